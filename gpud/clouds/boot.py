@@ -24,7 +24,7 @@ from msgspec import Meta, Struct
 
 from gpud.clouds.interface import Farewell, LaunchSpec
 from gpud.guard import host
-from gpud.guard.host import FAILSAFE_ARCHIVE, FAREWELL_MARK, GUARD_ARCHIVE, Launch
+from gpud.guard.host import FAILSAFE_ARCHIVE, FAREWELL_MARK, GUARD_ARCHIVE, METADATA_URL, Launch
 from gpud.guard.packing import pack
 from gpud.guard.waits import Waits
 from gpud.policy import Policy
@@ -36,6 +36,7 @@ FAREWELL_ATTRIBUTE = host.FAREWELL_ATTRIBUTE
 
 class Provider(Struct, frozen=True, kw_only=True):
     name: Literal["aws", "azure", "gcp", "sandbox"]  # whose notices and self-stop to use
+    metadata_url: str = METADATA_URL
     management_url: str = ""  # Azure: where the VM sends its own deallocation
     resource_id: str = ""  # Azure: the VM's id
     client_id: str = ""  # Azure: the user-assigned identity; empty means it cannot stop itself
@@ -148,7 +149,12 @@ def boot_script(
     launch = launch_settings(spec.tags.token, spec.policy, gpu_count, scratch_paths)
     if provider:
         vm_url = provider.management_url.rstrip("/") + provider.resource_id
-        launch = launch._replace(cloud=provider.name, vm_url=vm_url, client_id=provider.client_id)
+        launch = launch._replace(
+            cloud=provider.name,
+            metadata_url=provider.metadata_url,
+            vm_url=vm_url,
+            client_id=provider.client_id,
+        )
     return install_script(launch, spec.keeps_policy)
 
 

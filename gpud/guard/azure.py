@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from gpud.guard.host import Host, Launch
-from gpud.guard.metadata import ask
+from gpud.guard.metadata import ask, metadata_url
 
 TIMEOUT_S = 20
 NO_IDENTITY = "it has no Azure identity with which to deallocate itself"
@@ -23,7 +23,8 @@ def call_azure(host: Host, launch: Launch, method: str, path: str) -> Any:
     audience = launch.vm_url.partition("/subscriptions/")[0] + "/"
     query = {"api-version": "2018-02-01", "resource": audience, "client_id": launch.client_id}
     token_path = f"/metadata/identity/oauth2/token?{urlencode(query)}"
-    status, text = ask(host, "GET", token_path, "Metadata: true", timeout_s=TIMEOUT_S)
+    service = metadata_url(host, launch)
+    status, text = ask(service, "GET", token_path, "Metadata: true", timeout_s=TIMEOUT_S)
     if status != 200:
         raise OSError(f"Azure gave its identity no token (HTTP {status})")
     try:

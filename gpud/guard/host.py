@@ -15,6 +15,7 @@ FAILSAFE_FIFO = "failsafe.fifo"
 BEGAN = "began"  # holds the monotonic time at which this boot began
 FAREWELL_MARK = "gpud-farewell "
 FAREWELL_ATTRIBUTE = "gpud/farewell"
+METADATA_URL = "http://169.254.169.254"  # It is the same on all three clouds.
 
 
 class Host(NamedTuple):
@@ -54,6 +55,7 @@ class Launch(NamedTuple):
     client_id: str = ""  # on Azure, the identity that may deallocate it
     is_adopted: bool = False
     may_power_off: bool = True
+    metadata_url: str = METADATA_URL
 
 
 def read_launch(host: Host) -> Launch | None:

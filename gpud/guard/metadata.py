@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import os
 import re
 
-from gpud.guard.host import Host
+from gpud.guard.host import METADATA_URL, Host, Launch
 
 LONGEST_REPLY_BYTES = 1 << 20
 
 
-def metadata_url(host: Host) -> str:
+def metadata_url(host: Host, launch: Launch) -> str:
     """Empty if there is none to ask. A VM in a folder never asks the larger machine's."""
-    return os.environ.get("GPUD_METADATA_URL", "") if host.root else "http://169.254.169.254"
+    return "" if host.root and launch.metadata_url == METADATA_URL else launch.metadata_url
 
 
 def ask(
-    host: Host, method: str, path: str, header: str, body: str = "", timeout_s: float = 5
+    service_url: str, method: str, path: str, header: str, body: str = "", timeout_s: float = 5
 ) -> tuple[int, str]:
     """The status and the text of the reply. Raises OSError if there is none."""
     import socket
 
-    url = re.fullmatch(r"http://(([^/:]+):?(\d*))(.*?)/?", metadata_url(host))
+    url = re.fullmatch(r"http://(([^/:]+):?(\d*))(.*?)/?", service_url)
     if not url:
         raise OSError("there is no metadata service")
     head = f"{method} {url[4]}{path} HTTP/1.0\r\nHost: {url[1]}\r\n{header}\r\n"

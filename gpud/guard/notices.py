@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from gpud.guard.host import Host, Launch, read_json, read_launch
-from gpud.guard.metadata import ask
+from gpud.guard.metadata import ask, metadata_url
 
 SANDBOX_NOTICE = "/run/preemption-notice"
 HANDLED = "/run/preemption-handled"
@@ -20,6 +20,7 @@ class Notices:
     def __init__(self, host: Host, launch: Launch) -> None:
         self._host = host
         self._launch = launch
+        self._service = metadata_url(host, launch)
         self._aws_token = ""
 
     def ends_at(self) -> float | None:
@@ -36,12 +37,12 @@ class Notices:
     def _aws(self) -> float | None:
         if not self._aws_token:
             lifetime = "X-aws-ec2-metadata-token-ttl-seconds: 21600"
-            status, token = ask(self._host, "PUT", "/latest/api/token", lifetime)
+            status, token = ask(self._service, "PUT", "/latest/api/token", lifetime)
             if status != 200:
                 return None
             self._aws_token = token.strip()
         header = f"X-aws-ec2-metadata-token: {self._aws_token}"
-        status, text = ask(self._host, "GET", "/latest/meta-data/spot/instance-action", header)
+        status, text = ask(self._service, "GET", "/latest/meta-data/spot/instance-action", header)
         if status == 401:
             self._aws_token = ""
         if status != 200:
@@ -50,7 +51,7 @@ class Notices:
 
     def _azure(self) -> float | None:
         path = "/metadata/scheduledevents?api-version=2020-07-01"
-        _, text = ask(self._host, "GET", path, "Metadata: true", timeout_s=AZURE_FIRST_REPLY_S)
+        _, text = ask(self._service, "GET", path, "Metadata: true", timeout_s=AZURE_FIRST_REPLY_S)
         name = self._launch.vm_url.rpartition("/")[2].lower()
         for event in json.loads(text)["Events"]:
             # The VMs of one availability set all get each other's events.
@@ -61,7 +62,7 @@ class Notices:
 
     def _gcp(self) -> float | None:
         path = "/computeMetadata/v1/instance/preempted"
-        _, text = ask(self._host, "GET", path, "Metadata-Flavor: Google")
+        _, text = ask(self._service, "GET", path, "Metadata-Flavor: Google")
         return time.time() + SHORTEST_NOTICE_S if text.strip() == "TRUE" else None
 
 

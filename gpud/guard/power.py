@@ -11,7 +11,7 @@ from typing import Callable, Sequence
 
 from gpud.guard.azure import call_azure
 from gpud.guard.host import FAREWELL_ATTRIBUTE, FAREWELL_MARK, Host, Launch, write_json
-from gpud.guard.metadata import ask
+from gpud.guard.metadata import ask, metadata_url
 from gpud.guard.programs import NoAnswer, Program
 
 PATIENCE_S = 5
@@ -100,5 +100,6 @@ class Power:
         ways: list[Callable[[], object]] = [lambda: print_to_console(self._host, [line])]
         if self._launch.cloud == "gcp":
             path = f"/computeMetadata/v1/instance/guest-attributes/{FAREWELL_ATTRIBUTE}"
-            ways.append(lambda: ask(self._host, "PUT", path, "Metadata-Flavor: Google", line))
+            service = metadata_url(self._host, self._launch)
+            ways.append(lambda: ask(service, "PUT", path, "Metadata-Flavor: Google", line))
         return ways

@@ -25,6 +25,7 @@ from gpud.recovery.candidates import Candidate
 from gpud.remote.command import LockedOut
 from gpud.remote.connection import Target
 from gpud.remote.keys import ANY_GPUD_KEY, add_key_command, remove_keys_command, usable_host_keys
+from gpud.settings.cloud import CloudSettings
 from gpud.store.machine import Adoption, Disk, Note
 
 GUARD_WAIT_S = 45
@@ -132,6 +133,8 @@ class Adopter:
             is_adopted=True,
             may_power_off=not (machine.is_box or machine.would_lose_disk),
         )
+        if isinstance(table := world.settings().clouds.table(launch.cloud), CloudSettings):
+            launch = launch._replace(metadata_url=table.vm_metadata_url)
         await self._as_root(tracked, adopted_boot.adoption_script(launch))
 
     async def release(self, tracked: Tracked, force: bool) -> list[str]:

@@ -33,7 +33,7 @@ class CloudTables(Struct, frozen=True):
         return [name for name in self.__struct_fields__ if getattr(self, name) is not None]
 
     def table(self, cloud: str) -> RegionSettings:
-        return getattr(self, cloud) or RegionSettings()
+        return getattr(self, cloud, None) or RegionSettings()
 
 
 class Defaults(Struct, frozen=True):

@@ -60,6 +60,8 @@ def _check_cloud(settings: Settings, cloud: str) -> None:
         if not re.fullmatch(_JUMP_HOST, host):
             raise UsageError(f'jump: "{host[:60]}" is not of the form [user@]host[:port].')
     if isinstance(table, CloudSettings):
+        if not re.fullmatch(r"http://[\w.-]+(:\d+)?(/\S*)?", table.vm_metadata_url):
+            raise UsageError("vm_metadata_url must be a URL that begins with http://.")
         if not table.allow_from:
             raise UsageError("allow_from is empty, so nobody could reach a machine.")
         for block in table.allow_from:

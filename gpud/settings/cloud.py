@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gpud.guard.host import METADATA_URL
+
 
 class RegionSettings(Struct, frozen=True, kw_only=True):
     # Names, or the groups "us", "eu" and "asia". No regions means all of them.
@@ -21,3 +23,4 @@ class CloudSettings(RegionSettings, frozen=True, kw_only=True):
     allow_from: tuple[str, ...] = ("0.0.0.0/0",)  # the IPv4 ranges that may reach SSH
     proxy: str = ""  # for the cloud's API; empty follows HTTPS_PROXY
     ca_bundle: str = ""  # a file of certificates to trust; absolute once loaded
+    vm_metadata_url: str = METADATA_URL  # Only the VM asks it, never this computer.

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 import asyncssh
 
 from gpud.api import Access
+from gpud.guard.packing import sources_of
 from gpud.remote.connection import connect_with
 from gpud.sync import agent
 from gpud.sync.agent import wire
@@ -54,7 +55,8 @@ T = TypeVar("T")
 def _packed_agent() -> bytes:
     files = Path(agent.__file__).parent.glob("[a-z]*.py")
     sources = {f"{agent.__name__}.{file.stem}": file.read_text(encoding="utf-8") for file in files}
-    packages = dict.fromkeys(["gpud", "gpud.sync", agent.__name__], "")
+    sources |= {path[:-3].replace("/", "."): text for path, text in sources_of("metadata").items()}
+    packages = dict.fromkeys(["gpud", "gpud.guard", "gpud.sync", agent.__name__], "")
     return zlib.compress(json.dumps(packages | sources).encode(), 1)
 
 

@@ -38,13 +38,11 @@ class Direct:
         tree: RemoteTree,
         uploads: bool,
         options: Options,
-        metadata_url: str | None,  # where the machine finds its own identity, if it is to use that
     ) -> None:
         self._bucket = bucket
         self._tree = tree
         self._uploads = uploads
         self._options = options
-        self._metadata_url = metadata_url
 
     def rejoin(self, job: str, tally: Tally) -> None:
         """Follows a transfer that an earlier command left, and takes in what it did."""
@@ -105,14 +103,14 @@ class Direct:
             "files": len(entries),
             "size": sum(entry.size for entry in entries),
             "pace": self._options.bytes_per_s,
-            "identity": self._metadata_url and [service.cloud, region, self._metadata_url],
+            "identity": self._options.vm_identity and [service.cloud, region],
         }
 
     def _tasks(self, entries: Sequence[Entry], writes: bool, lasts_s: int) -> list[Any]:
         bucket = self._bucket
         keys = [bucket.key(entry.name) for entry in entries]
         grant = None
-        if not self._metadata_url:
+        if not self._options.vm_identity:
             grant = bucket.service.grant(bucket.path, keys, writes, lasts_s)
 
         def task(entry: Entry) -> Any:

@@ -9,8 +9,6 @@ from gpud.sync.report import Audience, Options
 if TYPE_CHECKING:
     from gpud.sync.direct import Direct
 
-METADATA_URL = "http://169.254.169.254"  # the same on all three clouds; only the machine asks it
-
 
 def open_direct(
     ends: Ends, options: Options, machines: Machines, audience: Audience
@@ -36,7 +34,6 @@ def open_direct(
             )
         audience.note(f"The data goes through this computer, as {reason}.")
         return None
-    metadata_url = METADATA_URL if options.vm_identity else None
-    direct = Direct(bucket, machine.end, uploads, options, metadata_url)
+    direct = Direct(bucket, machine.end, uploads, options)
     bucket.digests_elsewhere = direct.digests
     return direct

@@ -7,9 +7,10 @@ from tests.emulators.vm import Vm
 
 
 class AgentVm(Vm):
+    has_agent = True
+
     def __init__(self, root, hardware, user_data, user):
-        super().__init__(root, hardware, user_data)
-        self.user = user
+        super().__init__(root, hardware, user_data, user)
         self._keys = self.home / ".ssh/authorized_keys"
 
     def authorized(self):

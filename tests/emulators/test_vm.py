@@ -35,7 +35,7 @@ def vm(port):
     }
     disks = Disks()
     hardware = Hardware("NVIDIA L4", 2, 22_888, SCRATCH)
-    vm = Vm(disks.folder("disk"), hardware, f"#cloud-config\n{json.dumps(config)}", port)
+    vm = Vm(disks.folder("disk"), hardware, f"#cloud-config\n{json.dumps(config)}", port=port)
     yield vm
     vm.halt()
     disks.close()

@@ -32,6 +32,7 @@ from gpud.files import write_atomically
 from tests.support.needs import program
 
 SYSTEM_PYTHON = "/usr/bin/python3"  # the one that runs the tests may be closed to other users
+GUEST_METADATA_URL = "http://127.0.0.1:8169"  # The tests give this to every launch.
 _NOBODY = 65534
 _INIT = Path(__file__).with_name("vm_init.py")
 _FOLDERS = ("etc/systemd/system", "usr/bin", "usr/sbin", "usr/local/bin", "var/log", "tmp")
@@ -78,8 +79,14 @@ class Disks:
 
 
 class Guest:
-    def __init__(self, root, hardware, user_data):
-        self.variables = {}  # added to the environment at the next boot, such as GPUD_METADATA_URL
+    has_agent = False  # whether `run` gives the cloud a way in
+
+    def __init__(self, root, hardware, user_data, user="ubuntu"):
+        # The emulator sets these three, and keeps the disk's size current.
+        self.instance = None  # its own record of the instance
+        self.metadata_url = ""  # where it serves this guest's metadata
+        self.disk_gb = None
+        self.user = user
         self.root = root
         self.home = root / HOME
         self._hardware = hardware
@@ -96,8 +103,12 @@ class Guest:
     def lend_key(self, public_key, for_s):
         """Make it open the login for a while, as an agent of the cloud's does."""
 
+    def has_shut_down(self, patience_s):
+        """Presses the power button. True once it is off, or has had that long since the press."""
+        return True
+
     def halt(self):
-        pass
+        """Cuts the power."""
 
     def has_powered_off(self):
         return False
@@ -111,8 +122,8 @@ class Guest:
 
 
 class Vm(Guest):
-    def __init__(self, root, hardware, user_data, port=22):
-        super().__init__(root, hardware, user_data)
+    def __init__(self, root, hardware, user_data, user="ubuntu", port=22):
+        super().__init__(root, hardware, user_data, user)
         self.address = None
         self.ssh_delay_s = 0  # from a boot until its port opens
         self._port = port
@@ -120,6 +131,8 @@ class Vm(Guest):
 
     def boot(self, address=None, lets_ssh_in=True):
         user_data = self._user_data or "#cloud-config\n{}"
+        # These VMs share one network, so each finds its own metadata at another address.
+        user_data = user_data.replace(GUEST_METADATA_URL, self.metadata_url)
         assert user_data.startswith("#cloud-config\n"), "cloud-init would ignore it"
         config = yaml.safe_load(user_data)
         assert config.keys() <= {"ssh_authorized_keys", "bootcmd"}, "only these are emulated"
@@ -213,7 +226,6 @@ class Vm(Guest):
             "GPUD_ROOT": str(self.root),
             "PATH": os.pathsep.join([*own, "/usr/bin", "/bin"]),
             "TMPDIR": str(self._path("tmp")),
-            **self.variables,
         }
 
     def _path(self, system_path):

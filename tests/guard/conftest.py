@@ -26,7 +26,6 @@ def told(monkeypatch):
 
 
 @pytest.fixture
-def outside(vm):
+def outside():
     with Outside() as server:
-        vm.environment["GPUD_METADATA_URL"] = f"{server.url}/vm-1"
         yield server

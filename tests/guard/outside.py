@@ -54,7 +54,13 @@ class Outside(ThreadingHTTPServer):
         """A VM that is halted hangs up in mid-call."""
 
     def provider(self, name, client_id="identity"):
-        return Provider(name=name, management_url=self.url, resource_id=VM_ID, client_id=client_id)
+        return Provider(
+            name=name,
+            metadata_url=f"{self.url}/vm-1",
+            management_url=self.url,
+            resource_id=VM_ID,
+            client_id=client_id,
+        )
 
     def kinds_posted(self):
         return [post["kind"] for post in self.posts]

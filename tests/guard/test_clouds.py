@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpud.clouds import boot
-from gpud.clouds.boot import FAREWELL_ATTRIBUTE, farewell_from_console
+from gpud.clouds.boot import FAREWELL_ATTRIBUTE, Provider, farewell_from_console
 from gpud.guard.metadata import metadata_url
 from gpud.guard.notices import Notices
 from tests.guard.clocked import Guard
@@ -27,14 +27,11 @@ time.sleep(600)
 """
 
 
-@pytest.fixture
-def in_this_process(outside, vm, monkeypatch):
-    monkeypatch.setenv("GPUD_METADATA_URL", vm.environment["GPUD_METADATA_URL"])
-
-
-def test_a_contained_vm_knows_no_metadata_address_of_its_own(vm, monkeypatch):
-    monkeypatch.delenv("GPUD_METADATA_URL", raising=False)
-    assert metadata_url(vm.host) == metadata_url(vm.host._replace(contained=False)) == ""
+def test_a_contained_vm_never_asks_the_larger_machines_metadata_service(vm):
+    launch = vm.boot(start=False, provider=Provider(name="aws"))
+    assert metadata_url(vm.host, launch) == ""
+    assert metadata_url(vm.host._replace(contained=False), launch) == ""
+    assert metadata_url(vm.host._replace(root=""), launch) == "http://169.254.169.254"
 
 
 def test_azure_deallocates_with_no_daemon(vm, outside):
@@ -65,14 +62,12 @@ def test_so_does_the_fail_safe_once_its_role_works(vm, outside, monkeypatch):
         (["*"], ["Microsoft.Compute/*/action"], False),
     ],
 )
-def test_azure_can_stop_only_with_the_permission(
-    vm, outside, in_this_process, actions, not_actions, can_stop
-):
+def test_azure_can_stop_only_with_the_permission(vm, outside, actions, not_actions, can_stop):
     outside.grant = {"actions": actions, "notActions": not_actions}
     assert Guard(vm, provider=outside.provider("azure")).run(10).can_stop is can_stop
 
 
-def test_a_refused_deallocation_is_reported_and_tried_again(vm, outside, in_this_process, told):
+def test_a_refused_deallocation_is_reported_and_tried_again(vm, outside, told):
     guard = Guard(vm, short(20), provider=outside.provider("azure"))
     report = guard.run(40)
     assert (report.can_stop, report.stops_in_s) == (False, 0) and "403" in report.alert
@@ -91,19 +86,19 @@ def test_with_no_identity_azure_says_so_and_leaves_the_stop_to_the_daemon(vm, ou
     assert not vm.is_off and vm.farewell() is None
 
 
-def test_gcp_leaves_its_farewell_in_a_guest_attribute(vm, outside, in_this_process):
+def test_gcp_leaves_its_farewell_in_a_guest_attribute(vm, outside):
     reason = Guard(vm, short(20), provider=outside.provider("gcp")).assert_stops_after(20)
     assert farewell_from_console(outside.attributes[FAREWELL_ATTRIBUTE], TOKEN).reason == reason
 
 
-def test_aws_gets_a_new_token_when_its_own_has_expired(vm, outside, in_this_process):
+def test_aws_gets_a_new_token_when_its_own_has_expired(vm, outside):
     notices = Notices(vm.host, vm.boot(start=False, provider=outside.provider("aws")))
     assert notices.ends_at() is None
     outside.aws_token, outside.ends_at = "second", 1_900_000_000
     assert (notices.ends_at() or notices.ends_at()) == 1_900_000_000
 
 
-def test_only_azures_preemption_of_this_vm_is_a_notice(vm, outside, in_this_process):
+def test_only_azures_preemption_of_this_vm_is_a_notice(vm, outside):
     notices = Notices(vm.host, vm.boot(start=False, provider=outside.provider("azure")))
     ours, outside.ends_at = outside.azure_event, 1_900_000_000
     assert notices.ends_at() == 1_900_000_000

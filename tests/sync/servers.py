@@ -127,7 +127,7 @@ def openssh(folder, more_programs=(), settings=""):
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host_key\nPidFile none\n"
         f"AuthorizedKeysFile {folder}/authorized_keys\nStrictModes no\nPermitUserRC no\n"
         "AuthenticationMethods publickey\nLogLevel ERROR\n"
-        f"SetEnv HOME={folder}/home PATH={folder}/bin\n{settings}\n"
+        f"SetEnv GPUD_ROOT={folder} HOME={folder}/home PATH={folder}/bin\n{settings}\n"
     )
     if os.getuid() == 0:
         os.makedirs("/run/sshd", exist_ok=True)  # Debian makes it when the service starts

@@ -8,7 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from gpud.errors import UsageError
-from gpud.sync import cost, direct, routes
+from gpud.guard.host import Launch
+from gpud.sync import cost, direct
 from gpud.sync.agent.web import Refused, Request, Web
 from gpud.sync.buckets.bucket import BucketSide
 from gpud.sync.channels import Channel
@@ -128,7 +129,7 @@ def test_access_that_is_never_valid_ends_with_the_reason(bed, monkeypatch):
     assert bed.read(machine) == {"a": b"a"}
 
 
-def test_the_machine_can_use_its_own_identity(bed, sent, monkeypatch):
+def test_the_machine_can_use_its_own_identity(bed, sent):
     class Metadata(BaseHTTPRequestHandler):
         def do_PUT(self):
             self.answer("session")
@@ -143,7 +144,11 @@ def test_the_machine_can_use_its_own_identity(bed, sent, monkeypatch):
 
     source, machine = bed.new("s3", FILES), bed.new("machine")
     with in_thread(ThreadingHTTPServer(("127.0.0.1", 0), Metadata)) as server:
-        monkeypatch.setattr(routes, "METADATA_URL", f"http://127.0.0.1:{server.server_port}")
+        launch = Launch(
+            "token", {}, 0, [], 1, metadata_url=f"http://127.0.0.1:{server.server_port}"
+        )
+        (bed.machine_folder / "run/gpud").mkdir(parents=True, exist_ok=True)
+        (bed.machine_folder / "run/gpud/launch.json").write_text(json.dumps(launch._asdict()))
         with pytest.raises(UsageError, match="in the bucket's cloud"):
             bed.sync(source, machine, vm_identity=True)
         bed.machines["lab"]["cloud"] = "aws"

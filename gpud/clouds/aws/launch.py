@@ -87,7 +87,8 @@ class Launcher:
             memo=spec.memo,
         )
         scratch_paths = [SCRATCH_PATH] if offer.scratch_gb else []
-        request["UserData"] = cloud_config(spec, scratch_paths, Provider(name="aws"))
+        provider = Provider(name="aws", metadata_url=self._settings.vm_metadata_url)
+        request["UserData"] = cloud_config(spec, scratch_paths, provider)
         with self._connection.ec2(offer.region) as ec2:
             try:
                 record = ec2.run_instances(**request)["Instances"][0]

@@ -61,6 +61,7 @@ class Plan(Struct, frozen=True, kw_only=True):
         offer, source = self.spec.offer, self.source
         provider = Provider(
             name="azure",
+            metadata_url=connection.settings.vm_metadata_url,
             management_url=connection.url,
             resource_id=self.vm_id,
             client_id=identity.client_id if identity else "",

@@ -105,7 +105,7 @@ class Launcher:
             raise Throttled(f"{image.id} is not ready yet.")
         attachment = check_network(api, offer.region)
         user = oslogin.register(api, spec.public_key.strip()) if oslogin.is_in_use(api) else None
-        entries = startup.metadata(spec, user, image.user)
+        entries = startup.metadata(spec, api.settings.vm_metadata_url, user, image.user)
         shut = [groups.shut(api, attachment.network, offer.region, spec.tags)] if spec.group else []
         interface: dict[str, object] = {"subnetwork": attachment.subnet}
         if api.settings.public_ip:

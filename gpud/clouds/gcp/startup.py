@@ -36,13 +36,14 @@ chmod 1777 "$at"
 
 
 def metadata(
-    spec: LaunchSpec, os_login_user: str | None, image_user: str | None = None
+    spec: LaunchSpec, metadata_url: str, os_login_user: str | None, image_user: str | None = None
 ) -> dict[str, str]:
     user = os_login_user or image_user or DEFAULT_USER
     scratch = [SCRATCH_PATH] if spec.offer.scratch_gb else []
     # The mount has a deadline, as the fail-safe is armed after it.
     commands = [["timeout", "120", "sh", "-c", MOUNT_SCRIPT]] if scratch else []
-    commands.append(["sh", "-c", boot_script(spec, scratch, Provider(name="gcp"))])
+    provider = Provider(name="gcp", metadata_url=metadata_url)
+    commands.append(["sh", "-c", boot_script(spec, scratch, provider)])
     config: dict[str, object] = {"bootcmd": commands}
     entries = {
         oslogin.SWITCH: "TRUE" if os_login_user else "FALSE",

@@ -8,6 +8,8 @@ import time
 from email.utils import formatdate
 from typing import Any
 
+from gpud.guard.host import Host, read_launch
+from gpud.guard.metadata import metadata_url
 from gpud.sync.agent.entries import Broken, Problem
 from gpud.sync.agent.signing import AZURE_VERSION, AwsKeys, aws_signer, with_bearer
 from gpud.sync.agent.web import Request, Web, with_headers
@@ -21,10 +23,12 @@ _AWS_ROLES = "/latest/meta-data/iam/security-credentials/"
 
 
 class Identity:
-    def __init__(self, cloud: str, region: str, metadata_url: str) -> None:
+    def __init__(self, cloud: str, region: str) -> None:
+        host = Host.from_environment()
+        launch = read_launch(host)
         self._cloud = cloud
         self._region = region
-        self._metadata_url = metadata_url
+        self._metadata_url = metadata_url(host, launch) if launch else ""
         self._web = Web()
         self._turn = threading.Lock()
         self._credentials: Any = None
@@ -44,6 +48,8 @@ class Identity:
         return with_bearer(request, given["access_token"])
 
     def _fetch(self) -> Any:
+        if not self._metadata_url:
+            raise Broken("the machine has no metadata service that gpud knows of")
         try:
             if self._cloud == "gcp":
                 return json.loads(self._ask("GET", _GOOGLE_TOKEN, {"Metadata-Flavor": "Google"}))

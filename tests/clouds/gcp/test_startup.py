@@ -57,5 +57,5 @@ def test_only_blank_local_ssds_are_formatted(tmp_path, count, blkid, expected):
     ("others", "expected"), [({"cloud-init": ""}, []), ({}, ["timeout 120", "sh -c"])]
 )
 def test_the_startup_script_acts_only_without_cloud_init(cloud, tmp_path, others, expected):
-    script = metadata(new_spec(offer_of(cloud, "a3-highgpu-1g")), None)["startup-script"]
+    script = metadata(new_spec(offer_of(cloud, "a3-highgpu-1g")), "", None)["startup-script"]
     assert programs_run(tmp_path, script, {"sh": "", "timeout": "", **others}) == expected

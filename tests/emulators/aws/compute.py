@@ -27,6 +27,7 @@ _STATE_CODES = {
 }
 _REAL_NOTICE_S = 120
 _MOST_GROUPS = 5
+_SHUTDOWN_PATIENCE_S = 240  # EC2 cuts the power after "a few minutes".
 
 
 class Compute:
@@ -151,6 +152,13 @@ class Compute:
         else:
             self._moto("ModifyInstanceAttribute", **params)
         return {}
+
+    def modify_volume(self, params):
+        reply = self._storage.modify_volume(params)
+        for instance in self.instances.values():
+            if instance.volume_id == params["VolumeId"] and "Size" in params:
+                instance.guest.disk_gb = params["Size"]
+        return reply
 
     def send_ssh_public_key(self, params):
         instance = self.instances.get(params["InstanceId"])
@@ -278,6 +286,8 @@ class Compute:
             groups=self._find_groups(group_ids(params)),
             shutdown_behavior=params.get("InstanceInitiatedShutdownBehavior", "stop"),
         )
+        guest.instance = metadata.instance = instance
+        guest.disk_gb = root["VolumeSize"]
         if request:
             request.instance, request.state, request.status = instance, "active", "fulfilled"
         return instance
@@ -344,6 +354,8 @@ class Compute:
             )
             instance.become("running")
         elif instance.state in ("stopping", "shutting-down"):
+            if not instance.guest.has_shut_down(_SHUTDOWN_PATIENCE_S):
+                return
             instance.guest.halt()
             instance.address = None
             is_ending = instance.state == "shutting-down"

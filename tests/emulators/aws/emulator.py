@@ -45,6 +45,7 @@ from tests.emulators.aws.region import Region
 from tests.emulators.aws.server import Server
 from tests.emulators.aws.wire import AwsError
 from tests.emulators.faults import Fault, Faulty
+from tests.emulators.vm import GUEST_METADATA_URL
 
 _UNSIGNED = {"AssumeRoleWithWebIdentity", "GetRoleCredentials"}
 _PRICING_REGIONS = {"us-east-1", "eu-central-1", "ap-south-1"}
@@ -95,14 +96,19 @@ class AwsEmulator(Faulty):
     @property
     def settings_toml(self):
         """The lines of its [clouds.aws] table."""
-        return f'endpoint_url = "{self.url}"\nadvisor_url = "{self.advisor_url}"\n'
+        urls = {
+            "endpoint": self.url,
+            "advisor": self.advisor_url,
+            "vm_metadata": GUEST_METADATA_URL,
+        }
+        return "".join(f'{name}_url = "{url}"\n' for name, url in urls.items())
 
-    def run_vms(self):
+    def run_vms(self, kind=None):
         """Give each later instance a real SSH server, and run its user data.
 
-        Skips the test, with the reason, where that cannot be done.
+        Skips the test, with the reason, where that cannot be done. `kind` is another `Guest`.
         """
-        self._guests.run_vms()
+        self._guests.run_vms(kind)
 
     def operations(self):
         return [call.operation for call in self.calls]

@@ -14,9 +14,10 @@ class Guests:
         self._kind = Guest
         self._all = []
 
-    def run_vms(self):
-        require_vms()
-        self._kind = Vm
+    def run_vms(self, kind):
+        if kind is None:
+            require_vms()
+        self._kind = kind or Vm
 
     def create(self, volume_id, snapshot_id, instance_type, user_data, needs_token):
         """Gives the guest and its metadata service."""
@@ -31,7 +32,7 @@ class Guests:
         self._all.append(guest)
         name = secrets.token_hex(8)
         self.metadata[name] = Metadata(needs_token)
-        guest.variables["GPUD_METADATA_URL"] = f"{self._url}/{name}"
+        guest.metadata_url = f"{self._url}/{name}"
         return guest, self.metadata[name]
 
     def close(self):

@@ -9,6 +9,7 @@ _LONGEST_TTL_S = 21_600
 
 class Metadata:
     def __init__(self, needs_token):
+        self.instance = None
         self.notice = None  # the action, and its time in epoch seconds
         self._needs_token = needs_token
         self._expiries = {}

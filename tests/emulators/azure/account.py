@@ -75,10 +75,13 @@ class Account:
     def all(self, kind):
         return [record for key, record in self.records.items() if key.split("/")[-2] == kind]
 
-    def later(self, delay_s, work):
-        self._pending.append((time.monotonic() + delay_s, work))
+    def later(self, delay_s, work, when=None):
+        """`when()` must also be true, if it is given."""
+        self._pending.append((time.monotonic() + delay_s, work, when))
 
-    def begin(self, work, body=None, status=202, delay_s=None, at="Compute/{}/operations"):
+    def begin(
+        self, work, body=None, status=202, delay_s=None, at="Compute/{}/operations", when=None
+    ):
         """An asynchronous operation, whose failure comes with status 200."""
         name = str(uuid.uuid4())
         operation = self._operations[name] = {"name": name, "status": "InProgress"}
@@ -90,7 +93,7 @@ class Account:
             except ArmError as error:
                 operation.update(status="Failed", error=error.details)
 
-        self.later(self.delays.operation if delay_s is None else delay_s, finish)
+        self.later(self.delays.operation if delay_s is None else delay_s, finish, when)
         path = f"{self.scope}/providers/Microsoft.{at.format('locations/eastus')}/{name}"
         link = f"{self.url}{path}?api-version=2024-11-01"
         headers = {"Location": f"{link}&monitor=true"}
@@ -108,10 +111,11 @@ class Account:
 
     def settle(self, until=None):
         now = until or time.monotonic()
-        due = [each for each in self._pending if each[0] <= now]
-        self._pending = [each for each in self._pending if each[0] > now]
-        for _, work in due:
-            work()
+        for entry in list(self._pending):
+            due_at, work, when = entry
+            if due_at <= now and (when is None or when()):
+                self._pending.remove(entry)
+                work()
 
     def log(self, resource_id, verb, caller, status="Succeeded"):
         action = verb if verb == "write" else f"{verb}/action"

@@ -6,13 +6,13 @@ import time
 import uuid
 from dataclasses import dataclass, field
 
-from tests.emulators.agent_vm import AgentVm
 from tests.emulators.azure import vm_rules
 from tests.emulators.azure.wire import ArmError, Reply, check, only, timestamp
 from tests.emulators.vm import Guest
 
 _CACHED_CUSTOM_DATA = "var/lib/waagent/custom-data"
 _CACHED_USER = "var/lib/waagent/user"
+_SHUTDOWN_PATIENCE_S = 300  # Azure asks the guest to shut down, and cuts the power in the end.
 _SCHEDULE = ("status", "taskType", "dailyRecurrence", "timeZoneId", "targetResourceId")
 
 
@@ -48,7 +48,7 @@ class Compute:
         self._account, self._access = account, access
         self._network, self._storage, self._quotas = network, storage, quotas
         self.machines = {}
-        self.runs_vms = False
+        self.guest_kind = Guest
 
     def find(self, vm_id):
         self._account.get(vm_id)
@@ -100,9 +100,9 @@ class Compute:
         folder = self._storage.folder(disk)
         parts = folder, size.hardware, _user_data(record["properties"], folder)
         user = _user(record["properties"], folder)
-        guest = AgentVm(*parts, user) if self.runs_vms else Guest(*parts)
+        guest = self.guest_kind(*parts, user)
         machine = self.machines[call.id] = Machine(record, disk, guest)
-        guest.variables["GPUD_METADATA_URL"] = f"{account.url}/guests/{machine.key}"
+        guest.instance, guest.metadata_url = machine, f"{account.url}/guests/{machine.key}"
         machine.change("creating", None)
         return self._begin_allocating(machine, self.show(record), 201)
 
@@ -143,6 +143,7 @@ class Compute:
         if self._account.conditions.full & {record["location"], *zones}:
             code = "ZonalAllocationFailed" if zones else "AllocationFailed"
             raise ArmError(code, "Allocation failed. We do not have sufficient capacity.")
+        machine.guest.disk_gb = machine.disk["properties"]["diskSizeGB"]
         machine.guest.boot(machine.address, self._network.lets_ssh_in(record))
         self._storage.set_state(machine.disk, "Attached", record["id"])
         if machine.power:
@@ -183,7 +184,7 @@ class Compute:
 
         def finish():
             machine.is_running_command = False
-            if not isinstance(machine.guest, AgentVm):
+            if not machine.guest.has_agent:
                 raise ArmError("VMAgentStatusCommunicationError", "The agent has not reported.")
             ran = machine.guest.run("\n".join(call.body["script"]))
             streams = f"[stdout]\n{ran.stdout[-4096:]}\n[stderr]\n{ran.stderr[-4096:]}"
@@ -212,7 +213,10 @@ class Compute:
             text = "Operation 'deallocate' is not supported for VMs using an ephemeral OS disk."
             raise ArmError("OperationNotAllowed", text, 409)
         machine.change("updating", "deallocating")
-        return self._account.begin(lambda: self.release(machine, "deallocate", call.caller.id))
+        return self._account.begin(
+            lambda: self.release(machine, "deallocate", call.caller.id),
+            when=lambda: machine.guest.has_shut_down(_SHUTDOWN_PATIENCE_S),
+        )
 
     def release(self, machine, verb, caller=None):
         machine.guest.halt()

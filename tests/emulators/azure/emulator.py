@@ -33,6 +33,7 @@ from pathlib import Path
 
 from gpud.clouds.azure.cloud import AzureCloud
 from gpud.settings.azure import AzureSettings
+from tests.emulators.agent_vm import AgentVm
 from tests.emulators.azure import metadata
 from tests.emulators.azure.access import OWNER, Access, Principal
 from tests.emulators.azure.account import Account
@@ -43,7 +44,7 @@ from tests.emulators.azure.wire import ArmError, Call, Reply
 from tests.emulators.clock import Clocked
 from tests.emulators.faults import Fault
 from tests.emulators.serving import LostReply
-from tests.emulators.vm import require_vms
+from tests.emulators.vm import GUEST_METADATA_URL, require_vms
 
 _FEED = "/api/retail/prices"
 _SERVE_A_WHOLE_LAB = (
@@ -102,10 +103,11 @@ class AzureEmulator(Clocked):
         login = self.login if variables is None else variables
         return AzureCloud(self.settings(**changes), folder, login)
 
-    def run_vms(self):
+    def run_vms(self, kind=None):
         """Give each later VM a real SSH server, and run its user data. May skip the test."""
-        require_vms()
-        self._compute.runs_vms = True
+        if kind is None:
+            require_vms()
+        self._compute.guest_kind = kind or AgentVm
 
     def operations(self):
         return [call.operation for call in self.calls]
@@ -207,6 +209,7 @@ class AzureEmulator(Clocked):
             "authority_url": self._authority.url,
             "prices_url": self.url + _FEED,
             "ca_bundle": str(self.ca_bundle),
+            "vm_metadata_url": GUEST_METADATA_URL,
         }
 
     def _answer_login(self, call):

@@ -31,8 +31,10 @@ from pathlib import Path
 
 from gpud.clouds.gcp.cloud import GcpCloud
 from gpud.settings.gcp import GcpSettings
+from tests.emulators.agent_vm import AgentVm
 from tests.emulators.clock import Clocked
 from tests.emulators.faults import Fault
+from tests.emulators.gcp import metadata
 from tests.emulators.gcp.catalog import Catalog
 from tests.emulators.gcp.conditions import Conditions
 from tests.emulators.gcp.errors import GcpError, not_found
@@ -46,7 +48,7 @@ from tests.emulators.gcp.quotas import Quotas
 from tests.emulators.gcp.server import Server
 from tests.emulators.gcp.storage import Storage
 from tests.emulators.gcp.strangers import console_request
-from tests.emulators.vm import Disks, require_vms
+from tests.emulators.vm import GUEST_METADATA_URL, Disks, require_vms
 
 _ENDPOINTS = {
     "compute_url": "compute",
@@ -103,7 +105,8 @@ class GcpEmulator(Clocked):
 
     @property
     def endpoints(self):
-        return {setting: f"{self.url}/{api}" for setting, api in _ENDPOINTS.items()}
+        own = {setting: f"{self.url}/{api}" for setting, api in _ENDPOINTS.items()}
+        return {**own, "vm_metadata_url": GUEST_METADATA_URL}
 
     @property
     def settings_toml(self):
@@ -116,10 +119,11 @@ class GcpEmulator(Clocked):
         login = self.login if variables is None else variables
         return GcpCloud(self.settings(**changes), folder, login)
 
-    def run_vms(self):
+    def run_vms(self, kind=None):
         """Give each later instance a real SSH server, and run its user data. May skip the test."""
-        require_vms()
-        self._instances.runs_vms = True
+        if kind is None:
+            require_vms()
+        self._instances.guest_kind = kind or AgentVm
 
     def operations(self):
         return [call.operation for call in self.calls]
@@ -199,7 +203,7 @@ class GcpEmulator(Clocked):
     def _answer(self, verb, api, path, query, headers, body):
         with self._noting_defects():
             if api == "metadata":
-                return self._answer_metadata(verb, path, headers, body)
+                return self._answer_metadata(verb, path, query, headers, body)
             time.sleep(self.delays.call)
             if api == "oauth2":
                 answers = {"token": self.identity.exchange, "tokeninfo": self.identity.describe}
@@ -244,12 +248,12 @@ class GcpEmulator(Clocked):
         model_of(api).check_reply(method, reply)
         return json.dumps(reply).encode()
 
-    def _answer_metadata(self, verb, path, headers, body):
+    def _answer_metadata(self, verb, path, query, headers, body):
         if headers["Metadata-Flavor"] != "Google":
             raise GcpError(403, "forbidden", "Missing Metadata-Flavor:Google header.")
         number, _, path = path.partition("/computeMetadata/v1/")
         if number != "host":
-            return self._instances.answer_guest(verb, number, path, body)
+            return metadata.answer(self._instances.by_number.get(number), verb, path, query, body)
         self.calls.append(Call("metadata", path, {}, {}, None))
         if path == "instance/service-accounts/default/token":
             return self.identity.issue()

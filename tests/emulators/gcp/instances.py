@@ -1,6 +1,7 @@
 """The life of an instance, the guest behind it, and its metadata service."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from tests.emulators.agent_vm import AgentVm
 from tests.emulators.gcp.catalog import GPUS, MACHINE_TYPES
@@ -11,6 +12,8 @@ from tests.emulators.vm import Guest, Hardware, loopback_address
 
 _CLIENT = "127.0.0.1"  # where logins come from, as far as a firewall can tell
 _ACT_AS = "iam.serviceAccounts.actAs"
+# Compute Engine presses the power button, and cuts the power this much later.
+_STOP_PATIENCE_S, _PREEMPTION_PATIENCE_S = 120, 30
 
 
 @dataclass
@@ -48,7 +51,7 @@ class Instance:
 class Instances:
     def __init__(self, project, storage, networks, quotas, identity, metadata_url):
         self.by_number = {}
-        self.runs_vms = False
+        self.guest_kind = Guest
         self._project = project
         self._storage = storage
         self._networks = networks
@@ -69,6 +72,7 @@ class Instances:
         record = project.add(path, self._describe(zone, body, disk))
         disk["users"] = [record["selfLink"]]
         instance = self.by_number[record["id"]] = Instance(record, disk, self._guest(record, disk))
+        instance.guest.instance, instance.guest.disk_gb = instance, int(disk["sizeGb"])
 
         def finish():
             try:
@@ -118,8 +122,8 @@ class Instances:
             hardware = Hardware(name, attached["acceleratorCount"], mib, scratch_path)
         parts = self._storage.folder(disk), hardware, metadata_of(record).get("user-data", "")
         user = next(iter(self._accounts(record)), "ubuntu")  # an emulated VM has only one
-        guest = AgentVm(*parts, user) if self.runs_vms else Guest(*parts)
-        guest.variables["GPUD_METADATA_URL"] = f"{self._metadata_url}/{record['id']}"
+        guest = self.guest_kind(*parts, user)
+        guest.metadata_url = f"{self._metadata_url}/{record['id']}"
         return guest
 
     def _boot(self, instance):
@@ -183,7 +187,9 @@ class Instances:
             else:
                 record.update(status="TERMINATED", lastStopTimestamp=timestamp())
 
-        return self._project.operate(kind, record, finish, "transition")
+        patience_s = _PREEMPTION_PATIENCE_S if instance.is_preempted else _STOP_PATIENCE_S
+        is_down = partial(instance.guest.has_shut_down, patience_s)
+        return self._project.operate(kind, record, finish, "transition", is_down)
 
     def delete(self, call):
         instance = self._find(call)
@@ -253,21 +259,10 @@ class Instances:
             raise not_found(call.query["queryPath"])
         return {"queryValue": {"items": items}}
 
-    def answer_guest(self, verb, number, path, body):
-        instance = self.by_number.get(number)
-        attribute = path.removeprefix("instance/guest-attributes/")
-        if instance and (verb, path) == ("GET", "instance/preempted"):
-            return b"TRUE" if instance.is_preempted else b"FALSE"
-        if not instance or verb != "PUT" or attribute == path or attribute.count("/") != 1:
-            raise not_found(path)
-        if instance.metadata.get("enable-guest-attributes", "").upper() != "TRUE":
-            raise GcpError(403, "forbidden", "Guest attributes endpoint access is disabled.")
-        instance.attributes[attribute] = body.decode()
-        return b""
-
     def settle(self):
         for instance in list(self.by_number.values()):
             instance.record["disks"][0]["diskSizeGb"] = instance.disk["sizeGb"]
+            instance.guest.disk_gb = int(instance.disk["sizeGb"])
             if instance.record["status"] == "RUNNING" and instance.guest.has_powered_off():
                 self.shut_down(instance, "compute.instances.guestTerminate")
             if instance.record["status"] == "RUNNING" and isinstance(instance.guest, AgentVm):

@@ -100,8 +100,11 @@ class Project:
         pattern = re.compile(re.escape(self.resolve(collection)).replace(r"\*", "[^/]+") + "/[^/]+")
         return [record for path, record in self.records.items() if pattern.fullmatch(path)]
 
-    def operate(self, kind, target, finish=None, delay="other"):
-        """Begins an operation. `finish` is called once the delay is over, and may fail it."""
+    def operate(self, kind, target, finish=None, delay="other", when=None):
+        """Begins an operation. `finish` is called once the delay is over, and may fail it.
+
+        `when()` must also be true, if it is given.
+        """
         scope = self.resolve(target["zone"]) if "zone" in target else f"{self.path}/global"
         fields = {
             "operationType": kind,
@@ -111,7 +114,7 @@ class Project:
             "targetLink": target["selfLink"],
         }
         operation = self.add(f"{scope}/operations/operation-{uuid.uuid4()}", fields)
-        self._under_way.append((operation, finish, delay, time.monotonic()))
+        self._under_way.append((operation, finish, delay, time.monotonic(), when))
         return operation
 
     def once(self, request_id, begin):
@@ -124,8 +127,10 @@ class Project:
 
     def settle(self, hurry=False):
         for entry in list(self._under_way):
-            operation, finish, delay, began_at = entry
+            operation, finish, delay, began_at, when = entry
             if not hurry and time.monotonic() - began_at < getattr(self.conditions.delays, delay):
+                continue
+            if when and not when():
                 continue
             self._under_way.remove(entry)
             operation["status"] = "DONE"
