@@ -1,9 +1,11 @@
 """Has a machine fetch from a bucket or put to it, with access to those objects alone."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+from gpud.sync.agent import checksums
 from gpud.sync.agent.entries import (
     MIB,
     Broken,
@@ -15,9 +17,10 @@ from gpud.sync.agent.entries import (
     count_parts,
     part_size_for,
 )
-from gpud.sync.agent.jobs import Event, News
+from gpud.sync.agent.jobs import ENDINGS, Event, News
 from gpud.sync.agent.objects import FINISH, GET, PUT
 from gpud.sync.agent.threads import in_parallel, slices
+from gpud.sync.agent.web import with_headers
 from gpud.sync.buckets.bucket import BucketSide
 from gpud.sync.buckets.s3 import S3
 from gpud.sync.machine import RemoteTree
@@ -43,6 +46,7 @@ class Direct:
         self._tree = tree
         self._uploads = uploads
         self._options = options
+        self._checksums: dict[tuple[Entry, int], Outcome[str]] = {}  # by the index of a part
 
     def rejoin(self, job: str, tally: Tally) -> None:
         """Follows a transfer that an earlier command left, and takes in what it did."""
@@ -60,14 +64,17 @@ class Direct:
         report, idle_rounds = tally.report, 0
         while entries:
             self._launch(job, entries, tally)
-            if self._options.detach:
+            if self._options.detach and not self._is_refused_for_checksums(job):
                 report.is_detached = True
                 return
             ending, has_moved = self._follow(job, tally)
             idle_rounds = 0 if has_moved else idle_rounds + 1
             if ending.kind == "done":
                 return
-            if ending.kind != "expired" or idle_rounds == 2:
+            if ending.kind == "needs checksums" and not self._bucket.needs_checksums:
+                self._bucket.needs_checksums, idle_rounds = True, 0
+                tally.audience.note("The bucket demands checksums, so each file is read first.")
+            elif ending.kind != "expired" or idle_rounds == 2:
                 raise Broken(
                     f"{self._tree.channels.machine} stopped its transfer: {ending.text}. If it "
                     "cannot reach the bucket, --relay takes the data through this computer"
@@ -82,7 +89,37 @@ class Direct:
             digests += self._tree.each(str, "job_digests", tasks, self._order(batch))
         return digests
 
+    def _is_refused_for_checksums(self, job: str) -> bool:
+        """Waits for S3's first answer, as only this computer can sign a checksum."""
+        is_signed_here = isinstance(self._bucket.service, S3) and not self._options.vm_identity
+        if not (self._uploads and is_signed_here) or self._bucket.needs_checksums:
+            return False
+        answers = {"copied", "bytes", *ENDINGS}
+        with self._called_off_by_ctrl_c(job):
+            for event in self._events(job):
+                if event.kind in ("failed", "conflict"):
+                    answers.discard("bytes")  # those of a file that failed are counted too
+                elif event.kind in answers:
+                    return event.kind == "needs checksums"
+        return False
+
+    def _read_checksums(self, entries: Sequence[Entry]) -> None:
+        parts = [(entry, index) for entry in entries for index in range(_count_requests(entry))]
+        for batch in slices([p for p in parts if p not in self._checksums], _TASKS_PER_CALL):
+            found = self._tree.each(str, "job_checksums", batch)
+            self._checksums.update(zip(batch, found, strict=True))
+
+    def _checksum(self, entry: Entry, step: str) -> dict[str, str]:
+        if step in (GET, FINISH) or not self._bucket.needs_checksums:
+            return {}
+        found = self._checksums[entry, 0 if step == PUT else int(step)]
+        if isinstance(found, Problem):
+            raise found
+        return {checksums.HEADER: found}
+
     def _launch(self, job: str, entries: Sequence[Entry], tally: Tally) -> None:
+        if self._bucket.needs_checksums:
+            self._read_checksums(entries)
         order = self._order(entries)
         pace = min(self._options.bytes_per_s or _SLOW_BYTES_PER_S, _SLOW_BYTES_PER_S)
         lasts_s = min(LONGEST_ACCESS_S, SHORTEST_ACCESS_S + int(order["size"] / pace))
@@ -115,10 +152,13 @@ class Direct:
 
         def task(entry: Entry) -> Any:
             steps, written = [PUT if writes else GET], {}
-            if writes and (parts := count_parts(entry.size, part_size_for(entry.size))) > 1:
+            if writes and (parts := _count_requests(entry)) > 1:
                 written = bucket.resume_upload(entry)
                 steps = [FINISH, *(str(index) for index in range(parts) if index not in written)]
-            requests = {step: bucket.step_request(entry, step) for step in steps}
+            requests = {
+                step: with_headers(bucket.step_request(entry, step), self._checksum(entry, step))
+                for step in steps
+            }
             if grant:
                 requests = {step: grant(request) for step, request in requests.items()}
             return entry, requests, written
@@ -129,26 +169,35 @@ class Direct:
     def _follow(self, job: str, tally: Tally) -> tuple[Event, bool]:
         """How it ended, and whether it moved anything."""
         ending = Event("broken", text="it ended without a word, as when the machine restarts")
-        offset, has_moved, pause_s = 0, False, 0.01
-        try:
-            while news := self._tree.ask(News | None, "job_news", job, offset):
-                offset = news.offset
-                for event in news.events:
-                    has_moved |= event.kind in ("bytes", "copied")
-                    if event.kind in ("done", "expired", "broken"):
-                        ending = event
-                    else:
-                        self._take_in(event, tally)
-                if not (news.is_running or news.events):
-                    break
-                time.sleep(pause_s if news.is_running else 0)
-                pause_s = min(pause_s * 1.5, _LONGEST_POLL_S)
-        except KeyboardInterrupt:
-            self._tree.ask(None, "job_stop", job)
-            raise
+        has_moved = False
+        with self._called_off_by_ctrl_c(job):
+            for event in self._events(job):
+                has_moved |= event.kind in ("bytes", "copied")
+                if event.kind in ENDINGS:
+                    ending = event
+                else:
+                    self._take_in(event, tally)
         tally.ledger.save()
         self._tree.ask(None, "job_clear", job)
         return ending, has_moved
+
+    def _events(self, job: str) -> Iterator[Event]:
+        offset, pause_s = 0, 0.01
+        while news := self._tree.ask(News | None, "job_news", job, offset):
+            offset = news.offset
+            yield from news.events
+            if not (news.is_running or news.events):
+                return
+            time.sleep(pause_s if news.is_running else 0)
+            pause_s = min(pause_s * 1.5, _LONGEST_POLL_S)
+
+    @contextmanager
+    def _called_off_by_ctrl_c(self, job: str) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            self._tree.ask(None, "job_stop", job)
+            raise
 
     def _take_in(self, event: Event, tally: Tally) -> None:
         entry = Entry(event.name, "", event.size, 0, None, event.text)
@@ -162,3 +211,8 @@ class Direct:
                 self._bucket.forget_upload(event.name)
         else:
             tally.on_file(entry, (Conflict if event.kind == "conflict" else Problem)(event.text))
+
+
+def _count_requests(entry: Entry) -> int:
+    """Of those that carry its bytes. An empty file has one."""
+    return count_parts(entry.size, part_size_for(entry.size)) or 1

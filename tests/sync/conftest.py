@@ -1,11 +1,13 @@
 import itertools
 import os
+import re
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from gpud.client import Client
+from gpud.sync.agent import web
 from gpud.sync.buckets.opening import open_service
 from gpud.sync.places import parse_bucket
 from gpud.sync.report import Options
@@ -74,6 +76,17 @@ class Bed:
     def log_in(self, scheme):
         self.set_variables(**self._running[scheme][0])
 
+    @contextmanager
+    def behind(self, intercept, scheme="s3"):
+        """Puts a front before S3 or Azure, for as long as it lasts."""
+        name = "AWS_ENDPOINT_URL" if scheme == "s3" else "AZURE_STORAGE_CONNECTION_STRING"
+        setting = os.environ[name]
+        (server,) = re.findall(r"http://[\d.:]+", setting)
+        with servers.front(server, intercept) as url:
+            self.set_variables(**{name: setting.replace(server, url)})
+            yield
+        self.set_variables(**{name: setting})
+
     def new(self, kind="folder", files=None):
         """The text that names a new end, which exists only if it is given files."""
         name = f"end{next(self._numbers)}"
@@ -131,6 +144,12 @@ class Bed:
 def running_servers(tmp_path_factory):
     with ExitStack() as cleanup:
         yield Servers(tmp_path_factory, cleanup)
+
+
+@pytest.fixture
+def no_pauses(monkeypatch):
+    """Between this computer's tries of a request."""
+    monkeypatch.setattr(web, "FIRST_PAUSE_S", 0)
 
 
 @pytest.fixture

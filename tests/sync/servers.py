@@ -12,11 +12,15 @@ import threading
 import urllib.error
 import urllib.request
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+from urllib.parse import parse_qsl
 
 import asyncssh
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from gpud.guard.host import Launch
 from tests.support.needs import program
 from tests.support.waiting import eventually
 
@@ -179,9 +183,32 @@ def directory_of_machines(home, machines):
     home.socket.unlink()
 
 
-@contextmanager
+class Call(NamedTuple):
+    line: str
+    method: str
+    path: str
+    query: dict
+    headers: dict  # by lower-case name
+    body: bytes
+
+
+def _read_call(head, stream):
+    line, *fields = (each.decode() for each in head)
+    method, target, _ = line.split()
+    path, _, query = target.partition("?")
+    headers = {name.lower(): value for name, _, value in (f.partition(": ") for f in fields)}
+    body = stream.read(int(headers.get("content-length", 0)))
+    return Call(line, method, path, dict(parse_qsl(query, keep_blank_values=True)), headers, body)
+
+
 def gateway(url, intercept):
-    """Passes HTTP on to `url`, unless `intercept` gives a status and body for a request's line."""
+    """A front that goes by a request's line alone."""
+    return front(url, lambda call: intercept(call.line))
+
+
+@contextmanager
+def front(url, intercept):
+    """Passes HTTP on to `url`, unless `intercept` gives a status and body for a `Call`."""
     target = ("127.0.0.1", int(url.split(":")[2].partition("/")[0]))
 
     def pass_back(upstream, client):
@@ -195,14 +222,13 @@ def gateway(url, intercept):
                 pair = (upstream, self.connection)
                 threading.Thread(target=pass_back, args=pair, daemon=True).start()
                 while head := list(iter(lambda: self.rfile.readline().rstrip(), b"")):
-                    fields = dict(line.lower().split(b": ", 1) for line in head[1:])
-                    body = self.rfile.read(int(fields.get(b"content-length", 0)))
-                    if answer := intercept(head[0].decode()):
+                    call = _read_call(head, self.rfile)
+                    if answer := intercept(call):
                         status, text = answer
                         start = f"HTTP/1.1 {status} No\r\nContent-Length: {len(text)}\r\n\r\n"
-                        self.wfile.write((start + text).encode())
+                        self.wfile.write((start + text * (call.method != "HEAD")).encode())
                     else:
-                        upstream.sendall(b"\r\n".join([*head, b"", body]))
+                        upstream.sendall(b"\r\n".join([*head, b"", call.body]))
 
     class Server(socketserver.ThreadingTCPServer):
         request_queue_size = 128
@@ -210,3 +236,34 @@ def gateway(url, intercept):
 
     with in_thread(Server(("127.0.0.1", 0), Relay)) as server:
         yield f"http://127.0.0.1:{server.server_address[1]}"
+
+
+def refusal(status, code, message=""):
+    """An answer for a front, in the form that S3 and Cloud Storage share."""
+    error = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
+    return status, f'<?xml version="1.0" encoding="UTF-8"?>\n{error}'
+
+
+@contextmanager
+def attached_role(machine_folder):
+    """Gives the machine a stand-in metadata service, whose role has MinIO's keys."""
+
+    class Metadata(BaseHTTPRequestHandler):
+        def do_PUT(self):
+            self.answer("session")
+
+        def do_GET(self):
+            assert self.headers["X-aws-ec2-metadata-token"] == "session"
+            keys = dict(zip(["AccessKeyId", "SecretAccessKey"], AWS_KEYS.values(), strict=True))
+            self.answer(json.dumps(keys) if self.path.endswith("/trainer") else "trainer")
+
+        def answer(self, text):
+            self.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{text}".encode())
+
+    with in_thread(ThreadingHTTPServer(("127.0.0.1", 0), Metadata)) as server:
+        launch = Launch(
+            "token", {}, 0, [], 1, metadata_url=f"http://127.0.0.1:{server.server_port}"
+        )
+        (machine_folder / "run/gpud").mkdir(parents=True, exist_ok=True)
+        (machine_folder / "run/gpud/launch.json").write_text(json.dumps(launch._asdict()))
+        yield

@@ -30,6 +30,7 @@ def test_scenario_31_deleting_is_off_by_default_previewed_and_spares_what_is_exc
 
 
 @pytest.mark.parametrize("answer", [(403, "<Code>AccessDenied</Code>"), (200, "<ListBucketRes")])
+@pytest.mark.usefixtures("no_pauses")
 def test_scenario_31_a_listing_that_fails_on_page_two_deletes_nothing(bed, monkeypatch, answer):
     files = dict.fromkeys("abcd", b"x")
     source, destination = bed.new("s3", files), bed.new(files=files)

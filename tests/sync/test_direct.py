@@ -1,20 +1,17 @@
 """Between a bucket and a machine, with no data through this computer."""
 
-import json
 import os
 import signal
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from gpud.errors import UsageError
-from gpud.guard.host import Launch
 from gpud.sync import cost, direct
 from gpud.sync.agent.web import Refused, Request, Web
 from gpud.sync.buckets.bucket import BucketSide
 from gpud.sync.channels import Channel
 from tests.support.waiting import eventually
-from tests.sync.servers import AWS_KEYS, AZURE_KEY, gateway, in_thread
+from tests.sync.servers import AWS_KEYS, AZURE_KEY, attached_role, gateway
 from tests.sync.trees import MIB, noise
 
 FILES = {f"file {number}": noise(100_000, number) for number in range(6)}
@@ -130,25 +127,8 @@ def test_access_that_is_never_valid_ends_with_the_reason(bed, monkeypatch):
 
 
 def test_the_machine_can_use_its_own_identity(bed, sent):
-    class Metadata(BaseHTTPRequestHandler):
-        def do_PUT(self):
-            self.answer("session")
-
-        def do_GET(self):
-            assert self.headers["X-aws-ec2-metadata-token"] == "session"
-            keys = dict(zip(["AccessKeyId", "SecretAccessKey"], AWS_KEYS.values(), strict=True))
-            self.answer(json.dumps(keys) if self.path.endswith("/trainer") else "trainer")
-
-        def answer(self, text):
-            self.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{text}".encode())
-
     source, machine = bed.new("s3", FILES), bed.new("machine")
-    with in_thread(ThreadingHTTPServer(("127.0.0.1", 0), Metadata)) as server:
-        launch = Launch(
-            "token", {}, 0, [], 1, metadata_url=f"http://127.0.0.1:{server.server_port}"
-        )
-        (bed.machine_folder / "run/gpud").mkdir(parents=True, exist_ok=True)
-        (bed.machine_folder / "run/gpud/launch.json").write_text(json.dumps(launch._asdict()))
+    with attached_role(bed.machine_folder):
         with pytest.raises(UsageError, match="in the bucket's cloud"):
             bed.sync(source, machine, vm_identity=True)
         bed.machines["lab"]["cloud"] = "aws"

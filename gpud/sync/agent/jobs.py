@@ -12,10 +12,11 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from typing import IO, Any, NamedTuple
 
+from gpud.sync.agent.checksums import ChecksumsNeeded, part_checksum
 from gpud.sync.agent.copier import Copier
 from gpud.sync.agent.entries import (
     MIB,
@@ -37,8 +38,11 @@ _TASKS_IN_MEMORY = 20_000
 _STOP_CHECK_S = 0.2
 
 
+ENDINGS = ("done", "expired", "needs checksums", "broken")
+
+
 class Event(NamedTuple):
-    kind: str  # total, bytes, resumed, copied, conflict, failed; at the end done, expired or broken
+    kind: str  # total, bytes, resumed, copied, conflict, failed, or one of ENDINGS
     name: str = ""
     size: int = 0
     text: str = ""  # a reason, or the source's stamp
@@ -110,6 +114,17 @@ def digests(_path: str, tasks: list[Any], order: dict[str, Any]) -> list[Outcome
     return in_parallel(lambda entry: attempt(objects.digest, entry), entries, 12)
 
 
+def checksums(path: str, parts: list[Any]) -> list[Outcome[str]]:
+    """Each part is an entry and an index."""
+    tree = Tree(path)
+
+    def checksum(part: Any) -> Outcome[str]:
+        entry = Entry(*part[0])
+        return attempt(part_checksum, partial(tree.read_range, entry), entry, part[1])
+
+    return in_parallel(checksum, parts, 12)
+
+
 class _Job:
     def __init__(self, path: str, job: str, order: dict[str, Any], log: IO[str]) -> None:
         self._tree = Tree(path)
@@ -131,6 +146,8 @@ class _Job:
                 copier = Copier(ends[0], ends[1], self._on_file, self._on_bytes, order["pace"])
                 copier.copy(entries)
             self._tell(Event("done"))
+        except ChecksumsNeeded as error:
+            self._tell(Event("needs checksums", text=str(error)))
         except Exception as error:
             has_expired = isinstance(error, Expired) or time.monotonic() > self._expires_at
             self._tell(Event("expired" if has_expired else "broken", text=str(error)))
@@ -177,7 +194,8 @@ def _open_tasks(tasks: list[Any], order: dict[str, Any], web: Web) -> tuple[Obje
     def parts_of(entry: Entry) -> dict[int, str]:
         return {int(index): tag for index, tag in by_name[entry.name][2].items()}
 
-    return Objects(web, request_for, parts_of), [Entry(*task[0]) for task in tasks]
+    objects = Objects(web, request_for, parts_of, is_presigned=not identity)
+    return objects, [Entry(*task[0]) for task in tasks]
 
 
 def _detach() -> None:

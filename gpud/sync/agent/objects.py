@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Callable, Generator, Iterator, Mapping, Sequence
 from urllib.parse import parse_qs, urlsplit
 
+from gpud.sync.agent import checksums
 from gpud.sync.agent.entries import (
     CHUNK,
     SOURCE_CHANGED,
@@ -21,7 +22,7 @@ from gpud.sync.agent.entries import (
     attempt,
     part_size_for,
 )
-from gpud.sync.agent.web import Refused, Reply, Request, Web, with_headers
+from gpud.sync.agent.web import Body, Refused, Reply, Request, Web, with_headers
 
 GET, PUT, FINISH = "get", "put", "finish"  # any other step is the index of a part
 _METADATA = re.compile(r"x-\w+-meta-")
@@ -55,7 +56,10 @@ class Objects:
         web: Web,
         request_for: Callable[[Entry, str, dict[str, str]], Request],  # with more headers
         parts_of: Callable[[Entry], dict[int, str]],  # the tags of those already uploaded
+        is_presigned: bool = False,  # so that no checksum can be added
     ) -> None:
+        self.needs_checksums = False  # until the bucket says so, as they slow an upload
+        self._is_presigned = is_presigned
         self._web = web
         self._request_for = request_for
         self._parts_of = parts_of
@@ -72,7 +76,7 @@ class Objects:
         return _described(entry, reply), reply.body
 
     def write_file(self, entry: Entry, data: bytes) -> str:
-        return _stamp(self._put(entry, PUT, data).headers.get("etag", ""))
+        return _stamp(self._upload(entry, PUT, len(data), data)[1].headers.get("etag", ""))
 
     def describe(self, entry: Entry) -> Entry:
         return _described(entry, self._get(entry, 1, {"Range": "bytes=0-0"}))
@@ -113,9 +117,8 @@ class Objects:
         part_size = part_size_for(entry.size)
         length = min(part_size, entry.size - index * part_size)
         step = str(index) if entry.size > part_size else PUT
-        request = self._request_for(entry, step, {"Content-Length": str(length)})
+        request, reply = self._upload(entry, step, length, chunks)
         block = parse_qs(urlsplit(request.url).query).get("blockid")
-        reply = self._write(request, chunks)
         self._tags[entry.name][index] = block[0] if block else reply.headers.get("etag", "")
 
     def finish(self, entry: Entry) -> str:
@@ -130,9 +133,9 @@ class Objects:
                 for number, tag in enumerate(tags, 1)
             )
             text = f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>"
-        reply = self._put(entry, FINISH, text.encode())
-        if b"<Error>" in reply.body:  # S3 sends its status before it has joined the parts
-            raise Refused(reply)
+        body = text.encode()
+        request = self._request_for(entry, FINISH, {"Content-Length": str(len(body))})
+        reply = self._write(request, body)
         told = re.search("<ETag>(.*?)<", reply.body.decode())
         return _stamp(html.unescape(told[1]) if told else reply.headers.get("etag", ""))
 
@@ -152,12 +155,31 @@ class Objects:
         # Unless gzip is accepted, Google unpacks an object that was stored packed.
         return with_headers(self._request_for(entry, GET, headers), {"Accept-Encoding": "gzip"})
 
-    def _put(self, entry: Entry, step: str, body: bytes) -> Reply:
-        return self._write(self._request_for(entry, step, {"Content-Length": str(len(body))}), body)
+    def _upload(
+        self, entry: Entry, step: str, length: int, body: bytes | Chunks
+    ) -> tuple[Request, Reply]:
+        headers = {"Content-Length": str(length)}
+        if not self.needs_checksums:
+            request = self._request_for(entry, step, headers)
+            signed = request.headers.get(checksums.HEADER)
+            if signed and not callable(body) and signed != checksums.checksum([body]):
+                raise Problem(SOURCE_CHANGED)
+            try:
+                return request, self._write(request, body)
+            except Refused as refusal:
+                if signed or not checksums.is_demanded(refusal):
+                    raise
+                if self._is_presigned:
+                    raise checksums.ChecksumsNeeded(str(refusal)) from None
+                self.needs_checksums = True
+        with checksums.spooled(body if callable(body) else lambda: iter([body])) as chunks:
+            headers[checksums.HEADER] = checksums.checksum(chunks())
+            request = self._request_for(entry, step, headers)
+            return request, self._write(request, chunks)
 
-    def _write(self, request: Request, body: bytes | Chunks) -> Reply:
+    def _write(self, request: Request, body: Body) -> Reply:
         try:
-            return self._web.send(request, body)
+            return self._web.change(request, body)
         except Refused as refusal:
             is_conditional = "If-Match" in request.headers or "If-None-Match" in request.headers
             if is_conditional and refusal.reply.status in (409, 412):

@@ -10,16 +10,41 @@ import re
 import ssl
 import time
 from contextlib import contextmanager, suppress
-from typing import Callable, Generator, Iterable, Iterator, NamedTuple
+from typing import Callable, Generator, Iterable, Iterator, NamedTuple, TypeVar, Union
 from urllib.parse import SplitResult, unquote, urlsplit
+from xml.etree import ElementTree
 
 from gpud.sync.agent.entries import Broken, Expired, Problem
 
 TRIES = 6
+FIRST_PAUSE_S = 0.4
 TIMEOUT_S = 60
 _PARTIAL = 206
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504, 509)
+# These are the codes that botocore retries, which a machine does not have. A test compares them.
+_PASSING_CODES = (
+    "BadDigest",
+    "BandwidthLimitExceeded",
+    "EC2ThrottledException",
+    "LimitExceededException",
+    "PriorRequestNotComplete",
+    "ProvisionedThroughputExceededException",
+    "RequestLimitExceeded",
+    "RequestThrottled",
+    "RequestThrottledException",
+    "RequestTimeout",
+    "RequestTimeoutException",
+    "SlowDown",
+    "ThrottledException",
+    "Throttling",
+    "ThrottlingException",
+    "TooManyRequestsException",
+    "TransactionInProgressException",
+)
 _EXPIRY = re.compile("expired|specified time frame", re.IGNORECASE)
+
+T = TypeVar("T")
+Body = Union[bytes, Callable[[], Iterable[bytes]]]  # in pieces, it needs a Content-Length
 
 
 class Request(NamedTuple):
@@ -42,8 +67,27 @@ class Refused(Problem):
     def __init__(self, reply: Reply) -> None:
         text = reply.body[:4000].decode(errors="replace")
         said = re.findall("<(?:Code|Message)>([^<\n]*)", text)
+        code = re.search("<Code>([^<]*)", text)
+        self.code = code[1] if code else ""
         super().__init__(f"{': '.join(said) or 'refused'} (HTTP {reply.status})")
         self.reply = reply
+
+
+def _xml_of(reply: Reply) -> ElementTree.Element:
+    """S3 may send a status of 200 first, and then fail or break off."""
+    try:
+        root = ElementTree.fromstring(reply.body.lstrip().replace(b" xmlns=", b" was=", 1))
+    except ElementTree.ParseError as error:
+        raise Problem(f"the reply is not whole XML ({error})") from None
+    if root.tag == "Error":
+        raise Refused(reply)
+    return root
+
+
+def _confirmed(reply: Reply) -> Reply:
+    if reply.body:
+        _xml_of(reply)
+    return reply
 
 
 class Web:
@@ -53,12 +97,23 @@ class Web:
         self._idle: dict[str, list[http.client.HTTPConnection]] = {}
         self._tls: ssl.SSLContext | None = None
 
-    def send(self, request: Request, body: bytes | Callable[[], Iterable[bytes]] = b"") -> Reply:
-        """A body that comes in pieces needs a Content-Length among the headers."""
+    def send(self, request: Request, body: Body = b"") -> Reply:
+        """For a reply that may hold anything, such as an object."""
+        return self._retried(request, body, lambda reply: reply)
+
+    def ask(self, request: Request, body: Body = b"") -> ElementTree.Element:
+        """The reply's XML, without its namespace."""
+        return self._retried(request, body, _xml_of)
+
+    def change(self, request: Request, body: Body = b"") -> Reply:
+        """For a write or a deletion, whose reply is empty or XML."""
+        return self._retried(request, body, _confirmed)
+
+    def _retried(self, request: Request, body: Body, read: Callable[[Reply], T]) -> T:
         url = urlsplit(request.url)
         for tried in range(TRIES):
             if tried > 1:  # the first failure is most often a kept connection that was closed
-                time.sleep(random.uniform(0.05, 0.1) * 2**tried)
+                time.sleep(random.uniform(0.5, 1) * FIRST_PAUSE_S * 2 ** (tried - 2))
             try:
                 reply = self._exchange(url, request, body() if callable(body) else body or None)
             except (OSError, http.client.HTTPException) as error:
@@ -66,12 +121,17 @@ class Web:
                 failure: Exception = Broken(f"{url.netloc} cannot be reached: {error}")
                 continue
             if reply.status < 300:
-                return reply
+                try:
+                    return read(reply)
+                except Problem as problem:
+                    failure = problem
+                    continue
+            failure = refusal = Refused(reply)
+            if reply.status in _PASSING_STATUSES or refusal.code in _PASSING_CODES:
+                continue
             if reply.status in (400, 401, 403) and _EXPIRY.search(str(reply.body[:4000])):
-                raise Expired(str(Refused(reply)))
-            failure = Refused(reply)
-            if reply.status not in _PASSING_STATUSES:
-                break
+                raise Expired(str(refusal))
+            break
         raise failure
 
     def stream(self, request: Request, piece_size: int) -> Generator[Reply, None, None]:

@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,6 @@ from gpud.sync.agent.entries import (
     ABSENT,
     FILE,
     FOLDER,
-    SOURCE_CHANGED,
     Broken,
     Conflict,
     Entry,
@@ -126,24 +125,26 @@ class BucketSide(Objects):
         return [True if entry.kind == FOLDER else next(outcomes) for entry in entries]
 
     def read_file(self, entry: Entry) -> tuple[Entry, bytes]:
-        if (store := self._store_for(entry)) is None:
-            return super().read_file(entry)
-        with _translated():
-            result = store.get(self.key(entry.name))
-            if (result.meta["e_tag"] or "").strip('"') != entry.stamp:
-                raise Problem(SOURCE_CHANGED)
-            metadata = {name.lower(): value for name, value in result.attributes.items()}
-            content: Any = memoryview(result.bytes())
-        return with_metadata(entry, metadata), content
+        """obstore retries less than botocore, so what fails there gets a request of our own."""
+        if store := self._store_for(entry):
+            with suppress(Problem), _translated():
+                result = store.get(self.key(entry.name))
+                if (result.meta["e_tag"] or "").strip('"') == entry.stamp:
+                    metadata = {name.lower(): value for name, value in result.attributes.items()}
+                    content: Any = memoryview(result.bytes())
+                    return with_metadata(entry, metadata), content
+        return super().read_file(entry)
 
     def write_file(self, entry: Entry, data: bytes) -> str:
-        if entry.replaces is not None or (store := self._store_for(entry)) is None:
-            self._check_unchanged(entry)
-            return super().write_file(entry, data)
-        with _translated():
-            key = self.key(entry.name)
-            put = store.put(key, data, attributes=metadata_of(entry), use_multipart=False)
-        return (put["e_tag"] or "").strip('"')
+        is_plain = entry.replaces is None and not self.needs_checksums
+        if is_plain and (store := self._store_for(entry)):
+            # A server that hangs up on an upload which it refuses looks broken to obstore.
+            with suppress(Problem, Broken), _translated():
+                key = self.key(entry.name)
+                put = store.put(key, data, attributes=metadata_of(entry), use_multipart=False)
+                return (put["e_tag"] or "").strip('"')
+        self._check_unchanged(entry)
+        return super().write_file(entry, data)
 
     def finish(self, entry: Entry) -> str:
         if entry.size > part_size_for(entry.size):

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 from gpud.errors import UsageError
 from gpud.settings.cloud import CloudSettings
-from gpud.sync.agent.entries import Entry, Expired, Problem
+from gpud.sync.agent.entries import Entry, Expired
 from gpud.sync.agent.objects import metadata_of
 from gpud.sync.agent.signing import encode_query
 from gpud.sync.agent.web import Refused, Reply, Request, Web
@@ -118,15 +118,11 @@ class Service(ABC):
         return Request(method, url, dict(headers or {}))
 
     def send(self, request: Request, body: bytes = b"") -> Reply:
-        return self.web.send(self.authorize(request), body)
+        send = self.web.send if request.method == "GET" else self.web.change
+        return send(self.authorize(request), body)
 
     def ask(self, request: Request, body: bytes = b"") -> ElementTree.Element:
-        """The reply's XML, without its namespace."""
-        text = self.send(request, body).body.replace(b" xmlns=", b" was=", 1)
-        try:
-            return ElementTree.fromstring(text)
-        except ElementTree.ParseError as error:
-            raise Problem(f"the reply is not whole XML ({error})") from None
+        return self.web.ask(self.authorize(request), body)
 
     def explain(self, error: Exception) -> str:
         status = error.reply.status if isinstance(error, Refused) else None
