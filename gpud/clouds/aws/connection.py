@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
     from gpud.clouds.aws.session import LoginSession
 
-_NETWORK_ERRORS = (exceptions.ConnectionError, exceptions.HTTPClientError)
-
 
 class Connection:
     """Inside `with connection.ec2(region) as ec2:`, the SDK's errors become `CloudError`s."""
@@ -117,17 +115,10 @@ class Connection:
             self._clients = {}
             self._files_read = self._file_versions()
         try:
-            self._session.get_scoped_config()  # fails if the profile does not exist
-            credentials = self._session.get_credentials()
-            frozen = credentials.get_frozen_credentials() if credentials else None
-        except CloudError:
-            self._files_read = None
-            raise
-        except _NETWORK_ERRORS as error:
-            raise self._failure(Throttled, f"The AWS login cannot be renewed: {error}.") from None
-        except Exception as error:  # providers let out OSError, ValueError, RuntimeError and more
-            text = f"The AWS login does not work: {str(error).rstrip('. ')}."
-            raise self._failure(LoginFailed, text) from None
+            frozen = self._session.current_keys()
+        except CloudError as error:
+            self._files_read = None  # A new session tries again at once, where this one would wait.
+            raise type(error)(self._without_secrets(str(error))) from None
         if not (frozen and frozen.access_key):
             raise self._failure(LoginFailed, "No AWS login was found.")
         self._secrets = [part for part in frozen[:3] if part]
@@ -175,10 +166,13 @@ class Connection:
             if kind is LoginFailed:
                 message += " " + self._session.renewal_advice()
                 self._files_read = None
-            # AWS quotes the request, session token included, when a signature does not match.
-            for secret in self._secrets:
-                message = message.replace(secret, "[hidden]")
-        return kind(message)
+            return kind(self._without_secrets(message))
+
+    def _without_secrets(self, message: str) -> str:
+        """AWS quotes the request, session token included, when a signature does not match."""
+        for secret in self._secrets:
+            message = message.replace(secret, "[hidden]")
+        return message
 
     def _file_versions(self) -> list[tuple[int, int, int]]:
         found = (os.stat(path) for path in self._session.files if os.path.isfile(path))

@@ -121,6 +121,8 @@ def code_of(error: Exception) -> str:
 def kind_of(error: Exception) -> type[CloudError]:
     if isinstance(error, _NEVER_SENT):
         return Throttled
+    if isinstance(error, exceptions.LoginError):  # The SDK renews a login as it signs a call.
+        return LoginFailed
     if isinstance(error, _REFUSED_BY_SDK) or _is_untrusted(error):
         return Invalid
     if not isinstance(error, ClientError):

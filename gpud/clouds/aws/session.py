@@ -15,10 +15,10 @@ from botocore.config import Config
 from botocore.configprovider import ConfigChainFactory, ConfiguredEndpointProvider
 from botocore.httpsession import URLLib3Session
 from botocore.model import OperationModel
-from botocore.utils import InstanceMetadataFetcher, get_environ_proxies
+from botocore.utils import InstanceMetadataFetcher, JSONFileCache, get_environ_proxies
 
 from gpud.clouds.aws.models import LOADER, OneAtATimeParsers
-from gpud.clouds.errors import LoginFailed, Throttled
+from gpud.clouds.errors import CloudError, LoginFailed, Throttled
 from gpud.settings.aws import AwsSettings
 
 CONNECT_TIMEOUT_S = 5
@@ -27,6 +27,9 @@ PRICE_LIST_TIMEOUT_S = 10  # spot offers wait for it, and can do without it
 QUOTAS_TIMEOUT_S = 5  # a launch can do without them
 LOGIN_PROGRAM_TIMEOUT_S = 60
 
+_LOGIN_CACHE = "~/.aws/login/cache"
+_EXPORTED = "AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN AWS_CREDENTIAL_EXPIRATION"
+_NETWORK_ERRORS = (exceptions.ConnectionError, exceptions.HTTPClientError)
 _WEB_IDENTITY_VARIABLES = {
     "web_identity_token_file": "AWS_WEB_IDENTITY_TOKEN_FILE",
     "role_arn": "AWS_ROLE_ARN",
@@ -51,12 +54,14 @@ class LoginSession(botocore.session.Session):
         self.set_config_variable("data_path", "")  # or boto3 would read the profile just for that
         self.boto3 = boto3.Session(botocore_session=self)
         self.register_component("data_loader", LOADER)
+        self._is_renewal_refused = False
+        self.register("after-call.signin.CreateOAuth2Token", self._note_renewal)
 
     @property
     def files(self) -> list[str]:
         """The files that say what the login is."""
         names = (self.get_config_variable(kind) for kind in ("config_file", "credentials_file"))
-        return [os.path.expanduser(os.path.expandvars(name)) for name in names]
+        return [_expanded(name) for name in names]
 
     @property
     def home_region(self) -> str:
@@ -68,19 +73,46 @@ class LoginSession(botocore.session.Session):
                 return region
         return "us-east-1"  # unlike a region in the settings, it is enabled in every account
 
+    def current_keys(self) -> credentials.ReadOnlyCredentials | None:
+        """Has botocore renew them if that is due. None if there is no login."""
+        try:
+            self.get_scoped_config()  # This fails if the profile does not exist.
+            found = self.get_credentials()
+            keys = found.get_frozen_credentials() if found else None
+        except CloudError:
+            raise
+        except _NETWORK_ERRORS as error:
+            raise Throttled(f"The AWS login cannot be renewed: {error}.") from None
+        except Exception as error:  # Providers let out OSError, ValueError, RuntimeError and more.
+            text = f"The AWS login does not work: {str(error).rstrip('. ')}."
+            raise LoginFailed(f"{text} {self.renewal_advice()}") from None
+        # After most failures to renew an `aws login`, botocore hands out its expired keys.
+        renewable = found if isinstance(found, credentials.RefreshableCredentials) else None
+        if renewable and renewable.method == "login" and renewable.refresh_needed(0):
+            if self._is_renewal_refused:
+                raise LoginFailed(f"AWS refuses to renew the login. {self.renewal_advice()}")
+            raise Throttled("The AWS login cannot be renewed, as AWS Sign-In is out of reach.")
+        return keys
+
     def renewal_advice(self) -> str:
         """A sentence with the command that renews this kind of login."""
-        if self._login.get("AWS_ACCESS_KEY_ID") and not self._settings.profile:
-            return (
-                "The keys come from AWS_ACCESS_KEY_ID: export current ones, or unset it and run "
-                "`aws configure`. Then run gpud again."
-            )
         name, profile = self._first_profile()
         if "sso_session" in profile or "sso_start_url" in profile:
-            command = "aws sso login"
+            kind = "aws sso login"
         else:
-            command = "aws login" if "login_session" in profile else "aws configure"
-        return f"Run `{command}`." if name == "default" else f"Run `{command} --profile {name}`."
+            kind = "aws login" if "login_session" in profile else "aws configure"
+        command = f"`{kind}`" if name == "default" else f"`{kind} --profile {name}`"
+        if self._settings.profile or "AWS_ACCESS_KEY_ID" not in self._login:
+            return f"Run {command}."
+        if kind == "aws configure":
+            return (
+                "The keys come from AWS_ACCESS_KEY_ID: export current ones, or unset it and run "
+                f"{command}. Then run gpud again."
+            )
+        return (
+            "The keys come from AWS_ACCESS_KEY_ID and never renew, while your profile's do. "
+            f"Run `unset {_EXPORTED}`, then {command} if its session has ended, then gpud again."
+        )
 
     def create_client(self, service_name: str, *arguments: Any, **options: Any) -> Any:
         """Also makes the clients with which botocore itself fetches credentials."""
@@ -95,6 +127,8 @@ class LoginSession(botocore.session.Session):
         )
         options["config"] = config.merge(options.get("config") or Config())
         options["endpoint_url"] = self.endpoint_url(service_name)
+        if service_name == "signin":  # botocore names no region where the profile has none.
+            options.setdefault("region_name", self.home_region)
         client: Any = super().create_client(service_name, *arguments, **options)
         service_id = client.meta.service_model.service_id.hyphenize()
         client.meta.events.register_first(f"needs-retry.{service_id}", _retry_only_reads)
@@ -124,6 +158,10 @@ class LoginSession(botocore.session.Session):
         )
         url: str | None = provider.provide()
         return url
+
+    def _note_renewal(self, **event: Any) -> None:
+        status = event["http_response"].status_code
+        self._is_renewal_refused = 400 <= status < 500 and status != HTTPStatus.TOO_MANY_REQUESTS
 
     def _read_variables_from_login(self) -> None:
         chains = ConfigChainFactory(self, environ=self._login)
@@ -183,10 +221,11 @@ class LoginSession(botocore.session.Session):
 
 
 class _ProfileProviders(credentials.ProfileProviderBuilder):
-    """Gives a profile's `credential_process` the user's variables, and a deadline."""
+    """Has `aws login` and `credential_process` follow the user's variables, and sets a deadline."""
 
     def __init__(self, session: LoginSession, login: Mapping[str, str], region: str) -> None:
-        super().__init__(session, cache={}, region_name=region)
+        tokens = JSONFileCache(_expanded(login.get("AWS_LOGIN_CACHE_DIRECTORY", _LOGIN_CACHE)))
+        super().__init__(session, cache={}, region_name=region, login_token_cache=tokens)
         self._load_config = lambda: session.full_config
         self._environment = {**os.environ, **login}
 
@@ -207,6 +246,10 @@ class _ProfileProviders(credentials.ProfileProviderBuilder):
                 f"{LOGIN_PROGRAM_TIMEOUT_S} s. Run `aws sts get-caller-identity` to see why."
             ) from None
         return program
+
+
+def _expanded(path: str) -> str:
+    return os.path.expanduser(os.path.expandvars(path))
 
 
 def _refuse_to_prompt(prompt: str) -> str:

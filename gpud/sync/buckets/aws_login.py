@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpud.errors import GpudError
 from gpud.logins import login_variables
 from gpud.settings.aws import AwsSettings
 from gpud.sync.agent.signing import AwsKeys
@@ -60,26 +59,18 @@ def _profile(name: str) -> dict[str, str]:
 
 
 def _through_boto3(settings: AwsSettings, ca_bundle: str) -> AwsLogin:
-    from botocore.exceptions import BotoCoreError, ClientError
-
     from gpud.clouds.aws.session import LoginSession
 
     session = LoginSession(settings, login_variables(os.environ, "aws"))
+    has_login = session.current_keys() is not None
     advice = session.renewal_advice()
+    region, endpoint = session.home_region, session.endpoint_url("s3")
 
     def keys() -> AwsKeys:
-        assert credentials is not None
-        try:
-            frozen = credentials.get_frozen_credentials()
-        except (BotoCoreError, ClientError) as error:
-            raise GpudError(f"The AWS login failed: {error}. {advice}") from None
+        frozen = session.current_keys()
+        assert frozen
         return AwsKeys(frozen.access_key or "", frozen.secret_key or "", frozen.token)
 
-    try:
-        credentials = session.get_credentials()
-        region, endpoint = session.home_region, session.endpoint_url("s3")
-    except (BotoCoreError, ClientError) as error:
-        raise GpudError(f"The AWS login failed: {error}. {advice}") from None
-    if credentials is None:
+    if not has_login:
         return AwsLogin(None, region, endpoint, ca_bundle, f"There is no AWS login. {advice}")
     return AwsLogin(keys, region, endpoint, ca_bundle, advice)

@@ -16,7 +16,7 @@ To arrange things                               To see what happened
     aws.ignore(OPERATION), aws.heal()               aws.interrupt(ID), aws.restart_interrupted()
     aws.lose_reply(OPERATION)                       aws.instance(ID).guest.set_gpu(PERCENT)
     with aws.holding_reply(OPERATION) as done:      aws.decide_quota_request(ID, STATUS)
-    aws.list_nothing(OPERATION, TIMES)
+    aws.list_nothing(OPERATION, TIMES)              aws.sign_in.log_in(ACCOUNT, CACHE_FOLDER)
     aws.conditions.allowed_actions = {"ec2:RunInstances"}
     aws.region(NAME).network, .quotas, .storage
 
@@ -43,11 +43,12 @@ from tests.emulators.aws.identity import Identity, new_account_id, refusal
 from tests.emulators.aws.moto_ec2 import forget_account
 from tests.emulators.aws.region import Region
 from tests.emulators.aws.server import Server
+from tests.emulators.aws.sign_in import SignIn
 from tests.emulators.aws.wire import AwsError
 from tests.emulators.faults import Fault, Faulty
 from tests.emulators.vm import GUEST_METADATA_URL
 
-_UNSIGNED = {"AssumeRoleWithWebIdentity", "GetRoleCredentials"}
+_UNSIGNED = {"AssumeRoleWithWebIdentity", "CreateOAuth2Token", "GetRoleCredentials"}
 _PRICING_REGIONS = {"us-east-1", "eu-central-1", "ap-south-1"}
 _TICK_S = 0.02
 
@@ -59,6 +60,7 @@ class AwsEmulator(Faulty):
         self.delays = self.conditions.delays
         self.catalog = Catalog()
         self.identity = Identity()
+        self.sign_in = SignIn(self.identity)
         self.account = new_account_id()
         self.keys = self.identity.issue(self.account)
         self.calls = []
@@ -205,7 +207,8 @@ class AwsEmulator(Faulty):
     def _authorize(self, call):
         allowed = self.conditions.allowed_actions
         action = f"{call.service.replace('service-quotas', 'servicequotas')}:{call.operation}"
-        if allowed is not None and call.service not in ("sts", "sso") and action not in allowed:
+        is_login = call.service in ("signin", "sso", "sts")
+        if allowed is not None and not is_login and action not in allowed:
             message = f"You are not authorized to perform: {action}."
             if call.service == "ec2":
                 raise AwsError("UnauthorizedOperation", message, 403)
@@ -244,6 +247,8 @@ class AwsEmulator(Faulty):
                     call.params["AWSServiceName"] == "spot.amazonaws.com"
                 )
                 return {}
+            case "signin", "CreateOAuth2Token":
+                return self.sign_in.renew(call.params, call.proof)
             case "sts", "GetCallerIdentity":
                 return {"Account": account, "Arn": f"arn:aws:iam::{account}:user/test"}
         return getattr(self.identity, xform_name(call.operation))(call.params)

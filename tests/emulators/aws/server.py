@@ -20,6 +20,7 @@ class Call:
     error: str | None = None  # the code with which it was refused
     key_id: str | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)
+    proof: str | None = field(default=None, repr=False)  # its DPoP header
 
 
 class Server(LoopbackServer):
@@ -53,6 +54,10 @@ class _Handler(Handler):
 
     def do_POST(self):
         body = self.read_body()
+        if urlsplit(self.path).path == "/v1/token":
+            call = Call("signin", None, "CreateOAuth2Token", proof=self.headers["DPoP"])
+            self._reply(call, {"tokenInput": json.loads(body)})
+            return
         if (
             urlsplit(self.path).path != "/"
         ):  # a client that takes this for a proxy sends a whole URL

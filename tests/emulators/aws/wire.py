@@ -22,8 +22,10 @@ _SCALARS = {
 
 
 class AwsError(Exception):
-    def __init__(self, code, message, status=400):
+    def __init__(self, code, message, status=400, **fields):
+        """`fields` are further members of the error's shape, in a JSON protocol."""
         super().__init__(f"{code}: {message}")
+        self.fields = fields
         self.code, self.message, self.status = code, message, status
 
 
@@ -84,7 +86,7 @@ def write_reply(operation, result):
 def write_error(service, error):
     protocol = _service_model(service).protocol
     if protocol in ("json", "rest-json"):
-        return json.dumps({"__type": error.code, "message": error.message}).encode()
+        return json.dumps({"__type": error.code, "message": error.message, **error.fields}).encode()
     inner = f"<Error><Code>{error.code}</Code><Message>{escape(error.message)}</Message></Error>"
     if protocol == "query":
         return f"<ErrorResponse>{inner}</ErrorResponse>".encode()
