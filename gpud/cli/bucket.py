@@ -23,8 +23,9 @@ def bucket() -> None:
 
 @bucket.command("ls")
 @click.argument("url", required=False)
+@click.option("--requester-pays", is_flag=True, help="Accept a requester-pays bucket's charges.")
 @json_option
-def list_buckets(url: str | None, as_json: bool) -> None:
+def list_buckets(url: str | None, requester_pays: bool, as_json: bool) -> None:
     """List buckets, or the objects in one.
 
     With no URL, lists the buckets of each cloud in the settings. s3://, gs:// or az:// picks one.
@@ -32,14 +33,22 @@ def list_buckets(url: str | None, as_json: bool) -> None:
     Example: gpud bucket ls s3://my-data/imagenet
     """
     from gpud.sync.buckets.opening import cloud_tables
-    from gpud.sync.places import CLOUD_OF_SCHEME, BucketPlace, parse_bucket
+    from gpud.sync.places import (
+        CLOUD_OF_SCHEME,
+        BucketPlace,
+        check_can_bill_requester,
+        parse_bucket,
+    )
     from gpud.sync.showing import format_size, shown_name
 
     place = parse_bucket(url, needs_name=False) if url else None
+    if requester_pays:
+        check_can_bill_requester(place)
     if url and place and place.bucket:
         from gpud.sync.measure import objects_at
 
-        rows: list[dict[str, Any]] = [{"key": e.name, "size": e.size} for e in objects_at(url)[1]]
+        objects = objects_at(url, requester_pays)[1]
+        rows: list[dict[str, Any]] = [{"key": e.name, "size": e.size} for e in objects]
         table = [(shown_name(row["key"]), format_size(row["size"])) for row in rows]
         headers = ["KEY", "SIZE"]
     else:

@@ -23,7 +23,13 @@ from gpud.client import Client
 from gpud.errors import GpudError, UsageError
 from gpud.sync.agent.memory import keep_freed_memory
 from gpud.sync.filters import flag_rules
-from gpud.sync.places import BucketPlace, FolderPlace, MachinePlace, parse_place
+from gpud.sync.places import (
+    BucketPlace,
+    FolderPlace,
+    MachinePlace,
+    check_can_bill_requester,
+    parse_place,
+)
 from gpud.sync.report import Options
 
 _OPEN_FILES = 2048
@@ -74,17 +80,19 @@ def _check_options(source: str, destination: str, options: Options, watch: bool)
     is_direct = set(kinds) == {BucketPlace, MachinePlace} and not options.relay
     if (options.detach or options.vm_identity) and not is_direct:
         raise UsageError("--detach and --vm-identity need a bucket, a machine and no --relay.")
+    if options.requester_pays:
+        check_can_bill_requester(parse_place(source), parse_place(destination))
     flag_rules(options.patterns)
 
 
-def _wake_machines(source: str, destination: str) -> None:
+def _wake_machines(source: str, destination: str, options: Options) -> None:
     """A start costs money, so a mistake in the other end is found first."""
     from gpud.sync.ends import check_without_machines
 
     client, places = Client(), map(parse_place, (source, destination))
     names = dict.fromkeys(place.machine for place in places if isinstance(place, MachinePlace))
     if asleep := [name for name in names if client.machine(name)["state"] != "running"]:
-        check_without_machines(source, destination, client)
+        check_without_machines(source, destination, client, options.requester_pays)
     for name in asleep:
         reach(client, name)
 
@@ -110,6 +118,7 @@ def _wake_machines(source: str, destination: str) -> None:
 @click.option("--detach", is_flag=True, help="Leave a bucket and a machine to it, and return.")
 @click.option("--relay", is_flag=True, help="Go between bucket and machine through this computer.")
 @click.option("--vm-identity", is_flag=True, help="Have the machine use its attached identity.")
+@click.option("--requester-pays", is_flag=True, help="Accept a requester-pays bucket's charges.")
 @click.option("--wake/--no-wake", default=True, help="Start a stopped machine. Default: yes.")
 @click.option("--ledgers", hidden=True)
 @yes_option
@@ -143,7 +152,7 @@ def sync(
     options = Options(patterns=patterns, bytes_per_s=bwlimit, **switches)
     _check_options(source, destination, options, watch)
     if wake and not options.dry_run:
-        _wake_machines(source, destination)
+        _wake_machines(source, destination, options)
 
     display = Display((lambda *_: None) if yes else confirm)
     _allow_many_connections()

@@ -32,6 +32,13 @@ def site_of(side: Side, machines: Machines) -> Site | None:
     return Site(machine["cloud"], machine["region"]) if machine["cloud"] else None
 
 
+def payer_of(side: Side) -> str:
+    """Empty unless the user has agreed to a bucket's charges."""
+    from gpud.sync.buckets.bucket import BucketSide
+
+    return side.service.payer if isinstance(side, BucketSide) else ""
+
+
 def charge(size: int, origin: Site | None, target: Site | None) -> Charge | None:
     """At the usual list prices. With no target in a cloud, the data leaves for the internet."""
     from pricing.offers import Fees

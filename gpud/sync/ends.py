@@ -39,24 +39,26 @@ class Ends(NamedTuple):
 
 
 def open_ends(
-    source: str, destination: str, machines: Machines, cleanup: ExitStack
+    source: str, destination: str, machines: Machines, cleanup: ExitStack, requester_pays: bool
 ) -> Callable[[], Ends]:
     """Connects once. What it returns looks at the tops afresh, each time it is called."""
     texts = (source, destination)
     places = [parse_place(text) for text in texts]
     connected: dict[str, Channels] = {}
     sides = [
-        _open(place, text, machines, connected, cleanup)
+        _open(place, text, machines, connected, cleanup, requester_pays)
         for place, text in zip(places, texts, strict=True)
     ]
     return partial(_look, sides[0], sides[1], places[0].path, places[1].path)
 
 
-def check_without_machines(source: str, destination: str, machines: Machines) -> None:
+def check_without_machines(
+    source: str, destination: str, machines: Machines, requester_pays: bool
+) -> None:
     """Raises what a sync would about its ends here and in buckets."""
     for text in (source, destination):
         if not isinstance(place := parse_place(text), MachinePlace):
-            side = _open(place, text, machines, {}, ExitStack())
+            side = _open(place, text, machines, {}, ExitStack(), requester_pays)
             if side.top().entry is None and text == source:
                 raise _nothing_at(side)
 
@@ -67,6 +69,7 @@ def _open(
     machines: Machines,
     connected: "dict[str, Channels]",
     cleanup: ExitStack,
+    requester_pays: bool,
 ) -> Side:
     if isinstance(place, FolderPlace):
         return FolderSide(place.path)
@@ -75,7 +78,7 @@ def _open(
         from gpud.sync.buckets.opening import open_service
         from gpud.sync.buckets.uploads import Uploads
 
-        service = open_service(place)
+        service = open_service(place, requester_pays)
         uploads = Uploads(service, machines.home.folder / "sync" / "uploads")
         return BucketSide(service, place.path, shown(text), uploads)
     access = machines.access(place.machine)

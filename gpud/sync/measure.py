@@ -17,10 +17,10 @@ def measure_bucket(url: str) -> tuple[int, str, str | None]:
         return size, service.cloud, service.region()
 
 
-def objects_at(url: str) -> tuple[Service, Iterator[Entry]]:
+def objects_at(url: str, requester_pays: bool = False) -> tuple[Service, Iterator[Entry]]:
     """The object that the URL names, or those below it."""
     place = parse_bucket(url)
-    service = open_service(place)
+    service = open_service(place, requester_pays)
     path = place.path.removesuffix("/")
 
     def objects() -> Iterator[Entry]:

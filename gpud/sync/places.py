@@ -63,6 +63,12 @@ def parse_bucket(text: str, needs_name: bool = True) -> BucketPlace:
     return place
 
 
+def check_can_bill_requester(*places: Place | None) -> None:
+    buckets = [place for place in places if isinstance(place, BucketPlace) and place.bucket]
+    if all(place.cloud == "azure" for place in buckets):
+        raise UsageError("--requester-pays needs a bucket at s3:// or gs://.")
+
+
 def shown(text: str) -> str:
     """Without a SAS, which is a secret."""
     return text.partition("?")[0] if ":/" in text else text

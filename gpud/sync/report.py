@@ -15,6 +15,7 @@ class Options(NamedTuple):
     relay: bool = False
     detach: bool = False
     vm_identity: bool = False
+    requester_pays: bool = False
     ledgers: str | None = None  # a folder, for two ends that will not be synced again
 
 

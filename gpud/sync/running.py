@@ -48,7 +48,9 @@ class Sync:
 
     def __enter__(self) -> "Sync":
         with ExitStack() as cleanup, _as_error():
-            self._look = open_ends(*self._texts, self._machines, cleanup)
+            self._look = open_ends(
+                *self._texts, self._machines, cleanup, self._options.requester_pays
+            )
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -126,6 +128,9 @@ class _Run:
     def carry_out(self) -> dict[str, Entry]:
         """Returns the source as it was listed."""
         ends, options, report = self.ends, self._options, self.report
+        for side in (ends.source, ends.destination) if options.requester_pays else ():
+            if payer := cost.payer_of(side):
+                self._audience.note(f"Requests and downloads at {side.shown} may bill {payer}.")
         found = survey(ends, options)
         sides = (ends.source, ends.destination)
         plan = Planner(sides, self._tally.ledger, options, report).plan(found)

@@ -1,8 +1,10 @@
 import itertools
+import json
 import os
 import re
 import uuid
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +16,7 @@ from gpud.sync.report import Options
 from gpud.sync.running import Sync
 from tests.support.homes import Gpud
 from tests.sync import servers
+from tests.sync.google import Google
 from tests.sync.trees import contents, write
 
 BUCKETS = {"s3": servers.minio, "az": servers.azurite, "gs": servers.cloud_storage}
@@ -87,6 +90,27 @@ class Bed:
             yield
         self.set_variables(**{name: setting})
 
+    @contextmanager
+    def google(self, login="key", before=lambda call: None):
+        """Puts Google's own behaviour before moto, with a service account's login or a person's."""
+        original = self._running["gs"][0]["GOOGLE_APPLICATION_CREDENTIALS"]
+        key = json.loads(Path(original).read_bytes())
+        google = Google(key["gcs_base_url"])
+        with servers.front(key["gcs_base_url"], lambda call: before(call) or google(call)) as url:
+            key |= {"gcs_base_url": url, "token_uri": f"{url}/token"}
+            if login == "person":
+                key = dict.fromkeys(["client_id", "client_secret", "refresh_token"], "throwaway")
+                key |= {"type": "authorized_user", "quota_project_id": "quota-of-long-ago"}
+                table = f'[clouds.gcp]\nproject = "tests"\noauth_url = "{url}"\n'
+                self.command.configure(f'owner = "tester"\n{table}')
+                self.set_variables(
+                    CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE=f"{url}/storage/v1/",
+                    CLOUDSDK_API_ENDPOINT_OVERRIDES_STS=url,
+                )
+            (self._folder / "google.json").write_text(json.dumps(key))
+            self.set_variables(GOOGLE_APPLICATION_CREDENTIALS=str(self._folder / "google.json"))
+            yield google
+
     def new(self, kind="folder", files=None):
         """The text that names a new end, which exists only if it is given files."""
         name = f"end{next(self._numbers)}"
@@ -94,7 +118,11 @@ class Bed:
             if kind not in self._buckets:
                 self.log_in(kind)
                 self._buckets[kind] = f"{kind}://b{uuid.uuid4().hex}"
-                self.service(self._buckets[kind]).create(None)
+                service = self.service(self._buckets[kind])
+                if kind == "gs":  # moto lacks the JSON API, which `google` adds
+                    service.send(service.request("PUT"))
+                else:
+                    service.create(None)
             end = f"{self._buckets[kind]}/{name}"
         elif kind == "machine":
             access, folder = self._running[kind]

@@ -6,6 +6,7 @@ import os
 import pty
 import sys
 import uuid
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from click.testing import CliRunner
 from gpud.cli.bucket import bucket
 from gpud.cli.sync import sync
 from gpud.errors import GpudError, UsageError
+from gpud.guard.packing import sources_of
 from gpud.sync import agent
 from gpud.sync.agent import copier
 from gpud.sync.measure import measure_bucket
@@ -170,7 +172,9 @@ def test_a_bucket_is_made_near_the_machine_listed_and_measured(bed, scheme, regi
     with pytest.raises(GpudError, match="gpud bucket create"):
         bed.sync(bed.new(files={"a": b""}), url)
 
-    assert json.loads(typed(bucket, "create", url, "--json").stdout)["region"] == region
+    with bed.google() if scheme == "gs" else nullcontext():
+        assert json.loads(typed(bucket, "create", url, "--json").stdout)["region"] == region
+    bed.log_in(scheme)
     if scheme == "s3":
         with pytest.raises(GpudError, match="already exists"):
             typed(bucket, "create", url)
@@ -190,9 +194,12 @@ def test_a_bucket_needs_a_region_where_the_machines_do_not_agree(bed):
 
 
 def test_the_agent_needs_only_the_standard_library_of_python_3_8():
+    sent_along = {path[:-3].replace("/", ".") for path in sources_of("metadata")}
     for path in Path(agent.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 8))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 module = getattr(node, "module", node.names[0].name)
                 is_standard = module.partition(".")[0] in sys.stdlib_module_names
-                assert is_standard or module.startswith(agent.__name__), path
+                assert is_standard or module in sent_along or module.startswith(agent.__name__), (
+                    path
+                )

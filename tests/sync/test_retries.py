@@ -60,7 +60,7 @@ def test_each_refusal_that_botocore_retries_is_retried(bed):
 @pytest.mark.parametrize("origin", ["folder", "machine"])
 @pytest.mark.parametrize(
     "answer",
-    [TIMEOUT, ERROR_IN_A_SUCCESS, pytest.param(CUT_SHORT, marks=pytest.mark.slow)],
+    [TIMEOUT, *(pytest.param(a, marks=pytest.mark.slow) for a in (ERROR_IN_A_SUCCESS, CUT_SHORT))],
     ids=["timeout", "error", "cut"],
 )
 def test_an_upload_outlasts_one_failure_of_each_request(bed, origin, answer):

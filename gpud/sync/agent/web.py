@@ -67,6 +67,7 @@ class Refused(Problem):
     def __init__(self, reply: Reply) -> None:
         text = reply.body[:4000].decode(errors="replace")
         said = re.findall("<(?:Code|Message)>([^<\n]*)", text)
+        said = said or re.findall(r'"message": *"((?:[^"\\]|\\.)*)"', text)[:1]  # Google's JSON
         code = re.search("<Code>([^<]*)", text)
         self.code = code[1] if code else ""
         super().__init__(f"{': '.join(said) or 'refused'} (HTTP {reply.status})")

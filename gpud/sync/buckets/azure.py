@@ -42,6 +42,7 @@ class _Account(NamedTuple):
 class BlobStorage(Service):
     cloud = "azure"
     metadata_prefix = "x-ms-meta-"
+    rights_file = "azure-buckets.json"
 
     def __init__(self, place: BucketPlace, settings: AzureSettings) -> None:
         self._account = _find_account(place)

@@ -1,4 +1,4 @@
-"""Google Cloud Storage, through its XML API."""
+"""Google Cloud Storage, through its XML API, and its JSON API to make a bucket."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from gpud.sync.agent.signing import Signer, with_bearer
 from gpud.sync.agent.web import Refused, Request
 from gpud.sync.buckets.service import OWN_REQUEST_S, Authorize
 from gpud.sync.buckets.tokens import Token, google_tokens
-from gpud.sync.buckets.xml_api import XmlService
+from gpud.sync.buckets.xml_api import HOW_TO_PAY, XmlService
 from gpud.sync.places import BucketPlace
 
 if TYPE_CHECKING:
@@ -30,8 +30,10 @@ class CloudStorage(XmlService):
     cloud = "gcp"
     scheme = "gs"
     metadata_prefix = "x-goog-meta-"
+    rights_file = "gcp-buckets-role.yaml"
 
     def __init__(self, place: BucketPlace, settings: GcpSettings) -> None:
+        self._settings = settings
         self._key = _service_account_key()
         universe = self._key.get("universe_domain", "googleapis.com")
         endpoint = _override("STORAGE").partition("/storage/v1")[0] or self._key.get("gcs_base_url")
@@ -62,11 +64,13 @@ class CloudStorage(XmlService):
         if self._token is None:
             return lambda request: request
         token = self._narrowed(self._token(), path, list(keys) == [path], writes)
+        if self.payer and keys and not writes:
+            self._check_can_pay(token, keys[0])
         return lambda request: with_bearer(request, token)
 
     def store(self) -> "ObjectStore | None":
         """Without a key, obstore looks for Google's login by itself, whatever it is given."""
-        if not self._key:
+        if not self._key or self.payer:  # nor has it a setting for who pays
             return None
         from obstore.store import GCSStore
 
@@ -76,21 +80,54 @@ class CloudStorage(XmlService):
     def login_advice(self) -> str:
         return self._advice
 
+    def agree_to_pay(self) -> None:
+        """Naming a project is the agreement, so a login's quota project is never sent unasked."""
+        project = self._chosen_project()
+        self.payer = f"the project {project}"
+        self._payer_headers = {"x-goog-user-project": project}
+
+    def explain(self, error: Exception) -> str:
+        if isinstance(error, Refused) and error.code == "UserProjectMissing":
+            return f"{error}. {HOW_TO_PAY}"
+        return super().explain(error)
+
     def region(self) -> str | None:
         location = attempt(self.location)
         return location.lower() if isinstance(location, str) else None
 
     def create(self, region: str | None) -> None:
-        """A new bucket is open to its project alone."""
-        self.create_in(region)
+        """Organisations demand uniform access, which the JSON API sets. That takes a token."""
+        clear_parts = {"type": "AbortIncompleteMultipartUpload"}
+        bucket = {
+            "name": self.bucket,
+            **({"location": region} if region else {}),
+            "iamConfiguration": {"uniformBucketLevelAccess": {"enabled": True}},
+            "lifecycle": {"rule": [{"action": clear_parts, "condition": {"age": 7}}]},
+        }
+        token = self._token or google_tokens(self._settings)[0]
+        url = f"{self.endpoint}/storage/v1/b?{urlencode({'project': self._chosen_project()})}"
+        request = Request("POST", url, {"Content-Type": "application/json"})
+        self.web.send(with_bearer(request, token()), json.dumps(bucket).encode())
 
     def account_headers(self) -> dict[str, str]:
-        if not (project := self._project()):
-            raise UsageError("No Google Cloud project is chosen. Set GOOGLE_CLOUD_PROJECT.")
-        return {"x-goog-project-id": project}
+        return {"x-goog-project-id": self._chosen_project()}
 
     def condition(self, entry: Entry) -> dict[str, str]:
         return {}  # its writes take a generation as their condition, and no ETag
+
+    def _chosen_project(self) -> str:
+        if not (project := self._project()):
+            raise UsageError("No Google Cloud project is chosen. Set GOOGLE_CLOUD_PROJECT.")
+        return project
+
+    def _check_can_pay(self, token: str, key: str) -> None:
+        """Paying takes a right on the project, which a token narrowed to a bucket may lose."""
+        found = attempt(self.web.send, with_bearer(self.request("HEAD", key), token))
+        if isinstance(found, Refused) and found.reply.status == 403:
+            raise GpudError(
+                f"Google will not let the machine's narrowed token read {key} at the cost of "
+                f"{self.payer}. Add --vm-identity, or --relay to copy through this computer."
+            )
 
     def _narrowed(self, token: str, path: str, is_one_object: bool, writes: bool) -> str:
         """A token under a credential access boundary, which takes too few rules to name files."""

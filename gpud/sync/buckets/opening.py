@@ -11,7 +11,14 @@ from gpud.sync.buckets.service import Service
 from gpud.sync.places import BucketPlace
 
 
-def open_service(place: BucketPlace) -> Service:
+def open_service(place: BucketPlace, requester_pays: bool = False) -> Service:
+    service = _service_of(place)
+    if requester_pays:
+        service.agree_to_pay()
+    return service
+
+
+def _service_of(place: BucketPlace) -> Service:
     """Buckets need no table in the settings, but follow one that is there."""
     tables = cloud_tables()
     if place.cloud == "aws":

@@ -13,7 +13,7 @@ from gpud.sync.agent.signing import aws_signer
 from gpud.sync.agent.web import Refused, Request
 from gpud.sync.buckets.aws_login import aws_login
 from gpud.sync.buckets.service import OWN_REQUEST_S, Authorize
-from gpud.sync.buckets.xml_api import XmlService
+from gpud.sync.buckets.xml_api import HOW_TO_PAY, XmlService
 from gpud.sync.places import BucketPlace
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class S3(XmlService):
     cloud = "aws"
     scheme = "s3"
     metadata_prefix = "x-amz-meta-"
+    rights_file = "aws-buckets.json"
     listing_options: ClassVar = {"encoding-type": "url"}  # a key may hold what XML cannot
 
     def __init__(self, place: BucketPlace, settings: AwsSettings) -> None:
@@ -69,11 +70,23 @@ class S3(XmlService):
 
         config: Any = {"endpoint": self.endpoint, "region": self._region}
         config["aws_endpoint_url_s3"] = self.endpoint  # or that variable would outrank it
+        config["request_payer"] = bool(self.payer)  # whatever obstore's own variable says
         options = self.store_options()
         return S3Store(self.bucket, config=config, credential_provider=credential, **options)
 
     def login_advice(self) -> str:
         return self._login.advice
+
+    def agree_to_pay(self) -> None:
+        self.payer = "your AWS account"
+        self._payer_headers = {"x-amz-request-payer": "requester"}
+
+    def explain(self, error: Exception) -> str:
+        """S3 does not say when a refusal is for want of an agreement to pay."""
+        is_denied = isinstance(error, Refused) and error.code == "AccessDenied"
+        if is_denied and not self.payer:
+            return f"{super().explain(error)} If it is a requester-pays bucket, {HOW_TO_PAY}"
+        return super().explain(error)
 
     def objects(self, prefix: str, page_size: int | None = None) -> Iterator[Entry]:
         """Every use of a bucket starts here, and the first refusal names its region."""
@@ -100,7 +113,9 @@ class S3(XmlService):
         found = attempt(self.send, self.request("HEAD"))
         if not isinstance(found, Refused):
             raise Problem("it already exists")
-        self.create_in(None if self._region == "us-east-1" else self._region)
+        where = f"<LocationConstraint>{self._region}</LocationConstraint>"
+        body = f"<CreateBucketConfiguration>{where}</CreateBucketConfiguration>".encode()
+        self.send(self.request("PUT"), b"" if self._region == "us-east-1" else body)
         if found.reply.status == 404:
             self._clear_abandoned_parts()
 

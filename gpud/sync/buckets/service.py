@@ -29,6 +29,7 @@ Authorize = Callable[[Request], Request]
 class Service(ABC):
     cloud: str
     metadata_prefix: str
+    rights_file: str  # in docs/permissions
     is_vendors: bool  # and not another service that speaks the same protocol
 
     def __init__(self, endpoint: str, bucket: str, settings: CloudSettings) -> None:
@@ -37,6 +38,8 @@ class Service(ABC):
         self.endpoint = endpoint.rstrip("/")
         self.bucket = bucket
         self.web = Web(settings.proxy, settings.ca_bundle)
+        self.payer = ""  # in words, once the user has agreed to a bucket's charges
+        self._payer_headers: dict[str, str] = {}
 
     @abstractmethod
     def authorize(self, request: Request) -> Request:
@@ -85,6 +88,10 @@ class Service(ABC):
     @abstractmethod
     def finish_request(self, key: str, upload: str, entry: Entry) -> Request: ...
 
+    def agree_to_pay(self) -> None:
+        """For a requester-pays bucket, where the cloud has such."""
+        return
+
     def cannot_grant(self) -> str | None:
         """Why this login cannot give a VM access to some objects alone."""
         return None
@@ -115,7 +122,7 @@ class Service(ABC):
     ) -> Request:
         path = quote(f"{self.bucket}/{key}" if key else self.bucket)
         url = f"{self.endpoint}/{path}" + (f"?{encode_query(query)}" if query else "")
-        return Request(method, url, dict(headers or {}))
+        return Request(method, url, {**self._payer_headers, **(headers or {})})
 
     def send(self, request: Request, body: bytes = b"") -> Reply:
         send = self.web.send if request.method == "GET" else self.web.change
@@ -126,7 +133,10 @@ class Service(ABC):
 
     def explain(self, error: Exception) -> str:
         status = error.reply.status if isinstance(error, Refused) else None
-        if status in (401, 403) or isinstance(error, Expired):
+        if status == 403:
+            rights = f"gpud's docs/permissions/{self.rights_file} lists the rights."
+            return f"{error}. {self.login_advice()} {rights}"
+        if status == 401 or isinstance(error, Expired):
             return f"{error}. {self.login_advice()}"
         if status == 404:
             return f"{error}. `gpud bucket ls` lists buckets, and `gpud bucket create` makes one."

@@ -14,6 +14,10 @@ from gpud.sync.agent.threads import started
 from gpud.sync.agent.web import Refused, Request
 from gpud.sync.buckets.service import Service, nanoseconds
 
+HOW_TO_PAY = (
+    "`gpud sync` and `gpud bucket ls` open it with --requester-pays, "
+    "and you are then billed for the requests and downloads."
+)
 _DIGEST = re.compile(r"[0-9a-f]{32}(-\d+)?")
 
 
@@ -62,15 +66,6 @@ class XmlService(Service):
 
     def location(self) -> str | None:
         return self.ask(self.request("GET", query={"location": ""})).text
-
-    def create_in(self, location: str | None) -> None:
-        body = (
-            "<CreateBucketConfiguration>"
-            f"<LocationConstraint>{location}</LocationConstraint>"
-            "</CreateBucketConfiguration>"
-        )
-        request = self.request("PUT", headers=self.account_headers())
-        self.send(request, body.encode() if location else b"")
 
     def open_upload(self, key: str, entry: Entry) -> str:
         request = self.request("POST", key, {"uploads": ""}, self.metadata(entry))
