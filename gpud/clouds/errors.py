@@ -1,5 +1,7 @@
 """The few ways in which a cloud call fails. Adapters raise nothing else."""
 
+from typing import Any
+
 from gpud.errors import GpudError
 
 
@@ -21,6 +23,14 @@ class LoginFailed(CloudError):
 
 class Throttled(CloudError):
     """Not now, but the same call should work shortly: a rate limit, or a state in transition."""
+
+
+class PartlyListed(Throttled):
+    """Some of a region's zones could not be listed, so what `found` lacks may well exist."""
+
+    def __init__(self, message: str, found: list[Any], zones: frozenset[str]) -> None:
+        super().__init__(message)
+        self.found, self.zones = found, zones
 
 
 class NotFound(CloudError):

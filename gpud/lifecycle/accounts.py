@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from gpud.clouds.errors import CloudError, Invalid, LoginFailed, OutcomeUnknown
+from gpud.clouds.errors import CloudError, Invalid, LoginFailed, OutcomeUnknown, PartlyListed
 from gpud.clouds.interface import Cloud
 from gpud.lifecycle.keeping import Keeping
 from gpud.logins import login_variables, without_secrets
@@ -111,6 +111,9 @@ class Accounts:
             result = await self.run(name, in_the_account)
         except LoginFailed as error:
             self._note_logout(name, account, error)
+            raise
+        except PartlyListed as error:
+            self.keeping.hear(error.found)
             raise
         self._logged_out.pop((name, account), None)
         if isinstance(result, list):  # any listing may show that another computer has taken over

@@ -7,6 +7,7 @@ from operator import methodcaller
 
 from msgspec import Struct
 
+from gpud.clouds.errors import PartlyListed
 from gpud.clouds.interface import Instance, Resource
 from gpud.lifecycle.accounts import Accounts
 from gpud.store.machine import Place
@@ -18,6 +19,7 @@ GATHER_S = 0.02
 class Listing(Struct, frozen=True):
     asked_at: float
     by_machine: dict[str, list[Instance]]
+    gap: PartlyListed | None  # it says nothing of the machines in those zones
 
 
 class Listings:
@@ -58,10 +60,12 @@ class Listings:
             await asyncio.wait([earlier], timeout=LONGEST_TURN_S)
         asked_at = self._clock()
         self._latest[place, owner] = asked_at, self._next.pop((place, owner))
-        instances = await self._accounts.call(
-            place.cloud, place.account, lambda cloud: cloud.instances(place.region, owner)
-        )
+        try:
+            listing = methodcaller("instances", place.region, owner)
+            instances, gap = await self._accounts.call(place.cloud, place.account, listing), None
+        except PartlyListed as error:
+            instances, gap = error.found, error
         by_machine = defaultdict(list)
         for instance in instances:
             by_machine[instance.tags.machine_id].append(instance)
-        return Listing(asked_at, dict(by_machine))
+        return Listing(asked_at, dict(by_machine), gap)

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from gpud.clouds.errors import CloudError, NoCapacity
+from gpud.clouds.errors import CloudError, NoCapacity, Throttled
 from gpud.clouds.interface import Farewell, Instance
 from gpud.lifecycle.decide import look_interval_s
 from gpud.lifecycle.observe import absorb
@@ -19,6 +19,9 @@ async def look(tracked: Tracked) -> None:
     # A listing that a neighbour has just asked for will do, unless this machine has changed since.
     newer_than = max(seen.stirred_at, seen.listed_at, now - look_interval_s(machine, seen, now) / 2)
     listing = await world.listings.get(place, machine.owner, newer_than)
+    watched = machine.attempt.spec.offer if machine.attempt else machine.instance
+    if listing.gap and (watched is None or watched.zone in listing.gap.zones):
+        raise Throttled(str(listing.gap))
     listed = listing.by_machine.get(machine.id, [])
     farewell = await _read_farewell(tracked, listed)
     if not seen.listed_at or Step.LOOK in seen.setbacks:

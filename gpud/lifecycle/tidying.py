@@ -1,6 +1,7 @@
 """The steps that delete what a machine no longer needs, until the cloud reports it absent."""
 
-from gpud.clouds.errors import CloudError
+from gpud.clouds.errors import CloudError, PartlyListed
+from gpud.clouds.interface import Resource
 from gpud.lifecycle import litter
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.tracked import Tracked
@@ -14,9 +15,7 @@ async def tidy(tracked: Tracked) -> None:
     place = machine.untidy[0]
     was_removing, asked_at = machine.removing, tracked.world.clock()
     try:
-        resources = await tracked.call(
-            place, lambda cloud: cloud.resources(place.region, machine.owner)
-        )
+        resources = await _list(tracked, place)
         doomed = litter.first_to_go(litter.litter_in(machine, place, resources))
         called_since = asked_at - 2 * tracked.seen.listing_lag_s
         machine.unlisted = litter.still_unlisted(machine.unlisted, resources, called_since)
@@ -47,6 +46,17 @@ async def tidy(tracked: Tracked) -> None:
         if place in machine.doubted and tracked.world.clock() > machine.doubted_until:
             machine.doubted.remove(place)
     tracked.commit()
+
+
+async def _list(tracked: Tracked, place: Place) -> list[Resource]:
+    """A part of the region will do for deleting, but not to show that nothing is left."""
+    machine = tracked.machine
+    try:
+        return await tracked.call(place, lambda cloud: cloud.resources(place.region, machine.owner))
+    except PartlyListed as error:
+        if litter.litter_in(machine, place, error.found):
+            return error.found
+        raise
 
 
 def _keep_unsaved_disk(tracked: Tracked) -> bool:

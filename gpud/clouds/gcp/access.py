@@ -77,6 +77,6 @@ def _change_keys(api: Api, instance_id: str, change: Callable[[list[str]], list[
         items = [{"key": e.key, "value": e.value} for e in metadata.items if e.key != _KEYS]
         items += [{"key": _KEYS, "value": "\n".join(lines)}] if lines else []
         body = {"fingerprint": metadata.fingerprint, "items": items}
-        api.complete("POST", f"{path}/setMetadata", body, CHANGE_WAIT_S)
+        api.complete("set_metadata", path, body, CHANGE_WAIT_S)
 
     afresh_if_stale(attempt)

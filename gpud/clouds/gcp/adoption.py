@@ -25,7 +25,7 @@ def strangers(api: Api, region: str, owner: str) -> list[Stranger]:
             has_gpu=bool(vm.guest_accelerators),
             owner=theirs,
         )
-        for zone, scope in api.by_zone("instances", region)
+        for zone, scope in api.by_zone("instances", region).scopes
         for vm in scope.instances
         if (theirs := _owner_in(vm.labels)) != owner
     ]

@@ -1,26 +1,21 @@
 """Authorised calls to Google's APIs.
 
-Whatever acts on an instance goes through google-cloud-compute. All else is plain REST, so a daemon
-that only reads prices or watches never pays for loading that package.
+A Compute Engine resource is named by its path, which is in the project unless it names one.
 """
 
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-import msgspec
 import requests
 
-from gpud.clouds.errors import LoginFailed, NotFound, Throttled
-from gpud.clouds.gcp import failures, wire
+from gpud.clouds.errors import Invalid, LoginFailed, NotFound, PartlyListed, Throttled
+from gpud.clouds.gcp import failures, sdk, wire
 from gpud.clouds.gcp.login import Login, Token
 from gpud.clouds.gcp.transport import Transport, decode
 from gpud.settings.gcp import GcpSettings
-
-if TYPE_CHECKING:
-    from google.cloud.compute_v1 import InstancesClient
 
 
 class _Paged(Protocol):
@@ -29,9 +24,17 @@ class _Paged(Protocol):
 
 Shape = TypeVar("Shape")
 Page = TypeVar("Page", bound=_Paged)
+Body = Mapping[str, object] | None
 
 PROJECT_ID = r"[a-z][a-z0-9.:-]{2,100}"
+# A later SDK would ask for its own version, and a preview has already dropped the regions' quotas.
+COMPUTE_VERSION = "2026-11-01"
 _FIRST_POLL_S, _LONGEST_POLL_S = 0.03, 1.0
+
+
+class Zones(NamedTuple):
+    scopes: list[tuple[str, wire.Scope]]  # a zone can span pages, and so come more than once
+    unreachable: frozenset[str]
 
 
 class Api:
@@ -40,8 +43,8 @@ class Api:
         self._transport = Transport(settings)
         self.login = Login(settings, variables, self._transport)
         self._project = ""
-        self._instances: InstancesClient | None = None
-        self._project_lock, self._sdk_lock = threading.Lock(), threading.Lock()
+        self._is_pinned = True
+        self._project_lock = threading.Lock()
 
     @property
     def project(self) -> str:
@@ -56,47 +59,54 @@ class Api:
         if not re.fullmatch(PROJECT_ID, project):
             raise LoginFailed(f"{project!r:.60} is not the id of a GCP project. {fix}")
         try:
-            return self.get(f"projects/{project}", wire.Project).name
+            return self._settle_version(f"projects/{project}").name
         except NotFound:
             raise LoginFailed(f"GCP has no project {project}. {fix}") from None
 
-    @property
-    def instances(self) -> "InstancesClient":
-        """Use only its `*_unary` methods to change things: the others poll at Google's own host."""
-        with self._sdk_lock:
-            if self._instances is None:
-                from google.auth.credentials import AnonymousCredentials
-                from google.cloud.compute_v1 import InstancesClient
-
-                self._instances = InstancesClient(
-                    credentials=AnonymousCredentials(),  # type: ignore[no-untyped-call]
-                    client_options={"api_endpoint": self.settings.compute_url.rstrip("/")},
-                )
-                # It takes no proxy or certificates. This also gives it our login, deadlines and
-                # errors, none of which it retries.
-                self._instances.transport._session.request = self._send_for_sdk  # type: ignore[attr-defined]
-            return self._instances
+    def _settle_version(self, path: str) -> wire.Project:
+        """If this first call works only with no version named, the later ones name none."""
+        self._is_pinned = True
+        try:
+            return self._compute("get", path, wire.Project, None)
+        except Invalid:
+            self._is_pinned = False
+            return self._compute("get", path, wire.Project, None)
 
     def call(
         self, method: str, url: str, shape: type[Shape], body: object = None, **query: Any
     ) -> Shape:
-        return decode(self._send(method, url, json=body, params=query), shape)
+        """To any API but Compute Engine's."""
+        token = self.login.token()
+        headers = {}
+        if token.is_personal:
+            headers["X-Goog-User-Project"] = token.quota_project or self.project
+        return decode(self._send(method, url, headers, json=body, params=query), shape)
 
     def pages(self, url: str, shape: type[Page], **query: Any) -> Iterator[Page]:
-        token = None
-        while token != "":
-            page = self.call("GET", url, shape, pageToken=token, **query)
-            token = page.next_page_token
-            yield page
+        return _pages(lambda token: self.call("GET", url, shape, pageToken=token, **query))
 
-    def url(self, path: str) -> str:
-        """Of a Compute Engine resource, which is in the project unless the path names one."""
-        if not path.startswith("projects/"):
-            path = f"projects/{self.project}/{path}"
-        return f"{self.settings.compute_url.rstrip('/')}/compute/v1/{path}"
+    def compute(
+        self, verb: str, path: str, shape: type[Shape], body: Body = None, **fields: object
+    ) -> Shape:
+        """The verb and the fields are spelt as in google-cloud-compute."""
+        project = self.project  # finding it also settles the version
+        path = path if path.startswith("projects/") else f"projects/{project}/{path}"
+        return self._compute(verb, path, shape, body, **fields)
+
+    def _compute(
+        self, verb: str, path: str, shape: type[Shape], body: Body, **fields: object
+    ) -> Shape:
+        endpoint = self.settings.compute_url.rstrip("/")
+        method, url, query, data = sdk.build(endpoint, verb, path, body, **fields)
+        headers = {"Content-Type": "application/json"}
+        if self._is_pinned:
+            headers["X-Goog-Api-Version"] = COMPUTE_VERSION
+        elif verb == "aggregated_list":  # a dated version does this unasked
+            query.append(("returnPartialSuccess", "true"))
+        return decode(self._send(method, url, headers, params=query, data=data), shape)
 
     def get(self, path: str, shape: type[Shape]) -> Shape:
-        return self.call("GET", self.url(path), shape)
+        return self.compute("get", path, shape)
 
     def find(self, path: str, shape: type[Shape]) -> Shape | None:
         try:
@@ -108,35 +118,39 @@ class Api:
         """The project's, which its VMs inherit."""
         return self.get(f"projects/{self.project}", wire.Project).common_instance_metadata
 
-    def items(self, path: str, shape: type[Shape], **query: Any) -> list[Shape]:
+    def items(self, path: str, shape: type[Shape], **fields: Any) -> list[Shape]:
         listing = wire.Listing[shape]  # type: ignore[valid-type]
-        pages = self.pages(self.url(path), listing, **query)
+        pages = _pages(lambda at: self.compute("list", path, listing, page_token=at, **fields))
         return [item for page in pages for item in page.items]
 
-    def by_zone(self, kind: str, region: str = "", **query: Any) -> list[tuple[str, wire.Scope]]:
-        """With a region, just its zones and all of them: what is missing is taken to be gone."""
-        found = []
-        url = self.url(f"aggregated/{kind}")
-        for page in self.pages(url, wire.Aggregated, **query):
-            down = [
-                k for k, v in page.items.items() if v.warning and v.warning.code == "UNREACHABLE"
-            ]
-            for zone in map(wire.last_part, (*page.unreachables, *down)):
-                if region and region in (zone, wire.region_of(zone)):
-                    raise Throttled(f"GCP cannot list the {kind} in {zone} at the moment.")
-            found += [
-                (wire.last_part(scope), content)
-                for scope, content in page.items.items()
-                if scope.startswith("zones/") and region in ("", wire.region_of(scope))
-            ]
-        return found
+    def by_zone(self, kind: str, region: str = "", **fields: Any) -> Zones:
+        """With a region, just its zones."""
 
-    def change(self, method: str, path: str, body: object = None, **query: Any) -> wire.Operation:
-        return self.finish(self.call(method, self.url(path), wire.Operation, body, **query), 0)
+        def read(at: str | None) -> wire.Aggregated:
+            return self.compute("aggregated_list", kind, wire.Aggregated, page_token=at, **fields)
 
-    def complete(self, method: str, path: str, body: object, wait_s: float) -> None:
+        def is_wanted(scope: str) -> bool:
+            return region in ("", wire.region_of(scope), wire.last_part(scope))
+
+        scopes, down = [], set[str]()
+        for page in _pages(read):
+            down.update(page.unreachables)
+            for scope, content in page.items.items():
+                if content.warning and content.warning.code == "UNREACHABLE":
+                    down.add(scope)
+                if scope.startswith("zones/") and is_wanted(scope):
+                    scopes.append((wire.last_part(scope), content))
+        return Zones(scopes, frozenset(map(wire.last_part, filter(is_wanted, down))))
+
+    def begin(self, verb: str, path: str, body: Body = None, **fields: object) -> wire.Operation:
+        return self.compute(verb, path, wire.Operation, body, **fields)
+
+    def change(self, verb: str, path: str, body: Body = None, **fields: object) -> wire.Operation:
+        return self.finish(self.begin(verb, path, body, **fields), 0)
+
+    def complete(self, verb: str, path: str, body: Body, wait_s: float, **fields: object) -> None:
         """A change on which the next step relies. `Throttled` if it takes longer."""
-        if self.finish(self.change(method, path, body), wait_s).status != "DONE":
+        if self.finish(self.begin(verb, path, body, **fields), wait_s).status != "DONE":
             raise Throttled(f"GCP is still working on {path}.")
 
     def finish(self, operation: wire.Operation, wait_s: float) -> wire.Operation:
@@ -151,43 +165,40 @@ class Api:
         while operation.status != "DONE" and time.monotonic() < deadline:
             time.sleep(pause_s)
             pause_s = min(1.5 * pause_s, _LONGEST_POLL_S)
-            operation = self.refresh(operation)
+            operation = self.get(wire.path_of(operation.self_link), wire.Operation)
         return operation
 
-    def refresh(self, operation: wire.Operation) -> wire.Operation:
-        return self.get(wire.path_of(operation.self_link), wire.Operation)
+    def _send(
+        self, method: str, url: str, headers: Mapping[str, str], **options: Any
+    ) -> requests.Response:
+        def send_with(token: Token) -> requests.Response:
+            def authorise(request: requests.PreparedRequest) -> requests.PreparedRequest:
+                # As a plain header, ~/.netrc would replace it.
+                request.headers["Authorization"] = f"Bearer {token.text}"
+                return request
 
-    def _send_for_sdk(self, method: str, url: str, **options: Any) -> requests.Response:
-        response = self._send(method, url, **options)
-        decode(response, wire.Reply if method == "GET" else wire.Operation)  # for a typed error
-        return response
+            return self._transport.request(method, url, auth=authorise, headers=headers, **options)
 
-    def _send(self, method: str, url: str, **options: Any) -> requests.Response:
         token = self.login.token()
-        response = self._send_with(token, method, url, options)
+        response = send_with(token)
         if response.status_code == 401:  # revoked, and perhaps replaced since
-            response = self._send_with(self.login.token(refused=token), method, url, options)
+            response = send_with(self.login.token(refused=token))
         if response.status_code >= 400:
             raise failures.from_response(response)
         return response
 
-    def _send_with(
-        self, token: Token, method: str, url: str, options: dict[str, Any]
-    ) -> requests.Response:
-        headers = {"Authorization": f"Bearer {token.text}"}
-        if token.is_personal and "/compute/v1/" not in url:
-            headers["X-Goog-User-Project"] = token.quota_project or self.project
 
-        def authorise(request: requests.PreparedRequest) -> requests.PreparedRequest:
-            request.headers.update(headers)  # as a plain header, ~/.netrc would replace it
-            return request
-
-        return self._transport.request(method, url, auth=authorise, **options)
+def if_whole(found: list[Shape], unreachable: frozenset[str]) -> list[Shape]:
+    """For a listing whose reader takes what is missing from it to be gone."""
+    if unreachable:
+        zones = ", ".join(sorted(unreachable))
+        raise PartlyListed(f"GCP cannot reach {zones} at the moment.", found, unreachable)
+    return found
 
 
-def from_sdk(operation: Any) -> wire.Operation:
-    """An operation as the SDK's `*_unary` methods give it."""
-    text = type(operation).to_json(
-        operation, use_integers_for_enums=False, always_print_fields_with_no_presence=False
-    )
-    return msgspec.json.decode(text, type=wire.Operation, strict=False)
+def _pages(read: Callable[[str | None], Page]) -> Iterator[Page]:
+    token = None
+    while token != "":
+        page = read(token)
+        token = page.next_page_token
+        yield page

@@ -17,7 +17,7 @@ from gpud.clouds.gcp import (
     resources,
     wire,
 )
-from gpud.clouds.gcp.api import Api
+from gpud.clouds.gcp.api import Api, if_whole
 from gpud.clouds.gcp.instances import Instances
 from gpud.clouds.gcp.launch import Launcher
 from gpud.clouds.gcp.prices import Prices
@@ -99,8 +99,9 @@ class GcpCloud:
             return self._launcher.launch(spec)
 
     def instances(self, region: str, owner: str) -> list[Instance]:
-        listed = self._instances.listed(region, owner)
-        return listed + self._launcher.unlisted(region, owner, listed)
+        listed, unreachable = self._instances.listed(region, owner)
+        late = self._launcher.unlisted(region, owner, listed, unreachable)
+        return if_whole(listed + late, unreachable)
 
     def start(self, instance: Instance) -> None:
         with self._quotas.changing():

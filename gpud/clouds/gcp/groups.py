@@ -24,8 +24,8 @@ from gpud.clouds.tags import TOKEN_KEY, Tags
 
 # SSH is left to the rules that govern it for any machine, whatever their priority.
 _ALL_BUT_SSH = [
-    {"IPProtocol": "tcp", "ports": ["0-21", "23-65535"]},
-    *({"IPProtocol": name} for name in ("udp", "icmp", "esp", "ah", "sctp", "ipip")),
+    {"I_p_protocol": "tcp", "ports": ["0-21", "23-65535"]},
+    *({"I_p_protocol": name} for name in ("udp", "icmp", "esp", "ah", "sctp", "ipip")),
 ]
 
 
@@ -37,7 +37,7 @@ def shut(api: Api, network: str, region: str, tags: Tags) -> str:
             "belong to another project. Choose one of this project's networks under [clouds.gcp]."
         )
     target = _target(network, region, tags)
-    deny = {"denied": _ALL_BUT_SSH, "sourceRanges": [ANYWHERE], "priority": PRIORITY + 1}
+    deny = {"denied": _ALL_BUT_SSH, "source_ranges": [ANYWHERE], "priority": PRIORITY + 1}
     with _needing_rules():
         earlier = api.find(_peers_path(target), wire.Firewall)
         if earlier and labels_of(earlier).get(TOKEN_KEY) != tags.token:
@@ -62,8 +62,8 @@ def admit(api: Api, instance: Instance, addresses: Sequence[str]) -> None:
                 return
             _close(api, target)  # changing it would take one more permission
         if ranges:  # a rule with none would match every address
-            every_port = [{"IPProtocol": "all"}]
-            allow = {"allowed": every_port, "sourceRanges": ranges, "priority": PRIORITY - 1}
+            every_port = [{"I_p_protocol": "all"}]
+            allow = {"allowed": every_port, "source_ranges": ranges, "priority": PRIORITY - 1}
             add_rule(api, target, "peers", allow, network, instance.region, instance.tags)
 
 
@@ -77,7 +77,7 @@ def _peers_path(target: str) -> str:
 
 def _close(api: Api, target: str) -> None:
     with suppress(NotFound):
-        api.complete("DELETE", _peers_path(target), None, RULE_WAIT_S)
+        api.complete("delete", _peers_path(target), None, RULE_WAIT_S)
 
 
 @contextmanager

@@ -84,12 +84,12 @@ def save_disk(api: Api, region: str, disk_id: str, arch: str, tags: Tags) -> Ima
         image = _read(made)
         if image.ready:
             with suppress(NotFound):
-                api.finish(api.change("DELETE", snapshot_path), _DELETION_WAIT_S)
+                api.finish(api.change("delete", snapshot_path), _DELETION_WAIT_S)
         return image
 
     def made_from(source: wire.Stored) -> dict[str, object]:
         labels = {**tags.to_labels(), REGION_KEY: region, **login_label(login_in(source.labels))}
-        return {"name": name, "labels": labels, "storageLocations": [region]}
+        return {"name": name, "labels": labels, "storage_locations": [region]}
 
     snapshot = api.find(snapshot_path, wire.Stored)
     if snapshot is None:
@@ -98,14 +98,14 @@ def save_disk(api: Api, region: str, disk_id: str, arch: str, tags: Tags) -> Ima
             api,
             "snapshots",
             tags,
-            {**made_from(api.get(source, wire.Stored)), "sourceDisk": source},
+            {**made_from(api.get(source, wire.Stored)), "source_disk": source},
         )
     elif _read(snapshot).ready:
         body = {
             **made_from(snapshot),
-            "sourceSnapshot": snapshot_path,
+            "source_snapshot": snapshot_path,
             "architecture": arch.upper(),
-            "guestOsFeatures": snapshot.guest_os_features,
+            "guest_os_features": [{"type_": each["type"]} for each in snapshot.guest_os_features],
         }
         _create(api, "images", tags, body)
     return Image(id=f"projects/{api.project}/{image_path}", ready=False)
@@ -115,6 +115,7 @@ def _create(api: Api, kind: str, tags: Tags, body: Mapping[str, object]) -> None
     """What fails to be made can vanish. The request's id then brings back its error."""
     request_id = uuid.uuid5(uuid.UUID(tags.token), kind)
     with suppress(AlreadyExists):
-        is_done = api.change("POST", f"global/{kind}", body, requestId=request_id).status == "DONE"
+        operation = api.change("insert", f"global/{kind}", body, request_id=str(request_id))
+        is_done = operation.status == "DONE"
         if is_done and not api.find(f"global/images/{body['name']}", wire.Stored):
             api.get(f"global/snapshots/{body['name']}", wire.Stored)  # NotFound once deleted

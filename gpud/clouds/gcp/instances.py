@@ -6,9 +6,9 @@ from contextlib import suppress
 from gpud.clouds.boot import FAREWELL_ATTRIBUTE, farewell_from_console, host_keys_from_console
 from gpud.clouds.errors import CloudError, Invalid, NotFound, OutcomeUnknown, Throttled
 from gpud.clouds.gcp import wire
-from gpud.clouds.gcp.api import Api, from_sdk
+from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.labels import login_in
-from gpud.clouds.gcp.naming import is_adopted, owned_by, split_id, zonal_path
+from gpud.clouds.gcp.naming import is_adopted, owned_by, zonal_path
 from gpud.clouds.gcp.startup import DEFAULT_USER, USER_KEY
 from gpud.clouds.interface import Farewell, Instance, InstanceState, StopCause
 from gpud.clouds.tags import Tags, memo_in
@@ -48,14 +48,15 @@ class Instances:
         self._causes: dict[tuple[int, float], StopCause | None] = {}  # by VM and time of stop
         self._keyless_at: dict[str, float] = {}
 
-    def listed(self, region: str, owner: str) -> list[Instance]:
-        zones = self._api.by_zone("instances", region, filter=owned_by(owner))
+    def listed(self, region: str, owner: str) -> tuple[list[Instance], frozenset[str]]:
+        """With the zones that could not be listed."""
+        scopes, unreachable = self._api.by_zone("instances", region, filter=owned_by(owner))
         return [
             self.read(vm, tags)
-            for _, scope in zones
+            for _, scope in scopes
             for vm in scope.instances
             if (tags := Tags.from_labels(vm.labels)) and tags.owner == owner
-        ]
+        ], unreachable
 
     def read(self, vm: wire.Vm, tags: Tags) -> Instance:
         zone, state = wire.last_part(vm.zone), state_of(vm)
@@ -112,37 +113,35 @@ class Instances:
         if state == "stopping":
             raise Throttled(f"{instance.id} is still stopping.")
         if state == "stopped":
-            client = self._api.instances
-            start = client.resume_unary if vm.status == "SUSPENDED" else client.start_unary
-            await_verdict(self._api, from_sdk(start(self._naming(instance.id))), VERDICT_WAIT_S)
+            verb = "resume" if vm.status == "SUSPENDED" else "start"
+            await_verdict(self._api, self._api.begin(verb, _path(instance.id)), VERDICT_WAIT_S)
 
     def stop(self, instance: Instance) -> None:
         vm = self._get(instance.id)
         if STATES.get(vm.status) in ("stopping", "stopped"):
             return
         _refuse_if_managed(vm)
-        request: dict[str, object] = {**self._naming(instance.id)}
-        if any(disk.type == "SCRATCH" for disk in vm.disks):
-            # As a power-off or a preemption does. Keeping it would be billed, and out of sight.
-            request["discard_local_ssd"] = True
-        self._api.finish(from_sdk(self._api.instances.stop_unary(request)), 0)
+        # Local SSD goes, as at a power-off or a preemption. Kept, it would be billed out of sight.
+        has_ssd = any(disk.type == "SCRATCH" for disk in vm.disks)
+        self._api.change("stop", _path(instance.id), discard_local_ssd=has_ssd or None)
 
     def delete(self, instance_id: str) -> None:
-        client, naming = self._api.instances, self._naming(instance_id)
         vm = self._get(instance_id)
         _refuse_if_managed(vm)
         if vm.deletion_protection:
             raise Invalid(
                 f"{vm.name} is protected from deletion. Run `gcloud compute instances update "
-                f"{vm.name} --zone {naming['zone']} --no-deletion-protection`."
+                f"{vm.name} --zone {wire.last_part(vm.zone)} --no-deletion-protection`."
             )
+        self._keep_disks(instance_id, vm)
+        self._api.change("delete", _path(instance_id))
+
+    def _keep_disks(self, instance_id: str, vm: wire.Vm) -> None:
         for disk in vm.disks:
             if disk.auto_delete and disk.type != "SCRATCH":  # as the console sets it
-                keep = {**naming, "device_name": disk.device_name, "auto_delete": False}
-                operation = from_sdk(client.set_disk_auto_delete_unary(keep))
-                if self._api.finish(operation, VERDICT_WAIT_S).status != "DONE":
-                    raise Throttled(f"The disk of {instance_id} is not yet set to outlive it.")
-        self._api.finish(from_sdk(client.delete_unary(naming)), 0)
+                keep = {"device_name": disk.device_name, "auto_delete": False}
+                path = _path(instance_id)
+                self._api.complete("set_disk_auto_delete", path, None, VERDICT_WAIT_S, **keep)
 
     def grow_disk(self, instance: Instance, size_gb: int) -> None:
         path = zonal_path("disks", instance.disk_id or "")
@@ -150,13 +149,13 @@ class Instances:
         if size_gb < present_gb:
             raise Invalid(f"The disk has {present_gb} GB, and cannot shrink to {size_gb} GB.")
         if size_gb > present_gb:
-            operation = self._api.change("POST", f"{path}/resize", {"sizeGb": str(size_gb)})
+            operation = self._api.change("resize", path, {"size_gb": size_gb})
             self._api.finish(operation, VERDICT_WAIT_S)
 
     def host_keys(self, instance: Instance) -> list[str]:
         """From the console if possible: any program on the VM can write a guest attribute."""
         with suppress(NotFound, Throttled, Invalid):  # it is not running yet, or not allowed
-            console = self._api.instances.get_serial_port_output(self._naming(instance.id))
+            console = self._api.compute("get_serial_port_output", _path(instance.id), wire.Console)
             if keys := host_keys_from_console(console.contents):
                 return keys
         if time.time() - self._keyless_at.get(instance.id, 0) < _ATTRIBUTE_GAP_S:
@@ -172,9 +171,11 @@ class Instances:
         return farewell_from_console(line, instance.tags.token)
 
     def _attributes(self, instance: Instance, namespace: str) -> dict[str, str]:
-        request = {**self._naming(instance.id), "query_path": f"{namespace}/"}
+        path, query = _path(instance.id), f"{namespace}/"
         try:
-            found = self._api.instances.get_guest_attributes(request)
+            found = self._api.compute(
+                "get_guest_attributes", path, wire.Attributes, query_path=query
+            )
         except NotFound:
             return {}
         except Invalid:
@@ -184,11 +185,11 @@ class Instances:
         return {each.key: each.value for each in found.query_value.items}
 
     def _get(self, instance_id: str) -> wire.Vm:
-        return self._api.get(zonal_path("instances", instance_id), wire.Vm)
+        return self._api.get(_path(instance_id), wire.Vm)
 
-    def _naming(self, instance_id: str) -> dict[str, str]:
-        zone, name = split_id(instance_id)
-        return {"project": self._api.project, "zone": zone, "instance": name}
+
+def _path(instance_id: str) -> str:
+    return zonal_path("instances", instance_id)
 
 
 def await_verdict(api: Api, operation: wire.Operation, wait_s: float) -> wire.Operation:

@@ -31,8 +31,8 @@ def relabel(api: Api, path: str, change: Callable[[Labels], Labels]) -> None:
     def attempt() -> None:
         found = api.get(path, wire.Labelled)
         if (labels := change(found.labels)) != found.labels:
-            body = {"labels": labels, "labelFingerprint": found.label_fingerprint}
-            api.complete("POST", f"{path}/setLabels", body, CHANGE_WAIT_S)
+            body = {"labels": labels, "label_fingerprint": found.label_fingerprint}
+            api.complete("set_labels", path, body, CHANGE_WAIT_S)
 
     afresh_if_stale(attempt)
 

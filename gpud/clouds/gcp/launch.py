@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError, Invalid, OutcomeUnknown, Throttled
 from gpud.clouds.gcp import groups, instances, oslogin, startup, wire
-from gpud.clouds.gcp.api import Api, from_sdk
+from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.failures import AlreadyExists
 from gpud.clouds.gcp.images import find_image
 from gpud.clouds.gcp.labels import login_label
@@ -56,12 +56,16 @@ class Launcher:
         self._undecided[coming.id] = coming, operation
         return self._look_up(coming) or coming
 
-    def unlisted(self, region: str, owner: str, listed: list[Instance]) -> list[Instance]:
+    def unlisted(
+        self, region: str, owner: str, listed: list[Instance], unreachable: frozenset[str]
+    ) -> list[Instance]:
         """Launches whose verdict came late. One that GCP gives up on leaves no instance to list."""
         found = []
         for coming, operation in list(self._undecided.values()):
             is_listed = any(each.id == coming.id for each in listed)
             if (coming.region, coming.tags.owner) != (region, owner) or is_listed:
+                continue
+            if coming.zone in unreachable:
                 continue
             latest = self._api.find(wire.path_of(operation.self_link), wire.Operation)
             if latest and latest.error:
@@ -78,10 +82,9 @@ class Launcher:
         The next id then follows from that operation, so that every repeat takes the same path.
         """
         request_id = uuid.UUID(spec.tags.token)
-        request = {"project": self._api.project, "zone": spec.offer.zone, "instance_resource": body}
+        path = f"zones/{spec.offer.zone}/instances"
         for _ in range(_MOST_REPLAYS):
-            reply = self._api.instances.insert_unary({**request, "request_id": str(request_id)})
-            operation = from_sdk(reply)
+            operation = self._api.begin("insert", path, body, request_id=str(request_id))
             if not operation.error:
                 break
             request_id = uuid.uuid5(request_id, operation.name)
@@ -103,6 +106,8 @@ class Launcher:
         image = find_image(api, spec.image_id or "default")
         if not image.ready:
             raise Throttled(f"{image.id} is not ready yet.")
+        # A request to a zone that is down would be in doubt until the zone is back.
+        api.find(f"zones/{offer.zone}/instances/{name_for(spec.tags)}", wire.Vm)
         attachment = check_network(api, offer.region)
         user = oslogin.register(api, spec.public_key.strip()) if oslogin.is_in_use(api) else None
         entries = startup.metadata(spec, api.settings.vm_metadata_url, user, image.user)

@@ -18,7 +18,7 @@ from gpud.clouds.gcp.naming import NAME, REGION_KEY
 from gpud.clouds.tags import Tags
 
 ANYWHERE = "0.0.0.0/0"
-_SSH = [{"IPProtocol": "tcp", "ports": ["22"]}]
+_SSH = [{"I_p_protocol": "tcp", "ports": ["22"]}]
 PRIORITY = 900  # ahead of rules made with the default of 1000
 RULE_WAIT_S = 15
 
@@ -63,11 +63,11 @@ def open_firewall(api: Api, attachment: Attachment, region: str, tags: Tags) -> 
     target = rule_name(tags, region, attachment.network, attachment.ranges)
     # A rule with no ranges would match every address.
     if attachment.ranges:
-        allow = {"allowed": _SSH, "sourceRanges": attachment.ranges, "priority": PRIORITY}
+        allow = {"allowed": _SSH, "source_ranges": attachment.ranges, "priority": PRIORITY}
         add_rule(api, target, "allow", allow, attachment.network, region, tags)
     # Rules add up, and the default network comes with one that lets everyone reach SSH.
     if ANYWHERE not in attachment.ranges:
-        deny = {"denied": _SSH, "sourceRanges": [ANYWHERE], "priority": PRIORITY + 1}
+        deny = {"denied": _SSH, "source_ranges": [ANYWHERE], "priority": PRIORITY + 1}
         add_rule(api, target, "deny", deny, attachment.network, region, tags)
     return [target]
 
@@ -91,11 +91,11 @@ def add_rule(
         **effect,
         "name": f"{target}-{suffix}",
         "network": network,
-        "targetTags": [target],
+        "target_tags": [target],
         "description": json.dumps({**tags.to_labels(), REGION_KEY: region}),  # it takes no labels
     }
     with suppress(AlreadyExists):
-        api.complete("POST", "global/firewalls", rule, RULE_WAIT_S)
+        api.complete("insert", "global/firewalls", rule, RULE_WAIT_S)
 
 
 def labels_of(rule: wire.Firewall) -> dict[str, str]:

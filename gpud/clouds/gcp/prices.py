@@ -56,10 +56,10 @@ class Prices:
             accelerators = pool.submit(self._api.by_zone, "acceleratorTypes")
             rates = self._rates()
         attachable: dict[str, list[AcceleratorType]] = defaultdict(list)
-        for zone, scope in accelerators.result():
+        for zone, scope in accelerators.result().scopes:
             attachable[zone] += scope.accelerator_types
         shapes: dict[str, dict[str, list[Shape]]] = defaultdict(lambda: defaultdict(list))
-        for zone, scope in types.result():  # a zone can span pages
+        for zone, scope in types.result().scopes:  # a zone can span pages
             shapes[region_of(zone)][zone] += shapes_in_zone(scope.machine_types, attachable[zone])
         if not any(any(zones.values()) for zones in shapes.values()):
             raise Throttled("GCP lists no machine type that gpud knows.")

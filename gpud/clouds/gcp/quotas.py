@@ -105,7 +105,7 @@ class Quotas:
         with ThreadPoolExecutor(len(newer) + 3) as pool:
             regions = pool.submit(_if_readable, lambda: api.items("regions", wire.Region))
             project = pool.submit(_if_readable, lambda: api.get(project_path, wire.Project))
-            zones = pool.submit(_if_readable, lambda: api.by_zone("instances"))
+            zones = pool.submit(_if_readable, lambda: api.by_zone("instances").scopes)
             infos = dict(zip(newer, pool.map(self._quota_info, newer), strict=True))
         vms = [vm for _, scope in zones.result() or () for vm in scope.instances]
         whole = project.result()

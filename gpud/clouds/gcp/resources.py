@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from gpud.clouds.errors import NotFound
 from gpud.clouds.gcp import wire
-from gpud.clouds.gcp.api import Api
+from gpud.clouds.gcp.api import Api, if_whole
 from gpud.clouds.gcp.instances import Instances
 from gpud.clouds.gcp.naming import REGION_KEY, owned_by, zonal_path
 from gpud.clouds.gcp.network import labels_of
@@ -17,13 +17,14 @@ _IMAGES: tuple[ResourceKind, ...] = ("snapshot", "image")  # in the order in whi
 
 
 def list_resources(api: Api, region: str, owner: str) -> list[Resource]:
-    found = (*_labelled(api, region, owned_by(owner)), *_rules(api, region))
-    return [each for each in _resources(found, region) if each.tags.owner == owner]
+    labelled, unreachable = _labelled(api, region, owned_by(owner))
+    found = _resources([*labelled, *_rules(api, region)], region)
+    return if_whole([each for each in found if each.tags.owner == owner], unreachable)
 
 
 def owners(api: Api, region: str) -> list[str]:
-    found = _labelled(api, region, f"labels.{OWNER_KEY}:*")
-    return sorted({each.tags.owner for each in _resources(found, region)})
+    labelled, unreachable = _labelled(api, region, f"labels.{OWNER_KEY}:*")
+    return if_whole(sorted({each.tags.owner for each in _resources(labelled, region)}), unreachable)
 
 
 def _resources(found: Iterable[_Found], region: str) -> list[Resource]:
@@ -34,15 +35,19 @@ def _resources(found: Iterable[_Found], region: str) -> list[Resource]:
     ]
 
 
-def _labelled(api: Api, region: str, wanted: str) -> Iterator[_Found]:
-    for zone, scope in api.by_zone("instances", region, filter=wanted):
-        yield from (("instance", f"{zone}/{vm.name}", vm.labels, None) for vm in scope.instances)
-    for zone, scope in api.by_zone("disks", region, filter=wanted):
-        yield from (("disk", f"{zone}/{d.name}", d.labels, d.size_gb) for d in scope.disks)
+def _labelled(api: Api, region: str, wanted: str) -> tuple[list[_Found], frozenset[str]]:
+    """With the zones that could not be listed."""
+    vms = api.by_zone("instances", region, filter=wanted)
+    disks = api.by_zone("disks", region, filter=wanted)
+    found: list[_Found] = []
+    for zone, scope in (*vms.scopes, *disks.scopes):
+        found += [("instance", f"{zone}/{vm.name}", vm.labels, None) for vm in scope.instances]
+        found += [("disk", f"{zone}/{d.name}", d.labels, d.size_gb) for d in scope.disks]
     for kind in _IMAGES:
         for each in api.items(f"global/{kind}s", wire.Stored, filter=wanted):
             if each.labels.get(REGION_KEY) == region:
-                yield kind, wire.path_of(each.self_link), each.labels, each.disk_size_gb
+                found.append((kind, wire.path_of(each.self_link), each.labels, each.disk_size_gb))
+    return found, vms.unreachable | disks.unreachable
 
 
 def _rules(api: Api, region: str) -> Iterator[_Found]:
@@ -62,4 +67,4 @@ def delete(api: Api, instances: Instances, resource: Resource) -> None:
         if resource.kind == "instance":
             instances.delete(resource.id)
         else:
-            api.change("DELETE", path_of(resource))
+            api.change("delete", path_of(resource))

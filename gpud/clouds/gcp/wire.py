@@ -79,6 +79,14 @@ class Metadata(Reply):
         return self.get(key).lower() in ("true", "y", "yes", "1")
 
 
+class Attributes(Reply):
+    query_value: Metadata = field(default_factory=Metadata)
+
+
+class Console(Reply):
+    contents: str = ""
+
+
 class Labelled(Reply):
     labels: dict[str, str] = field(default_factory=dict)
     label_fingerprint: str = ""

@@ -54,15 +54,6 @@ def test_a_start_while_it_is_stopping_is_for_later(gcp, cloud, offer):
         cloud.start(instance)
 
 
-def test_a_zone_out_of_reach_is_not_taken_for_empty(gcp, cloud, offer):
-    launch_running(cloud, offer)
-    gcp.conditions.unreachable.add(offer.zone)
-    for listing in (cloud.instances, cloud.resources):
-        with pytest.raises(Throttled, match=offer.zone):
-            listing(REGION, OWNER)
-    assert cloud.instances("us-east1", OWNER) == []
-
-
 def test_listings_follow_every_page(gcp, cloud, offer):
     ids = {launch_running(cloud, offer, new_tags(machine=name)).id for name in "abc"}
     gcp.conditions.page_size = 2

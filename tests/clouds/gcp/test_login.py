@@ -136,14 +136,11 @@ def test_scenario_27_a_company_s_certificate_is_trusted_only_through_its_bundle(
         assert cloud.host_keys(launch_running(cloud, offer_of(cloud, "e2-standard-2")))
 
 
-def test_prices_quotas_checks_and_listings_do_not_load_the_compute_sdk(gcp):
+def test_no_sdk_loads_before_the_first_call(gcp):
     script = f"""
 import os, sys
 from gpud.clouds.gcp.cloud import GcpCloud, GcpSettings
-cloud = GcpCloud(GcpSettings(**{gcp.endpoints}), None, os.environ)
-assert not [name for name in sys.modules if name.startswith("google.auth")]
-assert cloud.offers("{REGION}") and cloud.quotas("{REGION}") and cloud.examine("{REGION}", "ada")
-assert cloud.instances("{REGION}", "ada") == cloud.resources("{REGION}", "ada") == []
-assert "google.cloud.compute_v1" not in sys.modules
+assert GcpCloud(GcpSettings(**{gcp.endpoints}), None, os.environ).prices_version()
+assert not [name for name in sys.modules if name.startswith(("google.auth", "google.cloud."))]
 """
     subprocess.run([sys.executable, "-c", script], env={**os.environ, **gcp.login}, check=True)

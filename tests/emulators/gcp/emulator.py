@@ -37,7 +37,7 @@ from tests.emulators.faults import Fault
 from tests.emulators.gcp import metadata
 from tests.emulators.gcp.catalog import Catalog
 from tests.emulators.gcp.conditions import Conditions
-from tests.emulators.gcp.errors import GcpError, not_found
+from tests.emulators.gcp.errors import GcpError, invalid, not_found
 from tests.emulators.gcp.identity import Identity
 from tests.emulators.gcp.instances import Instances
 from tests.emulators.gcp.methods import Methods
@@ -68,6 +68,7 @@ class Call:
     places: dict = field(repr=False)  # the values in the path
     query: dict = field(repr=False)
     body: dict | None = field(repr=False)
+    version: str | None = None  # of the API, if the call names one
     error: str | None = None  # the reason with which it was refused
 
 
@@ -209,7 +210,10 @@ class GcpEmulator(Clocked):
                 answers = {"token": self.identity.exchange, "tokeninfo": self.identity.describe}
                 self.calls.append(Call(f"oauth2.{path}", path, {}, {}, None))
                 return answers[path](body)
-            method, call = self._read(verb, api, path, query, json.loads(body) if body else None)
+            body, version = json.loads(body) if body else None, headers["X-Goog-Api-Version"]
+            if version and not self.conditions.knows_api_versions:
+                raise invalid(f"Invalid API version '{version}'.")
+            method, call = self._read(verb, api, path, query, body, version)
             self.calls.append(call)
             try:
                 self.identity.check((headers["Authorization"] or "").removeprefix("Bearer "))
@@ -220,12 +224,13 @@ class GcpEmulator(Clocked):
                 raise
         raise GcpError(500, "internalError", "The emulator failed.")
 
-    def _read(self, verb, api, path, query, body):
+    def _read(self, verb, api, path, query, body, version=None):
         model = model_of(api)
         method, places = model.route(verb, path)
-        model.check_request(method, places, query, body)
+        model.check_request(method, places, query, body, version)
         operation = method["id"].partition(".")[2]
-        return method, Call(operation, path[path.find("projects/") :], places, query, body)
+        path = path[path.find("projects/") :]
+        return method, Call(operation, path, places, query, body, version)
 
     def _check_quota_project(self, api, headers):
         if headers["X-Goog-User-Project"]:

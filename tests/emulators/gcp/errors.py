@@ -32,3 +32,7 @@ def not_ready(path):
 
 def forbidden(permission):
     return GcpError(403, "forbidden", f"Required '{permission}' permission for the project")
+
+
+def unavailable(zone):
+    return GcpError(503, "backendError", f"The service is currently unavailable in {zone}.")

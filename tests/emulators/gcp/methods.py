@@ -1,6 +1,6 @@
 """Which part of the emulator answers each method, and the permission that the method takes."""
 
-from tests.emulators.gcp.errors import GcpError, not_found
+from tests.emulators.gcp.errors import GcpError, not_found, unavailable
 
 _PERMISSIONS = {
     "quotaInfos.get": "cloudquotas.quotas.get",
@@ -61,6 +61,8 @@ class Methods:
         answer = self._answers.get(call.operation) or self._by_verb.get(verb)
         if answer is None:
             raise GcpError(501, "notImplemented", f"{call.operation} is not emulated.")
+        if call.places.get("zone") in self._project.conditions.unreachable:
+            raise unavailable(call.places["zone"])
         usual = f"compute.{kind}.{_VERBS.get(verb, verb)}"
         if permission := _PERMISSIONS.get(call.operation, usual):
             self._project.require(permission)
@@ -81,7 +83,7 @@ class Methods:
             "acceleratorTypes": project.catalog.accelerator_types,
         }
         records = sold[kind]() if kind in sold else project.all(f"zones/*/{kind}")
-        return project.aggregated(kind, records, call.query)
+        return project.aggregated(kind, records, call.query, call.version)
 
     def _list_regions(self, call):
         regions = [

@@ -11,6 +11,7 @@ from tests.emulators.gcp.errors import GcpError, invalid
 
 _DOCUMENTS = Path(find_spec("googleapiclient").origin).parent / "discovery_cache" / "documents"
 _VERSIONS = {"oauth2": "v2"}
+_FIRST_DATED_VERSION = "2026-09-01"
 _TYPES = {"string": str, "boolean": bool, "integer": int, "number": int | float, "any": object}
 
 
@@ -84,8 +85,12 @@ class Model:
                 return method, {k: unquote(v) for k, v in match.groupdict().items()}
         raise GcpError(404, "NOT_FOUND", f"No method answers {verb} /{path}.")
 
-    def check_request(self, method, places, query, body):
+    def check_request(self, method, places, query, body, version=None):
         known = {**self._common, **method["parameters"]}
+        if version and version not in (_FIRST_DATED_VERSION, method.get("apiVersion")):
+            raise invalid(f"Invalid API version '{version}'.")
+        if not version and method["id"].endswith(".aggregatedList"):  # dated versions dropped it
+            known["returnPartialSuccess"] = {"location": "query", "type": "boolean"}
         for name, value in places.items():
             self._check({**known.get(name, {}), "type": "string"}, value, name)
         for name, value in query.items():

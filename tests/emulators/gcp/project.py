@@ -8,7 +8,14 @@ import time
 import uuid
 from datetime import datetime, timedelta, timezone
 
-from tests.emulators.gcp.errors import GcpError, forbidden, invalid, not_found, not_ready
+from tests.emulators.gcp.errors import (
+    GcpError,
+    forbidden,
+    invalid,
+    not_found,
+    not_ready,
+    unavailable,
+)
 
 LINK = "https://www.googleapis.com/compute/v1/"  # replies name it, wherever they were sent from
 _PACIFIC = timezone(timedelta(hours=-8))
@@ -144,8 +151,10 @@ class Project:
         page, more = self._page(records, query)
         return {**({"items": page} if page else {}), **more}
 
-    def aggregated(self, kind, records, query):
+    def aggregated(self, kind, records, query, version):
         down = self.conditions.unreachable
+        if down and not (version or query.get("returnPartialSuccess") == "true"):
+            raise unavailable(min(down))
         page, more = self._page([r for r in records if name_in(r["zone"]) not in down], query)
         items = {}
         for record in page:
@@ -153,7 +162,8 @@ class Project:
         for zone in self.catalog.all_zones():
             code = "UNREACHABLE" if zone in down else "NO_RESULTS_ON_PAGE"
             items.setdefault(f"zones/{zone}", {"warning": {"code": code}})
-        return {"items": items, **more}
+        unreachables = {"unreachables": [f"zones/{zone}" for zone in down]} if down else {}
+        return {"items": items, **unreachables, **more}
 
     def _page(self, records, query):
         matching = list(filter(_condition(query.get("filter")), records))
