@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 
+from gpud.clouds.azure import compute
 from gpud.clouds.azure.agent import Agent
 from gpud.clouds.azure.connection import Connection, Record
 from gpud.clouds.azure.failures import Denied
@@ -35,9 +36,8 @@ class Adoption:
         self._agent = agent
 
     def strangers(self, region: str, owner: str) -> list[Stranger]:
-        listing = self._connection.all
-        vms = [vm for vm in listing("Compute/virtualMachines") if region_of(vm) == region]
-        viewed = listing("Compute/virtualMachines", statusOnly="true") if vms else []
+        vms = [vm for vm in compute.vms(self._connection) if region_of(vm) == region]
+        viewed = compute.vms(self._connection, status_only="true") if vms else []
         views = {id_in(vm): dig(vm, "properties", "instanceView") for vm in viewed}
         found = [_stranger(vm, views[id_in(vm)]) for vm in vms if id_in(vm) in views]
         found += self._in_uniform_sets(region)
@@ -49,7 +49,7 @@ class Adoption:
                 f"{stranger.name!r:.80} is in a uniform scale set, whose VMs take no tags of "
                 "their own. Scale the set in instead."
             )
-        connection, vm = self._connection, self._connection.rest.get(stranger.id)
+        connection, vm = self._connection, compute.get(self._connection, stranger.id)
         if dig(vm, "properties", "storageProfile", "osDisk", "osType") == "Windows":
             raise Invalid(f"{vm['name']} runs Windows, and gpud needs Linux.")
         ours = tags.to_labels() | {USER_TAG: user_of(vm) or self._ask_for_user(vm)}
@@ -69,7 +69,7 @@ class Adoption:
         except Invalid:
             self._untag(stranger.id, tags)
             raise
-        return self._instances.read(connection.rest.get(stranger.id), tags)
+        return self._instances.read(compute.get(connection, stranger.id), tags)
 
     def release(self, instance: Instance) -> None:
         for resource_id in filter(None, (instance.disk_id, instance.id)):
@@ -91,7 +91,9 @@ class Adoption:
         """Those are missing from the listing of VMs. A Kubernetes cluster's nodes are such."""
         found: list[Stranger] = []
         with suppress(Denied):
-            for each in self._connection.all("Compute/virtualMachineScaleSets"):
+            for each in compute.listed(
+                self._connection, lambda client: client.virtual_machine_scale_sets.list_all
+            ):
                 is_flexible = dig(each, "properties", "orchestrationMode") == "Flexible"
                 if region_of(each) == region and not is_flexible:
                     found += self._members(each)
@@ -103,10 +105,15 @@ class Adoption:
             "priority": dig(scale_set, "properties", "virtualMachineProfile", "priority"),
         }
         with suppress(NotFound):
-            path = f"{scale_set['id']}/virtualMachines"
+            members = compute.listed(
+                self._connection,
+                lambda client: client.virtual_machine_scale_set_vms.list,
+                *compute.group_and_name(scale_set["id"]),
+                expand="instanceView",
+            )
             return [
                 _stranger({**vm, "properties": shared}, dig(vm, "properties", "instanceView"))
-                for vm in self._connection.light.list(path, **{"$expand": "instanceView"})
+                for vm in members
             ]
         return []
 

@@ -4,6 +4,7 @@ import re
 import shlex
 import time
 
+from gpud.clouds.azure import compute
 from gpud.clouds.azure.connection import VERDICT_WAIT_S, Connection, Headers
 from gpud.clouds.azure.failures import failure
 from gpud.clouds.azure.records import LOGIN_NAME, dig
@@ -57,10 +58,13 @@ class Agent:
 
     def _run(self, vm_id: str, script: str) -> str:
         """Its output. One that is slow is taken up by the next call, and not begun again."""
+        from azure.mgmt.compute.models import RunCommandInput
+
         rest, deadline = self._connection.rest, time.monotonic() + VERDICT_WAIT_S
         if (headers := self._under_way.pop((vm_id, script), None)) is None:
-            command = {"commandId": "RunShellScript", "script": script.splitlines()}
-            headers = rest.call("POST", f"{vm_id}/runCommand", command).headers
+            command = RunCommandInput(command_id="RunShellScript", script=script.splitlines())
+            with self._connection.compute() as client:
+                headers = compute.begin(client.virtual_machines.begin_run_command, vm_id, command)
         if (error := rest.outcome(headers, deadline)) is None:
             self._under_way[vm_id, script] = headers
             raise Throttled("Azure's agent in the VM has not answered yet.")

@@ -63,7 +63,7 @@ class Checks:
         missing = [
             name
             for name in (f"Microsoft.{each}" for each in ("Compute", "Network", last))
-            if connection.light.get(f"{connection.scope}/providers/{name}")["registrationState"]
+            if connection.rest.get(f"{connection.scope}/providers/{name}")["registrationState"]
             != "Registered"
         ]
         if not missing:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from gpud.clouds.azure import host_keys, images, tagging
+from gpud.clouds.azure import compute, host_keys, images, tagging
 from gpud.clouds.azure.adoption import Adoption
 from gpud.clouds.azure.agent import Agent
 from gpud.clouds.azure.checks import Checks
@@ -14,12 +14,12 @@ from gpud.clouds.azure.connection import Connection
 from gpud.clouds.azure.groups import Groups
 from gpud.clouds.azure.instances import Instances
 from gpud.clouds.azure.launch import Launcher
+from gpud.clouds.azure.names import SCRATCH_PATH
 from gpud.clouds.azure.prices import Prices
 from gpud.clouds.azure.quotas import Quotas, needs
 from gpud.clouds.azure.records import region_of
 from gpud.clouds.azure.resources import Resources
 from gpud.clouds.azure.self_stop import SelfStop
-from gpud.clouds.azure.vm_request import SCRATCH_PATH
 from gpud.clouds.boot import farewell_from_console
 from gpud.clouds.interface import (
     Farewell,
@@ -70,7 +70,7 @@ class AzureCloud:
 
     def regions(self) -> list[str]:
         connection = self._connection
-        provider = connection.light.get(f"{connection.scope}/providers/Microsoft.Compute")
+        provider = connection.rest.get(f"{connection.scope}/providers/Microsoft.Compute")
         return sorted(
             region_of({"location": name})
             for each in provider["resourceTypes"]
@@ -132,7 +132,7 @@ class AzureCloud:
         self._instances.grow_disk(instance, size_gb)
 
     def admit(self, instance: Instance, addresses: Sequence[str]) -> None:
-        interface = self._instances.interface(self._connection.rest.get(instance.id))
+        interface = self._instances.interface(compute.get(self._connection, instance.id))
         self._groups.admit(instance, interface, addresses)
 
     def let_in(self, instance: Instance, public_key: str) -> None:

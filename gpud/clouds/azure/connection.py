@@ -24,18 +24,18 @@ if TYPE_CHECKING:
 Record = dict[str, Any]  # as on the wire
 Headers = Mapping[str, str]
 
-# For calls that are not made through one of the compute SDK's own methods.
+# Those of Microsoft's packages for these providers. Microsoft.Compute is called through its own.
 _API_VERSIONS = {
     "microsoft.authorization": "2022-04-01",
-    "microsoft.compute": "2024-11-01",
     "microsoft.devtestlab": "2018-09-15",
     "microsoft.insights": "2015-04-01",
-    "microsoft.managedidentity": "2023-01-31",
+    "microsoft.managedidentity": "2024-11-30",
     "microsoft.network": "2024-05-01",
     "microsoft.quota": "2025-09-01",
-    "microsoft.resourcegraph": "2022-10-01",
-    "": "2022-12-01",
+    "microsoft.resourcegraph": "2021-03-01",
+    "": "2025-04-01",  # resource groups and providers
 }
+_OF_SUBSCRIPTIONS = {"api-version": "2022-12-01"}
 VERDICT_WAIT_S = 55
 _CONNECT_S, _READ_S = 10, 40
 _FIRST_POLL_S, _LONGEST_POLL_S = 0.05, 3
@@ -43,7 +43,7 @@ _CONSOLE_TAIL_BYTES = 2_000_000
 
 
 class Rest:
-    """Calls by path, to any provider."""
+    """Calls by path, to the providers other than Microsoft.Compute, and to links in replies."""
 
     def __init__(self, connection: "Connection", send: Callable[[Any], Any]) -> None:
         self._connection = connection
@@ -78,10 +78,10 @@ class Rest:
 
     def list(self, path: str, **query: str) -> list[Record]:
         page = self.get(path, **query)
-        records = list(_field(page, "value"))
+        records = list(required(page, "value"))
         while link := page.get("nextLink"):
             page = self.get(link)
-            records += _field(page, "value")
+            records += required(page, "value")
         return records
 
     def wait(self, headers: Headers, deadline: float) -> None:
@@ -102,7 +102,7 @@ class Rest:
     def _poll(self, headers: Headers) -> Record | None:
         if link := headers.get("Azure-AsyncOperation"):
             operation = self.get(link)
-            if _field(operation, "status") in ("Failed", "Canceled"):
+            if required(operation, "status") in ("Failed", "Canceled"):
                 return operation.get("error") or {"code": operation["status"]}
             return {} if operation["status"] == "Succeeded" else None
         link = headers.get("Location")  # where a failure comes as an error of the call itself
@@ -116,9 +116,7 @@ class Connection:
         self._login = Login(settings, variables, self._http_options)
         self._account: str | None = None
         self._lock = threading.Lock()
-        # Prices, quotas and checks do without the compute SDK, which is slow to load.
-        self.light = Rest(self, lambda request: self._pipeline.send_request(request))
-        self.rest = Rest(self, lambda request: self._compute.send_request(request))
+        self.rest = Rest(self, lambda request: self._pipeline.send_request(request))
 
     def account(self) -> str:
         with self._lock:
@@ -139,9 +137,9 @@ class Connection:
         """Ids are kept in lower case, as Azure varies their case from one reply to the next."""
         return f"{self.group}/providers/{resource_type}/{name}".lower()
 
-    def all(self, resource_type: str, **query: str) -> list[Record]:
+    def all(self, resource_type: str) -> list[Record]:
         """From the whole subscription, so that changing `resource_group` loses no machine."""
-        return self.light.list(f"{self.scope}/providers/Microsoft.{resource_type}", **query)
+        return self.rest.list(f"{self.scope}/providers/Microsoft.{resource_type}")
 
     def ensure_group(self, region: str) -> None:
         if self.rest.find(self.group) is None:
@@ -208,8 +206,10 @@ class Connection:
 
     def _find_subscription(self) -> str:
         if chosen := self._login.subscription():
-            return str(self.light.get(f"/subscriptions/{chosen}")["subscriptionId"])
-        visible = [str(each["subscriptionId"]) for each in self.light.list("/subscriptions")]
+            record = self.rest.get(f"/subscriptions/{chosen}", **_OF_SUBSCRIPTIONS)
+            return str(record["subscriptionId"])
+        listed = self.rest.list("/subscriptions", **_OF_SUBSCRIPTIONS)
+        visible = [str(each["subscriptionId"]) for each in listed]
         if len(visible) != 1:
             raise LoginFailed(
                 f"The Azure login opens {len(visible)} subscriptions. "
@@ -289,27 +289,8 @@ class Connection:
         return bundle
 
 
-def _field(reply: Record, name: str) -> Any:
+def required(reply: Any, name: str) -> Any:
     """A listing that says nothing must not pass for one of nothing."""
-    if reply.get(name) is None:
+    if not isinstance(reply, dict) or reply.get(name) is None:
         raise OutcomeUnknown(f"Azure's reply had no {name}.")
     return reply[name]
-
-
-def group_and_name(resource_id: str) -> tuple[str, str]:
-    parts = resource_id.split("/")
-    return parts[4], parts[-1]
-
-
-def _reply_headers(response: Any, *_: Any) -> Headers:
-    headers: Headers = response.http_response.headers
-    return headers
-
-
-def begin(method: Callable[..., Any], resource_id: str, *arguments: Any, **options: Any) -> Headers:
-    """Calls one of the SDK's `begin_` methods without its poller, which no deadline can stop."""
-    poller = method(
-        *group_and_name(resource_id), *arguments, polling=False, cls=_reply_headers, **options
-    )
-    headers: Headers = poller.result()
-    return headers

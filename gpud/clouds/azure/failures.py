@@ -27,6 +27,7 @@ class InUse(Throttled):
     """A network cannot go while a VM is in it."""
 
 
+_UNREGISTERED = ("MissingSubscriptionRegistration", "SubscriptionNotRegistered")
 _CODES: dict[type[CloudError], tuple[str, ...]] = {
     NoCapacity: (
         "AllocationFailed",
@@ -82,8 +83,7 @@ _CODES: dict[type[CloudError], tuple[str, ...]] = {
         "AuthorizationFailed",
         "InvalidResourceNamespace",  # a provider that this sovereign cloud lacks
         "LinkedAuthorizationFailed",
-        "MissingSubscriptionRegistration",
-        "SubscriptionNotRegistered",
+        *_UNREGISTERED,
     ),
 }
 _KINDS = {code: kind for kind, codes in _CODES.items() for code in codes}
@@ -133,6 +133,6 @@ def failure(error: dict[str, Any], status: int = 400, login_fix: str = "") -> Cl
     code, text = str(error.get("code") or f"HTTP {status}"), str(error.get("message") or "failed")
     kind = kind_of(code, text, status)
     fix = _FIXES.get(code, login_fix if kind is LoginFailed else "")
-    if "Regist" in code and (provider := re.search(r"Microsoft\.\w+", text)):
+    if code in _UNREGISTERED and (provider := re.search(r"Microsoft\.\w+", text)):
         fix = f"Run `az provider register --namespace {provider[0]}`."
     return kind(f"Azure: {text[:_LONGEST_TEXT].rstrip('. ')} ({code}). {fix}".strip())

@@ -4,13 +4,13 @@ Azure's own capture is never used: it generalizes the source VM, which then cann
 """
 
 import re
-from contextlib import suppress
 from typing import Any, cast, get_args
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from gpud.clouds.azure.connection import Connection, Record, begin, group_and_name
+from gpud.clouds.azure import compute
+from gpud.clouds.azure.connection import Connection, Record
 from gpud.clouds.azure.records import DRIVER_TAG, dig, id_in, inherited_from, region_of, user_of
 from gpud.clouds.azure.skus import split
 from gpud.clouds.errors import Invalid, NotFound
@@ -73,8 +73,7 @@ def find_source(connection: Connection, region: str, reference: str) -> Source:
 
 def save(connection: Connection, region: str, disk_id: str, tags: Tags) -> Image:
     if (found := _find_snapshot(connection, region, tags)) is None:
-        with connection.compute() as compute:
-            disk = compute.disks.get(*group_and_name(disk_id)).as_dict()
+        disk = compute.get(connection, disk_id)
         connection.ensure_group(region)  # an adopted VM is in another
         found = _begin_snapshot(connection, region, disk, "Copy", tags)
     return _snapshot_image(found)
@@ -84,7 +83,7 @@ def copy(connection: Connection, image: Image, source: str, region: str, tags: T
     if "/snapshots/" not in image.id.lower() or source == region:
         return find_source(connection, region, image.id).image
     if (found := _find_snapshot(connection, region, tags)) is None:
-        original = _get_snapshot(connection, image.id)
+        original = compute.get(connection, image.id)
         found = _begin_snapshot(connection, region, original, "CopyStart", tags)
     return _snapshot_image(found)
 
@@ -93,46 +92,37 @@ def _snapshot_id(connection: Connection, region: str, tags: Tags) -> str:
     return connection.id_of("Microsoft.Compute/snapshots", f"gpud-{tags.token}-{region}")
 
 
-def _get_snapshot(connection: Connection, snapshot_id: str) -> Record:
-    with connection.compute() as compute:
-        return compute.snapshots.get(*group_and_name(snapshot_id)).as_dict()
-
-
 def _find_snapshot(connection: Connection, region: str, tags: Tags) -> Record | None:
-    with suppress(NotFound):
-        return _get_snapshot(connection, _snapshot_id(connection, region, tags))
-    return None
+    return compute.find(connection, _snapshot_id(connection, region, tags))
 
 
 def _begin_snapshot(
     connection: Connection, region: str, source: Record, option: str, tags: Tags
 ) -> Record:
-    body = {
-        "location": region,
-        "tags": tags.to_labels() | inherited_from(source),
-        "sku": {"name": "Standard_LRS"},
-        "properties": {
-            "incremental": True,
-            "creationData": {"createOption": option, "sourceResourceId": source["id"]},
-            **_boot_properties(source),
-        },
-    }
-    snapshot_id = _snapshot_id(connection, region, tags)
-    with connection.compute() as compute:
-        begin(compute.snapshots.begin_create_or_update, snapshot_id, body)
-    return _get_snapshot(connection, snapshot_id)
+    from azure.mgmt.compute import models
 
-
-def _boot_properties(source: Record) -> Record:
-    """What a copy of a disk or snapshot must be told, to boot as its source does."""
-    names = (
-        "osType",
-        "hyperVGeneration",
-        "supportedCapabilities",
-        "purchasePlan",
-        "securityProfile",
+    # A copy of a disk or a snapshot must be told these, to boot as its source does.
+    held = models.SnapshotProperties(source["properties"])
+    snapshot = models.Snapshot(
+        location=region,
+        tags=tags.to_labels() | inherited_from(source),
+        sku=models.SnapshotSku(name="Standard_LRS"),
+        properties=models.SnapshotProperties(
+            incremental=True,
+            creation_data=models.CreationData(
+                create_option=option, source_resource_id=source["id"]
+            ),
+            os_type=held.os_type,
+            hyper_v_generation=held.hyper_v_generation,
+            supported_capabilities=held.supported_capabilities,
+            purchase_plan=held.purchase_plan,
+            security_profile=held.security_profile,
+        ),
     )
-    return {name: value for name in names if (value := dig(source, "properties", name))}
+    snapshot_id = _snapshot_id(connection, region, tags)
+    with connection.compute() as client:
+        compute.begin(client.snapshots.begin_create_or_update, snapshot_id, snapshot)
+    return compute.get(connection, snapshot_id)
 
 
 def _snapshot_image(snapshot: Record) -> Image:
@@ -156,7 +146,7 @@ def _snapshot_image(snapshot: Record) -> Image:
 
 
 def _from_snapshot(connection: Connection, region: str, snapshot_id: str) -> Source:
-    snapshot = _get_snapshot(connection, snapshot_id)
+    snapshot = compute.get(connection, snapshot_id)
     _require(snapshot_id, region, [region_of(snapshot)], dig(snapshot, "properties", "osType"))
     controllers = dig(snapshot, "properties", "supportedCapabilities", "diskControllerTypes")
     security = dig(snapshot, "properties", "securityProfile", "securityType")
@@ -170,8 +160,7 @@ def _from_snapshot(connection: Connection, region: str, snapshot_id: str) -> Sou
 
 
 def _from_managed_image(connection: Connection, region: str, image_id: str) -> Source:
-    with connection.compute() as compute:
-        record = compute.images.get(*group_and_name(image_id)).as_dict()
+    record = compute.get(connection, image_id)
     disk = dig(record, "properties", "storageProfile", "osDisk") or {}
     _require(image_id, region, [region_of(record)], disk.get("osType"))
     image = _image(image_id, record["properties"], disk.get("diskSizeGB"))
@@ -180,9 +169,9 @@ def _from_managed_image(connection: Connection, region: str, image_id: str) -> S
 
 def _from_gallery(connection: Connection, region: str, version_id: str) -> Source:
     group, gallery, name, number = version_id.split("/")[4], *version_id.split("/")[8::2]
-    with connection.compute() as compute:
-        definition = compute.gallery_images.get(group, gallery, name).as_dict()["properties"]
-        version = compute.gallery_image_versions.get(group, gallery, name, number).as_dict()
+    with connection.compute() as client:
+        definition = client.gallery_images.get(group, gallery, name).as_dict()["properties"]
+        version = client.gallery_image_versions.get(group, gallery, name, number).as_dict()
     targets = dig(version, "properties", "publishingProfile", "targetRegions") or ()
     regions = [region_of({"location": each["name"]}) for each in targets]
     _require(version_id, region, regions, definition.get("osType"))
@@ -198,8 +187,8 @@ def _from_gallery(connection: Connection, region: str, version_id: str) -> Sourc
 
 def _from_marketplace(connection: Connection, region: str, urn: str) -> Source:
     publisher, offer, sku, version = urn.split(":")
-    with connection.compute() as compute:
-        images = compute.virtual_machine_images
+    with connection.compute() as client:
+        images = client.virtual_machine_images
         if version == "latest":
             versions = [each.name for each in images.list(region, publisher, offer, sku)]
             if not versions:

@@ -5,7 +5,9 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from gpud.clouds.azure.connection import VERDICT_WAIT_S, Connection, Record, begin, group_and_name
+from gpud.clouds.azure import compute
+from gpud.clouds.azure.compute import begin, group_and_name
+from gpud.clouds.azure.connection import VERDICT_WAIT_S, Connection, Record
 from gpud.clouds.azure.failures import Denied, failure, kind_of
 from gpud.clouds.azure.records import (
     dig,
@@ -23,7 +25,7 @@ from gpud.clouds.azure.records import (
 )
 from gpud.clouds.azure.states import Status
 from gpud.clouds.boot import farewell_from_console
-from gpud.clouds.errors import CloudError, Invalid, NoCapacity, NotFound
+from gpud.clouds.errors import CloudError, Invalid, NoCapacity, NotFound, Throttled
 from gpud.clouds.interface import Instance, StopCause
 from gpud.clouds.tags import Tags, memo_in
 from gpud.guard import preemption
@@ -46,15 +48,13 @@ class Instances:
 
     def listed(self, region: str, owner: str) -> list[Instance]:
         found = []
-        for vm, tags in owned(self._connection.all("Compute/virtualMachines"), region, owner):
+        for vm, tags in owned(compute.vms(self._connection), region, owner):
             with suppress(NotFound):  # deleted since the listing
                 found.append(self.read(vm, tags))
         return found
 
     def find(self, vm_id: str) -> Record | None:
-        with suppress(NotFound), self._connection.compute() as compute:
-            return compute.virtual_machines.get(*group_and_name(vm_id)).as_dict()
-        return None
+        return compute.find(self._connection, vm_id)
 
     def read(self, vm: Record, tags: Tags) -> Instance:
         status = self.status(id_in(vm))
@@ -96,8 +96,8 @@ class Instances:
 
     def start(self, instance: Instance) -> None:
         deadline = time.monotonic() + VERDICT_WAIT_S
-        with self._connection.compute() as compute:
-            headers = begin(compute.virtual_machines.begin_start, instance.id)
+        with self._connection.compute() as client:
+            headers = begin(client.virtual_machines.begin_start, instance.id)
         error = None
         with suppress(CloudError):  # it was accepted, and listings will tell the rest
             error = self._connection.rest.outcome(headers, deadline)
@@ -107,14 +107,14 @@ class Instances:
     def stop(self, instance: Instance) -> None:
         """Also while it is deallocating, as that operation may have failed."""
         if self.status(instance.id).power != "deallocated":
-            with self._connection.compute() as compute:
-                begin(compute.virtual_machines.begin_deallocate, instance.id)
+            with self._connection.compute() as client:
+                begin(client.virtual_machines.begin_deallocate, instance.id)
 
     def console(self, vm_id: str) -> str:
         """The serial log. Empty if Azure has none to give."""
         try:
-            with self._connection.compute() as compute:
-                links = compute.virtual_machines.retrieve_boot_diagnostics_data(
+            with self._connection.compute() as client:
+                links = client.virtual_machines.retrieve_boot_diagnostics_data(
                     *group_and_name(vm_id), sas_uri_expiration_time_in_minutes=5
                 )
         except Denied:
@@ -125,24 +125,26 @@ class Instances:
         return self._connection.download_tail(link) if link else ""
 
     def grow_disk(self, instance: Instance, size_gb: int) -> None:
+        from azure.mgmt.compute.models import DiskUpdate, DiskUpdateProperties
+
         if not instance.disk_id:
             raise Invalid(f"{instance.short_id} has no managed disk that could grow.")
-        with self._connection.compute() as compute:
-            disk = compute.disks.get(*group_and_name(instance.disk_id)).as_dict()["properties"]
-            if size_gb == disk["diskSizeGB"]:
-                return
-            if size_gb < disk["diskSizeGB"]:
-                raise Invalid(f"The disk has {disk['diskSizeGB']} GB, and cannot shrink.")
-            if disk.get("diskState") == "Attached":
-                raise Invalid("Azure grows a system disk only while its machine is stopped.")
-            wanted = {"properties": {"diskSizeGB": size_gb}}
-            headers = begin(compute.disks.begin_update, instance.disk_id, wanted)
+        disk = compute.get(self._connection, instance.disk_id)["properties"]
+        if size_gb == disk["diskSizeGB"]:
+            return
+        if size_gb < disk["diskSizeGB"]:
+            raise Invalid(f"The disk has {disk['diskSizeGB']} GB, and cannot shrink.")
+        if disk.get("diskState") == "Attached":
+            raise Invalid("Azure grows a system disk only while its machine is stopped.")
+        wanted = DiskUpdate(properties=DiskUpdateProperties(disk_size_gb=size_gb))
+        with self._connection.compute() as client:
+            headers = begin(client.disks.begin_update, instance.disk_id, wanted)
         self._connection.rest.wait(headers, time.monotonic() + VERDICT_WAIT_S)
 
     def status(self, vm_id: str) -> Status:
-        with self._connection.compute() as compute:
-            view = compute.virtual_machines.instance_view(*group_and_name(vm_id))
-            return Status.of(view.as_dict())
+        with self._connection.compute() as client:
+            view = client.virtual_machines.instance_view(*group_and_name(vm_id))
+            return Status.of(compute.as_record(view))
 
     def interface(self, vm: Record) -> Record | None:
         link = _primary(dig(vm, "properties", "networkProfile", "networkInterfaces"))
@@ -164,8 +166,8 @@ class Instances:
         """The record of a deallocated VM leaves it out."""
         size_gb = None
         if disk_id:
-            with suppress(Denied):
-                size_gb = dig(self._connection.rest.find(disk_id), "properties", "diskSizeGB")
+            with suppress(Denied, Throttled):
+                size_gb = dig(compute.find(self._connection, disk_id), "properties", "diskSizeGB")
         return size_gb
 
     def _last_stop(self, vm: Record, tags: Tags, status: Status) -> Stop:

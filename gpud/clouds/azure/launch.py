@@ -5,29 +5,27 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from gpud.clouds.azure import images, networks, tagging
-from gpud.clouds.azure.connection import (
-    VERDICT_WAIT_S,
-    Connection,
-    Headers,
-    Record,
-    begin,
-    group_and_name,
-)
+from gpud.clouds.azure import compute, images, networks, tagging
+from gpud.clouds.azure.compute import begin
+from gpud.clouds.azure.connection import VERDICT_WAIT_S, Connection, Headers, Record
 from gpud.clouds.azure.failures import Denied, Exists, failure
 from gpud.clouds.azure.groups import Groups
 from gpud.clouds.azure.instances import Instances
+from gpud.clouds.azure.names import INSTALL_TAG, SHUTDOWN_TAG, disk_id_for, vm_id_of
 from gpud.clouds.azure.prices import Prices
 from gpud.clouds.azure.records import dig, id_in, region_of
 from gpud.clouds.azure.resources import Resources
 from gpud.clouds.azure.rights import TO_SCHEDULE_SHUTDOWNS, lacking
 from gpud.clouds.azure.self_stop import SelfStop
-from gpud.clouds.azure.vm_request import INSTALL_TAG, SHUTDOWN_TAG, Plan, disk_id_for, vm_id_of
-from gpud.clouds.errors import CloudError, Invalid, NoCapacity, NotFound, OutcomeUnknown, Throttled
+from gpud.clouds.errors import CloudError, Invalid, NoCapacity, OutcomeUnknown, Throttled
 from gpud.clouds.interface import Instance, LaunchSpec
+
+if TYPE_CHECKING:
+    from gpud.clouds.azure.vm_request import Plan
 
 log = logging.getLogger(__name__)
 
@@ -111,20 +109,20 @@ class Launcher:
             subnet_id, group_id = networks.ensure(connection, region, spec.tags, deadline)
         network = plan.network(subnet_id, group_id, connection.settings.public_ip)
         body = plan.vm(connection, identity, network)
-        with self._disk_for(plan, deadline), connection.compute() as compute:
-            create = compute.virtual_machines.begin_create_or_update
+        with self._disk_for(plan, deadline), connection.compute() as client:
+            create = client.virtual_machines.begin_create_or_update
             return begin(create, vm_id, body, match_condition=MatchConditions.IfMissing)
 
     @contextmanager
-    def _disk_for(self, plan: Plan, deadline: float) -> Iterator[None]:
+    def _disk_for(self, plan: "Plan", deadline: float) -> Iterator[None]:
         """A snapshot boots only as a disk, which is made first and goes if the VM is refused."""
         if plan.source.reference:
             yield
             return
         disk_id = disk_id_for(plan.vm_id)
         try:
-            with self._connection.compute() as compute:
-                headers = begin(compute.disks.begin_create_or_update, disk_id, plan.restored_disk())
+            with self._connection.compute() as client:
+                headers = begin(client.disks.begin_create_or_update, disk_id, plan.restored_disk())
             self._connection.rest.wait(headers, deadline)
             yield
         except (Exists, OutcomeUnknown, Throttled):
@@ -134,7 +132,9 @@ class Launcher:
                 self._resources.delete("disk", disk_id)
             raise
 
-    def _plan(self, spec: LaunchSpec, vm_id: str) -> Plan:
+    def _plan(self, spec: LaunchSpec, vm_id: str) -> "Plan":
+        from gpud.clouds.azure.vm_request import Plan  # It loads the SDK.
+
         offer = spec.offer
         if (sku := self._prices.skus(offer.region).get(offer.instance_type)) is None:
             raise NoCapacity(f"Azure no longer sells {offer.instance_type} in {offer.region}.")
@@ -182,11 +182,9 @@ class Launcher:
 
     def _has_had_a_vm(self, disk_id: str) -> bool:
         """Azure forgets a deleted VM, but its disk remembers having been attached."""
-        with suppress(NotFound), self._connection.compute() as compute:
-            disk = compute.disks.get(*group_and_name(disk_id)).as_dict()["properties"]
-            is_a_vm_s_own = dig(disk, "creationData", "createOption") == "FromImage"
-            return is_a_vm_s_own or "LastOwnershipUpdateTime" in disk
-        return False
+        disk = dig(compute.find(self._connection, disk_id), "properties") or {}
+        is_a_vm_s_own = dig(disk, "creationData", "createOption") == "FromImage"
+        return is_a_vm_s_own or "LastOwnershipUpdateTime" in disk
 
     def _schedule_shutdown(self, vm: Record) -> None:
         if not (time_of_day := dig(vm, "tags", SHUTDOWN_TAG)):
@@ -207,18 +205,22 @@ class Launcher:
         self._connection.rest.call("PUT", path, body)
 
     def _install_driver(self, vm: Record) -> None:
+        from azure.mgmt.compute import models
+
         installed = {id_in(each).rpartition("/")[2] for each in vm.get("resources") or ()}
         if dig(vm, "tags", INSTALL_TAG) != "grid" or _GRID_EXTENSION.lower() in installed:
             return
         if dig(vm, "properties", "provisioningState") == "Creating":
             raise Throttled(f"Azure is still creating {vm['name']}.")
-        properties = {
-            "publisher": "Microsoft.HpcCompute",
-            "type": _GRID_EXTENSION,
-            "typeHandlerVersion": "1.6",
-            "autoUpgradeMinorVersion": True,
-        }
-        with self._connection.compute() as compute:
-            add = compute.virtual_machine_extensions.begin_create_or_update
-            body = {"location": region_of(vm), "properties": properties}
-            begin(add, id_in(vm), _GRID_EXTENSION, body)
+        extension = models.VirtualMachineExtension(
+            location=region_of(vm),
+            properties=models.VirtualMachineExtensionProperties(
+                publisher="Microsoft.HpcCompute",
+                type=_GRID_EXTENSION,
+                type_handler_version="1.6",
+                auto_upgrade_minor_version=True,
+            ),
+        )
+        with self._connection.compute() as client:
+            add = client.virtual_machine_extensions.begin_create_or_update
+            begin(add, id_in(vm), _GRID_EXTENSION, extension)

@@ -29,7 +29,7 @@ def check(connection: Connection, region: str) -> None:
         )
     if group_id := settings.security_groups.get(region):
         with _naming(f"security_groups.{region}"):
-            _check_region(connection.light.get(group_id), region)
+            _check_region(connection.rest.get(group_id), region)
     elif not settings.allow_from:
         raise Invalid("allow_from under [clouds.azure] is empty, so nobody could log in.")
 
@@ -104,7 +104,7 @@ def _sources(properties: Record) -> set[tuple[str, str]]:
 
 
 def _check_subnet(connection: Connection, region: str, subnet_id: str) -> None:
-    rest, has_public_ip = connection.light, connection.settings.public_ip
+    rest, has_public_ip = connection.rest, connection.settings.public_ip
     network_id, _, name = subnet_id.lower().rpartition("/subnets/")
     network = rest.get(network_id)
     _check_region(network, region)

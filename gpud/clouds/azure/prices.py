@@ -110,7 +110,7 @@ class Prices:
         try:
             while True:
                 query = {"query": _EVICTIONS, "options": options}
-                page = self._connection.light.read("POST", path, query)
+                page = self._connection.rest.read("POST", path, query)
                 for row in page["data"]:
                     rates[row["location"].lower(), row["skuName"].lower()] = row["rate"]
                 if not page.get("$skipToken"):

@@ -9,6 +9,7 @@ from urllib.parse import quote, urlsplit
 
 from msgspec.structs import replace
 
+from gpud.clouds.azure import compute
 from gpud.clouds.azure.cached import Cached
 from gpud.clouds.azure.connection import Connection, Record
 from gpud.clouds.azure.records import dig, id_in, market_of, region_of, size_of, tags_of
@@ -50,7 +51,7 @@ class Quotas:
 
     def read(self, region: str) -> list[Quota]:
         try:
-            rows = self._connection.light.list(f"{self._scope(region)}/usages")
+            rows = compute.listed(self._connection, lambda client: client.usage.list, region)
             figures = {
                 row["name"]["value"]: (float(row["limit"]), float(row["currentValue"]))
                 for row in rows
@@ -81,7 +82,7 @@ class Quotas:
         return quotas
 
     def request(self, quota: Quota, new_limit: float) -> QuotaRequest:
-        rest, scope = self._connection.light, self._quota_scope(quota)
+        rest, scope = self._connection.rest, self._quota_scope(quota)
         for record in rest.list(f"{scope}/quotaRequests"):
             asked = {
                 (_key(dig(each, "name", "value") or ""), dig(each, "limit", "value"))
@@ -116,7 +117,7 @@ class Quotas:
             return replace(request, status="granted", detail="")
         with suppress(NotFound):  # not listed yet
             path = f"{self._quota_scope(quota)}/quotaRequests/{request.id}"
-            record = self._connection.light.get(path)
+            record = self._connection.rest.get(path)
         return _request(request.id, quota, request.new_limit, record)
 
     def _holders(self, region: str, pool: str) -> tuple[str, ...]:
@@ -132,21 +133,19 @@ class Quotas:
 
     def _read_fleet(self) -> list[tuple[Record, bool]]:
         """Every VM that the login can see, and whether it is deallocated."""
-        listing = self._connection.all
         with suppress(CloudError):
             stopped = {
                 id_in(vm)
-                for vm in listing("Compute/virtualMachines", statusOnly="true")
+                for vm in compute.vms(self._connection, status_only="true")
                 if Status.of(dig(vm, "properties", "instanceView")).power == "deallocated"
             }
-            return [(vm, id_in(vm) in stopped) for vm in listing("Compute/virtualMachines")]
+            return [(vm, id_in(vm) in stopped) for vm in compute.vms(self._connection)]
         return []
 
-    def _scope(self, region: str) -> str:
-        return f"{self._connection.scope}/providers/Microsoft.Compute/locations/{region}"
-
     def _quota_scope(self, quota: Quota) -> str:
-        return f"{self._scope(quota.region)}/providers/Microsoft.Quota"
+        """The quota service names what it limits by that provider's place in a region."""
+        limited = f"{self._connection.scope}/providers/Microsoft.Compute/locations/{quota.region}"
+        return f"{limited}/providers/Microsoft.Quota"
 
 
 def _pools_of(vm: Record, size: Size | None) -> set[str]:

@@ -97,5 +97,5 @@ def zone_name(region: str, number: str | None) -> str:
     return f"{region}-{number}" if number else region
 
 
-def zone_field(region: str, zone: str) -> Record:
-    return {} if zone == region else {"zones": [zone.removeprefix(f"{region}-")]}
+def zone_numbers(region: str, zone: str) -> list[str] | None:
+    return None if zone == region else [zone.removeprefix(f"{region}-")]

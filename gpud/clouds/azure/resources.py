@@ -1,11 +1,12 @@
 """Finding and deleting all that gpud created or adopted in a region."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from gpud.clouds.azure import groups, tagging
-from gpud.clouds.azure.connection import Connection, Headers, Record, begin
+from gpud.clouds.azure import compute, groups, tagging
+from gpud.clouds.azure.connection import Connection, Headers, Record
 from gpud.clouds.azure.failures import Denied
 from gpud.clouds.azure.instances import Instances
 from gpud.clouds.azure.records import (
@@ -23,10 +24,15 @@ from gpud.clouds.errors import NotFound
 from gpud.clouds.interface import Resource, ResourceKind
 from gpud.clouds.tags import memo_in
 
+if TYPE_CHECKING:
+    from azure.mgmt.compute.models import VirtualMachineUpdate
+
+_COMPUTE: dict[ResourceKind, Callable[[Connection], list[Record]]] = {
+    "instance": compute.vms,
+    "disk": compute.disks,
+    "image": compute.snapshots,
+}
 _TYPES: dict[ResourceKind, str] = {
-    "instance": "Compute/virtualMachines",
-    "disk": "Compute/disks",
-    "image": "Compute/snapshots",
     "request": "DevTestLab/schedules",  # a VM's daily shutdown
     "interface": "Network/networkInterfaces",
     "address": "Network/publicIPAddresses",
@@ -45,7 +51,7 @@ class Resources:
         self._groups = shared
 
     def listed(self, region: str, owner: str) -> list[Resource]:
-        records = self._all(list(_TYPES))
+        records = self._all([*_COMPUTE, *_TYPES])
         vms = {disk_id_of(vm): vm for vm, _ in owned(records["instance"], region, owner)}
         occupants = groups.occupants(records["interface"])
         found = []
@@ -69,18 +75,17 @@ class Resources:
         return sorted({t.owner for r in records if region_of(r) == region and (t := tags_of(r))})
 
     def delete(self, kind: ResourceKind, resource_id: str) -> Headers:
-        with suppress(NotFound), self._connection.compute() as compute:
+        with suppress(NotFound):
             if kind == "instance":
                 if (vm := self._instances.find(resource_id)) is None:
                     return {}
                 if changes := _sparing_attachments(vm):
-                    tagging.update(self._connection, vm, {"properties": changes})
+                    tagging.update(self._connection, vm, changes)
                 tagging.tag_disk(self._connection, vm)
-                return begin(compute.virtual_machines.begin_delete, resource_id)
-            if kind == "disk":
-                return begin(compute.disks.begin_delete, resource_id)
-            if kind == "image":
-                return begin(compute.snapshots.begin_delete, resource_id)
+            if kind in _COMPUTE:
+                with self._connection.compute() as client:
+                    delete = compute.operations_for(client, resource_id).begin_delete
+                    return compute.begin(delete, resource_id)
             if groups.is_shared(resource_id):
                 self._groups.delete_network(resource_id)
                 return {}
@@ -94,6 +99,8 @@ class Resources:
             return dict(zip(kinds, pool.map(self._of_kind, kinds), strict=True))
 
     def _of_kind(self, kind: ResourceKind) -> list[Record]:
+        if kind in _COMPUTE:
+            return _COMPUTE[kind](self._connection)
         try:
             return self._connection.all(_TYPES[kind])
         except Denied:
@@ -102,19 +109,27 @@ class Resources:
             raise
 
 
-def _sparing_attachments(vm: Record) -> Record:
+def _sparing_attachments(vm: Record) -> "VirtualMachineUpdate | None":
     """The changes after which a VM takes along only the interface that gpud made for it."""
-    storage, changes = vm["properties"]["storageProfile"], {}
+    from azure.mgmt.compute import models
+
+    held, storage, network = vm["properties"]["storageProfile"], models.StorageProfile(), None
     detached = {"deleteOption": "Detach"}
-    if goes_with_vm(storage["osDisk"]) and disk_id_of(vm):
-        changes["osDisk"] = storage["osDisk"] | detached
-    if any(map(goes_with_vm, storage.get("dataDisks", ()))):
-        changes["dataDisks"] = [each | detached for each in storage["dataDisks"]]
-    properties: Record = {"storageProfile": changes} if changes else {}
+    if goes_with_vm(held["osDisk"]) and disk_id_of(vm):
+        storage.os_disk = models.OSDisk(held["osDisk"] | detached)
+    if any(map(goes_with_vm, held.get("dataDisks", ()))):
+        storage.data_disks = [models.DataDisk(each | detached) for each in held["dataDisks"]]
     links = dig(vm, "properties", "networkProfile", "networkInterfaces") or ()
     tags = tags_of(vm)
     is_theirs = tags is None or is_adopted(id_in(vm), tags)
     if is_theirs and any(goes_with_vm(each.get("properties")) for each in links):
         kept = [each | {"properties": each.get("properties", {}) | detached} for each in links]
-        properties["networkProfile"] = {"networkInterfaces": kept}
-    return properties
+        network = models.NetworkProfile(
+            network_interfaces=[models.NetworkInterfaceReference(each) for each in kept]
+        )
+    if not (storage or network):
+        return None
+    changes = models.VirtualMachineProperties(
+        storage_profile=storage or None, network_profile=network
+    )
+    return models.VirtualMachineUpdate(properties=changes)

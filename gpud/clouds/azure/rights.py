@@ -46,9 +46,9 @@ def lacking(connection: Connection, actions: Iterable[str]) -> list[str]:
     """Those that the login may not take in gpud's resource group, or could not once it exists."""
     path = "/providers/Microsoft.Authorization/permissions"
     try:
-        grants = connection.light.list(connection.group + path)
+        grants = connection.rest.list(connection.group + path)
     except NotFound:
-        grants = connection.light.list(connection.scope + path)
+        grants = connection.rest.list(connection.scope + path)
         actions = [*actions, *TO_MAKE_THE_GROUP]
     return [action for action in actions if not any(_allows(each, action) for each in grants)]
 

@@ -94,7 +94,7 @@ class SelfStop:
         )
 
     def _look(self) -> Standing:
-        connection, rest = self._connection, self._connection.light
+        connection, rest = self._connection, self._connection.rest
         if named := connection.settings.identity:
             try:
                 return Standing(_identity(rest.get(named)))

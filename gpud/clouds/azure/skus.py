@@ -3,6 +3,7 @@
 import msgspec
 from msgspec import Struct
 
+from gpud.clouds.azure import compute
 from gpud.clouds.azure.connection import Connection
 from gpud.clouds.azure.records import zone_name
 from pricing.azure_sizes import SIZES
@@ -43,28 +44,18 @@ class _Details(Struct, rename="camel"):
     restrictions: list[_Restriction] = []
 
 
-class _Name(Struct):
-    name: str
-
-
-class _Page(Struct, rename="camel"):
-    value: list[msgspec.Raw]  # over a thousand sizes, of which few are worth reading in full
-    next_link: str | None = None
-
-
 def read_skus(connection: Connection, region: str) -> dict[str, Sku]:
-    query = {"api-version": "2021-07-01", "$filter": f"location eq '{region}'"}
-    link: str | None = f"{connection.scope}/providers/Microsoft.Compute/skus"
-    skus = {}
-    while link:
-        content = connection.light.call("GET", link, None, **query).content
-        with connection.translating():
-            page = msgspec.json.decode(content, type=_Page)
-            for raw in page.value:
-                if name := _NAMES.get(msgspec.json.decode(raw, type=_Name).name.lower()):
-                    skus[name] = _read_sku(msgspec.json.decode(raw, type=_Details), region)
-        link, query = page.next_link, {}
-    return skus
+    records = compute.listed(
+        connection,
+        lambda client: client.resource_skus.list,
+        only=lambda record: str(record.get("name")).lower() in _NAMES,
+        filter=f"location eq '{region}'",
+    )
+    with connection.translating():
+        return {
+            _NAMES[each["name"].lower()]: _read_sku(msgspec.convert(each, _Details), region)
+            for each in records
+        }
 
 
 def _read_sku(details: _Details, region: str) -> Sku:

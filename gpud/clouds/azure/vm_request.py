@@ -1,36 +1,24 @@
-"""The request that creates a VM, with its interface and address."""
+"""The request that creates a VM, with its interface and address. This loads the SDK."""
 
 import base64
-import re
 
+from azure.mgmt.compute import models
 from msgspec import Struct
 
-from gpud.clouds.azure.connection import Connection, Record
+from gpud.clouds.azure.connection import Connection
 from gpud.clouds.azure.images import Source
-from gpud.clouds.azure.records import DRIVER_TAG, USER_TAG, name_ending, zone_field
+from gpud.clouds.azure.names import INSTALL_TAG, SCRATCH_PATH, SHUTDOWN_TAG, disk_id_for
+from gpud.clouds.azure.records import DRIVER_TAG, USER_TAG, zone_numbers
 from gpud.clouds.azure.self_stop import Identity
 from gpud.clouds.azure.skus import Sku
 from gpud.clouds.boot import Provider, cloud_config
 from gpud.clouds.errors import Invalid
 from gpud.clouds.interface import LaunchSpec
-from gpud.clouds.tags import Tags, memo_labels
+from gpud.clouds.tags import memo_labels
 from pricing.azure import FEES
 
-# What is added once the VM exists. Its tags say so, as another daemon may have to finish the job.
-INSTALL_TAG, SHUTDOWN_TAG = "gpud-install", "gpud-daily-shutdown"
 LARGEST_DISK_GB = 4095
 _USER = "ubuntu"
-SCRATCH_PATH = "/mnt"  # where cloud-init mounts the temporary disk
-
-
-def vm_id_of(connection: Connection, tags: Tags) -> str:
-    """The name is the idempotency key."""
-    name = re.sub(r"[^a-z0-9]+", "-", tags.machine_name.lower())[:20].strip("-")
-    return connection.id_of("Microsoft.Compute/virtualMachines", f"gpud-{name}-{name_ending(tags)}")
-
-
-def disk_id_for(vm_id: str) -> str:
-    return vm_id.replace("/microsoft.compute/virtualmachines/", "/microsoft.compute/disks/")
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -49,15 +37,20 @@ class Plan(Struct, frozen=True, kw_only=True):
         if (self._disk_gb or 0) > LARGEST_DISK_GB:
             raise Invalid(f"An Azure system disk has at most {LARGEST_DISK_GB} GB. Lower --disk.")
 
-    def restored_disk(self) -> Record:
-        origin = {"createOption": "Copy", "sourceResourceId": self.source.image.id}
-        return {
-            **self._placed(),
-            "sku": {"name": self._disk_type},
-            "properties": {"creationData": origin, **self._size()},
-        }
+    def restored_disk(self) -> models.Disk:
+        offer = self.spec.offer
+        origin = models.CreationData(create_option="Copy", source_resource_id=self.source.image.id)
+        return models.Disk(
+            location=offer.region,
+            zones=zone_numbers(offer.region, offer.zone),
+            tags=self._labels(),
+            sku=models.DiskSku(name=self._disk_type),
+            properties=models.DiskProperties(creation_data=origin, disk_size_gb=self._disk_gb),
+        )
 
-    def vm(self, connection: Connection, identity: Identity | None, network: Record) -> Record:
+    def vm(
+        self, connection: Connection, identity: Identity | None, network: models.NetworkProfile
+    ) -> models.VirtualMachine:
         offer, source = self.spec.offer, self.source
         provider = Provider(
             name="azure",
@@ -67,96 +60,121 @@ class Plan(Struct, frozen=True, kw_only=True):
             client_id=identity.client_id if identity else "",
         )
         config = cloud_config(self.spec, [SCRATCH_PATH] if self.sku.has_scratch else [], provider)
-        properties: Record = {
-            "hardwareProfile": {"vmSize": offer.instance_type},
-            "storageProfile": self._storage(),
-            "networkProfile": network,
-            # Never customData: it stays on the disk, where it would win over a restored VM's own.
-            "userData": base64.b64encode(config.encode()).decode(),
-            "diagnosticsProfile": {"bootDiagnostics": {"enabled": True}},
-        }
-        if not source.is_specialized:
-            properties["osProfile"] = self._os_profile()
-            # Trusted Launch excludes some sizes, and its Secure Boot the GRID driver.
-            properties["securityProfile"] = {"securityType": "Standard"}
-        elif source.is_trusted_launch:  # as the portal makes disks, which then boot no other way
-            uefi = {"secureBootEnabled": False, "vTpmEnabled": True}
-            properties["securityProfile"] = {"securityType": "TrustedLaunch", "uefiSettings": uefi}
+        properties = models.VirtualMachineProperties(
+            hardware_profile=models.HardwareProfile(vm_size=offer.instance_type),
+            storage_profile=self._storage(),
+            network_profile=network,
+            os_profile=None if source.is_specialized else self._os_profile(),
+            security_profile=self._security(),
+            # Never custom data: it stays on the disk, where it would win over a restored VM's own.
+            user_data=base64.b64encode(config.encode()).decode(),
+            diagnostics_profile=models.DiagnosticsProfile(
+                boot_diagnostics=models.BootDiagnostics(enabled=True)
+            ),
+        )
         if offer.market == "spot":
-            properties |= {
-                "priority": "Spot",
-                "evictionPolicy": "Deallocate",
-                "billingProfile": {"maxPrice": -1},
-            }
-        body = {**self._placed(), "properties": properties}
+            properties.priority = "Spot"
+            properties.eviction_policy = "Deallocate"
+            properties.billing_profile = models.BillingProfile(max_price=-1)
+        labels, assigned = self._labels(), None
         if offer.driver == "grid" and self.spec.image_id is None:
-            body["tags"][INSTALL_TAG] = "grid"
+            labels[INSTALL_TAG] = "grid"
         if identity:
-            body["identity"] = {"type": "UserAssigned", "userAssignedIdentities": {identity.id: {}}}
+            assigned = models.VirtualMachineIdentity(
+                type="UserAssigned",
+                user_assigned_identities={identity.id: models.UserAssignedIdentitiesValue()},
+            )
         else:
-            body["tags"][SHUTDOWN_TAG] = connection.settings.daily_shutdown
-        return body | ({"plan": source.plan} if source.plan else {})
+            labels[SHUTDOWN_TAG] = connection.settings.daily_shutdown
+        return models.VirtualMachine(
+            location=offer.region,
+            zones=zone_numbers(offer.region, offer.zone),
+            tags=labels,
+            identity=assigned,
+            plan=models.Plan(source.plan) if source.plan else None,
+            properties=properties,
+        )
 
-    def network(self, subnet_id: str, security_group_id: str, has_public_ip: bool) -> Record:
+    def network(
+        self, subnet_id: str, security_group_id: str, has_public_ip: bool
+    ) -> models.NetworkProfile:
         """Declared inside the VM, the interface and the address come and go with it."""
-        named = {"name": self._name, "tags": self.spec.tags.to_labels()}
-        address: Record = {"primary": True, "subnet": {"id": subnet_id}}
-        if has_public_ip:
-            address["publicIPAddressConfiguration"] = {
-                **named,
-                "sku": {"name": "Standard"},
-                "properties": {"deleteOption": "Delete", "publicIPAllocationMethod": "Static"},
-            }
-        interface = {
-            "primary": True,
-            "deleteOption": "Delete",
-            "networkSecurityGroup": {"id": security_group_id},
-            "ipConfigurations": [{"name": "primary", "properties": address}],
-        }
-        return {
-            "networkApiVersion": "2022-11-01",
-            "networkInterfaceConfigurations": [{**named, "properties": interface}],
-        }
+        labels = self.spec.tags.to_labels()
+        public = models.VirtualMachinePublicIPAddressConfiguration(
+            name=self._name,
+            tags=labels,
+            sku=models.PublicIPAddressSku(name="Standard"),
+            properties=models.VirtualMachinePublicIPAddressConfigurationProperties(
+                delete_option="Delete", public_ip_allocation_method="Static"
+            ),
+        )
+        address = models.VirtualMachineNetworkInterfaceIPConfiguration(
+            name="primary",
+            properties=models.VirtualMachineNetworkInterfaceIPConfigurationProperties(
+                primary=True,
+                subnet=models.SubResource(id=subnet_id),
+                public_ip_address_configuration=public if has_public_ip else None,
+            ),
+        )
+        interface = models.VirtualMachineNetworkInterfaceConfiguration(
+            name=self._name,
+            tags=labels,
+            properties=models.VirtualMachineNetworkInterfaceConfigurationProperties(
+                primary=True,
+                delete_option="Delete",
+                network_security_group=models.SubResource(id=security_group_id),
+                ip_configurations=[address],
+            ),
+        )
+        return models.NetworkProfile(
+            network_api_version="2022-11-01", network_interface_configurations=[interface]
+        )
 
-    def _placed(self) -> Record:
-        offer, image = self.spec.offer, self.source.image
+    def _security(self) -> models.SecurityProfile | None:
+        if not self.source.is_specialized:
+            # Trusted Launch excludes some sizes, and its Secure Boot the GRID driver.
+            return models.SecurityProfile(security_type="Standard")
+        if self.source.is_trusted_launch:  # as the portal makes disks, which boot no other way
+            uefi = models.UefiSettings(secure_boot_enabled=False, v_tpm_enabled=True)
+            return models.SecurityProfile(security_type="TrustedLaunch", uefi_settings=uefi)
+        return None
+
+    def _labels(self) -> dict[str, str]:
+        image = self.source.image
+        of_image = {DRIVER_TAG: image.driver, USER_TAG: image.user}
         labels = self.spec.tags.to_labels() | memo_labels(self.spec.memo)
-        labels |= {k: v for k, v in {DRIVER_TAG: image.driver, USER_TAG: image.user}.items() if v}
-        return {"location": offer.region, "tags": labels, **zone_field(offer.region, offer.zone)}
+        return labels | {key: text for key, text in of_image.items() if text}
 
-    def _storage(self) -> Record:
-        disk: Record = {"deleteOption": "Detach", "osType": "Linux"}
-        storage: Record = {"osDisk": disk}
-        if self.source.reference:
-            storage["imageReference"] = self.source.reference
-            disk |= {
-                "createOption": "FromImage",
-                "name": self._name,
-                "managedDisk": {"storageAccountType": self._disk_type},
-                **self._size(),
-            }
+    def _storage(self) -> models.StorageProfile:
+        if reference := self.source.reference:
+            disk = models.OSDisk(
+                create_option="FromImage",
+                name=self._name,
+                managed_disk=models.ManagedDiskParameters(storage_account_type=self._disk_type),
+                disk_size_gb=self._disk_gb,
+            )
         else:
-            disk |= {"createOption": "Attach", "managedDisk": {"id": disk_id_for(self.vm_id)}}
-        if self._controller != "SCSI":  # the default, which a generation 1 VM may not name
-            storage["diskControllerType"] = self._controller
-        return storage
+            restored = models.ManagedDiskParameters(id=disk_id_for(self.vm_id))
+            disk = models.OSDisk(create_option="Attach", managed_disk=restored)
+        disk.delete_option, disk.os_type = "Detach", "Linux"
+        return models.StorageProfile(
+            os_disk=disk,
+            image_reference=models.ImageReference(reference) if reference else None,
+            # SCSI is the default, which a generation 1 VM may not name.
+            disk_controller_type=None if self._controller == "SCSI" else self._controller,
+        )
 
-    def _os_profile(self) -> Record:
-        key = {
-            "path": f"/home/{_USER}/.ssh/authorized_keys",
-            "keyData": self.spec.public_key.strip(),
-        }
-        return {
-            "computerName": self._name,
-            "adminUsername": _USER,
-            "linuxConfiguration": {
-                "disablePasswordAuthentication": True,
-                "ssh": {"publicKeys": [key]},
-            },
-        }
-
-    def _size(self) -> Record:
-        return {"diskSizeGB": self._disk_gb} if self._disk_gb else {}
+    def _os_profile(self) -> models.OSProfile:
+        key = models.SshPublicKey(
+            path=f"/home/{_USER}/.ssh/authorized_keys", key_data=self.spec.public_key.strip()
+        )
+        return models.OSProfile(
+            computer_name=self._name,
+            admin_username=_USER,
+            linux_configuration=models.LinuxConfiguration(
+                disable_password_authentication=True, ssh=models.SshConfiguration(public_keys=[key])
+            ),
+        )
 
     @property
     def _name(self) -> str:

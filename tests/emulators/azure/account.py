@@ -5,6 +5,7 @@ import uuid
 from dataclasses import dataclass, field
 
 from tests.emulators.azure.catalog import Catalog
+from tests.emulators.azure.versions import versions_for
 from tests.emulators.azure.wire import ArmError, Reply, timestamp
 
 
@@ -95,7 +96,8 @@ class Account:
 
         self.later(self.delays.operation if delay_s is None else delay_s, finish, when)
         path = f"{self.scope}/providers/Microsoft.{at.format('locations/eastus')}/{name}"
-        link = f"{self.url}{path}?api-version=2024-11-01"
+        version = versions_for(f"microsoft.{at.format('locations')}/read".lower())[-1]
+        link = f"{self.url}{path}?api-version={version}"
         headers = {"Location": f"{link}&monitor=true"}
         if not self.conditions.gives_only_locations:
             headers["Azure-AsyncOperation"] = link

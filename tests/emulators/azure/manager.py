@@ -8,6 +8,7 @@ from tests.emulators.azure.compute import Compute
 from tests.emulators.azure.network import Network
 from tests.emulators.azure.quotas import Quotas
 from tests.emulators.azure.storage import Storage
+from tests.emulators.azure.versions import check_version
 from tests.emulators.azure.wire import ArmError, Reply, only
 
 _NAME = "[^/]+"
@@ -82,8 +83,7 @@ class Manager:
     def answer(self, call):
         account = self._account
         call.caller = self._access.authenticate(call)
-        if not re.fullmatch(r"\d{4}-\d\d-\d\d", call.query.get("api-version", "")):
-            raise ArmError("MissingApiVersionParameter", "The api-version parameter is required.")
+        check_version(call)
         if call.id == "/subscriptions":
             return {"value": [{"subscriptionId": account.subscription}]}
         if call.id == "/providers/microsoft.resourcegraph/resources":

@@ -1,0 +1,105 @@
+"""Calls to Microsoft.Compute, all through the SDK, which knows each resource type's API version.
+
+Requests are the SDK's models. Replies are handed on as `Record`s, like those of other providers.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from gpud.clouds.azure.connection import Connection, Headers, Record, required
+from gpud.clouds.errors import NotFound, OutcomeUnknown
+
+if TYPE_CHECKING:
+    from azure.mgmt.compute import ComputeManagementClient
+
+_OPERATIONS = {
+    "disks": "disks",
+    "images": "images",
+    "snapshots": "snapshots",
+    "virtualmachines": "virtual_machines",
+}
+
+
+def group_and_name(resource_id: str) -> tuple[str, str]:
+    parts = resource_id.split("/")
+    return parts[4], parts[-1]
+
+
+def type_of(resource_id: str) -> str:
+    return resource_id.lower().split("/")[-2]
+
+
+def operations_for(client: "ComputeManagementClient", resource_id: str) -> Any:
+    return getattr(client, _OPERATIONS[type_of(resource_id)])
+
+
+def get(connection: Connection, resource_id: str) -> Record:
+    """A VM, a disk, a snapshot or a managed image."""
+    with connection.compute() as client:
+        record = as_record(operations_for(client, resource_id).get(*group_and_name(resource_id)))
+    required(record, "properties")
+    return record
+
+
+def find(connection: Connection, resource_id: str) -> Record | None:
+    with suppress(NotFound):
+        return get(connection, resource_id)
+    return None
+
+
+def listed(
+    connection: Connection,
+    method: Callable[["ComputeManagementClient"], Callable[..., Iterable[Any]]],
+    *arguments: str,
+    only: Callable[[Record], bool] | None = None,
+    **options: str | None,
+) -> list[Record]:
+    """Every page of the listing that `method` picks, less the records that `only` refuses."""
+
+    def sift(reply: Any) -> None:
+        # The SDK takes a page with no list for an empty one, and makes a model of every record,
+        # which for a region's sizes costs half a second. It reads the same parsed page as this.
+        if reply.http_response.status_code == 200:
+            records = required(reply.http_response.json(), "value")
+            records[:] = filter(only, records)
+
+    with connection.compute() as client:
+        pages = method(client)(*arguments, raw_response_hook=sift, **options)
+        return [each for each in map(as_record, pages) if only is None or only(each)]
+
+
+def vms(connection: Connection, status_only: str | None = None) -> list[Record]:
+    """Of the whole subscription, so that changing `resource_group` loses no machine."""
+    return listed(
+        connection, lambda client: client.virtual_machines.list_all, status_only=status_only
+    )
+
+
+def disks(connection: Connection) -> list[Record]:
+    return listed(connection, lambda client: client.disks.list)
+
+
+def snapshots(connection: Connection) -> list[Record]:
+    return listed(connection, lambda client: client.snapshots.list)
+
+
+def begin(method: Callable[..., Any], resource_id: str, *arguments: Any, **options: Any) -> Headers:
+    """Calls one of the SDK's `begin_` methods without its poller, which no deadline can stop."""
+    headers: list[Headers] = []
+    method(
+        *group_and_name(resource_id),
+        *arguments,
+        polling=False,
+        raw_response_hook=lambda reply: headers.append(reply.http_response.headers),
+        **options,
+    )
+    return headers[0]
+
+
+def as_record(model: Any) -> Record:
+    """The SDK hands on unchanged whatever it cannot make a model of."""
+    if not hasattr(model, "as_dict"):
+        raise OutcomeUnknown("Azure gave a reply that its SDK cannot read.")
+    record: Record = model.as_dict()
+    return record
