@@ -1,7 +1,7 @@
 """Which GPUs and NVIDIA drivers go with a CUDA toolkit, and with each other."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pricing.errors import PricingError
 from pricing.gpus import variants
@@ -42,6 +42,7 @@ _BY_CAPABILITY = {
     (10, 3): _Support((12, 9), 580),
     (12, 0): _Support((12, 8), 570),
 }
+_TURING, _BLACKWELL = (7, 5), (10, 0)
 # Boards that came out later than others of their compute capability.
 _LATER_FIRST_DRIVER = {"T4G": 470, "A10G": 470, "L40S": 535, "H100-NVL": 535, "H200": 535}
 
@@ -97,6 +98,14 @@ def driver_objection(gpu: str, driver_version: str | None) -> str | None:
             f"and the image has {driver_version}"
         )
     return None
+
+
+def required_module(gpu: str) -> Literal["open", "proprietary"] | None:
+    """Which of NVIDIA's two kernel modules alone drives the GPU. None if both do."""
+    capability = next((each.compute_capability for each in variants(gpu)), None)
+    if capability is None or _TURING <= capability < _BLACKWELL:
+        return None
+    return "proprietary" if capability < _TURING else "open"
 
 
 def _support(gpu: str) -> _Support | None:

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 Market = Literal["spot", "on-demand"]
 MarketChoice = Literal["spot", "on-demand", "any"]
-Driver = Literal["standard", "grid", "none"]
+# "proprietary" is the standard driver with the closed kernel module, where the usual one is open.
+Driver = Literal["standard", "proprietary", "grid", "none"]
 
 HOURS_PER_MONTH = 730
 

@@ -226,6 +226,8 @@ def _get_ready(machine: Machine, request: StartRequest, seen: Seen) -> _Due:
         if gpu_problem(machine, report):
             yield Step.FAIL_BOOT, max(seen.link_changed_at, request.asked_at) + deadline_s
     elif seen.trouble and seen.trouble.kind == "wrong_key" and seen.is_fresh:
+        if machine.launched_at >= request.asked_at:
+            yield Step.PIN_HOST_KEYS, _NOW  # a cloud's agent may replace them in the first boot
         # A stale listing can point at an address that another VM has taken.
         yield Step.FAIL_BOOT, seen.link_changed_at + seen.listing_lag_s + 1
     else:

@@ -3,11 +3,12 @@
 from msgspec.structs import replace
 
 from gpud.clouds.interface import Image
-from pricing.cuda import cuda_objection, driver_objection
+from pricing.cuda import cuda_objection, driver_objection, required_module
 from pricing.offers import Offer
 
 _DRIVERS = {
     "standard": "the standard NVIDIA driver",
+    "proprietary": "NVIDIA's proprietary kernel module",
     "grid": "the GRID driver",
     "none": "no driver",
 }
@@ -22,8 +23,12 @@ def misfit(facts: Image, offer: Offer, cuda: str | None, what: str) -> str | Non
     if offer.gpu is None:
         return None
     # gpud can give an image with no driver the standard one, but not GRID.
-    if facts.driver and (facts.driver == "grid") != (offer.driver == "grid"):
+    is_grid_amiss = (facts.driver == "grid") != (offer.driver == "grid")
+    is_open_amiss = (facts.driver, offer.driver) == ("standard", "proprietary")
+    if facts.driver and (is_grid_amiss or is_open_amiss):
         return f"{what} has {_DRIVERS[facts.driver]}, and this needs {_DRIVERS[offer.driver]}"
+    if facts.driver == "proprietary" and required_module(offer.gpu) == "open":
+        return f"{what} has {_DRIVERS[facts.driver]}, and this needs the open one"
     too_old = driver_objection(offer.gpu, facts.driver_version)
     return too_old or (cuda and cuda_objection(cuda, offer.gpu, facts.driver_version)) or None
 

@@ -14,6 +14,7 @@ from gpud.lifecycle.tracked import World
 from gpud.store.images import SavedImage
 from gpud.store.machine import Copy, Disk, Machine, Place
 from pricing.costs import Outlook
+from pricing.cuda import required_module
 from pricing.offers import Driver, Fees, Offer
 from pricing.regions import in_regions
 
@@ -37,6 +38,8 @@ class Origin:
         return replace(wish, objection=self.objection, learn=self.learn) if self._cuda else wish
 
     def facts(self, offer: Offer) -> Image:
+        if offer.driver == "proprietary":  # no image of the cloud's has it, so gpud installs it
+            return replace(UNKNOWN, arch=offer.arch, driver="none")
         found = self._found(offer, "default") if self._cuda else None
         version = found.driver_version if isinstance(found, Image) else None
         driver: Driver = "grid" if offer.driver == "grid" else "standard"
@@ -164,8 +167,12 @@ class NamedImage(Copied):
 class KeptDisk(Copied):
     what = "its disk"
 
-    def __init__(self, world: World, cuda: str | None, disk: Disk, fees: Fees) -> None:
+    def __init__(
+        self, world: World, cuda: str | None, disk: Disk, fees: Fees, last_gpu: str | None
+    ) -> None:
         facts = replace(disk.facts, size_gb=disk.size_gb)
+        if facts.driver == "standard" and last_gpu and required_module(last_gpu) == "proprietary":
+            facts = replace(facts, driver="proprietary")  # older records call both standard
         super().__init__(world, cuda, disk.place, facts, disk.copies, fees)
         self.disk = disk
 
@@ -183,7 +190,8 @@ def origin_for(world: World, reference: str | None, cuda: str | None) -> Origin:
 
 def origin_of(world: World, machine: Machine) -> Origin:
     if machine.disk and machine.fees:
-        return KeptDisk(world, machine.cuda, machine.disk, machine.fees)
+        gpu = machine.offer.gpu if machine.offer else None
+        return KeptDisk(world, machine.cuda, machine.disk, machine.fees, gpu)
     return origin_for(world, machine.image, machine.cuda)
 
 

@@ -114,11 +114,11 @@ async def pin_host_keys(tracked: Tracked) -> None:
     machine = tracked.machine
     place, instance = machine.place, machine.instance
     assert place and instance
-    machine.host_keys = usable_host_keys(
-        await tracked.call(place, lambda cloud: cloud.host_keys(instance))
-    )
+    earlier = machine.host_keys
+    keys = usable_host_keys(await tracked.call(place, lambda cloud: cloud.host_keys(instance)))
+    machine.host_keys = keys or machine.host_keys
     tracked.commit()
-    if not machine.host_keys:
+    if machine.host_keys == earlier:
         waited_s = tracked.world.clock() - machine.since
         tracked.pause(Step.PIN_HOST_KEYS, min(max(tracked.seen.poll_s, waited_s / 10), 60))
 
@@ -135,7 +135,9 @@ async def mark_ready(tracked: Tracked) -> None:
     machine.used = machine.was_ready = True
     if machine.disk and (version := next((gpu.driver_version for gpu in report.gpus), None)):
         facts = machine.disk.facts
-        driver = facts.driver if facts.driver == "grid" else "standard"
+        driver = facts.driver if facts.driver in ("grid", "proprietary") else "standard"
+        if machine.offer and machine.offer.driver == "proprietary":
+            driver = "proprietary"
         machine.disk.facts = replace(facts, driver=driver, driver_version=version)
     if machine.place and notes:
         tracked.world.market.book.doubt_quotas(machine.place.cloud, machine.place.region)
