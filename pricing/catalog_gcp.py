@@ -16,7 +16,7 @@ BUILT_IN_GPUS = {
     **{f"g2-standard-{12 * count}": ("L4", count) for count in (2, 4, 8)},
 }
 _N1 = re.compile(r"n1-standard-\d+")
-_FOR_N1 = {"T4": "t4", "P4": "p4", "P100": "p100", "V100-16GB": "v100"}  # and GCP's names
+_FOR_N1 = {"T4": "t4", "P4": "p4", "V100-16GB": "v100"}  # and GCP's names
 _N1_CPUS_PER_GPU = (4, 8)  # which every one of those GPUs allows
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from pricing.cuda import required_module
 from pricing.errors import PricingError
 from pricing.gcp_shapes import ACCELERATORS, SERIES, Shape
 from pricing.gpus import GPUS
@@ -152,4 +153,6 @@ def _offer(region: str, zone: str, shape: Shape, market: Market, price: float, a
         cpus=shape.cpus,
         memory_gb=shape.memory_gib,
         scratch_gb=shape.ssd_gib,
+        # Google's GPU images hold the open module, so there the older GPUs need another driver.
+        driver="proprietary" if gpu and required_module(gpu) == "proprietary" else "standard",
     )

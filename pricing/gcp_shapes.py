@@ -15,9 +15,9 @@ class Accelerator(Struct, frozen=True):
     has_family_quota: bool = False  # which only Cloud Quotas reports
 
 
+# The P100 has been withdrawn, though catalogs may still list it.
 ACCELERATORS = {
     "nvidia-tesla-p4": Accelerator("P4", ("Nvidia Tesla P4 GPU",), "NVIDIA_P4"),
-    "nvidia-tesla-p100": Accelerator("P100", ("Nvidia Tesla P100 GPU",), "NVIDIA_P100"),
     "nvidia-tesla-v100": Accelerator("V100-16GB", ("Nvidia Tesla V100 GPU",), "NVIDIA_V100"),
     "nvidia-tesla-t4": Accelerator("T4", ("Nvidia Tesla T4 GPU",), "NVIDIA_T4"),
     "nvidia-l4": Accelerator("L4", ("Nvidia L4 GPU",), "NVIDIA_L4"),
@@ -50,7 +50,7 @@ class Series(Struct, frozen=True):
     needs_gvnic: bool = False
 
 
-_H100, _HYPERDISK = "nvidia-h100-80gb", "hyperdisk-balanced"
+_H100, HYPERDISK = "nvidia-h100-80gb", "hyperdisk-balanced"
 SERIES = (
     Series("e2-standard-[24]", "E2"),
     Series("n1-standard-(4|8|16|32|64)", "N1 Predefined"),
@@ -60,10 +60,10 @@ SERIES = (
     Series("a3-highgpu-[124]g", "A3", _H100, 2, False, needs_gvnic=True),
     Series("a3-highgpu-8g", "A3", _H100, 2, needs_gvnic=True),
     Series("a3-megagpu-8g", "A3Plus", "nvidia-h100-mega-80gb", 2, needs_gvnic=True),
-    Series("a3-ultragpu-8g", "A3Ultra", "nvidia-h200-141gb", 4, False, _HYPERDISK, True),
-    Series("a4-highgpu-8g", None, "nvidia-b200", 4, False, _HYPERDISK, True),
+    Series("a3-ultragpu-8g", "A3Ultra", "nvidia-h200-141gb", 4, False, HYPERDISK, True),
+    Series("a4-highgpu-8g", None, "nvidia-b200", 4, False, HYPERDISK, True),
     # The smaller G4 types are slices of a GPU, which Compute Engine also lists as one GPU.
-    Series("g4-standard-(48|96|192|384)", "G4", "nvidia-rtx-pro-6000", 0, True, _HYPERDISK, True),
+    Series("g4-standard-(48|96|192|384)", "G4", "nvidia-rtx-pro-6000", 0, True, HYPERDISK, True),
 )
 MACHINE_TYPES = "|".join(series.pattern for series in SERIES)
 
@@ -71,7 +71,6 @@ MACHINE_TYPES = "|".join(series.pattern for series in SERIES)
 _ATTACHED: dict[str, Mapping[int, Container[int]]] = {
     "nvidia-tesla-t4": {1: (4, 8, 16, 32), 2: (8, 16, 32), 4: (16, 32, 64)},
     "nvidia-tesla-p4": {1: (4, 8, 16), 2: (8, 16, 32), 4: (16, 32, 64)},
-    "nvidia-tesla-p100": {1: (4, 8, 16), 2: (8, 16, 32), 4: (16, 32, 64)},
     "nvidia-tesla-v100": {1: (4, 8), 2: (8, 16), 4: (16, 32), 8: (32, 64)},
 }
 _ATTACHED_PREFIX = "nvidia-tesla-"

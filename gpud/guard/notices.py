@@ -61,9 +61,15 @@ class Notices:
         return None
 
     def _gcp(self) -> float | None:
-        path = "/computeMetadata/v1/instance/preempted"
-        _, text = ask(self._service, "GET", path, "Metadata-Flavor: Google")
-        return time.time() + SHORTEST_NOTICE_S if text.strip() == "TRUE" else None
+        path, header = "/computeMetadata/v1/instance", "Metadata-Flavor: Google"
+        if ask(self._service, "GET", f"{path}/preempted", header)[1].strip() != "TRUE":
+            return None
+        noticed_at = time.time()
+        with suppress(OSError, ValueError):  # only a VM that was given a longer notice has this
+            status, text = ask(self._service, "GET", f"{path}/attributes/gpud-notice-s", header)
+            if status == 200:
+                return noticed_at + int(text)
+        return noticed_at + SHORTEST_NOTICE_S
 
 
 def _instant(text: str, form: str) -> float:

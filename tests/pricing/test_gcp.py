@@ -114,12 +114,7 @@ def test_the_name_of_each_attached_shape_says_how_to_launch_it():
     hosts = [MachineType(f"n1-standard-{cpus}", cpus, cpus * 3840) for cpus in (4, 8, 16, 32, 64)]
     shapes = list(shapes_in_zone(hosts, [AcceleratorType(name, 4) for name in names]))
     assert len({shape.name for shape in shapes}) == len(shapes)
-    assert {shape.accelerator.rpartition("-")[2] for shape in shapes} == {
-        "t4",
-        "p4",
-        "p100",
-        "v100",
-    }
+    assert {shape.accelerator.rpartition("-")[2] for shape in shapes} == {"t4", "p4", "v100"}
     for shape in shapes:
         recipe = recipe_for(shape.name)
         assert (recipe.accelerator, recipe.attached_count) == (shape.accelerator, shape.gpu_count)

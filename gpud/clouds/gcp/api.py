@@ -75,12 +75,22 @@ class Api:
     def call(
         self, method: str, url: str, shape: type[Shape], body: object = None, **query: Any
     ) -> Shape:
-        """To any API but Compute Engine's."""
+        """To any API but Compute Engine's. A person's call must name a project to count against.
+
+        The login's own choice comes last: it is whichever was current when the login was made.
+        """
         token = self.login.token()
-        headers = {}
-        if token.is_personal:
-            headers["X-Goog-User-Project"] = token.quota_project or self.project
-        return decode(self._send(method, url, headers, json=body, params=query), shape)
+        payers = [self.project, token.quota_project or self.project]
+        if not token.is_personal:  # or not known to be, as with a bare token
+            payers = ["", self.project]
+        refusals = []
+        for payer in dict.fromkeys(payers):
+            headers = {"X-Goog-User-Project": payer} if payer else {}
+            try:
+                return decode(self._send(method, url, headers, json=body, params=query), shape)
+            except Invalid as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
 
     def pages(self, url: str, shape: type[Page], **query: Any) -> Iterator[Page]:
         return _pages(lambda token: self.call("GET", url, shape, pageToken=token, **query))

@@ -18,10 +18,12 @@ from gpud.clouds.gcp import (
     wire,
 )
 from gpud.clouds.gcp.api import Api, if_whole
+from gpud.clouds.gcp.guest_output import GuestOutput
 from gpud.clouds.gcp.instances import Instances
 from gpud.clouds.gcp.launch import Launcher
 from gpud.clouds.gcp.prices import Prices
 from gpud.clouds.gcp.quotas import Quotas, needs
+from gpud.clouds.gcp.saving import Saver
 from gpud.clouds.gcp.startup import SCRATCH_PATH
 from gpud.clouds.interface import (
     Farewell,
@@ -59,6 +61,8 @@ class GcpCloud:
         self._prices = Prices(self._api)
         self._quotas = Quotas(self._api)
         self._instances = Instances(self._api)
+        self._output = GuestOutput(self._api)
+        self._saver = Saver(self._api)
         self._launcher = Launcher(self._api, self._instances, self.traits.fees.image_gb)
 
     def account(self) -> str:
@@ -112,13 +116,13 @@ class GcpCloud:
             self._instances.stop(instance)
 
     def host_keys(self, instance: Instance) -> list[str]:
-        return self._instances.host_keys(instance)
+        return self._output.host_keys(instance)
 
     def farewell(self, instance: Instance) -> Farewell | None:
-        return self._instances.farewell(instance)
+        return self._output.farewell(instance)
 
     def save_disk(self, region: str, disk_id: str, arch: str, tags: Tags) -> Image:
-        return images.save_disk(self._api, region, disk_id, arch, tags)
+        return self._saver.save_disk(region, disk_id, arch, tags)
 
     def copy_image(self, image: Image, source: str, region: str, tags: Tags) -> Image:
         return images.find_image(self._api, image.id)

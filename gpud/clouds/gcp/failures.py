@@ -1,5 +1,6 @@
 """Turns Google's errors into gpud's. The code decides: a rate limit and a denial are both 403."""
 
+import re
 import ssl
 
 import msgspec
@@ -23,6 +24,12 @@ LOG_IN = "Run `gcloud auth application-default login`."
 
 class AlreadyExists(Invalid):
     """The name is taken, which after a repeated call is success."""
+
+
+class AgainstPolicy(Invalid):
+    """The organisation forbids something in the request."""
+
+    constraints: frozenset[str] = frozenset()  # of Compute Engine, by the last part of their names
 
 
 class Stale(Throttled):
@@ -68,10 +75,13 @@ _VAGUE_CODES = (
     ("notfound", "/acceleratorTypes/", NoCapacity),
     ("conditionnotmet", "fingerprint", Stale),
 )
+# An older constraint and its managed successor share a name. No field of an error holds it.
+_CONSTRAINT = re.compile(r"constraints/compute\.(?:managed\.)?(\w+)")
 
 _PERMISSIONS = "docs/permissions/gcp-role.yaml is the role that gpud needs."
 _FIXES = {
     "requireOsLogin": 'Set os_login = "on" under [clouds.gcp].',
+    "requireShieldedVm": "Use an image that supports Shielded VM, as the default one does.",
     "vmExternalIpAccess": "Set public_ip = false under [clouds.gcp], with a jump host.",
     "trustedImageProjects": "Name an allowed image in image_families under [clouds.gcp].",
     "compute.firewalls.create": "Name an existing rule as firewall under [clouds.gcp].",
@@ -92,7 +102,12 @@ def from_error(error: Error, status: int) -> CloudError:
     fix = next((fix for sign, fix in _FIXES.items() if sign in text), "")
     code = codes[0] if codes else f"HTTP {status}"
     said = f"GCP: {text[:600].rstrip('. ') or 'the call failed'} ({code})."
-    return kind(f"{said} {LOG_IN if kind is LoginFailed else fix}".strip())
+    message = f"{said} {LOG_IN if kind is LoginFailed else fix}".strip()
+    if kind is Invalid and (constraints := _CONSTRAINT.findall(text)):
+        refusal = AgainstPolicy(message)
+        refusal.constraints = frozenset(constraints)
+        return refusal
+    return kind(message)
 
 
 def _kind_of(codes: list[str], text: str, status: int) -> type[CloudError]:

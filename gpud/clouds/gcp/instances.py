@@ -1,16 +1,14 @@
 """Reading instances, and starting, stopping and growing them."""
 
 import time
-from contextlib import suppress
 
-from gpud.clouds.boot import FAREWELL_ATTRIBUTE, farewell_from_console, host_keys_from_console
-from gpud.clouds.errors import CloudError, Invalid, NotFound, OutcomeUnknown, Throttled
+from gpud.clouds.errors import CloudError, Invalid, OutcomeUnknown, Throttled
 from gpud.clouds.gcp import wire
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.labels import login_in
-from gpud.clouds.gcp.naming import is_adopted, owned_by, zonal_path
+from gpud.clouds.gcp.naming import owned_by, zonal_path
 from gpud.clouds.gcp.startup import DEFAULT_USER, USER_KEY
-from gpud.clouds.interface import Farewell, Instance, InstanceState, StopCause
+from gpud.clouds.interface import Instance, InstanceState, StopCause
 from gpud.clouds.tags import Tags, memo_in
 from pricing.gcp_shapes import shape_name
 from pricing.offers import Market
@@ -39,14 +37,12 @@ _CAUSES: dict[str, StopCause] = {
     "delete": "api",
 }
 _CAUSE_LAG_S = 600
-_ATTRIBUTE_GAP_S = 10  # Google allows ten queries a minute for each VM
 
 
 class Instances:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._causes: dict[tuple[int, float], StopCause | None] = {}  # by VM and time of stop
-        self._keyless_at: dict[str, float] = {}
 
     def listed(self, region: str, owner: str) -> tuple[list[Instance], frozenset[str]]:
         """With the zones that could not be listed."""
@@ -121,6 +117,8 @@ class Instances:
         if STATES.get(vm.status) in ("stopping", "stopped"):
             return
         _refuse_if_managed(vm)
+        if vm.scheduling.instance_termination_action == "DELETE":  # in case a stop sets it off
+            self._keep_disks(instance.id, vm)
         # Local SSD goes, as at a power-off or a preemption. Kept, it would be billed out of sight.
         has_ssd = any(disk.type == "SCRATCH" for disk in vm.disks)
         self._api.change("stop", _path(instance.id), discard_local_ssd=has_ssd or None)
@@ -151,38 +149,6 @@ class Instances:
         if size_gb > present_gb:
             operation = self._api.change("resize", path, {"size_gb": size_gb})
             self._api.finish(operation, VERDICT_WAIT_S)
-
-    def host_keys(self, instance: Instance) -> list[str]:
-        """From the console if possible: any program on the VM can write a guest attribute."""
-        with suppress(NotFound, Throttled, Invalid):  # it is not running yet, or not allowed
-            console = self._api.compute("get_serial_port_output", _path(instance.id), wire.Console)
-            if keys := host_keys_from_console(console.contents):
-                return keys
-        if time.time() - self._keyless_at.get(instance.id, 0) < _ATTRIBUTE_GAP_S:
-            return []
-        published = self._attributes(instance, "hostkeys")
-        if not published:
-            self._keyless_at[instance.id] = time.time()
-        return [f"{kind} {key}" for kind, key in published.items()]
-
-    def farewell(self, instance: Instance) -> Farewell | None:
-        namespace, key = FAREWELL_ATTRIBUTE.split("/")
-        line = self._attributes(instance, namespace).get(key, "")
-        return farewell_from_console(line, instance.tags.token)
-
-    def _attributes(self, instance: Instance, namespace: str) -> dict[str, str]:
-        path, query = _path(instance.id), f"{namespace}/"
-        try:
-            found = self._api.compute(
-                "get_guest_attributes", path, wire.Attributes, query_path=query
-            )
-        except NotFound:
-            return {}
-        except Invalid:
-            if is_adopted(instance.id, instance.tags):  # as where a policy turns them off
-                return {}
-            raise
-        return {each.key: each.value for each in found.query_value.items}
 
     def _get(self, instance_id: str) -> wire.Vm:
         return self._api.get(_path(instance_id), wire.Vm)

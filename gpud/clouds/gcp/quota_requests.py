@@ -2,10 +2,11 @@
 
 import math
 import re
+from contextlib import suppress
 
 from msgspec import field
 
-from gpud.clouds.errors import Invalid
+from gpud.clouds.errors import Invalid, NotFound
 from gpud.clouds.gcp import wire
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.quotas import SERVICE, address_of, quotas_url
@@ -13,6 +14,25 @@ from gpud.clouds.interface import QuotaRequest
 from pricing.quotas import Quota
 
 _JUSTIFICATION = "GPU machines for research computing, which stop themselves when idle."
+_OBSTACLES = {
+    "NOT_ENOUGH_USAGE_HISTORY": (
+        "the billing account is too new. Run a machine with no GPU until a bill has been paid, "
+        "or ask Google's sales team at https://cloud.google.com/contact."
+    ),
+    "NO_VALID_BILLING_ACCOUNT": (
+        "the project has no paid billing account. Link one, or end the free trial, at "
+        "https://console.cloud.google.com/billing."
+    ),
+    "NOT_SUPPORTED": "this quota cannot be raised. Choose another GPU or region.",
+}
+
+
+class _Eligibility(wire.Reply):
+    ineligibility_reason: str = ""
+
+
+class _Info(wire.Reply):
+    quota_increase_eligibility: _Eligibility = field(default_factory=_Eligibility)
 
 
 class _Config(wire.Reply):
@@ -46,6 +66,8 @@ def request_quota(api: Api, quota: Quota, new_limit: float) -> QuotaRequest:
                 if each.reconciling and each.quota_config.preferred_value >= wanted:
                     return _read(each, quota, each.quota_config.preferred_value)
                 name = wire.last_part(each.name)
+    if obstacle := _obstacle(api, quota_id):
+        raise Invalid(f"Google would deny more of {quota.name}, as {obstacle}")
     email = api.settings.contact_email or api.login.email()
     if not email or email.endswith(".gserviceaccount.com"):
         raise Invalid("Google needs a person to write to. Set contact_email under [clouds.gcp].")
@@ -59,6 +81,14 @@ def request_quota(api: Api, quota: Quota, new_limit: float) -> QuotaRequest:
     }
     url = quotas_url(api, f"quotaPreferences/{name}")
     return _read(api.call("PATCH", url, _Preference, body, allowMissing="true"), quota, wanted)
+
+
+def _obstacle(api: Api, quota_id: str) -> str | None:
+    """None unless Google gives a definite reason."""
+    with suppress(Invalid, NotFound):
+        info = api.call("GET", quotas_url(api, f"services/{SERVICE}/quotaInfos/{quota_id}"), _Info)
+        return _OBSTACLES.get(info.quota_increase_eligibility.ineligibility_reason)
+    return None
 
 
 def follow(api: Api, request: QuotaRequest) -> QuotaRequest:

@@ -10,14 +10,16 @@ from gpud.clouds.interface import LaunchSpec
 SCRATCH_PATH = "/mnt/scratch"
 DEFAULT_USER = "ubuntu"
 USER_KEY = "gpud-user"
+NOTICE_KEY = "gpud-notice-s"  # tells the guard how long a preemption's notice lasts
 
 # Local SSDs come blank after a stop but keep their data through a reboot, so only disks with no
-# signature are formatted.
+# signature are formatted. Without mdadm to join them, the first serves alone.
 MOUNT_SCRIPT = f"""\
 set -e
 at="$GPUD_ROOT{SCRATCH_PATH}"
 set -- "$GPUD_ROOT"/dev/disk/by-id/google-local-nvme-ssd-*
 [ -e "$1" ] || exit 0
+command -v mdadm >/dev/null || set -- "$1"
 device=$1
 if blkid -p "$@" | grep -q .; then
   [ $# = 1 ] || mdadm --assemble --scan || true
@@ -48,7 +50,6 @@ def metadata(
     entries = {
         oslogin.SWITCH: "TRUE" if os_login_user else "FALSE",
         USER_KEY: user,
-        "enable-guest-attributes": "TRUE",
         "block-project-ssh-keys": "TRUE",
     }
     if not os_login_user:

@@ -119,6 +119,7 @@ class Interface(Reply):
 class Scheduling(Reply):
     provisioning_model: str = "STANDARD"
     preemptible: bool = False
+    instance_termination_action: str = ""
 
 
 class GuestAccelerator(Reply):

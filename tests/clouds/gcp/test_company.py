@@ -3,7 +3,7 @@
 import pytest
 
 from gpud.clouds.errors import Invalid
-from tests.clouds.driving import delete_all, find, launch_running, over_ssh
+from tests.clouds.driving import delete_all, find, launch_running, over_ssh, stop_fully
 from tests.clouds.gcp.shortcuts import REGION, finding
 from tests.clouds.specs import new_spec
 
@@ -98,13 +98,47 @@ def test_the_project_s_os_login_is_followed_unless_turned_off(gcp, open_cloud, o
     assert launch_running(open_cloud(os_login=mode), offer).user == user
 
 
-@pytest.mark.parametrize(
-    ("denied", "named"),
-    [("compute.instances.osAdminLogin", "sudo"), ("orgpolicy.policy.get", 'os_login = "on"')],
-)
-def test_os_login_that_cannot_work_is_refused_with_no_vm(gcp, cloud, offer, denied, named):
+def test_os_login_without_sudo_is_refused_with_no_vm(gcp, cloud, offer):
     gcp.conditions.constraints.add("compute.requireOsLogin")
-    gcp.conditions.denied.add(denied)
-    with pytest.raises(Invalid, match=named):
+    gcp.conditions.denied.add("compute.instances.osAdminLogin")
+    with pytest.raises(Invalid, match="sudo"):
         cloud.launch(new_spec(offer))
     assert gcp.instances() == []
+
+
+@pytest.mark.parametrize("policy", ["compute.requireOsLogin", "compute.managed.requireOsLogin"])
+def test_os_login_that_only_a_refusal_shows_is_followed(gcp, cloud, open_cloud, offer, policy):
+    gcp.conditions.constraints.add(policy)
+    gcp.conditions.denied.add("orgpolicy.policy.get")
+    with pytest.raises(Invalid, match='os_login = "on"'):
+        open_cloud(os_login="off").launch(new_spec(offer))
+    assert launch_running(cloud, offer).user == "ada_example_com"
+
+
+@pytest.mark.parametrize(
+    "policies",
+    [
+        {"compute.requireShieldedVm"},
+        {"compute.managed.disableGuestAttributesAccess"},
+        {"compute.disableGuestAttributesAccess", "compute.requireShieldedVm"},
+    ],
+)
+def test_a_launch_gives_way_to_a_policy(gcp, cloud, offer, policies):
+    gcp.conditions.constraints |= policies
+    spec = new_spec(offer)
+    instance = cloud.launch(spec)
+    assert cloud.launch(spec).id == instance.id and len(gcp.instances()) == 1
+    emulated = gcp.instance(instance.id)
+    assert ("shieldedInstanceConfig" in emulated.record) == (
+        "compute.requireShieldedVm" in policies
+    )
+    assert cloud.host_keys(instance) == [emulated.guest.host_key]
+    stopped = stop_fully(cloud, instance)
+    assert cloud.host_keys(stopped) == [] and cloud.farewell(stopped) is None
+
+
+def test_with_neither_way_to_a_host_key_the_refusal_is_named(gcp, cloud, offer):
+    gcp.conditions.constraints.add("compute.disableGuestAttributesAccess")
+    gcp.conditions.denied.add("compute.instances.getSerialPortOutput")
+    with pytest.raises(Invalid, match="getSerialPortOutput"):
+        cloud.host_keys(launch_running(cloud, offer))

@@ -12,7 +12,7 @@ from gpud.clouds.errors import (
     QuotaExceeded,
     Throttled,
 )
-from gpud.clouds.gcp.failures import from_error
+from gpud.clouds.gcp.failures import AgainstPolicy, from_error
 from gpud.clouds.gcp.wire import Error, Refusal
 from tests.support.needs import reference_file
 
@@ -62,7 +62,7 @@ def test_a_real_refusal_of_a_login():
             "conditionNotMet",
             412,
             "Constraint constraints/compute.requireOsLogin violated.",
-            Invalid,
+            AgainstPolicy,
         ),
         ("backendError", 503, "", OutcomeUnknown),
         ("", 404, "", Invalid),  # as from a proxy, which must not pass for a deleted resource

@@ -1,8 +1,9 @@
 import math
+from contextlib import suppress
 
 import pytest
 
-from gpud.clouds.errors import Invalid, NotFound
+from gpud.clouds.errors import Invalid, NotFound, Throttled
 from tests.clouds.driving import delete_all, launch_running, saved_image
 from tests.clouds.gcp.shortcuts import REGION
 from tests.clouds.specs import OWNER, new_tags
@@ -76,3 +77,14 @@ def test_a_deleted_image_is_not_waited_for(cloud, offer):
     delete_all(cloud, REGION, kinds=["image"])
     with pytest.raises(NotFound):
         cloud.save_disk(REGION, source.disk_id, offer.arch, tags)
+
+
+def test_a_snapshot_that_came_too_soon_is_asked_for_again(gcp, cloud, open_cloud, offer):
+    source, tags = launch_running(cloud, offer), new_tags()
+    gcp.delays.snapshot, gcp.storage.throttled_snapshots = 0, 3
+    for each in (cloud, open_cloud()):  # the second as after a restart
+        for _ in range(4):
+            with suppress(Throttled):
+                each.save_disk(REGION, source.disk_id, offer.arch, tags)
+    assert saved_image(each, source, offer.arch, tags).ready
+    assert kinds(cloud) == ["disk", "image", "instance"]

@@ -1,8 +1,11 @@
 import math
+import time
 
 import pytest
 
 from gpud.clouds.errors import Throttled
+from gpud.guard.host import Host, Launch
+from gpud.guard.notices import Notices
 from tests.clouds.driving import find, launch_running, retire, stop_fully, wait_for
 from tests.clouds.gcp.shortcuts import REGION
 from tests.clouds.specs import OWNER, new_tags
@@ -82,3 +85,34 @@ def test_host_keys_come_from_guest_attributes_only_without_a_console(gcp, cloud,
     emulated.attributes["hostkeys/ssh-ed25519"] = "AAAAother"
     assert cloud.host_keys(instance) == [emulated.guest.host_key]
     assert cloud.host_keys(stop_fully(cloud, instance)) == ["ssh-ed25519 AAAAother"]
+
+
+def test_asked_again_it_adds_the_keys_that_google_s_agent_put_in_their_place(gcp, cloud, offer):
+    gcp.delays.old_host_keys = math.inf
+    instance = launch_running(cloud, offer)
+    present = gcp.instance(instance.id).guest.host_key
+    assert present not in cloud.host_keys(instance)
+    assert present in cloud.host_keys(instance)
+
+
+def test_a_vm_that_a_stop_might_delete_keeps_its_disk(gcp, cloud):
+    gcp.conditions.stop_spares_vms_set_to_delete = False
+    spot = {"provisioningModel": "SPOT", "automaticRestart": False}
+    action = {"instanceTerminationAction": "DELETE", "onHostMaintenance": "TERMINATE"}
+    gcp.add_stranger("box", scheduling=spot | action)
+    instance = cloud.adopt(cloud.strangers(REGION, OWNER)[0], new_tags(machine="box"))
+    cloud.stop(instance)
+    assert gcp.instances() == [] and instance.disk_id in gcp.leftovers()
+
+
+@pytest.mark.parametrize(("is_taken", "notice_s"), [(True, 120), (False, 30)])
+def test_the_guard_counts_on_the_notice_that_its_vm_was_given(
+    gcp, cloud, offer, tmp_path, is_taken, notice_s
+):
+    gcp.conditions.takes_notice_duration = is_taken
+    emulated = gcp.instance(launch_running(cloud, offer).id)
+    launch = Launch("", {}, 1, [], 0, cloud="gcp", metadata_url=emulated.guest.metadata_url)
+    notices = Notices(Host(str(tmp_path), contained=True), launch)
+    assert notices.ends_at() is None
+    emulated.is_preempted = True
+    assert notices.ends_at() - time.time() == pytest.approx(notice_s, abs=5)

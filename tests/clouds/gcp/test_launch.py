@@ -12,7 +12,7 @@ from tests.clouds.specs import OWNER, new_spec, new_tags
 def test_every_kind_of_offer_is_accepted_with_the_gpus_that_it_names(gcp, cloud):
     offers = cloud.offers(REGION)
     kinds = {(o.instance_type[:2], o.gpu, o.market): o for o in reversed(offers)}
-    assert len(kinds) == 17
+    assert len(kinds) == 19
     gcp.delays.transition = 0
     gcp.conditions.quotas[REGION, "CPUS"] = 200
     for offer in [*kinds.values(), offer_of(cloud, "n1-standard-32+4xt4")]:
@@ -101,3 +101,40 @@ def test_a_stop_says_that_local_ssd_is_discarded(gcp, cloud):
     assert "/mnt/scratch" in gcp.instance(running.id).metadata["user-data"]
     stop_fully(cloud, running)
     assert last_call(gcp, "instances.stop").query["discardLocalSsd"] == "true"
+
+
+@pytest.mark.parametrize("gpu", ["v100", "p4"])
+def test_a_gpu_that_the_open_module_cannot_drive_boots_an_image_without_it(gcp, cloud, gpu):
+    instance = launch_running(cloud, offer_of(cloud, f"n1-standard-4+1x{gpu}"))
+    assert gcp.instance(instance.id).disk["id"] not in gcp.storage.with_open_module
+
+
+def test_the_withdrawn_p100_is_not_offered(cloud):
+    assert "P100" not in {offer.gpu for offer in cloud.offers(REGION)}
+
+
+def test_a_hyperdisk_has_no_performance_that_is_billed(gcp, cloud):
+    disk = gcp.instance(launch_running(cloud, offer_of(cloud, "g4-standard-48")).id).disk
+    assert (disk["provisionedIops"], disk["provisionedThroughput"]) == ("3000", "140")
+
+
+def test_a_token_whose_operations_have_often_failed_gets_a_new_one(gcp, cloud, offer):
+    spec, gcp.delays.transition = new_spec(offer), 0
+    gcp.conditions.full.add(REGION)
+    for _ in range(6):
+        with pytest.raises(NoCapacity):
+            cloud.launch(spec)
+    gcp.conditions.full.clear()
+    assert cloud.launch(spec).state == "running"
+
+
+@pytest.mark.parametrize("is_taken", [True, False])
+def test_a_spot_vm_gets_two_minutes_of_notice_and_is_told_so(gcp, cloud, offer, is_taken):
+    gcp.conditions.takes_notice_duration, gcp.delays.notice = is_taken, math.inf
+    instance = launch_running(cloud, offer)
+    gcp.interrupt(instance.id)
+    emulated = gcp.instance(instance.id)
+    assert emulated.is_preempted and (emulated.state == "running") == is_taken
+    assert emulated.metadata.get("gpud-notice-s") == ("120" if is_taken else None)
+    gcp.delays.notice = 0
+    assert wait_for(cloud, instance, "stopped").cause == "preempted"

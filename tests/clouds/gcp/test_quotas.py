@@ -90,3 +90,14 @@ def test_a_request_can_be_denied_and_filed_again(gcp, cloud, quota_id):
     assert (cloud.follow_quota_request(again).status, quota().limit) == ("granted", 100)
     with pytest.raises(Invalid, match="already 100"):
         cloud.request_quota(quota(), 4)
+
+
+@pytest.mark.parametrize(
+    ("reason", "named"),
+    [("NOT_ENOUGH_USAGE_HISTORY", "too new"), ("NO_VALID_BILLING_ACCOUNT", "billing account")],
+)
+def test_a_request_that_is_sure_to_be_denied_is_not_filed(gcp, cloud, reason, named):
+    gcp.conditions.quota_ineligibility = reason
+    with pytest.raises(Invalid, match=named):
+        cloud.request_quota(cloud.quotas(REGION)[-1], 500)
+    assert gcp.quotas.preferences == {}

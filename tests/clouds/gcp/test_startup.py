@@ -59,3 +59,11 @@ def test_only_blank_local_ssds_are_formatted(tmp_path, count, blkid, expected):
 def test_the_startup_script_acts_only_without_cloud_init(cloud, tmp_path, others, expected):
     script = metadata(new_spec(offer_of(cloud, "a3-highgpu-1g")), "", None)["startup-script"]
     assert programs_run(tmp_path, script, {"sh": "", "timeout": "", **others}) == expected
+
+
+def test_without_mdadm_the_first_local_ssd_serves_alone(tmp_path):
+    (tmp_path / _SSD).parent.mkdir(parents=True)
+    for number in range(2):
+        (tmp_path / f"{_SSD}{number}").touch()
+    answers = {**dict.fromkeys(["mkfs.ext4", "mkdir", "mount", "chmod"], ""), "blkid": "exit 2"}
+    assert f"mount {_SSD}0" in programs_run(tmp_path, MOUNT_SCRIPT, answers)

@@ -24,6 +24,8 @@ MACHINE_TYPES = {
 # The name that nvidia-smi gives, MiB, and what stands for it in quotas.
 GPUS = {
     "nvidia-tesla-t4": ("Tesla T4", 15360, "NVIDIA_T4"),
+    "nvidia-tesla-p4": ("Tesla P4", 7680, "NVIDIA_P4"),
+    "nvidia-tesla-p100": ("Tesla P100-PCIE-16GB", 16384, "NVIDIA_P100"),  # listed, but withdrawn
     "nvidia-tesla-v100": ("Tesla V100-SXM2-16GB", 16384, "NVIDIA_V100"),
     "nvidia-l4": ("NVIDIA L4", 23034, "NVIDIA_L4"),
     "nvidia-tesla-a100": ("NVIDIA A100-SXM4-40GB", 40960, "NVIDIA_A100"),
@@ -47,6 +49,8 @@ _PARTS = {
     "G4 Instance Core": (0.04891, 0.01956),
     "G4 Instance Ram": (0.00587, 0.002348),
     "Nvidia Tesla T4 GPU": (0.35, 0.14),
+    "Nvidia Tesla P4 GPU": (0.6, 0.24),
+    "Nvidia Tesla P100 GPU": (1.46, 0.584),
     "Nvidia Tesla V100 GPU": (2.48, 0.992),
     "Nvidia L4 GPU": (0.560040239, 0.2231),
     "Nvidia Tesla A100 GPU": (2.933908, 1.1472),
@@ -152,7 +156,7 @@ class Catalog:
         return [zone for zones in self.zones.values() for zone in zones]
 
     def sells(self, zone, name):
-        is_known = name in MACHINE_TYPES or name in GPUS
+        is_known = name in MACHINE_TYPES or (name in GPUS and name != "nvidia-tesla-p100")
         return is_known and zone in self.all_zones() and (zone, name) not in self.unsold
 
     def machine_types(self):
@@ -178,6 +182,6 @@ class Catalog:
     def accelerator_types(self):
         for zone in self.all_zones():
             for name in GPUS:
-                most = 4 if name == "nvidia-tesla-t4" else 8
+                most = 4 if name.endswith(("t4", "p4", "p100")) else 8
                 if (zone, name) not in self.unsold:
                     yield {"name": name, "zone": zone, "maximumCardsPerInstance": most}

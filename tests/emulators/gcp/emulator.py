@@ -187,6 +187,7 @@ class GcpEmulator(Clocked):
             self._instances.shut_down(self.instance(instance_id), operation_type)
 
     def interrupt(self, instance_id):
+        """The notice comes now, and the shutdown after the VM's notice duration."""
         with self._settled():
             self._instances.preempt(self.instance(instance_id))
 
@@ -233,9 +234,16 @@ class GcpEmulator(Clocked):
         return method, Call(operation, path, places, query, body, version)
 
     def _check_quota_project(self, api, headers):
-        if headers["X-Goog-User-Project"]:
+        if (named := headers["X-Goog-User-Project"]) == self.account:
             self.project.require("serviceusage.services.use")
-        elif api in ("cloudquotas", "oslogin") and not self.identity.service_account_keys:
+        elif named and named not in self.conditions.quota_projects:
+            message = f"The {api} API has not been used in project {named}, or it is disabled."
+            raise GcpError(403, "PERMISSION_DENIED", message)
+        elif (
+            not named
+            and api in ("cloudquotas", "oslogin")
+            and not self.identity.service_account_keys
+        ):
             message = f"The {api} API requires a quota project, which is not set by default."
             raise GcpError(403, "PERMISSION_DENIED", message)
 
@@ -258,7 +266,11 @@ class GcpEmulator(Clocked):
             raise GcpError(403, "forbidden", "Missing Metadata-Flavor:Google header.")
         number, _, path = path.partition("/computeMetadata/v1/")
         if number != "host":
-            return metadata.answer(self._instances.by_number.get(number), verb, path, query, body)
+            instance = self._instances.by_number.get(number)
+            key = path.removeprefix("instance/attributes/")
+            if instance and verb == "GET" and key != path and key in instance.metadata:
+                return instance.metadata[key].encode()
+            return metadata.answer(instance, verb, path, query, body)
         self.calls.append(Call("metadata", path, {}, {}, None))
         if path == "instance/service-accounts/default/token":
             return self.identity.issue()
@@ -270,6 +282,7 @@ class GcpEmulator(Clocked):
         for region in set(self.catalog.regions) - self._subnetted:
             self.networks.add_subnet(self.default_network, region, "default")
             self._subnetted.add(region)
+        self.storage.settle()
         self._instances.settle()
         self.project.settle()
 

@@ -23,13 +23,13 @@ class Identity:
         self.service_account_keys = []  # the public halves, in PEM
         self.log_in()
 
-    def log_in(self):
+    def log_in(self, **more):
         """As `gcloud auth application-default login` does. Earlier tokens stay revoked."""
         self.is_expired = False
         self._tokens = set()
         self.refresh_token = secrets.token_hex()
         login = {"type": "authorized_user", "client_id": "gcloud", "client_secret": "none"}
-        self.file.write_text(json.dumps({**login, "refresh_token": self.refresh_token}))
+        self.file.write_text(json.dumps({**login, "refresh_token": self.refresh_token, **more}))
 
     def issue(self):
         self._tokens.add(token := f"ya29.{secrets.token_hex()}")

@@ -1,12 +1,16 @@
 """The life of an instance, the guest behind it, and its metadata service."""
 
+import re
+import time
 from dataclasses import dataclass, field
 from functools import partial
+
+import asyncssh
 
 from tests.emulators.agent_vm import AgentVm
 from tests.emulators.gcp.catalog import GPUS, MACHINE_TYPES
 from tests.emulators.gcp.errors import GcpError, invalid, not_found, not_ready
-from tests.emulators.gcp.launch_rules import check_launch, metadata_of
+from tests.emulators.gcp.launch_rules import check_launch, metadata_of, violation
 from tests.emulators.gcp.project import LINK, fingerprint, name_in, region_of, timestamp
 from tests.emulators.vm import Guest, Hardware, loopback_address
 
@@ -14,6 +18,12 @@ _CLIENT = "127.0.0.1"  # where logins come from, as far as a firewall can tell
 _ACT_AS = "iam.serviceAccounts.actAs"
 # Compute Engine presses the power button, and cuts the power this much later.
 _STOP_PATIENCE_S, _PREEMPTION_PATIENCE_S = 120, 30
+_WITHOUT_OPEN_MODULE = ("nvidia-tesla-p4", "nvidia-tesla-v100")  # it drives Turing and later
+_OLD_HOST_KEYS = (
+    "-----BEGIN SSH HOST KEY KEYS-----\r\n"
+    f"{asyncssh.generate_private_key('ssh-ed25519').export_public_key().decode()}"
+    "-----END SSH HOST KEY KEYS-----\r\n"
+)
 
 
 @dataclass
@@ -23,6 +33,9 @@ class Instance:
     guest: Guest = field(repr=False)
     attributes: dict = field(default_factory=dict)
     is_preempted: bool = False
+    noticed_at: float | None = None  # while a preemption's shutdown is still to come
+    boots: int = 0
+    console_read_at: float | None = None  # for the first time
     agent_s_keys: list = field(default_factory=list)  # those that Google's agent has put in
 
     @property
@@ -115,11 +128,14 @@ class Instances:
         return record
 
     def _guest(self, record, disk):
-        scratch_path = "/mnt/scratch" if len(record["disks"]) > 1 else None
+        has_scratch = len(record["disks"]) > 1 and self._project.conditions.mounts_local_ssd
+        scratch_path = "/mnt/scratch" if has_scratch else None
         hardware = Hardware(scratch_path=scratch_path)
         for attached in record.get("guestAccelerators", ()):
-            name, mib, _ = GPUS[name_in(attached["acceleratorType"])]
-            hardware = Hardware(name, attached["acceleratorCount"], mib, scratch_path)
+            gpu = name_in(attached["acceleratorType"])
+            if gpu not in _WITHOUT_OPEN_MODULE or disk["id"] not in self._storage.with_open_module:
+                name, mib, _ = GPUS[gpu]
+                hardware = Hardware(name, attached["acceleratorCount"], mib, scratch_path)
         parts = self._storage.folder(disk), hardware, metadata_of(record).get("user-data", "")
         user = next(iter(self._accounts(record)), "ubuntu")  # an emulated VM has only one
         guest = self.guest_kind(*parts, user)
@@ -141,7 +157,8 @@ class Instances:
         else:
             instance.guest.boot(interface["networkIP"], is_open)
         record |= {"status": "RUNNING", "lastStartTimestamp": timestamp()}
-        instance.is_preempted = False
+        instance.is_preempted, instance.noticed_at = False, None
+        instance.boots += 1
 
     def start(self, call):
         instance = self._find(call)
@@ -163,13 +180,28 @@ class Instances:
             raise invalid("VM has a Local SSD attached but an undefined value for discardLocalSsd.")
         if instance.record["status"] == "STAGING":
             raise not_ready(call.path)
-        return self.shut_down(instance, "stop")
+        operation = self.shut_down(instance, "stop")
+        if (
+            _is_set_to_delete(instance)
+            and not self._project.conditions.stop_spares_vms_set_to_delete
+        ):
+            self._erase(instance)
+        return operation
 
     def preempt(self, instance):
         assert instance.record["scheduling"]["provisioningModel"] == "SPOT"
-        instance.is_preempted = True
+        instance.is_preempted, instance.noticed_at = True, time.monotonic()
+        self._end_notice(instance)
+
+    def _end_notice(self, instance):
+        conditions = self._project.conditions
+        duration = instance.record["scheduling"].get("preemptionNoticeDuration", {})
+        has_notice = int(duration.get("seconds", 0)) and conditions.gives_notice_duration
+        if has_notice and time.monotonic() - instance.noticed_at < conditions.delays.notice:
+            return
+        instance.noticed_at = None
         self.shut_down(instance, "compute.instances.preempted")
-        if instance.record["scheduling"].get("instanceTerminationAction") == "DELETE":
+        if _is_set_to_delete(instance):
             self._erase(instance)
 
     def shut_down(self, instance, kind):
@@ -246,13 +278,32 @@ class Instances:
         instance = self._find(call)
         if instance.record["status"] != "RUNNING":
             raise not_ready(call.path)
-        return {"contents": instance.guest.console().decode()}
+        conditions, text = self._project.conditions, instance.guest.console().decode()
+        instance.console_read_at = instance.console_read_at or time.monotonic()
+        since_s = time.monotonic() - instance.console_read_at
+        if instance.boots == 1 and since_s < conditions.delays.old_host_keys:
+            text = _OLD_HOST_KEYS
+        return {"contents": text} if text and conditions.has_console else {}
+
+    def _publish_host_keys(self, instance):
+        """Google's agent does so at the first boot only."""
+        is_enabled = instance.metadata.get("enable-guest-attributes", "").upper() == "TRUE"
+        if is_enabled and instance.boots == 1 and instance.record["status"] == "RUNNING":
+            printed = instance.guest.console().decode().rpartition("BEGIN SSH HOST KEY KEYS")[2]
+            for kind, key in re.findall(r"((?:ssh|ecdsa)-\S+) (AAAA\S+)", printed):
+                instance.attributes.setdefault(f"hostkeys/{kind}", key)
 
     def guest_attributes(self, call):
+        instance, conditions = self._find(call), self._project.conditions
+        if (policy := "compute.disableGuestAttributesAccess") in conditions.constraints:
+            raise violation(self._project, policy)
+        if instance.record["status"] != "RUNNING" and not conditions.has_attributes_while_stopped:
+            raise not_ready(call.path)
+        self._publish_host_keys(instance)
         namespace = call.query["queryPath"].removesuffix("/")
         items = [
             {"namespace": namespace, "key": name_in(path), "value": value}
-            for path, value in self._find(call).attributes.items()
+            for path, value in instance.attributes.items()
             if path.startswith(f"{namespace}/")
         ]
         if not items:
@@ -267,6 +318,8 @@ class Instances:
                 self.shut_down(instance, "compute.instances.guestTerminate")
             if instance.record["status"] == "RUNNING" and isinstance(instance.guest, AgentVm):
                 self._run_agent(instance)
+            if instance.noticed_at is not None:
+                self._end_notice(instance)
 
     def _run_agent(self, instance):
         """It replaces the keys that it put in, and leaves the others."""
@@ -294,3 +347,7 @@ class Instances:
     def _find(self, call):
         path = f"zones/{call.places['zone']}/instances/{call.places['instance']}"
         return self.by_number[self._project.get(path)["id"]]
+
+
+def _is_set_to_delete(instance):
+    return instance.record["scheduling"].get("instanceTerminationAction") == "DELETE"

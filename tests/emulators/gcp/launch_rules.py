@@ -11,6 +11,7 @@ _GVNIC_ONLY = ("a3-", "a4-", "g4-")
 _SPOT_ONLY = r"a3-highgpu-[124]g|a3-ultra.*|a4-.*"
 _MOST_CPUS = {
     "nvidia-tesla-t4": {1: 48, 2: 48, 4: 96},
+    "nvidia-tesla-p4": {1: 24, 2: 48, 4: 96},
     "nvidia-tesla-v100": {1: 12, 2: 24, 4: 48, 8: 96},
 }
 _LONGEST_METADATA_VALUE = 256 * 1024
@@ -32,6 +33,7 @@ def check_launch(project, zone, body):
         if not name.startswith("n1-") or MACHINE_TYPES[name][0] > most_cpus:
             raise _incompatible(name, gpu)
     _check_scheduling(name, body)
+    _check_notice(project.conditions, body.get("scheduling", {}))
     [disk] = body["disks"]
     disk_type = _named_in_zone(zone, "diskTypes", disk["initializeParams"]["diskType"])
     if disk_type != ("hyperdisk-balanced" if name.startswith(_HYPERDISK_ONLY) else "pd-balanced"):
@@ -44,6 +46,7 @@ def check_launch(project, zone, body):
     if any(len(value) > _LONGEST_METADATA_VALUE for value in metadata_of(body).values()):
         raise invalid("A metadata value is too large.")
     _check_rights(project, body, interface)
+    _check_policies(project, body, interface)
 
 
 def _check_scheduling(name, body):
@@ -60,6 +63,13 @@ def _check_scheduling(name, body):
         raise invalid(f"{name} is not sold with the standard provisioning model.")
 
 
+def _check_notice(conditions, scheduling):
+    if notice := scheduling.get("preemptionNoticeDuration"):
+        is_taken = conditions.takes_notice_duration and scheduling["provisioningModel"] == "SPOT"
+        if not is_taken or int(notice["seconds"]) not in (0, 120):
+            raise invalid("Invalid value for field 'resource.scheduling'.")
+
+
 def _check_rights(project, body, interface):
     needs = {
         "disks.create": True,
@@ -72,14 +82,31 @@ def _check_rights(project, body, interface):
         "instances.setServiceAccount": body.get("serviceAccounts"),
     }
     project.require(*(f"compute.{name}" for name, applies in needs.items() if applies))
+
+
+def _check_policies(project, body, interface):
+    switches = {key: value.upper() for key, value in metadata_of(body).items()}
+    is_os_login_off = switches.get("enable-oslogin") == "FALSE"
+    has_secure_boot = body.get("shieldedInstanceConfig", {}).get("enableSecureBoot")
+    has_attributes = switches.get("enable-guest-attributes") == "TRUE"
     violations = {
-        "compute.requireOsLogin": metadata_of(body).get("enable-oslogin", "").upper() == "FALSE",
+        "compute.requireOsLogin": is_os_login_off and project.conditions.refuses_os_login_off,
+        "compute.managed.requireOsLogin": is_os_login_off,
         "compute.vmExternalIpAccess": interface.get("accessConfigs"),
+        "compute.requireShieldedVm": not has_secure_boot,
+        "compute.disableGuestAttributesAccess": False,  # this one refuses their reading
+        "compute.managed.disableGuestAttributesAccess": has_attributes,
     }
-    for constraint in project.conditions.constraints:
+    for constraint in sorted(project.conditions.constraints):
         if violations[constraint]:
-            message = f"Constraint constraints/{constraint} violated for project {project.id}."
-            raise GcpError(412, "conditionNotMet", message)
+            raise violation(project, constraint)
+
+
+def violation(project, constraint):
+    message = f"Constraint constraints/{constraint} violated for project {project.id}."
+    if ".managed." in constraint:
+        message = f'Operation denied by org policy: ["constraints/{constraint}": "Not allowed."].'
+    return GcpError(412, "conditionNotMet", message)
 
 
 def _named_in_zone(zone, collection, link):

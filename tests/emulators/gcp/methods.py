@@ -1,6 +1,6 @@
 """Which part of the emulator answers each method, and the permission that the method takes."""
 
-from tests.emulators.gcp.errors import GcpError, not_found, unavailable
+from tests.emulators.gcp.errors import GcpError, forbidden, not_found, unavailable
 
 _PERMISSIONS = {
     "quotaInfos.get": "cloudquotas.quotas.get",
@@ -66,6 +66,8 @@ class Methods:
         usual = f"compute.{kind}.{_VERBS.get(verb, verb)}"
         if permission := _PERMISSIONS.get(call.operation, usual):
             self._project.require(permission)
+        if further := self._project.conditions.further_permissions.get(call.operation):
+            raise forbidden(further)
         if "requestId" in call.query:
             return self._project.once(call.query["requestId"], lambda: answer(call))
         return answer(call)
@@ -109,6 +111,8 @@ class Methods:
 
     def _get_policy(self, call):
         constraint = call.body["constraint"]
+        if ".managed." in constraint:
+            raise GcpError(400, "badRequest", "Managed constraints need the API's version 2.")
         is_enforced = (
             constraint.removeprefix("constraints/") in self._project.conditions.constraints
         )

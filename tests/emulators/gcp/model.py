@@ -36,7 +36,11 @@ def _cloud_quotas():
         contactEmail="string",
     )
     part = _object(dimensions=pairs, details=_object(value=number), applicableLocations=words)
-    info = _object(quotaId="string", dimensionsInfos={"type": "array", "items": part})
+    info = _object(
+        quotaId="string",
+        dimensionsInfos={"type": "array", "items": part},
+        quotaIncreaseEligibility=_object(isEligible="boolean", ineligibilityReason="string"),
+    )
     listing = _object(quotaPreferences={"type": "array", "items": preference})
 
     def method(name, verb, path, response, request=None, **parameters):

@@ -93,6 +93,8 @@ class Project:
         _check_labels(labels)
         if record["status"] in ("CREATING", "PENDING", "DELETING"):
             raise not_ready(call.path)
+        if record["status"] == "TERMINATED" and not self.conditions.relabels_stopped_vms:
+            raise not_ready(call.path)
         if call.body.get("labelFingerprint") != record["labelFingerprint"]:
             message = "Labels fingerprint either invalid or resource labels have changed"
             raise GcpError(412, "conditionNotMet", message)

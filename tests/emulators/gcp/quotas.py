@@ -69,6 +69,8 @@ class Quotas:
         if machine_type.startswith(("n1-", "e2-")):
             cpus = MACHINE_TYPES[machine_type][0]
             draws[pool("CPUS", "PREEMPTIBLE_CPUS")] = draws["", "CPUS_ALL_REGIONS"] = cpus
+        elif not self._project.conditions.accelerator_series_need_no_cpus:
+            draws["", "CPUS_ALL_REGIONS"] = MACHINE_TYPES[machine_type][0]
         return draws
 
     def metrics(self, region):
@@ -81,22 +83,29 @@ class Quotas:
 
     def get_info(self, call):
         quota_id, regions = call.places["name"], self._project.catalog.regions
-        metrics = [each for each in _IN_CLOUD_QUOTAS if _quota_id(each) == quota_id]
+        metrics = [each for each in _USUAL if _quota_id(each) == quota_id]
         if not metrics or call.places["service"] != "compute.googleapis.com":
             raise GcpError(404, "NOT_FOUND", f"Quota {quota_id} was not found.")
         slices = [
             {
                 "dimensions": _dimensions(region, metric),
                 "details": {"value": str(limit)},
-                "applicableLocations": [region],
+                "applicableLocations": [region or "global"],
             }
             for metric in metrics
-            for region in regions
+            for region in ([""] if metric in _IN_PROJECT else regions)
             if (limit := self.limit(region, metric))
         ]
         # JSON leaves out a zero, and the slice for all else comes last.
         rest = {"details": {}, "applicableLocations": regions}
-        return {"quotaId": quota_id, "dimensionsInfos": [*slices, rest]}
+        reason = self._project.conditions.quota_ineligibility
+        return {
+            "quotaId": quota_id,
+            "dimensionsInfos": [*slices, rest],
+            "quotaIncreaseEligibility": (
+                {"ineligibilityReason": reason} if reason else {"isEligible": True}
+            ),
+        }
 
     def list_preferences(self, call):
         return {"quotaPreferences": list(self.preferences.values())} if self.preferences else {}
@@ -118,6 +127,8 @@ class Quotas:
         granted = {"grantedValue": str(int(self.limit(*subject) or 0))}
         preference |= {"name": call.path, "reconciling": True}
         self.preferences[name] = preference | {"quotaConfig": preference["quotaConfig"] | granted}
+        if self._project.conditions.quota_ineligibility:
+            self.decide(name, is_granted=False)
         return self.preferences[name]
 
     def decide(self, name, is_granted=True):

@@ -4,8 +4,9 @@ from tests.emulators.gcp.errors import GcpError, invalid, not_found, not_ready
 from tests.emulators.gcp.project import name_in
 
 _FEATURES = [{"type": kind} for kind in ("UEFI_COMPATIBLE", "GVNIC", "VIRTIO_SCSI_MULTIQUEUE")]
+_DEFAULT_FAMILY = "ubuntu-os-accelerator-images/ubuntu-accelerator-2404-amd64-with-nvidia-580"
 _PUBLIC_FAMILIES = {
-    "ubuntu-os-accelerator-images/ubuntu-accelerator-2404-amd64-with-nvidia-580": 10,
+    _DEFAULT_FAMILY: 10,
     "deeplearning-platform-release/common-cu129-ubuntu-2404-nvidia-580": 50,
     "ubuntu-os-cloud/ubuntu-2404-lts-amd64": 10,
 }
@@ -15,8 +16,14 @@ class Storage:
     def __init__(self, project, contents):
         self._project = project
         self._contents = contents
-        for family, size_gb in _PUBLIC_FAMILIES.items():
-            self.publish(family, size_gb)
+        self.with_open_module = set()  # the ids of what holds NVIDIA's open kernel module
+        self.throttled_snapshots = 0  # so many of the next ones come too soon after the last
+        published = {family: self.publish(family, gb) for family, gb in _PUBLIC_FAMILIES.items()}
+        self._default_image = published[_DEFAULT_FAMILY]
+        self.with_open_module |= {v["id"] for k, v in published.items() if "nvidia" in k}
+
+    def settle(self):
+        self._default_image["diskSizeGb"] = str(self._project.conditions.default_image_gb)
 
     def publish(self, family, size_gb, architecture="X86_64"):
         """A vendor's image, in the family PROJECT/FAMILY."""
@@ -56,6 +63,10 @@ class Storage:
         if int(size_gb) < int(source["diskSizeGb"]):
             raise invalid("Requested disk size cannot be smaller than the image size.")
         fields = {"sizeGb": str(size_gb), "status": "READY", "type": parameters["diskType"]}
+        if name_in(parameters["diskType"]) == "hyperdisk-balanced":
+            fields |= _performance(parameters, int(size_gb))
+        elif parameters.keys() & {"provisionedIops", "provisionedThroughput"}:
+            raise invalid("This type of disk takes no provisioned performance.")
         return self._copy(source, path, {**fields, "labels": parameters.get("labels", {})})
 
     def resize_disk(self, call):
@@ -81,6 +92,11 @@ class Storage:
         made = self._copy(source, f"global/{kind}/{fields['name']}", fields)
 
         def finish():
+            if kind == "snapshots" and self.throttled_snapshots:
+                self.throttled_snapshots -= 1
+                self.erase(made)
+                message = f"Operation rate exceeded for resource '{source['name']}'."
+                raise GcpError(403, "RESOURCE_OPERATION_RATE_EXCEEDED", message)
             if kind in self._project.conditions.failing:
                 self.erase(made)
                 raise GcpError(400, "RESOURCE_ERROR", f"'{made['name']}' could not be made.")
@@ -92,6 +108,8 @@ class Storage:
         inherited = {key: source[key] for key in ("architecture", "guestOsFeatures")}
         made = self._project.add(path, {**inherited, **fields})
         self._contents.copy(source["id"], made["id"])
+        if source["id"] in self.with_open_module:
+            self.with_open_module.add(made["id"])
         return made
 
     def delete(self, call):
@@ -112,3 +130,12 @@ class Storage:
     def erase(self, record):
         self._project.remove(record)
         self._contents.delete(record["id"])
+
+
+def _performance(parameters, size_gb):
+    """What is above 3000 IOPS and 140 MiB/s is billed."""
+    iops = int(parameters.get("provisionedIops", 3000 + 6 * size_gb))
+    throughput = int(parameters.get("provisionedThroughput", 140 + 1.5 * size_gb))
+    if not (3000 <= iops <= 500 * size_gb and 140 <= throughput <= iops / 4):
+        raise invalid("The provisioned performance is outside the range for this size.")
+    return {"provisionedIops": str(iops), "provisionedThroughput": str(throughput)}
