@@ -12,6 +12,7 @@ from urllib.parse import quote, urlencode, urlsplit
 import msgspec
 from msgspec import Meta, Struct
 
+from pricing.azure_pace import pace_of
 from pricing.azure_sizes import SIZES
 from pricing.errors import PricingError
 from pricing.offers import Fees, Market, Offer
@@ -45,7 +46,10 @@ Prices = dict[tuple[str, Market], float]  # dollars an hour, by size and market
 
 _MOST_PAGES = 30
 _LARGEST_PAGE_BYTES = 20_000_000
-_PAUSES_WHEN_THROTTLED_S = (0.5, 2, 5)
+_REFUSES_FOR_S = 60
+# A region's list waits out one refusal. One size is checked just before a start, which must not.
+_PATIENCE_FOR_ALL_S, _PATIENCE_FOR_ONE_S = _REFUSES_FOR_S + 2, 3
+_RETRY_HEADERS = ("x-ms-ratelimit-retailprices-retry-after", "Retry-After")
 _OTHER_PRODUCTS = ("windows", "dedicated", "cloud services", "cloudservices")
 _Moment = Annotated[datetime, Meta(tz=True)]
 
@@ -90,7 +94,8 @@ def read_prices(
         f"armRegionName eq {_literal(region)} and ({' or '.join(sizes)})"
     )
     query = urlencode({"api-version": "2023-01-01-preview", "$filter": wanted}, quote_via=quote)
-    items = _all_items(f"{prices_url}?{query}", lambda url: _download(opener, url))
+    patience_s = _PATIENCE_FOR_ONE_S if size else _PATIENCE_FOR_ALL_S
+    items = _all_items(f"{prices_url}?{query}", lambda url: _download(opener, url, patience_s))
     if prices := linux_prices(items, region, time.time()):
         return prices
     raise PricingError(f"Azure's price feed gives no price for {size or 'any VM'} in {region}.")
@@ -140,16 +145,22 @@ def _all_items(url: str, download: Callable[[str], bytes]) -> list[Item]:
     raise PricingError(f"Azure's price feed did not end within {_MOST_PAGES} pages.")
 
 
-def _download(opener: urllib.request.OpenerDirector, url: str) -> bytes:
-    pauses = list(_PAUSES_WHEN_THROTTLED_S)
+def _download(opener: urllib.request.OpenerDirector, url: str, patience_s: float) -> bytes:
+    may_repeat = True
     while True:
         try:
             if urlsplit(url).scheme not in ("http", "https"):
                 raise ValueError("prices_url under [clouds.azure] must start with https://")
+            pace = pace_of(urlsplit(url).netloc)
+            pace.await_turn(patience_s)
             with opener.open(url, timeout=20) as reply:
                 return bytes(reply.read(_LARGEST_PAGE_BYTES))
         except (OSError, ValueError, http.client.HTTPException) as error:
-            is_throttled = isinstance(error, urllib.error.HTTPError) and error.code == 429
-            if not (is_throttled and pauses):
-                raise PricingError(f"Azure's price feed could not be read: {error}.") from None
-        time.sleep(pauses.pop(0))
+            if isinstance(error, urllib.error.HTTPError) and error.code == 429:
+                asked = (error.headers.get(name, "") for name in _RETRY_HEADERS)
+                wait_s = next((int(each) for each in asked if each.isdecimal()), _REFUSES_FOR_S)
+                pace.close_for(min(wait_s, 10 * _REFUSES_FOR_S))
+                if may_repeat:
+                    may_repeat = False
+                    continue
+            raise PricingError(f"Azure's price feed could not be read: {error}.") from None

@@ -1,16 +1,21 @@
 import csv
 import gzip
 import json
+import math
 import random
 from datetime import datetime
+from urllib.request import build_opener
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from pricing import azure as retail
-from pricing.azure_sizes import SIZES
+from pricing import azure_pace, azure_sizes
+from pricing.azure_sizes import SIZES, listed_size
 from pricing.errors import PricingError
 from pricing.gpus import variants
+from tests.clouds.azure.shortcuts import Clock
 from tests.emulators.azure.fixtures import azure  # noqa: F401
 from tests.support.needs import reference_file
 
@@ -67,9 +72,8 @@ def test_scenario_14_a_noisy_feed_gives_the_same_prices_in_any_order(azure):  # 
         }
 
 
-def test_offers_need_no_account_and_outlast_a_throttle(azure, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(retail, "_PAUSES_WHEN_THROTTLED_S", (0,))
-    azure.throttle("prices", times=1)
+def test_offers_need_no_account_and_outlast_a_throttle(azure):  # noqa: F811
+    azure.throttle("prices", times=1, retry_after_s=0)
     offers = {(each.instance_type, each.market): each for each in public(azure)}
     t4 = offers[SIZE, "spot"]
     assert (t4.gpu, t4.gpu_count, t4.vram_gb, t4.cpus, t4.zone) == ("T4", 1, 16, 4, "eastus")
@@ -146,3 +150,43 @@ def test_the_table_agrees_with_azure_s_own_lists():
 def test_every_gpu_is_one_row_of_the_gpu_table():
     for gpu in {size.gpu for size in SIZES.values()} - {None}:
         assert variants(gpu)[0].name == gpu
+
+
+@pytest.fixture
+def clock(azure, monkeypatch):  # noqa: F811
+    clock = Clock()
+    monkeypatch.setattr(azure_pace, "time", clock)
+    azure.limits.clock = clock.monotonic
+    azure_pace.pace_of.cache_clear()
+    yield clock
+    azure_pace.pace_of.cache_clear()
+
+
+def test_every_region_is_read_within_the_feed_s_rate(azure, clock):  # noqa: F811
+    azure.catalog.serve_all_regions()
+    assert all(retail.public_offers(azure.settings().prices_url, r) for r in retail.PUBLIC_REGIONS)
+    assert azure.limits.refused == [] and clock.now < 10
+
+
+def test_a_refusal_is_waited_out_but_holds_up_no_check_of_one_price(azure, clock):  # noqa: F811
+    azure.limits.close_feed()
+    for _ in range(2):
+        with pytest.raises(PricingError, match="60 s"):
+            retail.read_prices(azure.settings().prices_url, "eastus", build_opener(), SIZE)
+    assert clock.now == 0
+    assert public(azure)
+    assert azure.limits.refused == ["prices"] and 60 <= clock.now < 62
+
+
+def test_a_name_tells_the_same_gpu_as_the_table():
+    named = [each for each in SIZES.values() if each.gpu and "V100" not in each.gpu]
+    for size in (each for each in named if each.name != "Standard_ND96asr_v4"):
+        gpus = math.ceil(size.gpu_count)
+        assert listed_size(size.name, size.family, size.cpus, 1, 0, gpus) == replace(
+            size, memory_gb=1, scratch_gb=0
+        )
+        assert azure_sizes._gpus_by_name(size.name, size.cpus, gpus) == (
+            size.gpu,
+            size.gpu_count,
+            size.driver,
+        )

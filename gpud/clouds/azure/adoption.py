@@ -20,7 +20,7 @@ from gpud.clouds.azure.records import (
     user_of,
     zone_of,
 )
-from gpud.clouds.azure.states import Status
+from gpud.clouds.azure.states import Status, all_statuses
 from gpud.clouds.azure.tagging import Labels, retag
 from gpud.clouds.errors import Invalid, NotFound
 from gpud.clouds.interface import Instance, Stranger
@@ -37,9 +37,8 @@ class Adoption:
 
     def strangers(self, region: str, owner: str) -> list[Stranger]:
         vms = [vm for vm in compute.vms(self._connection) if region_of(vm) == region]
-        viewed = compute.vms(self._connection, status_only="true") if vms else []
-        views = {id_in(vm): dig(vm, "properties", "instanceView") for vm in viewed}
-        found = [_stranger(vm, views[id_in(vm)]) for vm in vms if id_in(vm) in views]
+        statuses = all_statuses(self._connection) if vms else {}
+        found = [_stranger(vm, statuses[id_in(vm)]) for vm in vms if id_in(vm) in statuses]
         found += self._in_uniform_sets(region)
         return [each for each in found if each.owner != owner and each.state != "gone"]
 
@@ -112,13 +111,15 @@ class Adoption:
                 expand="instanceView",
             )
             return [
-                _stranger({**vm, "properties": shared}, dig(vm, "properties", "instanceView"))
+                _stranger(
+                    {**vm, "properties": shared}, Status.of(dig(vm, "properties", "instanceView"))
+                )
                 for vm in members
             ]
         return []
 
 
-def _stranger(vm: Record, view: Record | None) -> Stranger:
+def _stranger(vm: Record, status: Status) -> Stranger:
     return Stranger(
         id=id_in(vm),
         name=vm["name"],
@@ -126,7 +127,7 @@ def _stranger(vm: Record, view: Record | None) -> Stranger:
         zone=zone_of(vm),
         instance_type=size_of(vm),
         market=market_of(vm),
-        state=Status.of(view).state,
+        state=status.state,
         has_gpu=bool(_HAS_GPU.match(size_of(vm))),
         owner=tags.owner if (tags := tags_of(vm)) else None,
     )

@@ -9,7 +9,7 @@ from gpud.clouds.azure.connection import VERDICT_WAIT_S, Connection, Headers
 from gpud.clouds.azure.failures import failure
 from gpud.clouds.azure.records import LOGIN_NAME, dig
 from gpud.clouds.boot import host_keys_from_console
-from gpud.clouds.errors import Invalid, Throttled
+from gpud.clouds.errors import Invalid, OutcomeUnknown, Throttled
 from gpud.clouds.interface import Instance
 
 # Azure reports success whatever the script's exit status, so each ends by printing its result.
@@ -24,6 +24,14 @@ grep -qsxF {key} "$keys" || printf '\\n%s\\n' {key} >>"$keys"
 chown --reference="$home" "$home/.ssh" "$keys"
 echo gpud-key-added
 """
+# Until cloud-init has finished, a new VM's disk may hold the keys of its image's source.
+_AWAIT_OWN_KEYS = """\
+run="$GPUD_ROOT/run/cloud-init" waited=0
+while [ -e "$run/status.json" ] && [ ! -e "$run/result.json" ]; do
+  [ $((waited += 1)) -le 180 ] || exit 0
+  sleep 1
+done
+"""
 _PRINT_HOST_KEYS = """\
 echo '-----BEGIN SSH HOST KEY KEYS-----'
 cut -d ' ' -f 1,2 "$GPUD_ROOT"/etc/ssh/ssh_host_*_key.pub
@@ -33,6 +41,7 @@ _PRINT_USERS = """\
 awk -F: '$3 >= 1000 && $3 < 60000 && $7 !~ /(nologin|false)$/ { print "gpud-user " $1 }' \\
   "$GPUD_ROOT/etc/passwd"
 """
+_QUICK_AGENT_S = 5
 
 
 class Agent:
@@ -49,25 +58,34 @@ class Agent:
                 f"{instance.short_id} took no key for {instance.user}: {complaint!r:.200}."
             )
 
-    def host_keys(self, vm_id: str) -> list[str]:
-        return host_keys_from_console(self._run(vm_id, _PRINT_HOST_KEYS))
+    def host_keys(self, vm_id: str, is_new: bool) -> list[str]:
+        """It is asked again and again, so it never waits long: a stop would wait behind it."""
+        script = _AWAIT_OWN_KEYS * is_new + _PRINT_HOST_KEYS
+        wait_s = 0 if (vm_id, script) in self._under_way else _QUICK_AGENT_S
+        return host_keys_from_console(self._run(vm_id, script, wait_s))
 
     def first_user(self, vm_id: str) -> str | None:
         found = re.search(rf"(?m)^gpud-user ({LOGIN_NAME})$", self._run(vm_id, _PRINT_USERS))
         return found[1] if found else None
 
-    def _run(self, vm_id: str, script: str) -> str:
+    def _run(self, vm_id: str, script: str, wait_s: float | None = None) -> str:
         """Its output. One that is slow is taken up by the next call, and not begun again."""
         from azure.mgmt.compute.models import RunCommandInput
 
-        rest, deadline = self._connection.rest, time.monotonic() + VERDICT_WAIT_S
-        if (headers := self._under_way.pop((vm_id, script), None)) is None:
+        rest, key = self._connection.rest, (vm_id, script)
+        deadline = time.monotonic() + (VERDICT_WAIT_S if wait_s is None else wait_s)
+        if (headers := self._under_way.pop(key, None)) is None:
             command = RunCommandInput(command_id="RunShellScript", script=script.splitlines())
             with self._connection.compute() as client:
                 headers = compute.begin(client.virtual_machines.begin_run_command, vm_id, command)
-        if (error := rest.outcome(headers, deadline)) is None:
-            self._under_way[vm_id, script] = headers
-            raise Throttled("Azure's agent in the VM has not answered yet.")
+        try:
+            if (error := rest.outcome(headers, deadline)) is None:
+                raise Throttled(
+                    "Azure's agent in the VM has not answered yet, which can take 5 minutes."
+                )
+        except (OutcomeUnknown, Throttled):
+            self._under_way[key] = headers
+            raise
         if error:
             raise failure(error)
         result = rest.get(link) if (link := headers.get("Location")) else {}

@@ -83,6 +83,12 @@ class Checks:
 
     def _stopping(self, region: str) -> _Verdict:
         standing = self._self_stop.standing.get(afresh=True)
+        if standing.identity and (role := self._self_stop.outdated_role()):
+            detail = (
+                "The identity's role may not list its own rights, so no guard can confirm them. "
+                "A launch or a start by someone who may change roles repairs it."
+            )
+            return False, detail, self._self_stop.repair_command(role)
         if standing.identity:
             name = standing.identity.id.rpartition("/")[2]
             return True, f"VMs get the identity {name}; each guard confirms its right.", None

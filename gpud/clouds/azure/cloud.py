@@ -11,6 +11,7 @@ from gpud.clouds.azure.adoption import Adoption
 from gpud.clouds.azure.agent import Agent
 from gpud.clouds.azure.checks import Checks
 from gpud.clouds.azure.connection import Connection
+from gpud.clouds.azure.copy_order import CopyOrder
 from gpud.clouds.azure.groups import Groups
 from gpud.clouds.azure.instances import Instances
 from gpud.clouds.azure.launch import Launcher
@@ -49,9 +50,10 @@ class AzureCloud:
         chosen = msgspec.json.encode([settings, without_secrets(login)], order="sorted")
         self._version = hashlib.sha256(chosen).hexdigest()[:16]
         self._connection = connection = Connection(settings, login)
-        self_stop = SelfStop(connection)
+        self._self_stop = self_stop = SelfStop(connection)
+        self._copy_order = CopyOrder(connection)
         self._prices = Prices(connection, self_stop)
-        self._quotas = Quotas(connection)
+        self._quotas = Quotas(connection, self._prices)
         self._checks = Checks(connection, self._prices, self_stop)
         self._instances = Instances(connection)
         self._groups = Groups(connection)
@@ -88,7 +90,8 @@ class AzureCloud:
         return self._quotas.read(region)
 
     def needs(self, offer: Offer, quotas: Sequence[Quota]) -> list[Need]:
-        return needs(offer, self._prices.family(offer), quotas)
+        size = self._prices.size(offer.region, offer.instance_type)
+        return needs(offer, size.family if size else "", quotas)
 
     def request_quota(self, quota: Quota, new_limit: float) -> QuotaRequest:
         return self._quotas.request(quota, new_limit)
@@ -107,23 +110,25 @@ class AzureCloud:
 
     def start(self, instance: Instance) -> None:
         self._instances.start(instance)
+        self._self_stop.repair()
 
     def stop(self, instance: Instance) -> None:
         self._instances.stop(instance)
 
     def host_keys(self, instance: Instance) -> list[str]:
         # No login can precede this call, so here a launch that was cut short is completed.
-        running = self._launcher.finish(instance.id) if instance.state == "running" else None
-        return host_keys.read(self._instances, self._agent, instance, running)
+        if instance.state == "running":
+            self._launcher.finish(instance.id)
+        return host_keys.read(self._instances, self._agent, instance)
 
     def farewell(self, instance: Instance) -> Farewell | None:
-        return farewell_from_console(self._instances.console(instance.id), instance.tags.token)
+        return farewell_from_console(self._instances.logs.read(instance.id), instance.tags.token)
 
     def save_disk(self, region: str, disk_id: str, arch: str, tags: Tags) -> Image:
         return images.save(self._connection, region, disk_id, tags)
 
     def copy_image(self, image: Image, source: str, region: str, tags: Tags) -> Image:
-        return images.copy(self._connection, image, source, region, tags)
+        return images.copy(self._connection, self._copy_order, image, source, region, tags)
 
     def find_image(self, region: str, reference: str) -> Image:
         return images.find_source(self._connection, region, reference).image

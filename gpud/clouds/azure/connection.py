@@ -1,6 +1,7 @@
 """The way to Azure Resource Manager. The SDK loads on first use, and never retries by itself."""
 
 import json
+import math
 import threading
 import time
 import urllib.request
@@ -13,12 +14,13 @@ import msgspec
 
 from gpud.clouds.azure.failures import failure
 from gpud.clouds.azure.login import Login
-from gpud.clouds.errors import Invalid, LoginFailed, NotFound, OutcomeUnknown, Throttled
+from gpud.clouds.errors import CloudError, Invalid, LoginFailed, NotFound, OutcomeUnknown, Throttled
 from gpud.settings.azure import AzureSettings
 
 if TYPE_CHECKING:
     import requests
     from azure.core import PipelineClient
+    from azure.core.exceptions import HttpResponseError
     from azure.mgmt.compute import ComputeManagementClient
 
 Record = dict[str, Any]  # as on the wire
@@ -38,7 +40,8 @@ _API_VERSIONS = {
 _OF_SUBSCRIPTIONS = {"api-version": "2022-12-01"}
 VERDICT_WAIT_S = 55
 _CONNECT_S, _READ_S = 10, 40
-_FIRST_POLL_S, _LONGEST_POLL_S = 0.05, 3
+_FIRST_POLL_S, _LONGEST_POLL_S = 0.05, 5  # Azure lets an operation be read 15 times a minute.
+_LONGEST_PAUSE_S = 600
 _CONSOLE_TAIL_BYTES = 2_000_000
 
 
@@ -116,6 +119,7 @@ class Connection:
         self._login = Login(settings, variables, self._http_options)
         self._account: str | None = None
         self._lock = threading.Lock()
+        self._paused_until: dict[tuple[str, str], float] = {}  # by method and path
         self.rest = Rest(self, lambda request: self._pipeline.send_request(request))
 
     def account(self) -> str:
@@ -162,14 +166,27 @@ class Connection:
                 "Check the network, and proxy and ca_bundle under [clouds.azure]."
             ) from None
         except HttpResponseError as error:
-            status, details = error.status_code or 0, {}
-            with suppress(AttributeError, AzureError, KeyError, TypeError, ValueError):
-                details = dict(error.response.json()["error"])  # type: ignore[union-attr]
-            if status == 401:
-                self._login.forget_token()
-            raise failure(details, status, self._login.fix) from None
+            raise self._refusal(error) from None
         except (AzureError, OSError, json.JSONDecodeError, msgspec.DecodeError) as error:
             raise OutcomeUnknown(f"Azure gave no usable reply: {error!s:.300}.") from None
+
+    def _refusal(self, error: "HttpResponseError") -> CloudError:
+        from azure.core.exceptions import AzureError
+
+        reply: Any = error.response
+        status, details, headers = error.status_code or 0, {}, getattr(reply, "headers", {})
+        with suppress(AttributeError, AzureError, KeyError, TypeError, ValueError):
+            details = dict(reply.json()["error"])
+        if status in (429, 503) and (seconds := headers.get("Retry-After", "")).isdecimal():
+            until = time.monotonic() + min(int(seconds), _LONGEST_PAUSE_S)
+            self._paused_until[_limit_key(reply.request)] = until
+        mfa_fix = (
+            self._login.mfa_fix(headers.get("WWW-Authenticate", "")) if status in (401, 403) else ""
+        )
+        refusal = failure(details, status, self._login.fix, mfa_fix)
+        if status == 401 or isinstance(refusal, LoginFailed):
+            self._login.forget_token()
+        return refusal
 
     def download_tail(self, signed_url: str) -> str:
         """The end of a log in blob storage. The link is a secret, and no token goes with it."""
@@ -248,6 +265,11 @@ class Connection:
         url = request.http_request.url
         if not url.replace(":443/", "/", 1).startswith(self.url.removesuffix(":443") + "/"):
             raise OutcomeUnknown("Azure replied with a link to another host, which gets no token.")
+        wait_s = self._paused_until.get(_limit_key(request.http_request), 0) - time.monotonic()
+        if wait_s > 0:
+            raise Throttled(
+                f"Azure has asked for {math.ceil(wait_s)} s before this call is repeated."
+            )
         request.http_request.headers["Authorization"] = f"Bearer {self._login.token()}"
 
     def _http_options(self) -> dict[str, Any]:
@@ -287,6 +309,11 @@ class Connection:
         except OSError as error:
             raise Invalid(f"ca_bundle under [clouds.azure] is no PEM file: {error}.") from None
         return bundle
+
+
+def _limit_key(request: Any) -> tuple[str, str]:
+    """Azure limits each kind of call by itself, so that refused reads must not hold up a stop."""
+    return request.method, request.url.partition("?")[0].lower()
 
 
 def required(reply: Any, name: str) -> Any:

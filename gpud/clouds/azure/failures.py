@@ -23,6 +23,14 @@ class Denied(Invalid):
     """The login lacks the right, or the subscription lacks the provider."""
 
 
+class NeedsMfa(LoginFailed):
+    """The login may read, but was made without the second factor that changes need."""
+
+
+class UnknownName(Invalid):
+    """The service takes no resource by that name."""
+
+
 class InUse(Throttled):
     """A network cannot go while a VM is in it."""
 
@@ -70,6 +78,7 @@ _CODES: dict[type[CloudError], tuple[str, ...]] = {
         "ResourceGroupNotFound",
         "ResourceNotFound",
     ),
+    UnknownName: ("InvalidResourceName",),
     InUse: ("InUseSubnetCannotBeDeleted",),
     OutcomeUnknown: (  # an operation fails with status 200, so these have no 500 to tell them by
         "InternalDiskManagementError",
@@ -94,6 +103,10 @@ _VAGUE_CODES: tuple[tuple[str, str, type[CloudError]], ...] = (
     ("OperationNotAllowed", "quota", QuotaExceeded),
     ("OperationNotAllowed", "is attached to vm", Throttled),
     ("OperationNotAllowed", "marked for deletion", Throttled),
+    ("RequestDisallowedByAzure", "through mfa", NeedsMfa),
+    ("RequestDisallowedByAzure", "multi-factor", NeedsMfa),
+    ("RequestDisallowedByPolicy", "through mfa", NeedsMfa),
+    ("RequestDisallowedByPolicy", "multi-factor", NeedsMfa),
     ("Conflict", "in progress", Throttled),
     ("InvalidParameter", "is not available in the current region", NoCapacity),
     ("InvalidParameter", "is not available to the current subscription", NoCapacity),
@@ -106,6 +119,7 @@ _FIXES = {
     "LinkedAuthorizationFailed": PERMISSIONS,
     "RequestDisallowedByPolicy": "Ask an administrator which settings the policy allows.",
     "DisallowedLocation": _REGION,
+    "RequestDisallowedByAzure": _REGION,
     "LocationNotAvailableForResourceGroup": _REGION,
     "LocationNotAvailableForResourceType": _REGION,
     "ResourceGroupQuotaExceeded": "Set resource_group under [clouds.azure] to an existing group.",
@@ -128,11 +142,15 @@ def kind_of(code: str, text: str = "", status: int = 400) -> type[CloudError]:
     return Invalid if 400 <= status < 500 else OutcomeUnknown
 
 
-def failure(error: dict[str, Any], status: int = 400, login_fix: str = "") -> CloudError:
+def failure(
+    error: dict[str, Any], status: int = 400, login_fix: str = "", mfa_fix: str = ""
+) -> CloudError:
     """From the `error` object of a reply or of an operation: Azure's words, and gpud's fix."""
     code, text = str(error.get("code") or f"HTTP {status}"), str(error.get("message") or "failed")
     kind = kind_of(code, text, status)
     fix = _FIXES.get(code, login_fix if kind is LoginFailed else "")
+    if kind is NeedsMfa:
+        fix = mfa_fix
     if code in _UNREGISTERED and (provider := re.search(r"Microsoft\.\w+", text)):
         fix = f"Run `az provider register --namespace {provider[0]}`."
     return kind(f"Azure: {text[:_LONGEST_TEXT].rstrip('. ')} ({code}). {fix}".strip())

@@ -1,34 +1,28 @@
 """A VM's host keys: from its serial log, or else from Azure's agent in it."""
 
+import time
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 
 from gpud.clouds.azure.agent import Agent
-from gpud.clouds.azure.connection import Record
 from gpud.clouds.azure.instances import Instances
-from gpud.clouds.azure.records import dig, is_adopted
+from gpud.clouds.azure.records import is_adopted
 from gpud.clouds.boot import host_keys_from_console
-from gpud.clouds.errors import Invalid, NotFound, Throttled
+from gpud.clouds.errors import Invalid, NotFound, OutcomeUnknown, Throttled
 from gpud.clouds.interface import Instance
 
-# A new VM is about to print them, and until then its disk may hold those of its image's source.
-_NEW_FOR = timedelta(minutes=20)
+# A new VM is about to print them. After this, the slowest agent still has time before a boot fails.
+_LOG_COMES_WITHIN_S = 150
+_SET_UP_WITHIN_S = 20 * 60
 
 
-def read(
-    instances: Instances, agent: Agent, instance: Instance, running: Record | None
-) -> list[str]:
-    """`running` is the VM's record, if it runs."""
-    if running is None or not (is_adopted(instance.id, instance.tags) or _is_old(running)):
-        return host_keys_from_console(instances.console(instance.id))
-    with suppress(Invalid, Throttled):  # its log may be in storage that is closed to the login
-        if keys := host_keys_from_console(instances.console(instance.id)):
+def read(instances: Instances, agent: Agent, instance: Instance) -> list[str]:
+    is_theirs = is_adopted(instance.id, instance.tags)
+    age_s = time.time() - instances.created_at(instance.id) if instance.state == "running" else None
+    if age_s is None or (age_s < _LOG_COMES_WITHIN_S and not is_theirs):
+        return host_keys_from_console(instances.logs.read(instance.id))
+    with suppress(Invalid, Throttled):  # Its log may be in storage that is closed to the login.
+        if keys := host_keys_from_console(instances.logs.read(instance.id)):
             return keys
-    with suppress(Invalid, NotFound, Throttled):
-        return agent.host_keys(instance.id)
+    with suppress(Invalid, NotFound, OutcomeUnknown, Throttled):
+        return agent.host_keys(instance.id, is_new=age_s < _SET_UP_WITHIN_S)
     return []
-
-
-def _is_old(vm: Record) -> bool:
-    created = dig(vm, "properties", "timeCreated")
-    return bool(created) and datetime.now(UTC) - datetime.fromisoformat(created) > _NEW_FOR

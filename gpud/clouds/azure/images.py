@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from gpud.clouds.azure import compute
 from gpud.clouds.azure.connection import Connection, Record
+from gpud.clouds.azure.copy_order import CopyOrder
+from gpud.clouds.azure.failures import failure
 from gpud.clouds.azure.records import DRIVER_TAG, dig, id_in, inherited_from, region_of, user_of
 from gpud.clouds.azure.skus import split
 from gpud.clouds.errors import Invalid, NotFound
@@ -39,7 +41,7 @@ class Source(Struct, frozen=True, kw_only=True):
     image: Image
     reference: Record | None = None  # the VM's `imageReference`; None for a snapshot
     is_specialized: bool = False  # it keeps its accounts, and takes no `osProfile`
-    is_trusted_launch: bool = False
+    security: str = ""  # "TrustedLaunch" or "ConfidentialVM", if it boots no other way
     controllers: tuple[str, ...] = ("SCSI",)
     plan: Record = field(default_factory=dict)  # a marketplace image's terms
 
@@ -75,16 +77,21 @@ def save(connection: Connection, region: str, disk_id: str, tags: Tags) -> Image
     if (found := _find_snapshot(connection, region, tags)) is None:
         disk = compute.get(connection, disk_id)
         connection.ensure_group(region)  # an adopted VM is in another
-        found = _begin_snapshot(connection, region, disk, "Copy", tags)
+        return _begin_snapshot(connection, region, disk, "Copy", tags)
     return _snapshot_image(found)
 
 
-def copy(connection: Connection, image: Image, source: str, region: str, tags: Tags) -> Image:
+def copy(
+    connection: Connection, order: CopyOrder, image: Image, source: str, region: str, tags: Tags
+) -> Image:
     if "/snapshots/" not in image.id.lower() or source == region:
         return find_source(connection, region, image.id).image
     if (found := _find_snapshot(connection, region, tags)) is None:
         original = compute.get(connection, image.id)
-        found = _begin_snapshot(connection, region, original, "CopyStart", tags)
+        with order.turn(original, region) as may_begin:
+            if may_begin:
+                return _begin_snapshot(connection, region, original, "CopyStart", tags)
+        return Image(id=_snapshot_id(connection, region, tags), ready=False)
     return _snapshot_image(found)
 
 
@@ -98,7 +105,7 @@ def _find_snapshot(connection: Connection, region: str, tags: Tags) -> Record | 
 
 def _begin_snapshot(
     connection: Connection, region: str, source: Record, option: str, tags: Tags
-) -> Record:
+) -> Image:
     from azure.mgmt.compute import models
 
     # A copy of a disk or a snapshot must be told these, to boot as its source does.
@@ -121,8 +128,12 @@ def _begin_snapshot(
     )
     snapshot_id = _snapshot_id(connection, region, tags)
     with connection.compute() as client:
-        compute.begin(client.snapshots.begin_create_or_update, snapshot_id, snapshot)
-    return compute.get(connection, snapshot_id)
+        headers = compute.begin(client.snapshots.begin_create_or_update, snapshot_id, snapshot)
+    if found := compute.find(connection, snapshot_id):
+        return _snapshot_image(found)
+    if error := connection.rest.outcome(headers, deadline=0):
+        raise failure(error)
+    return Image(id=snapshot_id, ready=False)  # Azure has accepted it, and does not show it yet.
 
 
 def _snapshot_image(snapshot: Record) -> Image:
@@ -134,9 +145,12 @@ def _snapshot_image(snapshot: Record) -> Image:
             f"Azure could not finish {snapshot['name']}: {cause}. Its source is unchanged."
         )
     driver = dig(snapshot, "tags", DRIVER_TAG)
+    has_data = properties.get("completionPercent", 100) >= 100
     return Image(
         id=id_in(snapshot),
-        ready=state == "Succeeded" and properties.get("completionPercent", 100) >= 100,
+        ready=state == "Succeeded"
+        and has_data
+        and properties.get("snapshotAccessState") != "Pending",
         size_gb=properties.get("diskSizeGB"),
         arch=_arch(dig(properties, "supportedCapabilities", "architecture")),
         generation=properties.get("hyperVGeneration"),
@@ -153,7 +167,7 @@ def _from_snapshot(connection: Connection, region: str, snapshot_id: str) -> Sou
     return Source(
         image=_snapshot_image(snapshot),
         is_specialized=True,
-        is_trusted_launch=security == "TrustedLaunch",
+        security=(security or "").partition("_")[0],
         controllers=split(controllers or "SCSI"),
         plan=dig(snapshot, "properties", "purchasePlan") or {},
     )
@@ -180,6 +194,7 @@ def _from_gallery(connection: Connection, region: str, version_id: str) -> Sourc
         image=_image(version_id, definition, size_gb),
         reference={"id": version_id},
         is_specialized=definition.get("osState") == "Specialized",
+        security=_security(definition),
         controllers=_controllers(definition),
         plan=definition.get("purchasePlan") or {},
     )
@@ -201,6 +216,7 @@ def _from_marketplace(connection: Connection, region: str, urn: str) -> Source:
     return Source(
         image=replace(image, driver=_DRIVERS.get(f"{publisher}:{offer}".lower())),
         reference=_reference(urn),
+        security=_security(properties),
         controllers=_controllers(properties),
         plan=properties.get("plan") or {},
     )
@@ -227,9 +243,19 @@ def _reference(urn: str) -> Record:
     return dict(zip(("publisher", "offer", "sku", "version"), urn.split(":"), strict=True))
 
 
+def _feature(properties: Record, name: str) -> str:
+    features = properties.get("features") or ()
+    return next((str(f["value"]) for f in features if f["name"].lower() == name.lower()), "")
+
+
 def _controllers(properties: Record) -> tuple[str, ...]:
-    features = {each["name"]: each["value"] for each in properties.get("features") or ()}
-    return split(features.get("DiskControllerTypes", "SCSI"))
+    return split(_feature(properties, "DiskControllerTypes") or "SCSI")
+
+
+def _security(properties: Record) -> str:
+    """The other values, which end in "Supported", also boot as a standard VM."""
+    needed = {"trustedlaunch": "TrustedLaunch", "confidentialvm": "ConfidentialVM"}
+    return needed.get(_feature(properties, "SecurityType").lower(), "")
 
 
 def _arch(name: str | None) -> str:

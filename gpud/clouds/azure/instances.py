@@ -23,7 +23,8 @@ from gpud.clouds.azure.records import (
     user_of,
     zone_of,
 )
-from gpud.clouds.azure.states import Status
+from gpud.clouds.azure.serial_log import SerialLogs
+from gpud.clouds.azure.states import Status, all_statuses
 from gpud.clouds.boot import farewell_from_console
 from gpud.clouds.errors import CloudError, Invalid, NoCapacity, NotFound, Throttled
 from gpud.clouds.interface import Instance, StopCause
@@ -45,19 +46,25 @@ class Instances:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._stops: dict[str, tuple[str | None, Stop]] = {}  # by VM, with its last change's time
+        self._created: dict[str, str] = {}  # by VM, as last read
+        self.logs = SerialLogs(connection)
 
     def listed(self, region: str, owner: str) -> list[Instance]:
-        found = []
-        for vm, tags in owned(compute.vms(self._connection), region, owner):
+        """Statuses come from one listing, as a single VM may be read only 12 times a minute."""
+        found, ours = [], owned(compute.vms(self._connection), region, owner)
+        statuses = all_statuses(self._connection) if ours else {}
+        for vm, tags in ours:
+            status = statuses.get(id_in(vm))
             with suppress(NotFound):  # deleted since the listing
-                found.append(self.read(vm, tags))
+                found.append(self.read(vm, tags, status if status and status.is_whole else None))
         return found
 
     def find(self, vm_id: str) -> Record | None:
         return compute.find(self._connection, vm_id)
 
-    def read(self, vm: Record, tags: Tags) -> Instance:
-        status = self.status(id_in(vm))
+    def read(self, vm: Record, tags: Tags, status: Status | None = None) -> Instance:
+        status = status or self.status(id_in(vm))
+        self._created[id_in(vm)] = dig(vm, "properties", "timeCreated") or ""
         state, stopped_at = status.state, None
         if state == "gone" and is_adopted(id_in(vm), tags):
             state = "starting"  # it has been allocated before, so its state is just not known
@@ -106,23 +113,17 @@ class Instances:
 
     def stop(self, instance: Instance) -> None:
         """Also while it is deallocating, as that operation may have failed."""
-        if self.status(instance.id).power != "deallocated":
-            with self._connection.compute() as client:
-                begin(client.virtual_machines.begin_deallocate, instance.id)
+        with suppress(Throttled):  # Reads have a limit of their own.
+            if self.status(instance.id).power == "deallocated":
+                return
+        with self._connection.compute() as client:
+            begin(client.virtual_machines.begin_deallocate, instance.id)
 
-    def console(self, vm_id: str) -> str:
-        """The serial log. Empty if Azure has none to give."""
-        try:
-            with self._connection.compute() as client:
-                links = client.virtual_machines.retrieve_boot_diagnostics_data(
-                    *group_and_name(vm_id), sas_uri_expiration_time_in_minutes=5
-                )
-        except Denied:
-            raise
-        except (NotFound, Invalid):
-            return ""
-        link = links.serial_console_log_blob_uri
-        return self._connection.download_tail(link) if link else ""
+    def created_at(self, vm_id: str) -> float:
+        """Zero for a VM so old that Azure did not note it."""
+        if (created := self._created.get(vm_id)) is None:
+            created = dig(compute.get(self._connection, vm_id), "properties", "timeCreated")
+        return datetime.fromisoformat(created).timestamp() if created else 0
 
     def grow_disk(self, instance: Instance, size_gb: int) -> None:
         from azure.mgmt.compute.models import DiskUpdate, DiskUpdateProperties
@@ -196,7 +197,7 @@ class Instances:
     def _read_farewell(self, vm: Record, tags: Tags, since: datetime) -> Stop:
         """The activity log runs minutes behind, which is too late to restart a working machine."""
         with suppress(CloudError):
-            said = farewell_from_console(self.console(id_in(vm)), tags.token)
+            said = farewell_from_console(self.logs.read(id_in(vm)), tags.token)
             if said and said.reason == preemption.REASON and said.at >= since.timestamp():
                 return "preempted", None
         return None, None

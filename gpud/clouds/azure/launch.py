@@ -17,7 +17,7 @@ from gpud.clouds.azure.groups import Groups
 from gpud.clouds.azure.instances import Instances
 from gpud.clouds.azure.names import INSTALL_TAG, SHUTDOWN_TAG, disk_id_for, vm_id_of
 from gpud.clouds.azure.prices import Prices
-from gpud.clouds.azure.records import dig, id_in, region_of
+from gpud.clouds.azure.records import dig, id_in, region_of, size_of
 from gpud.clouds.azure.resources import Resources
 from gpud.clouds.azure.rights import TO_SCHEDULE_SHUTDOWNS, lacking
 from gpud.clouds.azure.self_stop import SelfStop
@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 
 _CLEANING_WAIT_S = 20
 _GRID_EXTENSION = "NvidiaGpuDriverLinux"
+# This is vGPU 20.2. The extension's default, 18.6, drives neither an A10 nor an RTX PRO 6000.
+_GRID_VERSION = "595.91.07"
 
 
 class Launcher:
@@ -50,6 +52,7 @@ class Launcher:
         self._resources = resources
         self._groups = groups
         self._locks: dict[str, threading.Lock] = {}  # by machine, whose attempts share a network
+        self._finished: set[str] = set()
 
     def launch(self, spec: LaunchSpec) -> Instance:
         deadline = time.monotonic() + VERDICT_WAIT_S
@@ -80,13 +83,14 @@ class Launcher:
             self._await_verdict(spec, vm_id, headers, deadline)
             return starting
 
-    def finish(self, vm_id: str) -> Record | None:
-        """Adds what can only follow the VM, and gives the VM. Safe to repeat."""
-        if vm := self._instances.find(vm_id):
+    def finish(self, vm_id: str) -> None:
+        """Adds what can only follow the VM. Safe to repeat."""
+        if vm_id not in self._finished and (vm := self._instances.find(vm_id)):
             self._schedule_shutdown(vm)
             tagging.tag_disk(self._connection, vm)
             self._install_driver(vm)
-        return vm
+            if dig(vm, "properties", "provisioningState") != "Creating":  # Its disk exists.
+                self._finished.add(vm_id)
 
     def _create(self, spec: LaunchSpec, vm_id: str, deadline: float) -> Headers:
         from azure.core import MatchConditions
@@ -103,6 +107,7 @@ class Launcher:
 
         connection.ensure_group(region)
         identity = self._self_stop.make(region) if standing.can_make else standing.identity
+        self._self_stop.repair()
         if spec.group:
             subnet_id, group_id = self._groups.ensure(spec, deadline)
         else:
@@ -212,6 +217,9 @@ class Launcher:
             return
         if dig(vm, "properties", "provisioningState") == "Creating":
             raise Throttled(f"Azure is still creating {vm['name']}.")
+        settings: Record = {"driverVersion": _GRID_VERSION}
+        if size_of(vm).lower().startswith("standard_nc"):  # These get the CUDA driver otherwise.
+            settings["installGridNC"] = True
         extension = models.VirtualMachineExtension(
             location=region_of(vm),
             properties=models.VirtualMachineExtensionProperties(
@@ -219,6 +227,7 @@ class Launcher:
                 type=_GRID_EXTENSION,
                 type_handler_version="1.6",
                 auto_upgrade_minor_version=True,
+                settings=settings,
             ),
         )
         with self._connection.compute() as client:

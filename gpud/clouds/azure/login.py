@@ -1,11 +1,15 @@
 """Tokens from a service principal's variables, the Azure CLI, or this computer's own identity."""
 
+import base64
 import json
 import os
+import re
+import shlex
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +20,8 @@ if TYPE_CHECKING:
     from azure.core.credentials import TokenCredential
 
 _RENEW_AHEAD_S = 120
+# What Azure asks a login for when it wants a second factor, for refusals that do not say.
+_MFA_CLAIMS = {"access_token": {"acrs": {"essential": True, "values": ["p1"]}}}
 _PROOFS = ("AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE_PATH", "AZURE_FEDERATED_TOKEN_FILE")
 
 
@@ -42,6 +48,21 @@ class Login:
         if self._is_principal:
             return "Renew the AZURE_* variables, or unset them and run `az login`."
         return 'Give this computer a managed identity, or set login = "local" and run `az login`.'
+
+    def mfa_fix(self, challenge: str) -> str:
+        """`challenge` is the refusal's WWW-Authenticate. A plain `az login` may ask for no more."""
+        if not self._uses_cli:
+            return "Use a service principal, or a login that has passed MFA."
+        named = re.search(r'claims="([\w+/=-]{1,2000})"', challenge, re.ASCII)
+        claims = named[1] if named else base64.b64encode(json.dumps(_MFA_CLAIMS).encode()).decode()
+        command = ["az", "login"]
+        with suppress(LoginFailed):
+            for each in self._cli_subscriptions():
+                if each.get("id") == self._subscription and each.get("tenantId"):
+                    command[2:] = ["--tenant", each["tenantId"]]
+        scope = self._settings.management_url.rstrip("/") + "//.default"
+        command += ["--scope", scope, "--claims-challenge", claims]
+        return f"Log in with MFA: `az logout; {shlex.join(command)}`."
 
     def subscription(self) -> str | None:
         """The one that was chosen, if any. It then holds, whatever `az account set` does later."""

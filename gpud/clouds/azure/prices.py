@@ -12,16 +12,17 @@ from gpud.clouds.azure.self_stop import UNFIT, SelfStop
 from gpud.clouds.azure.skus import Sku, read_skus
 from gpud.clouds.errors import CloudError, Invalid, Throttled
 from pricing import azure
-from pricing.azure_sizes import SIZES
+from pricing.azure_sizes import SIZES, Size
 from pricing.errors import PricingError
 from pricing.offers import Offer
 
 log = logging.getLogger(__name__)
 
 _RISKS = {"0-5": 0.0, "5-10": 0.25, "10-15": 0.5, "15-20": 0.75, "20+": 1.0}
+_CPU_SIZES = ", ".join(repr(name) for name, size in SIZES.items() if size.gpu is None)
 _EVICTIONS = (
     "SpotResources | where type =~ 'microsoft.compute/skuspotevictionrate/location' "
-    f"| where sku.name in~ ({', '.join(map(repr, SIZES))}) "
+    f"| where sku.name startswith 'standard_n' or sku.name in~ ({_CPU_SIZES}) "
     "| project id, skuName = tostring(sku.name), location, rate = tostring(properties.evictionRate)"
 )
 
@@ -50,30 +51,29 @@ class Prices:
 
     def unpriced(self, region: str) -> list[str]:
         """The sizes that the region sells and the feed leaves out."""
-        priced = {name for name, _ in self._prices(region)}
-        return sorted(self.skus(region).keys() - priced)
+        priced = {name.lower() for name, _ in self._prices(region)}
+        return sorted(name for name in self.skus(region) if name.lower() not in priced)
 
     def skus(self, region: str, afresh: bool = False) -> dict[str, Sku]:
         if afresh or region not in self._skus:
             self._skus[region] = read_skus(self._connection, region)
         return self._skus[region]
 
-    def family(self, offer: Offer) -> str:
+    def size(self, region: str, name: str) -> Size | None:
         """Never uses the network."""
-        name = offer.instance_type
-        known = self._skus.get(offer.region, {}).get(name) or SIZES.get(name)
-        return known.family if known else ""
+        sku = self._skus.get(region, {}).get(name)
+        return sku.size if sku else SIZES.get(name)
 
     def _offers(self, region: str, prices: azure.Prices, unfit: str | None) -> list[Offer]:
         skus, evictions, now = self.skus(region), self._evictions.get(), time.time()
-        offers = []
+        offers, by_lower_case = [], {name.lower(): sku for name, sku in skus.items()}
         for (name, market), price in prices.items():
-            sku = skus.get(name)
+            sku = by_lower_case.get(name.lower())
             if sku is None or (market == "spot" and not sku.has_spot):
                 continue
             rate = evictions.get((region, name.lower()), "") if market == "spot" else ""
             for zone, restriction in sku.zones.items():
-                offer = SIZES[name].offer(region, zone, market, price, now)
+                offer = sku.size.offer(region, zone, market, price, now)
                 offers.append(
                     replace(
                         offer,

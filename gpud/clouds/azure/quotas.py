@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import quote, urlsplit
 
 from msgspec.structs import replace
@@ -12,9 +12,11 @@ from msgspec.structs import replace
 from gpud.clouds.azure import compute
 from gpud.clouds.azure.cached import Cached
 from gpud.clouds.azure.connection import Connection, Record
+from gpud.clouds.azure.failures import UnknownName
+from gpud.clouds.azure.prices import Prices
 from gpud.clouds.azure.records import dig, id_in, market_of, region_of, size_of, tags_of
-from gpud.clouds.azure.states import Status
-from gpud.clouds.errors import CloudError, LoginFailed, NotFound, OutcomeUnknown
+from gpud.clouds.azure.states import all_statuses
+from gpud.clouds.errors import CloudError, Invalid, LoginFailed, NotFound, OutcomeUnknown
 from gpud.clouds.interface import QuotaRequest
 from pricing.azure_sizes import SIZES, Size
 from pricing.offers import Offer
@@ -30,11 +32,6 @@ def _key(name: str) -> str:
     return re.sub(r"[\s_]", "", name).lower()
 
 
-_FAMILIES = {_key(size.family) for size in SIZES.values() if size.family and not size.retired}
-# The series whose family the table of sizes does not name.
-_OTHER_FAMILIES = re.compile(r"standardn.*(rtx|h200)")
-
-
 def needs(offer: Offer, family: str, quotas: Sequence[Quota]) -> list[Need]:
     pools = {_key(SPOT)} if offer.market == "spot" else {_key(family), TOTAL}
     return [
@@ -45,8 +42,9 @@ def needs(offer: Offer, family: str, quotas: Sequence[Quota]) -> list[Need]:
 
 
 class Quotas:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, prices: Prices) -> None:
         self._connection = connection
+        self._prices = prices
         self._fleet = Cached(self._read_fleet, lasts_s=1)
 
     def read(self, region: str) -> list[Quota]:
@@ -60,9 +58,11 @@ class Quotas:
             raise
         except (CloudError, KeyError, TypeError, ValueError):
             figures = {}
-        families = [
-            name for name in figures if _key(name) in _FAMILIES or _OTHER_FAMILIES.match(_key(name))
-        ]
+        sizes = list(SIZES.values())
+        with suppress(CloudError):
+            sizes += [sku.size for sku in self._prices.skus(region).values()] if figures else []
+        offered = {_key(size.family) for size in sizes if not size.retired}
+        families = [name for name in figures if _key(name) in offered]
         quotas = []
         for name in (SPOT, TOTAL, *families):
             limit, used = figures.get(name, (None, 0))
@@ -90,12 +90,7 @@ class Quotas:
             }
             if (_key(quota.id), new_limit) in asked and _status(record) == "pending":
                 return _request(record["name"], quota, new_limit, record)
-        wanted = {
-            "limit": {"limitObjectType": "LimitValue", "value": int(new_limit)},
-            "name": {"value": quota.id},
-            "resourceType": "lowPriority" if quota.id == SPOT else "dedicated",
-        }
-        reply = rest.call("PUT", f"{scope}/quotas/{quote(quota.id)}", {"properties": wanted})
+        reply = self._ask(quota, new_limit)
         if reply.status_code == 200:
             return QuotaRequest(
                 id=f"{quota.id}-{time.time():.0f}",
@@ -120,11 +115,27 @@ class Quotas:
             record = self._connection.rest.get(path)
         return _request(request.id, quota, request.new_limit, record)
 
+    def _ask(self, quota: Quota, new_limit: float) -> Any:
+        """The quota service refuses some families' names, such as the T4's, for their spaces."""
+        for name in dict.fromkeys([quota.id, quota.id.replace(" ", "")]):
+            wanted = {
+                "limit": {"limitObjectType": "LimitValue", "value": int(new_limit)},
+                "name": {"value": name},
+                "resourceType": "lowPriority" if quota.id == SPOT else "dedicated",
+            }
+            with suppress(UnknownName):
+                path = f"{self._quota_scope(quota)}/quotas/{quote(name)}"
+                return self._connection.rest.call("PUT", path, {"properties": wanted})
+        raise Invalid(
+            "Azure's quota service does not take this quota's name. Open Quotas in the Azure "
+            f"portal, and ask there for {quota.id} in {quota.region} to be {new_limit:g}."
+        )
+
     def _holders(self, region: str, pool: str) -> tuple[str, ...]:
         holders = []
         for vm, is_stopped in self._fleet.get():
             size_name = size_of(vm)
-            size = SIZES.get(size_name)
+            size = self._prices.size(region, size_name)
             if region_of(vm) == region and _key(pool) in _pools_of(vm, size):
                 name = tags.machine_name if (tags := tags_of(vm)) else vm["name"]
                 amount = f"{size.cpus} vCPUs" if size else size_name
@@ -134,11 +145,8 @@ class Quotas:
     def _read_fleet(self) -> list[tuple[Record, bool]]:
         """Every VM that the login can see, and whether it is deallocated."""
         with suppress(CloudError):
-            stopped = {
-                id_in(vm)
-                for vm in compute.vms(self._connection, status_only="true")
-                if Status.of(dig(vm, "properties", "instanceView")).power == "deallocated"
-            }
+            statuses = all_statuses(self._connection)
+            stopped = {key for key, status in statuses.items() if status.power == "deallocated"}
             return [(vm, id_in(vm) in stopped) for vm in compute.vms(self._connection)]
         return []
 

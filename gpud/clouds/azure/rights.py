@@ -7,6 +7,8 @@ from gpud.clouds.azure.connection import Connection, Record
 from gpud.clouds.errors import NotFound
 
 DEALLOCATE = "Microsoft.Compute/virtualMachines/deallocate/action"
+# The guard lists its own rights, to confirm that it may deallocate.
+OF_THE_IDENTITY = (DEALLOCATE, "Microsoft.Authorization/permissions/read")
 
 
 def _actions(resource_type: str, *verbs: str) -> list[str]:
@@ -50,6 +52,10 @@ def lacking(connection: Connection, actions: Iterable[str]) -> list[str]:
     except NotFound:
         grants = connection.rest.list(connection.scope + path)
         actions = [*actions, *TO_MAKE_THE_GROUP]
+    return not_granted(grants, actions)
+
+
+def not_granted(grants: list[Record], actions: Iterable[str]) -> list[str]:
     return [action for action in actions if not any(_allows(each, action) for each in grants)]
 
 

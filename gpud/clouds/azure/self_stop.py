@@ -5,9 +5,11 @@ assigned on the resource group, and one identity serves every machine there.
 """
 
 import json
+import logging
 import shlex
 import threading
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec import Struct
@@ -17,7 +19,9 @@ from gpud.clouds.azure.cached import Cached
 from gpud.clouds.azure.connection import Connection, Record
 from gpud.clouds.azure.failures import Denied, Exists
 from gpud.clouds.azure.records import id_in
-from gpud.clouds.errors import Invalid, NotFound
+from gpud.clouds.errors import CloudError, Invalid, NotFound
+
+log = logging.getLogger(__name__)
 
 IDENTITY_NAME = "gpud-self-stop"
 UNFIT = (
@@ -42,6 +46,7 @@ class SelfStop:
         self._connection = connection
         self._lock = threading.Lock()
         self.standing = Cached(self._look, lasts_s=20)
+        self._is_repaired = False
 
     def choose(self) -> Standing:
         """How the next VM will be stopped. `Invalid` if it could not be."""
@@ -73,19 +78,42 @@ class SelfStop:
                 rest.call("PUT", path, {"properties": assignment})
         return _identity(record)
 
+    def repair(self) -> None:
+        """Gives the role any right that it lacks. A failure holds up no launch or start."""
+        if self._is_repaired:
+            return
+        try:
+            if role := self.outdated_role():
+                self._put_role(role["name"], _actions_of(role))
+        except CloudError as error:
+            log.warning("The role %s could not be repaired. %s", self._role_name(), error)
+            self._is_repaired = isinstance(error, Denied)
+        else:
+            self._is_repaired = True
+
+    def outdated_role(self) -> Record | None:
+        """gpud's role, if the login can see it and it lacks a right."""
+        with suppress(Denied, NotFound):
+            role = None if self._connection.settings.identity else self._find_role()
+            if role and rights.not_granted(
+                role["properties"]["permissions"], rights.OF_THE_IDENTITY
+            ):
+                return role
+        return None
+
+    def repair_command(self, role: Record) -> str:
+        definition = self._definition(_actions_of(role))
+        account = self._connection.account()
+        return f"az role definition update --subscription {account} --role-definition {definition}"
+
     def administrator_command(self, region: str) -> str:
         """One line for a shell, after which any contributor to the group can launch there."""
         connection = self._connection
         account = f"--subscription {connection.account()}"
         group = shlex.quote(connection.settings.resource_group)
-        role = {
-            "Name": self._role_name(),
-            "Actions": [rights.DEALLOCATE],
-            "AssignableScopes": [connection.group],
-        }
         return (
             f"az role definition create {account} "
-            f"--role-definition {shlex.quote(json.dumps(role))}; "
+            f"--role-definition {self._definition(rights.OF_THE_IDENTITY)}; "
             f"az role assignment create {account} --role {self._role_name()} "
             f"--scope {shlex.quote(connection.group)} --assignee-principal-type ServicePrincipal "
             f'--assignee-object-id "$(az identity create {account} --resource-group {group} '
@@ -113,19 +141,32 @@ class SelfStop:
                 "Set resource_group under [clouds.azure] to one in which it may create VMs."
             ) from None
 
+    def _definition(self, actions: Sequence[str]) -> str:
+        """As one word for the Azure CLI."""
+        scopes = [self._connection.group]
+        role = {"Name": self._role_name(), "Actions": actions, "AssignableScopes": scopes}
+        return shlex.quote(json.dumps(role))
+
     def _ensure_role(self) -> str:
-        rest, group, name = self._connection.rest, self._connection.group, self._role_name()
-        path = f"{group}{_AUTHORIZATION}/roleDefinitions"
-        if found := rest.list(path, **{"$filter": f"roleName eq '{name}'"}):
-            return id_in(found[0])
+        group = self._connection.group
+        return id_in(self._find_role() or self._put_role(_guid(group), rights.OF_THE_IDENTITY))
+
+    def _find_role(self) -> Record | None:
+        path = f"{self._connection.group}{_AUTHORIZATION}/roleDefinitions"
+        named = {"$filter": f"roleName eq '{self._role_name()}'"}
+        return next(iter(self._connection.rest.list(path, **named)), None)
+
+    def _put_role(self, guid: str, actions: Sequence[str]) -> Record:
+        group = self._connection.group
         role = {
-            "roleName": name,
+            "roleName": self._role_name(),
             "description": "Lets a gpud machine end its own compute billing.",
             "type": "CustomRole",
-            "permissions": [{"actions": [rights.DEALLOCATE]}],
+            "permissions": [{"actions": actions}],
             "assignableScopes": [group],
         }
-        return id_in(rest.read("PUT", f"{path}/{_guid(group)}", {"properties": role}))
+        path = f"{group}{_AUTHORIZATION}/roleDefinitions/{guid}"
+        return self._connection.rest.read("PUT", path, {"properties": role})
 
     def _own_id(self) -> str:
         kind = "Microsoft.ManagedIdentity/userAssignedIdentities"
@@ -134,6 +175,12 @@ class SelfStop:
     def _role_name(self) -> str:
         """Role names are unique in a whole tenant."""
         return f"{IDENTITY_NAME}-{_guid(self._connection.group)[:8]}"
+
+
+def _actions_of(role: Record) -> list[str]:
+    """Those that it has, and those that it needs."""
+    held = [a for each in role["properties"]["permissions"] for a in each.get("actions", ())]
+    return list(dict.fromkeys([*held, *rights.OF_THE_IDENTITY]))
 
 
 def _identity(record: Record) -> Identity:

@@ -1,24 +1,27 @@
-"""Which of gpud's sizes a region sells to this subscription, in which zones, and what they take."""
+"""Which sizes a region sells to this subscription, in which zones, and what they take."""
+
+import logging
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpud.clouds.azure import compute
 from gpud.clouds.azure.connection import Connection
 from gpud.clouds.azure.records import zone_name
-from pricing.azure_sizes import SIZES
+from pricing.azure_sizes import Size, listed_size, may_be_offered
 
-_NAMES = {name.lower(): name for name in SIZES}
+log = logging.getLogger(__name__)
 
 
 class Sku(Struct, frozen=True, kw_only=True):
-    family: str
+    size: Size
     zones: dict[str, str | None]  # each with the reason why it is closed to this subscription
     has_spot: bool
     takes_premium_disk: bool
     generations: tuple[str, ...]
     controllers: tuple[str, ...]
-    has_scratch: bool
+    takes_trusted_launch: bool
 
 
 class _Capability(Struct):
@@ -38,6 +41,7 @@ class _Restriction(Struct, rename="camel"):
 
 
 class _Details(Struct, rename="camel"):
+    name: str
     family: str
     capabilities: list[_Capability]
     location_info: list[_Place]
@@ -48,26 +52,41 @@ def read_skus(connection: Connection, region: str) -> dict[str, Sku]:
     records = compute.listed(
         connection,
         lambda client: client.resource_skus.list,
-        only=lambda record: str(record.get("name")).lower() in _NAMES,
+        only=lambda record: may_be_offered(str(record.get("name"))),
         filter=f"location eq '{region}'",
     )
-    with connection.translating():
-        return {
-            _NAMES[each["name"].lower()]: _read_sku(msgspec.convert(each, _Details), region)
-            for each in records
-        }
+    skus = {}
+    for record in records:
+        try:
+            if sku := _read_sku(msgspec.convert(record, _Details), region):
+                skus[sku.size.name] = sku
+        except (KeyError, ValueError, msgspec.ValidationError) as error:
+            log.warning(
+                "Azure's record of %s in %s is unreadable: %r", record["name"], region, error
+            )
+    return skus
 
 
-def _read_sku(details: _Details, region: str) -> Sku:
+def _read_sku(details: _Details, region: str) -> Sku | None:
     can = {each.name: each.value for each in details.capabilities}
+    size = listed_size(
+        details.name,
+        details.family,
+        cpus=int(can["vCPUs"]),
+        memory_gb=float(can["MemoryGB"]),
+        scratch_gb=int(can.get("MaxResourceVolumeMB", 0)) / 1024,
+        gpus=int(can.get("GPUs", 0)),
+    )
+    if size is None:
+        return None
     return Sku(
-        family=details.family,
+        size=replace(size, arch="arm64") if can.get("CpuArchitectureType") == "Arm64" else size,
         zones=_zones(details, region),
         has_spot=can.get("LowPriorityCapable") == "True",
         takes_premium_disk=can.get("PremiumIO") == "True",
         generations=split(can.get("HyperVGenerations", "V1")),
         controllers=split(can.get("DiskControllerTypes", "SCSI")),
-        has_scratch=can.get("MaxResourceVolumeMB", "0") != "0",
+        takes_trusted_launch=can.get("TrustedLaunchDisabled") != "True",
     )
 
 

@@ -2,8 +2,9 @@
 
 from msgspec import Struct
 
-from gpud.clouds.azure.connection import Record
-from gpud.clouds.azure.records import dig
+from gpud.clouds.azure import compute
+from gpud.clouds.azure.connection import Connection, Record
+from gpud.clouds.azure.records import dig, id_in
 from gpud.clouds.interface import InstanceState
 
 # "stopped" is Azure's word for powered off and still billed.
@@ -33,9 +34,23 @@ class Status(Struct, frozen=True):
         return cls(power.partition("/")[2], phase, error_code, changed)
 
     @property
+    def is_whole(self) -> bool:
+        """Azure's listing of all statuses sometimes leaves a part out."""
+        if not self.power:
+            return self.phase == "creating"
+        return bool(self.phase) and bool(self.changed or self.phase != "succeeded")
+
+    @property
     def state(self) -> InstanceState:
         if self.phase == "deleting":
             return "stopping"
+        if self.power == "stopped" and self.phase in ("creating", "updating"):
+            return "starting"  # A VM can show as powered off between its allocation and its boot.
         if self.phase == "failed" and not self.power:  # it was never allocated
             return "gone"
         return _STATES.get(self.power, "starting")
+
+
+def all_statuses(connection: Connection) -> dict[str, Status]:
+    listed = compute.vms(connection, status_only="true")
+    return {id_in(vm): Status.of(dig(vm, "properties", "instanceView")) for vm in listed}

@@ -34,6 +34,10 @@ class Plan(Struct, frozen=True, kw_only=True):
         if self._controller is None:
             needed = " or ".join(self.sku.controllers)
             raise Invalid(f"{size} cannot boot {image.id}, which does not declare {needed} disks.")
+        if self.source.security == "ConfidentialVM":
+            raise Invalid(f"{image.id} is for confidential VMs, which gpud does not launch.")
+        if self.source.security == "TrustedLaunch" and not self.sku.takes_trusted_launch:
+            raise Invalid(f"{size} cannot boot {image.id}, which needs Trusted Launch.")
         if (self._disk_gb or 0) > LARGEST_DISK_GB:
             raise Invalid(f"An Azure system disk has at most {LARGEST_DISK_GB} GB. Lower --disk.")
 
@@ -59,7 +63,9 @@ class Plan(Struct, frozen=True, kw_only=True):
             resource_id=self.vm_id,
             client_id=identity.client_id if identity else "",
         )
-        config = cloud_config(self.spec, [SCRATCH_PATH] if self.sku.has_scratch else [], provider)
+        config = cloud_config(
+            self.spec, [SCRATCH_PATH] if self.sku.size.scratch_gb else [], provider
+        )
         properties = models.VirtualMachineProperties(
             hardware_profile=models.HardwareProfile(vm_size=offer.instance_type),
             storage_profile=self._storage(),
@@ -131,13 +137,13 @@ class Plan(Struct, frozen=True, kw_only=True):
         )
 
     def _security(self) -> models.SecurityProfile | None:
-        if not self.source.is_specialized:
-            # Trusted Launch excludes some sizes, and its Secure Boot the GRID driver.
-            return models.SecurityProfile(security_type="Standard")
-        if self.source.is_trusted_launch:  # as the portal makes disks, which boot no other way
+        if self.source.security == "TrustedLaunch":
             uefi = models.UefiSettings(secure_boot_enabled=False, v_tpm_enabled=True)
             return models.SecurityProfile(security_type="TrustedLaunch", uefi_settings=uefi)
-        return None
+        # Trusted Launch excludes some sizes, and its Secure Boot the GRID driver.
+        return (
+            None if self.source.is_specialized else models.SecurityProfile(security_type="Standard")
+        )
 
     def _labels(self) -> dict[str, str]:
         image = self.source.image

@@ -31,13 +31,14 @@ def company_subnet(azure, hop=None, region=REGION, **properties):
     return azure.add("Network/virtualNetworks", "lab", region, subnets) + "/subnets/GPU"
 
 
-def company_images(azure, state="Generalized"):
+def company_images(azure, state="Generalized", security=None):
     """The ids of a managed image and of a gallery image's version."""
     disk = {"osDisk": {"osType": "Linux", "diskSizeGB": 500}}
     image = azure.add(
         "Compute/images", "base", REGION, {"storageProfile": disk, "hyperVGeneration": "V2"}
     )
     definition = {"osType": "Linux", "osState": state, "hyperVGeneration": "V2"}
+    definition["features"] = [{"name": "SecurityType", "value": security}] if security else []
     azure.add("Compute/galleries", "shelf/images/base", REGION, definition)
     version = {
         "publishingProfile": {"targetRegions": [{"name": "East US"}]},
@@ -54,3 +55,16 @@ def scale_set(azure, name, size, mode="Uniform"):
     made = azure.add("Compute/virtualMachineScaleSets", name, REGION, properties)
     azure.account.get(made)["sku"] = {"name": size, "capacity": 2}
     return made
+
+
+class Clock:
+    """Stands in for the `time` module of what waits, so that no real time passes."""
+
+    def __init__(self):
+        self.now = 0.0
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds

@@ -129,7 +129,7 @@ def test_the_agent_is_asked_for_host_keys_only_once_a_vm_is_old(azure, cloud, of
     machine.record["properties"]["diagnosticsProfile"] = {}
     assert cloud.host_keys(running) == [] and _RUN not in azure.operations()
     machine.record["properties"]["timeCreated"] = timestamp(0)
-    assert cloud.host_keys(running) == [] and _RUN in azure.operations()
+    assert cloud.host_keys(find(cloud, running)) == [] and _RUN in azure.operations()
 
 
 def test_the_agent_finds_the_login_and_host_keys_and_adds_a_key_once(azure, cloud, monkeypatch):

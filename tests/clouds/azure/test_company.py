@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 
 import pytest
@@ -20,12 +21,14 @@ from tests.clouds.azure.shortcuts import (
     pick,
     writes,
 )
-from tests.clouds.driving import delete_all, launch_running, wait_for
+from tests.clouds.driving import delete_all, launch_running, stop_fully, wait_for
 from tests.clouds.specs import OWNER, new_spec, new_tags
 from tests.emulators.azure.access import CONTRIBUTOR
 
+SELF_STOP = [DEALLOCATE, "Microsoft.Authorization/permissions/read"]
 
-def test_the_identity_and_its_one_right_come_before_the_vm_and_serve_the_lab(azure, cloud, offer):
+
+def test_the_identity_and_its_rights_come_before_the_vm_and_serve_the_lab(azure, cloud, offer):
     launch_running(cloud, offer)
     launch_running(cloud, offer, new_tags(machine="second"))
     made = writes(azure)
@@ -34,7 +37,7 @@ def test_the_identity_and_its_one_right_come_before_the_vm_and_serve_the_lab(azu
     delete_all(cloud, REGION)
     [identity] = azure.access.identities.values()
     group = f"{azure.account.scope}/resourcegroups/gpud"
-    assert identity.grants == [(group, {"actions": [DEALLOCATE]})]
+    assert identity.grants == [(group, {"actions": SELF_STOP})]
 
 
 def test_scenario_27_a_contributor_s_offers_are_unfit_and_nothing_is_spent(azure, open_cloud):
@@ -61,7 +64,7 @@ def test_the_administrator_s_command_covers_a_contributor(azure, open_cloud, tmp
 
     role = json.loads(option("role-definition", "--role-definition"))
     group = f"{azure.account.scope}/resourcegroups/{option('identity-create', '--resource-group')}"
-    assert (role["Actions"], role["AssignableScopes"]) == ([DEALLOCATE], [group])
+    assert (role["Actions"], role["AssignableScopes"]) == (SELF_STOP, [group])
     assert option("role-assignment", "--role") == role["Name"]
     assert option("role-assignment", "--scope") == group
     assert option("role-assignment", "--assignee-object-id") == "PRINCIPAL"
@@ -187,3 +190,34 @@ def test_a_group_in_which_the_login_has_no_role_names_the_setting(azure, cloud):
 def test_a_bad_setting_is_named(setting):
     with pytest.raises(UsageError, match=f"clouds.azure.{next(iter(setting))} has"):
         AzureSettings(**setting)
+
+
+def _as_an_earlier_release_made_it(azure):
+    [role] = azure.account.all("roledefinitions")
+    [permissions] = role["properties"]["permissions"]
+    permissions["actions"] = [DEALLOCATE]
+    return permissions
+
+
+@pytest.mark.parametrize("occasion", ["launch", "start"])
+def test_a_role_that_cannot_list_its_rights_is_repaired(azure, cloud, open_cloud, offer, occasion):
+    stopped = stop_fully(cloud, launch_running(cloud, offer))
+    permissions = _as_an_earlier_release_made_it(azure)
+    later = open_cloud()
+    later.start(stopped) if occasion == "start" else later.launch(new_spec(offer))
+    azure.hurry()
+    assert permissions["actions"] == SELF_STOP
+    assert len(azure.account.all("roledefinitions")) == 1
+
+
+def test_who_cannot_repair_the_role_still_launches_and_gets_the_command(
+    azure, cloud, open_cloud, offer
+):
+    launch_running(cloud, offer)
+    _as_an_earlier_release_made_it(azure)
+    azure.confine("gpud", CONTRIBUTOR)
+    later = open_cloud()
+    assert launch_running(later, offer)
+    found = finding(later, "self-stop")
+    assert found.is_fine is False and found.fix.startswith("az role definition update")
+    assert json.loads(shlex.split(found.fix)[-1])["Actions"] == SELF_STOP

@@ -1,7 +1,7 @@
 import pytest
 
 from gpud.clouds.errors import Invalid, NotFound, QuotaExceeded, Throttled
-from tests.clouds.azure.shortcuts import REGION, company_images, kinds
+from tests.clouds.azure.shortcuts import REGION, T4, company_images, kinds, pick, writes
 from tests.clouds.driving import find, launch_running, saved_image, stop_fully, wait_for
 from tests.clouds.specs import new_spec, new_tags
 
@@ -62,3 +62,39 @@ def test_a_company_s_own_images_are_found_and_boot(azure, cloud, offer):
         assert launch_running(cloud, offer, image_id=image.id).disk_gb == 500
         with pytest.raises(NotFound):
             cloud.find_image("westus2", reference)
+
+
+@pytest.mark.parametrize("state", ["Generalized", "Specialized"])
+def test_a_gallery_image_that_needs_trusted_launch_boots_with_it(azure, cloud, offer, state):
+    _, reference = company_images(azure, state, "TrustedLaunch")
+    running = launch_running(cloud, offer, image_id=reference)
+    security = azure.instance(running.id).record["properties"]["securityProfile"]
+    assert security["uefiSettings"]["secureBootEnabled"] is False  # for the NVIDIA driver
+
+
+def test_an_image_whose_security_the_size_lacks_is_refused_first(azure, cloud):
+    azure.catalog.sizes[T4].capabilities["TrustedLaunchDisabled"] = True
+    for security, words in (
+        ("TrustedLaunch", "Trusted Launch"),
+        ("ConfidentialVM", "confidential"),
+    ):
+        _, reference = company_images(azure, security=security)
+        with pytest.raises(Invalid, match=words):
+            cloud.launch(new_spec(pick(cloud), image_id=reference))
+    assert writes(azure) == []
+
+
+def test_one_disk_s_snapshots_are_copied_singly_and_oldest_first(azure, cloud, offer):
+    source, tags = launch_running(cloud, offer), [new_tags() for _ in range(4)]
+    images = [saved_image(cloud, source, offer.arch, new_tags()) for _ in tags]
+
+    def copy(number):
+        return cloud.copy_image(images[number], REGION, "westus2", tags[number]).ready
+
+    azure.delays.copy = 3600
+    assert [copy(1), copy(3), copy(2)] == [False] * 3
+    for done in ([False, False], [False, True], [True, True]):
+        azure.hurry()
+        assert [copy(3), copy(2)] == done
+    with pytest.raises(Invalid, match=r"in the order.*save it again"):
+        copy(0)

@@ -3,6 +3,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from gpud.clouds.azure import instances, launch
 from gpud.clouds.errors import Invalid, OutcomeUnknown, Throttled
 from gpud.remote.bundle import guard_bundle
 from tests.clouds.azure.shortcuts import REGION, kinds
@@ -107,7 +108,9 @@ def test_a_memo_waits_for_a_stop_and_tags_a_disk_that_has_no_tags_yet(azure, clo
     assert cloud.resources(REGION, OWNER)[0] == replace(disk, memo="new")
 
 
-def test_a_reply_that_says_nothing_is_not_taken_for_an_empty_account(azure, cloud, offer):
+def test_a_reply_that_says_nothing_is_not_taken_for_an_empty_account(
+    azure, cloud, open_cloud, offer
+):
     running = launch_running(cloud, offer)
     for content in (b"{}", b'{"value": null}', b"<html>Sign in to the network</html>", b""):
         azure.reply_with("virtualMachines/read", content)
@@ -115,7 +118,18 @@ def test_a_reply_that_says_nothing_is_not_taken_for_an_empty_account(azure, clou
             with pytest.raises(OutcomeUnknown):
                 listing(REGION, OWNER)
     with pytest.raises(OutcomeUnknown):
-        cloud.host_keys(running)
+        open_cloud().host_keys(running)
     azure.heal()
     azure.reply_with("locations/operations/read", b"{}")
     assert cloud.launch(new_spec(offer)).state == "starting"
+
+
+def test_a_booting_vm_that_shows_stopped_is_not_taken_for_halted(azure, cloud, offer, monkeypatch):
+    for module in (launch, instances):
+        monkeypatch.setattr(module, "VERDICT_WAIT_S", 0)
+    azure.delays.allocation = 3600
+    launched = cloud.launch(new_spec(offer))
+    assert find(cloud, launched).state == "starting"
+    azure.hurry()
+    cloud.start(stop_fully(cloud, launched))
+    assert find(cloud, launched).state == "starting"

@@ -152,3 +152,9 @@ def test_an_operation_is_also_followed_by_its_location_alone(azure, cloud, offer
     azure.conditions.gives_only_locations = True
     azure.delays.operation = 0.1  # a VM is refused until its network is ready
     assert launch_running(cloud, offer)
+
+
+@pytest.mark.parametrize("size", ["Standard_NV6ads_A10_v5", "Standard_NC144ds_xl_RTXPRO6000BSE_v6"])
+def test_the_grid_driver_is_one_that_the_gpu_runs(azure, cloud, size):
+    [extension] = azure.instance(cloud.launch(new_spec(pick(cloud, size))).id).record["resources"]
+    assert extension["properties"]["provisioningState"] == "Succeeded"

@@ -1,4 +1,6 @@
+import base64
 import json
+import shlex
 import socket
 import subprocess
 import sys
@@ -12,6 +14,7 @@ from gpud.clouds.azure.cloud import AzureCloud
 from gpud.clouds.errors import Invalid, LoginFailed, Throttled
 from tests.clouds.azure.shortcuts import REGION, pick
 from tests.clouds.driving import launch_running
+from tests.emulators.azure.access import MFA_CLAIMS, Principal
 from tests.emulators.azure.emulator import AzureEmulator
 
 
@@ -105,3 +108,42 @@ def test_scenario_27_all_goes_through_the_proxy_and_certificates_are_checked(tmp
                 wary.offers(REGION)
         finally:
             proxy.shutdown()
+
+
+@pytest.mark.parametrize("code", ["RequestDisallowedByAzure", "RequestDisallowedByPolicy"])
+def test_a_login_without_mfa_reads_and_its_writes_name_the_command(
+    azure, open_cloud, tmp_path, monkeypatch, code
+):
+    az = tmp_path / "az"
+    az.write_text('#!/bin/sh\nexec /bin/cat "$AZURE_CONFIG_DIR/token"\n')
+    az.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    chosen = {"id": azure.subscription, "tenantId": azure.access.tenant, "isDefault": True}
+    (tmp_path / "azureProfile.json").write_text(json.dumps({"subscriptions": [chosen]}))
+
+    def log_in(principal):
+        token = {"accessToken": azure.access.issue(principal), "expires_on": 4e9}
+        (tmp_path / "token").write_text(json.dumps(token))
+
+    log_in(Principal(grants=azure.user.grants, mfa_refusal=code))
+    cloud = open_cloud({"AZURE_CONFIG_DIR": str(tmp_path)})
+    offer = pick(cloud)
+    with pytest.raises(LoginFailed) as refusal:
+        launch_running(cloud, offer)
+    words = shlex.split(str(refusal.value).split("`")[1].partition("az login")[2])
+    options = dict(zip(words[::2], words[1::2], strict=True))
+    assert (options["--tenant"], options["--scope"]) == (
+        chosen["tenantId"],
+        f"{azure.url}//.default",
+    )
+    assert "acrs" in json.loads(base64.b64decode(options["--claims-challenge"]))["access_token"]
+    assert (options["--claims-challenge"] == MFA_CLAIMS) == code.endswith("Azure")
+    log_in(azure.user)
+    assert launch_running(cloud, offer)
+
+
+def test_a_region_that_azure_has_closed_is_no_login_problem(azure, cloud, offer):
+    text = "The selected region is currently not accepting new customers."
+    azure.fail("virtualNetworks/write", "RequestDisallowedByAzure", 403, text)
+    with pytest.raises(Invalid, match="deny_regions"):
+        launch_running(cloud, offer)

@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from gpud.clouds.errors import Throttled
+from gpud.clouds.errors import Invalid, Throttled
 from tests.clouds.azure.shortcuts import REGION, T4, finding, pick
 from tests.clouds.driving import launch_running, stop_fully
 from tests.emulators.azure.access import OWNER
 from tests.emulators.azure.catalog import Size
+from tests.emulators.vm import Hardware
 from tests.support.needs import reference_file
 
 T4_FAMILY = "Standard NCASv3_T4 Family"
@@ -112,3 +113,37 @@ def test_a_refused_request_says_why_and_support_can_still_grant_it(azure, cloud)
     assert denied.status == "denied" and "ContactSupport" in denied.detail
     azure.conditions.quotas[REGION, T4_FAMILY] = 500
     assert cloud.follow_quota_request(denied).status == "granted"
+
+
+def test_a_family_with_spaces_in_its_name_is_asked_for_or_sent_to_the_portal(azure, cloud):
+    quota = next(each for each in cloud.quotas(REGION) if each.id == T4_FAMILY)
+    request = cloud.request_quota(quota, 500)
+    assert cloud.request_quota(quota, 500).id == request.id
+    azure.decide_quota(request.id)
+    assert cloud.follow_quota_request(request).status == "granted"
+    azure.conditions.refuses_compact_quota_names = True
+    with pytest.raises(Invalid, match=f"Azure portal.*{T4_FAMILY}.*600"):
+        cloud.request_quota(quota, 600)
+
+
+def test_a_size_that_only_azure_s_list_has_is_offered_as_that_describes_it(
+    azure, cloud, open_cloud
+):
+    for name, cpus, gpus in (
+        ("ND96is_noIB_H100_v5", 96, 8),
+        ("ND96is_MI300X_v5", 96, 8),
+        ("NC64ds_xl_RTXPRO6000BSE_v6", 64, 1),
+        ("NC8ads_Unheard_v9", 8, 1),
+    ):
+        size = Size(f"standard{name}Family", cpus, 50, Hardware("", gpus), memory_gb=1234)
+        azure.catalog.sizes[f"Standard_{name}"] = size
+    offers = {each.instance_type: each for each in cloud.offers(REGION) if each.market != "spot"}
+    h100 = offers["Standard_ND96is_noIB_H100_v5"]
+    assert (h100.gpu, h100.gpu_count, h100.memory_gb, h100.unfit) == ("H100-80GB", 8, 1234, None)
+    assert launch_running(cloud, h100)
+    assert "standardND96is_noIB_H100_v5Family" in shortfalls(open_cloud(), h100)
+    half = offers["Standard_NC64ds_xl_RTXPRO6000BSE_v6"]
+    assert (half.gpu_count, half.vram_gb, half.driver) == (0.5, 48, "grid")
+    amd = offers["Standard_ND96is_MI300X_v5"]
+    assert (amd.gpu, amd.vram_gb) == ("MI300X", 192) and "AMD" in amd.unfit
+    assert "Standard_NC8ads_Unheard_v9" not in offers

@@ -1,5 +1,6 @@
 """Logins, roles and managed identities."""
 
+import base64
 import re
 import secrets
 import uuid
@@ -13,6 +14,9 @@ CONTRIBUTOR = {
     "actions": ["*"],
     "notActions": ["Microsoft.Authorization/*/Delete", "Microsoft.Authorization/*/Write"],
 }
+MFA_CLAIMS = base64.b64encode(
+    b'{"access_token":{"acrs":{"essential":true,"values":["c1"]}}}'
+).decode()
 
 
 @dataclass
@@ -21,6 +25,7 @@ class Principal:
     client_id: str = field(default_factory=lambda: str(uuid.uuid4()))
     grants: list = field(default_factory=list)  # pairs of a scope and a role's permissions
     is_expired: bool = False
+    mfa_refusal: str | None = None  # the code that its writes get, as it signed in without MFA
 
     def permissions(self, scope):
         return [role for at, role in self.grants if f"{scope.lower()}/".startswith(f"{at}/")]
@@ -63,6 +68,16 @@ class Access:
         if not caller.may(action, scope):
             text = f"The client '{caller.id}' does not have authorization to perform '{action}'."
             raise ArmError(code, text, 403)
+
+    def require_mfa(self, call):
+        if call.method == "GET" or not (code := call.caller.mfa_refusal):
+            return
+        if code == "RequestDisallowedByPolicy":
+            text = "It was disallowed by policy: users must use multi-factor authentication."
+            raise ArmError(code, text, 403)
+        challenge = f'Bearer realm="", error="insufficient_claims", claims="{MFA_CLAIMS}"'
+        text = "It was disallowed by Azure, as you tried a change without going through MFA."
+        raise ArmError(code, text, 401, {"WWW-Authenticate": challenge})
 
     def require_link(self, call, action, resource_id):
         """Gives the record of another resource that a request makes use of."""
@@ -115,6 +130,10 @@ class Access:
             is_another = other["id"].lower() != call.id
             if is_another and other["properties"]["roleName"] == role["roleName"]:
                 raise ArmError("RoleDefinitionWithSameNameExists", "The name is taken.", 409)
+        if known := self._account.records.get(call.id):  # Those who hold it get the change.
+            [held], [wanted] = known["properties"]["permissions"], role["permissions"]
+            self._account.later(self._account.delays.role, lambda: held.update(wanted))
+            return Reply(known, 201)
         return Reply(self._account.put(call.path, call.body), 201)
 
     def put_assignment(self, call):
@@ -140,6 +159,9 @@ class Access:
         return {"value": [r for r in self._account.all(kind) if r["properties"][name] == value]}
 
     def permissions(self, call, scope):
+        is_barred = self._account.conditions.identity_cannot_list_rights
+        if is_barred and call.caller is not self.user:
+            raise ArmError("AuthorizationFailed", "The client may not list its rights.", 403)
         if not (roles := call.caller.permissions(scope)):
             raise ArmError("AuthorizationFailed", "The client has no role on this scope.", 403)
         if scope != self._account.scope:

@@ -5,6 +5,7 @@ import uuid
 from dataclasses import dataclass, field
 
 from tests.emulators.azure.catalog import Catalog
+from tests.emulators.azure.limits import Limits
 from tests.emulators.azure.versions import versions_for
 from tests.emulators.azure.wire import ArmError, Reply, timestamp
 
@@ -17,6 +18,7 @@ class Delays:
     operation: float = 0  # until any asynchronous operation ends
     allocation: float = 0  # the same, for creating or starting a VM
     copy: float = 0  # until an incremental snapshot's data is all there
+    agent: float = 0  # until a VM's agent takes up a Run Command; 300 on Ubuntu-HPC
     role: float = 0  # until a new role assignment works
     activity_log: float = 0
 
@@ -30,6 +32,22 @@ class Conditions:
     snapshots_fail: bool = False
     gives_only_locations: bool = False  # to follow operations by, as any provider may
     page_size: int = 1000
+    # Each of these turns one of the assumptions in docs/azure.md the other way.
+    refuses_standard_security: bool = False
+    needs_secure_boot: bool = False  # on a disk that had Trusted Launch
+    log_lacks_console: bool = False
+    log_goes_with_host: bool = False  # when the VM is deallocated
+    unallocated_power: str | None = None  # the power state after a failed first allocation
+    eviction_verb: str = "evictSpotVM"  # in the activity log
+    identity_cannot_list_rights: bool = False
+    shutdown_skips_halted: bool = False
+    group_roles_list_nothing: bool = False  # outside the group, such as sizes and all VMs
+    refuses_driver_extension: bool = False
+    tags_start_vms: bool = False
+    refuses_detach: bool = False
+    refuses_to_deallocate_deletable: bool = False  # a Spot VM whose eviction policy is Delete
+    subnet_refusals: int = 0  # how often an empty network is still said to be in use
+    refuses_compact_quota_names: bool = False
     delays: Delays = field(default_factory=Delays)
 
 
@@ -41,6 +59,7 @@ class Account:
         self.catalog = Catalog()
         self.conditions = Conditions()
         self.delays = self.conditions.delays
+        self.limits = Limits()
         self.records = {}  # by id in lower case
         self.events = []
         self._operations = {}

@@ -20,22 +20,29 @@ class Size:
     generations: str = "V1,V2"
     controllers: str = "SCSI"
     takes_premium_disk: bool = True
+    memory_gb: float = 28
+    capabilities: dict = field(default_factory=dict)  # any others
+    grid_branches: tuple = ()  # of the GRID drivers that run on it
 
 
 def _sizes():
     t4, a10 = "Standard NCASv3_T4 Family", "StandardNVADSA10v5Family"
+    on_a10 = {"grid_branches": ("580", "595"), "memory_gb": 55}
     sizes = {
-        "D2s_v4": Size("standardDSv4Family", 2, 0.096),
+        "D2s_v4": Size("standardDSv4Family", 2, 0.096, memory_gb=8),
         "NC4as_T4_v3": Size(t4, 4, 0.526, Hardware("Tesla T4", 1, 15360, "/mnt")),
-        "NC8as_T4_v3": Size(t4, 8, 0.752, Hardware("Tesla T4", 1, 15360, "/mnt")),
-        "NV6ads_A10_v5": Size(a10, 6, 0.854, Hardware("NVIDIA A10-4Q", 1, 4096, "/mnt")),
-        "NV36ads_A10_v5": Size(a10, 36, 3.2, Hardware("NVIDIA A10-24Q", 1, 24512, "/mnt")),
+        "NC8as_T4_v3": Size(t4, 8, 0.752, Hardware("Tesla T4", 1, 15360, "/mnt"), memory_gb=56),
+        "NV6ads_A10_v5": Size(a10, 6, 0.854, Hardware("NVIDIA A10-4Q", 1, 4096, "/mnt"), **on_a10),
+        "NV36ads_A10_v5": Size(
+            a10, 36, 3.2, Hardware("NVIDIA A10-24Q", 1, 24512, "/mnt"), **on_a10
+        ),
         "NC24ads_A100_v4": Size(
             "StandardNCADSA100v4Family",
             24,
             3.673,
             Hardware("NVIDIA A100 80GB PCIe", 1, 81920),
             "V2",
+            memory_gb=220,
         ),
         "NC144ds_xl_RTXPRO6000BSE_v6": Size(
             "StandardNCdsxlRTXPRO6000BSEv6Family",
@@ -44,6 +51,8 @@ def _sizes():
             Hardware("NVIDIA RTX Pro 6000 Blackwell", 1, 98304),
             "V2",
             "NVMe",
+            memory_gb=516,
+            grid_branches=("595",),
         ),
     }
     return {f"Standard_{name}": size for name, size in sizes.items()}
@@ -96,6 +105,9 @@ class Catalog:
     def _sku(self, region, name, size):
         capabilities = {
             "vCPUs": size.cpus,
+            "MemoryGB": size.memory_gb,
+            **({"GPUs": size.hardware.gpu_count} if size.hardware.gpu_count else {}),
+            **size.capabilities,
             "MaxResourceVolumeMB": 180224 if size.hardware.scratch_path else 0,
             "HyperVGenerations": size.generations,
             "LowPriorityCapable": True,

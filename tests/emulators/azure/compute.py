@@ -13,6 +13,7 @@ from tests.emulators.vm import Guest
 _CACHED_CUSTOM_DATA = "var/lib/waagent/custom-data"
 _CACHED_USER = "var/lib/waagent/user"
 _SHUTDOWN_PATIENCE_S = 300  # Azure asks the guest to shut down, and cuts the power in the end.
+_DEFAULT_GRID = "570.211.01"  # vGPU 18.6
 _SCHEDULE = ("status", "taskType", "dailyRecurrence", "timeZoneId", "targetResourceId")
 
 
@@ -75,7 +76,9 @@ class Compute:
         body, account = call.body, self._account
         account.require_group(call.id)
         size = vm_rules.check_size(account.catalog, body)
-        vm_rules.check_guest(body)
+        image = self._storage.definition(body["properties"]["storageProfile"].get("imageReference"))
+        vm_rules.check_guest(body, image)
+        vm_rules.check_security(account.conditions, size, body, image)
         disk = self._system_disk(call)
         vm_rules.check_disk(size, body, disk)
         self._network.check_inline(call, body["properties"]["networkProfile"])
@@ -130,7 +133,8 @@ class Compute:
             try:
                 self._allocate(machine)
             except ArmError as error:
-                power = "deallocated" if machine.power else None
+                unallocated = self._account.conditions.unallocated_power
+                power = "deallocated" if machine.power else unallocated
                 machine.change(f"failed/{error.details['code']}", power)
                 raise
 
@@ -159,6 +163,8 @@ class Compute:
         os_disk = changes.get("storageProfile", {}).get("osDisk", {})
         if "diffDiskSettings" in os_disk and os_disk.get("deleteOption") != "Delete":
             raise ArmError("OperationNotAllowed", "An ephemeral disk goes with its VM.", 409)
+        if changes and self._account.conditions.refuses_detach:
+            raise ArmError("PropertyChangeNotAllowed", "deleteOption cannot be changed.", 409)
         record["tags"] = call.body.get("tags", record.get("tags"))
         for profile, fields in changes.items():
             record["properties"][profile] |= fields
@@ -167,6 +173,8 @@ class Compute:
         def finish():
             if machine.provisioning == "updating":
                 machine.change("succeeded", machine.power)
+            if self._account.conditions.tags_start_vms and machine.power == "deallocated":
+                self._allocate(machine)
             self._account.log(record["id"], "write", call.caller.id)
 
         return self._account.begin(finish, self.show(record), 200)
@@ -181,9 +189,15 @@ class Compute:
         if machine.is_running_command:
             raise ArmError("Conflict", "Run command extension execution is in progress.", 409)
         machine.is_running_command = True
+        machine.change("updating", "running")
 
         def finish():
             machine.is_running_command = False
+            if (machine.provisioning, machine.power) != ("updating", "running"):
+                if machine.power != "running":
+                    raise ArmError("OperationPreempted", "A later operation has preempted it.")
+            else:
+                machine.change("succeeded", "running")
             if not machine.guest.has_agent:
                 raise ArmError("VMAgentStatusCommunicationError", "The agent has not reported.")
             ran = machine.guest.run("\n".join(call.body["script"]))
@@ -191,13 +205,16 @@ class Compute:
             message = f"Enable succeeded: \n{streams}"  # whatever its exit status
             return {"value": [{"code": "ProvisioningState/succeeded", "message": message}]}
 
-        return self._account.begin(finish)
+        delays = self._account.delays
+        return self._account.begin(finish, delay_s=delays.operation + delays.agent)
 
     def instance_view(self, _, vm_id):
         machine = self.find(vm_id)
         code = f"ProvisioningState/{machine.provisioning}"
         statuses = [{"code": code, "level": "Info", "time": timestamp(machine.changed_at)}]
-        statuses += [{"code": f"PowerState/{machine.power}"}] if machine.power else []
+        is_on_its_way = machine.provisioning == "creating" or machine.power == "starting"
+        power = "stopped" if is_on_its_way else machine.power  # as it may be, until it boots
+        statuses += [{"code": f"PowerState/{power}"}] if power else []
         return {"statuses": statuses}
 
     def start(self, _, vm_id):
@@ -211,6 +228,10 @@ class Compute:
         machine = self._not_being_deleted(vm_id)
         if "diffDiskSettings" in machine.record["properties"]["storageProfile"]["osDisk"]:
             text = "Operation 'deallocate' is not supported for VMs using an ephemeral OS disk."
+            raise ArmError("OperationNotAllowed", text, 409)
+        is_deletable = machine.record["properties"].get("evictionPolicy") == "Delete"
+        if is_deletable and self._account.conditions.refuses_to_deallocate_deletable:
+            text = "Operation 'deallocate' is not allowed with the eviction policy Delete."
             raise ArmError("OperationNotAllowed", text, 409)
         machine.change("updating", "deallocating")
         return self._account.begin(
@@ -227,7 +248,7 @@ class Compute:
     def evict(self, machine):
         assert machine.record["properties"]["priority"] == "Spot"
         assert machine.record["properties"]["evictionPolicy"] == "Deallocate"
-        self.release(machine, "evictSpotVM")
+        self.release(machine, self._account.conditions.eviction_verb)
 
     def power_off(self, machine):
         machine.guest.halt()
@@ -265,7 +286,15 @@ class Compute:
         machine = self.find(vm_id)
         if machine.power != "running":
             raise ArmError("OperationNotAllowed", "The VM is not running.", 409)
+        if self._account.conditions.refuses_driver_extension:
+            raise ArmError("ArtifactNotFound", "The extension could not be found.", 404)
         extension = {"id": call.path, **call.body}
+        size = machine.record["properties"]["hardwareProfile"]["vmSize"]
+        settings = extension["properties"].get("settings", {})
+        is_grid = size.startswith("Standard_NV") or settings.get("installGridNC")
+        branch = settings.get("driverVersion", _DEFAULT_GRID).partition(".")[0]
+        runs = is_grid and branch in self._account.catalog.sizes[size].grid_branches
+        extension["properties"]["provisioningState"] = "Succeeded" if runs else "Failed"
         machine.record.setdefault("resources", []).append(extension)
         return self._account.begin(lambda: None, extension, 201)
 
@@ -277,6 +306,12 @@ class Compute:
         if not (call.id.endswith(f"/shutdown-computevm-{name}") and is_known_zone):
             raise ArmError("InvalidScheduleId", "The schedule's name or time zone is invalid.")
         return Reply(self._account.put(call.path, call.body), 201)
+
+    def run_schedules(self):
+        for schedule in self._account.all("schedules"):
+            machine = self.find(schedule["properties"]["targetResourceId"])
+            if not (machine.power == "stopped" and self._account.conditions.shutdown_skips_halted):
+                self.release(machine, "deallocate", "Azure Lab Services")
 
     def settle(self):
         for machine in self.machines.values():
@@ -296,7 +331,7 @@ def _user(properties, disk_folder):
     if "osProfile" in properties:
         cached.parent.mkdir(parents=True, exist_ok=True)
         cached.write_text(properties["osProfile"]["adminUsername"])
-    return cached.read_text()
+    return cached.read_text() if cached.exists() else "ubuntu"
 
 
 def _user_data(properties, disk_folder):

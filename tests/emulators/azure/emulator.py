@@ -61,7 +61,7 @@ class AzureEmulator(Clocked):
         self.account = Account()
         self.subscription = self.account.subscription
         self.catalog, self.conditions = self.account.catalog, self.account.conditions
-        self.delays = self.account.delays
+        self.delays, self.limits = self.account.delays, self.account.limits
         self.access = Access(self.account)
         self.user = self.access.user
         self._manager = Manager(self.account, self.access)
@@ -183,6 +183,10 @@ class AzureEmulator(Clocked):
             machine.events.append(metadata.eviction_notice(machine, notice_s))
             self.account.later(notice_s, lambda: self._compute.evict(machine))
 
+    def run_daily_shutdowns(self):
+        with self._settled():
+            self._compute.run_schedules()
+
     def hurry(self):
         """End now every delay that has begun."""
         with self._settled():
@@ -196,8 +200,10 @@ class AzureEmulator(Clocked):
         error = ArmError(code, message or "The request failed.", status)
         self._set_fault(operation, Fault(times, error=error))
 
-    def throttle(self, operation, times=math.inf):
-        self.fail(operation, "TooManyRequests", 429, "Too many requests.", times)
+    def throttle(self, operation, times=math.inf, retry_after_s=None):
+        headers = {} if retry_after_s is None else {"Retry-After": str(retry_after_s)}
+        error = ArmError("TooManyRequests", "Too many requests.", 429, headers)
+        self._set_fault(operation, Fault(times, error=error))
 
     def reply_with(self, operation, content):
         """Answer with these bytes, and do nothing."""
@@ -241,10 +247,14 @@ class AzureEmulator(Clocked):
         if service == "guests":
             return metadata.answer(call, path.strip("/"), machine, self.access)
         assert not call.headers["Authorization"], "a token for the manager went to blob storage"
-        return Reply(machine.guest.console() + b"\0" * 512)  # a page blob is padded
+        if self.conditions.log_goes_with_host and machine.power == "deallocated":
+            return Reply(status=404)
+        console = b"" if self.conditions.log_lacks_console else machine.guest.console()
+        return Reply(console + b"\0" * 512)  # a page blob is padded
 
     def _carry_out(self, call):
         if call.path == _FEED:
+            self.limits.admit_to_feed(call)
             result = self.catalog.feed(call, self.url + _FEED, self.conditions.page_size)
         else:
             result = self._manager.answer(call)

@@ -97,11 +97,15 @@ class Manager:
                     self._access.note(call.caller, call.action)
                     if routes is self._routes:
                         self._admit(call)
+                    elif account.conditions.group_roles_list_nothing and pattern:
+                        self._access.require(call.caller, call.action, call.id)
+                    account.limits.admit(call)
                     return handler(call, *match.groups())
         raise AssertionError(f"no route for {call.method} {call.path}")
 
     def _admit(self, call):
         self._access.require(call.caller, call.action, call.id)
+        self._access.require_mfa(call)
         provider = call.action.partition("/")[0]
         if call.method == "PUT" and provider in self._account.conditions.unregistered:
             text = f"The subscription is not registered to use namespace '{provider.title()}'."
@@ -111,6 +115,7 @@ class Manager:
         return lambda call, path: handler(call, self._account.scope + path)
 
     def _permissions(self, call, path):
+        self._access.require(call.caller, call.action, self._account.scope + path)
         return self._access.permissions(call, self._account.scope + path)
 
     def _provider(self, _, namespace):

@@ -45,6 +45,9 @@ class Network:
         users = [*self._account.all("networkinterfaces"), *self._account.all("virtualmachines")]
         if any(call.id in str(each["properties"]).lower() for each in users):
             raise ArmError(_IN_USE[kind], "It is in use, and cannot be deleted.")
+        if kind == "virtualnetworks" and self._account.conditions.subnet_refusals:
+            self._account.conditions.subnet_refusals -= 1
+            raise ArmError(_IN_USE[kind], "It is in use, and cannot be deleted.")
         self._account.get(call.id)["properties"]["provisioningState"] = "Deleting"
         return self._account.begin(lambda: self._account.remove(call.id), at=_AT)
 

@@ -14,7 +14,6 @@ class Quotas:
         self.real_usages = None  # rows to serve in place of the made-up ones
 
     def usages(self, _, region):
-        families = {size.family for size in self._account.catalog.sizes.values()}
         rows = [
             {
                 "name": {"value": name, "localizedValue": name},
@@ -22,7 +21,7 @@ class Quotas:
                 "currentValue": self._used(region, name),
                 "unit": "Count",
             }
-            for name in ("cores", "lowPriorityCores", "virtualMachines", *sorted(families))
+            for name in self._names()
         ]
         return {"value": self.real_usages or rows}
 
@@ -40,6 +39,8 @@ class Quotas:
         only(wanted, "properties", "limit", "name", "resourceType")
         only(wanted["limit"], "limit", "limitObjectType", "value", "limitType")
         assert wanted["name"]["value"].lower() == quota
+        if " " in quota or self._listed_name(quota) is None:
+            raise ArmError("InvalidResourceName", f"Name {quota} is not valid resource name.")
         name = str(uuid.uuid4())
         properties = {"provisioningState": "InProgress", "message": "Request processing"}
         record = {"name": name, "properties": {**properties, "value": [wanted]}}
@@ -63,7 +64,16 @@ class Quotas:
             return
         properties["provisioningState"] = "Succeeded"
         [wanted] = properties["value"]
-        self._account.conditions.quotas[region, wanted["name"]["value"]] = wanted["limit"]["value"]
+        listed = self._listed_name(wanted["name"]["value"].lower())
+        self._account.conditions.quotas[region, listed] = wanted["limit"]["value"]
+
+    def _listed_name(self, asked):
+        spaces = "" if not self._account.conditions.refuses_compact_quota_names else " "
+        return next((n for n in self._names() if n.lower().replace(" ", spaces) == asked), None)
+
+    def _names(self):
+        families = {size.family for size in self._account.catalog.sizes.values()}
+        return "cores", "lowPriorityCores", "virtualMachines", *sorted(families)
 
     def _limit(self, region, name):
         return self._account.conditions.quotas.get((region, name), _DEFAULT_LIMIT)

@@ -49,7 +49,7 @@ class _Handler(Handler):
         try:
             reply = self.server.answer(call)
         except ArmError as error:
-            reply = Reply({"error": error.details}, error.status)
+            reply = Reply({"error": error.details}, error.status, error.headers)
         data = reply.body
         if not isinstance(data, bytes):
             data = b"" if data is None else json.dumps(data).encode()

@@ -13,6 +13,7 @@ _UBUNTU = {
     "sku": "server",
     "version": "latest",
 }
+_FAMILY = "incrementalSnapshotFamilyId"
 _INHERITED = (
     "osType",
     "hyperVGeneration",
@@ -46,6 +47,11 @@ class Storage:
             "creationData": {"createOption": "FromImage"},
         }
 
+    def definition(self, reference):
+        """The properties of the gallery image of which the reference names a version, if any."""
+        image_id, is_version, _ = (reference or {}).get("id", "").partition("/versions/")
+        return self._account.get(image_id)["properties"] if is_version else {}
+
     def make(self, resource_id, body):
         body["properties"] |= {"uniqueId": uuid.uuid4().hex, "diskState": "Unattached"}
         return self._account.put(resource_id, body)
@@ -65,13 +71,18 @@ class Storage:
         }
         if wanted.get("diskSizeGB", inherited["diskSizeGB"]) < inherited["diskSizeGB"]:
             raise ArmError("InvalidParameter", "The size is smaller than the source's.")
+        if wanted["creationData"]["createOption"] == "CopyStart":
+            self._require_turn(source["properties"], call.body["location"])
         record = self.make(call.path, {**call.body, "properties": inherited | wanted})
         properties = record["properties"]
         self.contents.copy(source["properties"]["uniqueId"], properties["uniqueId"])
         properties["provisioningState"] = "Creating"
         outcome = "Succeeded"
         if wanted.get("incremental"):
+            held = source["properties"]
             properties["completionPercent"] = 0.0
+            properties["timeCreated"] = timestamp(time.time())
+            properties[_FAMILY] = held.get(_FAMILY, held["uniqueId"])
             delay_s = self._account.delays.copy
             self._account.later(delay_s, lambda: properties.update(completionPercent=100.0))
             outcome = "Failed" if self._account.conditions.snapshots_fail else outcome
@@ -89,6 +100,20 @@ class Storage:
         if source["properties"].get("completionPercent", 100) < 100:
             raise ArmError("OperationNotAllowed", "The source's copy is still in progress.", 409)
         return source
+
+    def _require_turn(self, source, region):
+        """One disk's snapshots go singly and oldest first. Azure's docs give no code for it."""
+        for each in self._account.all("snapshots"):
+            other = each["properties"]
+            is_copy = other["creationData"]["createOption"] == "CopyStart"
+            if not is_copy or other[_FAMILY] != source[_FAMILY]:
+                continue
+            if other["completionPercent"] < 100:
+                raise ArmError("OperationNotAllowed", "Another of its kind is being copied.", 409)
+            original = self._account.records.get(other["creationData"]["sourceResourceId"].lower())
+            is_later = original and original["properties"]["timeCreated"] > source["timeCreated"]
+            if is_later and each["location"] == region:
+                raise ArmError("OperationNotAllowed", "A later one has been copied.", 409)
 
     def update(self, call, kind):
         check(call.body, "compute", {"disks": "DiskUpdate", "snapshots": "SnapshotUpdate"}[kind])

@@ -47,14 +47,44 @@ def check_disk(size, vm, disk):
     _require(held["diskSizeGB"] <= wanted_gb <= 4095, "Bad disk size.", "OperationNotAllowed", 409)
 
 
+def check_security(conditions, size, vm, image):
+    """`image` holds the properties of a gallery image's definition, if the VM boots one."""
+    properties = vm["properties"]
+    security, is_trusted = properties.get("securityProfile", {}), _is_trusted_launch(properties)
+    _require(
+        is_trusted
+        or {"name": "SecurityType", "value": "TrustedLaunch"} not in image.get("features", ()),
+        "The provided gallery image only supports VMs with 'TrustedLaunch' security type.",
+        "BadRequest",
+    )
+    _require(
+        not (is_trusted and size.capabilities.get("TrustedLaunchDisabled")),
+        "The VM size is not supported for 'TrustedLaunch' security type.",
+        "BadRequest",
+    )
+    _require(
+        not (conditions.refuses_standard_security and security.get("securityType") == "Standard"),
+        "The value 'Standard' is not available for property 'securityType' until the feature "
+        "Microsoft.Compute/UseStandardSecurityType is registered for the subscription.",
+        "BadRequest",
+    )
+    is_unsigned = security.get("uefiSettings", {}).get("secureBootEnabled") is False
+    _require(
+        not (conditions.needs_secure_boot and is_unsigned),
+        "The attached disk needs 'uefiSettings.secureBootEnabled'.",
+        "BadRequest",
+    )
+
+
 def _is_trusted_launch(properties):
     return properties.get("securityProfile", {}).get("securityType") == "TrustedLaunch"
 
 
-def check_guest(vm):
+def check_guest(vm, image):
     properties = vm["properties"]
     profile = properties.get("osProfile")
-    if properties["storageProfile"]["osDisk"]["createOption"] == "Attach":
+    is_attached = properties["storageProfile"]["osDisk"]["createOption"] == "Attach"
+    if is_attached or image.get("osState") == "Specialized":
         _require(not profile, "Parameter 'osProfile' is not allowed.")
     else:
         _require(profile, "Required parameter 'osProfile' is missing (null).")

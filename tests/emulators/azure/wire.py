@@ -10,9 +10,9 @@ from importlib import import_module
 
 
 class ArmError(Exception):
-    def __init__(self, code, message, status=400):
+    def __init__(self, code, message, status=400, headers=None):
         super().__init__(code, message)
-        self.status = status
+        self.status, self.headers = status, headers or {}
         self.details = {"code": code, "message": message}
 
 
@@ -102,6 +102,8 @@ def _check(value, shape, models, path):
         _expect(isinstance(value, origin), value, path)
         for each in value.values() if origin is dict else value:
             _check(each, arguments[-1], models, path)
+    elif shape is typing.Any:  # such as an extension's settings
+        return
     elif hasattr(shape, "as_dict"):
         _expect(isinstance(value, dict), value, path)
         fields = _fields(shape)

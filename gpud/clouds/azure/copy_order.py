@@ -1,0 +1,71 @@
+"""Azure copies one disk's snapshots between regions singly, and in the order they were taken."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gpud.clouds.azure import compute
+from gpud.clouds.azure.connection import Connection, Record
+from gpud.clouds.azure.records import dig, id_in, region_of
+from gpud.clouds.errors import Invalid
+
+_STILL_WANTED_S = 300
+
+
+class CopyOrder:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._lock = threading.Lock()
+        self._waiting: dict[tuple[str, str], float] = {}  # when last asked, by original and region
+
+    @contextmanager
+    def turn(self, original: Record, region: str) -> Iterator[bool]:
+        """Whether its copy may begin within the block. `Invalid` if it never may."""
+        with self._lock:
+            listed, now = compute.snapshots(self._connection), time.monotonic()
+            self._waiting.pop((id_in(original), region), None)
+            of_disk = {id_in(each): each for each in listed if _disk(each) == _disk(original)}
+            copies = [each for each in listed if _source(each) in of_disk and _is_copy(each)]
+            for each in copies:
+                later = of_disk[_source(each)]
+                if region_of(each) == region and _taken(later) > _taken(original):
+                    raise Invalid(
+                        "Azure copies a disk's snapshots only in the order they were taken, and a "
+                        f"later one is in {region} already. Use that image, or start a machine "
+                        f"from this one in {region_of(original)} and save it again."
+                    )
+            must_wait = any(map(_is_under_way, copies)) or any(
+                now - self._waiting[key, region] < _STILL_WANTED_S
+                for key, each in of_disk.items()
+                if _taken(each) < _taken(original) and (key, region) in self._waiting
+            )
+            if must_wait:
+                self._waiting[id_in(original), region] = now
+            yield not must_wait
+
+
+def _source(snapshot: Record) -> str:
+    return str(dig(snapshot, "properties", "creationData", "sourceResourceId") or "").lower()
+
+
+def _disk(snapshot: Record) -> str:
+    return str(dig(snapshot, "properties", "incrementalSnapshotFamilyId") or _source(snapshot))
+
+
+def _taken(snapshot: Record) -> str:
+    """Azure writes these times in one zone and width, so they sort as text."""
+    return str(dig(snapshot, "properties", "timeCreated") or "")
+
+
+def _is_copy(snapshot: Record) -> bool:
+    return bool(dig(snapshot, "properties", "creationData", "createOption") == "CopyStart")
+
+
+def _is_under_way(copy: Record) -> bool:
+    held = copy["properties"]
+    if held.get("provisioningState") == "Failed" or held.get("copyCompletionError"):
+        return False
+    return bool(
+        held.get("provisioningState") != "Succeeded" or held.get("completionPercent", 100) < 100
+    )
