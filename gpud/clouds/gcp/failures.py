@@ -76,7 +76,7 @@ _VAGUE_CODES = (
     ("conditionnotmet", "fingerprint", Stale),
 )
 # An older constraint and its managed successor share a name. No field of an error holds it.
-_CONSTRAINT = re.compile(r"constraints/compute\.(?:managed\.)?(\w+)")
+_CONSTRAINT = re.compile(r"(?:compute\.managed|constraints/compute(?!\.managed))\.(\w+)")
 
 _PERMISSIONS = "docs/permissions/gcp-role.yaml is the role that gpud needs."
 _FIXES = {

@@ -13,7 +13,7 @@ To arrange things                                   To see what happened
     gcp.catalog.grow_to(regions=40)                 To act as someone else
     gcp.identity.is_expired = True, .log_in()           gcp.console(VERB, PATH)
     gcp.networks.add_network(...), .add_rule(...)       gcp.power_off(ID), gcp.interrupt(ID)
-    gcp.fail(OPERATION), gcp.throttle(OPERATION)        gcp.instance(ID).is_preempted = True
+    gcp.fail(OPERATION), gcp.throttle(OPERATION)        gcp.delays.notice = SECONDS
     gcp.lose_reply(OPERATION), gcp.heal()               gcp.instance(ID).guest.set_gpu(PERCENT)
     with gcp.holding_reply(OPERATION) as done:          gcp.quotas.decide(REQUEST_ID)
     gcp.add_stranger(NAME), a VM made in the console
