@@ -41,5 +41,9 @@ class Invalid(CloudError):
     """The cloud refuses this request as it stands: a permission, a network, a parameter."""
 
 
+class Ineligible(Invalid):
+    """The account may not do this in any region, as on a free plan."""
+
+
 class OutcomeUnknown(CloudError):
     """No reply came, or a server error did. The call may or may not have taken effect."""

@@ -37,6 +37,7 @@ class Traits(Struct, frozen=True, kw_only=True):
     poll_s: float  # how often to ask about an instance that is changing state
     listing_lag_s: float  # how long a listing may go on showing the world before a call
     scratch_path: str = ""  # where an offer's scratch disk is mounted
+    read_sent_keys: str = ""  # a command with which a VM prints what `let_in` has just sent it
 
 
 class Instance(Struct, frozen=True, kw_only=True):
@@ -59,6 +60,15 @@ class Instance(Struct, frozen=True, kw_only=True):
     market: Market | None = None
     private_address: str | None = None  # while it runs
     memo: str = ""
+    boot_failure: str | None = None  # why the cloud gave up its boot, if any zone would do the same
+    is_billed_stopping: bool = True
+
+    @property
+    def is_billed(self) -> bool:
+        """Whether its compute may be charged for in this state."""
+        if self.state == "stopping":
+            return self.is_billed_stopping
+        return self.state not in ("stopped", "gone")
 
     @property
     def short_id(self) -> str:

@@ -48,6 +48,7 @@ from gpud.lifecycle.sync_command import Synced, run_sync
 from gpud.lifecycle.tracked import Tracked, World
 from gpud.logins import login_variables
 from gpud.recovery.adopting import Adopter
+from gpud.remote.challenge import challenge
 from gpud.remote.command import run_on
 from gpud.remote.keys import keep_login_key, load_login_key
 from gpud.remote.link import GuardLink
@@ -103,6 +104,7 @@ class Daemon:
             images=Images(accounts, ImageTable(store.db), clock),
             public_key=key.export_public_key().decode().strip(),
             open_link=partial(GuardLink, key=key, handshakes=asyncio.Semaphore(HANDSHAKES_AT_ONCE)),
+            challenge=partial(challenge, key=key),
             settings=settings,
             budget_objection=lambda machine, offer: self.steward.budgets.objection(machine, offer),
             on_commit=self._note_change,

@@ -232,9 +232,8 @@ def _reason(machine: Machine, seen: Seen, state: MachineState, now: float) -> st
     if seen.transferring and state != "running":
         return "pushing its files" if seen.transferring is Step.PUSH else "pulling its results"
     if state == "stopping":
-        return "stopping, still billing" + (
-            f": {seen.progress or machine.stop.reason}" if machine.stop else ""
-        )
+        phase = "stopping" if machine.is_stopping_unbilled else "stopping, still billing"
+        return phase + (f": {seen.progress or machine.stop.reason}" if machine.stop else "")
     if state == "running":
         if seen.only_watches:
             return "another computer looks after it"

@@ -83,6 +83,9 @@ def _steps(machine: Machine, seen: Seen, now: float) -> _Due:
         return
     if machine.instance:
         yield from _tend(machine, machine.instance, seen, now)
+    # A launch that the cloud ended may have left a request that would launch again by itself.
+    if machine.request and any(place in machine.doubted for place in machine.untidy):
+        yield Step.TIDY, _NOW
     if machine.request:
         yield from _bring_up(machine, machine.request, seen, now)
     elif machine.wants_park and machine.disk and not machine.instance:
@@ -199,7 +202,8 @@ def _bring_up(machine: Machine, request: StartRequest, seen: Seen, now: float) -
         return
     if machine.instance:
         can_start = machine.instance.can_start and not machine.is_being_deleted
-        is_stopped = seen.is_fresh and machine.instance.state == "stopped"
+        is_listed = seen.is_fresh and not machine.missing_since
+        is_stopped = is_listed and machine.instance.state == "stopped"
         if is_stopped and can_start and not (machine.is_being_replaced or machine.is_resized):
             yield Step.START, request.round_at
     elif machine.disk and not machine.disk.is_saved:

@@ -62,6 +62,8 @@ def _problem(machine: Machine, seen: Seen, now: float) -> str | None:
         if seen.transferring:
             skip = f"To stop without them: `gpud set {machine.name} --pull off`"
             return f"Its results are still being pulled, and it is still billing. {skip}."
+        if machine.is_stopping_unbilled:
+            return "The cloud has not finished the stop, though it no longer bills for compute."
         return "The cloud has not confirmed the stop, so it may still be billing."
     if machine.adoption and not machine.adoption.is_guarded and not seen.only_watches:
         is_left = now - machine.created_at > LASTING_SETBACK_S

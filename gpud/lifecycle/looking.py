@@ -2,7 +2,7 @@
 
 import contextlib
 
-from gpud.clouds.errors import CloudError, NoCapacity, Throttled
+from gpud.clouds.errors import CloudError, Invalid, NoCapacity, Throttled
 from gpud.clouds.interface import Farewell, Instance
 from gpud.lifecycle.decide import look_interval_s
 from gpud.lifecycle.observe import absorb
@@ -32,7 +32,9 @@ async def look(tracked: Tracked) -> None:
 
     kinds = {note.kind for note in notes}
     if machine.offer and "refused" in kinds:
-        world.market.note_refusal(machine.offer, NoCapacity())
+        latest = (each for each in listed if each.tags.generation == machine.generation)
+        failure = next((each.boot_failure for each in latest if each.boot_failure), None)
+        world.market.note_refusal(machine.offer, Invalid(failure) if failure else NoCapacity())
     if machine.offer and "preempted" in kinds:
         world.market.book.cache.add_mishap(machine.offer, world.clock())
     if kinds & {"stopped", "preempted"}:

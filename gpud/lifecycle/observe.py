@@ -2,9 +2,11 @@
 
 from msgspec.structs import replace
 
+from gpud.clouds.errors import Invalid
 from gpud.clouds.interface import Farewell, Instance, StopCause
 from gpud.durations import format_duration
 from gpud.lifecycle import litter
+from gpud.lifecycle.requests import note_refusal
 from gpud.lifecycle.seen import Seen
 from gpud.store.machine import Attempt, Disk, Machine, Note, StartRequest, StopRequest
 
@@ -149,7 +151,8 @@ def _note_gone(
     machine.stop = None
     if machine.request and found.cause != "api":
         machine.request.accepted = False
-        return [Note("refused", f"{found.zone}: the cloud ended {found.short_id} before it booted")]
+        ended = f"the cloud ended {found.short_id} before it booted"
+        return [note_refusal(machine, found.zone, Invalid(found.boot_failure or ended))]
     machine.request = None
     machine.failure = f"{found.short_id} was deleted before it booted."
     return [Note("failed", machine.failure)]
@@ -170,7 +173,7 @@ def _note_stopped(
         return [Note("refused", f"{found.zone}: the cloud found no room to start it")]
     machine.failure = None
     cause = "preempted" if machine.has_notice else found.cause or known.cause
-    reason = _REASONS.get(cause, "the cloud stopped it")
+    reason = found.boot_failure or _REASONS.get(cause, "the cloud stopped it")
     if machine.farewell and cause != "preempted":
         reason = machine.farewell.reason
     if stop and (stop.accepted_at is not None or cause != "preempted"):

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gpud.clouds.errors import CloudError, LoginFailed, NoCapacity, QuotaExceeded
+from gpud.clouds.errors import CloudError, Ineligible, LoginFailed, NoCapacity, QuotaExceeded
 from gpud.durations import format_duration
 from pricing.offers import Offer
 
@@ -36,6 +36,8 @@ class Refusals:
             self._by_scope[product] = Refusal(now, "was over quota", cools=True)
         elif isinstance(error, LoginFailed):
             self._by_scope[cloud] = Refusal(now, "refused the login", cools=False)
+        elif isinstance(error, Ineligible):
+            self._by_scope[cloud] = Refusal(now, "refused the account", cools=False)
         else:
             self._by_scope[region] = Refusal(now, "refused a launch", cools=False)
 

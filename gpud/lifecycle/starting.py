@@ -7,12 +7,12 @@ from gpud.durations import format_duration
 from gpud.lifecycle.advice import describe_offer
 from gpud.lifecycle.decide import BOOT_DEADLINE_S, gpu_problem
 from gpud.lifecycle.health import describe_trouble
+from gpud.lifecycle.host_keys import find_host_keys
 from gpud.lifecycle.launching import elsewhere, search_for
 from gpud.lifecycle.market import RECENT_CHECK_S, may_go_unchecked
 from gpud.lifecycle.requests import START_WINDOW_S, end_round, give_up, note_refusal
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.tracked import Tracked
-from gpud.remote.keys import usable_host_keys
 from gpud.store.machine import Note, StartRequest, StopRequest
 from gpud.wording import hourly
 
@@ -112,10 +112,8 @@ async def price_objection(tracked: Tracked, request: StartRequest) -> str | None
 
 async def pin_host_keys(tracked: Tracked) -> None:
     machine = tracked.machine
-    place, instance = machine.place, machine.instance
-    assert place and instance
     earlier = machine.host_keys
-    keys = usable_host_keys(await tracked.call(place, lambda cloud: cloud.host_keys(instance)))
+    keys = await find_host_keys(tracked)
     machine.host_keys = keys or machine.host_keys
     tracked.commit()
     if machine.host_keys == earlier:
@@ -148,6 +146,15 @@ async def fail_boot(tracked: Tracked) -> None:
     machine, seen = tracked.machine, tracked.seen
     request, report = machine.request, seen.live_report
     assert request
+    is_running = machine.instance is not None and machine.instance.state == "running"
+    if is_running and request.started and not (machine.host_keys or machine.adoption):
+        # Nobody has been let in, and a disk that does not boot has no fail-safe to stop it.
+        reason = f"it gave no host key within {format_duration(BOOT_DEADLINE_S)}"
+        machine.stop = StopRequest(asked_at=tracked.world.clock(), reason=reason, force=True)
+        setback = seen.setbacks.get(Step.PIN_HOST_KEYS)
+        why = setback.message if setback else "Its image may not boot, or may not run cloud-init."
+        give_up(tracked, request, f"It is being stopped, as {reason}. Its disk is kept. {why}")
+        return
     if report is None:
         # It may be working, out of our sight, so the decision to stop is left to the VM.
         problem = f"It was not reachable within {format_duration(BOOT_DEADLINE_S)}."

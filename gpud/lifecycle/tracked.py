@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from operator import methodcaller
 from typing import Protocol, TypeVar
 
@@ -17,6 +17,7 @@ from gpud.lifecycle.images import Images
 from gpud.lifecycle.listings import Listings
 from gpud.lifecycle.market import Market
 from gpud.lifecycle.seen import Seen, Step
+from gpud.remote.challenge import Send
 from gpud.remote.connection import Target
 from gpud.remote.job_messages import JobOrder, JobReport, JobWish
 from gpud.remote.link import News
@@ -65,6 +66,7 @@ class World(Struct, kw_only=True):
     public_key: str
     settings: Callable[[], Settings]
     open_link: Callable[[Target, Callable[[News], None]], Link]
+    challenge: Callable[[Target, str, Send], Awaitable[str | None]]  # gives a proven host key
     budget_objection: Callable[[Machine, Offer], str | None]  # why it may not start on this offer
     on_commit: Callable[["Tracked"], None]
     publish: Callable[[str | None, Sequence[EventView]], None]  # what changed, and its events

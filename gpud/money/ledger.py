@@ -132,9 +132,10 @@ class Ledger:
 
     def _count_running(self, tracked: Tracked, meter: Meter, now: float) -> None:
         machine, seen = tracked.machine, tracked.seen
-        state = machine.instance.state if machine.instance and not tracked.is_forgotten else "gone"
+        instance = None if tracked.is_forgotten else machine.instance
+        state = instance.state if instance else "gone"
         is_starting = state == "starting" or (state == "stopped" and machine.start_called_at)
-        if state in ("stopped", "gone") and not is_starting:
+        if not (is_starting or (instance and instance.is_billed)):
             if meter.running_until is not None:
                 self._end_run(machine, meter, meter.running_until, now)
             meter.stopped_until = max(seen.listed_at, meter.stopped_until or 0)
@@ -153,8 +154,11 @@ class Ledger:
     def _end_run(self, machine: Machine, meter: Meter, counted_until: float, now: float) -> None:
         """A launch or start that never booted costs nothing."""
         ended_at = counted_until
-        if machine.stopped_at and machine.stopped_at > counted_until:
-            ended_at = min(machine.stopped_at, now)
+        stopped_at = machine.stopped_at
+        if machine.instance and machine.instance.state == "stopping":
+            stopped_at = machine.instance.stopped_at
+        if stopped_at and stopped_at > counted_until:
+            ended_at = min(stopped_at, now)
         elif meter.has_run and now - counted_until < UNWATCHED_S:
             ended_at = now
         self._count(machine.id, meter, meter.running, counted_until, ended_at)

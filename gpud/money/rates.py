@@ -32,5 +32,6 @@ def running_rates(machine: Machine) -> Amounts:
 
 
 def billing_per_hour(machine: Machine) -> float:
-    running = running_rates(machine).total if machine.may_be_billing else 0
+    is_billed = machine.may_be_billing and not machine.is_stopping_unbilled
+    running = running_rates(machine).total if is_billed else 0
     return kept_rates(machine).total + running

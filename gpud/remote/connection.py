@@ -24,12 +24,12 @@ async def connect(
     target: Target, key: asyncssh.SSHKey, **options: Any
 ) -> asyncssh.SSHClientConnection:
     trusted = [asyncssh.import_public_key(line) for line in target.host_keys]
+    options.setdefault("known_hosts", (trusted, [], []))
     proxy: Sequence[str] = ["sh", "-c", target.proxy_command] if target.proxy_command else ()
     return await asyncssh.connect(
         target.address,
         target.port,
         username=target.user,
-        known_hosts=(trusted, [], []),
         client_keys=[key],
         preferred_auth="publickey",
         proxy_command=proxy,

@@ -223,6 +223,11 @@ class Machine(Struct, kw_only=True):
         return is_on or self.attempt is not None or self.start_called_at is not None
 
     @property
+    def is_stopping_unbilled(self) -> bool:
+        instance = self.instance
+        return instance is not None and instance.state == "stopping" and not instance.is_billed
+
+    @property
     def is_being_replaced(self) -> bool:
         """Whether its instance must go, so that its disk can be copied."""
         if self.instance is None:
