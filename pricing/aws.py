@@ -56,6 +56,7 @@ class InstanceType(Struct, frozen=True, kw_only=True):
     vram_gb: float = 0
     unfit: str | None = None
     driver: Driver = "standard"
+    boot_modes: tuple[str, ...] = ()
 
 
 class Price(Struct, frozen=True, array_like=True):
@@ -167,6 +168,7 @@ def offers(
                         scratch_gb=specs.scratch_gb,
                         unfit=specs.unfit,
                         driver=specs.driver,
+                        generations=specs.boot_modes,
                     )
 
 
@@ -176,7 +178,9 @@ def batches(values: Collection[str], most: int) -> list[list[str]]:
 
 
 def _read_type(record: "InstanceTypeInfoTypeDef") -> InstanceType | None:
+    boot_modes = tuple(record.get("SupportedBootModes", ()))
     plain = InstanceType(
+        boot_modes=boot_modes if len(boot_modes) == 1 else (),  # An empty one stands for both.
         markets=tuple(record["SupportedUsageClasses"]),
         cpus=record["VCpuInfo"]["DefaultVCpus"],
         memory_gb=record["MemoryInfo"]["SizeInMiB"] / 1024,

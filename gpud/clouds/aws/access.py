@@ -1,6 +1,7 @@
 """Getting into an instance: its host keys, and a new login key through EC2 Instance Connect."""
 
 import re
+import shlex
 
 from gpud.clouds.aws.connection import Connection
 from gpud.clouds.aws.failures import ignoring
@@ -17,6 +18,24 @@ _WITHOUT_INSTANCE_CONNECT = re.compile(
     r"|^(al2023|amzn2)-ami-(minimal|ecs)"
     r"|ubuntu\D*1[468]\.04"
 )
+
+# Instance Connect leaves a key in the instance's metadata, where the image's own script reads it.
+_READ_SENT_KEYS = """\
+import getpass, json, sys
+from urllib.request import ProxyHandler, Request, build_opener
+with open(sys.argv[1]) as launch:
+    base = json.load(launch).get("metadata_url", sys.argv[2]) + "/latest/"
+def ask(path, method, header, value):
+    request = Request(base + path, headers={"X-aws-ec2-metadata-" + header: value}, method=method)
+    return build_opener(ProxyHandler({})).open(request, timeout=4).read().decode()
+token = ask("api/token", "PUT", "token-ttl-seconds", "60")
+print(ask("meta-data/managed-ssh-keys/active-keys/%s/" % getpass.getuser(), "GET", "token", token))
+"""
+
+
+def read_sent_keys_command(metadata_url: str) -> str:
+    script, url = shlex.quote(_READ_SENT_KEYS), shlex.quote(metadata_url)
+    return f'"$GPUD_ROOT/usr/bin/python3" -I -c {script} "$GPUD_ROOT/run/gpud/launch.json" {url}'
 
 
 def host_keys(connection: Connection, instance: Instance) -> list[str]:
@@ -65,7 +84,8 @@ def _console(connection: Connection, instance: Instance, is_latest: bool) -> str
 
     None for the first where the type is older than Nitro, and has only the second.
     """
-    with connection.ec2(instance.region) as ec2, ignoring("UnsupportedOperation"):
+    refusals = [Invalid] if is_latest else []  # AWS documents no code for this refusal.
+    with connection.ec2(instance.region) as ec2, ignoring(*refusals):
         with ignoring(NotFound):  # not listed yet
             reply = ec2.get_console_output(InstanceId=instance.id, Latest=is_latest)
             return reply.get("Output", "")

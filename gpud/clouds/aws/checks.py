@@ -223,7 +223,7 @@ def _dry_run(ec2: "EC2Client", call: str, params: Record) -> bool | None:
         verdict = {"DryRunOperation": True, "UnauthorizedOperation": False}.get(code_of(error))
         if verdict is None and kind_of(error) is LoginFailed:
             raise
-        if verdict is None and call == "RunInstances" and kind_of(error) is Invalid:
+        if verdict is None and call == "RunInstances" and issubclass(kind_of(error), Invalid):
             raise Invalid(explain(error, ec2.meta.region_name)) from None
         return verdict
     return None

@@ -50,6 +50,8 @@ class AwsCloud:
     def __init__(self, settings: AwsSettings, folder: Path, login: Mapping[str, str]) -> None:
         """`login` holds the AWS_* variables to follow. Those of this process are not read."""
         self._settings = settings
+        command = access.read_sent_keys_command(settings.vm_metadata_url)
+        self.traits = msgspec.structs.replace(self.traits, read_sent_keys=command)
         chosen = msgspec.json.encode([settings, without_secrets(login)], order="sorted")
         self._version = hashlib.sha256(chosen).hexdigest()[:16]
         self._connection = Connection(settings, login)

@@ -8,6 +8,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from gpud.clouds.errors import (
     CloudError,
+    Ineligible,
     Invalid,
     LoginFailed,
     NoCapacity,
@@ -18,6 +19,7 @@ from gpud.clouds.errors import (
 )
 
 SPOT_ROLE_MISSING = "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
+_FREE_PLAN = "not eligible for Free Tier"
 
 _CODES: dict[type[CloudError], tuple[str, ...]] = {
     NoCapacity: (
@@ -72,13 +74,16 @@ _CODES: dict[type[CloudError], tuple[str, ...]] = {
         "InvalidAMIID.Unavailable",
         "NoSuchResourceException",
     ),
-    Invalid: ("TagLimitExceeded",),  # which no quota can raise
+    # No other type or zone gets round these limits.
+    Invalid: ("TagLimitExceeded", "VolumeLimitExceeded"),
+    Ineligible: ("Blocked",),
 }
 _KINDS = {code: kind for kind, codes in _CODES.items() for code in codes}
 
 # AWS uses these codes for many things, and only the text tells them apart.
 _VAGUE_CODES: tuple[tuple[str, str, type[CloudError]], ...] = (
     ("InvalidInput", "No default subnet for availability zone", NoCapacity),
+    ("InvalidParameterCombination", _FREE_PLAN, Ineligible),
     ("InvalidParameterValue", "Invalid availability zone", NoCapacity),
     ("InvalidParameterValue", "is currently in use", Throttled),
     ("ResourceLimitExceeded", "CopyImage operation", Throttled),  # too many copies at once
@@ -87,7 +92,12 @@ _VAGUE_CODES: tuple[tuple[str, str, type[CloudError]], ...] = (
 
 POLICY = "gpud's docs/permissions/aws.json"
 _PERMISSIONS = f"The permissions that are needed are in {POLICY}."
+MORE_STORAGE = (
+    "The region's EBS storage quota is used up. Delete volumes there, or ask Service Quotas for "
+    "more gp3 storage."
+)
 _FIXES = {
+    "VolumeLimitExceeded": MORE_STORAGE,
     "UnauthorizedOperation": _PERMISSIONS,
     "AccessDenied": _PERMISSIONS,
     "AccessDeniedException": _PERMISSIONS,
@@ -99,6 +109,10 @@ _FIXES = {
 _SETTINGS_TO_FIX = {
     "CreateSecurityGroup operation": (
         "Or name a group in `security_groups` in [clouds.aws], which serves all but `--nodes`."
+    ),
+    _FREE_PLAN: (
+        "The account is on AWS's free plan, which has no GPU types. Upgrade it to the paid plan "
+        "in the Billing console."
     ),
     "iamInstanceProfile": "Correct `instance_profile` in [clouds.aws].",
     "iam:PassRole": "`instance_profile` in [clouds.aws] also needs iam:PassRole on its role.",
@@ -154,7 +168,7 @@ def explain(error: Exception, region: str) -> str:
     # The rest is a page of base64 that only an administrator can decode.
     text = text.partition("Encoded authorization failure message")[0].rstrip(". ")
     fixes = [_FIXES[code]] if code in _FIXES else []
-    if kind_of(error) in (Invalid, QuotaExceeded):
+    if kind_of(error) in (Ineligible, Invalid, QuotaExceeded):
         fixes += [fix for words, fix in _SETTINGS_TO_FIX.items() if words in str(error)]
     return " ".join([f"AWS {region}, {error.operation_name}: {text} ({code}).", *fixes])
 

@@ -3,6 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
+from gpud.clouds.aws.boot_modes import EITHER, mode_of
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.listing import Record
 from gpud.clouds.errors import Invalid, NotFound
@@ -41,6 +42,7 @@ def read_image(record: Record) -> Image:
         ready=state == "available",
         size_gb=root_device(record).get("VolumeSize"),
         arch=record.get("Architecture"),
+        generation=None if mode_of(record) == EITHER else mode_of(record),
         user=login_for(name),
         driver=next((kind for words, kind in _DRIVERS.items() if re.search(words, name)), None),
     )

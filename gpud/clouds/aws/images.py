@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
+from gpud.clouds.aws.boot_modes import mode_of
 from gpud.clouds.aws.cache import is_fresh, recall, remember
 from gpud.clouds.aws.connection import Connection
 from gpud.clouds.aws.failures import ignoring
@@ -39,6 +40,7 @@ class BootImage(Struct, frozen=True):
     id: str
     root_device: str
     size_gb: int
+    boot_mode: str
     checked_at: float
 
 
@@ -96,7 +98,8 @@ class BootImages:
             if not read_image(record).ready:
                 raise Throttled(f"The image {image_id} is not ready yet.")
             size_gb = root_device(record)["VolumeSize"]
-            image = BootImage(image_id, record["RootDeviceName"], size_gb, time.time())
+            device = record["RootDeviceName"]
+            image = BootImage(image_id, device, size_gb, mode_of(record), time.time())
         return self._by_id.setdefault(image_id, image)
 
     def _published(self, region: str, parameter: str) -> str | None:

@@ -10,6 +10,7 @@ from msgspec import Struct
 from gpud.clouds.aws.failures import code_of, ignoring
 from gpud.clouds.aws.image_records import root_device
 from gpud.clouds.aws.listing import Record, describe, describe_any_of
+from gpud.clouds.aws.state_reasons import boot_failure
 from gpud.clouds.aws.stop_rules import (
     disk_outlives,
     ec2_can_stop,
@@ -155,6 +156,8 @@ def read_instance(
         market="spot" if is_spot(record) else "on-demand",
         private_address=private,
         memo=memo_of(record),
+        boot_failure=boot_failure(record) if cause else None,
+        is_billed_stopping=False,
     )
 
 

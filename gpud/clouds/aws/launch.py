@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
 
 from gpud.clouds.aws.connection import Connection
-from gpud.clouds.aws.failures import SPOT_ROLE_MISSING, code_of, explain, ignoring
+from gpud.clouds.aws.failures import SPOT_ROLE_MISSING, code_of, explain, ignoring, kind_of
 from gpud.clouds.aws.firewalls import Firewalls
 from gpud.clouds.aws.images import BootImage, BootImages
 from gpud.clouds.aws.instances import read_instance
@@ -19,8 +20,13 @@ from gpud.clouds.errors import CloudError, Invalid, NoCapacity, NotFound, Outcom
 from gpud.clouds.interface import Instance, LaunchSpec
 from gpud.settings.aws import AwsSettings
 
+if TYPE_CHECKING:
+    from mypy_boto3_ec2 import EC2Client
+    from mypy_boto3_ec2.type_defs import RunInstancesRequestTypeDef
+
 SCRATCH_PATH = "/opt/dlami/nvme"  # where the Deep Learning AMI mounts local disks
 _SPOT_SERVICE = "spot.amazonaws.com"
+_BAD_PARAMETER = ("InvalidInput", "InvalidParameter", "InvalidRequest", "InvalidTime", "Validation")
 
 
 class Launcher:
@@ -91,8 +97,7 @@ class Launcher:
         request["UserData"] = cloud_config(spec, scratch_paths, provider)
         with self._connection.ec2(offer.region) as ec2:
             try:
-                record = ec2.run_instances(**request)["Instances"][0]
-                return self._read(dict(record), spec, disk_gb)
+                return self._read(_run_instance(ec2, request), spec, disk_gb)
             except ClientError as error:
                 code = code_of(error)
                 if code == SPOT_ROLE_MISSING:
@@ -139,6 +144,19 @@ class Launcher:
                 "The AWS account has no role for spot instances yet. Have an administrator run "
                 f"`aws iam create-service-linked-role --aws-service-name {_SPOT_SERVICE}`. {error}"
             ) from None
+
+
+def _run_instance(ec2: "EC2Client", request: "RunInstancesRequestTypeDef") -> Record:
+    """AWS documents no limit to `ValidUntil`, and so no refusal that could be told from others."""
+    try:
+        return dict(ec2.run_instances(**request)["Instances"][0])
+    except ClientError as error:
+        spot = request.get("InstanceMarketOptions", {}).get("SpotOptions", {})
+        is_bad_parameter = code_of(error).startswith(_BAD_PARAMETER) and kind_of(error) is Invalid
+        if not (is_bad_parameter and "ValidUntil" in spot):
+            raise
+    del spot["ValidUntil"]
+    return _run_instance(ec2, request)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
+from gpud.clouds.aws.boot_modes import BOOT_MODE_KEY
 from gpud.clouds.aws.images import BootImage
 from gpud.clouds.aws.networks import Network
 from gpud.clouds.aws.tagging import tag_at_creation
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
         RunInstancesRequestTypeDef,
     )
 
-_REQUEST_LIFETIME = timedelta(days=3650)  # an expired request ends its stopped instance
+# An expiry ends a stopped instance, and AWS's texts disagree on whether there is one by default.
+_REQUEST_LIFETIME = timedelta(days=3650)
 
 
 def launch_request(
@@ -34,7 +36,8 @@ def launch_request(
     memo: str = "",
 ) -> "RunInstancesRequestTypeDef":
     """All but the user data."""
-    labels = tag_at_creation(tags, "instance", "volume", memo=memo)
+    labels = tag_at_creation(tags, "instance", memo=memo)
+    labels += tag_at_creation(tags, "volume", memo=memo, more={BOOT_MODE_KEY: image.boot_mode})
     labels += tag_at_creation(tags, "network-interface")
     interface: InstanceNetworkInterfaceSpecificationTypeDef = {
         "DeviceIndex": 0,

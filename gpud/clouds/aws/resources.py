@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from gpud.clouds.aws.boot_modes import BOOT_MODE_KEY, mode_of, tagged_mode
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.image_records import root_device
 from gpud.clouds.aws.instances import REQUEST_ID, survey
@@ -109,7 +110,7 @@ def _terminate(ec2: "EC2Client", record: Record, tags: Tags) -> None:
 
 
 def _secure_disks(ec2: "EC2Client", record: Record, tags: Tags) -> None:
-    """See that the instance's disks outlive it, and that its root disk can be found afterwards."""
+    """See that the instance's disks outlive it, and that its root disk can be found and booted."""
     instance_id = record["InstanceId"]
     for device in record.get("BlockDeviceMappings", []):
         if device["Ebs"]["DeleteOnTermination"]:
@@ -120,7 +121,11 @@ def _secure_disks(ec2: "EC2Client", record: Record, tags: Tags) -> None:
                 ],
             )
     if disk := root_device(record):
-        if not any(map(tags_of, describe(ec2, "disk", where("volume-id", disk["VolumeId"])))):
+        volumes = describe(ec2, "disk", where("volume-id", disk["VolumeId"]))
+        if not any(map(tags_of, volumes)):
             ec2.create_tags(Resources=[instance_id, disk["VolumeId"]], Tags=tag_list(tags))
+        if volumes and not any(map(tagged_mode, volumes)):
+            mode = as_tags({BOOT_MODE_KEY: mode_of(record)})
+            ec2.create_tags(Resources=[disk["VolumeId"]], Tags=mode)
     elif record["State"]["Name"] == "pending" and tags_of(record) is None:
         raise Throttled(f"AWS does not show the disk of the new instance {instance_id} yet.")

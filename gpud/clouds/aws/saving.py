@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
+from gpud.clouds.aws.boot_modes import BOOT_MODE_KEY, default_mode, snapshot_mode, volume_mode
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.image_records import read_image, read_snapshot
 from gpud.clouds.aws.listing import Record, describe
@@ -31,12 +32,13 @@ class Saver:
         name = f"gpud-{tags.token}"
         if image := _made(ec2, name, tags):
             return image
-        labels = tag_at_creation(tags, "snapshot")
-        snapshot = self._snapshot(
-            ec2,
-            tags,
-            lambda: ec2.create_snapshot(VolumeId=disk_id, TagSpecifications=labels)["SnapshotId"],
-        )
+
+        def begin() -> str:
+            mode = volume_mode(ec2, disk_id)
+            labels = tag_at_creation(tags, "snapshot", more={BOOT_MODE_KEY: mode} if mode else {})
+            return ec2.create_snapshot(VolumeId=disk_id, TagSpecifications=labels)["SnapshotId"]
+
+        snapshot = self._snapshot(ec2, tags, begin)
         image_id = _register(ec2, name, snapshot.id, arch, tags) if snapshot.ready else None
         return structs.replace(snapshot, id=image_id or snapshot.id, ready=False, arch=arch)
 
@@ -92,13 +94,15 @@ def image_to_boot(ec2: "EC2Client", snapshot_id: str, arch: str, tags: Tags) -> 
     raise Throttled(f"AWS does not list the image of {snapshot_id} yet.")
 
 
-def registration(name: str, snapshot_id: str, arch: str, tags: Tags) -> Record:
+def registration(
+    name: str, snapshot_id: str, arch: str, tags: Tags, boot_mode: str | None = None
+) -> Record:
     is_arm = arch == "arm64"
     disk = {"SnapshotId": snapshot_id, "VolumeType": "gp3", "DeleteOnTermination": False}
     return {
         "Name": name,
         "Architecture": "arm64" if is_arm else "x86_64",
-        "BootMode": "uefi" if is_arm else "uefi-preferred",  # P4 types have only a legacy BIOS
+        "BootMode": boot_mode if boot_mode and not is_arm else default_mode(arch),
         "VirtualizationType": "hvm",
         "EnaSupport": True,
         "SriovNetSupport": "simple",
@@ -116,6 +120,7 @@ def _made(ec2: "EC2Client", name: str, tags: Tags) -> Image | None:
 
 def _register(ec2: "EC2Client", name: str, snapshot_id: str, arch: str, tags: Tags) -> str | None:
     """None if it has been registered, but is not listed yet."""
+    request = registration(name, snapshot_id, arch, tags, snapshot_mode(ec2, snapshot_id))
     with ignoring("InvalidAMIName.Duplicate"):
-        return ec2.register_image(**registration(name, snapshot_id, arch, tags))["ImageId"]
+        return ec2.register_image(**request)["ImageId"]
     return None

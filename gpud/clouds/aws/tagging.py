@@ -25,9 +25,10 @@ def tag_list(tags: Tags, memo: str = "") -> "list[TagTypeDef]":
 
 
 def tag_at_creation(
-    tags: Tags, *kinds: "ResourceTypeType", memo: str = ""
+    tags: Tags, *kinds: "ResourceTypeType", memo: str = "", more: Mapping[str, str] | None = None
 ) -> "list[TagSpecificationTypeDef]":
-    return [{"ResourceType": kind, "Tags": tag_list(tags, memo)} for kind in kinds]
+    pairs = tag_list(tags, memo) + as_tags(more or {})
+    return [{"ResourceType": kind, "Tags": pairs} for kind in kinds]
 
 
 def packed_memo(memo: str) -> dict[str, str]:

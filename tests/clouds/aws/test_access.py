@@ -102,3 +102,10 @@ def test_nodes_beside_the_user_s_groups_open_nothing_else_in_or_out(aws, open_cl
     assert aws.instance(wait_for(cloud, later, "running").id).group_ids == [theirs]
     delete_all(cloud, REGION)
     assert aws.leftovers() == [theirs]
+
+
+def test_the_posted_console_serves_whatever_code_refuses_the_latest(aws, cloud, offer):
+    aws.conditions.latest_console_refusal = "InvalidParameterValue"
+    vm, instance = running_by_hand(aws, cloud, offer)
+    vm.posted_console = vm.guest.console()
+    assert cloud.host_keys(instance) == [vm.guest.host_key]

@@ -59,7 +59,7 @@ def test_every_real_refusal_is_classified_keeps_its_text_and_is_sent_once(aws, c
         ("InternalError", 500, "", OutcomeUnknown),
         ("502", 502, "Bad Gateway", OutcomeUnknown),
         (None, 200, None, OutcomeUnknown),
-        ("VolumeLimitExceeded", 400, "", QuotaExceeded),
+        ("VolumeLimitExceeded", 400, "", Invalid),
         ("ConcurrentSnapshotLimitExceeded", 400, "", Throttled),
         ("PendingSnapshotLimitExceeded", 400, "", Throttled),
         ("RequestResourceCountExceeded", 400, "", Throttled),

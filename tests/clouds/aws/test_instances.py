@@ -7,6 +7,7 @@ from gpud.clouds.errors import Invalid, NoCapacity, OutcomeUnknown, Throttled
 from tests.clouds.aws.shortcuts import REGION, launch_by_hand, sent
 from tests.clouds.driving import find, launch_running, retire, stop_fully, wait_for
 from tests.clouds.specs import OWNER, new_spec, new_tags
+from tests.emulators.aws.conditions import KEY_DENIED, KEY_UNUSABLE
 from tests.support.waiting import eventually
 
 
@@ -164,3 +165,23 @@ def test_a_power_off_is_timed_only_by_its_spot_request(aws, cloud, offer, market
     wait_for(cloud, running, "stopped")
     stopped_at = pytest.approx(aws.instance(running.id).changed_on.timestamp(), abs=0.01, rel=0)
     assert find(cloud, running).stopped_at == (stopped_at if market == "spot" else None)
+
+
+def test_billing_ends_as_a_stop_begins(aws, cloud, offer):
+    running = launch_running(cloud, offer)
+    aws.delays.transition = math.inf
+    cloud.stop(running)
+    stopping = find(cloud, running)
+    assert (running.is_billed, stopping.state, stopping.is_billed) == (True, "stopping", False)
+
+
+@pytest.mark.parametrize("message", [KEY_DENIED, KEY_UNUSABLE])
+def test_a_start_that_fails_for_a_kms_key_says_so_and_keeps_the_disk(aws, cloud, offer, message):
+    aws.delays.spot_request = 0
+    stopped = stop_fully(cloud, launch_running(cloud, offer))
+    assert stopped.boot_failure is None
+    aws.conditions.boot_failures[REGION] = message
+    cloud.start(stopped)
+    failed = wait_for(cloud, stopped, "stopped")
+    assert message in failed.boot_failure and "kms:CreateGrant" in failed.boot_failure
+    assert (failed.can_start, failed.disk_id) == (True, stopped.disk_id)

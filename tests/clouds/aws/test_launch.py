@@ -41,6 +41,8 @@ def test_the_request_is_safe_in_both_markets(aws, cloud, offer):
     assert open_ports(group) == [("tcp", 22, 22)]
     for each in [*request["TagSpecifications"], group]:
         tags = {tag["Key"]: tag["Value"] for tag in each["Tags"]}
+        boot_mode = "uefi-preferred" if each.get("ResourceType") == "volume" else None
+        assert tags.pop("gpud-boot-mode", None) == boot_mode
         assert tags == {**spec.tags.to_labels(), "Name": "gpud-lab"}
     assert "CreateTags" not in aws.operations()
 
@@ -298,3 +300,14 @@ def test_a_zone_with_no_default_subnet_lets_failover_go_on(aws, cloud, offer):
 def test_a_zone_that_does_not_sell_the_type_lets_failover_go_on(cloud, offer):
     with pytest.raises(NoCapacity, match="not supported"):
         cloud.launch(new_spec(replace(offer, zone="us-east-1e")))
+
+
+@pytest.mark.parametrize("code", ["InvalidParameterValue", "InvalidTime"])
+def test_a_refused_end_date_is_left_out_and_a_repeat_still_makes_one_instance(
+    aws, cloud, offer, code
+):
+    aws.conditions.valid_until_refusal = code
+    spec = new_spec(offer)
+    first = cloud.launch(spec)
+    assert aws.instance(first.id).request.valid_until is None
+    assert [cloud.launch(spec).id] == [each.id for each in aws.instances()] == [first.id]

@@ -2,13 +2,17 @@
 
 import base64
 import math
+import re
 import time
 from datetime import UTC, datetime, timedelta
 
+from tests.emulators.aws.instance_connect import KEY_LASTS_S
 from tests.emulators.aws.launch_rules import (
     check_fit,
     check_network,
+    check_plan,
     check_request,
+    firmware_for,
     group_ids,
     spot_options,
 )
@@ -16,6 +20,7 @@ from tests.emulators.aws.queries import tags_for
 from tests.emulators.aws.records import BY_API, BY_GUEST, Ec2Instance, SpotRequest
 from tests.emulators.aws.storage import new_id, root_mapping
 from tests.emulators.aws.wire import AwsError
+from tests.emulators.vm import loopback_address
 
 _STATE_CODES = {
     "pending": 0,
@@ -25,6 +30,7 @@ _STATE_CODES = {
     "stopping": 64,
     "stopped": 80,
 }
+_STARTABLE = ("disabled", "instance-stopped-by-user")
 _REAL_NOTICE_S = 120
 _MOST_GROUPS = 5
 _SHUTDOWN_PATIENCE_S = 240  # EC2 cuts the power after "a few minutes".
@@ -66,10 +72,14 @@ class Compute:
             if not self._conditions.has_spot_role:
                 message = "The provided credentials cannot create the service-linked role for Spot."
                 raise AwsError("AuthFailure.ServiceLinkedRoleCreationNotPermitted", message, 403)
+            if "ValidUntil" in spot and (code := self._conditions.valid_until_refusal):
+                raise AwsError(code, "The request's time is out of range.")
+            life_s = self._conditions.default_request_life_s
+            default_end = datetime.now(UTC) + timedelta(seconds=life_s) if life_s else None
             request = SpotRequest(
                 id=new_id("sir"),
                 is_persistent=spot["SpotInstanceType"] == "persistent",
-                valid_until=spot.get("ValidUntil", datetime.now(UTC) + timedelta(days=7)),
+                valid_until=spot.get("ValidUntil", default_end),
                 tags=tags_for("spot-instances-request", params),
             )
         instance = self._launch(params, request)
@@ -86,7 +96,7 @@ class Compute:
             request = instance.request
             if instance.state in ("shutting-down", "terminated", "stopping"):
                 raise _wrong_state(instance, "started")
-            if request and request.status != "instance-stopped-by-user":
+            if request and (request.state, request.status) != _STARTABLE:
                 message = f"The request of {instance.id} is not in a state to support start."
                 raise AwsError("IncorrectSpotRequestState", message)
             if instance.state == "stopped":
@@ -124,9 +134,17 @@ class Compute:
         hypervisor = self._catalog.types[instance.instance_type].get("Hypervisor")
         if params.get("Latest") and hypervisor == "xen":
             raise AwsError("UnsupportedOperation", "The latest output needs a Nitro instance.")
+        if params.get("Latest") and (code := self._conditions.latest_console_refusal):
+            raise AwsError(code, "The latest output is not available.")
         # Without Latest, EC2 gives a copy that it posts after a change of state.
         is_current = params.get("Latest") or instance.state in ("stopped", "terminated")
         text = instance.guest.console() if is_current else instance.posted_console
+        if not self._conditions.console_shows_host_keys:
+            text = re.sub(
+                rb"(?s)-----BEGIN SSH HOST KEY.*?-----END SSH HOST KEY \w+-----", b"", text
+            )
+        if instance.state == "stopped" and not self._conditions.console_outlasts_stop:
+            text = b""
         return {
             "InstanceId": instance.id,
             "Output": base64.b64encode(text[-65_536:]).decode() or None,
@@ -167,7 +185,9 @@ class Compute:
         if instance.state != "running":
             raise AwsError("EC2InstanceStateInvalidException", "It is not in a valid state.")
         if params["InstanceOSUser"] == "ubuntu":  # any other is accepted, and opens nothing
-            instance.guest.lend_key(params["SSHPublicKey"], for_s=60)
+            instance.guest.lend_key(params["SSHPublicKey"], for_s=KEY_LASTS_S)
+        if self._conditions.metadata_shows_sent_keys:
+            instance.metadata.add_key(params["InstanceOSUser"], params["SSHPublicKey"])
         return {"RequestId": new_id("request"), "Success": True}
 
     def rules_in(self, instance):
@@ -213,7 +233,8 @@ class Compute:
         """Let happen whatever has fallen due."""
         delays = self._conditions.delays
         for instance in list(self.instances.values()):
-            if instance.state == "running" and instance.guest.has_powered_off():
+            is_up = instance.state == "running" and instance.is_guest_on
+            if is_up and instance.guest.has_powered_off():
                 self.power_off(instance)
             if instance.noticed_at and time.monotonic() - instance.noticed_at >= delays.notice:
                 self._reclaim(instance)
@@ -221,12 +242,15 @@ class Compute:
                 self._finish_transition(instance)
         for request in self.requests.values():
             instance = request.instance
-            if request.is_live and request.valid_until < datetime.now(UTC):
-                self._cancel(request)
+            if request.is_live and request.valid_until and request.valid_until < datetime.now(UTC):
+                self._expire(request)
             elif request.status == "marked-for-stop" and instance.state == "stopped":
                 if time.monotonic() - instance.changed_at >= delays.spot_request:
                     request.state, request.status = "disabled", "instance-stopped-by-user"
-            elif request.state == "open":
+            elif (
+                request.state == "open"
+                and time.monotonic() - instance.changed_at >= delays.relaunch
+            ):
                 self._replace(request)
 
     def check_launch(self, params):
@@ -235,6 +259,7 @@ class Compute:
         name = params.get("InstanceType", "m1.small")
         if name not in self._catalog.types:
             raise AwsError("InvalidParameterValue", f"Invalid value '{name}' for InstanceType.")
+        check_plan(self._conditions, self._catalog.types[name])
         image = self._storage.image(params["ImageId"])
         check_fit(params, image, self._catalog.types[name])
         zone = params.get("Placement", {}).get("AvailabilityZone", f"{self._region}a")
@@ -271,6 +296,8 @@ class Compute:
         guest, metadata = self._guests.create(
             volume_id, root.get("SnapshotId"), self._catalog.types[name], user_data, needs_token
         )
+        loaders = self._storage.loaders[volume_id] = self._storage.loaders_of(image["ImageId"])
+        boot_mode = firmware_for(image, self._catalog.types[name])
         parts = {instance_id, volume_id, interface_id}
         instance = self.instances[instance_id] = Ec2Instance(
             instance_id,
@@ -285,6 +312,9 @@ class Compute:
             metadata,
             groups=self._find_groups(group_ids(params)),
             shutdown_behavior=params.get("InstanceInitiatedShutdownBehavior", "stop"),
+            image_boot_mode=image.get("BootMode"),
+            boot_mode=boot_mode,
+            is_bootable=boot_mode in loaders,
         )
         guest.instance = metadata.instance = instance
         guest.disk_gb = root["VolumeSize"]
@@ -343,8 +373,23 @@ class Compute:
                 request.status = "instance-terminated-by-service"
                 self._terminate(request.instance, "Server.SpotInstanceTermination")
 
+    def _expire(self, request):
+        if (
+            request.instance.state == "stopped"
+            and not self._conditions.expiry_ends_stopped_instance
+        ):
+            request.state = "cancelled"
+        else:
+            self._cancel(request)
+
     def _finish_transition(self, instance):
-        if instance.state == "pending":
+        failure = self._conditions.boot_failures.get(self._region)
+        if instance.state == "pending" and failure:
+            (self._stop if instance.has_run else self._terminate)(instance, failure)
+        elif instance.state == "pending" and not instance.is_bootable:
+            instance.address, instance.has_run = loopback_address(), True
+            instance.become("running")  # EC2 bills it, though its firmware finds nothing to start.
+        elif instance.state == "pending":
             wanted = self._conditions.next_addresses
             address = wanted.pop(0) if wanted else None
             instance.metadata.notice = None
@@ -352,17 +397,21 @@ class Compute:
                 address=address if instance.is_public else instance.private_address,
                 lets_ssh_in=self._lets_ssh_in(instance),
             )
+            instance.is_guest_on = instance.has_run = True
             instance.become("running")
         elif instance.state in ("stopping", "shutting-down"):
-            if not instance.guest.has_shut_down(_SHUTDOWN_PATIENCE_S):
-                return
-            instance.guest.halt()
-            instance.address = None
+            if instance.is_guest_on:
+                if not instance.guest.has_shut_down(_SHUTDOWN_PATIENCE_S):
+                    return
+                instance.guest.halt()
+            instance.address, instance.is_guest_on = None, False
             is_ending = instance.state == "shutting-down"
             self._moto(
                 "TerminateInstances" if is_ending else "StopInstances", InstanceIds=[instance.id]
             )
             instance.become("terminated" if is_ending else "stopped", instance.reason)
+            if is_ending and instance.has_failed and not instance.has_run:
+                self._storage.delete_volume({"VolumeId": instance.volume_id})  # EC2 never made it.
             if is_ending and (request := instance.request) and request.is_live:
                 request.state = "open" if request.is_persistent else "closed"
                 request.status = "instance-terminated-by-user"
@@ -397,8 +446,9 @@ class Compute:
             "State": {"Name": instance.state, "Code": _STATE_CODES[instance.state]},
             "InstanceType": instance.instance_type,
             "SecurityGroups": instance.groups,  # moto leaves out those given by way of an interface
-            "StateReason": instance.reason
-            and {"Code": instance.reason, "Message": instance.reason},
+            "StateReason": instance.state_reason,
+            "BootMode": instance.image_boot_mode,
+            "CurrentInstanceBootMode": instance.boot_mode,
             "StateTransitionReason": instance.transition_reason,
             "PublicIpAddress": instance.address if instance.is_public else None,
             "PrivateIpAddress": instance.private_address,  # moto's could be a real host's

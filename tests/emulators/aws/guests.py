@@ -2,7 +2,7 @@
 
 import secrets
 
-from tests.emulators.aws.metadata import Metadata
+from tests.emulators.aws.instance_connect import MetadataWithKeys
 from tests.emulators.vm import Disks, Guest, Hardware, Vm, require_vms
 
 
@@ -31,7 +31,7 @@ class Guests:
         guest = self._kind(self.disks.folder(volume_id), hardware, user_data)
         self._all.append(guest)
         name = secrets.token_hex(8)
-        self.metadata[name] = Metadata(needs_token)
+        self.metadata[name] = MetadataWithKeys(needs_token)
         guest.metadata_url = f"{self._url}/{name}"
         return guest, self.metadata[name]
 

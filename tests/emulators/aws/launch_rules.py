@@ -52,6 +52,19 @@ def check_tags(tags):
         raise AwsError("InvalidParameterValue", "A tag's key or value is too long.")
 
 
+def check_plan(conditions, instance_type):
+    if conditions.is_on_free_plan and not instance_type["FreeTierEligible"]:
+        _refuse("The specified instance type is not eligible for Free Tier.")
+
+
+def firmware_for(image, instance_type):
+    """An image with no boot mode gets the type's default, which is BIOS wherever there is one."""
+    supported = instance_type["SupportedBootModes"]
+    if image.get("BootMode") == "uefi-preferred":
+        return "uefi" if "uefi" in supported else "legacy-bios"
+    return image.get("BootMode") or ("legacy-bios" if "legacy-bios" in supported else "uefi")
+
+
 def check_fit(params, image, instance_type):
     architectures = instance_type["ProcessorInfo"]["SupportedArchitectures"]
     if image["State"] != "available":
@@ -63,8 +76,7 @@ def check_fit(params, image, instance_type):
         _refuse("Virtualization type 'hvm' is required for instances of this type")
     if instance_type["NetworkInfo"]["EnaSupport"] == "required" and not image.get("EnaSupport"):
         _refuse("Enhanced networking with the Elastic Network Adapter (ENA) is required")
-    boot_mode = image.get("BootMode", "uefi-preferred")
-    if boot_mode != "uefi-preferred" and boot_mode not in instance_type["SupportedBootModes"]:
+    if (boot_mode := firmware_for(image, instance_type)) not in instance_type["SupportedBootModes"]:
         _refuse(f"The instance type does not support an AMI with a boot mode of {boot_mode}")
     smallest = root_mapping(image)["VolumeSize"]
     if root_mapping(params, image["RootDeviceName"]).get("VolumeSize", smallest) < smallest:

@@ -16,6 +16,7 @@ _PATHS = {
     "instance-state-name": ["State", "Name"],
     "instance-type": ["InstanceType"],
     "name": ["Name"],
+    "snapshot-id": ["SnapshotId"],
     "spot-instance-request-id": ["SpotInstanceRequestId"],
     "state": ["State"],
     "subnet-id": ["SubnetId"],
@@ -75,5 +76,8 @@ def _value(record, name):
 def _matches(record, name, pattern):
     if name == "tag-key":
         return any(pattern.match(tag["Key"]) for tag in record.get("Tags") or ())
+    if name == "block-device-mapping.snapshot-id":
+        disks = [each.get("Ebs", {}) for each in record["BlockDeviceMappings"]]
+        return any(pattern.match(disk.get("SnapshotId", "")) for disk in disks)
     value = _value(record, name)
     return value is not None and pattern.match(value)

@@ -13,6 +13,7 @@ _DEEP_LEARNING = (
 _UBUNTU = "/aws/service/canonical/ubuntu/server/24.04/stable/current/{}/hvm/ebs-gp3/ami-id"
 _AMAZON = "898082745236"
 _CANONICAL = "099720109477"
+_EITHER_MODE = {"legacy-bios", "uefi"}
 
 
 def new_id(prefix):
@@ -29,16 +30,17 @@ class Storage:
         self._deregistered = set()
         self._snapshots = {}  # when each began, and whether it will fail
         self._copies = {}  # image ids by client token
+        self.loaders = {}  # the boot modes that each image, volume or snapshot can start in
         self.publish_default_images(size_gb=75)
         for arch, word in (("x86_64", "amd64"), ("arm64", "arm64")):
             name = f"ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-{word}-server-20260101"
             self.publish(name, 8, _UBUNTU.format(word), Architecture=arch, OwnerId=_CANONICAL)
 
-    def publish_default_images(self, size_gb):
+    def publish_default_images(self, size_gb, **changes):
         for arch, word in (("x86_64", ""), ("arm64", "ARM64 ")):
             name = f"Deep Learning {word}Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04) "
             name += str(len(self.images))
-            self.publish(name, size_gb, _DEEP_LEARNING.format(arch), Architecture=arch)
+            self.publish(name, size_gb, _DEEP_LEARNING.format(arch), Architecture=arch, **changes)
 
     def publish(self, name, size_gb, parameter=None, **changes):
         """Gives the id of a vendor's new image, to which an SSM parameter may point."""
@@ -57,6 +59,8 @@ class Storage:
             ],
         }
         image_id = self._add_image(**{**fields, **changes})
+        mode = self.images[image_id]["BootMode"] or "legacy-bios"
+        self.loaders[image_id] = _EITHER_MODE if mode == "uefi-preferred" else {mode}
         if parameter:
             self._latest[parameter] = image_id
         return image_id
@@ -77,6 +81,11 @@ class Storage:
         if image_id not in self.images:
             raise AwsError("InvalidAMIID.NotFound", f"The image id '[{image_id}]' does not exist")
         return self._with_progress(self.images[image_id])
+
+    def loaders_of(self, holder_id):
+        if holder_id in self.images:
+            holder_id = root_mapping(self.images[holder_id]).get("SnapshotId", holder_id)
+        return self.loaders.get(holder_id, _EITHER_MODE)
 
     def list_images(self, params):
         ids = set(params.get("ImageIds", ()))
@@ -100,6 +109,7 @@ class Storage:
         snapshot = self._moto("CreateSnapshot", **params)
         self._snapshots[snapshot["SnapshotId"]] = time.monotonic(), self._conditions.snapshots_fail
         self._disks.copy(params["VolumeId"], snapshot["SnapshotId"])
+        self.loaders[snapshot["SnapshotId"]] = self.loaders_of(params["VolumeId"])
         return {**snapshot, "State": "pending"}
 
     def copy_snapshot(self, params):
@@ -113,6 +123,7 @@ class Storage:
         volume = self._moto("CreateVolume", AvailabilityZone=zone, Size=source["VolumeSize"])
         which = {"VolumeId": volume["VolumeId"]}
         self._disks.copy(source_id, volume["VolumeId"])
+        self.loaders[volume["VolumeId"]] = storage.loaders_of(source_id)
         tags = tags_for("snapshot", params)
         labels = [{"ResourceType": "snapshot", "Tags": tags}] if tags else []
         snapshot = self.create_snapshot({**which, "TagSpecifications": labels})

@@ -2,7 +2,7 @@
 
 import urllib.error
 import urllib.request
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import boto3
 import pytest
@@ -108,7 +108,7 @@ def test_cancelling_the_request_of_a_stopped_instance_terminates_it(emulator, ec
 
 def test_an_expired_request_makes_its_instance_unstoppable(emulator, ec2, launch):
     instance = launch(PERSISTENT)
-    assert instance.request.valid_until < datetime.now(UTC) + timedelta(days=7)
+    assert instance.request.valid_until is None
     instance.request.valid_until = datetime.now(UTC)
     with pytest.raises(ClientError, match="UnsupportedOperation"):
         ec2.stop_instances(InstanceIds=[instance.id])
