@@ -61,7 +61,8 @@ class Adoption:
             return labels | ours
 
         # The VM first, as a disk with tags and no instance would pass for litter.
-        retag(connection, stranger.id, with_ours)
+        with self._instances.staying_stopped(stranger.id):
+            retag(connection, stranger.id, with_ours)
         try:
             if disk_id := disk_id_of(vm):
                 retag(connection, disk_id, with_ours)
@@ -75,7 +76,7 @@ class Adoption:
             self._untag(resource_id, instance.tags)
 
     def _untag(self, resource_id: str, tags: Tags) -> None:
-        with suppress(NotFound):
+        with suppress(NotFound), self._instances.staying_stopped(resource_id):
             retag(self._connection, resource_id, lambda labels: tags.taken_off(labels, USER_TAG))
 
     def _ask_for_user(self, vm: Record) -> str:

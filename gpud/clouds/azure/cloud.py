@@ -1,6 +1,7 @@
 """Azure behind the `Cloud` interface."""
 
 import hashlib
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from gpud.clouds.azure.agent import Agent
 from gpud.clouds.azure.checks import Checks
 from gpud.clouds.azure.connection import Connection
 from gpud.clouds.azure.copy_order import CopyOrder
+from gpud.clouds.azure.grid import DriverRefused
 from gpud.clouds.azure.groups import Groups
 from gpud.clouds.azure.instances import Instances
 from gpud.clouds.azure.launch import Launcher
@@ -39,6 +41,8 @@ from gpud.settings.azure import AzureSettings
 from pricing.azure import FEES
 from pricing.offers import Offer
 from pricing.quotas import Need, Quota
+
+log = logging.getLogger(__name__)
 
 
 class AzureCloud:
@@ -118,7 +122,10 @@ class AzureCloud:
     def host_keys(self, instance: Instance) -> list[str]:
         # No login can precede this call, so here a launch that was cut short is completed.
         if instance.state == "running":
-            self._launcher.finish(instance.id)
+            try:
+                self._launcher.finish(instance.id)
+            except DriverRefused as refusal:  # Its guard then finds no GPU, and it is stopped.
+                log.warning("%s: %s", instance.short_id, refusal)
         return host_keys.read(self._instances, self._agent, instance)
 
     def farewell(self, instance: Instance) -> Farewell | None:
@@ -144,7 +151,8 @@ class AzureCloud:
         self._agent.let_in(instance, public_key)
 
     def write_memo(self, resource: Resource, memo: str) -> None:
-        tagging.write_memo(self._connection, resource, memo)
+        with self._instances.staying_stopped(resource.id):
+            tagging.write_memo(self._connection, resource, memo)
 
     def owners(self, region: str) -> list[str]:
         return self._resources.owners(region)

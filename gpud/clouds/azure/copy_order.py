@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 
 from gpud.clouds.azure import compute
 from gpud.clouds.azure.connection import Connection, Record
@@ -11,6 +12,7 @@ from gpud.clouds.azure.records import dig, id_in, region_of
 from gpud.clouds.errors import Invalid
 
 _STILL_WANTED_S = 300
+_FIGURE_COMES_WITHIN_S = 3600
 
 
 class CopyOrder:
@@ -62,10 +64,22 @@ def _is_copy(snapshot: Record) -> bool:
     return bool(dig(snapshot, "properties", "creationData", "createOption") == "CopyStart")
 
 
+def is_complete(snapshot: Record) -> bool:
+    """In its first seconds a copy has succeeded, holds nothing, and gives no figure of that."""
+    held = snapshot["properties"]
+    if held.get("provisioningState") != "Succeeded" or held.get("snapshotAccessState") == "Pending":
+        return False
+    if (percent := held.get("completionPercent")) is not None:
+        return bool(percent >= 100)
+    age_s = (
+        time.time() - datetime.fromisoformat(taken).timestamp()
+        if (taken := _taken(snapshot))
+        else 0
+    )
+    return not _is_copy(snapshot) or age_s > _FIGURE_COMES_WITHIN_S
+
+
 def _is_under_way(copy: Record) -> bool:
     held = copy["properties"]
-    if held.get("provisioningState") == "Failed" or held.get("copyCompletionError"):
-        return False
-    return bool(
-        held.get("provisioningState") != "Succeeded" or held.get("completionPercent", 100) < 100
-    )
+    has_failed = held.get("provisioningState") == "Failed" or held.get("copyCompletionError")
+    return not (has_failed or is_complete(copy))

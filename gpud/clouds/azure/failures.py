@@ -27,6 +27,10 @@ class NeedsMfa(LoginFailed):
     """The login may read, but was made without the second factor that changes need."""
 
 
+class SecurityRefused(Invalid):
+    """Azure does not take the VM with that security type, or those UEFI settings."""
+
+
 class UnknownName(Invalid):
     """The service takes no resource by that name."""
 
@@ -102,11 +106,17 @@ _VAGUE_CODES: tuple[tuple[str, str, type[CloudError]], ...] = (
     ("OperationNotAllowed", "too many requests", Throttled),
     ("OperationNotAllowed", "quota", QuotaExceeded),
     ("OperationNotAllowed", "is attached to vm", Throttled),
+    ("OperationNotAllowed", "vm is not running", Throttled),
     ("OperationNotAllowed", "marked for deletion", Throttled),
     ("RequestDisallowedByAzure", "through mfa", NeedsMfa),
     ("RequestDisallowedByAzure", "multi-factor", NeedsMfa),
     ("RequestDisallowedByPolicy", "through mfa", NeedsMfa),
     ("RequestDisallowedByPolicy", "multi-factor", NeedsMfa),
+    *(
+        (code, words, SecurityRefused)
+        for code in ("BadRequest", "InvalidParameter", "OperationNotAllowed")
+        for words in ("securitytype", "security type", "uefisettings")
+    ),
     ("Conflict", "in progress", Throttled),
     ("InvalidParameter", "is not available in the current region", NoCapacity),
     ("InvalidParameter", "is not available to the current subscription", NoCapacity),

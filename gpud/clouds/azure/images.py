@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gpud.clouds.azure import compute
 from gpud.clouds.azure.connection import Connection, Record
-from gpud.clouds.azure.copy_order import CopyOrder
+from gpud.clouds.azure.copy_order import CopyOrder, is_complete
 from gpud.clouds.azure.failures import failure
 from gpud.clouds.azure.records import DRIVER_TAG, dig, id_in, inherited_from, region_of, user_of
 from gpud.clouds.azure.skus import split
@@ -145,12 +145,9 @@ def _snapshot_image(snapshot: Record) -> Image:
             f"Azure could not finish {snapshot['name']}: {cause}. Its source is unchanged."
         )
     driver = dig(snapshot, "tags", DRIVER_TAG)
-    has_data = properties.get("completionPercent", 100) >= 100
     return Image(
         id=id_in(snapshot),
-        ready=state == "Succeeded"
-        and has_data
-        and properties.get("snapshotAccessState") != "Pending",
+        ready=is_complete(snapshot),
         size_gb=properties.get("diskSizeGB"),
         arch=_arch(dig(properties, "supportedCapabilities", "architecture")),
         generation=properties.get("hyperVGeneration"),

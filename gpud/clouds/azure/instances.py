@@ -1,13 +1,15 @@
 """Reading, starting and stopping VMs."""
 
 import re
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 from gpud.clouds.azure import compute
 from gpud.clouds.azure.compute import begin, group_and_name
-from gpud.clouds.azure.connection import VERDICT_WAIT_S, Connection, Record
+from gpud.clouds.azure.connection import VERDICT_WAIT_S, Connection, Headers, Record
 from gpud.clouds.azure.failures import Denied, failure, kind_of
 from gpud.clouds.azure.records import (
     dig,
@@ -47,6 +49,8 @@ class Instances:
         self._connection = connection
         self._stops: dict[str, tuple[str | None, Stop]] = {}  # by VM, with its last change's time
         self._created: dict[str, str] = {}  # by VM, as last read
+        self._creations: dict[str, Headers] = {}  # by VM, where the launch did not see the end
+        self._turns: dict[str, threading.Lock] = {}  # by VM
         self.logs = SerialLogs(connection)
 
     def listed(self, region: str, owner: str) -> list[Instance]:
@@ -70,6 +74,10 @@ class Instances:
             state = "starting"  # it has been allocated before, so its state is just not known
         cause: StopCause | None = "guest" if state == "halted" else None
         had_no_room = bool(status.error_code) and kind_of(status.error_code) is NoCapacity
+        if state == "running":
+            self._creations.pop(id_in(vm), None)
+        elif had_no_room and self._was_never_allocated(id_in(vm)):
+            state = "gone"
         if state == "gone":
             cause = "no_capacity" if had_no_room else "other"
         elif state == "stopped":
@@ -103,7 +111,8 @@ class Instances:
 
     def start(self, instance: Instance) -> None:
         deadline = time.monotonic() + VERDICT_WAIT_S
-        with self._connection.compute() as client:
+        with self._turn(instance.id), self._connection.compute() as client:
+            self._creations.pop(instance.id, None)
             headers = begin(client.virtual_machines.begin_start, instance.id)
         error = None
         with suppress(CloudError):  # it was accepted, and listings will tell the rest
@@ -116,8 +125,33 @@ class Instances:
         with suppress(Throttled):  # Reads have a limit of their own.
             if self.status(instance.id).power == "deallocated":
                 return
+        self.deallocate(instance.id)
+
+    def deallocate(self, vm_id: str) -> None:
         with self._connection.compute() as client:
-            begin(client.virtual_machines.begin_deallocate, instance.id)
+            begin(client.virtual_machines.begin_deallocate, vm_id)
+
+    @contextmanager
+    def staying_stopped(self, resource_id: str) -> Iterator[None]:
+        """Around a change of tags, which Azure may take as a reason to allocate a VM again."""
+        if compute.type_of(resource_id) != "virtualmachines":
+            yield
+            return
+        with self._turn(resource_id):
+            before = self.status(resource_id)
+            try:
+                yield
+            finally:
+                was_stopped = before.state == "stopped" and before.phase != "updating"
+                if was_stopped and self.status(resource_id).power in (
+                    "starting",
+                    "running",
+                    "stopped",
+                ):
+                    self.deallocate(resource_id)
+
+    def note_creation(self, vm_id: str, operation: Headers) -> None:
+        self._creations[vm_id] = operation
 
     def created_at(self, vm_id: str) -> float:
         """Zero for a VM so old that Azure did not note it."""
@@ -150,6 +184,20 @@ class Instances:
     def interface(self, vm: Record) -> Record | None:
         link = _primary(dig(vm, "properties", "networkProfile", "networkInterfaces"))
         return self._connection.rest.find(link["id"]) if link else None
+
+    def _turn(self, vm_id: str) -> threading.Lock:
+        return self._turns.setdefault(vm_id, threading.Lock())
+
+    def _was_never_allocated(self, vm_id: str) -> bool:
+        """Whatever power state a failed VM shows, the operation that created it tells."""
+        if (operation := self._creations.get(vm_id)) is None:
+            return False
+        try:
+            return bool(self._connection.rest.outcome(operation, deadline=0))
+        except NoCapacity:
+            return True
+        except (Invalid, NotFound):
+            return False
 
     def _addresses(self, vm: Record) -> tuple[str | None, str | None]:
         """The one at which it is reached, and the private one."""

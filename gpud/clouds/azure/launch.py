@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from gpud.clouds.azure import compute, images, networks, tagging
+from gpud.clouds.azure import compute, grid, images, networks, tagging
 from gpud.clouds.azure.compute import begin
 from gpud.clouds.azure.connection import VERDICT_WAIT_S, Connection, Headers, Record
-from gpud.clouds.azure.failures import Denied, Exists, failure
+from gpud.clouds.azure.failures import Denied, Exists, SecurityRefused, failure
 from gpud.clouds.azure.groups import Groups
 from gpud.clouds.azure.instances import Instances
-from gpud.clouds.azure.names import INSTALL_TAG, SHUTDOWN_TAG, disk_id_for, vm_id_of
+from gpud.clouds.azure.names import SHUTDOWN_TAG, disk_id_for, vm_id_of
 from gpud.clouds.azure.prices import Prices
-from gpud.clouds.azure.records import dig, id_in, region_of, size_of
+from gpud.clouds.azure.records import dig, id_in, region_of
 from gpud.clouds.azure.resources import Resources
 from gpud.clouds.azure.rights import TO_SCHEDULE_SHUTDOWNS, lacking
 from gpud.clouds.azure.self_stop import SelfStop
@@ -25,14 +25,13 @@ from gpud.clouds.errors import CloudError, Invalid, NoCapacity, OutcomeUnknown, 
 from gpud.clouds.interface import Instance, LaunchSpec
 
 if TYPE_CHECKING:
+    from azure.mgmt.compute.models import VirtualMachine
+
     from gpud.clouds.azure.vm_request import Plan
 
 log = logging.getLogger(__name__)
 
 _CLEANING_WAIT_S = 20
-_GRID_EXTENSION = "NvidiaGpuDriverLinux"
-# This is vGPU 20.2. The extension's default, 18.6, drives neither an A10 nor an RTX PRO 6000.
-_GRID_VERSION = "595.91.07"
 
 
 class Launcher:
@@ -53,6 +52,7 @@ class Launcher:
         self._groups = groups
         self._locks: dict[str, threading.Lock] = {}  # by machine, whose attempts share a network
         self._finished: set[str] = set()
+        self._may_list = False
 
     def launch(self, spec: LaunchSpec) -> Instance:
         deadline = time.monotonic() + VERDICT_WAIT_S
@@ -88,15 +88,16 @@ class Launcher:
         if vm_id not in self._finished and (vm := self._instances.find(vm_id)):
             self._schedule_shutdown(vm)
             tagging.tag_disk(self._connection, vm)
-            self._install_driver(vm)
+            grid.install(self._connection, vm)
             if dig(vm, "properties", "provisioningState") != "Creating":  # Its disk exists.
                 self._finished.add(vm_id)
 
     def _create(self, spec: LaunchSpec, vm_id: str, deadline: float) -> Headers:
-        from azure.core import MatchConditions
-
         connection, region = self._connection, spec.offer.region
         plan = self._plan(spec, vm_id)
+        if not self._may_list:  # A VM that no listing shows would bill unseen.
+            compute.vms(connection)
+            self._may_list = True
         networks.check(connection, region)
         if spec.group:
             self._groups.check(region)
@@ -113,10 +114,21 @@ class Launcher:
         else:
             subnet_id, group_id = networks.ensure(connection, region, spec.tags, deadline)
         network = plan.network(subnet_id, group_id, connection.settings.public_ip)
-        body = plan.vm(connection, identity, network)
-        with self._disk_for(plan, deadline), connection.compute() as client:
+        *preferred, last = (
+            plan.vm(connection, identity, network, each) for each in plan.security_choices()
+        )
+        with self._disk_for(plan, deadline):
+            for vm in preferred:
+                with suppress(SecurityRefused):
+                    return self._begin(vm_id, vm)
+            return self._begin(vm_id, last)
+
+    def _begin(self, vm_id: str, vm: "VirtualMachine") -> Headers:
+        from azure.core import MatchConditions
+
+        with self._connection.compute() as client:
             create = client.virtual_machines.begin_create_or_update
-            return begin(create, vm_id, body, match_condition=MatchConditions.IfMissing)
+            return begin(create, vm_id, vm, match_condition=MatchConditions.IfMissing)
 
     @contextmanager
     def _disk_for(self, plan: "Plan", deadline: float) -> Iterator[None]:
@@ -162,6 +174,8 @@ class Launcher:
         if error:
             self._remove(spec, vm_id)
             raise failure(error)
+        if error is None:
+            self._instances.note_creation(vm_id, headers)
         try:
             if vm := self._instances.find(vm_id):
                 self._schedule_shutdown(vm)
@@ -170,8 +184,13 @@ class Launcher:
             raise Invalid(f"Check daily_shutdown and time_zone. {refusal}") from None
         except CloudError as trouble:
             log.warning("The daily shutdown of %s is not set yet. %s", vm_id, trouble)
-        with suppress(CloudError):  # it is repeated before the first login
+        try:
             self.finish(vm_id)
+        except grid.DriverRefused:
+            self._remove(spec, vm_id)
+            raise
+        except CloudError as trouble:
+            log.info("%s will be finished before its first login. %s", vm_id, trouble)
 
     def _remove(self, spec: LaunchSpec, vm_id: str) -> None:
         """What is not gone in time carries the attempt's tags, and is tidied later."""
@@ -208,28 +227,3 @@ class Launcher:
         }
         body = {"location": region_of(vm), "tags": vm["tags"], "properties": properties}
         self._connection.rest.call("PUT", path, body)
-
-    def _install_driver(self, vm: Record) -> None:
-        from azure.mgmt.compute import models
-
-        installed = {id_in(each).rpartition("/")[2] for each in vm.get("resources") or ()}
-        if dig(vm, "tags", INSTALL_TAG) != "grid" or _GRID_EXTENSION.lower() in installed:
-            return
-        if dig(vm, "properties", "provisioningState") == "Creating":
-            raise Throttled(f"Azure is still creating {vm['name']}.")
-        settings: Record = {"driverVersion": _GRID_VERSION}
-        if size_of(vm).lower().startswith("standard_nc"):  # These get the CUDA driver otherwise.
-            settings["installGridNC"] = True
-        extension = models.VirtualMachineExtension(
-            location=region_of(vm),
-            properties=models.VirtualMachineExtensionProperties(
-                publisher="Microsoft.HpcCompute",
-                type=_GRID_EXTENSION,
-                type_handler_version="1.6",
-                auto_upgrade_minor_version=True,
-                settings=settings,
-            ),
-        )
-        with self._connection.compute() as client:
-            add = client.virtual_machine_extensions.begin_create_or_update
-            begin(add, id_in(vm), _GRID_EXTENSION, extension)

@@ -20,7 +20,7 @@ from gpud.clouds.azure.records import (
     region_of,
     tags_of,
 )
-from gpud.clouds.errors import NotFound
+from gpud.clouds.errors import Invalid, NotFound
 from gpud.clouds.interface import Resource, ResourceKind
 from gpud.clouds.tags import memo_in
 
@@ -79,8 +79,7 @@ class Resources:
             if kind == "instance":
                 if (vm := self._instances.find(resource_id)) is None:
                     return {}
-                if changes := _sparing_attachments(vm):
-                    tagging.update(self._connection, vm, changes)
+                self._spare_attachments(vm)
                 tagging.tag_disk(self._connection, vm)
             if kind in _COMPUTE:
                 with self._connection.compute() as client:
@@ -93,6 +92,17 @@ class Resources:
             headers: Headers = self._connection.rest.call("DELETE", resource_id).headers
             return headers
         return {}
+
+    def _spare_attachments(self, vm: Record) -> None:
+        try:
+            if changes := _sparing_attachments(vm):
+                tagging.update(self._connection, vm, changes)
+        except Invalid as refusal:
+            self._instances.deallocate(id_in(vm))
+            raise Invalid(
+                f"{vm['name']} was only deallocated, as deleting it would take a disk or an "
+                f"interface along. Delete it in the Azure portal. {refusal}"
+            ) from None
 
     def _all(self, kinds: Sequence[ResourceKind]) -> dict[ResourceKind, list[Record]]:
         with ThreadPoolExecutor(len(kinds)) as pool:

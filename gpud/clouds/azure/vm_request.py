@@ -53,7 +53,11 @@ class Plan(Struct, frozen=True, kw_only=True):
         )
 
     def vm(
-        self, connection: Connection, identity: Identity | None, network: models.NetworkProfile
+        self,
+        connection: Connection,
+        identity: Identity | None,
+        network: models.NetworkProfile,
+        security: models.SecurityProfile | None,
     ) -> models.VirtualMachine:
         offer, source = self.spec.offer, self.source
         provider = Provider(
@@ -71,7 +75,7 @@ class Plan(Struct, frozen=True, kw_only=True):
             storage_profile=self._storage(),
             network_profile=network,
             os_profile=None if source.is_specialized else self._os_profile(),
-            security_profile=self._security(),
+            security_profile=security,
             # Never custom data: it stays on the disk, where it would win over a restored VM's own.
             user_data=base64.b64encode(config.encode()).decode(),
             diagnostics_profile=models.DiagnosticsProfile(
@@ -136,14 +140,20 @@ class Plan(Struct, frozen=True, kw_only=True):
             network_api_version="2022-11-01", network_interface_configurations=[interface]
         )
 
-    def _security(self) -> models.SecurityProfile | None:
+    def security_choices(self) -> list[models.SecurityProfile | None]:
+        """The best first. Trusted Launch excludes some sizes, and Secure Boot the GRID driver."""
         if self.source.security == "TrustedLaunch":
-            uefi = models.UefiSettings(secure_boot_enabled=False, v_tpm_enabled=True)
-            return models.SecurityProfile(security_type="TrustedLaunch", uefi_settings=uefi)
-        # Trusted Launch excludes some sizes, and its Secure Boot the GRID driver.
-        return (
-            None if self.source.is_specialized else models.SecurityProfile(security_type="Standard")
-        )
+            return [
+                models.SecurityProfile(
+                    security_type="TrustedLaunch",
+                    uefi_settings=models.UefiSettings(
+                        secure_boot_enabled=is_on, v_tpm_enabled=True
+                    ),
+                )
+                for is_on in (False, True)
+            ]
+        standard = models.SecurityProfile(security_type="Standard")
+        return [None] if self.source.is_specialized else [standard, None]
 
     def _labels(self) -> dict[str, str]:
         image = self.source.image

@@ -1,4 +1,5 @@
 import copy
+import threading
 
 import asyncssh
 import pytest
@@ -20,6 +21,7 @@ from tests.clouds.driving import (
 from tests.clouds.specs import OWNER, new_tags
 from tests.emulators.azure.access import CONTRIBUTOR
 from tests.emulators.azure.wire import timestamp
+from tests.support.waiting import eventually
 
 _KEPT = {"deleteOption": "Detach"}
 _RUN = "virtualmachines/runcommand/action"
@@ -161,3 +163,28 @@ def test_the_agent_finds_the_login_and_host_keys_and_adds_a_key_once(azure, clou
     azure.delays.operation = 0
     with pytest.raises(Invalid, match="no key for nobody-here: 'that user has no home'"):
         cloud.let_in(replace(adopted, user="nobody-here"), line)
+
+
+def test_a_vm_whose_disk_cannot_be_spared_is_deallocated_and_not_deleted(azure, cloud):
+    azure.conditions.refuses_detach = True
+    adopted = adopt(cloud, azure.add_stranger("box"))
+    with pytest.raises(Invalid, match=r"would take.*PropertyChangeNotAllowed"):
+        delete_all(cloud, REGION)
+    assert wait_for(cloud, adopted, "stopped").disk_id in azure.leftovers()
+
+
+@pytest.mark.slow
+def test_the_agent_gives_a_new_vm_s_keys_only_once_cloud_init_has_made_them(azure, cloud, offer):
+    azure.run_vms()
+    azure.conditions.log_lacks_console, azure.conditions.created_ago_s = True, 180
+    running = launch_running(cloud, offer)
+    guest = azure.instance(running.id).guest
+    key, run = guest.root / "etc/ssh/ssh_host_ed25519_key.pub", guest.root / "run/cloud-init"
+    run.mkdir()
+    (run / "status.json").touch()
+    key.write_text("ssh-ed25519 AAAAofTheImage\n")
+    finish = threading.Timer(
+        1, lambda: (key.write_text(guest.host_key), (run / "result.json").touch())
+    )
+    finish.start()
+    assert eventually(lambda: cloud.host_keys(running)) == [guest.host_key]

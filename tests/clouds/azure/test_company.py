@@ -10,6 +10,8 @@ import pytest
 from gpud.clouds.azure.rights import DEALLOCATE
 from gpud.clouds.errors import Invalid, OutcomeUnknown
 from gpud.errors import UsageError
+from gpud.guard.host import Host, Launch
+from gpud.guard.permission import confirm_permission
 from gpud.settings.azure import AzureSettings
 from tests.clouds.azure.shortcuts import (
     CREATE,
@@ -221,3 +223,16 @@ def test_who_cannot_repair_the_role_still_launches_and_gets_the_command(
     found = finding(later, "self-stop")
     assert found.is_fine is False and found.fix.startswith("az role definition update")
     assert json.loads(shlex.split(found.fix)[-1])["Actions"] == SELF_STOP
+
+
+def test_the_role_lets_the_guard_confirm_it_and_an_earlier_one_is_named(
+    azure, cloud, offer, tmp_path
+):
+    vm = azure.instance(launch_running(cloud, offer).id)
+    [identity] = azure.access.identities.values()
+    launch = Launch("token", {}, 1, [], 0, "azure", azure.url + vm.id, identity.client_id)
+    guard = Host(str(tmp_path), True), launch._replace(metadata_url=vm.guest.metadata_url)
+    confirm_permission(*guard)
+    _as_an_earlier_release_made_it(azure)
+    with pytest.raises(OSError, match="may not list its own rights"):
+        confirm_permission(*guard)

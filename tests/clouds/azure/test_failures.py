@@ -3,12 +3,12 @@ import re
 
 import pytest
 
-from gpud.clouds.azure.failures import failure
+from gpud.clouds.azure.failures import SecurityRefused, failure
 from gpud.clouds.errors import Invalid, NoCapacity, OutcomeUnknown, QuotaExceeded, Throttled
 from tests.support.needs import reference_file
 
 KINDS = {
-    "BadRequest": {Invalid},
+    "BadRequest": {SecurityRefused},
     "DisallowedLocation": {Invalid},
     "IPv4BasicSkuPublicIpCountLimitReached": {QuotaExceeded},
     "InvalidParameter": {Invalid, NoCapacity},  # a bad key, and a size that is not sold

@@ -32,6 +32,7 @@ class Conditions:
     snapshots_fail: bool = False
     gives_only_locations: bool = False  # to follow operations by, as any provider may
     page_size: int = 1000
+    created_ago_s: float = 0  # how old a new VM is said to be, which spares a test the wait
     # Each of these turns one of the assumptions in docs/azure.md the other way.
     refuses_standard_security: bool = False
     needs_secure_boot: bool = False  # on a disk that had Trusted Launch

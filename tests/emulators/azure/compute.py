@@ -90,7 +90,9 @@ class Compute:
         self._quotas.require_room(body)
 
         record = account.put(call.path, body)
-        record["properties"]["timeCreated"] = timestamp(time.time())
+        record["properties"]["timeCreated"] = timestamp(
+            time.time() - account.conditions.created_ago_s
+        )
         os_disk = record["properties"]["storageProfile"]["osDisk"]
         if "id" not in disk:  # it gets no tags, as nothing promises that it would
             disk["properties"]["diskSizeGB"] = os_disk.get(
@@ -193,11 +195,10 @@ class Compute:
 
         def finish():
             machine.is_running_command = False
-            if (machine.provisioning, machine.power) != ("updating", "running"):
-                if machine.power != "running":
-                    raise ArmError("OperationPreempted", "A later operation has preempted it.")
-            else:
-                machine.change("succeeded", "running")
+            if machine.provisioning == "updating" and machine.power in ("running", "stopped"):
+                machine.change("succeeded", machine.power)
+            if machine.power != "running":
+                raise ArmError("OperationPreempted", "A later operation has preempted it.")
             if not machine.guest.has_agent:
                 raise ArmError("VMAgentStatusCommunicationError", "The agent has not reported.")
             ran = machine.guest.run("\n".join(call.body["script"]))

@@ -80,10 +80,12 @@ class Storage:
         outcome = "Succeeded"
         if wanted.get("incremental"):
             held = source["properties"]
-            properties["completionPercent"] = 0.0
             properties["timeCreated"] = timestamp(time.time())
             properties[_FAMILY] = held.get(_FAMILY, held["uniqueId"])
             delay_s = self._account.delays.copy
+            # In Azure's recordings, a copy gives no figure in its first seconds.
+            silent_s = min(delay_s, 5) * (wanted["creationData"]["createOption"] == "CopyStart")
+            self._account.later(silent_s, lambda: properties.update(completionPercent=0.0))
             self._account.later(delay_s, lambda: properties.update(completionPercent=100.0))
             outcome = "Failed" if self._account.conditions.snapshots_fail else outcome
         return self._begin(lambda: properties.update(provisioningState=outcome), record)
@@ -108,7 +110,7 @@ class Storage:
             is_copy = other["creationData"]["createOption"] == "CopyStart"
             if not is_copy or other[_FAMILY] != source[_FAMILY]:
                 continue
-            if other["completionPercent"] < 100:
+            if other.get("completionPercent", 0) < 100:
                 raise ArmError("OperationNotAllowed", "Another of its kind is being copied.", 409)
             original = self._account.records.get(other["creationData"]["sourceResourceId"].lower())
             is_later = original and original["properties"]["timeCreated"] > source["timeCreated"]
