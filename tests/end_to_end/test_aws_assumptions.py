@@ -37,7 +37,7 @@ def test_the_main_job_takes_every_second_route_with_only_the_policy_s_rights(on_
     gpud, aws, conditions = on_aws.gpud, on_aws.emulator, on_aws.emulator.conditions
     statements = json.loads(POLICY.read_text())["Statement"]
     conditions.allowed_actions = {action for each in statements for action in each["Action"]}
-    conditions.valid_until_refusal = "InvalidParameterValue"
+    conditions.valid_until_refusal = conditions.latest_console_refusal = "InvalidParameterValue"
     conditions.console_shows_host_keys = conditions.console_outlasts_stop = False
     for region in on_aws.regions:
         aws.region(region).storage.publish_default_images(size_gb=120, BootMode=None)
