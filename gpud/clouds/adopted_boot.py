@@ -7,6 +7,7 @@ Each is for `sh -s`, as root, with `$owner` set. As in `boot`, every system path
 from gpud.clouds.boot import install_script
 from gpud.guard.host import Launch
 from gpud.guard.shelf import SHELF
+from gpud.guard.system_setup import LINGERING, SHUTDOWN_UNIT
 
 AS_ROOT = """\
 sh -c '[ -n "$GPUD_ROOT" ] || [ "$(id -u)" = 0 ] || exec sudo -n sh -s; exec sh -s'"""
@@ -66,6 +67,9 @@ RELEASE = f"""{_PLACES}\
 [ "$(cat "$lasting/adopted-by" 2>/dev/null)" = "$owner" ] || exit 0
 "$systemctl" stop gpud.service
 "$systemctl" disable gpud.service
+"$systemctl" stop {SHUTDOWN_UNIT} 2>/dev/null
+rm -f "$GPUD_ROOT"/run/systemd/system/*.d/gpud.conf
+[ ! -e "$lasting/{LINGERING}" ] || loginctl disable-linger "$(cat "$lasting/{LINGERING}")"
 rm -f "$GPUD_ROOT/etc/systemd/system/gpud.service" "$GPUD_ROOT/etc/update-motd.d/99-gpud" \\
   "$bin/gpud" "$bin/gpud-guard" || refuse "its files could not be removed"
 "$systemctl" daemon-reload

@@ -6,6 +6,7 @@ in the sandbox.
 
 import ast
 import base64
+import gzip
 import io
 import json
 import math
@@ -58,7 +59,6 @@ StartLimitIntervalSec=0
 
 [Service]
 ExecStart="%s" -I -S "%s" serve
-ExecStop=-"%s" -I -S "%s" linger
 Restart=always
 RestartSec=2
 OOMScoreAdjust=-1000
@@ -122,8 +122,7 @@ put "$bin/gpud" 755 printf %s {command}
 ln -sf {guard_name} "$lasting/gpud"
 for_unit() {{ printf %s "$1" | sed 's/["\\\\]/\\\\&/g'; }}
 put "$units/gpud.service" 644 printf {unit} "$(for_unit "$python")" \\
-  "$(for_unit "$lasting/{archive_name}")" \
-  "$(for_unit "$python")" "$(for_unit "$lasting/{guard_name}")"
+  "$(for_unit "$lasting/{archive_name}")"
 "$GPUD_ROOT/usr/bin/systemctl" enable gpud.service
 "$GPUD_ROOT/usr/bin/systemctl" start --no-block gpud.service
 """
@@ -132,6 +131,16 @@ put "$units/gpud.service" 644 printf {unit} "$(for_unit "$python")" \\
 _KEEP_POLICY = """\
 grep -qsxF {token} "$lasting/instances" ||
 cp -p "$lasting/policy-$(tail -n 1 "$lasting/instances").json" "$lasting/policy-"{token}.json
+"""
+
+# A disk that other instances have booted holds their machine id. The journal is filed under it.
+_NEW_MACHINE_ID = """\
+booted=/var/lib/gpud/instances
+if [ -z "$GPUD_ROOT" ] && [ -s $booted ] && ! grep -qxF {token} $booted; then
+  tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
+  [ ! -e /var/lib/dbus/machine-id ] || ln -sf /etc/machine-id /var/lib/dbus/machine-id
+  systemctl restart --no-block systemd-journald.service
+fi
 """
 
 _KEY_BLOCK = re.compile(
@@ -155,7 +164,8 @@ def boot_script(
             vm_url=vm_url,
             client_id=provider.client_id,
         )
-    return install_script(launch, spec.keeps_policy)
+    new_machine_id = _NEW_MACHINE_ID.format(token=shlex.quote(launch.instance))
+    return new_machine_id + install_script(launch, spec.keeps_policy)
 
 
 def launch_settings(
@@ -201,6 +211,11 @@ def cloud_config(
         "bootcmd": [["sh", "-c", boot_script(spec, scratch_paths, provider)]],
     }
     return f"#cloud-config\n{json.dumps(config)}\n"
+
+
+def compressed(user_data: str) -> bytes:
+    """For EC2's limit of 16 KB. cloud-init unpacks it, and a repeat gives the same bytes."""
+    return gzip.compress(user_data.encode(), mtime=0)
 
 
 def host_keys_from_console(text: str) -> list[str]:

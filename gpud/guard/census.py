@@ -78,7 +78,7 @@ class Census:
         programs = sorted(filter(_holds_state, alive), key=_is_nameless_script)
         if not any(program.name.startswith("docker") for program in programs):
             # The engine works for the user only when asked to, as in a pull or a build.
-            users = [process for process in users if not _CONTAINER_ENGINE.fullmatch(process.name)]
+            users = [process for process in users if not _is_helper(process)]
         return Crowd(users, [process for process in alive if _is_login(process, table)], programs)
 
     def _find_doors(self, table: dict[int, Process]) -> dict[int, Door]:
@@ -164,11 +164,15 @@ def _is_chore(process: Process) -> bool:
     )
 
 
+def _is_helper(process: Process) -> bool:
+    return process.is_helper or bool(_CONTAINER_ENGINE.fullmatch(process.name))
+
+
 def _holds_state(process: Process) -> bool:
     name = process.name
-    if not process.is_work:
+    if not process.is_work or _is_helper(process):
         return False
     if SHELL.fullmatch(name):
         has_text = any(re.fullmatch(r"-[a-z]*[ce][a-z]*|-[Ep]", word) for word in process.words)
         return has_text or bool(script_of(process.words))
-    return not (_CONTAINER_ENGINE.fullmatch(name) or _HOLDS_NOTHING.fullmatch(name))
+    return not _HOLDS_NOTHING.fullmatch(name)

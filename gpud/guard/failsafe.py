@@ -15,6 +15,7 @@ import time
 from contextlib import suppress
 
 from gpud.guard.gpus import GpuReader
+from gpud.guard.holds import Holds
 from gpud.guard.host import (
     BEGAN,
     FAILSAFE_FIFO,
@@ -28,12 +29,13 @@ from gpud.guard.host import (
 )
 from gpud.guard.power import LAST_STOP, RETRY_S, Power, print_to_console, stop_record_path
 from gpud.guard.programs import NoAnswer, kill_group
-from gpud.guard.ps import Ps, cpu_seconds
+from gpud.guard.ps import CPU_TIME, Ps, cpu_seconds
 from gpud.guard.scratch import scratch_in_use
 from gpud.guard.waits import waits_in_force
 
 TICK_S = 5
 BUSY_CORES = 0.05
+TYPING_S = 20  # Linux notes input on a terminal only once in 8 seconds.
 HUNG_AFTER_S = 60
 RESTART_PAUSE_S = 1
 
@@ -114,16 +116,18 @@ class FailSafe:
             return  # measuring can be slow, and the guard is probably on its way
         waits, gpus = waits_in_force(self._host, self._launch), self._gpus.read()
         try:
-            clocks = self._user_cpu_clocks()
+            clocks, typed_at = self._look_at_users()
             unknown = gpus.error and (clocks or any(gpu.clients for gpu in gpus.each))
         except NoAnswer:
-            clocks, unknown = {}, True
+            clocks, typed_at, unknown = {}, 0, True
         # ps counts whole seconds, so they are added up over a span.
         spent_s = sum(max(clocks[pid] - self._clocks.get(pid, 0), 0) for pid in clocks)
         if now - self._clocks_at >= self._span_s:
             self._clocks, self._clocks_at = clocks, now
         if (
             spent_s >= BUSY_CORES * self._span_s
+            or time.time() - typed_at < TYPING_S
+            or Holds(self._host).reason(now)
             or any(gpu.is_working for gpu in gpus.each)
             or scratch_in_use(self._host, self._launch.scratch_paths)
             or not waits.in_use
@@ -136,12 +140,18 @@ class FailSafe:
             self._power.prepare("the fail-safe found no guard and nothing working")
             self._power.off()
 
-    def _user_cpu_clocks(self) -> dict[int, float]:
-        rows = [line.split() for line in self._ps.lines("ppid time")]
+    def _look_at_users(self) -> tuple[dict[int, float], float]:
+        """The CPU seconds of each process, and when any of their terminals last had input."""
+        rows = [line.split() for line in self._ps.lines(f"ppid {CPU_TIME} tty")]
         parents = {int(row[0]): int(row[1]) for row in rows}
         users = _with_descendants(self._ps.marked(), parents)
         users -= {*_with_descendants({os.getpid()}, parents), os.getppid(), self._host.init_pid()}
-        return {int(row[0]): cpu_seconds(row[2]) for row in rows if int(row[0]) in users}
+        rows = [row for row in rows if int(row[0]) in users]
+        typed_at = 0.0
+        for row in rows:
+            with suppress(OSError):  # A process with no terminal has question marks there.
+                typed_at = max(typed_at, os.stat(f"/dev/{row[3]}").st_atime)
+        return {int(row[0]): cpu_seconds(row[2]) for row in rows}, typed_at
 
 
 def _with_descendants(pids: set[int], parents: dict[int, int]) -> set[int]:

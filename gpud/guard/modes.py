@@ -27,11 +27,11 @@ def main() -> None:
 
         if launch := read_launch(host := Host.from_environment()):
             Power(host, launch).off()
-    elif mode == "linger":
-        from gpud.guard.notices import linger
+    elif mode == "shutdown":
+        from gpud.guard.shutdown import run_shutdown
 
-        linger(Host.from_environment())
-    else:
+        run_shutdown(Host.from_environment())
+    elif mode == "guard":
         from gpud.guard.service import serve
 
         serve(Host.from_environment())

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import json
-import os
 import time
 from contextlib import suppress
 
-from gpud.guard.host import Host, Launch, read_json, read_launch
+from gpud.guard.host import Host, Launch, read_json
 from gpud.guard.metadata import ask, metadata_url
 
 SANDBOX_NOTICE = "/run/preemption-notice"
@@ -80,11 +79,3 @@ def _instant(text: str, form: str) -> float:
         return calendar.timegm(time.strptime(text, form))
     except ValueError:
         return time.time() + SHORTEST_NOTICE_S
-
-
-def linger(host: Host) -> None:
-    """Run as the unit stops. GCP's notice comes with a shutdown, which would end the guard."""
-    launch = read_launch(host)
-    if launch and launch.cloud == "gcp" and (ends_at := Notices(host, launch).ends_at()):
-        while time.time() < ends_at and not os.path.exists(host.path(HANDLED)):
-            time.sleep(0.2)

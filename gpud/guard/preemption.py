@@ -16,7 +16,7 @@ from gpud.guard.orders import Orders
 from gpud.guard.power import PATIENCE_S, Power
 from gpud.guard.processes import Process
 from gpud.guard.sensor import Reading
-from gpud.guard.signalling import handles, leaders, look, preempt_signal, send, wait_for
+from gpud.guard.signalling import leaders, look, preempt_signal, signal_once, wait_for
 from gpud.guard.tasks import Task
 from gpud.guard.words import spell
 
@@ -85,6 +85,4 @@ class Preemption:
 
     def _signal(self, work: list[Process]) -> list[int]:
         number = preempt_signal(self._orders)
-        if number is None:
-            return []
-        return send([process for process in work if handles(process, number)], number)
+        return [] if number is None else signal_once(self._host, work, number)

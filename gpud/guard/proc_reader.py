@@ -14,6 +14,10 @@ from gpud.guard.ps import USER_CGROUP, USER_UIDS
 SETTLED_AFTER_S = 30
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _CONTAINER_ENGINE = re.compile(r"/(docker|containerd)\.service")
+_USER_MANAGERS_OWN = re.compile(
+    r"/user-runtime-dir@|/user@\d+\.service/"
+    r"(init\.scope|(.*/)?((systemd-|snapd\.|launchpadlib-)[^/]*\.service|[^/]*\.socket))$"
+)
 _CONTAINER = re.compile(r"/docker[-/]|libpod-(?!conmon)|kubepods|lxc\.payload")
 _FORKED_WITHOUT_EXEC = 0x40
 _SIGINT_BIT = 1 << 1
@@ -73,7 +77,9 @@ class ProcReader:
         written = max(int(io.get("write_bytes", 0)), int(io.get("wchar", 0)))
         command = read_text(f"{folder}/cmdline").rstrip("\0")
         is_fork, ignored = int(fields[6]) & _FORKED_WITHOUT_EXEC, int(fields[30])
-        groups = "" if is_users or self._host.contained else read_text(f"{folder}/cgroup")
+        # What a helper has forked may yet move into a container or a unit of the user's.
+        is_placed = is_users and not (previous and previous.is_helper)
+        groups = "" if is_placed or self._host.contained else read_text(f"{folder}/cgroup")
         was_in_container = bool(is_users and previous and previous.in_container)
         in_container = was_in_container or bool(_CONTAINER.search(groups))
         is_jobs = in_container and f"{JOB_MARK}=" in read_text(f"{folder}/environ")
@@ -89,6 +95,7 @@ class ProcReader:
             marked=is_users or self._is_marked(folder, groups),
             session=int(fields[3]),
             in_container=in_container,
+            is_helper=not in_container and _is_helpers(groups),
             read_chars=int(io.get("rchar", 0)),
             reaped=int(fields[8]),  # its ended children's page faults, of which each has some
             heeds_interrupt=bool(command) and not is_fork and not ignored & _SIGINT_BIT,
@@ -114,6 +121,12 @@ class ProcReader:
             modified(self._host.path(f"{folder}/{unit}")) > first_boot > 0
             for folder in ("/etc/systemd/system", "/run/systemd/transient")
         )
+
+
+def _is_helpers(groups: str) -> bool:
+    """Only systemd's own hierarchy says which unit a process is in."""
+    units = re.findall(r"^\d+:(?:name=systemd)?:(.*)", groups, re.MULTILINE)
+    return any(_CONTAINER_ENGINE.search(x) or _USER_MANAGERS_OWN.search(x) for x in units)
 
 
 def modified(path: str) -> float:

@@ -29,6 +29,7 @@ class Process(NamedTuple):
     marked: bool = False  # whether something other than its descent shows it to be the user's
     session: int = 0
     in_container: bool = False
+    is_helper: bool = False  # It belongs to the container engine, or to systemd's care of a user.
     read_chars: int = 0  # from files, pipes and terminals
     reaped: int = 0  # grows whenever one of its children ends
     heeds_interrupt: bool = False  # never of a fork, which has whatever its parent had

@@ -12,6 +12,8 @@ USER_CGROUP = re.compile(r"/(user|machine)\.slice|docker[-/:]|libpod|kubepods|lx
 USER_UIDS = range(1000, 60000)
 # S adds the CPU time of ended children. The systems differ in how to ask for the environment.
 _ALL, _WITH_ENVIRONMENT = ("-axwwS", "-axwwE") if sys.platform == "darwin" else ("axwwS", "axwwe")
+# Linux's ps heeds S only for this column.
+CPU_TIME = "time" if sys.platform == "darwin" else "bsdtime"
 
 
 class Ps:
@@ -36,7 +38,7 @@ class Ps:
 
 
 def cpu_seconds(text: str) -> float:
-    """From `[DD-]HH:MM:SS` on Linux or `MM:SS.cc` on macOS."""
+    """From `[DD-]HH:MM:SS` or `MM:SS` on Linux, or `MM:SS.cc` on macOS."""
     days, _, clock = text.rpartition("-")
     parts = reversed(clock.split(":"))
     return int(days or 0) * 86400 + sum(float(part) * 60.0**n for n, part in enumerate(parts))

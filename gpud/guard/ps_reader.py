@@ -7,7 +7,7 @@ from typing import Container
 
 from gpud.guard.host import Host
 from gpud.guard.processes import Process
-from gpud.guard.ps import Ps, cpu_seconds
+from gpud.guard.ps import CPU_TIME, Ps, cpu_seconds
 
 _NO_COMMAND = re.compile(r"[\[(][^ :]+[\])]")
 
@@ -17,7 +17,7 @@ class PsReader:
         self._ps = Ps(host)
 
     def read(self, users: Container[tuple[int, str]]) -> list[Process]:
-        table = self._ps.lines("ppid stat tty time lstart command")
+        table = self._ps.lines(f"ppid stat tty {CPU_TIME} lstart command")
         marked = self._ps.marked()
         return [parse_line(line, marked) for line in table]
 

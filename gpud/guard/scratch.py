@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 from contextlib import suppress
 from typing import Iterator
@@ -25,18 +26,32 @@ def is_mounted(host: Host, path: str) -> bool:
 def walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
     """What a stop would erase, by relative path, each folder before what it holds."""
     device, swaps = os.stat(top).st_dev, read_text("/proc/swaps").split()
+    # Root may not even look at a user's FUSE mount, and a dead network mount would hang.
+    real_top, mounted = os.path.realpath(top), _mount_points()
     folders = [""]
     for folder in folders:
         with suppress(FileNotFoundError), os.scandir(f"{top}/{folder}") as entries:
             for entry in entries:
+                name = folder + entry.name
+                if f"{real_top}/{name}" in mounted:
+                    continue
                 with suppress(FileNotFoundError):
-                    name, status = folder + entry.name, os.lstat(entry.path)
+                    status = os.lstat(entry.path)
                     if name in _NOT_THE_USERS or entry.path in swaps or status.st_dev != device:
                         continue
                     if stat.S_ISDIR(status.st_mode):
                         folders.append(name + "/")
                     if not stat.S_ISSOCK(status.st_mode):
                         yield name, status
+
+
+def _mount_points() -> set[str]:
+    with suppress(OSError), open("/proc/self/mounts", "rb") as table:
+        paths = (line.split(b" ")[1] for line in table)
+        return {
+            os.fsdecode(re.sub(rb"\\(\d{3})", lambda x: bytes([int(x[1], 8)]), y)) for y in paths
+        }
+    return set()
 
 
 def scratch_in_use(host: Host, scratch_paths: list[str]) -> str | None:

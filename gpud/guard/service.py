@@ -19,6 +19,7 @@ from gpud.guard.orders import amount
 from gpud.guard.sampler import Sampler
 from gpud.guard.sensor import Sensor
 from gpud.guard.stopper import Question
+from gpud.guard.system_setup import SystemSetup
 from gpud.guard.upkeep import Upkeep
 
 LONGEST_SILENCE_S = 5
@@ -32,6 +33,7 @@ class Service:
         self._host, self._launch = host, launch
         self._keeper = Keeper(host, launch, time.monotonic())
         self._upkeep = Upkeep(host, time.monotonic())
+        self._system = SystemSetup(host)
         self._sensor = Sensor(host, launch)
         self._sensor.set_policy(self._keeper.orders.fields)
         self._sampler = Sampler(self._sensor.read)
@@ -46,6 +48,7 @@ class Service:
 
     def turn(self) -> None:
         now, stopper = time.monotonic(), self._keeper.stopper
+        self._system.tend(self._keeper.orders.text("user"))
         if self._keeper.advance(now) or now >= self._next_report:
             self._report(self._links)
         if self._job_work != self._keeper.job_work:

@@ -8,6 +8,7 @@ from gpud.clouds.boot import (
     Provider,
     boot_script,
     cloud_config,
+    compressed,
     farewell_from_console,
     host_keys_from_console,
 )
@@ -22,7 +23,7 @@ BEGIN, END = "-----BEGIN SSH HOST KEY KEYS-----", "-----END SSH HOST KEY KEYS---
 def test_the_user_data_fits_with_room_to_spare():
     rsa_4096 = "ssh-rsa " + "A" * 716 + " ada@laptop"
     user_data = cloud_config(launch_spec(public_key=rsa_4096), [SCRATCH], Provider(name="aws"))
-    assert len(user_data.encode()) < 15_000  # of 16,384
+    assert len(compressed(user_data)) < 15_000  # of 16,384
 
 
 def test_the_user_data_holds_no_hook():

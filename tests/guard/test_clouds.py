@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from gpud.clouds import boot
 from gpud.clouds.boot import FAREWELL_ATTRIBUTE, Provider, farewell_from_console
+from gpud.guard.host import read_launch
 from gpud.guard.metadata import metadata_url
 from gpud.guard.notices import Notices
+from gpud.guard.shutdown import let_work_end
 from tests.guard.clocked import Guard
 from tests.guard.contained import BUSY_GPU, DEFAULT, QUIET_GPU, TOKEN, short
 from tests.guard.outside import DEALLOCATE
@@ -127,7 +129,7 @@ def test_a_notice_has_work_checkpoint_runs_the_hook_and_is_recorded(vm, outside,
     report = daemon.report(lambda report: report.is_preempted)
     assert (report.activity, report.stops_in_s) == ("busy", None)
     if cloud == "gcp":  # what systemd runs as the shutdown that comes with the notice begins
-        vm.run(["python3", "var/lib/gpud/gpud-guard.pyz", "linger"], check=True)
+        let_work_end(vm.host, read_launch(vm.host), time.monotonic() + 60)
     else:
         eventually((vm.root / "run/preemption-handled").exists)
     assert (vm.root / "signalled").read_text() == "trainer "

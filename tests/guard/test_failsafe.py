@@ -9,6 +9,7 @@ from msgspec import json
 
 from gpud.guard import failsafe as failsafe_module
 from gpud.guard.failsafe import FailSafe, Supervisor
+from gpud.guard.holds import Holds
 from gpud.guard.host import read_launch
 from gpud.guard.ps import Ps
 from gpud.remote.bundle import guard_bundle
@@ -71,6 +72,33 @@ def test_the_users_cpu_restarts_the_wait_and_a_sleeping_program_does_not(vm):
     job.suspend()
     failsafe.check(HOUR)
     assert_powers_off_at(vm, failsafe, HOUR + 600)
+
+
+def test_so_does_the_cpu_of_children_that_have_ended(vm):
+    launch = vm.boot(start=False)._replace(failsafe_wait_s=600)
+    failsafe = FailSafe(vm.host, launch, now=0)
+    vm.write("spin.py", "import time\nwhile time.process_time() < 1.05: pass")
+    leave_running(vm, "sh -c 'python3 -I -S spin.py; touch spun; sleep 600; exit'")
+    eventually((vm.root / "spun").exists)
+    failsafe.check(HOUR)
+    assert_powers_off_at(vm, failsafe, HOUR + 600)
+
+
+def test_a_hold_that_the_guard_took_still_stands(vm):
+    failsafe = armed(vm)
+    Holds(vm.host).hold_for(2 * HOUR, now=0)
+    failsafe.check(2 * HOUR - 1)
+    assert_powers_off_at(vm, failsafe, 2 * HOUR - 1 + 30 * MINUTE)
+
+
+def test_typing_restarts_the_wait(vm, monkeypatch):
+    failsafe = armed(vm)
+    tmux = [program("tmux"), "-S", "tmux.sock"]
+    vm.run([*tmux, "new", "-d", "sh", ";", "send-keys", "touch typed", "Enter"], check=True)
+    eventually((vm.root / "typed").exists)
+    failsafe.check(HOUR)
+    monkeypatch.setattr(failsafe_module, "TYPING_S", 0)
+    assert_powers_off_at(vm, failsafe, HOUR + 30 * MINUTE)
 
 
 def test_files_on_scratch_block_it(vm):

@@ -129,6 +129,39 @@ def test_a_process_that_is_halfway_through_starting_is_left_for_the_next_sample(
     assert fake.census.take().each == []
 
 
+MANAGER = "/user.slice/user-1000.slice/user@1000.service"
+
+
+@pytest.mark.parametrize(
+    ("command", "cgroup"),
+    [
+        ("/usr/sbin/iptables --wait -t nat -L", "/system.slice/docker.service"),
+        ("runc --version", "/system.slice/containerd.service"),
+        ("systemd-user-runtime-dir start", MANAGER.replace("user@", "user-runtime-dir@")),
+        ("/usr/lib/systemd/user-generators/systemd-xdg-autostart", f"{MANAGER}/init.scope"),
+        ("systemd-tmpfiles --user", f"{MANAGER}/app.slice/systemd-tmpfiles-setup.service"),
+        ("systemctl --user set-environment", f"{MANAGER}/app.slice/dbus.socket"),
+    ],
+)
+def test_the_helpers_of_docker_and_of_a_user_manager_are_the_systems(fake, command, cgroup):
+    fake.add(command, cgroup)
+    assert fake.census.take() == ([], [], [])
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [
+        ("/system.slice/containerd.service", "/system.slice/docker-3f2a.scope"),
+        (f"{MANAGER}/init.scope", f"{MANAGER}/app.slice/train.service"),
+    ],
+)
+def test_work_counts_once_it_has_left_the_helper_that_started_it(fake, first, then):
+    job = fake.add("python train.py", first)
+    assert fake.census.take().each == []
+    fake.write(f"proc/{job}/cgroup", f"0::{then}\n")
+    assert fake.work_when_spinning(job) == "python train.py is using the CPU"
+
+
 def test_the_container_engine_counts_during_a_pull(fake):
     fake.add("docker pull pytorch/pytorch", SESSION, fake.connect(), uid=1000)
     engine = next(process for process in fake.census.take().each if process.name == "dockerd")

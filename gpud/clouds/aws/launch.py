@@ -15,7 +15,7 @@ from gpud.clouds.aws.launch_request import launch_request
 from gpud.clouds.aws.listing import Record, describe
 from gpud.clouds.aws.networks import Network, Networks
 from gpud.clouds.aws.tagging import where
-from gpud.clouds.boot import Provider, cloud_config
+from gpud.clouds.boot import Provider, cloud_config, compressed
 from gpud.clouds.errors import CloudError, Invalid, NoCapacity, NotFound, OutcomeUnknown, Throttled
 from gpud.clouds.interface import Instance, LaunchSpec
 from gpud.settings.aws import AwsSettings
@@ -94,7 +94,8 @@ class Launcher:
         )
         scratch_paths = [SCRATCH_PATH] if offer.scratch_gb else []
         provider = Provider(name="aws", metadata_url=self._settings.vm_metadata_url)
-        request["UserData"] = cloud_config(spec, scratch_paths, provider)
+        user_data = compressed(cloud_config(spec, scratch_paths, provider))
+        request["UserData"] = user_data  # type: ignore[typeddict-item]  # botocore takes bytes too.
         with self._connection.ec2(offer.region) as ec2:
             try:
                 return self._read(_run_instance(ec2, request), spec, disk_gb)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import signal
 import sys
 from typing import Iterable
@@ -11,15 +10,10 @@ from typing import Iterable
 from gpud.guard.census import reader_for
 from gpud.guard.holds import birth
 from gpud.guard.host import Host, read_text
-from gpud.guard.processes import JOB_MARK, SHELL, Process, script_of
-from gpud.guard.signalling import handles, leaders, send
+from gpud.guard.processes import JOB_MARK, Process
+from gpud.guard.signalling import end_scripts, handles, leaders, send
 
 _PR_SET_CHILD_SUBREAPER = 36
-# Each would pass the signal on, so that it came twice, or would soon kill what it had started.
-_LAUNCHER = re.compile(
-    r"torchrun|torch\.distributed\.(run|launch)|accelerate|deepspeed(\.launcher\.launch)?"
-    r"|horovodrun|mpirun|mpiexec|orterun|prterun|uv|poetry|timeout|sudo|docker(-init)?|tini"
-)
 
 
 class Family:
@@ -51,15 +45,11 @@ class Family:
 
     def signal_command(self, number: int) -> list[int]:
         """Gives those to wait for. The rest may be needed for a checkpoint, as workers or pipes."""
-        programs = [each for each in leaders(self.members()) if not _is_launcher(each)]
+        programs = leaders(self.members())
         heeding = [each for each in programs if handles(each, number)]
         if not heeding:
             return self.signal_all(number)
-        # A script would take its program's exit as the cue for the next step. In a container
-        # it is frozen instead, as its end would be the container's.
-        scripts = [each for each in programs if SHELL.fullmatch(each.name) and each not in heeding]
-        send([each for each in scripts if each.in_container], signal.SIGSTOP)
-        send([each for each in scripts if not each.in_container], number)
+        end_scripts(programs, number)
         return send(heeding, number)
 
     def _has_mark(self, pid: int) -> bool:
@@ -68,8 +58,3 @@ class Family:
 
 def still_alive(pids: Iterable[int]) -> list[int]:
     return [pid for pid in pids if birth(pid) is not None]
-
-
-def _is_launcher(process: Process) -> bool:
-    names = process.name, os.path.basename(script_of(process.words))
-    return any(map(_LAUNCHER.fullmatch, names))

@@ -21,12 +21,12 @@ from gpud.guard.jobs.files import JobFiles, Wish
 from gpud.guard.jobs.log import Log
 from gpud.guard.jobs.order import Order
 from gpud.guard.jobs.worker import Worker
-from gpud.guard.programs import NoAnswer, Program
 from gpud.guard.signalling import EXIT_PATIENCE_S
+from gpud.guard.system_setup import SHUTDOWN_PATIENCE_S
+from gpud.guard.systemd import start_transient_unit
 from gpud.guard.words import clip
 
 SAVED_EVERY_S = 5
-SHUTDOWN_PATIENCE_S = 90  # systemd's own
 # A shutdown ends the command and reaches this process in either order, and is no failure.
 SHUTDOWN_LAG_S = 0.2
 SHUTDOWN_LAG_AFTER_SIGNAL_S = 1
@@ -258,16 +258,13 @@ def _leave_the_guards_unit(host: Host) -> None:
 
     With Delegate, one process that is killed for memory does not stop the whole scope.
     """
-    call = (
-        "call org.freedesktop.systemd1 /org/freedesktop/systemd1 org.freedesktop.systemd1.Manager "
-        f"StartTransientUnit ssa(sv)a(sa(sv)) gpud-job-{os.getpid()}.scope fail "
-        f"3 PIDs au 1 {os.getpid()} Delegate b true TasksMax t {2**64 - 1} 0"
-    )
-    with suppress(NoAnswer):
-        if Program(host.path("/usr/bin/busctl"), 10).run(*call.split())[0] == 0:
-            deadline = time.monotonic() + 2  # it is moved a moment later
-            while time.monotonic() < deadline and "/gpud.service" in read_text("/proc/self/cgroup"):
-                time.sleep(0.01)
+    properties = f"PIDs au 1 {os.getpid()}", "Delegate b true", f"TasksMax t {2**64 - 1}"
+    scope = f"gpud-job-{os.getpid()}.scope"
+    with suppress(OSError):
+        start_transient_unit(host, scope, "fail", *map(str.split, properties))
+        deadline = time.monotonic() + 2  # it is moved a moment later
+        while time.monotonic() < deadline and "/gpud.service" in read_text("/proc/self/cgroup"):
+            time.sleep(0.01)
 
 
 def run_job(host: Host, duty: str, key: str) -> None:

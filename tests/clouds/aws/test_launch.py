@@ -1,4 +1,5 @@
 import base64
+import gzip
 import time
 from datetime import UTC, datetime
 
@@ -34,7 +35,7 @@ def test_the_request_is_safe_in_both_markets(aws, cloud, offer):
     assert request["MetadataOptions"]["HttpTokens"] == "required"
     assert request["ClientToken"] == spec.tags.token
     assert not request.keys() & {"KeyName", "IamInstanceProfile"}
-    user_data = base64.b64decode(request["UserData"]).decode()
+    user_data = gzip.decompress(base64.b64decode(request["UserData"])).decode()
     assert user_data == cloud_config(spec, ["/opt/dlami/nvme"], Provider(name="aws"))
     [group] = own_groups(aws)
     assert request["NetworkInterfaces"][0]["Groups"] == [group["GroupId"]]
@@ -71,7 +72,7 @@ def test_an_arm_type_with_no_local_disk_gets_the_arm_image_and_no_scratch_path(a
     spec = new_spec(cheapest(cloud.offers(REGION), "m6g.large"))
     cloud.launch(spec)
     assert "/arm64/" in sent(aws, "GetParameter")[0]["Name"]
-    user_data = base64.b64decode(sent(aws, "RunInstances")[0]["UserData"]).decode()
+    user_data = gzip.decompress(base64.b64decode(sent(aws, "RunInstances")[0]["UserData"])).decode()
     assert user_data == cloud_config(spec, [], Provider(name="aws"))
 
 

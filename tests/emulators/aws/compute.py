@@ -1,6 +1,7 @@
 """A region's instances and spot requests over time. moto holds their disks, interfaces and tags."""
 
 import base64
+import gzip
 import math
 import re
 import time
@@ -291,7 +292,10 @@ class Compute:
         if tags := tags_for("network-interface", params):
             self._moto("CreateTags", Resources=[interface_id], Tags=tags)
         instance_id, volume_id = record["InstanceId"], root_mapping(record, device)["VolumeId"]
-        user_data = base64.b64decode(params.get("UserData", "")).decode()
+        user_data = base64.b64decode(params.get("UserData", ""))
+        if user_data.startswith(b"\x1f\x8b"):  # cloud-init unpacks what is gzipped.
+            user_data = gzip.decompress(user_data)
+        user_data = user_data.decode()
         needs_token = params.get("MetadataOptions", {}).get("HttpTokens") == "required"
         guest, metadata = self._guests.create(
             volume_id, root.get("SnapshotId"), self._catalog.types[name], user_data, needs_token

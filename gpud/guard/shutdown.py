@@ -1,0 +1,70 @@
+"""Lets the user's work checkpoint as a shutdown begins, while all that it needs still runs."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import time
+from contextlib import suppress
+
+from gpud.guard.holds import birth
+from gpud.guard.host import Host, Launch, read_launch, read_text
+from gpud.guard.jobs.files import JOBS, JobFiles, Wish
+from gpud.guard.notices import HANDLED, Notices
+from gpud.guard.orders import Orders
+from gpud.guard.signalling import end_scripts, leaders, look, preempt_signal, signal_once
+from gpud.guard.system_setup import SHUTDOWN_PATIENCE_S
+from gpud.guard.systemd import ask_systemctl
+from gpud.guard.tasks import Task
+
+NOTICE_PATIENCE_S = 3
+CENSUS_PATIENCE_S = 15
+FLUSHED_EVERY_S = 1
+# systemd stops these meanwhile, with a TERM and a time limit of their own.
+_SYSTEM_SERVICE = re.compile(r"^0::/system\.slice/(?!cron\.).*\.service", re.MULTILINE)
+
+
+def run_shutdown(host: Host) -> None:
+    """The unit that calls this may also be stopped by hand, which must end nothing."""
+    launch = read_launch(host)
+    if launch and ask_systemctl(host, "is-system-running") == ["stopping"]:
+        let_work_end(host, launch, time.monotonic() + SHUTDOWN_PATIENCE_S)
+
+
+def let_work_end(host: Host, launch: Launch, deadline: float) -> None:
+    # A preemption's notice can come together with its shutdown.
+    notice = Task(Notices(host, launch).ends_at)
+    notice.wait(NOTICE_PATIENCE_S)
+    is_preempted = notice.result is not None
+    chosen = preempt_signal(Orders(host, launch)) or signal.SIGTERM
+
+    jobs = []
+    with suppress(OSError):
+        jobs = [JobFiles(host, key) for key in os.listdir(host.run(JOBS))]
+    wish = Wish("interrupted" if is_preempted else "stopped", chosen, None, is_preempted)
+    jobs = [job for job in jobs if job.reach_runner(wish)]
+
+    processes, work = look(host, None, CENSUS_PATIENCE_S)
+    programs = [
+        each
+        for each in leaders(processes)
+        if each.pid in work
+        and (host.contained or not _SYSTEM_SERVICE.search(read_text(f"/proc/{each.pid}/cgroup")))
+    ]
+    end_scripts(programs, signal.SIGTERM)
+    asked = signal_once(host, programs, chosen) if is_preempted else []
+    asked += signal_once(host, programs, signal.SIGTERM)
+
+    def is_over() -> bool:
+        return (
+            all(birth(pid) is None for pid in asked)
+            and not any(job.reach_runner() for job in jobs)
+            and (not is_preempted or os.path.exists(host.path(HANDLED)))
+        )
+
+    # The cloud may cut the power at any moment, while one program has saved and another has not.
+    while not is_over() and time.monotonic() < deadline:
+        time.sleep(FLUSHED_EVERY_S)
+        if not host.contained:
+            os.sync()

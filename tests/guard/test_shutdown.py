@@ -1,0 +1,65 @@
+"""What the unit that stops first does at a shutdown. tests/vm has it under a real systemd."""
+
+import threading
+import time
+
+import pytest
+
+from gpud.guard.host import read_launch
+from gpud.guard.shutdown import let_work_end, run_shutdown
+from gpud.guard.signalling import Ending
+from tests.support.waiting import eventually
+
+COUNTS_TERMS = """
+import pathlib, signal, time
+terms = []
+signal.signal(signal.SIGTERM, lambda *_: terms.append(1))
+pathlib.Path("begun").touch()
+while not terms:
+    time.sleep(0.02)
+pathlib.Path("saving").touch()
+time.sleep(0.5)
+pathlib.Path("saved").write_text(str(len(terms)))
+"""
+
+
+@pytest.fixture
+def trainer(vm):
+    vm.boot(start=False)
+    vm.write("train.py", COUNTS_TERMS)
+    return "python3 -I -S train.py"
+
+
+def leave_running(vm, line):
+    """Not as a child of this process, which plays the guard."""
+    vm.run(["sh", "-c", f"{line} </dev/null >/dev/null 2>&1 &"])
+    eventually((vm.root / "begun").exists)
+
+
+def shut_down(vm):
+    """On a thread of its own, as a frozen script is let go when that ends."""
+    arguments = vm.host, read_launch(vm.host), time.monotonic() + 30
+    thread = threading.Thread(target=let_work_end, args=arguments)
+    thread.start()
+    thread.join()
+
+
+@pytest.mark.parametrize("launcher", ["", "timeout 600"])
+def test_a_program_gets_one_term_and_is_waited_for(vm, trainer, launcher):
+    leave_running(vm, f"{launcher} {trainer}")
+    shut_down(vm)
+    assert (vm.root / "saved").read_text() == "1"
+
+
+def test_one_that_the_stop_has_just_signalled_gets_no_second_term(vm, trainer):
+    leave_running(vm, trainer)
+    threading.Thread(target=Ending(vm.host).let_checkpoint).start()
+    eventually((vm.root / "saving").exists)
+    shut_down(vm)
+    assert (vm.root / "saved").read_text() == "1"
+
+
+def test_stopping_the_unit_by_hand_signals_nothing(vm, trainer):
+    leave_running(vm, trainer)
+    run_shutdown(vm.host)
+    assert not (vm.root / "saving").exists()
