@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-slow lint docs bench picture soak pins clean
+.PHONY: demo test test-slow test-vm lint docs bench picture soak pins clean
 
 demo: $(READY)
 	$(BIN)/gpud demo
@@ -15,6 +15,12 @@ test: $(READY)
 # Some need real PyTorch and Open MPI, and skip without: PATH=$PATH:$(.ci/engines) make test-slow
 test-slow: $(READY)
 	PYTHONDONTWRITEBYTECODE= tests/support/loopback-only $(BIN)/pytest -n 3 --dist worksteal -m slow
+
+# Boots Debian under QEMU behind each emulated cloud. Needs root. One file: make test-vm ONLY=main_job
+test-vm: $(READY)
+	$(BIN)/python -m tests.vm.image
+	PYTHONDONTWRITEBYTECODE= tests/support/loopback-only $(BIN)/pytest -n 2 --dist loadgroup \
+		--timeout 1200 --durations 0 --durations-min 10 tests/vm$(if $(ONLY),/test_$(ONLY).py)
 
 lint: $(READY)
 	$(BIN)/ruff check .

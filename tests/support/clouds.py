@@ -15,7 +15,7 @@ class Sandbox:
     name, gpu, regions = "sandbox", "L4", ("sim-east", "sim-west")
     settings_toml, login = "", {}
 
-    def __init__(self, stack):
+    def __init__(self, stack, guest_kind):
         self.gpud = None
 
     def fill(self, place):
@@ -33,10 +33,10 @@ class Sandbox:
 
 
 class _Emulated:
-    def __init__(self, stack):
+    def __init__(self, stack, guest_kind):
         self.gpud = None
         self.emulator = stack.enter_context(self._emulator())
-        self.emulator.run_vms()
+        self.emulator.run_vms(guest_kind)
         self.settings_toml, self.login = self.emulator.settings_toml, self.emulator.login
 
     def fill(self, place):
@@ -90,15 +90,16 @@ class Gcp(_Emulated):
 
 
 @contextmanager
-def gpud_on(folder, *names, more=None, settings=""):
+def gpud_on(folder, *names, more=None, settings="", guest_kind=None):
     """The clouds, each with `gpud`, the real command set up for them all.
 
-    `more` holds lines of settings by cloud, in place of its two usual regions.
+    `more` holds lines of settings by cloud, in place of its two usual regions. `guest_kind` takes
+    the place of the emulators' usual VMs.
     """
     program("ssh")
     with ExitStack() as stack:
         kinds = {kind.name: kind for kind in (Aws, Azure, Gcp, Sandbox)}
-        clouds = [kinds[name](stack) for name in names]
+        clouds = [kinds[name](stack, guest_kind) for name in names]
         text, login = f'owner = "tester"\nnotify.desktop = false\n{settings}\n', {}
         for cloud in clouds:
             own = (more or {}).get(cloud.name, f"regions = {list(cloud.regions)}")

@@ -19,6 +19,8 @@ SANDBOX = 'owner = "tester"\nnotify.desktop = false\n[clouds.sandbox]\n'
 
 
 class Gpud:
+    timeout_s = 100  # for one command
+
     def __init__(self, folder, settings, environment):
         self.home = Home(folder)
         self.home.create()
@@ -45,7 +47,7 @@ class Gpud:
     def __call__(self, *arguments, status=0, **options):
         with self.spawn(*arguments, **options) as process:
             try:
-                out, err = process.communicate(timeout=100)
+                out, err = process.communicate(timeout=self.timeout_s)
             finally:
                 process.kill()
         assert process.returncode == status, f"{arguments}: {process.returncode}\n{out}\n{err}"

@@ -267,9 +267,6 @@ class GcpEmulator(Clocked):
         number, _, path = path.partition("/computeMetadata/v1/")
         if number != "host":
             instance = self._instances.by_number.get(number)
-            key = path.removeprefix("instance/attributes/")
-            if instance and verb == "GET" and key != path and key in instance.metadata:
-                return instance.metadata[key].encode()
             return metadata.answer(instance, verb, path, query, body)
         self.calls.append(Call("metadata", path, {}, {}, None))
         if path == "instance/service-accounts/default/token":
