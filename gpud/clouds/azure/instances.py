@@ -117,8 +117,12 @@ class Instances:
         error = None
         with suppress(CloudError):  # it was accepted, and listings will tell the rest
             error = self._connection.rest.outcome(headers, deadline)
-        if error:
-            raise failure(error)
+        if not error:
+            return
+        with suppress(CloudError):  # A failed extension fails the start of a VM that now runs.
+            if self.status(instance.id).power == "running":
+                return
+        raise failure(error)
 
     def stop(self, instance: Instance) -> None:
         """Also while it is deallocating, as that operation may have failed."""

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from gpud.clouds.azure import instances, launch
 from gpud.clouds.errors import Invalid, OutcomeUnknown, Throttled
 from gpud.remote.bundle import guard_bundle
-from tests.clouds.azure.shortcuts import REGION, kinds
+from tests.clouds.azure.shortcuts import REGION, kinds, pick
 from tests.clouds.driving import find, launch_running, over_ssh, retire, stop_fully, wait_for
 from tests.clouds.specs import OWNER, new_spec, new_tags
 from tests.emulators.azure.wire import timestamp
@@ -133,3 +133,11 @@ def test_a_booting_vm_that_shows_stopped_is_not_taken_for_halted(azure, cloud, o
     azure.hurry()
     cloud.start(stop_fully(cloud, launched))
     assert find(cloud, launched).state == "starting"
+
+
+def test_a_start_that_fails_only_for_an_extension_has_started_the_vm(azure, cloud):
+    size = "Standard_NV6ads_A10_v5"
+    azure.catalog.sizes[size].grid_branches = ()
+    stopped = stop_fully(cloud, launch_running(cloud, pick(cloud, size)))
+    cloud.start(stopped)
+    assert find(cloud, stopped).state == "running"

@@ -139,6 +139,10 @@ class Compute:
                 power = "deallocated" if machine.power else unallocated
                 machine.change(f"failed/{error.details['code']}", power)
                 raise
+            extensions = machine.record.get("resources", ())
+            if any(each["properties"]["provisioningState"] == "Failed" for each in extensions):
+                machine.change("failed/VMExtensionProvisioningError", "running")
+                raise ArmError("VMExtensionProvisioningError", "An extension reported a failure.")
 
         return self._account.begin(allocate, body, status, self._account.delays.allocation)
 
