@@ -14,8 +14,9 @@ from gpud.guard.ps import USER_CGROUP, USER_UIDS
 SETTLED_AFTER_S = 30
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _CONTAINER_ENGINE = re.compile(r"/(docker|containerd)\.service")
-_USER_MANAGERS_OWN = re.compile(
-    r"/user-runtime-dir@|/user@\d+\.service/"
+# A rootless engine is not among these, as its containers may share its cgroup.
+_HELPERS = re.compile(
+    r"^/system\.slice/(docker|containerd)\.service$|/user-runtime-dir@|/user@\d+\.service/"
     r"(init\.scope|(.*/)?((systemd-|snapd\.|launchpadlib-)[^/]*\.service|[^/]*\.socket))$"
 )
 _CONTAINER = re.compile(r"/docker[-/]|libpod-(?!conmon)|kubepods|lxc\.payload")
@@ -95,7 +96,7 @@ class ProcReader:
             marked=is_users or self._is_marked(folder, groups),
             session=int(fields[3]),
             in_container=in_container,
-            is_helper=not in_container and _is_helpers(groups),
+            is_helper=not in_container and _is_in_a_helpers_unit(groups),
             read_chars=int(io.get("rchar", 0)),
             reaped=int(fields[8]),  # its ended children's page faults, of which each has some
             heeds_interrupt=bool(command) and not is_fork and not ignored & _SIGINT_BIT,
@@ -123,10 +124,10 @@ class ProcReader:
         )
 
 
-def _is_helpers(groups: str) -> bool:
+def _is_in_a_helpers_unit(groups: str) -> bool:
     """Only systemd's own hierarchy says which unit a process is in."""
     units = re.findall(r"^\d+:(?:name=systemd)?:(.*)", groups, re.MULTILINE)
-    return any(_CONTAINER_ENGINE.search(x) or _USER_MANAGERS_OWN.search(x) for x in units)
+    return any(map(_HELPERS.search, units))
 
 
 def modified(path: str) -> float:

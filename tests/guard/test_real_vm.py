@@ -105,6 +105,7 @@ def test_the_systems_chores_its_agents_and_gpud_itself_count_for_nothing(fake):
         pytest.param(SESSION, 0, id="left running by sudo"),
         pytest.param("/system.slice/docker-3f2a.scope", 0, id="docker"),
         pytest.param("/docker/3f2a", 0, id="docker with cgroupfs"),
+        pytest.param("/user.slice/user@1000.service/docker.service", 1000, id="rootless docker"),
         pytest.param("/machine.slice/libpod-3f2a.scope", 0, id="podman"),
         pytest.param("/system.slice/cron.service", 1000, id="the user's cron job"),
         pytest.param("/system.slice/mine.service", 0, id="a service that the user added"),
