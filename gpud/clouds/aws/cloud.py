@@ -60,10 +60,10 @@ class AwsCloud:
         self._advisor = Advisor(self._connection, folder, settings.advisor_url)
         self._networks = Networks(self._connection, settings, folder, self._version)
         self._firewalls = Firewalls(settings.allow_from)
-        self._launcher = Launcher(
-            self._connection, settings, self._networks, self._images, self._firewalls
-        )
         self._saver = Saver()
+        self._launcher = Launcher(
+            self._connection, settings, self._networks, self._images, self._firewalls, self._saver
+        )
 
     def account(self) -> str:
         return self._connection.account()
@@ -181,5 +181,6 @@ class AwsCloud:
 
     def delete(self, resource: Resource) -> None:
         self._firewalls.forget(resource.id)
+        self._saver.forget(resource.id)
         with self._connection.ec2(resource.region) as ec2:
             resources.delete(ec2, resource)

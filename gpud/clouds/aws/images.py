@@ -13,7 +13,6 @@ from gpud.clouds.aws.connection import Connection
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.image_records import read_image, read_snapshot, root_device
 from gpud.clouds.aws.listing import Record
-from gpud.clouds.aws.saving import image_to_boot
 from gpud.clouds.errors import Invalid, NotFound, Throttled
 from gpud.clouds.interface import Image, LaunchSpec
 
@@ -34,6 +33,10 @@ _PARAMETERS = {
 _PARAMETER = re.compile(r"(?:resolve:)?ssm:([\w./-]{1,1000})", re.ASCII)
 _AMI = re.compile(r"ami-[0-9a-f]{8,17}")
 _SNAPSHOT = re.compile(r"snap-[0-9a-f]{8,17}")
+
+
+class ImagePending(Throttled):
+    """EC2 knows the image, but cannot launch it yet."""
 
 
 class BootImage(Struct, frozen=True):
@@ -71,9 +74,6 @@ class BootImages:
         region, image_id = spec.offer.region, spec.image_id
         if image_id is None:
             return self.default(region, spec.offer.arch)
-        if _SNAPSHOT.fullmatch(image_id):
-            with self._connection.ec2(region) as ec2:
-                image_id = image_to_boot(ec2, image_id, spec.offer.arch, spec.tags)
         return self._with_id(region, image_id)
 
     def default(self, region: str, arch: str) -> BootImage:
@@ -96,7 +96,7 @@ class BootImages:
         with self._connection.ec2(region) as ec2:
             record = _record(ec2, image_id)
             if not read_image(record).ready:
-                raise Throttled(f"The image {image_id} is not ready yet.")
+                raise ImagePending(f"The image {image_id} is not ready yet.")
             size_gb = root_device(record)["VolumeSize"]
             device = record["RootDeviceName"]
             image = BootImage(image_id, device, size_gb, mode_of(record), time.time())

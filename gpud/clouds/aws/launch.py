@@ -1,19 +1,22 @@
 """Creating an instance, at most once for each token."""
 
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
+from msgspec import structs
 
 from gpud.clouds.aws.connection import Connection
 from gpud.clouds.aws.failures import SPOT_ROLE_MISSING, code_of, explain, ignoring, kind_of
 from gpud.clouds.aws.firewalls import Firewalls
-from gpud.clouds.aws.images import BootImage, BootImages
+from gpud.clouds.aws.images import BootImage, BootImages, ImagePending
 from gpud.clouds.aws.instances import read_instance
 from gpud.clouds.aws.launch_request import launch_request
 from gpud.clouds.aws.listing import Record, describe
 from gpud.clouds.aws.networks import Network, Networks
+from gpud.clouds.aws.saving import Saver
 from gpud.clouds.aws.tagging import where
 from gpud.clouds.boot import Provider, cloud_config, compressed
 from gpud.clouds.errors import CloudError, Invalid, NoCapacity, NotFound, OutcomeUnknown, Throttled
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 
 SCRATCH_PATH = "/opt/dlami/nvme"  # where the Deep Learning AMI mounts local disks
 _SPOT_SERVICE = "spot.amazonaws.com"
+_NEW_IMAGE_PAUSES_S = (1, 2, 4, 8, 16)
 _BAD_PARAMETER = ("InvalidInput", "InvalidParameter", "InvalidRequest", "InvalidTime", "Validation")
 
 
@@ -37,12 +41,14 @@ class Launcher:
         networks: Networks,
         images: BootImages,
         firewalls: Firewalls,
+        saver: Saver,
     ) -> None:
         self._connection = connection
         self._settings = settings
         self._networks = networks
         self._images = images
         self._firewalls = firewalls
+        self._saver = saver
 
     def launch(self, spec: LaunchSpec) -> Instance:
         region = spec.offer.region
@@ -50,13 +56,27 @@ class Launcher:
             network = self._networks.get(region)
             if objection := network.objection(spec.offer.zone):
                 raise NoCapacity(f"{objection}.")
+            if spec.image_id and spec.image_id.startswith("snap-"):
+                with self._connection.ec2(region) as ec2:
+                    ami = self._saver.image_to_boot(ec2, spec.image_id, spec.offer.arch, spec.tags)
+                spec = structs.replace(spec, image_id=ami)
+        # The wait is here because the caller would make the image again, and meet the same delay.
+        if spec.image_id and self._saver.is_new(spec.image_id):
+            for pause_s in _NEW_IMAGE_PAUSES_S:
+                with suppress(NotFound, ImagePending):
+                    return self._launch_in(network, spec)
+                time.sleep(pause_s)
+        return self._launch_in(network, spec)
+
+    def _launch_in(self, network: Network, spec: LaunchSpec) -> Instance:
+        with _no_instance_yet(OutcomeUnknown):
             image = self._images.for_launch(spec)
         if spec.disk_gb and spec.disk_gb < image.size_gb:
             raise Invalid(f"The image needs a disk of {image.size_gb} GB, not {spec.disk_gb}.")
         group_ids = network.group_ids or [self._own_group(spec, network)]
         if instance := self._run(spec, image, network, group_ids):
             return instance
-        self._create_spot_role(region)
+        self._create_spot_role(spec.offer.region)
         if instance := self._run(spec, image, network, group_ids):
             return instance
         raise Throttled("AWS has not finished creating the account's role for spot instances.")

@@ -1,5 +1,6 @@
 """Making images: of a volume, of an image in another region, and of someone's snapshot."""
 
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client
 
 _ROOT_DEVICE = "/dev/sda1"  # as in the Deep Learning AMI
+_NEW_FOR_S = 5 * 60  # AWS advises waiting up to this long for a change to spread.
 
 
 class Saver:
@@ -26,11 +28,21 @@ class Saver:
     def __init__(self) -> None:
         # Snapshots by region and token, as listings may not show them yet.
         self._begun: dict[tuple[str, str], str] = {}
+        self._made_at: dict[str, float] = {}  # by image id
+
+    def is_new(self, image_id: str) -> bool:
+        """Whether EC2 may yet deny the image, even though it has listed it."""
+        made_at = self._made_at.get(image_id)
+        return made_at is not None and time.monotonic() - made_at < _NEW_FOR_S
+
+    def forget(self, image_id: str) -> None:
+        self._made_at.pop(image_id, None)
 
     def save(self, ec2: "EC2Client", disk_id: str, arch: str, tags: Tags) -> Image:
         """Until there is an image, the id is that of its snapshot."""
         name = f"gpud-{tags.token}"
         if image := _made(ec2, name, tags):
+            self._made_at[image.id] = time.monotonic()
             return image
 
         def begin() -> str:
@@ -70,7 +82,17 @@ class Saver:
                 TagSpecifications=tag_at_creation(tags, "image", "snapshot"),
             )
             copy = Image(id=reply["ImageId"], ready=False)
+        self._made_at[copy.id] = time.monotonic()
         return structs.replace(image, id=copy.id, ready=copy.ready)
+
+    def image_to_boot(self, ec2: "EC2Client", snapshot_id: str, arch: str, tags: Tags) -> str:
+        """EC2 boots only images, so a launch from a snapshot registers one under its own tags."""
+        name = f"gpud-boot-{tags.token}"  # never to be taken for a save with the same token
+        made = _made(ec2, name, tags)
+        if image_id := made.id if made else _register(ec2, name, snapshot_id, arch, tags):
+            self._made_at[image_id] = time.monotonic()
+            return image_id
+        raise Throttled(f"AWS does not list the image of {snapshot_id} yet.")
 
     def _snapshot(self, ec2: "EC2Client", tags: Tags, begin: Callable[[], str]) -> Image:
         key = ec2.meta.region_name, tags.token
@@ -83,15 +105,6 @@ class Saver:
         # A lost reply can leave two. Both carry the tags, so both are deleted in the end.
         best = min(snapshots, key=lambda s: (s["State"] != "completed", s["State"] != "pending"))
         return read_snapshot(best)
-
-
-def image_to_boot(ec2: "EC2Client", snapshot_id: str, arch: str, tags: Tags) -> str:
-    """EC2 boots only images, so a launch from a snapshot registers one under its own tags."""
-    name = f"gpud-boot-{tags.token}"  # never to be taken for a save with the same token
-    made = _made(ec2, name, tags)
-    if image_id := made.id if made else _register(ec2, name, snapshot_id, arch, tags):
-        return image_id
-    raise Throttled(f"AWS does not list the image of {snapshot_id} yet.")
 
 
 def registration(

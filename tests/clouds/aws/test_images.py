@@ -1,7 +1,9 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 
+from gpud.clouds.aws import launch
 from gpud.clouds.errors import Invalid, NotFound, OutcomeUnknown
 from tests.clouds.aws.shortcuts import REGION, cheapest, sent
 from tests.clouds.driving import delete_all, launch_running, once_ready, saved_image, stop_fully
@@ -22,6 +24,20 @@ def snapshot_id(aws):
     made = aws.console(REGION, "CreateSnapshot", VolumeId=volume["VolumeId"])
     aws.console(REGION, "DeleteVolume", VolumeId=volume["VolumeId"])
     return made["SnapshotId"]
+
+
+@pytest.fixture
+def pauses(aws, monkeypatch):
+    """A launch's pauses take no time, and EC2 knows of every image after the second."""
+    taken = []
+
+    def sleep(seconds):
+        taken.append(seconds)
+        if len(taken) == 2:
+            aws.delays.new_image = 0
+
+    monkeypatch.setattr(launch, "time", SimpleNamespace(sleep=sleep))
+    return taken
 
 
 def test_a_vendor_s_image_gives_its_size_login_and_driver(cloud, storage):
@@ -69,6 +85,36 @@ def test_the_image_that_booted_a_snapshot_is_not_taken_for_a_save(cloud, offer, 
     running = launch_running(cloud, offer, image_id=snapshot_id)
     [booted] = [each.id for each in cloud.resources(REGION, OWNER) if each.kind == "image"]
     assert saved_image(cloud, running, offer.arch, running.tags).id != booted
+
+
+def test_a_launch_from_a_snapshot_waits_until_ec2_knows_the_image_that_it_registered(
+    aws, cloud, offer, snapshot_id, pauses
+):
+    once_ready(lambda: cloud.find_image(REGION, snapshot_id))
+    aws.delays.new_image = math.inf
+    assert cloud.launch(new_spec(offer, image_id=snapshot_id)).disk_gb == 500
+    assert len(sent(aws, "RegisterImage")) == 1
+
+
+def test_a_saved_disk_that_ec2_denies_after_listing_it_is_not_called_gone(
+    aws, cloud, offer, pauses
+):
+    image = saved_image(cloud, launch_running(cloud, offer), offer.arch, new_tags())
+    aws.delays.new_image = math.inf
+    aws.fail("RunInstances", "InvalidAMIID.Unavailable", 400, times=1)
+    restored = cloud.launch(new_spec(offer, new_tags(generation=2), image_id=image.id))
+    assert aws.instance(restored.id).params["ImageId"] == image.id
+
+
+def test_an_image_that_is_really_gone_ends_the_wait(aws, cloud, offer, pauses):
+    with pytest.raises(NotFound):
+        cloud.launch(new_spec(offer, image_id="ami-0123456789abcdef0"))
+    assert pauses == []
+    image = saved_image(cloud, launch_running(cloud, offer), offer.arch, new_tags())
+    aws.console(REGION, "DeregisterImage", ImageId=image.id)
+    with pytest.raises(NotFound):
+        cloud.launch(new_spec(offer, new_tags(generation=2), image_id=image.id))
+    assert 0 < sum(pauses) < 60
 
 
 def test_a_copy_whose_reply_is_lost_is_made_once_and_its_failure_is_told(aws, cloud, offer):

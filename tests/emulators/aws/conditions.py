@@ -19,6 +19,7 @@ class Delays:
     notice: float = 0  # from an interruption's notice until the instance stops; 120 on AWS
     snapshot: float = 0.05  # also a copy to another region
     listing: float = 0  # a new instance, with all that came with it, is missing from listings
+    new_image: float = 0  # a registered image is missing from listings, and cannot be launched
 
 
 @dataclass

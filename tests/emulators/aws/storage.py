@@ -28,6 +28,7 @@ class Storage:
         self.images = {}
         self._latest = {}  # image ids by SSM parameter
         self._deregistered = set()
+        self._registered_at = {}
         self._snapshots = {}  # when each began, and whether it will fail
         self._copies = {}  # image ids by client token
         self.loaders = {}  # the boot modes that each image, volume or snapshot can start in
@@ -78,7 +79,7 @@ class Storage:
     def image(self, image_id):
         if image_id in self._deregistered:
             raise AwsError("InvalidAMIID.Unavailable", f"'{image_id}' is no longer available")
-        if image_id not in self.images:
+        if image_id not in self.images or self._is_too_new(image_id):
             raise AwsError("InvalidAMIID.NotFound", f"The image id '[{image_id}]' does not exist")
         return self._with_progress(self.images[image_id])
 
@@ -91,7 +92,8 @@ class Storage:
         ids = set(params.get("ImageIds", ()))
         if ids and ids <= self._deregistered:
             return []
-        images = chosen(list(self.images.values()), "ImageId", ids, "InvalidAMIID.NotFound")
+        known = [each for each in self.images.values() if not self._is_too_new(each["ImageId"])]
+        images = chosen(known, "ImageId", ids, "InvalidAMIID.NotFound")
         owners = [
             {"self": self._account, "amazon": _AMAZON}.get(o, o) for o in params.get("Owners", ())
         ]
@@ -186,7 +188,9 @@ class Storage:
             "BlockDeviceMappings": [{"DeviceName": params["RootDeviceName"], "Ebs": sized}],
         }
         tags = tags_for("image", params)
-        return {"ImageId": self._add_image(**image, OwnerId=self._account, Tags=tags)}
+        image_id = self._add_image(**image, OwnerId=self._account, Tags=tags)
+        self._registered_at[image_id] = time.monotonic()
+        return {"ImageId": image_id}
 
     def deregister_image(self, params):
         self.image(params["ImageId"])
@@ -199,6 +203,10 @@ class Storage:
         fields.update(ImageId=image_id, State="available", RootDeviceType="ebs")
         self.images[image_id] = fields
         return image_id
+
+    def _is_too_new(self, image_id):
+        since = time.monotonic() - self._conditions.delays.new_image
+        return image_id in self._registered_at and self._registered_at[image_id] > since
 
     def _with_progress(self, image):
         """A copy is ready when its snapshot is."""
