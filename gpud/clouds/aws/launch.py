@@ -13,7 +13,7 @@ from gpud.clouds.aws.failures import SPOT_ROLE_MISSING, code_of, explain, ignori
 from gpud.clouds.aws.firewalls import Firewalls
 from gpud.clouds.aws.images import BootImage, BootImages, ImagePending
 from gpud.clouds.aws.instances import read_instance
-from gpud.clouds.aws.launch_request import launch_request
+from gpud.clouds.aws.launch_request import client_tokens, launch_request
 from gpud.clouds.aws.listing import Record, describe
 from gpud.clouds.aws.networks import Network, Networks
 from gpud.clouds.aws.saving import Saver
@@ -140,7 +140,9 @@ class Launcher:
         region = spec.offer.region
         try:
             with self._connection.ec2(region) as ec2:
-                records = describe(ec2, "instance", where("client-token", spec.tags.token))
+                records = describe(
+                    ec2, "instance", where("client-token", *client_tokens(spec.tags.token))
+                )
         except CloudError as error:
             raise OutcomeUnknown(f"An earlier try launched an instance. {error}") from None
         if not records:
@@ -177,6 +179,7 @@ def _run_instance(ec2: "EC2Client", request: "RunInstancesRequestTypeDef") -> Re
         if not (is_bad_parameter and "ValidUntil" in spot):
             raise
     del spot["ValidUntil"]
+    request["ClientToken"] = client_tokens(request["ClientToken"])[1]
     return _run_instance(ec2, request)
 
 

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 _REQUEST_LIFETIME = timedelta(days=3650)
 
 
+def client_tokens(token: str) -> tuple[str, str]:
+    """The second is for a request without `ValidUntil`, as a refusal may have bound the first."""
+    return token, f"{token}-no-end"
+
+
 def launch_request(
     settings: AwsSettings,
     tags: Tags,

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from gpud.clouds.aws.image_records import root_device
+from gpud.clouds.aws.launch_request import client_tokens
 from gpud.clouds.aws.listing import Record
 from gpud.clouds.aws.tagging import labels_of
 from gpud.clouds.tags import Tags
@@ -36,7 +37,7 @@ def ec2_can_stop(record: Record, request: Record | None, tags: Tags) -> bool:
     if not is_spot(record):
         return True
     if request is None:  # a new one may not be listed yet, and those that gpud makes are persistent
-        return record.get("ClientToken") == tags.token
+        return record.get("ClientToken") in client_tokens(tags.token)
     is_in_group = request.get("LaunchGroup") or request.get("AvailabilityZoneGroup")
     is_in_fleet = labels_of(record).keys() & _FLEETS
     return request["Type"] == "persistent" and is_live(request) and not (is_in_group or is_in_fleet)

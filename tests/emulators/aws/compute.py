@@ -43,7 +43,7 @@ class Compute:
         self._catalog, self._conditions, self._guests = catalog, conditions, guests
         self.instances = {}
         self.requests = {}
-        self._by_token = {}
+        self._by_token, self._refused = {}, {}
 
     def unlisted(self):
         """The ids that are too new to be seen."""
@@ -63,10 +63,11 @@ class Compute:
         zone = params.get("Placement", {}).get("AvailabilityZone")
         # A token is idempotent within the zone that a request names, or else within the region.
         token = params.get("ClientToken") and (params["ClientToken"], zone)
-        if earlier := self._by_token.get(token):
-            if earlier.params != params:
-                message = "Arguments on this idempotent request are inconsistent with earlier ones."
-                raise AwsError("IdempotentParameterMismatch", message)
+        earlier = self._by_token.get(token)
+        if (earlier.params if earlier else self._refused.get(token, params)) != params:
+            message = "Arguments on this idempotent request are inconsistent with earlier ones."
+            raise AwsError("IdempotentParameterMismatch", message)
+        if earlier:
             return {"Instances": self.describe([earlier.id])}
         request = None
         if spot := spot_options(params):
@@ -74,6 +75,7 @@ class Compute:
                 message = "The provided credentials cannot create the service-linked role for Spot."
                 raise AwsError("AuthFailure.ServiceLinkedRoleCreationNotPermitted", message, 403)
             if "ValidUntil" in spot and (code := self._conditions.valid_until_refusal):
+                self._refused[token] = params  # Users have seen a refusal bind its token.
                 raise AwsError(code, "The request's time is out of range.")
             life_s = self._conditions.default_request_life_s
             default_end = datetime.now(UTC) + timedelta(seconds=life_s) if life_s else None
