@@ -7,8 +7,9 @@ from gpud.clouds.azure.records import dig, id_in, region_of, size_of
 from gpud.clouds.errors import Invalid, NotFound, Throttled
 
 _EXTENSION = "NvidiaGpuDriverLinux"
-# This is vGPU 20.2. The extension's default, 18.6, drives neither an A10 nor an RTX PRO 6000.
-_VERSION = "595.91.07"
+# The extension takes only the versions in its manifest, of which this, vGPU 20.0, is the newest.
+# Its default, 18.6, drives neither an A10 nor an RTX PRO 6000.
+_VERSION = "595.58.03"
 
 
 class DriverRefused(Invalid):

@@ -13,7 +13,8 @@ from tests.emulators.vm import Guest
 _CACHED_CUSTOM_DATA = "var/lib/waagent/custom-data"
 _CACHED_USER = "var/lib/waagent/user"
 _SHUTDOWN_PATIENCE_S = 300  # Azure asks the guest to shut down, and cuts the power in the end.
-_DEFAULT_GRID = "570.211.01"  # vGPU 18.6
+# The newest in the extension's published manifest, with its default first. It takes no other.
+_GRID_VERSIONS = ("570.211.01", "595.58.03", "570.195.03", "550.144.06")
 _SCHEDULE = ("status", "taskType", "dailyRecurrence", "timeZoneId", "targetResourceId")
 
 
@@ -297,8 +298,9 @@ class Compute:
         size = machine.record["properties"]["hardwareProfile"]["vmSize"]
         settings = extension["properties"].get("settings", {})
         is_grid = size.startswith("Standard_NV") or settings.get("installGridNC")
-        branch = settings.get("driverVersion", _DEFAULT_GRID).partition(".")[0]
-        runs = is_grid and branch in self._account.catalog.sizes[size].grid_branches
+        version = settings.get("driverVersion", _GRID_VERSIONS[0])
+        fits = version.partition(".")[0] in self._account.catalog.sizes[size].grid_branches
+        runs = is_grid and version in _GRID_VERSIONS and fits
         extension["properties"]["provisioningState"] = "Succeeded" if runs else "Failed"
         machine.record.setdefault("resources", []).append(extension)
         return self._account.begin(lambda: None, extension, 201)
