@@ -123,7 +123,8 @@ def _begin_snapshot(
             hyper_v_generation=held.hyper_v_generation,
             supported_capabilities=held.supported_capabilities,
             purchase_plan=held.purchase_plan,
-            security_profile=held.security_profile,
+            # A plain copy inherits the security type, and Azure can refuse one that names it.
+            security_profile=held.security_profile if option == "CopyStart" else None,
         ),
     )
     snapshot_id = _snapshot_id(connection, region, tags)

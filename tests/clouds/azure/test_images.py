@@ -2,7 +2,7 @@ import pytest
 
 from gpud.clouds.errors import Invalid, NotFound, QuotaExceeded, Throttled
 from tests.clouds.azure.shortcuts import REGION, T4, company_images, kinds, pick, writes
-from tests.clouds.driving import find, launch_running, saved_image, stop_fully, wait_for
+from tests.clouds.driving import find, launch_running, once_ready, saved_image, stop_fully, wait_for
 from tests.clouds.specs import new_spec, new_tags
 
 
@@ -70,6 +70,16 @@ def test_a_gallery_image_that_needs_trusted_launch_boots_with_it(azure, cloud, o
     running = launch_running(cloud, offer, image_id=reference)
     security = azure.instance(running.id).record["properties"]["securityProfile"]
     assert security["uefiSettings"]["secureBootEnabled"] is False  # for the NVIDIA driver
+
+
+def test_a_trusted_launch_disk_is_saved_and_keeps_its_type_in_another_region(azure, cloud, offer):
+    _, reference = company_images(azure, security="TrustedLaunch")
+    source, tags = launch_running(cloud, offer, image_id=reference), new_tags()
+    image = saved_image(cloud, source, offer.arch, new_tags())
+    copy = once_ready(lambda: cloud.copy_image(image, REGION, "westus2", tags))
+    restored = launch_running(cloud, pick(cloud, region="westus2"), image_id=copy.id)
+    security = azure.instance(restored.id).record["properties"]["securityProfile"]
+    assert security["securityType"] == "TrustedLaunch"
 
 
 def test_an_image_whose_security_the_size_lacks_is_refused_first(azure, cloud):

@@ -73,6 +73,9 @@ class Storage:
             raise ArmError("InvalidParameter", "The size is smaller than the source's.")
         if wanted["creationData"]["createOption"] == "CopyStart":
             self._require_turn(source["properties"], call.body["location"])
+            inherited.pop("securityProfile", None)  # It crosses regions only if it is named.
+        elif "securityProfile" in wanted:  # Users report this of disks, whose service is the same.
+            raise ArmError("BadRequest", "A security type is not supported for 'Copy'.")
         record = self.make(call.path, {**call.body, "properties": inherited | wanted})
         properties = record["properties"]
         self.contents.copy(source["properties"]["uniqueId"], properties["uniqueId"])
