@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from gpud.clouds.azure import images, networks, rights
+from gpud.clouds.azure import images, networks, providers, rights
 from gpud.clouds.azure.connection import Connection
 from gpud.clouds.azure.failures import PERMISSIONS
 from gpud.clouds.azure.prices import Prices
@@ -59,17 +59,10 @@ class Checks:
 
     def _providers(self, region: str) -> _Verdict:
         connection = self._connection
-        last = "DevTestLab" if connection.settings.daily_shutdown else "ManagedIdentity"
-        missing = [
-            name
-            for name in (f"Microsoft.{each}" for each in ("Compute", "Network", last))
-            if connection.rest.get(f"{connection.scope}/providers/{name}")["registrationState"]
-            != "Registered"
-        ]
-        if not missing:
+        if not (missing := providers.unregistered(connection, providers.for_launches(connection))):
             return True, "The subscription has registered the providers that gpud uses.", None
-        fix = " && ".join(f"az provider register --namespace {name}" for name in missing)
-        return False, f"The subscription has not registered {', '.join(missing)}.", fix
+        detail = f"The subscription has not registered {', '.join(missing)}."
+        return False, f"{detail} A launch does so if the login may.", providers.command(missing)
 
     def _network(self, region: str) -> _Verdict:
         networks.check(self._connection, region)

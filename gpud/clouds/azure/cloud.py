@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from gpud.clouds.azure import compute, host_keys, images, tagging
+from gpud.clouds.azure import compute, host_keys, images, providers, tagging
 from gpud.clouds.azure.adoption import Adoption
 from gpud.clouds.azure.agent import Agent
 from gpud.clouds.azure.checks import Checks
@@ -98,7 +98,8 @@ class AzureCloud:
         return needs(offer, size.family if size else "", quotas)
 
     def request_quota(self, quota: Quota, new_limit: float) -> QuotaRequest:
-        return self._quotas.request(quota, new_limit)
+        with providers.registering(self._connection, providers.FOR_QUOTAS):
+            return self._quotas.request(quota, new_limit)
 
     def follow_quota_request(self, request: QuotaRequest) -> QuotaRequest:
         return self._quotas.follow(request)
@@ -107,7 +108,8 @@ class AzureCloud:
         return self._checks.examine(region)
 
     def launch(self, spec: LaunchSpec) -> Instance:
-        return self._launcher.launch(spec)
+        with providers.registering(self._connection, providers.for_launches(self._connection)):
+            return self._launcher.launch(spec)
 
     def instances(self, region: str, owner: str) -> list[Instance]:
         return self._instances.listed(region, owner)

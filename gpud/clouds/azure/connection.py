@@ -87,6 +87,12 @@ class Rest:
             records += required(page, "value")
         return records
 
+    def register(self, provider: str) -> None:
+        """Resource Manager answers this itself, so the provider's own version does not apply."""
+        connection = self._connection
+        link = f"{connection.url}{connection.scope}/providers/{provider}/register"
+        self.call("POST", link, None, **{"api-version": _API_VERSIONS[""]})
+
     def wait(self, headers: Headers, deadline: float) -> None:
         """Until the operation that a reply began has ended. `Throttled` at the deadline."""
         if (outcome := self.outcome(headers, deadline)) is None:

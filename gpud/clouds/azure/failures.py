@@ -23,6 +23,10 @@ class Denied(Invalid):
     """The login lacks the right, or the subscription lacks the provider."""
 
 
+class Unregistered(Denied):
+    """The subscription has not registered the provider."""
+
+
 class NeedsMfa(LoginFailed):
     """The login may read, but was made without the second factor that changes need."""
 
@@ -39,7 +43,6 @@ class InUse(Throttled):
     """A network cannot go while a VM is in it."""
 
 
-_UNREGISTERED = ("MissingSubscriptionRegistration", "SubscriptionNotRegistered")
 _CODES: dict[type[CloudError], tuple[str, ...]] = {
     NoCapacity: (
         "AllocationFailed",
@@ -96,8 +99,8 @@ _CODES: dict[type[CloudError], tuple[str, ...]] = {
         "AuthorizationFailed",
         "InvalidResourceNamespace",  # a provider that this sovereign cloud lacks
         "LinkedAuthorizationFailed",
-        *_UNREGISTERED,
     ),
+    Unregistered: ("MissingSubscriptionRegistration", "SubscriptionNotRegistered"),
 }
 _KINDS = {code: kind for kind, codes in _CODES.items() for code in codes}
 
@@ -161,6 +164,6 @@ def failure(
     fix = _FIXES.get(code, login_fix if kind is LoginFailed else "")
     if kind is NeedsMfa:
         fix = mfa_fix
-    if code in _UNREGISTERED and (provider := re.search(r"Microsoft\.\w+", text)):
+    if kind is Unregistered and (provider := re.search(r"Microsoft\.\w+", text)):
         fix = f"Run `az provider register --namespace {provider[0]}`."
     return kind(f"Azure: {text[:_LONGEST_TEXT].rstrip('. ')} ({code}). {fix}".strip())

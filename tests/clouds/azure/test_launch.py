@@ -3,12 +3,13 @@ import base64
 import pytest
 
 from gpud.clouds.azure import launch
-from gpud.clouds.errors import Invalid, NoCapacity, OutcomeUnknown, QuotaExceeded
+from gpud.clouds.errors import Invalid, NoCapacity, OutcomeUnknown, QuotaExceeded, Throttled
 from tests.clouds.azure.shortcuts import CREATE, REGION, T4, kinds, pick, writes
 from tests.clouds.driving import delete_all, find, launch_running, wait_for
 from tests.clouds.specs import OWNER, new_spec, new_tags
 
 LASTING = ["networksecuritygroups", "virtualnetworks"]
+NEEDED_PROVIDERS = {"microsoft.compute", "microsoft.managedidentity", "microsoft.network"}
 
 
 def storage_of(azure, instance):
@@ -140,9 +141,25 @@ def test_a_machine_is_still_found_after_the_resource_group_is_changed(cloud, ope
     assert find(open_cloud(resource_group="another"), running) == running
 
 
-def test_an_unregistered_provider_names_the_command(azure, cloud, offer):
-    azure.conditions.unregistered.add("microsoft.network")
-    command = "az provider register --namespace Microsoft.Network"
+def test_a_new_subscription_s_providers_are_registered_by_its_first_launch(azure, cloud, offer):
+    azure.conditions.unregistered |= {*NEEDED_PROVIDERS, "microsoft.devtestlab"}
+    azure.delays.registration = 60
+    assert cloud.examine(REGION, OWNER) and writes(azure) == []
+    for _ in range(2):
+        with pytest.raises(Throttled, match="registering"):
+            cloud.launch(new_spec(offer))
+    azure.hurry()
+    assert launch_running(cloud, offer)
+    assert azure.conditions.unregistered == {"microsoft.devtestlab"}
+
+
+def test_a_login_that_may_not_register_providers_gets_one_command_for_all(azure, cloud, offer):
+    azure.conditions.unregistered |= NEEDED_PROVIDERS
+    azure.confine("gpud", {"actions": ["*"]})
+    command = " && ".join(
+        f"az provider register --namespace Microsoft.{name}"
+        for name in ("Compute", "Network", "ManagedIdentity")
+    )
     with pytest.raises(Invalid, match=command):
         cloud.launch(new_spec(offer))
     assert command in [each.fix for each in cloud.examine(REGION, OWNER)]

@@ -14,7 +14,7 @@ from tests.clouds.azure.shortcuts import (
     pick,
     scale_set,
 )
-from tests.clouds.driving import delete_all, launch_running, saved_image, stop_fully
+from tests.clouds.driving import delete_all, launch_running, patiently, saved_image, stop_fully
 from tests.clouds.specs import OWNER, new_tags
 
 FOLDER = Path(__file__).parents[3] / "docs" / "permissions"
@@ -27,8 +27,12 @@ def actions(role):
 def test_the_documented_roles_are_enough_and_hold_nothing_unused(azure, open_cloud):
     user, everywhere, first = map(actions, ("user", "subscription", "first-launch"))
     azure.user.grants[:] = [(azure.account.scope, {"actions": user + everywhere + first})]
+    providers = ("compute", "devtestlab", "managedidentity", "network", "quota")
+    azure.conditions.unregistered |= {f"microsoft.{each}" for each in providers}
+    cloud = open_cloud(daily_shutdown="19")
+    patiently(lambda: cloud.request_quota(cloud.quotas(REGION)[1], 500))
+    patiently(lambda: launch_running(cloud, pick(cloud, "Standard_NV36ads_A10_v5")))
     cloud = open_cloud()
-    launch_running(cloud, pick(cloud, "Standard_NV36ads_A10_v5"))
 
     azure.user.grants[:] = [
         (azure.account.scope, {"actions": everywhere}),

@@ -21,6 +21,7 @@ class Delays:
     agent: float = 0  # until a VM's agent takes up a Run Command; 300 on Ubuntu-HPC
     role: float = 0  # until a new role assignment works
     activity_log: float = 0
+    registration: float = 0  # until a provider that is being registered can be used
 
 
 @dataclass

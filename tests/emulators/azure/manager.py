@@ -54,6 +54,7 @@ class Manager:
             ("GET", f"{_REGION}/usages", quotas.usages),
             ("PUT", f"{_QUOTA}/quotas/({_NAME})", quotas.ask),
             ("GET", f"{_QUOTA}/quotarequests/?([^/]*)", quotas.requests),
+            ("POST", f"/providers/({_NAME})/register", self._register),
             ("PUT", _GROUP, self._put_group),
             ("GET", f"{_GROUP}{_AUTHORIZATION}/(roleassignments|roledefinitions)", access.search),
             ("GET", f"{_GROUP}|{_IN_GROUP}(?:/{_NAME}/{_NAME})", self._get),
@@ -131,6 +132,12 @@ class Manager:
                 },
             ],
         }
+
+    def _register(self, _, namespace):
+        account = self._account
+        unregistered = account.conditions.unregistered
+        account.later(account.delays.registration, lambda: unregistered.discard(namespace))
+        return {"registrationState": "Registering"}
 
     def _put_group(self, call):
         only(call.body, "ResourceGroup", "location", "tags")

@@ -26,6 +26,8 @@ VERSIONS = {
 
 
 def versions_for(action):
+    if action.endswith("/register/action"):  # Resource Manager answers this for every provider.
+        action = "microsoft.resources/subscriptions/providers/read"
     return VERSIONS[max((each for each in VERSIONS if action.startswith(f"{each}/")), key=len)]
 
 
