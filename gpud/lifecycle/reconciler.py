@@ -31,6 +31,7 @@ from gpud.store.machine import Machine, Note
 
 LONGEST_BACKOFF_S = 60
 SLEEP_GAP_S = 30
+LOGOUT_REPEATED_AFTER_S = 3600
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +74,7 @@ class Reconciler:
         self._tracked: dict[str, Tracked] = {}
         self._last_beat = world.clock()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._logout_notices: dict[tuple[str, str], tuple[str, float]] = {}
 
     def start(self) -> None:
         for machine in self.world.store.machines():
@@ -129,7 +131,12 @@ class Reconciler:
             and each.machine.may_be_billing
         ]
         still = f" Still billing: {', '.join(billing)}." if billing else ""
-        self.world.announce(Note("alert", f"{error}{still}"))
+        text, now = f"{error}{still}", self.world.clock()
+        # A login without MFA fails each write, and seems mended by each read in between.
+        said, said_at = self._logout_notices.get((cloud, account), ("", now))
+        if text != said or now >= said_at + LOGOUT_REPEATED_AFTER_S:
+            self._logout_notices[cloud, account] = text, now
+            self.world.announce(Note("alert", text))
 
     async def _drive(self, tracked: Tracked) -> None:
         try:

@@ -218,6 +218,17 @@ def test_scenario_35_an_expired_login_gives_one_notice_and_recovers_by_itself(la
     assert (lab.state(), lab.view()["alert"]) == ("running", None)
 
 
+def test_a_login_that_may_read_but_not_write_gives_one_notice_an_hour(lab):
+    lab.up(idle="off")
+    lab.ask("stop")
+    lab.wait_for("stopped")
+    lab.cloud.failing = {"delete": LoginFailed("Log in with MFA.")}
+    lab.ask("remove")
+    lab.wait(50 * MINUTE)
+    assert lab.cloud.count("delete") > 10
+    assert lab.messages("alert").count("Log in with MFA.") == 1
+
+
 def test_another_accounts_empty_listing_does_not_mean_that_the_machine_is_gone(lab):
     lab.up(idle="off")
     lab.cloud.account_id = "2222"
