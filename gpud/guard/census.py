@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Iterator, NamedTuple
+from typing import NamedTuple
 
 from gpud.guard.host import GUARD_ARCHIVE, Host
 from gpud.guard.proc_reader import ProcReader
@@ -16,6 +16,7 @@ from gpud.guard.processes import (
     SYNC,
     Process,
     ProcessReader,
+    ancestors,
     script_of,
 )
 from gpud.guard.ps_reader import PsReader
@@ -98,7 +99,7 @@ class Census:
     def _find_users(self, table: dict[int, Process]) -> list[Process]:
         """Parents before their children."""
         me = os.getpid()
-        machinery = {self._init, *(process.pid for process in _ancestors(me, table))}
+        machinery = {self._init, *(ancestors(table[me], table) if me in table else ())}
         children: dict[int | None, list[Process]] = {}
         for process in table.values():
             is_root = process.parent not in table or process.parent == process.pid
@@ -132,16 +133,8 @@ class Census:
         return users
 
 
-def _ancestors(pid: int, table: dict[int, Process]) -> Iterator[Process]:
-    for _ in table:  # bounded, since a table that is not read at one instant can hold a loop
-        if pid not in table or table[pid].parent not in table:
-            return
-        pid = table[pid].parent
-        yield table[pid]
-
-
 def _is_login(process: Process, table: dict[int, Process]) -> bool:
-    above = _ancestors(process.pid, table)
+    above = (table[pid] for pid in ancestors(process, table))
     if process.terminal:
         return not any(MULTIPLEXER.fullmatch(ancestor.name) for ancestor in above)
     parent = next(above, None)

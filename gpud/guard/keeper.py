@@ -9,6 +9,7 @@ from typing import Any, Callable
 
 from gpud.guard.ability import Ability
 from gpud.guard.banner import Banner
+from gpud.guard.checkpoint import Ending
 from gpud.guard.countdowns import Countdown, Countdowns, Situation
 from gpud.guard.herald import Herald
 from gpud.guard.holds import Holds
@@ -22,7 +23,6 @@ from gpud.guard.reports import Reporter
 from gpud.guard.rule import Count, Sample, Verdict, judge
 from gpud.guard.safekeeping import Safekeeping
 from gpud.guard.sensor import Reading
-from gpud.guard.signalling import Ending
 from gpud.guard.stopper import Question, Stopper
 from gpud.guard.words import clip, spell
 

@@ -8,15 +8,15 @@ import time
 from contextlib import suppress
 from typing import Callable
 
+from gpud.guard.checkpoint import Checkpoint
 from gpud.guard.herald import Herald
 from gpud.guard.host import Host, Launch, write_file
 from gpud.guard.jobs.desk import Desk
 from gpud.guard.notices import HANDLED, Notices
 from gpud.guard.orders import Orders
 from gpud.guard.power import PATIENCE_S, Power
-from gpud.guard.processes import Process
 from gpud.guard.sensor import Reading
-from gpud.guard.signalling import leaders, look, preempt_signal, signal_once, wait_for
+from gpud.guard.signalling import look, preempt_signal
 from gpud.guard.tasks import Task
 from gpud.guard.words import spell
 
@@ -69,7 +69,8 @@ class Preemption:
         self._jobs.give_notice()
         record = Task(lambda: self._power.prepare(REASON, programs))
         processes, work = look(self._host, self.reading)
-        signalled = self._signal([each for each in leaders(processes) if each.pid in work])
+        numbers = filter(None, [preempt_signal(self._orders)])
+        checkpoint = Task(lambda: Checkpoint(self._host, processes, work, *numbers).wait(deadline))
         self._herald.processes = list(processes.values())
         hook = self._herald.start_hook("before_stop", "preempted", REASON, working_s)
         text = f"the cloud is preempting this machine, which ends in {spell(left_s)}."
@@ -79,10 +80,6 @@ class Preemption:
         if hook:
             self._herald.note_failure("before_stop", hook)
         self._power.flush()
-        wait_for(signalled, deadline)
+        checkpoint.wait()
         self._jobs.wait(deadline)
         self._power.flush()
-
-    def _signal(self, work: list[Process]) -> list[int]:
-        number = preempt_signal(self._orders)
-        return [] if number is None else signal_once(self._host, work, number)

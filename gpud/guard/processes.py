@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Container, NamedTuple, Protocol
+from typing import Container, Iterator, NamedTuple, Protocol
 
 SHELL = re.compile(r"(a|ba|c|da|fi|k|tc|z)?sh")
 _INTERPRETER = re.compile(rf"{SHELL.pattern}|[Pp]ython[0-9.]*|node|perl|ruby|julia")
@@ -66,6 +66,15 @@ def script_of(words: tuple[str, ...]) -> str:
             if not word.startswith("-") and previous not in _TAKES_A_VALUE:
                 return word
     return ""
+
+
+def ancestors(process: Process, table: dict[int, Process]) -> Iterator[int]:
+    """The pids of those that are in the table, from its parent up."""
+    for _ in table:  # bounded, since a table that is not read at one instant can hold a loop
+        if process.parent not in table:
+            return
+        process = table[process.parent]
+        yield process.pid
 
 
 class ProcessReader(Protocol):

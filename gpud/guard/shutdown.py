@@ -8,21 +8,19 @@ import signal
 import time
 from contextlib import suppress
 
-from gpud.guard.holds import birth
+from gpud.guard.checkpoint import Checkpoint
 from gpud.guard.host import Host, Launch, read_launch, read_text
 from gpud.guard.jobs.files import JOBS, JobFiles, Wish
 from gpud.guard.notices import HANDLED, Notices
 from gpud.guard.orders import Orders
-from gpud.guard.signalling import end_scripts, leaders, look, preempt_signal, signal_once
+from gpud.guard.signalling import look, preempt_signal
 from gpud.guard.system_setup import SHUTDOWN_PATIENCE_S
-from gpud.guard.systemd import ask_systemctl
+from gpud.guard.systemd import ask_systemctl, list_units
 from gpud.guard.tasks import Task
 
 NOTICE_PATIENCE_S = 3
 CENSUS_PATIENCE_S = 15
-FLUSHED_EVERY_S = 1
-# systemd stops these meanwhile, with a TERM and a time limit of their own.
-_SYSTEM_SERVICE = re.compile(r"^0::/system\.slice/(?!cron\.).*\.service", re.MULTILINE)
+FLUSHED_EVERY_S = 0.5
 
 
 def run_shutdown(host: Host) -> None:
@@ -46,19 +44,15 @@ def let_work_end(host: Host, launch: Launch, deadline: float) -> None:
     jobs = [job for job in jobs if job.reach_runner(wish)]
 
     processes, work = look(host, None, CENSUS_PATIENCE_S)
-    programs = [
-        each
-        for each in leaders(processes)
-        if each.pid in work
-        and (host.contained or not _SYSTEM_SERVICE.search(read_text(f"/proc/{each.pid}/cgroup")))
-    ]
-    end_scripts(programs, signal.SIGTERM)
-    asked = signal_once(host, programs, chosen) if is_preempted else []
-    asked += signal_once(host, programs, signal.SIGTERM)
+    # systemd has sent its own TERM to a unit that it is already stopping.
+    stopping = set(list_units(host, "--state=deactivating"))
+    work = {pid for pid in work if stopping.isdisjoint(_units_of(pid))}
+    numbers = [chosen, signal.SIGTERM] if is_preempted else [signal.SIGTERM]
+    checkpoint = Checkpoint(host, processes, work, *numbers)
 
     def is_over() -> bool:
         return (
-            all(birth(pid) is None for pid in asked)
+            checkpoint.is_over()
             and not any(job.reach_runner() for job in jobs)
             and (not is_preempted or os.path.exists(host.path(HANDLED)))
         )
@@ -68,3 +62,8 @@ def let_work_end(host: Host, launch: Launch, deadline: float) -> None:
         time.sleep(FLUSHED_EVERY_S)
         if not host.contained:
             os.sync()
+    checkpoint.wait(deadline=0)  # This lets go of any script that is still frozen.
+
+
+def _units_of(pid: int) -> list[str]:
+    return re.split(r"[/\n]", read_text(f"/proc/{pid}/cgroup"))

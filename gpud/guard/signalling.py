@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import re
 import signal
-import sys
 import time
 from contextlib import suppress
 
 from gpud.guard.census import Census
 from gpud.guard.holds import birth
-from gpud.guard.host import Host, read_json, read_text, write_json
+from gpud.guard.host import Host, read_text
 from gpud.guard.orders import Orders
-from gpud.guard.processes import JOB, SHELL, Process, script_of
+from gpud.guard.processes import JOB, SHELL, Process, ancestors, script_of
+from gpud.guard.scripts import scripts_above
 from gpud.guard.sensor import Reading
 from gpud.guard.tasks import Task
 
 CENSUS_PATIENCE_S = 2
 CHECKPOINT_PATIENCE_S = 30
 EXIT_PATIENCE_S = 3
-SIGNALLED = "signalled.json"
-SIGNAL_REPEATED_AFTER_S = 300
-_PTRACE_SEIZE, _PTRACE_INTERRUPT = 0x4206, 0x4207
+# These have nothing to save, and a checkpoint may be on its way through them.
+_CONDUIT = re.compile(r"(auto)?ssh|socat|fusermount3?")
 # Each would pass the signal on, so that it came twice, or would soon kill what it had started.
 _LAUNCHER = re.compile(
     r"torchrun|torch\.distributed\.(run|launch)|accelerate|deepspeed(\.launcher\.launch)?"
@@ -34,30 +32,6 @@ _SIGNALS = {name: getattr(signal, f"SIG{name}") for name in ("TERM", "INT", "HUP
 
 def preempt_signal(orders: Orders) -> int | None:
     return _SIGNALS.get(orders.text("preempt_signal") or "TERM")
-
-
-class Ending:
-    """Ends the user's work before a stop. Each step waits, and so belongs in a task."""
-
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self.reading: Reading | None = None  # the latest
-        self._asked: set[tuple[int, str]] = set()
-
-    def let_checkpoint(self) -> None:
-        processes, work = look(self._host, self.reading)
-        programs = [each for each in leaders(processes) if each.pid in work]
-        end_scripts(programs, signal.SIGTERM)
-        asked = signal_once(self._host, programs, signal.SIGTERM)
-        self._asked = {processes[pid].key for pid in asked}
-        wait_for(asked, time.monotonic() + CHECKPOINT_PATIENCE_S)
-
-    def end_the_rest(self) -> None:
-        """Only now, as a checkpoint may need a program's workers, pipes and terminal."""
-        processes, work = look(self._host, self.reading)
-        rest = [x for x in processes.values() if x.pid in work and x.key not in self._asked]
-        send(rest, signal.SIGTERM)
-        wait_for(send(rest, signal.SIGCONT), time.monotonic() + EXIT_PATIENCE_S)
 
 
 def look(
@@ -88,69 +62,18 @@ def send(processes: list[Process], number: int) -> list[int]:
     return pids
 
 
-def signal_once(host: Host, programs: list[Process], number: int) -> list[int]:
-    """Signals those that have a handler, and gives them with those that were signalled lately.
-
-    A notice or a stop is followed by a shutdown, and a second signal could abort a checkpoint.
-    """
-    lock = os.open(host.run(), os.O_RDONLY)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        now, record = time.monotonic(), read_json(host.run(SIGNALLED)) or []
-        record = [row for row in record if now < row[0] + SIGNAL_REPEATED_AFTER_S]
-        # A forked worker that has outlived its program has its session and name, and its handler.
-        lately = {(session, label) for _, _, session, label in record}
-        fresh = [x for x in programs if (x.session, x.label) not in lately and handles(x, number)]
-        send(fresh, number)
-        record += [[now, each.pid, each.session, each.label] for each in fresh]
-        with suppress(OSError):
-            write_json(host.run(SIGNALLED), record, durable=False)
-    finally:
-        os.close(lock)
-    signalled = {row[1] for row in record}
-    return [each.pid for each in programs if each.pid in signalled]
-
-
-def end_scripts(programs: list[Process], number: int) -> None:
-    """A script would take its program's exit as the cue for the next step.
-
-    One whose end would also end its container, or hang up its terminal, is frozen for now.
-    """
-    for script in programs:
-        if not SHELL.fullmatch(script.name) or handles(script, number):
-            continue
-        if script.in_container:
-            send([script], signal.SIGSTOP)
-        elif not script.terminal or _freeze_until_this_thread_ends(script.pid):
-            send([script], number)
-
-
-def _freeze_until_this_thread_ends(pid: int) -> bool:
-    """It is stopped as by a debugger, because tmux undoes a STOP at once."""
-    if sys.platform != "linux":
-        return False
-    import ctypes
-
-    ptrace = ctypes.CDLL(None).ptrace
-    return not any(ptrace(step, pid, None, None) for step in (_PTRACE_SEIZE, _PTRACE_INTERRUPT))
-
-
 def wait_for(pids: list[int], deadline: float) -> None:
     while time.monotonic() < deadline and any(birth(pid) is not None for pid in pids):
         time.sleep(0.1)
 
 
 def leaders(processes: dict[int, Process]) -> list[Process]:
-    """Not a program's own workers, nor what holds a terminal open: their end would abort it.
+    """Not a program's own workers, nor what holds its terminal or its files open.
 
-    Launchers are passed over for the programs beneath them.
+    The end of any of those would abort a checkpoint. Launchers are passed over for the programs
+    beneath them.
     """
-    carriers: set[int] = set()
-    for process in processes.values():
-        above = processes.get(process.parent) if process.terminal else None
-        while above and above.pid not in carriers:
-            carriers.add(above.pid)
-            above = processes.get(above.parent)
+    carriers = {pid for x in processes.values() if x.terminal for pid in ancestors(x, processes)}
 
     def leads(process: Process) -> bool:
         parent = processes.get(process.parent)
@@ -158,9 +81,26 @@ def leaders(processes: dict[int, Process]) -> list[Process]:
             word.startswith("from multiprocessing.") for word in process.words
         )
         names = process.name, os.path.basename(script_of(process.words))
-        return not (is_worker or process.pid in carriers or any(map(_LAUNCHER.fullmatch, names)))
+        if is_worker or process.pid in carriers or any(map(_LAUNCHER.fullmatch, names)):
+            return False
+        return not (_CONDUIT.fullmatch(process.name) or _serves_a_mount(process))
 
     return list(filter(leads, processes.values()))
+
+
+def innermost(programs: list[Process], processes: dict[int, Process]) -> list[Process]:
+    """Without the scripts that started others among them."""
+    outer = {script.pid for each in programs for script in scripts_above(each, processes)}
+    return [each for each in programs if each.pid not in outer]
+
+
+def _serves_a_mount(process: Process) -> bool:
+    with suppress(OSError), os.scandir(f"/proc/{process.pid}/fd") as files:
+        for file in files:
+            with suppress(OSError):
+                if os.readlink(file) == "/dev/fuse":
+                    return True
+    return False
 
 
 def handles(process: Process, number: int) -> bool:

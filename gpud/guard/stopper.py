@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, Callable, Generator, NamedTuple
 
+from gpud.guard.checkpoint import Ending
 from gpud.guard.countdowns import Countdown
 from gpud.guard.herald import STOP_POST_PATIENCE_S, Herald
 from gpud.guard.jobs.desk import Desk
@@ -12,7 +13,6 @@ from gpud.guard.power import RETRY_S, Power
 from gpud.guard.processes import Process
 from gpud.guard.rule import Sample
 from gpud.guard.safekeeping import Safekeeping
-from gpud.guard.signalling import Ending
 from gpud.guard.tasks import Task
 from gpud.guard.terminals import TypingMeter
 from gpud.guard.words import clip

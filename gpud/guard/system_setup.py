@@ -7,7 +7,7 @@ import sys
 import time
 
 from gpud.guard.host import GUARD_ARCHIVE, Host, write_file
-from gpud.guard.systemd import ask_systemctl, run_tool, start_transient_unit
+from gpud.guard.systemd import ask_systemctl, list_units, run_tool, start_transient_unit
 from gpud.guard.tasks import Task
 
 RETRY_S = 30
@@ -15,11 +15,20 @@ SHUTDOWN_UNIT = "gpud-shutdown.service"
 SHUTDOWN_PATIENCE_S = 90  # This is what systemd gives any unit.
 LINGERING = "lingering"  # This lasting file names a user for whom gpud turned it on.
 # systemd stops units in the reverse of their order, so all of these outlast SHUTDOWN_UNIT.
-_SERVICES = (
-    "gpud.service ssh.service cron.service docker.service containerd.service "
-    "network-online.target remote-fs.target"
+_UNITS = (
+    "multi-user.target network-online.target remote-fs.target gpud.service ssh.service "
+    "cron.service docker.service containerd.service blk-availability.service"
 )
-_FAMILIES = "session-.scope user@.service docker-.scope libpod-.scope gpud-job-.scope"
+# These come and go. Each is given by the name of its folder of drop-ins, and by its pattern.
+_FAMILIES = {
+    "mount": "*.mount",
+    "session-.scope": "session-*.scope",
+    "user@.service": "user@*.service",
+    "run-.service": "run-*.service",
+    "docker-.scope": "docker-*.scope",
+    "libpod-.scope": "libpod-*.scope",
+    "gpud-job-.scope": "gpud-job-*.scope",
+}
 
 
 class SystemSetup:
@@ -56,16 +65,13 @@ def arm_for_shutdown(host: Host) -> None:
     """Otherwise logind's HUP, or Docker's KILL after 10 seconds, cuts a checkpoint short."""
     if ask_systemctl(host, "is-active", SHUTDOWN_UNIT) == ["active"]:
         return
-    for family in _FAMILIES.split():
+    for family in _FAMILIES:
         folder = host.path(f"/run/systemd/system/{family}.d")
         os.makedirs(folder, exist_ok=True)
         text = f"[Unit]\nBefore={SHUTDOWN_UNIT}\n"
         write_file(f"{folder}/gpud.conf", text.encode(), durable=False)
     # The files above reach only the units that start from now on.
-    patterns = _FAMILIES.replace(".", "*.").split()
-    after = _SERVICES.split() + ask_systemctl(
-        host, "list-units", "--plain", "--no-legend", *patterns
-    )
+    after = _UNITS.split() + list_units(host, "--all", *_FAMILIES.values())
     command = [sys.executable, "-I", "-S", host.lasting(GUARD_ARCHIVE), "shutdown"]
     start_transient_unit(
         host,

@@ -34,3 +34,7 @@ def ask_systemctl(host: Host, *words: str) -> list[str]:
         _, output = Program(host.path("/usr/bin/systemctl"), TIMEOUT_S).run(*words)
         return [line.split()[0] for line in output.splitlines() if line.strip()]
     return []
+
+
+def list_units(host: Host, *choice: str) -> list[str]:
+    return ask_systemctl(host, "list-units", "--plain", "--no-legend", *choice)

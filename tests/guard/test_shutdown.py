@@ -5,9 +5,9 @@ import time
 
 import pytest
 
+from gpud.guard.checkpoint import Ending
 from gpud.guard.host import read_launch
 from gpud.guard.shutdown import let_work_end, run_shutdown
-from gpud.guard.signalling import Ending
 from tests.support.waiting import eventually
 
 COUNTS_TERMS = """
@@ -37,11 +37,7 @@ def leave_running(vm, line):
 
 
 def shut_down(vm):
-    """On a thread of its own, as a frozen script is let go when that ends."""
-    arguments = vm.host, read_launch(vm.host), time.monotonic() + 30
-    thread = threading.Thread(target=let_work_end, args=arguments)
-    thread.start()
-    thread.join()
+    let_work_end(vm.host, read_launch(vm.host), time.monotonic() + 30)
 
 
 @pytest.mark.parametrize("launcher", ["", "timeout 600"])
@@ -51,12 +47,40 @@ def test_a_program_gets_one_term_and_is_waited_for(vm, trainer, launcher):
     assert (vm.root / "saved").read_text() == "1"
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "trap 'cp saved kept' EXIT; {}; touch next",
+        "trap 'cp saved kept; kill 0' EXIT; {} | cat; touch next",
+        "trap 'kill $!; wait; cp saved kept; exit' TERM; {} & wait; touch next",
+        "trap 'cp saved kept' EXIT; ({}; touch next); touch next",
+    ],
+    ids=["copies at its exit", "ends its group", "forwards the signal", "has a subshell"],
+)
+def test_a_script_ends_only_after_its_programs_checkpoint(vm, trainer, script):
+    vm.write("run.sh", script.format(trainer))
+    leave_running(vm, "setsid bash run.sh")
+    shut_down(vm)
+    assert (vm.root / "kept").read_text() == "1"
+    assert not (vm.root / "next").exists()
+
+
 def test_one_that_the_stop_has_just_signalled_gets_no_second_term(vm, trainer):
     leave_running(vm, trainer)
     threading.Thread(target=Ending(vm.host).let_checkpoint).start()
     eventually((vm.root / "saving").exists)
     shut_down(vm)
     assert (vm.root / "saved").read_text() == "1"
+
+
+def test_nor_does_what_its_script_has_started_since(vm, trainer):
+    vm.write("upload.py", COUNTS_TERMS.replace("not terms", "False").replace('"sav', '"upload-sav'))
+    vm.write("run.sh", f"trap 'python3 -I -S upload.py' EXIT; {trainer}")
+    leave_running(vm, "setsid bash run.sh")
+    threading.Thread(target=Ending(vm.host).let_checkpoint).start()
+    eventually((vm.root / "upload-saving").exists)
+    shut_down(vm)
+    assert (vm.root / "upload-saved").read_text() == "0"
 
 
 def test_stopping_the_unit_by_hand_signals_nothing(vm, trainer):

@@ -5,7 +5,7 @@ import signal
 import pytest
 from msgspec.structs import replace
 
-from gpud.guard import signalling
+from gpud.guard import checkpoint
 from gpud.guard.saving import restore
 from tests.guard.clocked import EPOCH, WORKING, Guard
 from tests.guard.contained import OFF, SCRATCH, Vm, short
@@ -104,7 +104,7 @@ def test_a_checkpoint_that_does_not_fit_refuses_the_stop(vm):
 
 
 def test_a_program_that_will_not_end_does_not_hold_up_the_stop(vm, monkeypatch):
-    monkeypatch.setattr(signalling, "CHECKPOINT_PATIENCE_S", 0.1)
+    monkeypatch.setattr(checkpoint, "SHUTDOWN_PATIENCE_S", 0.1)
     put(vm, "data", "earlier")
     guard = Guard(vm, OFF)
     job = train(vm, TRAIN.replace("sys.exit()", "pass"))

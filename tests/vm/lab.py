@@ -24,7 +24,14 @@ Path(f"{sys.argv[1]}.ready").touch()
 while not terms:
     time.sleep(0.2)
 time.sleep(8)
-Path(f"{sys.argv[1]}.checkpoint").write_text(f"terms={len(terms)} worker={worker.is_alive()}")
+print("saving", flush=True)
+checkpoint = Path(*sys.argv[2:] or [f"{sys.argv[1]}.checkpoint"])
+checkpoint.write_text(f"terms={len(terms)} worker={worker.is_alive()}")
+"""
+SCRIPT = """\
+trap 'mv "draft-$1" "$1.checkpoint"' EXIT
+python3 train.py "$1" "draft-$1" | tee "$1.log"
+rm "draft-$1"
 """
 WHOLE_CHECKPOINT = "terms=1 worker=True"
 
@@ -60,8 +67,9 @@ class Lab:
     def train_in_tmux(self, label):
         """One trainer is typed at a prompt, and the other is a step of its window's script."""
         self.write("train.py", TRAINER)
+        self.write("run.sh", SCRIPT)
         self.ssh(
-            f"tmux new -d 'python3 train.py {label}-script; echo ended' && tmux new -d -s typed && "
+            f"tmux new -d bash run.sh {label}-script && tmux new -d -s typed && "
             f"tmux send-keys -t typed 'python3 train.py {label}-typed' Enter"
         )
         self.until(lambda: self.has(f"{label}-script.ready -a -e {label}-typed.ready"))

@@ -18,6 +18,16 @@ trap 'sleep 20; echo saved >$GPUD_CHECKPOINT_DIR/last; exit' TERM
 echo >$GPUD_CHECKPOINT_DIR/ready
 while :; do sleep 1; done
 """
+# The last two write through mounts, which a shutdown also takes down.
+OTHER_WAYS = """
+set -e
+systemd-run --user --same-dir bash run.sh button-user-unit
+sudo systemd-run --same-dir bash run.sh button-system-unit
+mkdir fuse bound && bindfs --no-allow-other . fuse && sudo mount -o bind,nofail . bound
+for mount in fuse bound; do
+    nohup python3 train.py button-$mount $mount/button-$mount.checkpoint >/dev/null 2>&1 &
+done
+"""
 
 
 @pytest.fixture(scope="module")
@@ -42,11 +52,13 @@ def test_a_stop_with_no_scratch_to_save_gives_programs_in_tmux_their_time(lab):
     assert lab.checkpoints("asked") == [WHOLE_CHECKPOINT] * 2
 
 
-def test_the_power_button_gives_programs_in_tmux_and_a_docker_job_their_time(lab, tmp_path):
+def test_the_power_button_gives_a_docker_job_and_every_kind_of_program_their_time(lab, tmp_path):
     lab.ssh(BUSYBOX_IMAGE)
     job = ("--on", "lab", "--docker", "busybox", "--detach", "--yes", "--", SLOW_CHECKPOINT)
     lab.gpud("run", *job, cwd=tmp_path)
     lab.train_in_tmux("button")
+    lab.ssh(OTHER_WAYS)
+    lab.until(lambda: lab.guest.peek("ls /home/ubuntu/button-*.ready | wc -l") == "6\n")
     lab.until(lambda: lab.has("gpud-jobs/*/checkpoints/ready"))
 
     instance = lab.instance
@@ -54,7 +66,7 @@ def test_the_power_button_gives_programs_in_tmux_and_a_docker_job_their_time(lab
     lab.wait_until_stopped()
     lab.up()
     assert lab.ssh("cat gpud-jobs/*/checkpoints/last || true") == "saved\n"
-    assert lab.checkpoints("button") == [WHOLE_CHECKPOINT] * 2
+    assert lab.checkpoints("button") == [WHOLE_CHECKPOINT] * 6
 
 
 def test_a_stop_saves_scratch_around_a_fuse_mount_that_root_may_not_enter(lab):
