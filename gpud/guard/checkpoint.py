@@ -37,9 +37,7 @@ class Checkpoint:
         self._host = host
         # What a program has started since its signal, such as an upload, is part of its checkpoint.
         saving = {pid for _, pid, _ in _signalled_lately(host)}
-        work = {
-            x.pid for x in processes.values() if saving.isdisjoint(ancestors(x, processes))
-        } & work
+        work = work - {x.pid for x in processes.values() if saving & set(ancestors(x, processes))}
         heeded = {
             each: number
             for each in leaders(processes)
