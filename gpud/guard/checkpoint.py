@@ -10,13 +10,12 @@ from contextlib import suppress
 
 from gpud.guard.holds import birth
 from gpud.guard.host import Host, read_json, write_json
+from gpud.guard.parents import HeldParents, innermost
 from gpud.guard.processes import SHELL, Process, ancestors
-from gpud.guard.scripts import FrozenScripts
 from gpud.guard.sensor import Reading
 from gpud.guard.signalling import (
     EXIT_PATIENCE_S,
     handles,
-    innermost,
     leaders,
     look,
     send,
@@ -40,27 +39,26 @@ class Checkpoint:
         work = work - {x.pid for x in processes.values() if saving & set(ancestors(x, processes))}
         heeded = {
             each: number
-            for each in leaders(processes)
-            if each.pid in work
             for number in reversed(numbers)
-            if handles(each, number)
+            for each in leaders(processes, number)
+            if each.pid in work and handles(each, number)
         }
         programs = innermost(list(heeded), processes)
-        self._scripts = FrozenScripts(processes, programs, lambda each: each.pid in work)
+        self._parents = HeldParents(processes, programs, work)
         self.pids = _signal_once(host, {each: heeded[each] for each in programs})
 
     def is_over(self) -> bool:
         """A script is waited for too, as its trap may still copy the checkpoint."""
-        self._scripts.end_finished(self._terminate)
-        return all(birth(pid) is None for pid in (*self.pids, *self._scripts.pids))
+        self._parents.end_finished(self._terminate)
+        return all(birth(pid) is None for pid in (*self.pids, *self._parents.pids))
 
     def wait(self, deadline: float) -> None:
         while not self.is_over() and time.monotonic() < deadline:
             time.sleep(0.1)
-        self._scripts.release()
+        self._parents.release()
 
-    def _terminate(self, script: Process) -> None:
-        self.pids += _signal_once(self._host, {script: signal.SIGTERM})
+    def _terminate(self, parent: Process) -> None:
+        self.pids += _signal_once(self._host, {parent: signal.SIGTERM}, is_parent=True)
 
 
 class Ending:
@@ -84,7 +82,7 @@ class Ending:
         wait_for(send(rest, signal.SIGTERM), time.monotonic() + EXIT_PATIENCE_S)
 
 
-def _signal_once(host: Host, numbers: dict[Process, int]) -> list[int]:
+def _signal_once(host: Host, numbers: dict[Process, int], is_parent: bool = False) -> list[int]:
     """Gives those that are signalled now, or were lately.
 
     A notice or a stop is followed by a shutdown, and a second signal could abort a checkpoint.
@@ -93,9 +91,9 @@ def _signal_once(host: Host, numbers: dict[Process, int]) -> list[int]:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
         record = _signalled_lately(host)
-        lately = {identity for _, _, identity in record}
+        pids, identities = {row[1] for row in record}, {row[2] for row in record}
         for each, number in numbers.items():
-            if _identity(each) not in lately:
+            if each.pid not in pids and (is_parent or _identity(each) not in identities):
                 send([each], number)
                 record.append((time.monotonic(), each.pid, _identity(each)))
         with suppress(OSError):

@@ -13,7 +13,6 @@ from gpud.guard.holds import birth
 from gpud.guard.host import Host, read_text
 from gpud.guard.orders import Orders
 from gpud.guard.processes import JOB, SHELL, Process, ancestors, script_of
-from gpud.guard.scripts import scripts_above
 from gpud.guard.sensor import Reading
 from gpud.guard.tasks import Task
 
@@ -67,45 +66,56 @@ def wait_for(pids: list[int], deadline: float) -> None:
         time.sleep(0.1)
 
 
-def leaders(processes: dict[int, Process]) -> list[Process]:
+def leaders(processes: dict[int, Process], number: int) -> list[Process]:
     """Not a program's own workers, nor what holds its terminal or its files open.
 
     The end of any of those would abort a checkpoint. Launchers are passed over for the programs
-    beneath them.
+    beneath them, and so is a program that leaves the signal to its workers.
     """
     carriers = {pid for x in processes.values() if x.terminal for pid in ancestors(x, processes)}
 
     def leads(process: Process) -> bool:
-        parent = processes.get(process.parent)
-        is_worker = (parent and parent.words == process.words) or any(
-            word.startswith("from multiprocessing.") for word in process.words
-        )
-        names = process.name, os.path.basename(script_of(process.words))
-        if is_worker or process.pid in carriers or any(map(_LAUNCHER.fullmatch, names)):
+        if process.pid in carriers or is_launcher(process) or _CONDUIT.fullmatch(process.name):
             return False
-        return not (_CONDUIT.fullmatch(process.name) or _serves_a_mount(process))
+        worker = process
+        for parent in (processes[pid] for pid in ancestors(process, processes)):
+            if not (parent.words == worker.words or _is_spawned(worker)):
+                break
+            if handles(parent, number) or not handles(process, number) or _loads_data(process):
+                return False
+            worker = parent
+        return "/dev/fuse" not in open_files(process.pid).values()
 
     return list(filter(leads, processes.values()))
 
 
-def innermost(programs: list[Process], processes: dict[int, Process]) -> list[Process]:
-    """Without the scripts that started others among them."""
-    outer = {script.pid for each in programs for script in scripts_above(each, processes)}
-    return [each for each in programs if each.pid not in outer]
+def is_launcher(process: Process) -> bool:
+    names = process.name, os.path.basename(script_of(process.words))
+    return any(map(_LAUNCHER.fullmatch, names))
 
 
-def _serves_a_mount(process: Process) -> bool:
-    with suppress(OSError), os.scandir(f"/proc/{process.pid}/fd") as files:
-        for file in files:
+def open_files(pid: int) -> dict[int, str]:
+    files = {}
+    with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as entries:
+        for entry in entries:
             with suppress(OSError):
-                if os.readlink(file) == "/dev/fuse":
-                    return True
-    return False
+                files[int(entry.name)] = os.readlink(entry)
+    return files
+
+
+def _is_spawned(process: Process) -> bool:
+    return any(word.startswith("from multiprocessing.") for word in process.words)
+
+
+def _loads_data(process: Process) -> bool:
+    """PyTorch's data loaders catch TERM only to die of it. Older ones have no name."""
+    is_named = read_text(f"/proc/{process.pid}/comm").startswith("pt_data_worker")
+    return is_named or (handles(process, signal.SIGBUS) and not handles(process, signal.SIGILL))
 
 
 def handles(process: Process, number: int) -> bool:
     """Any other would only die sooner, and might take a pipe or a terminal from one that does."""
     caught = re.search(r"SigCgt:\s+(\w+)", read_text(f"/proc/{process.pid}/status"))
-    if caught is None:
-        return not SHELL.fullmatch(process.name)
+    if caught is None:  # It has ended, or this system does not tell.
+        return not (os.path.exists("/proc/self") or SHELL.fullmatch(process.name))
     return bool(int(caught[1], 16) >> (number - 1) & 1)

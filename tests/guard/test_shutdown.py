@@ -8,6 +8,7 @@ import pytest
 from gpud.guard.checkpoint import Ending
 from gpud.guard.host import read_launch
 from gpud.guard.shutdown import let_work_end, run_shutdown
+from tests.support.needs import program
 from tests.support.waiting import eventually
 
 COUNTS_TERMS = """
@@ -20,6 +21,16 @@ while not terms:
 pathlib.Path("saving").touch()
 time.sleep(0.5)
 pathlib.Path("saved").write_text(str(len(terms)))
+"""
+DRIVER = """
+import runpy, subprocess, sys, time
+from multiprocessing import get_context as context
+def train():
+    runpy.run_path("train.py")
+if __name__ == "__main__":
+    {}
+    time.sleep(5)
+    open("next", "w")
 """
 
 
@@ -62,6 +73,38 @@ def test_a_script_ends_only_after_its_programs_checkpoint(vm, trainer, script):
     leave_running(vm, "setsid bash run.sh")
     shut_down(vm)
     assert (vm.root / "kept").read_text() == "1"
+    assert not (vm.root / "next").exists()
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "subprocess.run([sys.executable, 'train.py'])",
+        "(child := context('fork').Process(target=train)).start(); child.join()",
+        "(child := context('spawn').Process(target=train)).start(); child.join()",
+    ],
+    ids=["subprocess", "fork", "spawn"],
+)
+def test_a_driver_with_no_handler_has_its_child_checkpoint_and_then_ends(vm, trainer, start):
+    vm.write("driver.py", DRIVER.format(start))
+    leave_running(vm, "python3 -I -S driver.py")
+    shut_down(vm)
+    assert (vm.root / "saved").read_text() == "1"
+    assert not (vm.root / "next").exists()
+
+
+def test_a_prompt_drops_the_rest_of_its_line_and_stays(vm, trainer):
+    tmux = [program("tmux"), "-S", "tmux.sock"]
+    vm.run([*tmux, "new", "-d", "bash --norc"], check=True)
+    vm.run([*tmux, "send-keys", f"{trainer} && rm saved; touch next", "Enter"], check=True)
+    eventually((vm.root / "begun").exists)
+    shut_down(vm)
+    eventually(
+        lambda: (
+            vm.run([*tmux, "send-keys", "touch alive", "Enter"]) and (vm.root / "alive").exists()
+        )
+    )
+    assert (vm.root / "saved").read_text() == "1"
     assert not (vm.root / "next").exists()
 
 

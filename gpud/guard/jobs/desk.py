@@ -16,6 +16,7 @@ from gpud.guard.host import GUARD_ARCHIVE, Host, Launch, read_text
 from gpud.guard.jobs.files import JOBS, UNDER_WAY, USERS_FOLDER, JobFiles, Record, Wish
 from gpud.guard.orders import Orders, amount
 from gpud.guard.signalling import CHECKPOINT_PATIENCE_S, EXIT_PATIENCE_S, preempt_signal
+from gpud.guard.system_setup import SHUTDOWN_PATIENCE_S
 from gpud.guard.tasks import Errand
 from gpud.guard.words import clip
 
@@ -82,7 +83,7 @@ class Desk:
 
     def stop_all(self) -> None:
         self._tell_all(self._wish_to_checkpoint("stopped"))
-        self.wait(time.monotonic() + CHECKPOINT_PATIENCE_S + 2 * EXIT_PATIENCE_S)
+        self.wait(time.monotonic() + SHUTDOWN_PATIENCE_S + 2 * EXIT_PATIENCE_S)
 
     def wait(self, deadline: float) -> None:
         while self._tell_all(None) and time.monotonic() < deadline:
@@ -92,7 +93,7 @@ class Desk:
         return sum(JobFiles(self._host, key).reach_runner(wish) for key in list(self._running))
 
     def _wish_to_checkpoint(self, ending: str) -> Wish:
-        return Wish(ending, preempt_signal(self._orders) or signal.SIGTERM, CHECKPOINT_PATIENCE_S)
+        return Wish(ending, preempt_signal(self._orders) or signal.SIGTERM, SHUTDOWN_PATIENCE_S)
 
     def _take_stock(self, job: JobFiles) -> None:
         if not job.has_order and not os.path.exists(job.pipe):

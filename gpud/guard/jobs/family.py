@@ -10,9 +10,9 @@ from typing import Iterable
 from gpud.guard.census import reader_for
 from gpud.guard.holds import birth
 from gpud.guard.host import Host, read_text
+from gpud.guard.parents import HeldParents, innermost
 from gpud.guard.processes import JOB_MARK, Process
-from gpud.guard.scripts import FrozenScripts
-from gpud.guard.signalling import handles, innermost, leaders, send
+from gpud.guard.signalling import handles, leaders, send
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -22,7 +22,7 @@ class Family:
         self._host = host
         self.mark = f"{read_text(host.run('boot'))}-{key}"
         self._known: set[tuple[int, str]] = set()
-        self.scripts = FrozenScripts({}, [])
+        self.parents = HeldParents({}, [], ())
         if sys.platform == "linux":
             import ctypes
 
@@ -43,18 +43,20 @@ class Family:
     def signal_all(self, number: int) -> list[int]:
         members = list(self.members().values())
         send(members, number)
-        self.scripts.release()
+        self.parents.release()
         return send(members, signal.SIGCONT)
 
     def signal_command(self, number: int) -> list[int]:
         """Gives those to wait for. The rest may be needed for a checkpoint, as workers or pipes."""
         members = self.members()
-        heeding = innermost([each for each in leaders(members) if handles(each, number)], members)
+        heeding = innermost(
+            [each for each in leaders(members, number) if handles(each, number)], members
+        )
         if not heeding:
             return self.signal_all(number)
-        self.scripts.release()
-        self.scripts = FrozenScripts(members, heeding)
-        return send(heeding, number) + self.scripts.pids
+        self.parents.release()
+        self.parents = HeldParents(members, heeding, members)
+        return send(heeding, number) + self.parents.pids
 
     def _has_mark(self, pid: int) -> bool:
         return f"{JOB_MARK}={self.mark}" in read_text(f"/proc/{pid}/environ").split("\0")

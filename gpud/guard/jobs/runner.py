@@ -177,7 +177,7 @@ class Runner:
                     self._worker = None
                     if not self._is_tidying:
                         self._status = _as_a_shell_gives_it(ended[1])
-        self._family.scripts.end_finished()
+        self._family.parents.end_finished()
         if self._counted_at and time.monotonic() >= self._save_at:
             self._count_time()
 

@@ -12,8 +12,8 @@ from typing import Callable, Dict, List, Optional
 
 from gpud.guard.host import read_text
 from gpud.guard.nodes.place import log
+from gpud.guard.parents import HeldParents, innermost
 from gpud.guard.processes import Process
-from gpud.guard.scripts import FrozenScripts
 from gpud.guard.signalling import handles, leaders, send
 
 Wrap = Optional[Callable[[List[str], Dict[str, str]], List[str]]]
@@ -39,7 +39,7 @@ class Crew:
         self._sees_workers = _HAS_PROC and not wrap
         self._process: subprocess.Popen[bytes] | None = None
         self._refusal: int | None = None
-        self._scripts = FrozenScripts({}, [])
+        self._parents = HeldParents({}, [], ())
         self.is_started = False
 
     def start(self, command: list[str], if_missing: str = "", deaf: bool = False) -> None:
@@ -70,12 +70,12 @@ class Crew:
 
     def status(self) -> int | None:
         """As a shell would give it. None until it has ended."""
-        self._scripts.end_finished()
+        self._parents.end_finished()
         code = self._process.poll() if self._process else self._refusal
         return 128 - code if code and code < 0 else code
 
     def has_workers(self) -> bool:
-        self._scripts.end_finished()
+        self._parents.end_finished()
         return bool(self._find(self._worker_mark)) if self._sees_workers else self._is_running()
 
     def signal(self, number: int) -> None:
@@ -83,10 +83,11 @@ class Crew:
         # With no engine, a container's client would pass for a worker, and repeat the signal.
         self._sees_workers |= bool(workers) and self._worker_mark != _MARK
         if self._sees_workers:
-            programs = leaders(workers)
-            self._scripts.release()
-            self._scripts = FrozenScripts(workers, [x for x in programs if handles(x, number)])
-            send([each for each in programs if each.pid not in self._scripts.pids], number)
+            programs = leaders(workers, number)
+            self._parents.release()
+            heeding = innermost([each for each in programs if handles(each, number)], workers)
+            self._parents = HeldParents(workers, heeding, workers)
+            send([each for each in programs if each.pid not in self._parents.pids], number)
         else:
             self._signal_group(number)
 
@@ -107,7 +108,7 @@ class Crew:
     def _signal_all(self, number: int) -> None:
         self._signal_group(number)
         send(list(self._find(_MARK).values()), number)
-        self._scripts.release()
+        self._parents.release()
 
     def _signal_group(self, number: int) -> None:
         if self._process and self._is_running():
