@@ -69,9 +69,19 @@ class HeldParents:
 
 
 def innermost(programs: list[Process], processes: dict[int, Process]) -> list[Process]:
-    """Without the shell scripts that started others among them."""
+    """Without those that only wait for others among them, and might kill those as they exit."""
     above = {parent.pid for each in programs for parent in _parents(each, processes)}
-    return [each for each in programs if not (each.pid in above and SHELL.fullmatch(each.name))]
+    return [each for each in programs if not (each.pid in above and _only_waits(each))]
+
+
+def _only_waits(parent: Process) -> bool:
+    """A trainer with a helper beneath it, or the first rank of several, has threads at work."""
+    status = read_text(f"/proc/{parent.pid}/status")
+    return bool(
+        SHELL.fullmatch(parent.name)
+        or read_text(f"/proc/{parent.pid}/wchan") == "do_wait"
+        or ("\nThreads:\t1\n" in status and "\nState:\tS" in status)
+    )
 
 
 def _parents(program: Process, processes: dict[int, Process]) -> list[Process]:

@@ -5,8 +5,10 @@ import pytest
 from tests.clouds.driving import cheapest
 from tests.clouds.harnesses import CLOUDS, harness_for
 
+SLOW = {"aws": pytest.mark.slow}  # moto takes longer than the other three together.
 
-@pytest.fixture(params=CLOUDS)
+
+@pytest.fixture(params=[pytest.param(x, marks=SLOW.get(x, ())) for x in CLOUDS])
 def harness(request, tmp_path):
     with harness_for(request.param, tmp_path) as harness:
         yield harness

@@ -22,8 +22,9 @@ pathlib.Path("saving").touch()
 time.sleep(0.5)
 pathlib.Path("saved").write_text(str(len(terms)))
 """
+EXITS_ON_TERM = "signal.signal(signal.SIGTERM, lambda *_: sys.exit())"
 DRIVER = """
-import runpy, subprocess, sys, time
+import runpy, signal, subprocess, sys, time
 from multiprocessing import get_context as context
 def train():
     runpy.run_path("train.py")
@@ -31,6 +32,11 @@ if __name__ == "__main__":
     {}
     time.sleep(5)
     open("next", "w")
+"""
+STARTS_A_HELPER = """
+import subprocess, sys, threading, time
+threading.Thread(target=time.sleep, args=[600], daemon=True).start()
+subprocess.Popen([sys.executable, "-c", {!r}])
 """
 
 
@@ -80,17 +86,28 @@ def test_a_script_ends_only_after_its_programs_checkpoint(vm, trainer, script):
     "start",
     [
         "subprocess.run([sys.executable, 'train.py'])",
+        f"{EXITS_ON_TERM}; subprocess.run([sys.executable, 'train.py'])",
+        f"{EXITS_ON_TERM}; subprocess.run([sys.executable, 'train.py'], capture_output=True)",
         "(child := context('fork').Process(target=train)).start(); child.join()",
         "(child := context('spawn').Process(target=train)).start(); child.join()",
     ],
-    ids=["subprocess", "fork", "spawn"],
+    ids=["subprocess", "exits on TERM", "and reads the output", "fork", "spawn"],
 )
-def test_a_driver_with_no_handler_has_its_child_checkpoint_and_then_ends(vm, trainer, start):
+def test_a_driver_has_its_child_checkpoint_and_then_ends(vm, trainer, start):
     vm.write("driver.py", DRIVER.format(start))
     leave_running(vm, "python3 -I -S driver.py")
     shut_down(vm)
     assert (vm.root / "saved").read_text() == "1"
     assert not (vm.root / "next").exists()
+
+
+def test_a_trainer_is_not_kept_waiting_by_a_helper_that_outlives_its_term(vm, trainer):
+    helper = "import signal, time; signal.signal(15, print); open('helping', 'w'); time.sleep(2)"
+    vm.write("train.py", STARTS_A_HELPER.format(helper) + COUNTS_TERMS)
+    leave_running(vm, trainer)
+    eventually((vm.root / "helping").exists)
+    let_work_end(vm.host, read_launch(vm.host), deadline=0)
+    eventually((vm.root / "saving").exists)
 
 
 def test_a_prompt_drops_the_rest_of_its_line_and_stays(vm, trainer):
