@@ -140,4 +140,5 @@ def test_with_no_guard_short_busy_children_typing_and_a_hold_each_keep_it_up(lab
     stays_up(lambda: guest.run(f"{as_user} tmux send-keys -t typed a Enter"))
 
     lab.until(lambda: lab.cloud.running() == [False])
-    assert "fail-safe" in gpud.wait_for("stopped")["reason"]
+    gpud("daemon", "start")
+    assert "fail-safe" in lab.wait_until_stopped()["reason"]
