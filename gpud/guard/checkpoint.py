@@ -95,6 +95,8 @@ def _signal_once(host: Host, numbers: dict[Process, int], is_parent: bool = Fals
         for each, number in numbers.items():
             if each.pid not in pids and (is_parent or _identity(each) not in identities):
                 send([each], number)
+                if each.state == "T":  # After a Ctrl-Z it could not act on the signal.
+                    send([each], signal.SIGCONT)
                 record.append((time.monotonic(), each.pid, _identity(each)))
         with suppress(OSError):
             write_json(host.run(SIGNALLED), record, durable=False)

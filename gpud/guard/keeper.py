@@ -97,6 +97,7 @@ class Keeper:
             hold_s=self._holds.left_s(self._judged_at),
             is_preempted=is_preempted,
             scratch_short_gb=self._scratch.short_gb,
+            is_restoring_scratch=self._scratch.work is not None,
             is_in_use=self._is_in_use(self._reading),
         )
 

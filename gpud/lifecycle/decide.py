@@ -219,6 +219,8 @@ def _once_alone(machine: Machine, disk: Disk, copying: Step) -> Step:
 
 def _get_ready(machine: Machine, request: StartRequest, seen: Seen) -> _Due:
     report = seen.live_report
+    if report and report.is_restoring_scratch:
+        return  # A program that began now would miss its checkpoint, and start from nothing.
     if report and (machine.recipe or machine.needs_driver):
         yield Step.SET_UP, _NOW
     elif report and report.policy_revision >= machine.policy.revision:

@@ -110,6 +110,15 @@ def test_a_trainer_is_not_kept_waiting_by_a_helper_that_outlives_its_term(vm, tr
     eventually((vm.root / "saving").exists)
 
 
+def test_a_suspended_program_is_woken_to_save(vm, trainer):
+    leave_running(vm, trainer)
+    (suspended,) = vm.processes("train.py")
+    suspended.suspend()
+    eventually(lambda: suspended.status() == "stopped")
+    shut_down(vm)
+    assert (vm.root / "saved").read_text() == "1"
+
+
 def test_a_prompt_drops_the_rest_of_its_line_and_stays(vm, trainer):
     tmux = [program("tmux"), "-S", "tmux.sock"]
     vm.run([*tmux, "new", "-d", "bash --norc"], check=True)

@@ -1,7 +1,10 @@
 """No stop erases scratch files that the guard has not had the chance to save."""
 
+from functools import partial
+
 import pytest
 
+from tests.simulation import link
 from tests.simulation.lab import HOUR, MINUTE
 
 REFUSAL = "the guard did not answer, so its scratch files could not be saved"
@@ -17,6 +20,15 @@ def go_silent(lab):
     lab.up()
     lab.cloud.work(lab.cloud.vm)
     lab.cloud.vm.is_reachable = False
+
+
+def test_a_machine_is_not_ready_until_its_scratch_files_are_back(lab, monkeypatch):
+    with monkeypatch.context() as restoring:
+        restoring.setattr(link, "Report", partial(link.Report, is_restoring_scratch=True))
+        lab.ask_up(idle="off")
+        lab.wait(HOUR)
+        assert (lab.state(), lab.view()["failure"]) == ("launching", None)
+    lab.wait_for("running", within_s=MINUTE)
 
 
 def test_a_stop_is_refused_while_the_guard_is_silent_unless_forced(lab):

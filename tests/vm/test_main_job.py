@@ -35,7 +35,6 @@ def test_up_work_idle_stop_resume_preemption_image_restore_and_rm(name, tmp_path
         assert lab.wait_until_stopped()["reason"].startswith("idle for 10 seconds")
 
         lab.up("--idle", "30m")
-        lab.until(lambda: all(map(lab.has, files)))
         assert lab.ssh(f"cat {' '.join(files)}") == "kept\n" * len(files)
         assert lab.ssh("cat /etc/machine-id") == machine_id
 
