@@ -11,9 +11,21 @@ stay_on_loopback()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+_SLOW_PLACES = (
+    "tests/clouds/aws/",
+    "tests/end_to_end/test_sandbox.py",
+    "tests/simulation/test_job_walk.py",
+    "tests/tui/test_sandbox.py",
+)
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: left out of `make test`, and run by `make test-slow`")
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.startswith(_SLOW_PLACES):
+        item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():
