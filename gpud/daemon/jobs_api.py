@@ -14,8 +14,8 @@ from gpud.daemon.launch_api import LaunchApi
 from gpud.daemon.pools_api import pool_named
 from gpud.errors import GpudError, UsageError
 from gpud.jobs.board import Board
+from gpud.jobs.code import describe_size
 from gpud.jobs.folder import JobFolder, Secrets
-from gpud.jobs.transfers import describe_size
 from gpud.lifecycle.planning import holds_a_disk
 from gpud.store.jobs import Job, Node
 from gpud.wording import describe_plan
@@ -39,7 +39,7 @@ class JobsApi:
     async def plan_job(self, login: Login, options: api.JobOptions) -> api.JobPlan:
         job = job_from(options, self._world.clock())
         found, plan = await asyncio.gather(
-            self._workshop.transfers.list_folder(job, options["folder"]),
+            self._workshop.transfers.code.list_folder(job, options["folder"]),
             self._plan_machines(login, job, options),
         )
         plan["lines"] += [
@@ -61,7 +61,7 @@ class JobsApi:
         folder = JobFolder(self._workshop.folder, job.key)
         try:
             folder.create(Secrets(options.get("env", {}), secrets.token_hex(16)))
-            await self._workshop.transfers.copy_folder(job, options["folder"], folder)
+            await self._workshop.transfers.code.copy_folder(job, options["folder"], folder)
             self._accept_shared(job, options, price)
             job.id = self._workshop.tables.next_id()
             self._board.add(job)
