@@ -91,6 +91,8 @@ class GuardLink:
         self._task = asyncio.create_task(self._keep_attached())
 
     def close(self) -> None:
+        # The channel outlives this call by a turn of the loop, and a report may arrive in it.
+        self._on_news = lambda news: None
         self._task.cancel()
 
     def stand(self, order: SetPolicy | SetAllowance) -> None:

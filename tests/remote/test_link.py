@@ -38,7 +38,7 @@ async def attach():
     """Serves `guard` over SSH, and gives a link to it with the queue of its news."""
     with contextlib.ExitStack() as stack:
 
-        async def attach(guard, pinned=HOST_KEY):
+        async def attach(guard, pinned=HOST_KEY, closes_at_first_news=False):
             server = await asyncssh.listen(
                 "127.0.0.1",
                 0,
@@ -56,9 +56,15 @@ async def attach():
                 instance="token",
             )
             news = asyncio.Queue()
+
+            def hear(item):
+                news.put_nowait(item)
+                if closes_at_first_news:
+                    link.close()
+
             link = GuardLink(
                 target,
-                news.put_nowait,
+                hear,
                 key=LOGIN_KEY,
                 handshakes=asyncio.Semaphore(1),
             )
@@ -75,6 +81,13 @@ def sends(output):
         await process.wait_closed()
 
     return guard
+
+
+async def test_a_closed_link_passes_on_no_report_that_was_already_on_its_way(attach):
+    """The daemon would take it for the next instance's, and call that one ready."""
+    _, news = await attach(sends(REPORT_LINE * 2), closes_at_first_news=True)
+    assert await news.get() == REPORT
+    assert news.empty()
 
 
 async def test_a_missing_guard_is_installed_and_then_questioned(attach):
