@@ -121,6 +121,7 @@ def _wake_machines(source: str, destination: str, options: Options) -> None:
 @click.option("--requester-pays", is_flag=True, help="Accept a requester-pays bucket's charges.")
 @click.option("--wake/--no-wake", default=True, help="Start a stopped machine. Default: yes.")
 @click.option("--ledgers", hidden=True)
+@click.option("--flush", is_flag=True, hidden=True)
 @yes_option
 @json_option
 def sync(
@@ -144,7 +145,13 @@ def sync(
     """
     _tune_process()
     from gpud.sync.running import Sync
-    from gpud.sync.showing import Display, report_as_json, report_as_lines, shown_name
+    from gpud.sync.showing import (
+        Display,
+        describe_problem,
+        report_as_json,
+        report_as_lines,
+        shown_name,
+    )
 
     given = {"exclude": iter(exclude), "include": iter(include)}
     order = click.get_current_context().meta["filters"]
@@ -177,5 +184,5 @@ def sync(
         os._exit(int(getattr(ending, "code", INTERRUPTED_STATUS)))
     finally:
         display.clear()
-    if report.error or report.failed:
-        raise GpudError(report.error or "Not everything was copied.")
+    if problem := describe_problem(report):
+        raise GpudError(problem)

@@ -22,13 +22,14 @@ class Entry(Struct, frozen=True):
 
 
 class Synced(Struct, kw_only=True):
-    problem: str | None = None
+    problem: str | None = None  # for people, with the first of `failed` and their causes
     is_misuse: bool = False  # the options do not suit the ends
     copied: list[str] = []
     unchanged: int = 0
     bytes: int = 0
     skipped: list[Entry] = []
     conflicts: list[Entry] = []
+    failed: list[Entry] = []
 
 
 async def run_sync(
@@ -50,8 +51,9 @@ async def run_sync(
             process.terminate()
     # Not msgspec's decoder, which refuses the lone surrogates of a name that is not UTF-8.
     synced = msgspec.convert(json.loads(output or "{}"), Synced)
-    if process.returncode:
+    if process.returncode and not synced.problem:  # It could not begin, so it made no report.
         synced.is_misuse = process.returncode == UsageError.exit_status
         last_words = errors.decode(errors="replace").strip().splitlines()[-1:]
-        synced.problem = "".join(last_words) or f"it ended with status {process.returncode}"
+        cause = "".join(last_words).removeprefix("Error: ")
+        synced.problem = cause or f"it ended with status {process.returncode}"
     return synced

@@ -23,9 +23,11 @@ class Ledger:
         ends = sorted([source, destination])
         self.id = hashlib.sha256(os.fsencode("\0".join(ends))).hexdigest()[:32]
         self.direction = "forth" if ends[0] == source else "back"
+        self.folder = folder
         self._path = folder / f"{self.id}.json"
         self._stamps: dict[str, str] = {}
         self._is_changed = False
+        self.problem: str | None = None  # why it could not be saved
 
     @contextmanager
     def held(self, on_wait: Callable[[], None]) -> Iterator[bool]:
@@ -74,7 +76,10 @@ class Ledger:
         if self._is_changed:
             self._is_changed = False
             content = {"format": _FORMAT, "stamps": dict(self._stamps)}
-            write_atomically(self._path, json.dumps(content).encode())
+            try:
+                write_atomically(self._path, json.dumps(content).encode())
+            except OSError as error:  # On a full disk, this must not hide which files failed.
+                self.problem = error.strerror or str(error)
 
     def _joined(self, source: str, destination: str) -> str:
         return f"{source}|{destination}" if self.direction == "forth" else f"{destination}|{source}"

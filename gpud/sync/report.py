@@ -16,6 +16,7 @@ class Options(NamedTuple):
     detach: bool = False
     vm_identity: bool = False
     requester_pays: bool = False
+    flush: bool = False  # whether a destination on this computer must be on its disk at the end
     ledgers: str | None = None  # a folder, for two ends that will not be synced again
 
 
@@ -38,6 +39,10 @@ class Report:
         self.cost: float | None = None
         self.is_detached = False
         self.error: str | None = None  # why it ended early
+
+    def path(self, name: str) -> str:
+        """The top itself has an empty name."""
+        return name or self.file_name or "./"
 
     @property
     def is_complete(self) -> bool:

@@ -76,6 +76,11 @@ class Sync:
                     run.ends = self._look()
                 if not run.report.is_detached:
                     self._seen = run.carry_out()
+        if ledger.problem:
+            self._audience.note(
+                f"This sync could not be recorded in {ledger.folder}: "
+                f"{ledger.problem}. The next one compares the files again."
+            )
         run.report.seconds = time.monotonic() - began
         return run.report
 
@@ -152,7 +157,22 @@ class _Run:
             self._change(plan, found)
         except Broken as error:
             report.error = f"{error}. Run it again to carry on."
+        if options.flush and not (ends.destination.host or report.error):
+            self._flush(found)
         return found.source.entries
+
+    def _flush(self, found: Survey) -> None:
+        from gpud.sync.flushing import flush
+
+        report, entries = self.report, found.source.entries
+        left_out = report.failed.keys() | report.conflicts.keys() | report.skipped.keys()
+        arrived = [entry for name, entry in entries.items() if name not in left_out]
+        failed = flush(self.ends.destination_top.path, arrived)
+        report.failed.update(failed)
+        # After a failed flush the cache still shows the data, and would pass any later check.
+        self.ends.destination.delete([entries[name] for name in failed if name in report.copied])
+        for name in failed:
+            report.copied.pop(name, None)
 
     def _show_cost(self, size: int) -> None:
         if size < cost.WORTH_A_LOOK_BYTES:

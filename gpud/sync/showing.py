@@ -16,6 +16,7 @@ _RATE_WINDOW_S = 10
 _TICK_S = 0.2
 _BAR_WIDTH = 20
 _NAMES_SHOWN = 20
+_FAILURES_SHOWN = 3
 
 
 def format_size(size: float) -> str:
@@ -95,14 +96,27 @@ class Display:
         )
 
 
+def describe_problem(report: Report) -> str | None:
+    """One line with the first files that failed, their causes, and why the sync ended early."""
+    sentences = []
+    if failed := sorted(report.failed.items()):
+        told = [f"{report.path(name)}: {why.rstrip('.')}" for name, why in failed[:_FAILURES_SHOWN]]
+        if more := len(failed) - len(told):
+            told.append(f"and {more:,} more")
+        sentences.append(f"Could not copy {'; '.join(told)}.")
+    if report.error:
+        sentences.append(report.error)
+    return shown_name(" ".join(sentences)) or None
+
+
 def report_as_json(report: Report) -> dict[str, Any]:
     def reasons(listed: Mapping[str, str]) -> list[dict[str, str]]:
-        return [{"path": n or report.file_name, "reason": why} for n, why in sorted(listed.items())]
+        return [{"path": report.path(name), "reason": why} for name, why in sorted(listed.items())]
 
     return {
         "complete": report.is_complete,
         "dry_run": report.is_dry_run,
-        "copied": sorted(name or report.file_name for name in report.copied),
+        "copied": sorted(map(report.path, report.copied)),
         "bytes": sum(report.copied.values()),
         "resumed_bytes": report.resumed_bytes,
         "deleted": sorted(report.deleted),
@@ -112,6 +126,7 @@ def report_as_json(report: Report) -> dict[str, Any]:
         "conflicts": reasons(report.conflicts),
         "failed": reasons(report.failed),
         "error": report.error,
+        "problem": describe_problem(report),
         "route": report.route,
         "detached": report.is_detached,
         "cost": report.cost,
@@ -121,12 +136,12 @@ def report_as_json(report: Report) -> dict[str, Any]:
 
 def report_as_lines(report: Report) -> Iterator[str]:
     if dry_run := report.is_dry_run:
-        yield from (f"copy    {name or report.file_name}" for name in sorted(report.copied))
+        yield from (f"copy    {report.path(name)}" for name in sorted(report.copied))
         yield from (f"delete  {name}" for name in sorted(report.deleted))
     kinds = {"Skipped": report.skipped, "Kept": report.conflicts, "Failed": report.failed}
     for word, listed in kinds.items():
         for name in sorted(listed):
-            yield f"{word} {name or report.file_name}: {listed[name]}."
+            yield f"{word} {report.path(name)}: {listed[name]}."
     if ignored := sorted(report.ignored):
         more = f" and {len(ignored) - _NAMES_SHOWN:,} more" if len(ignored) > _NAMES_SHOWN else ""
         yield f"Left out, as this is a project: {', '.join(ignored[:_NAMES_SHOWN])}{more}."

@@ -70,7 +70,8 @@ class Refused(Problem):
         said = said or re.findall(r'"message": *"((?:[^"\\]|\\.)*)"', text)[:1]  # Google's JSON
         code = re.search("<Code>([^<]*)", text)
         self.code = code[1] if code else ""
-        super().__init__(f"{': '.join(said) or 'refused'} (HTTP {reply.status})")
+        cause = ": ".join(said) or http.client.responses.get(reply.status, "refused")
+        super().__init__(f"{cause} (HTTP {reply.status})")
         self.reply = reply
 
 

@@ -92,6 +92,11 @@ class BucketSide(Objects):
                     continue
                 if is_safe_name(name):
                     _add(listing, _folder(name, _MARKER) if is_marker else Entry(name, *found[1:]))
+                elif not name or is_safe_name(name.removesuffix("/")):
+                    listing.unreadable[name or "./"] = (
+                        f"the object {found.name} holds data, but its name ends in a slash, as "
+                        "no file's can. Rename or delete that object"
+                    )
                 else:
                     listing.unreadable[name] = "its name has an empty, . or .. part"
         return listing
