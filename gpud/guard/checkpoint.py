@@ -18,7 +18,7 @@ from gpud.guard.signalling import (
     handles,
     leaders,
     look,
-    send,
+    send_and_wake,
     wait_for,
 )
 from gpud.guard.system_setup import SHUTDOWN_PATIENCE_S
@@ -79,7 +79,7 @@ class Ending:
         """Only now, as a checkpoint may need a program's workers, pipes and terminal."""
         processes, work = look(self._host, self.reading)
         rest = [x for x in processes.values() if x.pid in work and x.key not in self._asked]
-        wait_for(send(rest, signal.SIGTERM), time.monotonic() + EXIT_PATIENCE_S)
+        wait_for(send_and_wake(rest, signal.SIGTERM), time.monotonic() + EXIT_PATIENCE_S)
 
 
 def _signal_once(host: Host, numbers: dict[Process, int], is_parent: bool = False) -> list[int]:
@@ -94,9 +94,7 @@ def _signal_once(host: Host, numbers: dict[Process, int], is_parent: bool = Fals
         pids, identities = {row[1] for row in record}, {row[2] for row in record}
         for each, number in numbers.items():
             if each.pid not in pids and (is_parent or _identity(each) not in identities):
-                send([each], number)
-                if each.state == "T":  # After a Ctrl-Z it could not act on the signal.
-                    send([each], signal.SIGCONT)
+                send_and_wake([each], number)
                 record.append((time.monotonic(), each.pid, _identity(each)))
         with suppress(OSError):
             write_json(host.run(SIGNALLED), record, durable=False)

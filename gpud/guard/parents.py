@@ -15,7 +15,7 @@ from typing import Callable, Container
 from gpud.guard.holds import birth
 from gpud.guard.host import read_text
 from gpud.guard.processes import SHELL, Process, ancestors
-from gpud.guard.signalling import is_launcher, open_files, send
+from gpud.guard.signalling import is_launcher, open_files, send, waits_for_child
 
 _PTRACE_DETACH, _PTRACE_SEIZE, _PTRACE_INTERRUPT = 17, 0x4206, 0x4207
 
@@ -79,7 +79,7 @@ def _only_waits(parent: Process) -> bool:
     status = read_text(f"/proc/{parent.pid}/status")
     return bool(
         SHELL.fullmatch(parent.name)
-        or read_text(f"/proc/{parent.pid}/wchan") == "do_wait"
+        or waits_for_child(parent)
         or ("\nThreads:\t1\n" in status and "\nState:\tS" in status)
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -81,5 +82,7 @@ class Preemption:
             self._herald.note_failure("before_stop", hook)
         self._power.flush()
         checkpoint.wait()
+        if checkpoint.error:
+            print(f"No checkpoint was asked for: {checkpoint.error}", file=sys.stderr, flush=True)
         self._jobs.wait(deadline)
         self._power.flush()

@@ -61,6 +61,12 @@ def send(processes: list[Process], number: int) -> list[int]:
     return pids
 
 
+def send_and_wake(processes: list[Process], number: int) -> list[int]:
+    """One that is suspended, as by Ctrl-Z, could not act on the signal."""
+    send(processes, number)
+    return send(processes, signal.SIGCONT)
+
+
 def wait_for(pids: list[int], deadline: float) -> None:
     while time.monotonic() < deadline and any(birth(pid) is not None for pid in pids):
         time.sleep(0.1)
@@ -70,7 +76,7 @@ def leaders(processes: dict[int, Process], number: int) -> list[Process]:
     """Not a program's own workers, nor what holds its terminal or its files open.
 
     The end of any of those would abort a checkpoint. Launchers are passed over for the programs
-    beneath them, and so is a program that leaves the signal to its workers.
+    beneath them, and so is a program that leaves the signal or the work to its workers.
     """
     carriers = {pid for x in processes.values() if x.terminal for pid in ancestors(x, processes)}
 
@@ -81,7 +87,8 @@ def leaders(processes: dict[int, Process], number: int) -> list[Process]:
         for parent in (processes[pid] for pid in ancestors(process, processes)):
             if not (parent.words == worker.words or _is_spawned(worker)):
                 break
-            if handles(parent, number) or not handles(process, number) or _loads_data(process):
+            saves_itself = handles(parent, number) and not waits_for_child(parent)
+            if saves_itself or not handles(process, number) or _loads_data(process):
                 return False
             worker = parent
         return "/dev/fuse" not in open_files(process.pid).values()
@@ -92,6 +99,10 @@ def leaders(processes: dict[int, Process], number: int) -> list[Process]:
 def is_launcher(process: Process) -> bool:
     names = process.name, os.path.basename(script_of(process.words))
     return any(map(_LAUNCHER.fullmatch, names))
+
+
+def waits_for_child(process: Process) -> bool:
+    return read_text(f"/proc/{process.pid}/wchan") == "do_wait"
 
 
 def open_files(pid: int) -> dict[int, str]:

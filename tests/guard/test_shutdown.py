@@ -90,8 +90,9 @@ def test_a_script_ends_only_after_its_programs_checkpoint(vm, trainer, script):
         f"{EXITS_ON_TERM}; subprocess.run([sys.executable, 'train.py'], capture_output=True)",
         "(child := context('fork').Process(target=train)).start(); child.join()",
         "(child := context('spawn').Process(target=train)).start(); child.join()",
+        f"{EXITS_ON_TERM}; (child := context('fork').Process(target=train)).start(); child.join()",
     ],
-    ids=["subprocess", "exits on TERM", "and reads the output", "fork", "spawn"],
+    ids=["subprocess", "exits on TERM", "and reads the output", "fork", "spawn", "only joins"],
 )
 def test_a_driver_has_its_child_checkpoint_and_then_ends(vm, trainer, start):
     vm.write("driver.py", DRIVER.format(start))

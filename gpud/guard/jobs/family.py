@@ -12,7 +12,7 @@ from gpud.guard.holds import birth
 from gpud.guard.host import Host, read_text
 from gpud.guard.parents import HeldParents, innermost
 from gpud.guard.processes import JOB_MARK, Process
-from gpud.guard.signalling import handles, leaders, send
+from gpud.guard.signalling import handles, leaders, send, send_and_wake
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -56,7 +56,7 @@ class Family:
             return self.signal_all(number)
         self.parents.release()
         self.parents = HeldParents(members, heeding, members)
-        return send(heeding, number) + self.parents.pids
+        return send_and_wake(heeding, number) + self.parents.pids
 
     def _has_mark(self, pid: int) -> bool:
         return f"{JOB_MARK}={self.mark}" in read_text(f"/proc/{pid}/environ").split("\0")

@@ -14,7 +14,7 @@ from gpud.guard.host import read_text
 from gpud.guard.nodes.place import log
 from gpud.guard.parents import HeldParents, innermost
 from gpud.guard.processes import Process
-from gpud.guard.signalling import handles, leaders, send
+from gpud.guard.signalling import handles, leaders, send, send_and_wake
 
 Wrap = Optional[Callable[[List[str], Dict[str, str]], List[str]]]
 
@@ -87,7 +87,7 @@ class Crew:
             self._parents.release()
             heeding = innermost([each for each in programs if handles(each, number)], workers)
             self._parents = HeldParents(workers, heeding, workers)
-            send([each for each in programs if each.pid not in self._parents.pids], number)
+            send_and_wake([each for each in programs if each.pid not in self._parents.pids], number)
         else:
             self._signal_group(number)
 

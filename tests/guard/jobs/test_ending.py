@@ -41,6 +41,16 @@ def test_a_stop_lets_the_job_checkpoint_and_only_the_daemon_starts_it_again(mach
     assert machine.run("exit 0", attempt=2).state == "succeeded"
 
 
+def test_a_suspended_job_is_woken_to_checkpoint(machine):
+    machine.write("train.py", CHECKPOINTS)
+    machine.start("python3", "-S", "train.py")
+    machine.ready()
+    (suspended,) = [x for x in machine.vm.processes("train.py") if x.cmdline()[1] == "-S"]
+    suspended.suspend()
+    assert machine.guard.prepare_stop("you asked").go
+    assert machine.tend().log == b"ready\nsaving on SIGTERM\nsaved\n"
+
+
 def test_a_job_that_ignores_a_cancel_is_killed(machine, monkeypatch):
     monkeypatch.setattr(desk, "CHECKPOINT_PATIENCE_S", 0.1)
     machine.start(f"trap '' TERM; {WAITS}")
