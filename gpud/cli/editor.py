@@ -38,7 +38,6 @@ def code(name: str, folder: str, editor: str, yes: bool) -> None:
     client.machine(name)
     include_with_consent(client, yes)
     inside = shlex.quote(os.path.join(".", "." if folder == "~" else folder.removeprefix("~/")))
-    # Its last line, as a shell's start-up files may print their own.
-    path = run_command(reach(client, name), f"cd {inside} && pwd").rpartition("\n")[2]
+    path = run_command(reach(client, name), f"cd {inside} && pwd")
     place = f"vscode-remote://ssh-remote+{long_name(name)}/{quote(path.removeprefix('/'))}"
     os.execv(program, [editor, "--folder-uri", place])

@@ -1,7 +1,6 @@
 """`gpud ssh`."""
 
 import os
-import shlex
 import shutil
 import sys
 
@@ -12,6 +11,7 @@ from gpud.cli.waking import reach
 from gpud.client import Client
 from gpud.errors import GpudError
 from gpud.local.ssh_config import login_options
+from gpud.remote.shell import exact_words, in_posix_shell
 
 # sshd shows the banner only where no command is given. Each step is an `exec`, as the guard would
 # take a waiting script for a program that holds state. tmux refuses a terminal that the VM does
@@ -43,8 +43,8 @@ def ssh(tty: bool, plain: bool, name: str, command: tuple[str, ...]) -> None:
         tty, plain = tty or not is_plain, plain or is_plain
     words = command[1:] if command[:1] == ("--",) else command
     if not words and not plain and sys.stdin.isatty() and sys.stdout.isatty():
-        tty, words = True, ("exec", "sh", "-c", _IN_TMUX)
-    remote = [shlex.join(words)] if len(words) > 1 else list(words)
+        tty, words = True, (in_posix_shell(_IN_TMUX),)
+    remote = [exact_words(words)] if len(words) > 1 else list(words)
     if not shutil.which("ssh"):
         raise GpudError("`gpud ssh` needs OpenSSH's `ssh`. Install openssh-client.")
     access = reach(Client(), name)

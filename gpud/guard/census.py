@@ -30,7 +30,7 @@ _CHORE = re.compile(
     r"|run-parts .*update-motd|release-upgrade-motd|check-new-release"
 )
 _SYNC = re.compile(
-    r"^from gpud\.sync\.agent\.serving import main$|gpud( command)? hold -- cat$", re.M
+    r"from gpud\.sync\.agent\.serving import main|gpud( command)? hold -- cat$", re.M
 )
 _COMPOUND = re.compile(r"[;&|\n]")
 _SSH_SERVER = re.compile(r"sshd(-session|-auth)?")

@@ -15,13 +15,23 @@ KEPT_OUTPUT_BYTES = 200
 
 
 def run_hook(
-    host: Host, command: str, user: str, timeout_s: float, variables: dict[str, str]
+    host: Host,
+    command: str,
+    user: str,
+    timeout_s: float,
+    variables: dict[str, str],
+    is_own: bool = False,
 ) -> None:
-    """Raises OSError if it fails. What it leaves running in its group is ended with it."""
+    """Raises OSError if it fails. What it leaves running in its group is ended with it.
+
+    A command of gpud's own is POSIX sh, and is kept from the user's shell and profile.
+    """
     shell, environment = ["/bin/sh", "-c"], dict(os.environ)
     if not host.contained:
         environment = become(user)
-        shell = [environment["SHELL"], "-lc"]
+        if not is_own:
+            is_csh = environment["SHELL"].endswith("csh")  # It takes -l only by itself.
+            shell = [environment["SHELL"], "-c" if is_csh else "-lc"]
     home = environment.get("HOME") or os.path.expanduser("~")
     hook = subprocess.Popen(
         [*shell, command],

@@ -1,13 +1,13 @@
 """The steps of a box: a machine that is reached over SSH and is in no cloud that gpud can ask."""
 
 import re
-import shlex
 
 from msgspec.structs import replace
 
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.stopping import guard_allows
 from gpud.lifecycle.tracked import Tracked
+from gpud.remote.shell import exec_login_shell
 from gpud.store.machine import Note
 
 GOING_DOWN_S = 5 * 60
@@ -52,8 +52,8 @@ async def stop(tracked: Tracked) -> None:
         return
     request.accepted_at = tracked.world.clock()
     tracked.commit(Note("stopping", f"stopping: {request.reason}"))
-    script = f'"${{SHELL:-sh}}" -lc {shlex.quote(command)} 2>&1; echo "{_STATUS}$?"'
-    output = await tracked.link.run(shlex.join(["sh", "-c", script])) or ""
+    script = f'{{ ({exec_login_shell(command)}) 2>&1; echo "{_STATUS}$?"; }} | tail -n 20'
+    output = await tracked.link.run(script) or ""
     # With no status, or a signal's, the command has taken the connection down with the box.
     failed = re.search(rf"{_STATUS}([0-9]{{1,3}})$", output)
     if failed and 0 < int(failed[1]) < 128:

@@ -15,9 +15,11 @@ from gpud.errors import GpudError
 from gpud.files import write_atomically
 from gpud.local import jupyter_on_vm
 from gpud.local.tunnel import LOOPBACK, Connection
+from gpud.remote.shell import START_MARK, exec_login_shell, in_posix_shell, own_command
 
 # A login shell finds the user's own environment. -I keeps their files off the import path.
-_COMMAND = """exec "$SHELL" -l -c 'exec python3 -I -'"""
+_PYTHON = "cd; PATH=$PATH:/usr/bin:/bin exec python3 -I -"
+_COMMAND = own_command(exec_login_shell(in_posix_shell(_PYTHON)))
 _LONGEST_LINE = 500
 
 
@@ -45,7 +47,7 @@ async def find_or_start(connection: Connection, say: Callable[[str], None]) -> S
                     return msgspec.json.decode(result, type=Server)
                 except msgspec.DecodeError:
                     break
-            if line.strip():
+            if line.strip() and not line.endswith(START_MARK.decode()):
                 say(line[:_LONGEST_LINE].rstrip())
     if connection.is_closed():
         raise ConnectionError("The connection ended.")

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from gpud.errors import GpudError
+from gpud.remote.shell import own_command
 
 CONNECT_TIMEOUT_S = 15
 _ALIAS = "gpud-adopted"
@@ -79,7 +80,7 @@ class OwnLogin:
         return " ".join(known.split()[1:3])
 
     def run(self, host_keys: list[str], command: str) -> str:
-        ran, _ = self._run_knowing(host_keys, ["-oStrictHostKeyChecking=yes"], command)
+        ran, _ = self._run_knowing(host_keys, ["-oStrictHostKeyChecking=yes"], own_command(command))
         if ran.returncode:
             raise GpudError(f"ssh to {self.user}@{self.address} failed: {_last_line(ran.stderr)}")
         return ran.stdout

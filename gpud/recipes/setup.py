@@ -86,7 +86,7 @@ def setup_command(
         'as_root=; [ -n "${GPUD_ROOT-}" ] || [ "$(id -u)" = 0 ] || as_root=sudo; '
         f"echo {shlex.join([*_program(), packed_request])} | "
         '$as_root ${as_root:+-n} "${GPUD_ROOT-}/usr/bin/python3" -I -S '
-        f'-c {shlex.quote(_BOOTSTRAP)} "$(id -u)" "$HOME" "$PATH"'
+        f'-c {shlex.quote(_BOOTSTRAP)} "$(id -u)" "$HOME" "${{login_path:-$PATH}}"'
     )
 
 

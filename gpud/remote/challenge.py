@@ -12,6 +12,7 @@ from contextlib import suppress
 import asyncssh
 
 from gpud.remote.connection import Target, connect
+from gpud.remote.shell import own_command
 
 ANSWER_TIMEOUT_S = 10
 
@@ -30,7 +31,7 @@ async def challenge(target: Target, command: str, send: Send, key: asyncssh.SSHK
                 return None
             async with asyncio.timeout(ANSWER_TIMEOUT_S):
                 process = await connection.create_process(
-                    command, encoding=None, stderr=asyncssh.DEVNULL
+                    own_command(command), encoding=None, stderr=asyncssh.DEVNULL
                 )
                 await process.stdout.readuntil(sent.split()[1])
             return host_key.export_public_key().decode().strip()

@@ -19,13 +19,13 @@ class LockedOut(GpudError):
 
 
 def run_command(access: Access, command: str) -> str:
-    """Its output, which must be short."""
+    """The short output of POSIX sh, run in the home folder."""
 
     async def run() -> str:
         lines: list[bytes] = []
         session = LineSession(keeping_in(lines))
         async with asyncio.timeout(COMMAND_TIMEOUT_S), await connect_with(access) as connection:
-            await connection.create_session(lambda: session, command, encoding=None)
+            await session.start(connection, command)
             if status := await session.ended():
                 raise GpudError(f"`{command}` ended with status {status}: {session.error_text}")
         return b"\n".join(lines).decode(errors="replace")
@@ -42,7 +42,7 @@ async def run_on(target: Target, command: str, script: str, *, key: asyncssh.SSH
     session, where = LineSession(keeping_in(lines)), f"{target.user}@{target.address}"
     try:
         async with asyncio.timeout(SCRIPT_TIMEOUT_S), await connect(target, key) as connection:
-            channel, _ = await connection.create_session(lambda: session, command, encoding=None)
+            channel = await session.start(connection, command)
             with contextlib.suppress(BrokenPipeError):  # its status says why it did not read
                 channel.write(script.encode())
                 channel.write_eof()

@@ -119,16 +119,14 @@ class GuardLink:
         return await self._ask(question, JobReport)
 
     async def run(self, command: str) -> str | None:
-        """A short command's output, over the same connection. None if it could not be run."""
+        """The short output of POSIX sh, run in the home folder. None if it could not be run."""
         lines: list[bytes] = []
         session = LineSession(keeping_in(lines))
         if self._connection is None:
             return None
         try:
             async with asyncio.timeout(COMMAND_TIMEOUT_S):
-                channel, _ = await self._connection.create_session(
-                    lambda: session, command, encoding=None
-                )
+                channel = await session.start(self._connection, command)
                 with contextlib.closing(channel):
                     status = await session.ended()
         except (OSError, asyncssh.Error, BrokenStream):
@@ -228,14 +226,12 @@ class GuardLink:
         writer.close()
 
     async def _relay(self, connection: asyncssh.SSHClientConnection) -> int | None:
-        command = f"gpud-guard attach {guard_bundle().version}"
+        command = f"exec gpud-guard attach {guard_bundle().version}"
         session = self._session = LineSession(self._receive)
         self._steady_at = asyncio.get_running_loop().time() + STEADY_S
         try:
             async with asyncio.timeout(SILENCE_LIMIT_S) as self._silence:
-                self._channel, _ = await connection.create_session(
-                    lambda: session, command, encoding=None
-                )
+                self._channel = await session.start(connection, command)
                 self._repeat_orders()
                 status = await session.ended()
         finally:
@@ -249,9 +245,7 @@ class GuardLink:
     async def _install(self, connection: asyncssh.SSHClientConnection) -> None:
         session = LineSession(lambda line: None)
         async with asyncio.timeout(COMMAND_TIMEOUT_S):
-            channel, _ = await connection.create_session(
-                lambda: session, "gpud-guard install", encoding=None
-            )
+            channel = await session.start(connection, "exec gpud-guard install")
             channel.write(guard_bundle().data)
             channel.write_eof()
             if await session.ended() != 0:
@@ -259,7 +253,7 @@ class GuardLink:
 
     def _receive(self, line: bytes) -> None:
         if not line.startswith(b"{") or self._silence is None or self._silence.expired():
-            return  # a login script may print a greeting first
+            return  # A program that the login left in the background may print too.
         try:
             message = _decoder.decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -21,6 +21,8 @@ import asyncssh
 from gpud.api import Access
 from gpud.guard.packing import sources_of
 from gpud.remote.connection import connect_with
+from gpud.remote.shell import own_command
+from gpud.remote.stream import BrokenStream, LoginFilter
 from gpud.sync import agent
 from gpud.sync.agent import wire
 from gpud.sync.agent.entries import MIB, Broken, Problem
@@ -30,7 +32,7 @@ LARGEST_TEXT = 512 * MIB  # the listing of a folder with millions of files in it
 LARGEST_CONTENTS = 8 * MIB
 START_TIMEOUT_S = 60
 AGENT_IDLE_S = 10.0
-_LONGEST_LOGIN_TEXT = MIB
+_LONGEST_STRAY_TEXT = MIB
 
 # Loads the agent from standard input, so that nothing is installed on the machine.
 _LOADER = """
@@ -70,6 +72,7 @@ class Channel(asyncssh.SSHClientSession[bytes]):
         self._head = b""  # what has come, until it tells a reply's lengths
         self._reply = bytearray()
         self._text_end = self._filled = self._size = 0
+        self._login = LoginFilter()
         self._complaint = b""
         self._is_greeted = self._is_asked = False
         self._failure: Broken | None = None
@@ -100,6 +103,11 @@ class Channel(asyncssh.SSHClientSession[bytes]):
         self._loop.call_later(START_TIMEOUT_S, self._check_greeted)
 
     def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
+        try:
+            data = self._login.passed(data, datatype)
+        except BrokenStream as error:
+            self._fail(f"cannot be used: {error}")
+            return
         if datatype is not None:
             self._complaint = (self._complaint + data)[-1000:]
             return
@@ -119,6 +127,8 @@ class Channel(asyncssh.SSHClientSession[bytes]):
         said = self._complaint.decode(errors="replace").strip().rpartition("\n")[2]
         if self._is_greeted or exc:
             self._fail(f"was lost: {exc or said or 'it closed the connection'}")
+        elif self._login.failure:
+            self._fail(f"cannot be used: {self._login.failure}")
         else:
             self._fail(f"needs python3, 3.8 or later, on its PATH: {said or 'it did not start'}")
 
@@ -128,8 +138,8 @@ class Channel(asyncssh.SSHClientSession[bytes]):
         if not self._is_greeted:
             _, greeting, rest = self._head.partition(wire.GREETING)
             if not greeting:
-                if len(self._head) > _LONGEST_LOGIN_TEXT:
-                    self._fail("prints without end at login")
+                if len(self._head) > _LONGEST_STRAY_TEXT:
+                    self._fail("has a python3 that prints without end")
                 return b""
             self._head, self._is_greeted = rest, True
         if len(self._head) < wire.LENGTHS.size:
@@ -232,11 +242,12 @@ class Channels:
     async def _open(self) -> Channel | None:
         """None where the server allows no more sessions. That lane then stays shut."""
         words = ["python3", "-ISXutf8", "-c", _LOADER, str(len(_packed_agent()))]
+        command = own_command(f"exec {shlex.join(words)}")
         channel = Channel(self.machine, self._loop)
         try:
             async with asyncio.timeout(START_TIMEOUT_S):
                 await self._connection.create_session(
-                    lambda: channel, shlex.join(words), encoding=None, window=16 * MIB
+                    lambda: channel, command, encoding=None, window=16 * MIB
                 )
         except asyncssh.ChannelOpenError:
             if self._open_lanes == 1 or self._connection.is_closed():

@@ -11,6 +11,7 @@ import pytest
 from gpud.remote.job_messages import JobReport
 from gpud.remote.link import GuardLink
 from gpud.remote.messages import Answer, GpuProcess, GpuReading, History, LastStop, Minute, Progress
+from gpud.remote.shell import START_MARK, own_command
 from gpud.remote.stream import BrokenStream, LineSession
 from tests.proof.spoiling import outcomes, spoilt_json
 from tests.remote.test_link import REPORT, REPORT_LINE, sends
@@ -120,6 +121,7 @@ async def test_a_vm_that_breaks_off_after_each_report_is_called_less_and_less(at
 async def test_a_flood_of_tiny_packets_is_cut_off(stream, monkeypatch):
     monkeypatch.setattr(asyncio.get_running_loop(), "time", lambda: 0)
     session = LineSession(print)
+    session.data_received(START_MARK, stream)
     for _ in range(5000):
         session.data_received(b"x", stream)
     session.connection_lost(None)
@@ -132,7 +134,7 @@ async def test_a_command_s_output_is_not_kept_without_end(attach, monkeypatch):
     monkeypatch.setattr(LineSession, "_count", lambda *_: None)
 
     async def guard(process):
-        if process.command == "talk":
+        if process.command == own_command("talk"):
             process.stdout.write((b"x" * 9999 + b"\n") * 200)
             return process.exit(0)
         return await sends(REPORT_LINE)(process)

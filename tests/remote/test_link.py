@@ -13,6 +13,7 @@ from gpud.remote.connection import Target
 from gpud.remote.keys import usable_host_keys
 from gpud.remote.link import GuardLink, Trouble
 from gpud.remote.messages import Report, SetPolicy
+from gpud.remote.shell import START_MARK
 from gpud.settings import IdleWaits
 
 HOST_KEY, OTHER_KEY, LOGIN_KEY = (asyncssh.generate_private_key("ssh-ed25519") for _ in range(3))
@@ -39,12 +40,16 @@ async def attach():
     with contextlib.ExitStack() as stack:
 
         async def attach(guard, pinned=HOST_KEY, closes_at_first_news=False):
+            def log_in(process):
+                process.stdout.write(b'{"greeting": "from .bashrc"}' + START_MARK)
+                return guard(process)
+
             server = await asyncssh.listen(
                 "127.0.0.1",
                 0,
                 server_host_keys=[HOST_KEY],
                 authorized_client_keys=asyncssh.import_authorized_keys(public(LOGIN_KEY)),
-                process_factory=guard,
+                process_factory=log_in,
                 encoding=None,
             )
             stack.callback(server.close)
@@ -94,7 +99,7 @@ async def test_a_missing_guard_is_installed_and_then_questioned(attach):
     installed = []
 
     async def guard(process):
-        if process.command == "gpud-guard install":
+        if "gpud-guard install" in process.command:
             installed.append(await process.stdin.read())
             return process.exit(0)
         if not installed:

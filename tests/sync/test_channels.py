@@ -9,6 +9,7 @@ import pytest
 
 from gpud.client import Client
 from gpud.errors import GpudError
+from gpud.remote.shell import START_MARK
 from gpud.sync import channels
 from gpud.sync.agent import wire
 from gpud.sync.agent.entries import Broken
@@ -68,13 +69,14 @@ def test_replies_are_whole_however_they_are_cut_into_packets(monkeypatch, seed):
     monkeypatch.setattr(channels, "LARGEST_CONTENTS", 40)  # a longer text outgrows its room
     chance, values = random.Random(seed), [["a", b"bytes", b""], None, ["x" * 99, noise(40)]]
     replies = [b"".join(wire.encode(value)) for value in values]
-    replies[0] = b"Welcome\n" + wire.GREETING + replies[0]
+    replies[0] = b"Welcome\n" + START_MARK + wire.GREETING + replies[0]
     channel = channel_that_receives(map(cut, replies))
     assert [channel.call("", "top") for _ in values] == values
 
 
 def test_bytes_beyond_a_reply_are_refused():
-    channel = channel_that_receives(iter([[wire.GREETING, *wire.encode([b"ab"])[:1], b"abc"]]))
+    packets = [START_MARK, wire.GREETING, *wire.encode([b"ab"])[:1], b"abc"]
+    channel = channel_that_receives(iter([packets]))
     with pytest.raises(Broken, match="more than it was asked"):
         channel.call("", "top")
 

@@ -115,6 +115,7 @@ def login_environment(root: Path, vm: VmRecord, boot: Boot) -> dict[str, str]:
     joined = os.pathsep.join(dict.fromkeys(path))
     return inherited_environment() | {
         "GPUD_ROOT": str(root),
+        "GPUD_SANDBOX_HOME": str(root / HOME),  # It stands for the home in the password file.
         "GPUD_SANDBOX_MACHINE": vm.machine,
         "GPUD_SANDBOX_PATH": joined,
         "HOME": str(root / HOME),
