@@ -35,8 +35,10 @@ def test_a_signed_url_matches_the_example_in_amazons_documentation(monkeypatch):
     assert aws_signer(keys, "us-east-1").signed(request, 86400).url.endswith(signature)
 
 
-@pytest.mark.parametrize("kind", ["keys", "program"])
-def test_an_aws_profile(bed, monkeypatch, tmp_path, kind):
+@pytest.mark.parametrize(
+    ("kind", "variable"), [("keys", "AWS_DEFAULT_PROFILE"), ("program", "AWS_PROFILE")]
+)
+def test_an_aws_profile(bed, monkeypatch, tmp_path, kind, variable):
     source, destination = bed.new("s3", FILES), bed.new()
     key_id, secret = AWS_KEYS.values()
     answer = json.dumps({"Version": 1, "AccessKeyId": key_id, "SecretAccessKey": secret})
@@ -44,11 +46,13 @@ def test_an_aws_profile(bed, monkeypatch, tmp_path, kind):
         "keys": f"aws_access_key_id = {key_id}\naws_secret_access_key = {secret}",
         "program": f"credential_process = echo '{answer}'",
     }
-    config = f"[profile lab]\nendpoint_url = {os.environ['AWS_ENDPOINT_URL']}\n{login[kind]}\n"
+    endpoint = f"endpoint_url = {os.environ['AWS_ENDPOINT_URL']}"
+    config = f"[default]\n{endpoint}\naws_access_key_id = other\naws_secret_access_key = other\n"
+    config += f"[profile lab]\n{endpoint}\n{login[kind]}\n"
     write(tmp_path, {"aws": config.encode()})
     for name in (*AWS_KEYS, "AWS_ENDPOINT_URL"):
         monkeypatch.delenv(name)
-    bed.set_variables(AWS_CONFIG_FILE=str(tmp_path / "aws"), AWS_PROFILE="lab")
+    bed.set_variables(AWS_CONFIG_FILE=str(tmp_path / "aws"), **{variable: "lab"})
     bed.sync(source, destination)
     assert contents(destination) == FILES
 
