@@ -17,7 +17,7 @@ from gpud.replay.recordings import from_log
 from gpud.replay.stops import replay
 from gpud.settings import IdleWaits
 from tests.guard.contained import Vm
-from tests.guard.situations import JOBS_THAT_END, SITUATIONS, gpu_count
+from tests.guard.situations import JOBS_THAT_END, SITUATIONS, gpu_count, paced
 from tests.guard.stage import Stage
 from tests.support.needs import REFERENCE_DATA
 
@@ -106,7 +106,10 @@ def _score(phases):
     timeline, work_ends_s = [], 0
     for phase, looks in phases:
         steps = range(int(phase.minutes * 60 / STEP_S))
-        timeline += [seen for _, seen in zip(steps, cycle(looks))]
+        timeline += [
+            seen._replace(sample=paced(phase, seen.sample, step * STEP_S))
+            for step, seen in zip(steps, cycle(looks))
+        ]
         work_ends_s = len(timeline) * STEP_S if phase.is_work else work_ends_s
     stops = {"gpud": _guard_stop_s(timeline)}
     for rule in PLAIN_RULES.values():

@@ -6,7 +6,7 @@ from msgspec import Struct, structs
 
 from gpud.durations import format_duration
 
-Signal = Literal["gpu", "cpu", "disk", "network", "typing", "jupyter", "requests"]
+Signal = Literal["gpu", "cpu", "disk", "network", "typing", "jupyter", "requests", "progress"]
 
 
 class Policy(Struct, frozen=True, kw_only=True):

@@ -13,7 +13,7 @@ POLICY_KEYS = {
     "cpu_percent": ("N", "CPU use above this share of one core is activity."),
     "disk_kib_s": ("N", "Disk use above this is activity."),
     "network_kib_s": ("N", "Network use above this is activity."),
-    "ignore": ("SIGNALS|off", "Of gpu, cpu, disk, network, typing, jupyter and requests."),
+    "ignore": ("SIGNALS|off", "Of gpu, cpu, disk, network, typing, jupyter, requests, progress."),
     "longest_run": ("DURATION|off", "Stop this long after each start, working or not."),
     "start_at": ("TIMES|off", 'Such as "mon-fri 08:30; sat 10:00", in your time zone.'),
     "stop_at": ("TIMES|off", 'Such as "19:00".'),

@@ -23,6 +23,7 @@ from gpud.guard.reports import Reporter
 from gpud.guard.rule import Count, Sample, Verdict, judge
 from gpud.guard.safekeeping import Safekeeping
 from gpud.guard.sensor import Reading
+from gpud.guard.slow_alert import slow_work_alert
 from gpud.guard.stopper import Question, Stopper
 from gpud.guard.words import clip, spell
 
@@ -33,7 +34,7 @@ SAMPLES_PER_WAIT = 30
 SETTLING_S = 2
 COUNT_FILE = "count.json"
 # How often an alert that still stands is repeated. A GPU may be unreadable for a whole job.
-REPEATED_EVERY_S = {"power": 3600, "scratch": 3600, "restore": 3600, "gpu": 86400}
+REPEATED_EVERY_S = {"power": 3600, "scratch": 3600, "restore": 3600, "gpu": 86400, "slow": 86400}
 
 
 class Keeper:
@@ -228,9 +229,9 @@ class Keeper:
 
     def _apply_rule(self, sample: Sample, hold: str | None, now: float) -> Verdict:
         restoring, was_used = self._scratch.work, self._count.used
-        sample = sample._replace(
-            work=restoring or self._jobs.work or hold or sample.work, scratch=self._scratch.blocked
-        )
+        if other_work := restoring or self._jobs.work or hold:
+            sample = sample._replace(work=other_work, slow_program=None)
+        sample = sample._replace(scratch=self._scratch.blocked)
         self._count, self._verdict = judge(self._count, sample, self.orders.waits, now)
         if restoring:  # that is not the user's work, after which the shortest wait would apply
             self._count = self._count._replace(used=was_used)
@@ -251,6 +252,8 @@ class Keeper:
             alerts["restore"] = scratch.restore_problem
         if verdict.alert and is_about_gpu:
             alerts["gpu"] = verdict.alert
+        if self._count.slow_program:
+            alerts["slow"] = slow_work_alert(self._count.slow_program, self.orders)
         self._alerts = alerts
         for kind, text in alerts.items():
             if now >= self._alerted_at.get(kind, -math.inf) + REPEATED_EVERY_S[kind]:

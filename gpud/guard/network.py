@@ -6,7 +6,7 @@ The kernel counts bytes by TCP connection and by network namespace, but not by p
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Iterator, NamedTuple
+from typing import Iterator, Mapping, NamedTuple
 
 from gpud.guard.host import read_text
 from gpud.guard.processes import EDITOR, JUPYTER, KERNEL, Process
@@ -26,6 +26,9 @@ REQUEST_BYTES = 48
 TYPING_BYTES_PER_S = 100
 # An upload or download through Jupyter or an editor, and far more than a tab's polling.
 FILE_TRANSFER_KIB_S = 256
+_ENCRYPTED_PORTS = (22, 443)
+# The clouds' agents and the guard ask these all day: link-local addresses, and Azure's host.
+_CLOUD_SERVICES = (bytes([169, 254]), bytes([168, 63, 129, 16]))
 
 
 class Traffic(NamedTuple):
@@ -35,6 +38,10 @@ class Traffic(NamedTuple):
     request: str | None = None
     editing: str | None = None
     is_attended: bool = False  # an editor's window or a Jupyter tab is connected
+    listeners: frozenset[int] = frozenset()  # this and the next two go by pid
+    moved: Mapping[int, int] = {}  # bytes on all of its connections
+    asked: Mapping[int, int] = {}  # bytes on those that it opened, to others than the user's own
+    has_brief_connection: bool = False  # an unencrypted one has come and gone, whoever made it
 
 
 class NetworkMeter:
@@ -65,9 +72,18 @@ class NetworkMeter:
         moved: dict[Process, float] = defaultdict(float)
         for network, member in containers.items():
             moved[member] += growth(network, _interface_bytes(member.pid))
+        by_pid: dict[int, int] = defaultdict(int)
+        asked: dict[int, int] = defaultdict(int)
+        listening = [each for each in sockets if each.is_listening and each.inode in self._owners]
+        served_ports = {each.here[1] for each in listening}
         for each in sockets:
             if owner := self._owners.get(each.inode):
-                moved[owner] += growth(each.inode, each.sent + each.received)
+                amount = growth(each.inode, each.sent + each.received)
+                moved[owner] += amount
+                by_pid[owner.pid] += amount
+                is_to_own_server = each.is_local and each.there[1] in served_ports
+                if not (each.here[1] in served_ports or is_to_own_server):
+                    asked[owner.pid] += amount
         typed = sum(growth(relay.key, relay.read_chars) for relay in _editor_relays(processes))
 
         request, is_attended = None, False
@@ -89,7 +105,20 @@ class NetworkMeter:
         # An idle editor also speaks now and then, but not for two samples in a row.
         was_typing, self._was_typing = self._was_typing, typed > TYPING_BYTES_PER_S * span_s
         editing = "someone is working in an editor" if was_typing and self._was_typing else None
-        return Traffic(_transfer(moved, above_kib_s, span_s), request, editing, is_attended)
+        return Traffic(
+            _transfer(moved, above_kib_s, span_s),
+            request,
+            editing,
+            is_attended,
+            listeners=frozenset(self._owners[each.inode].pid for each in listening),
+            moved=by_pid,
+            asked=asked,
+            has_brief_connection=any(
+                _is_closed_and_plain(each, served_ports)
+                for ends, each in self._sockets.items()
+                if ends not in before
+            ),
+        )
 
     def _find_owners(self, processes: list[Process], sockets: list[Socket]) -> None:
         """Looks through the open files only when a socket or a program has come or gone."""
@@ -115,6 +144,12 @@ class NetworkMeter:
             elif each.there[1] in servers and each.is_local and not (each.inode or other_end):
                 # Only the end that closed first is left, and here it is the client's.
                 yield servers[each.there[1]], None, each
+
+
+def _is_closed_and_plain(each: Socket, served_ports: set[int]) -> bool:
+    """What a program says in TLS or SSH shows among its reads and writes, and needs no guess."""
+    is_known = {each.here[1], each.there[1]} & {*_ENCRYPTED_PORTS, *served_ports}
+    return not (each.inode or is_known or each.there[0].startswith(_CLOUD_SERVICES))
 
 
 def _belong_together(server: Process, client: Process) -> bool:

@@ -13,7 +13,7 @@ from gpud.guard.waits import parse_waits, policy_path, waits_in_force
 
 PRIVATE = 0o600
 ALLOWANCE_SAVED_EVERY_S = 60
-_BESIDE_THE_POLICY = ("machine", "user", "webhook", "stop_command", "gpu_count")
+_BESIDE_THE_POLICY = ("machine", "user", "webhook", "stop_command", "gpu_count", "price")
 
 
 def amount(value: Any) -> float | None:

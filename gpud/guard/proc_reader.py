@@ -98,6 +98,9 @@ class ProcReader:
             in_container=in_container,
             is_helper=not in_container and _is_in_a_helpers_unit(groups),
             read_chars=int(io.get("rchar", 0)),
+            written_chars=int(io.get("wchar", 0)),
+            fetched_bytes=int(io.get("read_bytes", 0)),
+            stored_bytes=int(io.get("write_bytes", 0)),
             reaped=int(fields[8]),  # its ended children's page faults, of which each has some
             heeds_interrupt=bool(command) and not is_fork and not ignored & _SIGINT_BIT,
             part_of=JOB if is_jobs else "",

@@ -31,6 +31,9 @@ class Process(NamedTuple):
     in_container: bool = False
     is_helper: bool = False  # It belongs to the container engine, or to systemd's care of a user.
     read_chars: int = 0  # from files, pipes and terminals
+    written_chars: int = 0  # to the same
+    fetched_bytes: int = 0  # from a disk, and not from its cache
+    stored_bytes: int = 0  # to a disk, counted when a page of a file is first changed
     reaped: int = 0  # grows whenever one of its children ends
     heeds_interrupt: bool = False  # never of a fork, which has whatever its parent had
     role: str = WORK

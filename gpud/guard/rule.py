@@ -23,6 +23,7 @@ class Sample(NamedTuple):
     gpu_holder: str | None = None  # the name of one that holds GPU memory
     doubt: str | None = None  # why a GPU that might be in use cannot be read
     scratch: str | None = None  # a path whose files a stop would erase
+    slow_program: str | None = None  # its name, if the work is only its slow progress
 
 
 class Count(NamedTuple):
@@ -33,6 +34,8 @@ class Count(NamedTuple):
     deadline: float = math.inf
     used: bool = False
     programs: tuple[str, ...] = ()  # those seen since the last work
+    slow_since: float | None = None  # from when slow progress has been the only work
+    slow_program: str | None = None  # its name, once that has lasted the holding wait
 
     @classmethod
     def begin(cls, now: float) -> Count:
@@ -67,11 +70,13 @@ def judge(count: Count, sample: Sample, waits: Waits, now: float) -> tuple[Count
     remembered = tuple(dict.fromkeys(sample.programs + count.programs))
     remembered = remembered[: max(MOST_REMEMBERED_PROGRAMS, len(sample.programs))]
     new = [program for program in sample.programs if program not in count.programs]
+    count = _with_slow_work(count, sample, waits, now)
+    restarted = count._replace(sampled_at=now, quiet_since=now, deadline=math.inf, used=used)
     if sample.work:
-        return Count(now, now, used=used, programs=sample.programs), _busy(sample.work, alert)
+        return restarted._replace(programs=sample.programs), _busy(sample.work, alert)
     if new or sample.visited:
         reason = f"{new[0]} has just started" if new else "someone has just logged in or out"
-        return Count(now, now, used=used, programs=remembered), _busy(reason, alert)
+        return restarted._replace(programs=remembered), _busy(reason, alert)
 
     if now - count.sampled_at > LONGEST_GAP_S:
         count = Count.begin(now)
@@ -93,6 +98,19 @@ def judge(count: Count, sample: Sample, waits: Waits, now: float) -> tuple[Count
     deadline = max(count.quiet_since + wait_s, min(count.deadline, now + least_s))
     verdict = Verdict(activity, reason, max(deadline - now, 0), wait_s, alert, wait)
     return count._replace(deadline=deadline), verdict
+
+
+def _with_slow_work(count: Count, sample: Sample, waits: Waits, now: float) -> Count:
+    """The user hears of slow work from the moment at which a quiet machine would have stopped."""
+    if sample.slow_program and sample.work:
+        since = now if count.slow_since is None else count.slow_since
+        has_lasted = waits.holding_s is not None and now - since >= waits.holding_s
+        named = (count.slow_program or sample.slow_program) if has_lasted else None
+        return count._replace(slow_since=since, slow_program=named)
+    is_about_to_stop = count.deadline - now <= _warning_s(waits.holding_s or 0)
+    if sample.work or is_about_to_stop or not sample.programs:
+        return count._replace(slow_since=None, slow_program=None)
+    return count
 
 
 def _busy(reason: str, alert: str | None) -> Verdict:

@@ -12,6 +12,7 @@ from gpud.guard.host import Host, Launch
 from gpud.guard.kernels import KernelMeter
 from gpud.guard.network import NetworkMeter, Traffic
 from gpud.guard.processes import JOB, Process
+from gpud.guard.progress import ProgressMeter
 from gpud.guard.rule import Sample
 from gpud.guard.terminals import TypingMeter
 from gpud.guard.thresholds import parse_thresholds
@@ -40,6 +41,7 @@ class Sensor:
         crowd, now = self._census.take(), time.monotonic()
         self._usage = UsageMeter(crowd.each, now)
         self._network = NetworkMeter(crowd.each, now)
+        self._progress = ProgressMeter(now)
         self._kernels = KernelMeter()
         self._typing = TypingMeter(crowd.each)
         self._visits = VisitMeter(host, self._census.doors)
@@ -70,17 +72,19 @@ class Sensor:
         traffic = (
             Traffic() if work else self._network.read(crowd.each, now, thresholds.network_kib_s)
         )
+        work = work or heed("network", traffic.transfer) or heed("requests", traffic.request)
+        if work:
+            self._progress.skip(now)
+        slow = None if work else self._progress.read(crowd, traffic, now, thresholds.ignore)
+        work = work or arrival or heed("typing", typing or traffic.editing)
         # A job is work by itself, and a reading that outlasts it must not earn the long wait.
         lasting = [program for program in crowd.programs if program.part_of != JOB]
         programs = [program.label for program in lasting]
         if any(process.in_container and process.part_of != JOB for process in crowd.each):
             programs.append("a container")  # even an empty one may have files that end with it
         sample = Sample(
-            work=work
-            or heed("network", traffic.transfer)
-            or heed("requests", traffic.request)
-            or arrival
-            or heed("typing", typing or traffic.editing),
+            work=work or (f"{slow.label} is making slow progress" if slow else None),
+            slow_program=slow.label if slow and not work else None,
             visited=self._visits.was_visited(self._census.doors),
             logged_in=bool(logins) or traffic.is_attended,
             programs=tuple(dict.fromkeys(programs)),

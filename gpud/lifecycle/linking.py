@@ -100,9 +100,9 @@ def _give_orders(tracked: Tracked, link: Link) -> None:
     stop_times = instants(policy.stop_at, settings.zone(), now - DAY_S, now + STOP_TIMES_AHEAD_S)
     webhook = settings.notify.webhook or None
     command = machine.adoption.stop_command if machine.adoption else None
-    user = link.target.user
+    user, price = link.target.user, offer.price_per_hour if offer else None
     link.stand(
-        SetPolicy(policy, machine.name, user, tuple(stop_times), webhook, command, gpu_count)
+        SetPolicy(policy, machine.name, user, tuple(stop_times), webhook, command, gpu_count, price)
     )
 
 

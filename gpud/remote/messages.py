@@ -128,6 +128,7 @@ class SetPolicy(Struct, frozen=True, tag="policy"):
     webhook: str | None = None  # gets the guard's warnings, alerts and stops
     stop_command: str | None = None  # of a box, which is stopped in no other way
     gpu_count: int | None = None  # if known; a resize makes it differ from the launch's
+    price: float | None = None  # dollars an hour, for an alert that gives the cost of staying up
 
 
 class PrepareStop(Struct, frozen=True, tag="prepare_stop"):

@@ -7,6 +7,7 @@ stretches it to its length.
 import socket
 from typing import NamedTuple
 
+from tests.guard.slow_programs import DATABASE, INSERT, LISTEN, Api, repeating
 from tests.guard.stage import EDITOR, say
 from tests.support.needs import program
 
@@ -17,8 +18,10 @@ class Phase(NamedTuple):
     minutes: float
     reason: str  # what the guard should say of it
     is_work: bool = True  # whether a stop in it, or before it, ends something wanted
+    every_s: float = 0  # how often its work shows, if that is not in every sample
 
 
+SLOW = "python3 collect.py is making slow progress"
 ENDED = Phase(NIGHT, "work has ended", is_work=False)
 LOGGED_IN = Phase(NIGHT, "someone is logged in but quiet", is_work=False)
 
@@ -151,6 +154,59 @@ def a_server_that_is_used_then_left(stage):
     yield Phase(NIGHT, "python3 api.py is quiet but still running", is_work=False)
 
 
+def _slow_script(stage, step, setup=""):
+    port = stage.enter_context(Api()).port
+    # It hurries here, and must not pass a threshold that it would stay under at its real pace.
+    stage.sensor.set_policy({"cpu_percent": 100, "disk_kib_s": 10_000})
+    stage.start_job("collect.py", repeating(step, setup, port))
+    stage.sees(SLOW)
+
+
+def one_request_a_second_appended_to_a_file(stage):
+    _slow_script(stage, "open('answers', 'ab').write(ask())")
+    yield Phase(300, SLOW)
+    stage.end_job()
+    yield ENDED
+
+
+def one_request_a_minute_kept_in_sqlite(stage):
+    _slow_script(stage, INSERT, DATABASE)
+    yield Phase(300, SLOW, every_s=60)
+    stage.end_job()
+    yield ENDED
+
+
+def one_new_file_every_five_minutes(stage):
+    _slow_script(stage, "open(f'part-{n}', 'w').write('done')")
+    yield Phase(300, SLOW, every_s=300)
+    stage.end_job()
+    yield ENDED
+
+
+def a_slow_read_through_a_data_set(stage):
+    stage.vm.write("set", "x" * 1_000_000)
+    _slow_script(stage, "data.read(500)", "data = open('set', 'rb', buffering=0)")
+    yield Phase(300, SLOW)
+    stage.end_job()
+    yield ENDED
+
+
+def a_server_that_only_logs_a_heartbeat(stage):
+    step = "print(time.ctime(), 'Running: 0 reqs, 0.0 tokens/s', file=log, flush=True)"
+    stage.start_job("api.py", repeating(step, f"{LISTEN}; log = open('api.log', 'a')"))
+    stage.wait_for_lines("api.log")
+    yield Phase(NIGHT, "python3 api.py is quiet but still running", is_work=False)
+
+
+def a_kernel_that_only_logs_a_heartbeat(stage):
+    stage.start_kernel()
+    source = repeating("open('beats', 'a').write(f'heartbeat {n} {time.time()}\\n')")
+    thread = f"threading.Thread(target=exec, args=[{source!r}, {{}}], daemon=True)"
+    stage.kernel.execute(f"import threading; {thread}.start()", reply=True)
+    stage.wait_for_lines("beats")
+    yield Phase(NIGHT, "a Jupyter kernel is quiet but still running", is_work=False)
+
+
 # With the minutes from the end of the work to the stop, under the default policy.
 JOBS_THAT_END = {
     training_in_a_detached_tmux: 10,
@@ -163,14 +219,26 @@ JOBS_THAT_END = {
     a_gpu_burst_every_ten_minutes: 10,
     a_job_on_a_gpu_that_reads_n_a: 10,
     a_job_that_outlives_a_driver_update: 10,
+    one_request_a_second_appended_to_a_file: 10,
+    one_request_a_minute_kept_in_sqlite: 10,
+    one_new_file_every_five_minutes: 10,
+    a_slow_read_through_a_data_set: 10,
 }
 THINGS_LEFT_OPEN = {
     typing_in_tmux_then_walking_away: 30,
     editing_remotely_then_walking_away: 30,
     a_cell_that_waits_then_a_notebook_left_holding_the_gpu: 120,
     a_server_that_is_used_then_left: 120,
+    a_server_that_only_logs_a_heartbeat: 120,
+    a_kernel_that_only_logs_a_heartbeat: 120,
 }
 SITUATIONS = JOBS_THAT_END | THINGS_LEFT_OPEN
+
+
+def paced(phase, sample, at_s):
+    """The programs here hurry. Between two steps at their real pace, they are only running."""
+    is_between = phase.every_s and at_s % phase.every_s
+    return sample._replace(work=None, slow_program=None) if is_between else sample
 
 
 def gpu_count(situation):

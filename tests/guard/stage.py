@@ -75,6 +75,17 @@ class Stage(ExitStack):
 
         return eventually(quiet, every_s=0.2)
 
+    def wait_for_lines(self, name):
+        """Samples until a log has grown a few times, so that its lines have come before."""
+        path, sizes = self.vm.root / name, set()
+
+        def has_grown():
+            self.sample()
+            sizes.add(path.exists() and path.stat().st_size)
+            return len(sizes) > 5
+
+        eventually(has_grown, every_s=0.2)
+
     def leave_terminals(self):
         for process in self.sensor.read().processes:
             if process.terminal:

@@ -131,7 +131,7 @@ def test_a_request_from_outside_a_containers_network_counts(stage):
         pytest.skip("this user may not make a network namespace")
     # One interface has both addresses, as no second namespace is at hand to call from.
     source = """
-import fcntl, socket, struct
+import encodings.idna, fcntl, socket, struct  # a late import would be a read through files
 control = socket.socket()
 fcntl.ioctl(control, 0x8914, struct.pack("16sH22x", b"lo", 1))  # brings it up
 for number in (1, 2):

@@ -1,5 +1,6 @@
 """Real processes, terminals, tmux and a Jupyter kernel, under the rule and a fake clock."""
 
+import re
 import sys
 
 import pytest
@@ -27,7 +28,16 @@ def sample_of(stage, phase):
     return eventually(matching, every_s=0.3)
 
 
-@pytest.mark.parametrize("situation", SITUATIONS)
+# test_progress.py covers these in less time.
+_SLOW = [
+    each for each in SITUATIONS if re.search("request_a|new_file|slow|heartbeat", each.__name__)
+]
+
+
+@pytest.mark.parametrize(
+    "situation",
+    [pytest.param(each, marks=[pytest.mark.slow] * (each in _SLOW)) for each in SITUATIONS],
+)
 def test_scenario_1_no_work_is_stopped_and_the_stop_follows_the_right_wait(vm, situation):
     # Bursts must keep a machine up by themselves, without the long wait for a running program.
     are_bursts = situation is a_gpu_burst_every_ten_minutes
