@@ -40,7 +40,7 @@ def start_daemon(home: Home, connect: Callable[[], socket.socket]) -> socket.soc
 
 def wait_until_gone(home: Home, pid: int) -> None:
     deadline = time.monotonic() + STOP_TIMEOUT_S
-    while lock_holder(home) == str(pid):
+    while lock_holder(home) in (str(pid), ""):  # on a full disk, its pid could not be written
         if time.monotonic() > deadline:
             raise DaemonUnavailable(f"The daemon (pid {pid}) did not stop. See {home.log}.")
         time.sleep(_POLL_S)

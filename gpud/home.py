@@ -27,6 +27,7 @@ class Home:
         self.database = self.folder / "state.db"
         self.lock = self.folder / "daemon.lock"
         self.log = self.folder / "daemon.log"
+        self.reserve = self.folder / "daemon.reserve"
         self.startup_log = self.folder / "startup.log"
         self.login_key = self.folder / "keys" / "id_ed25519"
         self.known_hosts = self.folder / "keys" / "known_hosts"

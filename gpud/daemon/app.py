@@ -60,6 +60,7 @@ from gpud.store.images import ImageTable, SavedImage
 from gpud.store.jobs import Node
 from gpud.store.machine import Note
 from gpud.store.prices import PriceCache
+from gpud.store.reserve import Reserve
 
 HANDSHAKES_AT_ONCE = 8
 
@@ -78,6 +79,8 @@ class Daemon:
         self._started_at = clock()
         identity = Identity(home)
         store = Store(open_state(home.database))
+        self.reserve = Reserve(home.reserve)
+        store.db.make_room = self.reserve.release
         is_new = store.is_new
         self.settings = SettingsSource(home.config, store, identity)
         accounts = Accounts(self.open_cloud, store, Keeping(identity, clock))
@@ -194,6 +197,8 @@ class Daemon:
 
     async def _before_each(self, request: Request) -> None:
         self.reconciler.notice_sleep()
+        if request.method in _NEEDS_NO_SETTINGS:
+            self.reserve.leave_room()
         if request.method == "access":  # the user's own SSH is about to read the file
             keep_login_key(self.home.login_key, self._key)
         self.world.accounts.hear_of(login_variables(request.login))

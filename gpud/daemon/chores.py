@@ -53,6 +53,7 @@ class Chores:
 
     async def heartbeat(self) -> None:
         self._reconciler.notice_sleep()
+        self._world.store.db.flush()
         with contextlib.suppress(UsageError):
             self._settings.current()
         self._recovery.tend()

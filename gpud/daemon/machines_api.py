@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 
 from gpud import api
+from gpud.daemon.ssh_files import write_host_keys
 from gpud.daemon.views import machine_view
 from gpud.daemon.watchers import EVENTS_HELD, Watchers
 from gpud.errors import GpudError
@@ -16,7 +17,6 @@ from gpud.lifecycle.reconciler import Reconciler
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.tracked import Tracked
 from gpud.local.ssh_config import long_name
-from gpud.remote.keys import write_known_hosts
 from gpud.wording import ONLY_WATCHING
 
 CATCH_UP_S = 3
@@ -89,11 +89,10 @@ class MachinesApi:
             raise GpudError(describe_trouble(machine, trouble))
         machine.used = True
         tracked.commit()
-        pinned = {
-            long_name(each.machine.name): each.machine.host_keys
-            for each in self._reconciler.everything()
-        }
-        write_known_hosts(self._home.known_hosts, pinned)
+        try:
+            write_host_keys(self._home, self._reconciler)
+        except OSError as error:
+            raise GpudError(f"{self._home.known_hosts} cannot be written: {error}.") from None
         return {
             "address": target.address,
             "port": target.port,

@@ -1,6 +1,7 @@
 """The daemon as a process: its lock, log, socket and signals."""
 
 import asyncio
+import contextlib
 import fcntl
 import gc
 import logging
@@ -8,6 +9,7 @@ import logging.handlers
 import os
 import signal
 import sys
+import tempfile
 import time
 from collections.abc import Mapping
 from typing import IO, NoReturn
@@ -18,6 +20,7 @@ from gpud.errors import GpudError
 from gpud.home import Home
 from gpud.lifecycle import sync_command
 from gpud.logins import login_variables
+from gpud.store.reserve import Reserve
 
 LOG_BYTES = 2_000_000
 OLD_LOGS = 3
@@ -29,6 +32,9 @@ log = logging.getLogger(__name__)
 def run(home: Home) -> NoReturn:
     sync_command.users_umask = os.umask(0o077)
     home.create()
+    Reserve(home.reserve).leave_room()
+    # Python's search for a temporary folder fails on a full disk, and importing asyncssh needs one.
+    tempfile.tempdir = str(home.folder)
     lock = _take_lock(home)
     _start_log(home)
     # Logins stay in memory, out of the environment that child processes and SDKs would read.
@@ -55,8 +61,8 @@ def _take_lock(home: Home) -> IO[str]:
             time.sleep(0.01)
         else:
             lock.truncate(0)
-            lock.write(str(os.getpid()))
-            lock.flush()
+            with contextlib.suppress(OSError):  # the lock itself needs no room on the disk
+                os.write(lock.fileno(), str(os.getpid()).encode())
             return lock
     print("A daemon is already running. `gpud daemon stop` ends it.", file=sys.stderr)
     sys.exit(ALREADY_RUNNING_STATUS)
@@ -107,11 +113,14 @@ async def _serve(home: Home, lock: IO[str], logins: list[Mapping[str, str]]) -> 
     daemon.start()
     scheduler = daemon.chores.schedule()
 
-    async def leave_with_the_home() -> None:
+    async def check_home() -> None:
         if os.fstat(lock.fileno()).st_nlink == 0:  # another daemon could now take a new lock
             daemon.is_done.set()
+        daemon.reserve.fill()
+        daemon.reserve.leave_room()
 
-    scheduler.add_job(leave_with_the_home, "interval", seconds=HOME_CHECK_S)
+    await check_home()
+    scheduler.add_job(check_home, "interval", seconds=HOME_CHECK_S)
     server = await asyncio.start_unix_server(
         daemon.server().serve, home.socket, limit=LONGEST_REQUEST_BYTES
     )

@@ -33,6 +33,10 @@ _CREATES = {
 }
 _PROMPT = {"watch", "overview", "offers", "offers_as_json"}
 _DAMAGE_NOTICE = "damage_notice"
+_DISK_IS_FULL = (
+    "This computer's disk is full, so the daemon holds its latest records only in memory, and "
+    "launches nothing. Stops, removals and budgets still work. Free some space before it ends."
+)
 
 
 class Recovery:
@@ -97,6 +101,8 @@ class Recovery:
     def notices(self) -> list[str]:
         at, damage = self._world.store.recall(_DAMAGE_NOTICE, tuple[float, str]) or (0, "")
         notices = [damage] if self._world.clock() < at + NOTICE_LASTS_S else []
+        if self._world.store.db.has_backlog:
+            notices.append(_DISK_IS_FULL)
         if self._keeping.only_watches:
             return [*notices, ONLY_WATCHING, *self.finder.problems.values()]
         return [*notices, *filter(None, [self.finder.doubt(None)])]

@@ -27,6 +27,7 @@ from gpud.lifecycle.health import alert_for
 from gpud.lifecycle.linking import drop_link, keep_link
 from gpud.lifecycle.seen import Setback, Step
 from gpud.lifecycle.tracked import Tracked, World
+from gpud.store.backlog import DiskFull
 from gpud.store.machine import Machine, Note
 
 LONGEST_BACKOFF_S = 60
@@ -172,7 +173,7 @@ async def advance(tracked: Tracked) -> Wait | None:
         return step
     try:
         await (_BOX_ACTIONS if machine.is_box else _ACTIONS)[step](tracked)
-    except CloudError as error:
+    except (CloudError, DiskFull) as error:
         log.warning("%s: %s failed: %s", machine.name, step.name, error)
         _back_off(tracked, step, error)
     except Exception as error:

@@ -23,6 +23,7 @@ from gpud.remote.job_messages import JobOrder, JobReport, JobWish
 from gpud.remote.link import News
 from gpud.remote.messages import Answer, History, Report, SetAllowance, SetPolicy
 from gpud.settings import Settings
+from gpud.store.backlog import IfFull
 from gpud.store.database import Store
 from gpud.store.machine import Machine, Note, Place
 from gpud.store.undo import put_back
@@ -95,18 +96,22 @@ class Tracked:
         self.nudge = asyncio.Event()
         self._warned_at: list[float] = []
         self._committed = msgspec.json.encode(machine)
+        self._tokens = _tokens_of(machine)
 
     def commit(self, *notes: Note) -> None:
         """Store the record. If that fails, its changes are undone, so nothing acts on them."""
         record = msgspec.json.encode(self.machine)
         if self.is_forgotten or (record == self._committed and not notes):
             return
+        # A token must be on the disk before a cloud hears it. All else can wait for room.
+        tokens = _tokens_of(self.machine)
+        if_full: IfFull = "hold" if tokens <= self._tokens else "fail"
         try:
-            events = self.world.store.save(self.machine, notes, self.world.clock())
+            events = self.world.store.save(self.machine, notes, self.world.clock(), if_full)
         except Exception:
             self.roll_back()
             raise
-        self._committed = record
+        self._committed, self._tokens = record, tokens
         self.last_event = events[-1]["id"] if events else self.last_event
         self.world.publish(self.machine.name, events)
         self.world.on_commit(self)
@@ -165,3 +170,9 @@ class Tracked:
         self.seen.poll_s = cloud.traits.poll_s
         self.seen.listing_lag_s = cloud.traits.listing_lag_s
         return cloud
+
+
+def _tokens_of(machine: Machine) -> set[str]:
+    """Those of the launch and the copies that it has asked a cloud for."""
+    tokens = {copy.token for disk in machine.disks for copy in disk.copies.values()}
+    return tokens | {machine.attempt.spec.tags.token} if machine.attempt else tokens

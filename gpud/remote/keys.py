@@ -64,5 +64,8 @@ def usable_host_keys(lines: Sequence[str]) -> tuple[str, ...]:
 
 
 def write_known_hosts(path: Path, keys_by_alias: Mapping[str, Sequence[str]]) -> None:
+    """Lines for other aliases open nothing, so they alone are no reason to write to a full disk."""
     lines = [f"{alias} {key}\n" for alias, keys in keys_by_alias.items() for key in keys]
-    write_atomically(path, "".join(lines).encode())
+    written = path.read_text(errors="replace").splitlines(keepends=True) if path.exists() else []
+    if [line for line in written if keys_by_alias.get(line.partition(" ")[0])] != lines:
+        write_atomically(path, "".join(lines).encode())

@@ -15,6 +15,7 @@ from sqlite_utils import Database
 
 from gpud.remote.messages import Minute
 from gpud.settings import Settings
+from gpud.store.backlog import BackloggedDatabase
 from gpud.store.database import Damaged, Store, is_corruption, open_database
 from gpud.store.images import SavedImage
 from gpud.store.jobs import Job, Pool
@@ -59,7 +60,7 @@ def may_be_damage(error: BaseException) -> bool:
     return is_corruption(error) or isinstance(error, _UNREADABLE)
 
 
-def open_state(path: Path) -> Database:
+def open_state(path: Path) -> BackloggedDatabase:
     try:
         db = open_database(path)
     except Damaged:
@@ -95,7 +96,7 @@ def renew(path: Path) -> None:
     draft = path.with_name(f"{path.name}.new")
     _unlink(draft, ("", *_SIDE_FILES))
     new = open_database(draft)
-    with new.atomic(), contextlib.closing(sqlite3.connect(path)) as old:
+    with new.atomic("fail"), contextlib.closing(sqlite3.connect(path)) as old:
         for table in _tables():
             _salvage(old, new, table)
         Store(new).remember(KEPT_AS, str(kept))

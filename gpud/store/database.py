@@ -11,6 +11,7 @@ from sqlite_utils import Database
 
 from gpud.api import EventView
 from gpud.errors import GpudError
+from gpud.store.backlog import BackloggedDatabase, IfFull, is_out_of_room
 from gpud.store.machine import Machine, Note
 from gpud.store.schema import migrations
 from gpud.wording import printable
@@ -37,11 +38,13 @@ def is_corruption(error: BaseException) -> bool:
     return error.sqlite_errorcode & 0xFF in codes
 
 
-def open_database(path: Path | None) -> Database:
-    """With no path, an empty one in memory."""
+def open_database(path: Path | None, is_exclusive: bool = False) -> BackloggedDatabase:
+    """With no path, an empty one in memory. An exclusive one needs no room for its log's index."""
     db = None
     try:
         db = Database(path or ":memory:", execute_plugins=False)
+        if is_exclusive:
+            db.execute("PRAGMA locking_mode=EXCLUSIVE")
         db.enable_wal()
         db.execute("PRAGMA synchronous=FULL")
         known = {each.name for each in migrations.pending(Database(memory=True))}
@@ -51,14 +54,16 @@ def open_database(path: Path | None) -> Database:
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
         if db is not None:
             db.close()
+        if isinstance(error, sqlite3.Error) and is_out_of_room(error) and not is_exclusive:
+            return open_database(path, is_exclusive=True)
         is_damage = isinstance(error, UnicodeDecodeError) or is_corruption(error)
         failure = Damaged if is_damage else GpudError
         raise failure(f"{path} cannot be opened ({error}), and was left as it is.") from None
-    return db
+    return BackloggedDatabase(db.conn)
 
 
 class Store:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: BackloggedDatabase) -> None:
         self.db = db
 
     @property
@@ -69,9 +74,11 @@ class Store:
         rows = self.db.execute("SELECT record FROM machines ORDER BY name")
         return [msgspec.json.decode(record, type=Machine) for (record,) in rows]
 
-    def save(self, machine: Machine, notes: Sequence[Note], now: float) -> list[EventView]:
+    def save(
+        self, machine: Machine, notes: Sequence[Note], now: float, if_full: IfFull = "hold"
+    ) -> list[EventView]:
         """Commit the record together with the events that explain its change."""
-        with self.db.atomic():
+        with self.db.atomic(if_full):
             self.db.execute(
                 "INSERT INTO machines (id, name, record) VALUES (?, ?, ?) "
                 "ON CONFLICT (id) DO UPDATE SET record = excluded.record",

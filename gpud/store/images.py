@@ -2,10 +2,10 @@
 
 import msgspec
 from msgspec import Struct
-from sqlite_utils import Database
 
 from gpud.clouds.interface import Image
 from gpud.clouds.tags import Tags
+from gpud.store.backlog import BackloggedDatabase
 from gpud.store.machine import Copy, Place, count_billed
 from pricing.offers import Fees
 
@@ -62,7 +62,7 @@ class SavedImage(Struct, kw_only=True):
 
 
 class ImageTable:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: BackloggedDatabase) -> None:
         self._db = db
 
     def everything(self) -> list[SavedImage]:
@@ -70,7 +70,7 @@ class ImageTable:
         return [msgspec.json.decode(record, type=SavedImage) for (record,) in rows]
 
     def save(self, image: SavedImage) -> None:
-        with self._db.atomic():
+        with self._db.atomic("hold" if image.removing else "fail"):
             record = msgspec.json.encode(image).decode()
             self._db.execute("REPLACE INTO images VALUES (?, ?)", [image.id, record])
 

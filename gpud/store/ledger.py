@@ -100,8 +100,9 @@ class LedgerTables:
         return Amounts(*self.db.execute(query, [first_day, *values]).fetchone())
 
     def add_minutes(self, machine: str, minutes: Sequence[Minute]) -> None:
-        rows = [(machine, minute.at, msgspec.msgpack.encode(minute)) for minute in minutes]
-        self.db.conn.executemany("REPLACE INTO minutes VALUES (?, ?, ?)", rows)
+        for minute in minutes:
+            row = [machine, minute.at, msgspec.msgpack.encode(minute)]
+            self.db.execute("REPLACE INTO minutes VALUES (?, ?, ?)", row)
 
     def minutes(self, machine: str, since: float) -> list[Minute]:
         rows = self.db.execute(

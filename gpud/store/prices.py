@@ -6,8 +6,8 @@ from collections import Counter
 
 import msgspec
 from msgspec import Struct
-from sqlite_utils import Database
 
+from gpud.store.backlog import BackloggedDatabase
 from pricing.offers import Offer
 from pricing.quotas import Quota
 
@@ -27,13 +27,15 @@ class RegionPrices(Struct):
 
 
 class PriceCache:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: BackloggedDatabase) -> None:
         self._db = db
 
     def load(self, cloud: str, version: str) -> dict[str, RegionPrices]:
         """The regions cached under `version`. Those of any other version are dropped."""
         self._write("DELETE FROM prices WHERE cloud = ? AND version != ?", cloud, version)
-        rows = self._db.execute("SELECT region, prices FROM prices WHERE cloud = ?", [cloud])
+        rows = self._db.execute(
+            "SELECT region, prices FROM prices WHERE cloud = ? AND version = ?", [cloud, version]
+        )
         return {region: _decode(prices) for region, prices in rows}
 
     def save(self, cloud: str, version: str, region: str, prices: RegionPrices) -> None:
@@ -76,7 +78,7 @@ class PriceCache:
         self._write("DELETE FROM mishaps WHERE hour <= ?", now // 3600 - MISHAP_HOURS)
 
     def _write(self, statement: str, *values: object) -> None:
-        with self._db.atomic():
+        with self._db.atomic("drop"):  # prices are large, and can be fetched again
             self._db.execute(statement, values)
 
 
