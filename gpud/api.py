@@ -308,6 +308,9 @@ class JobOptions(TypedDict, total=False):
     filters: Filters
     disk_gb: int
     recipe: str
+    driver: str  # this and the next two as in `UpOptions`
+    policy: str
+    keys: dict[str, str]
     on: str  # an existing machine
     pool: str
     wait: str  # how long to wait for room for the first start
@@ -330,6 +333,7 @@ class JobPlan(TypedDict):
     lines: list[str]
     offer: OfferView
     price: float  # the hourly price of one machine that is being agreed to
+    ceiling_per_hour: float  # the most that a fallback may cost
     most_cost: float | None  # with a deadline
     spends: bool  # False on a machine that is running anyway
 
@@ -366,6 +370,9 @@ class PoolOptions(TypedDict, total=False):
     filters: Filters
     disk_gb: int
     recipe: str
+    driver: str  # this and the next two as in `UpOptions`
+    policy: str
+    keys: dict[str, str]
     min: int
     max: int
     idle: str  # how long a machine with no job stays warm

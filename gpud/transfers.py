@@ -44,6 +44,10 @@ def whole_place(place: str, folder: str | None) -> str:
 def from_folder(keys: dict[str, str], folder: str) -> dict[str, str]:
     """Policy keys as typed in a folder, with the paths in `push` and `pull` made absolute."""
     directions: tuple[Direction, ...] = ("push", "pull")
+    for direction in directions:
+        parts = [each.strip().lower() for each in keys.get(direction, "").split(";")]
+        if "off" in parts and len(parts) > 1:
+            raise UsageError(f'{direction} cannot be both off and on. For a folder, write "./off".')
     return keys | {
         direction: "; ".join(whole_transfer(each, direction, folder) for each in text.split(";"))
         for direction in directions

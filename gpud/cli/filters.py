@@ -51,6 +51,9 @@ disk_option = click.option(
 recipe_option = click.option(
     "--recipe", metavar="NAME", help="Set it up by [recipes.NAME] of the settings."
 )
+no_preset_option = click.option(
+    "--no-preset", is_flag=True, help="Leave out the project's gpud.toml."
+)
 wait_option = click.option(
     "--wait", metavar="DURATION", help="Keep trying this long if there is no room."
 )

@@ -98,6 +98,16 @@ class _Gpud(click.Group):
             teach_names(command)
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if name and command and len(rest) > 1 and not ctx.resilient_parsing:
+            from gpud.cli.repeats import refuse_repeats
+
+            refuse_repeats(command, name, rest, ctx)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         """click would report Ctrl-C as a failure."""
         try:

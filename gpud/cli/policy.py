@@ -11,14 +11,25 @@ from gpud.cli.filters import gigabytes
 from gpud.cli.output import confirm, json_option, print_json, print_note, print_table, yes_option
 from gpud.client import Client
 from gpud.durations import format_duration
+from gpud.errors import UsageError
 from gpud.policy_keys import POLICY_KEYS
 from gpud.transfers import from_folder
+
+_LISTS = ("ignore", "start_at", "stop_at", "push", "pull")
 
 
 def _policy_options(command: Callable[..., None]) -> Callable[..., None]:
     for key, (form, meaning) in reversed(POLICY_KEYS.items()):
-        command = click.option(f"--{key.replace('_', '-')}", metavar=form, help=meaning)(command)
+        flag = f"--{key.replace('_', '-')}"
+        command = click.option(flag, metavar=form, help=meaning, multiple=key in _LISTS)(command)
     return command
+
+
+def _given_keys(flags: dict[str, Any]) -> dict[str, str]:
+    given = {key: value for key, value in flags.items() if value not in (None, ())}
+    for key in given.keys() & _LISTS:
+        given[key] = "; ".join(dict.fromkeys(given[key]))
+    return given
 
 
 @click.command("set")
@@ -46,9 +57,14 @@ def set_(
     """
     client = Client()
     changes: dict[str, str | None] = {key.lstrip("-").replace("-", "_"): None for key in unset}
+    given = _given_keys(keys)
+    if both := changes.keys() & {*given, *["policy"] * (policy is not None)}:
+        raise UsageError(
+            f"--{min(both).replace('_', '-')} is both set and unset. Keep one of them."
+        )
     if changes.pop("policy", "") is None:
         policy = ""
-    changes |= from_folder({k: v for k, v in keys.items() if v is not None}, os.getcwd())
+    changes |= from_folder(given, os.getcwd())
     # A size that is no growth is refused below, with nothing to confirm.
     if disk is not None and not yes and disk > (client.machine(name)["disk_gb"] or 0):
         confirm(

@@ -11,6 +11,7 @@ from gpud.cli.filters import (
     disk_option,
     filter_options,
     given_filters,
+    no_preset_option,
     recipe_option,
 )
 from gpud.cli.output import (
@@ -25,6 +26,8 @@ from gpud.cli.output import (
 from gpud.client import Client
 from gpud.durations import format_duration
 from gpud.wording import printable
+
+_SIZES = ("min", "max", "idle")
 
 
 @click.group()
@@ -47,21 +50,31 @@ def pool() -> None:
 @click.option("--max", type=int, metavar="N", help="Most machines at once.")
 @click.option("--idle", metavar="DURATION", help="How long a machine with no job stays warm.")
 @click.option("--dry-run", is_flag=True, help="Show the plan and its cost, and change nothing.")
+@no_preset_option
 @yes_option
 @json_option
 def create(
-    pool_name: str, disk: float | None, dry_run: bool, yes: bool, as_json: bool, **flags: Any
+    pool_name: str, no_preset: bool, dry_run: bool, yes: bool, as_json: bool, **flags: Any
 ) -> None:
     """Create a pool, or change the --min, --max or --idle of one that exists.
 
+    In a project with a gpud.toml, that file gives a new pool any option that is left out.
+
     Example: gpud pool create sweep --gpu L4 --max 4
     """
-    given = {key: flags.pop(key) for key in ("recipe", "min", "max", "idle")}
-    given["filters"] = given_filters(flags)
-    given["disk_gb"] = None if disk is None else math.ceil(disk)
-    options = cast(PoolOptions, {key: value for key, value in given.items() if value is not None})
+    from gpud.cli.presets import job_filling_for
+
     client = Client()
-    plan = client.plan_pool(pool_name, options)
+    exists = any(each["name"] == pool_name for each in client.pools())
+    # The same command in the same project must find the pool that it made.
+    names_needs = any(flags[key] not in (None, ()) for key in flags.keys() - {*_SIZES})
+    existing = f"pool {pool_name}" if exists and not names_needs else None
+    if filling := None if no_preset else job_filling_for(client, existing):
+        options = _pool_options(**flags | filling.flags())
+        plan = filling.plan(options, lambda: client.plan_pool(pool_name, options))
+    else:
+        options = _pool_options(**flags)
+        plan = client.plan_pool(pool_name, options)
     if not accept_plan(plan, dry_run, yes, as_json):
         return
     created = client.create_pool(pool_name, options, plan)
@@ -71,6 +84,13 @@ def create(
         click.echo(
             f"Pool {pool_name} is ready. Use it with: gpud run --pool {pool_name} -- COMMAND"
         )
+
+
+def _pool_options(disk: float | None, **flags: Any) -> PoolOptions:
+    given = {key: flags.pop(key) for key in ("recipe", *_SIZES)}
+    given["filters"] = given_filters(flags)
+    given["disk_gb"] = None if disk is None else math.ceil(disk)
+    return cast(PoolOptions, {key: value for key, value in given.items() if value is not None})
 
 
 @pool.command()

@@ -12,6 +12,7 @@ from gpud.cli.filters import (
     disk_option,
     filter_options,
     given_filters,
+    no_preset_option,
     ranking_options,
     recipe_option,
     wait_option,
@@ -46,7 +47,7 @@ from gpud.wording import ONLY_WATCHING, adopted_stays, describe_plan, hourly, pr
 @wait_option
 @click.option("--repin", is_flag=True, help="Read the host key from the cloud again.")
 @click.option("--dry-run", is_flag=True, help="Show the plan and its cost, and start nothing.")
-@click.option("--no-preset", is_flag=True, help="Leave out the project's gpud.toml.")
+@no_preset_option
 @yes_option
 @json_option
 @click.pass_context

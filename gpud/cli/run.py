@@ -18,6 +18,7 @@ from gpud.cli.filters import (
     disk_option,
     filter_options,
     given_filters,
+    no_preset_option,
     recipe_option,
     wait_option,
 )
@@ -85,21 +86,33 @@ class _CommandAfterDashes(click.Command):
 @click.option("--takes", metavar="DURATION", help="How long it runs, for --deadline.")
 @click.option("--detach", "-d", is_flag=True, help="Print the job's id, and return.")
 @click.option("--dry-run", is_flag=True, help="Show the plan and its cost, and start nothing.")
+@no_preset_option
 @yes_option
 @json_option
-def run(detach: bool, dry_run: bool, yes: bool, as_json: bool, **flags: Any) -> None:
+def run(
+    no_preset: bool, detach: bool, dry_run: bool, yes: bool, as_json: bool, **flags: Any
+) -> None:
     """Run a command on the cheapest match, and pay for nothing else.
 
     The current folder is copied there. One word after -- is a shell command line. Several are a
     program and its exact arguments. The log goes to standard output, and gpud exits with the
-    job's status.
+    job's status. In a project with a gpud.toml, that file gives any option of the machine that is
+    left out.
 
     Ctrl-C cancels a job that has not started. Once it has, Ctrl-C only stops following it.
 
     Example: gpud run --gpu A100 --output results -- python train.py
     """
-    client, options = Client(), _job_options(**flags)
-    plan = client.plan_job(options)
+    from gpud.cli.presets import job_filling_for
+
+    client = Client()
+    existing = flags["on"] or (flags["pool"] and f"pool {flags['pool']}")
+    if filling := None if no_preset else job_filling_for(client, existing):
+        options = _job_options(**flags | filling.flags())
+        plan = filling.plan(options, lambda: client.plan_job(options))
+    else:
+        options = _job_options(**flags)
+        plan = client.plan_job(options)
     if not accept_plan(plan, dry_run, yes, as_json):
         return
     job = None
@@ -150,12 +163,21 @@ def _job_options(
         "folder": os.getcwd(),
         "disk_gb": None if disk is None else math.ceil(disk),
         "data": list(data) or None,
-        "env": dict(_variable(text, place) for place, text in enumerate(env, 1)) or None,
+        "env": _variables(env) or None,
         "rm": rm or None,
     }
     launches = given["on"] is None and given["pool"] is None
     given["filters"] = given_filters(flags | {"data": _largest_bucket(data) if launches else None})
     return cast(JobOptions, {key: value for key, value in given.items() if value is not None})
+
+
+def _variables(texts: tuple[str, ...]) -> dict[str, str]:
+    variables: dict[str, str] = {}
+    for place, text in enumerate(texts, 1):
+        name, value = _variable(text, place)
+        if variables.setdefault(name, value) != value:
+            raise UsageError(f"--env gives {name} two values. Keep one of them.")
+    return variables
 
 
 def _variable(text: str, place: int) -> tuple[str, str]:

@@ -8,6 +8,7 @@ import click
 from gpud.cli.output import print_note
 from gpud.cli.waking import reach
 from gpud.client import Client
+from gpud.errors import UsageError
 
 JUPYTER_PORT = 8888
 
@@ -35,12 +36,16 @@ def forward(name: str, ports: tuple[tuple[int, int], ...]) -> None:
 
     from gpud.local import tunnel
 
+    ports = tuple(dict.fromkeys(ports))
+
     async def set_up(connection: tunnel.Connection) -> None:
         for here, there in ports:
             await tunnel.forward(connection, here, there)
             click.echo(f"http://{tunnel.LOOPBACK}:{here} is port {there} of {name}.")
 
-    for here, _ in ports:
+    for here, there in ports:
+        if dict(ports)[here] != there:
+            raise UsageError(f"Port {here} of this computer is given twice. Give each its own.")
         tunnel.require_free(here)
     asyncio.run(tunnel.stay_connected(Client(), name, set_up, print_note))
 

@@ -22,7 +22,7 @@ MOST_DATA = 20
 LONGEST_ORDER_BYTES = 32_000  # the command and the variables, which travel in one line
 
 _FLAGS = {"disk_gb": "--disk", "per_node": "--per-node"}
-_FOR_OWN_MACHINES = ("disk_gb", "recipe", "nodes", "deadline")
+_FOR_OWN_MACHINES = ("disk_gb", "recipe", "driver", "policy", "keys", "nodes", "deadline")
 
 
 def job_from(options: JobOptions, now: float) -> Job:

@@ -23,6 +23,8 @@ from gpud.store.machine import Machine, price_ceiling
 from gpud.wording import describe_plan, dollars, hourly
 from pricing.placement import worst_cost
 
+MACHINE_OPTIONS = ("filters", "disk_gb", "recipe", "driver", "policy", "keys")
+
 
 class Template(Struct, frozen=True):
     machine: Machine
@@ -46,13 +48,12 @@ class Planner:
     async def template(
         self, login: Mapping[str, str], options: api.JobOptions | api.PoolOptions, is_group: bool
     ) -> Template:
-        given = {
-            key: options.get(key) for key in ("filters", "disk_gb", "recipe") if key in options
-        }
+        given = {key: options.get(key) for key in MACHINE_OPTIONS if key in options}
         ask = self._drafter.draft(f"job-{secrets.token_hex(8)}", api.UpOptions(**given))  # type: ignore[typeddict-item]
         accounts, notes = await planning.open_accounts(self._world, list(ask.wish.clouds), login)
         # A group's nodes wait for each other between attempts, and so keep the usual waits.
-        set_keys(self._world, ask.draft, {"start_at": "off"} if is_group else job_keys(self._world))
+        keys = {"start_at": "off"} if is_group else job_keys(self._world)
+        set_keys(self._world, ask.draft, {**ask.draft.own_policy, **keys})
         return Template(ask.draft, accounts, notes)
 
     async def launch(self, template: Template, title: str) -> api.Plan:
@@ -121,6 +122,7 @@ class Planner:
             "lines": lines,
             "offer": plan["offer"],
             "price": price,
+            "ceiling_per_hour": plan["ceiling_per_hour"],
             "most_cost": most_cost,
             "spends": True,
         }

@@ -141,6 +141,7 @@ class JobsApi:
             "lines": lines,
             "offer": plan["offer"],
             "price": plan["offer"]["price_per_hour"],
+            "ceiling_per_hour": plan["ceiling_per_hour"],
             "most_cost": None,
             "spends": plan["action"] != "none",
         }

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from gpud import api
-from gpud.daemon.job_plans import Planner, Template, about_preemptions
+from gpud.daemon.job_plans import MACHINE_OPTIONS, Planner, Template, about_preemptions
 from gpud.daemon.job_views import pool_view
 from gpud.durations import format_duration, parse_duration
 from gpud.errors import GpudError, UsageError, suggestion
@@ -22,7 +22,16 @@ MOST_POOLS = 100
 LARGEST_POOL = 200
 USUAL_IDLE_S = 2 * 60
 LONGEST_POOL_NAME = LONGEST_NAME - 5  # its machines add a number
-_NEEDS = ("requirements", "free_disk_gb", "image", "cuda", "recipe")
+_NEEDS = (
+    "requirements",
+    "free_disk_gb",
+    "image",
+    "cuda",
+    "recipe",
+    "rank_by",
+    "wants_driver",
+    "policy_name",
+)
 
 Login = Mapping[str, str]
 
@@ -52,6 +61,7 @@ class PoolsApi:
             "lines": [f"The {pool.title} exists, and is reused."] * bool(existing) + lines,
             "offer": plan["offer"],
             "price": price,
+            "ceiling_per_hour": plan["ceiling_per_hour"],
             "most_cost": None,
             # Until it has a job, which asks for itself, a new pool spends only for its `min`.
             "spends": pool.least > sizes.least
@@ -97,11 +107,14 @@ class PoolsApi:
         template = await self._planner.template(login, options, is_group=False)
         if existing := self._board.pools.get(name):
             pool = replace(existing.pool)
-            names_needs = options.get("filters") or options.keys() & {"disk_gb", "recipe"}
-            asked, has = (
-                [getattr(x, need) for need in _NEEDS] for x in (template.machine, pool.template)
-            )
-            if names_needs and asked != has:
+            names_needs = any(options.get(key) for key in MACHINE_OPTIONS)
+            wanted = template.machine
+            if "max_price" not in options.get("filters", {}):  # The pool keeps the cap that it has.
+                cap = pool.template.requirements.max_price
+                wanted.requirements = replace(wanted.requirements, max_price=cap)
+            asked, has = ([getattr(x, need) for need in _NEEDS] for x in (wanted, pool.template))
+            keys = options.get("keys", {}).items()
+            if names_needs and (asked != has or not keys <= pool.template.own_policy.items()):
                 raise UsageError(
                     f"The {pool.title} exists with other needs. Leave out the filters to reuse "
                     "it, or give this one another name."

@@ -114,7 +114,9 @@ class OpenPool:
             names = (f"{pool.name}-{n}" for n in itertools.count(1))
             name = next(each for each in names if self._reconciler.get(each) is None)
             template = replace(pool.template)
-            set_keys(self._world, template, job_keys(self._world, pool.idle_s))
+            set_keys(
+                self._world, template, template.own_policy | job_keys(self._world, pool.idle_s)
+            )
             resting.append(make_machine(self._reconciler, template, name, pool.title))
         for tracked in (resting + stranded)[:wanted]:
             machine = tracked.machine

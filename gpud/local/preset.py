@@ -75,7 +75,9 @@ def _read(path: Path) -> dict[str, list[str]]:
         ) from None
     except OSError as error:
         raise UsageError(f"it cannot be read: {error.strerror}.") from None
-    named = ((key.replace("-", "_"), value) for key, value in table.items())
+    named = [(key.replace("-", "_"), value) for key, value in table.items()]
+    if twice := [key for key in table if "-" in key and key.replace("-", "_") in table]:
+        raise UsageError(f'"{twice[0][:40]}" is set twice, also with underscores. Keep one.')
     values = {key: texts for key, value in named if (texts := _texts(key, value))}
     project = path.parent.resolve()
     for direction in _DIRECTIONS:

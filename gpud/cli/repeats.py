@@ -1,0 +1,35 @@
+"""Refuses an option that is given twice, as click would keep the last value without a word."""
+
+from copy import copy
+
+import click
+
+
+def refuse_repeats(
+    command: click.Command, name: str, args: list[str], parent: click.Context
+) -> None:
+    """Also in a command's subcommands. The values are not shown, as they may be secrets."""
+    single = [
+        each
+        for each in command.params
+        if isinstance(each, click.Option) and not (each.multiple or each.is_flag)
+    ]
+    collecting = copy(command)
+    collecting.params = [_collecting(each) if each in single else each for each in command.params]
+    # Any other mistake is left to the real parse, which has the better words for it.
+    context = click.Context(command, parent, name, resilient_parsing=True)
+    values, rest, _ = collecting.make_parser(context).parse_args(list(args))
+    for option in single:
+        given = values.get(str(option.name))
+        if isinstance(given, list) and len(set(given)) > 1:
+            flag = max(option.opts, key=len)
+            message = f"{flag} takes one value, and was given {len(set(given))}. Keep one of them."
+            raise click.UsageError(message, context)
+    if isinstance(command, click.Group) and rest and (inner := command.commands.get(rest[0])):
+        refuse_repeats(inner, rest[0], rest[1:], context)
+
+
+def _collecting(option: click.Parameter) -> click.Parameter:
+    twin = copy(option)
+    twin.multiple = True
+    return twin
