@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import os
 import re
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 from gpud.guard.host import BEGAN, Host, Launch, read_json, read_text, write_json
+from gpud.guard.secret_files import overwritten_after
 from gpud.guard.waits import parse_waits, policy_path, waits_in_force
 
 PRIVATE = 0o600
@@ -22,7 +23,7 @@ def amount(value: Any) -> float | None:
 
 
 def forget_other_instances(host: Host, launch: Launch) -> None:
-    """A disk made from an image still holds the webhook and hooks of the machine that it was."""
+    """A disk made from an image still holds the policy and hooks of the machine that it was."""
     with suppress(OSError):
         for name in os.listdir(host.lasting("")):
             kept_for = re.fullmatch(r"(?:policy|allowance|minutes)-(.+)\.(?:json|bin)", name)
@@ -36,14 +37,21 @@ def boot_began(host: Host, now: float) -> float:
 
 
 class Orders:
-    """A policy and what came with it. The file is flat, so the fail-safe finds the waits in it."""
+    """A policy and what came with it. The file is flat, so the fail-safe finds the waits in it.
+
+    The webhook's URL is a secret, so it is kept only for this boot, where no image picks it up.
+    """
 
     def __init__(self, host: Host, launch: Launch) -> None:
         self._path = policy_path(host, launch)
         self.waits = waits_in_force(host, launch)
         saved = read_json(self._path)
         self.fields: dict[str, Any] = saved if parse_waits(saved) else launch.policy
-        self._saved = self.fields
+        self._webhook_path = host.run("webhook.json")
+        holds_webhook = "webhook" in self.fields  # Version 0.2.0 kept it on the disk.
+        self.fields = {"webhook": read_json(self._webhook_path), **self.fields}
+        self._saved = {} if holds_webhook else self.fields
+        self.save()
 
     def text(self, field: str) -> str:
         value = self.fields.get(field)
@@ -74,7 +82,10 @@ class Orders:
         """On a full disk they still apply, and are saved once there is room."""
         if self.fields != self._saved:
             with suppress(OSError):
-                write_json(self._path, self.fields, mode=PRIVATE)
+                lasting = dict(self.fields)
+                write_json(self._webhook_path, lasting.pop("webhook"), durable=False, mode=PRIVATE)
+                with nullcontext() if self._saved else overwritten_after(self._path):
+                    write_json(self._path, lasting, mode=PRIVATE)
                 self._saved = self.fields
 
 

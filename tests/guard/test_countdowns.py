@@ -1,5 +1,7 @@
 """The longest run, schedules, budgets and holds, under a fake clock."""
 
+import json
+import os
 import stat
 
 import pytest
@@ -148,6 +150,24 @@ def test_a_hold_never_postpones_a_budget_and_ends_with_the_boot(vm):
     assert "a budget still stops it in 7 minutes" in guard.hold(7200).reason
     guard.assert_stops_after(400)
     assert Guard(vm).run(10).hold_s is None
+
+
+def test_the_webhook_outlasts_a_guard_but_is_never_on_the_lasting_disk(vm):
+    def places():
+        files = filter(os.path.isfile, vm.root.glob("[rv]*/**/*"))
+        return [x.relative_to(vm.root).parts[0] for x in files if b"//hush" in x.read_bytes()]
+
+    guard = Guard(vm)
+    guard.set_policy(FORCED, webhook="https://hush")
+    guard.restart()
+    assert (guard.keeper.orders.text("webhook"), places()) == ("https://hush", ["run"])
+
+    [policy] = vm.root.glob("var/lib/gpud/policy-*.json")  # Version 0.2.0 kept the URL here.
+    policy.write_text(json.dumps({**json.loads(policy.read_text()), "webhook": "https://hush/2"}))
+    with policy.open("rb") as old_blocks:
+        guard.restart()
+        assert set(old_blocks.read()) == {0}
+    assert (guard.keeper.orders.text("webhook"), places()) == ("https://hush/2", ["run"])
 
 
 def test_orders_are_closed_to_other_users_and_an_image_inherits_none(vm):

@@ -13,7 +13,15 @@ from contextlib import suppress
 from typing import Any
 
 from gpud.guard.host import GUARD_ARCHIVE, Host, Launch, read_text
-from gpud.guard.jobs.files import JOBS, UNDER_WAY, USERS_FOLDER, JobFiles, Record, Wish
+from gpud.guard.jobs.files import (
+    JOBS,
+    UNDER_WAY,
+    USERS_FOLDER,
+    JobFiles,
+    Record,
+    Wish,
+    holds_secrets,
+)
 from gpud.guard.orders import Orders, amount
 from gpud.guard.signalling import CHECKPOINT_PATIENCE_S, EXIT_PATIENCE_S, preempt_signal
 from gpud.guard.system_setup import SHUTDOWN_PATIENCE_S
@@ -100,6 +108,9 @@ class Desk:
             return
         record = job.record()
         is_ours = record.instance == self._launch.instance
+        if is_ours and (order := job.order()) and job.has_order and holds_secrets(order):
+            with suppress(OSError):
+                job.keep_order(order)  # Version 0.2.0 kept it on the disk.
         if is_ours and record.boot == self._boot:
             self._running[job.key] = record.number
             self._is_running(job)

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 from typing import Callable, Iterable
 
+from gpud.guard.host import write_file
 from gpud.guard.jobs.order import Refusal
+from gpud.guard.orders import PRIVATE
 
 _LABEL = "gpud.job"
+_IN_CONTAINER = "/run/gpud-variables.sh"
+# Docker mounts an empty folder in place of a file that it cannot see, and sh reads that as empty.
+_LOAD = '[ -f "$0" ] || { echo "gpud: $0 is missing" >&2; exit 126; }; . "$0"; exec "$@"'
+# NVIDIA's container toolkit reads these from the container's settings, and none is a secret.
+_FOR_THE_RUNTIME = re.compile(
+    r"NVIDIA_(VISIBLE_DEVICES|DRIVER_CAPABILITIES|DISABLE_REQUIRE|REQUIRE_\w+|MIG_\w+"
+    r"|IMEX_CHANNELS|GDS|GDRCOPY|MOFED|NVSWITCH)"
+)
 
 
 class Docker:
@@ -25,6 +38,9 @@ class Docker:
         self._label = f"{_LABEL}={key}"
         self._variables = variables
         self._options: list[str] = []
+        self._hidden: dict[str, str] = {}
+        self._hidden_file = ""
+        self._entry_point: list[str] = []
 
     def pull(self, announce: Callable[[str], None]) -> None:
         if self._call("image", "inspect", "--", self._image).returncode:
@@ -33,6 +49,21 @@ class Docker:
             if pull.returncode:
                 cause = " ".join(pull.stderr.strip().splitlines()[-2:])
                 raise Refusal(f"{self._image} could not be pulled: {cause}")
+
+    def hide(self, secrets: dict[str, str], folder: str) -> Iterable[str]:
+        """Gives the names of those that will reach the container through a file in that folder.
+
+        Docker and containerd write every variable that they are given to the lasting disk.
+        """
+        self._hidden = {k: v for k, v in secrets.items() if not _FOR_THE_RUNTIME.fullmatch(k)}
+        self._hidden_file = f"{folder}/variables.sh"
+        if self._hidden:
+            form = "--format={{json .Config.Entrypoint}}"
+            told = self._call("image", "inspect", form, "--", self._image)
+            if told.returncode:
+                raise Refusal(f"{self._image} could not be inspected: {told.stderr.strip()}")
+            self._entry_point = json.loads(told.stdout) or []
+        return self._hidden
 
     def furnish(
         self, folders: Iterable[str], names: Iterable[str], has_gpus: bool, is_group: bool
@@ -50,8 +81,15 @@ class Docker:
 
     def wrap(self, command: list[str], variables: dict[str, str]) -> list[str]:
         """`variables` must also be set for what this gives."""
-        names = (f"--env={name}" for name in variables)
-        return [self._program, "run", *self._options, *names, "--", self._image, *command]
+        options = [*self._options, *(f"--env={name}" for name in variables)]
+        if self._hidden:
+            file = self._hidden_file
+            pairs = (pair for pair in self._hidden.items() if pair[0] not in variables)
+            lines = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in pairs)
+            write_file(file, os.fsencode(lines), durable=False, mode=PRIVATE)
+            options += [f"--volume={file}:{_IN_CONTAINER}:ro", "--entrypoint=/bin/sh"]
+            command = ["-c", _LOAD, _IN_CONTAINER, *self._entry_point, *command]
+        return [self._program, "run", *options, "--", self._image, *command]
 
     def remove_containers(self) -> None:
         listing = self._call("ps", "--all", "--quiet", f"--filter=label={self._label}")

@@ -5,11 +5,13 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import shutil
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from gpud.guard.host import Host, read_json, write_json
 from gpud.guard.orders import PRIVATE
+from gpud.guard.secret_files import overwritten_after
 
 JOBS = "jobs"  # in the lasting folder, and in the run folder
 USERS_FOLDER = "gpud-jobs"  # in the home
@@ -48,6 +50,10 @@ class Wish(NamedTuple):
     is_notice: bool = False
 
 
+def holds_secrets(order: dict[str, Any]) -> bool:
+    return bool(order.get("env") or order.get("group"))
+
+
 class JobFiles:
     def __init__(self, host: Host, key: str) -> None:
         self.key = key
@@ -56,6 +62,9 @@ class JobFiles:
         self.pipe = host.run(f"{JOBS}/{key}")
         self._record = f"{self.folder}/record"
         self._order = f"{self.folder}/order"
+        self._secret_order = f"{self.pipe}.order"
+        # The job's user owns this folder. It is in memory, so it may hold the job's variables.
+        self.private = host.run(f"job-files/{key}")
 
     def record(self) -> Record:
         try:
@@ -100,19 +109,22 @@ class JobFiles:
         return os.path.exists(self._order)
 
     def order(self) -> Any:
-        return read_json(self._order)
+        return read_json(self._secret_order) or read_json(self._order)
 
     def keep_order(self, order: dict[str, Any]) -> None:
-        write_json(self._order, order, durable=False, mode=PRIVATE)
+        """One with secrets is kept only for this boot, after which the daemon sends it again."""
+        self.wipe_order()
+        path = self._secret_order if holds_secrets(order) else self._order
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        write_json(path, order, durable=False, mode=PRIVATE)
 
     def wipe_order(self) -> None:
-        """Overwritten first, as a snapshot of the disk also holds the blocks of deleted files."""
-        with suppress(OSError), open(self._order, "r+b") as file:
-            file.write(bytes(os.fstat(file.fileno()).st_size))
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(OSError):
-            os.unlink(self._order)
+        for path in (self._order, self._secret_order):
+            with suppress(OSError), overwritten_after(path):
+                os.unlink(path)
+
+    def remove_private(self) -> None:
+        shutil.rmtree(self.private, ignore_errors=True)
 
     def reach_runner(self, wish: Wish | None = None) -> bool:
         """False if there is none: only a pipe that is being read can be opened in this way."""

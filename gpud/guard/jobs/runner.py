@@ -89,7 +89,7 @@ class Runner:
     def _attempt(self, order: Order) -> bool:
         """True if it was the last."""
         assert self._log
-        worker = Worker(self._host, self._launch, order, self._job.key, self._family.mark)
+        worker = Worker(self._host, self._launch, order, self._job, self._family.mark)
         self._outcome, self._has_finished = {}, False
         self._turn(0)
         if not self._record.ending:
@@ -246,6 +246,7 @@ class Runner:
             os.sync()
         self._change(state=state, phase=clip(phase), exit_code=exit_code)
         self._job.flush()
+        self._job.remove_private()
         if state != "interrupted":
             self._job.wipe_order()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import grp
 import json
 import os
+import pwd
 import resource
 import shutil
 import signal
@@ -16,7 +17,7 @@ from gpud.guard.hooks import become
 from gpud.guard.host import Host, Launch, write_file
 from gpud.guard.jobs.docker import Docker
 from gpud.guard.jobs.environment import prepare_environment
-from gpud.guard.jobs.files import USERS_FOLDER
+from gpud.guard.jobs.files import USERS_FOLDER, JobFiles
 from gpud.guard.jobs.log import line
 from gpud.guard.jobs.login import login_variables
 from gpud.guard.jobs.order import Order, Refusal
@@ -30,11 +31,12 @@ _CAUGHT_OR_IGNORED = ("TERM", "HUP", "INT", "QUIT", "CHLD", "PIPE", "XFSZ")
 
 
 class Worker:
-    def __init__(self, host: Host, launch: Launch, order: Order, key: str, mark: str) -> None:
+    def __init__(self, host: Host, launch: Launch, order: Order, job: JobFiles, mark: str) -> None:
         self._host = host
         self._launch = launch
         self._order = order
-        self._key = key
+        self._key = job.key
+        self._private = job.private
         self._mark = mark
         self._news = -1
         self.leaves_containers = bool(order.docker)
@@ -84,7 +86,11 @@ class Worker:
 
     def _log_in(self) -> dict[str, str]:
         given = {"SHELL": "/bin/sh", "HOME": os.path.expanduser("~"), **os.environ}
+        os.makedirs(os.path.dirname(self._private), exist_ok=True)
+        os.makedirs(self._private, 0o700, exist_ok=True)
         if not self._host.contained:
+            with suppress(KeyError):  # `become` names the cause.
+                os.chown(self._private, pwd.getpwnam(self._order.user).pw_uid, -1)
             leave_shelter(self._host)
             _lift_limits()
             given = become(self._order.user, _docker_group() if self._order.docker else [])
@@ -118,9 +124,10 @@ class Worker:
         os.makedirs(home, exist_ok=True)
         targets = (_target(login["HOME"], each) for each in self._order.links.values())
         outside = [each for each in targets if not each.startswith(f"{jobs}/")]
+        hidden = docker.hide({name: own[name] for name in self._order.env}, self._private)
         docker.furnish(
             dict.fromkeys([jobs, *filter(os.path.exists, outside)]),
-            [*own, "USER", "LOGNAME", *([] if "HOME" in own else [f"HOME={home}"])],
+            [*(name for name in own if name not in hidden), "USER", "LOGNAME", f"HOME={home}"],
             has_gpus=self._launch.gpu_count > 0,
             is_group=bool(self._order.group),
         )

@@ -5,11 +5,14 @@ from tests.guard.jobs.machine import CHECKPOINTS
 DOCKER = """
 echo "$*" >>"$root/docker.log"
 case $1 in
-image) exit 1 ;;
+image) [ "$3" != -- ] && echo '["env", "ENTERED=1"]' ;;
 pull) [ "$4" != absent ] || { echo "manifest unknown" >&2; exit 1; } ;;
 ps) [ ! -e "$root/container" ] || echo c0ffee ;;
 rm) rm "$root/container" ;;
-run) : >"$root/container"; while [ "$1" != -- ]; do shift; done; shift 2; exec "$@" ;;
+run) : >"$root/container"
+    for word; do case $word in --volume=*:ro) file=${word#*=} ;; esac; done
+    while [ "$1" != -- ]; do shift; done; shift 2
+    load=$2; shift 3; unset TOKEN; exec /bin/sh -c "$load" "${file%%:*}" "$@" ;;
 esac
 """
 
@@ -17,11 +20,13 @@ esac
 def test_a_job_runs_in_its_image_and_leaves_no_container(machine):
     root, work = machine.vm.root, machine.folder() / "work"
     machine.vm.stand_in("bin/docker", DOCKER)
+    (root / "tools/env").symlink_to("/usr/bin/env")
     machine.vm.write("data/a", "")
     machine.write("requirements.txt", "not-for-a-container")
     machine.write("train.py", CHECKPOINTS)
-    command = "echo $TOKEN >token; python3 -S train.py"
-    machine.start(command, docker="lab/torch", env={"TOKEN": "hunter2"}, links={"d": "data"})
+    command = "echo $ENTERED $TOKEN >token; python3 -S train.py"
+    env = {"TOKEN": "it's hunter2", "NVIDIA_DRIVER_CAPABILITIES": "all"}
+    machine.start(command, docker="lab/torch", env=env, links={"d": "data"})
     machine.ready()
     machine.tend("interrupt")
     assert machine.ended().log == b"gpud: pulling lab/torch\nready\nsaving on SIGTERM\nsaved\n"
@@ -29,13 +34,16 @@ def test_a_job_runs_in_its_image_and_leaves_no_container(machine):
     calls = (root / "docker.log").read_text()
     [run] = [call for call in calls.splitlines() if call.startswith("run ")]
     for option in (
-        *("--rm", "--init", "--gpus=all", "--ipc=host", "--env=TOKEN", "--env=GPUD_CHECKPOINT_DIR"),
+        *("--rm", "--init", "--gpus=all", "--ipc=host", "--entrypoint=/bin/sh"),
+        *("--env=NVIDIA_DRIVER_CAPABILITIES", "--env=GPUD_CHECKPOINT_DIR"),
         *(f"--volume={root}/{name}:{root}/{name}" for name in ("gpud-jobs", "data")),
         *(f"--user={os.getuid()}:{os.getgid()}", f"--workdir={work}"),
     ):
         assert f" {option} " in run
-    assert run.endswith(f" -- lab/torch /bin/sh -c {command}") and "--network" not in run
-    assert (work / "token").read_text() == "hunter2\n" and "hunter2" not in calls
+    assert run.endswith(f" env ENTERED=1 /bin/sh -c {command}") and "--network" not in run
+    assert (work / "token").read_text() == "1 it's hunter2\n"
+    assert "hunter2" not in calls and "--env=TOKEN" not in calls
+    assert not (root / "run/gpud/job-files/k").exists()
     assert calls.endswith("rm --force --volumes c0ffee\n")
 
 

@@ -107,6 +107,27 @@ def test_a_notice_earns_a_restart_however_many_there_have_been(machine):
     assert (machine.tend().attempts, files.record().blind_restarts) == (2, 0)
 
 
+def test_after_a_reboot_a_job_with_variables_waits_for_the_daemon_to_send_them(machine):
+    command, env = f"echo ${{#TOKEN}}; {WAITS}", {"TOKEN": "hunter2"}
+    machine.start(command, env=env)
+    machine.ready()
+    machine.boot()
+    job = machine.tend()
+    assert (job.state, job.attempts, machine.files_holding("hunter2")) == ("interrupted", 1, [])
+    machine.start(command, env=env, attempt=2)
+    assert machine.ready(2).log == b"7\nready\ngpud: attempt 2 begins\n7\nready\n"
+
+
+def test_variables_that_version_0_2_0_left_on_the_disk_are_used_and_taken_off_it(machine):
+    machine.start(f"echo ${{#TOKEN}}; {WAITS}", env={"TOKEN": "hunter2"})
+    machine.ready()
+    [order] = machine.files_holding("hunter2")
+    order.rename(machine.vm.root / "var/lib/gpud/jobs/k/order")
+    machine.boot()
+    assert machine.ready(2).log.endswith(b"begins\n7\nready\n")
+    assert machine.files_holding("hunter2") == [order]
+
+
 def test_another_instance_keeps_the_log_but_neither_the_job_nor_its_variables(machine):
     machine.start(WAITS, env={"TOKEN": "hunter2"})
     machine.ready()

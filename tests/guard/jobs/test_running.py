@@ -87,7 +87,8 @@ def test_a_sleeping_job_keeps_the_machine_up_and_its_variables_to_itself(machine
     report = machine.guard.run(2000)
     assert (report.activity, report.reason) == ("busy", "job 7 is running")
     assert machine.tend("erase").state == "running"
-    assert [path.stat().st_mode & 0o777 for path in machine.files_holding("hunter2")] == [0o600]
+    [order] = machine.files_holding("hunter2")
+    assert order.is_relative_to(machine.vm.root / "run") and order.stat().st_mode & 0o777 == 0o600
     assert not machine.vm.processes("hunter2")
 
     machine.tend("cancel")
