@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 import stat
 from contextlib import suppress
 from typing import Iterator
 
 from gpud.guard.host import Host, read_text
+from gpud.guard.mount_table import mount_table
 
 MOST_FOLDERS = 10_000
 STAGING = ".gpud-staging"
@@ -27,7 +27,7 @@ def walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
     """What a stop would erase, by relative path, each folder before what it holds."""
     device, swaps = os.stat(top).st_dev, read_text("/proc/swaps").split()
     # Root may not even look at a user's FUSE mount, and a dead network mount would hang.
-    real_top, mounted = os.path.realpath(top), _mount_points()
+    real_top, mounted = os.path.realpath(top), mount_table()
     folders = [""]
     for folder in folders:
         with suppress(FileNotFoundError), os.scandir(f"{top}/{folder}") as entries:
@@ -43,15 +43,6 @@ def walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
                         folders.append(name + "/")
                     if not stat.S_ISSOCK(status.st_mode):
                         yield name, status
-
-
-def _mount_points() -> set[str]:
-    with suppress(OSError), open("/proc/self/mounts", "rb") as table:
-        paths = (line.split(b" ")[1] for line in table)
-        return {
-            os.fsdecode(re.sub(rb"\\(\d{3})", lambda x: bytes([int(x[1], 8)]), y)) for y in paths
-        }
-    return set()
 
 
 def scratch_in_use(host: Host, scratch_paths: list[str]) -> str | None:

@@ -21,6 +21,13 @@ class Entry(Struct, frozen=True):
     reason: str = ""
 
 
+class Kept(Struct, frozen=True):
+    """A file that was edited at the destination, and where that version is now."""
+
+    path: str
+    kept_as: str
+
+
 class Synced(Struct, kw_only=True):
     problem: str | None = None  # for people, with the first of `failed` and their causes
     is_misuse: bool = False  # the options do not suit the ends
@@ -29,6 +36,7 @@ class Synced(Struct, kw_only=True):
     bytes: int = 0
     skipped: list[Entry] = []
     conflicts: list[Entry] = []
+    kept: list[Kept] = []
     failed: list[Entry] = []
 
 

@@ -32,6 +32,7 @@ LARGEST_TEXT = 512 * MIB  # the listing of a folder with millions of files in it
 LARGEST_CONTENTS = 8 * MIB
 START_TIMEOUT_S = 60
 AGENT_IDLE_S = 10.0
+GUARD_MODULES = ("metadata", "stamps", "holes")  # The agent imports these.
 _LONGEST_STRAY_TEXT = MIB
 
 # Loads the agent from standard input, so that nothing is installed on the machine.
@@ -57,7 +58,8 @@ T = TypeVar("T")
 def _packed_agent() -> bytes:
     files = Path(agent.__file__).parent.glob("[a-z]*.py")
     sources = {f"{agent.__name__}.{file.stem}": file.read_text(encoding="utf-8") for file in files}
-    sources |= {path[:-3].replace("/", "."): text for path, text in sources_of("metadata").items()}
+    for module in GUARD_MODULES:
+        sources |= {path[:-3].replace("/", "."): text for path, text in sources_of(module).items()}
     packages = dict.fromkeys(["gpud", "gpud.guard", "gpud.sync", agent.__name__], "")
     return zlib.compress(json.dumps(packages | sources).encode(), 1)
 

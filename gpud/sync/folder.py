@@ -74,6 +74,9 @@ class FolderSide:
     def set_attributes(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
         return _in_turn(self.end.set_attributes, slices(entries, _PER_CALL))
 
+    def set_aside(self, entries: Sequence[Entry], suffix: str) -> list[Outcome[str]]:
+        return _in_turn(lambda batch: self.end.set_aside(batch, suffix), slices(entries, _PER_CALL))
+
     def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
         return _in_turn(self.end.delete, slices(entries, _PER_CALL))
 

@@ -1,6 +1,7 @@
 """The stamps that both ends had when each file was last known to be the same at both.
 
-It is what tells a change without comparing two clocks. Losing it only costs a comparison.
+It is what tells a change without comparing two clocks. Losing it costs a comparison, and the
+knowledge of which files were edited at the destination.
 """
 
 import fcntl
@@ -8,7 +9,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpud.files import write_atomically
@@ -26,6 +27,8 @@ class Ledger:
         self.folder = folder
         self._path = folder / f"{self.id}.json"
         self._stamps: dict[str, str] = {}
+        self._crcs: dict[str, int] = {}  # of the contents of small files
+        self.has_completed = False  # whether any sync between the two has
         self._is_changed = False
         self.problem: str | None = None  # why it could not be saved
 
@@ -61,11 +64,30 @@ class Ledger:
         joined = self._stamps.get(name)
         return joined and joined.split("|")[self.direction == "forth"]
 
+    def crc_if_stamp_moved(self, name: str, destination_stamp: str) -> int | None:
+        """The contents tell an edit from a `touch`, a `chmod` or a restored backup."""
+        is_as_it_was = destination_stamp in self._stamps.get(name, "")
+        return None if is_as_it_was else self._crcs.get(name)
+
+    def record_copy(self, name: str, source: str, destination: str, crc: int | None) -> None:
+        self.forget(name)
+        self.record(name, source, destination)
+        if crc is not None:
+            self._crcs[name] = crc
+
     def record(self, name: str, source_stamp: str, destination_stamp: str) -> None:
-        self._stamps[name] = self._joined(source_stamp, destination_stamp)
-        self._is_changed = True
+        if not self.has(name, source_stamp, destination_stamp):
+            if {source_stamp, destination_stamp}.isdisjoint(self._stamps.get(name, "").split("|")):
+                self._crcs.pop(name, None)  # Both ends have changed, so the contents may have.
+            self._stamps[name] = self._joined(source_stamp, destination_stamp)
+            self._is_changed = True
+
+    def record_completion(self) -> None:
+        self._is_changed |= not self.has_completed
+        self.has_completed = True
 
     def forget(self, name: str) -> None:
+        self._crcs.pop(name, None)
         self._is_changed |= self._stamps.pop(name, None) is not None
 
     def keep_only(self, names: Container[str]) -> None:
@@ -75,7 +97,12 @@ class Ledger:
     def save(self) -> None:
         if self._is_changed:
             self._is_changed = False
-            content = {"format": _FORMAT, "stamps": dict(self._stamps)}
+            content = {
+                "format": _FORMAT,
+                "stamps": dict(self._stamps),
+                "crcs": dict(self._crcs),
+                "has_completed": self.has_completed,
+            }
             try:
                 write_atomically(self._path, json.dumps(content).encode())
             except OSError as error:  # On a full disk, this must not hide which files failed.
@@ -85,8 +112,8 @@ class Ledger:
         return f"{source}|{destination}" if self.direction == "forth" else f"{destination}|{source}"
 
     def _load(self) -> None:
-        try:
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             content = json.loads(self._path.read_bytes())
-            self._stamps = content["stamps"] if content["format"] == _FORMAT else {}
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            self._stamps = {}
+            if content["format"] == _FORMAT:
+                self._stamps, self._crcs = content["stamps"], content.get("crcs", {})
+                self.has_completed = content.get("has_completed", True)

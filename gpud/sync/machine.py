@@ -17,9 +17,11 @@ from gpud.sync.agent.entries import (
     Broken,
     Chunks,
     Entry,
+    Holes,
     Outcome,
     Problem,
     Read,
+    count_parts,
     is_safe_name,
 )
 from gpud.sync.agent.rules import Rules
@@ -84,6 +86,9 @@ class RemoteTree:
     def set_attributes(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
         return self.each(str, "set_attributes", entries)
 
+    def set_aside(self, entries: Sequence[Entry], suffix: str) -> list[Outcome[str]]:
+        return self.each(str, "set_aside", entries, suffix)
+
     def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
         return self.each(bool, "delete", entries)
 
@@ -98,8 +103,14 @@ class RemoteTree:
         self._require(len(content) == length)
         return content
 
-    def begin(self, entry: Entry) -> tuple[int, list[int]]:
-        return CHUNK, self.ask(tuple[int, list[int]], "begin", entry)[1]
+    def holes(self, entry: Entry) -> Holes:
+        holes: Holes = self.ask(list[tuple[int, int]], "holes", entry)
+        edges = [0, *(edge for hole in holes for edge in hole), count_parts(entry.size, CHUNK)]
+        self._require(edges == sorted(edges))
+        return holes
+
+    def begin(self, entry: Entry, holes: Holes) -> tuple[int, list[int]]:
+        return CHUNK, self.ask(tuple[int, list[int]], "begin", entry, holes)[1]
 
     def write_part(self, entry: Entry, index: int, chunks: Chunks) -> None:
         self.ask(None, "write_chunk", entry, index, list(chunks()))

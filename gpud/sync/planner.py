@@ -1,6 +1,20 @@
 """Decides what to copy and delete, in the same way for every pair of ends. Changes nothing."""
 
-from gpud.sync.agent.entries import ABSENT, FILE, FOLDER, LINK, SPECIAL, Entry, folders_above
+from collections.abc import Sequence
+
+from gpud.sync.agent.entries import (
+    ABSENT,
+    CHUNK,
+    CRC,
+    FILE,
+    FOLDER,
+    LINK,
+    SPECIAL,
+    Entry,
+    folders_above,
+)
+from gpud.sync.agent.tree import without_change_time
+from gpud.sync.agent.versions import is_kept_version
 from gpud.sync.collisions import find_collisions
 from gpud.sync.comparing import Pair, same_contents
 from gpud.sync.ledger import Ledger
@@ -21,6 +35,7 @@ class Plan:
         self.matches: list[Pair] = []  # found to be the same, which the ledger did not know
         self.as_in_ledger = 0  # how many files the ledger knew to be the same
         self.deletions: list[Entry] = []
+        self.edited: dict[str, Entry] = {}  # set aside before they are replaced or deleted
         self.no_deleting: str | None = None  # why --delete is not followed
 
 
@@ -35,12 +50,16 @@ class Planner:
         self._report = report
         self._plan = Plan()
         self._doubts: list[Pair] = []
+        self._only_touched: set[str] = set()
 
-    def plan(self, survey: Survey) -> Plan:
+    def plan(self, survey: Survey, in_memory: Sequence[str]) -> Plan:
+        self._in_memory = tuple(in_memory)
         source, destination, deletable, _ = survey
         plan, report, there = self._plan, self._report, destination.entries
         report.failed.update(source.unreadable)
         report.ignored = source.ignored
+        if not self._destination.is_bucket:
+            self._find_only_touched(destination)
         blocked = {
             name: f"it cannot be read at the destination: {reason}"
             for name, reason in destination.unreadable.items()
@@ -61,7 +80,7 @@ class Planner:
             skipped = (name for name, entry in source.entries.items() if self._is_skipped(entry))
             spared = {*collisions.values(), *skipped, *source.ignored}
             self._plan_deletions(source, deletable, spared)
-        self._clear_way(clashing, blocked)
+        self._clear_way(clashing, blocked, deletable)
 
         for entry, present in zip(entries, presents, strict=True):
             name = entry.name
@@ -80,8 +99,25 @@ class Planner:
         self._finish_folders(source)
         return plan
 
+    def _find_only_touched(self, destination: Listing) -> None:
+        """Finds the files whose stamps have moved at the destination, but not their contents."""
+        crcs = {
+            present: str(crc)
+            for name, present in destination.entries.items()
+            if (crc := self._ledger.crc_if_stamp_moved(name, present.stamp)) is not None
+            and present.kind == FILE
+            and present.size <= CHUNK
+        }
+        found = self._destination.digests([(present, CRC) for present in crcs]) if crcs else []
+        pairs = zip(crcs.items(), found, strict=True)
+        self._only_touched = {present.name for (present, old), new in pairs if old == new}
+
+    def _is_as_synced(self, present: Entry) -> bool:
+        name = present.name
+        return name in self._only_touched or self._ledger.destination_stamp(name) == present.stamp
+
     def _plan_file(self, entry: Entry, present: Entry | None) -> None:
-        checksum = self._options.checksum
+        checksum = self._options.checksum or entry.name.startswith(self._in_memory)
         if entry.kind == LINK and self._destination.is_bucket:
             self._report.skipped[entry.name] = "it is a link, which a bucket cannot hold"
         elif present is None:
@@ -93,23 +129,22 @@ class Planner:
             self._copy(entry, present)
         elif entry.kind == LINK:
             (self._match if entry.detail == present.detail else self._copy)(entry, present)
-        elif checksum:
+        elif checksum or entry.mode is None or _alike(entry, present):
             self._doubts.append((entry, present))
+        elif self._ledger.destination_stamp(entry.name) == present.stamp:
+            self._copy(entry, present)  # only the source has changed
         else:
-            known = self._ledger.destination_stamp(entry.name)
-            same_time = _has_own_time(entry, present) and entry.mtime_ns == present.mtime_ns
-            if known is None and same_time:
-                self._match(entry, present)
-            elif known == present.stamp and entry.mode is not None and not _alike(entry, present):
-                self._copy(entry, present)  # only the source has changed
-            else:
-                self._doubts.append((entry, present))
+            self._doubts.append((entry, present))
 
     def _settle_doubts(self) -> None:
-        must_know = self._options.checksum
-        verdicts = same_contents(self._sides, self._doubts, must_know)
-        for (entry, present), is_same in zip(self._doubts, verdicts, strict=True):
-            (self._match if is_same else self._copy)(entry, present)
+        # A conflict stays until someone settles it, so it is worth reading a bucket to rule out.
+        groups: dict[bool, list[Pair]] = {False: [], True: []}
+        for pair in self._doubts:
+            groups[self._options.checksum or bool(self._conflict(pair[1]))].append(pair)
+        for must_know, pairs in groups.items():
+            verdicts = same_contents(self._sides, pairs, must_know)
+            for (entry, present), is_same in zip(pairs, verdicts, strict=True):
+                (self._match if is_same else self._copy)(entry, present)
 
     def _match(self, entry: Entry, present: Entry) -> None:
         self._report.unchanged += 1
@@ -124,22 +159,38 @@ class Planner:
             self._report.failed[entry.name] = reason
         elif present and (reason := self._conflict(present)):
             self._report.conflicts[entry.name] = reason
-        elif self._options.keep_changed:
-            self._plan.copies.append(entry._replace(replaces=present.stamp if present else ABSENT))
         else:
-            self._plan.copies.append(entry)
+            # After a complete sync, a file that the ledger lacks was made at the destination.
+            is_known = self._ledger.has_completed or self._ledger.destination_stamp(entry.name)
+            if present and present.kind != SPECIAL and is_known:
+                self._keep_if_edited(present)
+            self._plan.copies.append(entry._replace(replaces=self._expected(present)))
+
+    def _keep_if_edited(self, present: Entry) -> None:
+        if not self._is_as_synced(present):
+            self._plan.edited[present.name] = present
+
+    def _expected(self, present: Entry | None) -> str | None:
+        """The stamp that shows, at the last moment, that nobody has written since the listing."""
+        if present and present.kind in (FOLDER, SPECIAL):
+            return None
+        stamp = present.stamp if present else ABSENT
+        if self._options.keep_changed:
+            return stamp
+        # At a bucket the check costs a request for each file.
+        return None if self._destination.is_bucket else without_change_time(stamp)
 
     def _conflict(self, present: Entry) -> str | None:
-        if not self._options.keep_changed or present.kind == FOLDER:
+        if not self._options.keep_changed or present.kind == FOLDER or self._is_as_synced(present):
             return None
-        known = self._ledger.destination_stamp(present.name)
-        return None if known == present.stamp else CHANGED if known else NOT_FROM_HERE
+        return CHANGED if self._ledger.destination_stamp(present.name) else NOT_FROM_HERE
 
     def _plan_deletions(self, source: Listing, deletable: Listing, spared: set[str]) -> None:
         extra = [
             present
             for name, present in deletable.entries.items()
             if present.kind != SPECIAL
+            and not is_kept_version(name)
             and (name not in source.entries or self._clashes(source.entries[name], present))
             and not (spared and spared.intersection((name, *folders_above(name))))
         ]
@@ -153,10 +204,10 @@ class Planner:
             for present in sorted(extra, reverse=True):  # a folder comes after what it holds
                 if reason := self._conflict(present):
                     self._report.conflicts[present.name] = reason
-                elif self._options.keep_changed and present.kind != FOLDER:
-                    self._plan.deletions.append(present._replace(replaces=present.stamp))
-                else:
-                    self._plan.deletions.append(present)
+                    continue
+                if self._ledger.destination_stamp(present.name) and present.kind != FOLDER:
+                    self._keep_if_edited(present)
+                self._plan.deletions.append(present._replace(replaces=self._expected(present)))
             if self._options.keep_changed:
                 self._spare_folders_not_ours()
 
@@ -167,12 +218,18 @@ class Planner:
         emptied -= {folder for name in self._report.conflicts for folder in folders_above(name)}
         deletions[:] = [each for each in deletions if each.kind != FOLDER or each.name in emptied]
 
-    def _clear_way(self, clashing: list[Entry], blocked: dict[str, str]) -> None:
+    def _clear_way(self, clashing: list[Entry], blocked: dict[str, str], there: Listing) -> None:
+        if not clashing:
+            return
         plan = self._plan
+        kept = [*plan.edited, *filter(is_kept_version, there.entries)]
+        holders = {folder for name in kept for folder in folders_above(name)}
         doomed = {entry.name for entry in plan.deletions}
         cleared = set()
         for name, kind, *_ in clashing:
-            if name in doomed:
+            if name in holders:
+                blocked[name] = f"the folder {name} at the destination holds files edited there"
+            elif name in doomed:
                 cleared.add(name)
             else:
                 blocked[name] = self._report.conflicts.get(name) or (

@@ -33,6 +33,7 @@ class Report:
         self.ignored: list[str] = []
         self.skipped: dict[str, str] = {}  # what the destination cannot hold, and why
         self.conflicts: dict[str, str] = {}
+        self.kept: dict[str, str] = {}  # where the version edited at the destination now is
         self.failed: dict[str, str] = {}
         self.resumed_bytes = 0
         self.route = "here"  # or "direct", between a bucket and a machine

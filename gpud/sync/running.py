@@ -12,11 +12,13 @@ from gpud.sync import cost
 from gpud.sync.agent.copier import Copier
 from gpud.sync.agent.entries import CHUNK, FILE, FOLDER, LINK, Broken, Entry, Problem
 from gpud.sync.agent.temporary import Partial, owner_mark, owner_of
+from gpud.sync.agent.versions import new_suffix
 from gpud.sync.ends import Ends, Machines, open_ends
 from gpud.sync.ledger import Ledger
 from gpud.sync.planner import Plan, Planner
 from gpud.sync.report import Audience, Options, Report
 from gpud.sync.routes import open_direct
+from gpud.sync.side import Side
 from gpud.sync.surveying import Survey, list_source, rules_for, survey
 from gpud.sync.tally import Tally
 
@@ -119,7 +121,8 @@ class _Run:
         self._options = options
         self._machines = machines
         self._audience = audience
-        self._tally = Tally(self.report, ledger, audience)
+        self._tally = Tally(self.report, ledger, audience, options.keep_changed)
+        self._suffix = new_suffix()
         self._job = f"{ledger.id}-{ledger.direction}"
         self._direct: Direct | None = open_direct(ends, options, machines, audience)
         self.report.route = "direct" if self._direct else "here"
@@ -138,7 +141,9 @@ class _Run:
                 self._audience.note(f"Requests and downloads at {side.shown} may bill {payer}.")
         found = survey(ends, options)
         sides = (ends.source, ends.destination)
-        plan = Planner(sides, self._tally.ledger, options, report).plan(found)
+        plan = Planner(sides, self._tally.ledger, options, report).plan(
+            found, ends.source_top.in_memory
+        )
         rejoined = report.copied.keys() - {entry.name for entry in plan.copies}
         report.unchanged = max(0, report.unchanged - len(rejoined))
         if plan.no_deleting:
@@ -146,10 +151,13 @@ class _Run:
         if ends.source_top.marks == [".gitignore"] and options.ignore_files is None:
             self._audience.note("With no .git beside it, .gitignore needs --ignore-files to apply.")
         doomed = [each.name for each in plan.in_the_way + plan.deletions if each.kind != FOLDER]
-        self._show_cost(sum(entry.size for entry in plan.copies))
+        self._show_cost(sum(entry.size for entry in plan.copies), ends.source)
+        if ends.destination.is_bucket:
+            self._show_cost(sum(entry.size for entry in plan.edited.values()), ends.destination)
         if options.dry_run:
             report.copied = {entry.name: entry.size for entry in plan.copies}
             report.deleted = doomed
+            report.kept = {name: self._location(name) + self._suffix for name in plan.edited}
             return found.source.entries
         if doomed:
             self._ask_to_delete(sorted(doomed))
@@ -159,6 +167,8 @@ class _Run:
             report.error = f"{error}. Run it again to carry on."
         if options.flush and not (ends.destination.host or report.error):
             self._flush(found)
+        if report.is_complete:
+            self._tally.ledger.record_completion()
         return found.source.entries
 
     def _flush(self, found: Survey) -> None:
@@ -174,13 +184,13 @@ class _Run:
         for name in failed:
             report.copied.pop(name, None)
 
-    def _show_cost(self, size: int) -> None:
+    def _show_cost(self, size: int, leaving: Side) -> None:
         if size < cost.WORTH_A_LOOK_BYTES:
             return
-        sides = (self.ends.source, self.ends.destination)
-        origin, target = (cost.site_of(side, self._machines) for side in sides)
-        if charge := cost.charge(size, origin, target if self._direct else None):
-            self.report.cost = round(charge.dollars, 2)
+        is_direct = self._direct and leaving is self.ends.source
+        target = cost.site_of(self.ends.destination, self._machines) if is_direct else None
+        if charge := cost.charge(size, cost.site_of(leaving, self._machines), target):
+            self.report.cost = round((self.report.cost or 0) + charge.dollars, 2)
             words = (
                 f"Moving {size / 1e9:,.0f} GB costs about ${charge.dollars:,.2f} {charge.reason}."
             )
@@ -196,12 +206,13 @@ class _Run:
 
     def _change(self, plan: Plan, found: Survey) -> None:
         destination, tally, report = self.ends.destination, self._tally, self.report
-        if not found.is_filtered and plan.as_in_ledger < tally.ledger.size:
+        is_whole = not (found.is_filtered or found.destination.unreadable)
+        if is_whole and plan.as_in_ledger < tally.ledger.size:
             tally.ledger.keep_only(found.destination.entries)
         for entry, present in plan.matches:
             tally.ledger.record(entry.name, entry.stamp, present.stamp)
         self._clear_leftovers(plan, found)
-        self._delete(plan.in_the_way)
+        self._delete(self._set_aside(plan.in_the_way, plan))
         is_new = self.ends.destination_top.entry is None and not self.ends.file_name
         if plan.folders or is_new:
             for entry, made in zip(
@@ -215,13 +226,37 @@ class _Run:
                 tally.on_problem(entry, stamp)
             else:
                 tally.ledger.record(entry.name, entry.stamp, stamp)
-        self._copy(plan.copies)
+        self._copy(self._set_aside(plan.copies, plan))
         if report.is_detached:
             return
         if report.failed and plan.deletions:
             report.error = "Nothing was deleted, as not every file was copied."
         else:
-            self._delete(plan.deletions)
+            self._delete(self._set_aside(plan.deletions, plan))
+
+    def _set_aside(self, entries: list[Entry], plan: Plan) -> list[Entry]:
+        """Keeps the edited files that these would replace. Returns those that may go ahead."""
+        edited = [plan.edited[entry.name] for entry in entries if entry.name in plan.edited]
+        if not edited:
+            return entries
+        destination, report = self.ends.destination, self.report
+        # This is said now, as a sync that is interrupted makes no report.
+        self._audience.note(
+            f"What was edited at {destination.shown} is kept, in names ending in {self._suffix}."
+        )
+        for entry, kept in zip(edited, destination.set_aside(edited, self._suffix), strict=True):
+            if isinstance(kept, Problem):
+                report.failed[entry.name] = f"the version edited there could not be kept: {kept}"
+            else:
+                where = self._location(entry.name)  # A single file may be shown as lab:name.
+                report.kept[entry.name] = (
+                    where[: (where.rfind("/") + 1 or where.find(":") + 1)] + kept
+                )
+        return [entry for entry in entries if entry.name not in report.failed]
+
+    def _location(self, name: str) -> str:
+        shown = self.ends.destination.shown
+        return f"{shown.removesuffix('/')}/{name}" if name else shown
 
     def _copy(self, entries: list[Entry]) -> None:
         if not entries:
@@ -231,7 +266,9 @@ class _Run:
             return
         tally, ends = self._tally, (self.ends.source.end, self.ends.destination.end)
         self._audience.begin(len(entries), sum(entry.size for entry in entries))
-        copier = Copier(*ends, tally.on_file, tally.on_bytes, self._options.bytes_per_s)
+        copier = Copier(
+            *ends, tally.on_file, tally.on_bytes, self._options.bytes_per_s, tally.on_content
+        )
         copier.copy([entry for entry in entries if entry.kind == FILE])
         # Last, so that no link can appear under a file that is being written.
         copier.copy([entry for entry in entries if entry.kind == LINK])

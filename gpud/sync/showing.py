@@ -124,6 +124,7 @@ def report_as_json(report: Report) -> dict[str, Any]:
         "ignored": sorted(report.ignored),
         "skipped": reasons(report.skipped),
         "conflicts": reasons(report.conflicts),
+        "kept": [{"path": report.path(n), "kept_as": at} for n, at in sorted(report.kept.items())],
         "failed": reasons(report.failed),
         "error": report.error,
         "problem": describe_problem(report),
@@ -142,6 +143,9 @@ def report_as_lines(report: Report) -> Iterator[str]:
     for word, listed in kinds.items():
         for name in sorted(listed):
             yield f"{word} {report.path(name)}: {listed[name]}."
+    for name, where in sorted(report.kept.items()):
+        fate = "would be" if dry_run else "is"
+        yield f"The destination's edit of {report.path(name)} {fate} kept as {where}"
     if ignored := sorted(report.ignored):
         more = f" and {len(ignored) - _NAMES_SHOWN:,} more" if len(ignored) > _NAMES_SHOWN else ""
         yield f"Left out, as this is a project: {', '.join(ignored[:_NAMES_SHOWN])}{more}."

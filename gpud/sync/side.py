@@ -46,5 +46,8 @@ class Side(Protocol):
 
     def set_attributes(self, entries: Sequence[Entry]) -> list[Outcome[str]]: ...
 
+    def set_aside(self, entries: Sequence[Entry], suffix: str) -> list[Outcome[str]]:
+        """Keeps each file under its name and the suffix. Returns the last part of that name."""
+
     def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
         """In order. False for a folder that still holds something."""

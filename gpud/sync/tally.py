@@ -1,26 +1,38 @@
 """Takes each file's outcome to the report, the ledger and whoever is watching."""
 
-from gpud.sync.agent.entries import Conflict, Entry, Outcome, Problem
+import zlib
+
+from gpud.sync.agent.entries import FILE, Conflict, Entry, Outcome, Problem
 from gpud.sync.ledger import Ledger
 from gpud.sync.report import Audience, Report
 
 
 class Tally:
-    def __init__(self, report: Report, ledger: Ledger, audience: Audience) -> None:
+    def __init__(
+        self, report: Report, ledger: Ledger, audience: Audience, keeps_changed: bool
+    ) -> None:
+        self._keeps_changed = keeps_changed
         self.report = report
         self.ledger = ledger
         self.audience = audience
+        self._crcs: dict[str, int] = {}  # of the files that are being written
+
+    def on_content(self, entry: Entry, content: bytes) -> None:
+        if entry.kind == FILE:
+            self._crcs[entry.name] = zlib.crc32(content)
 
     def on_file(self, entry: Entry, outcome: Outcome[str]) -> None:
+        crc = self._crcs.pop(entry.name, None)
         if isinstance(outcome, Problem):
             self.on_problem(entry, outcome)
         else:
-            self.ledger.record(entry.name, entry.stamp, outcome)
+            self.ledger.record_copy(entry.name, entry.stamp, outcome, crc)
             self.report.copied[entry.name] = entry.size
         self.audience.advance(1, 0)
 
     def on_problem(self, entry: Entry, problem: Problem) -> None:
-        listed = self.report.conflicts if isinstance(problem, Conflict) else self.report.failed
+        is_wanted = self._keeps_changed and isinstance(problem, Conflict)
+        listed = self.report.conflicts if is_wanted else self.report.failed
         listed[entry.name] = str(problem)
 
     def on_bytes(self, size: int, is_resumed: bool) -> None:

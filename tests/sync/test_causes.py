@@ -49,7 +49,7 @@ def test_a_full_disk_that_also_holds_the_ledger_still_names_the_file(bed, monkey
 
     source = bed.new(files={"empty": b"", "model.pt": b"weights"})
     with monkeypatch.context() as patch:
-        patch.setattr(os, "write", refuse)
+        patch.setattr(os, "pwrite", refuse)
         patch.setattr(os, "fsync", refuse)
         report = bed.sync(source, bed.new(), is_complete=False)
     assert "model.pt: No space left on device" in describe_problem(report)

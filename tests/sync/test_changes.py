@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from gpud.guard import stamps
 from gpud.sync.agent import tree, walking
 from gpud.sync.agent.copier import Copier
 from gpud.sync.ledger import Ledger
@@ -62,21 +63,23 @@ def test_a_first_sync_compares_what_another_tool_copied(bed, kind):
     assert list(bed.sync(here, there).copied) == ["other"]
 
 
-@pytest.mark.parametrize("kind", ["s3", "az"])
-def test_a_large_file_is_not_sent_again_when_the_ledger_is_lost(bed, kind):
+@pytest.mark.parametrize(("kind", "lists_digest"), [("s3", True), ("az", False)])
+def test_a_large_file_is_not_sent_again_when_the_ledger_is_lost(bed, kind, lists_digest):
     files = {"large": noise(17 * MIB)}
     here, there, machine = bed.new(files=files), bed.new(kind), bed.new("machine", files)
     bed.sync(here, there)
     shutil.rmtree(bed.command.home.folder / "sync")
-    assert not bed.sync(here, there).copied
+    assert not bed.sync(here, there, checksum=not lists_digest).copied
     assert not bed.sync(here, there, checksum=True).copied
     assert not bed.sync(there, machine, checksum=True).copied
 
 
-def test_checksum_finds_what_size_and_time_hide(bed):
+def test_checksum_finds_what_the_stamps_hide(bed, monkeypatch):
+    for module in (tree, walking):
+        monkeypatch.setattr(module, "stamp_of", lambda status: "1 1 1")
     here, there = bed.new(files={"a": b"1"}), bed.new("machine")
-    shutil.copytree(here, bed.path(there))
-    rewrite_keeping_time(f"{here}/a", b"2")
+    bed.sync(here, there)
+    write(here, {"a": b"2"})
     assert not bed.sync(here, there).copied
     assert list(bed.sync(here, there, checksum=True).copied) == ["a"]
     assert not bed.sync(here, there, checksum=True).copied
@@ -141,8 +144,6 @@ def test_where_times_are_whole_seconds_a_file_is_read_after_its_tick(bed, monkey
     source, destination = bed.new(files={"last.pt": b"step 1"}), bed.new()
 
     class Clock:
-        time_ns = time.time_ns
-
         def time(self):
             return 100.5
 
@@ -152,7 +153,7 @@ def test_where_times_are_whole_seconds_a_file_is_read_after_its_tick(bed, monkey
 
     for module in (tree, walking):
         monkeypatch.setattr(module, "stamp_of", lambda status: f"{status.st_size} 0 {100 * 10**9}")
-    monkeypatch.setattr(tree, "time", Clock())
+    monkeypatch.setattr(stamps, "time", Clock())
     bed.sync(source, destination)
     assert contents(destination) == {"last.pt": b"step 2"}
 

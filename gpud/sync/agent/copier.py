@@ -16,6 +16,7 @@ from gpud.sync.agent.entries import (
     Problem,
     Read,
     attempt,
+    chunks_in,
     count_parts,
 )
 from gpud.sync.agent.threads import in_parallel
@@ -35,11 +36,13 @@ class Copier:
         on_file: Callable[[Entry, Outcome[str]], None],
         on_bytes: Callable[[int, bool], None],  # and whether an earlier try had moved them
         bytes_per_s: float | None = None,
+        on_content: Callable[[Entry, bytes], None] = lambda *_: None,  # of a file that is one chunk
     ) -> None:
         self._source = source
         self._destination = destination
         self._on_file = on_file
         self._on_bytes = on_bytes
+        self._on_content = on_content
         self._bytes_per_s = bytes_per_s
         self._free_at = time.monotonic()
         self._turn = threading.Lock()
@@ -84,6 +87,7 @@ class Copier:
                 self._on_file(entry, read)
             else:
                 files.append(read)
+                self._on_content(*read)
         for (entry, _), outcome in zip(files, self._destination.write_files(files)):
             self._on_file(entry, outcome)
         self._on_bytes(size, False)
@@ -93,14 +97,18 @@ class Copier:
 
     def _copy_parts(self, listed: Entry) -> str:
         entry = self._source.describe(listed)
-        part_size, written = self._destination.begin(entry)
+        holes = self._source.holes(entry)
+        part_size, written = self._destination.begin(entry, holes)
+        empty = chunks_in(holes)
 
         def end_of(index: int) -> int:
             return min((index + 1) * part_size, entry.size)
 
         def chunks(read: Read, index: int) -> Iterator[bytes]:
             for offset in range(index * part_size, end_of(index), CHUNK):
-                chunk = _checked(attempt(read, offset, min(CHUNK, end_of(index) - offset)))
+                length = min(CHUNK, end_of(index) - offset)
+                is_hole = offset // CHUNK in empty
+                chunk = bytes(length) if is_hole else _checked(attempt(read, offset, length))
                 yield from self._paced(chunk) if self._bytes_per_s else [chunk]
 
         def copy_run(run: list[int]) -> None:
@@ -110,7 +118,12 @@ class Copier:
                     self._on_bytes(end_of(index) - index * part_size, False)
 
         missing = sorted(set(range(count_parts(entry.size, part_size))) - set(written))
-        self._on_bytes(entry.size - sum(end_of(i) - i * part_size for i in missing), True)
+        there = entry.size - sum(end_of(i) - i * part_size for i in missing)
+        made = empty.intersection(written) if part_size == CHUNK else ()  # A bucket has no holes.
+        in_holes = sum(end_of(i) - i * part_size for i in made)
+        self._on_bytes(there - in_holes, True)
+        if in_holes:
+            self._on_bytes(in_holes, False)
         in_parallel(copy_run, self._runs(missing, part_size), self._wide_lanes)
         return self._destination.finish(entry)
 

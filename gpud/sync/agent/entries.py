@@ -9,6 +9,7 @@ from typing import (
     NamedTuple,
     Protocol,
     Sequence,
+    Tuple,
     TypeVar,
     Union,
 )
@@ -17,6 +18,7 @@ FILE, LINK, FOLDER, SPECIAL = "file", "link", "folder", "special"
 MIB = 1 << 20
 CHUNK = 4 * MIB  # the most of one file that is held in memory at a time
 MOST_PARTS = 10_000
+CRC = -1  # As a part size, this asks a folder for a file's CRC-32 instead of its MD5.
 ABSENT = ""  # the stamp of what does not exist
 
 
@@ -55,6 +57,7 @@ SOURCE_CHANGED = "it changed while it was being read"
 T = TypeVar("T")
 Outcome = Union[T, Problem]
 Chunks = Callable[[], Iterator[bytes]]  # called again for each retry
+Holes = Sequence[Tuple[int, int]]  # ranges of chunks that hold no data, each without its end
 Read = Callable[[int, int], bytes]  # from an offset, for a length
 
 
@@ -77,8 +80,10 @@ class End(Protocol):
     def reading(self, entry: Entry, end: int) -> ContextManager[Read]:
         """For reads up to `end`, best in order. Each is of the entry's version, or a Problem."""
 
-    def begin(self, entry: Entry) -> tuple[int, list[int]]:
-        """The size of a part, and the parts that an earlier try left."""
+    def holes(self, entry: Entry) -> Holes: ...
+
+    def begin(self, entry: Entry, holes: Holes) -> tuple[int, list[int]]:
+        """The size of a part, and the parts that are there: an earlier try's, and holes."""
 
     def write_part(self, entry: Entry, index: int, chunks: Chunks) -> None: ...
 
@@ -105,6 +110,10 @@ def part_size_for(size: int) -> int:
 
 def count_parts(size: int, part_size: int) -> int:
     return -(-size // part_size)
+
+
+def chunks_in(holes: Holes) -> set[int]:
+    return {index for first, end in holes for index in range(first, end)}
 
 
 def is_safe_name(name: str) -> bool:

@@ -16,6 +16,7 @@ from gpud.sync.agent.entries import (
     Chunks,
     Conflict,
     Entry,
+    Holes,
     Outcome,
     Problem,
     Read,
@@ -108,7 +109,10 @@ class Objects:
     def read_range(self, entry: Entry, offset: int, length: int) -> bytes:
         return self._get(entry, length, _range(offset, offset + length)).body
 
-    def begin(self, entry: Entry) -> tuple[int, list[int]]:
+    def holes(self, entry: Entry) -> Holes:
+        return []
+
+    def begin(self, entry: Entry, holes: Holes) -> tuple[int, list[int]]:
         part_size = part_size_for(entry.size)
         tags = self._tags[entry.name] = self._parts_of(entry) if entry.size > part_size else {}
         return part_size, list(tags)

@@ -63,10 +63,10 @@ def _answer(path: str, method: str, arguments: list[Any]) -> Any:
         from gpud.sync.agent import jobs
 
         return getattr(jobs, method[4:])(path, *arguments)
-    if method in ("make_folders", "read_files", "set_attributes", "delete"):
+    if method in ("make_folders", "read_files", "set_attributes", "set_aside", "delete"):
         arguments[0] = [Entry(*fields) for fields in arguments[0]]
     elif method in ("write_files", "digests"):
         arguments[0] = [(Entry(*fields), other) for fields, other in arguments[0]]
-    elif method in ("read_range", "begin", "write_chunk", "finish"):
+    elif method in ("read_range", "holes", "begin", "write_chunk", "finish"):
         arguments[0] = Entry(*arguments[0])
     return getattr(Tree(path), method)(*arguments)

@@ -6,7 +6,8 @@ import os
 import re
 import zlib
 
-from gpud.sync.agent.entries import CHUNK
+from gpud.sync.agent.entries import CHUNK, Holes, chunks_in
+from gpud.sync.agent.sparse import write_sparsely
 
 _NAME = re.compile(r"\.gpud-([0-9a-f]{16})-[0-9a-f]{16}\.(tmp|part|log)")
 
@@ -61,18 +62,28 @@ class Partial:
                 and checksum == zlib.crc32(os.pread(data.fileno(), CHUNK, index * CHUNK))
             ]
 
-    def write(self, index: int, pieces: list[bytes]) -> None:
-        checksum = 0
+    def leave_holes(self, holes: Holes, size: int) -> None:
         with open(self.data, "r+b", opener=_private) as data:
-            data.seek(index * CHUNK)
+            data.truncate(size)
+        with open(self.log, "ab", opener=_private) as log:
+            log.writelines(b"%d-%d;\n" % (first, end) for first, end in holes)
+
+    def write(self, index: int, pieces: list[bytes], size: int) -> None:
+        checksum, offset = 0, index * CHUNK
+        with open(self.data, "r+b", buffering=0, opener=_private) as data:
             for piece in pieces:
                 checksum = zlib.crc32(piece, checksum)
-                data.write(piece)
+                write_sparsely(data.fileno(), piece, offset)
+                offset += len(piece)
+            if offset == size:
+                data.truncate(size)
         with open(self.log, "ab", opener=_private) as log:
             log.write(b"%d %d;\n" % (index, checksum))
 
     def count_written(self) -> int:
-        return len(self._logged())
+        with open(self.log, "rb", opener=_private) as log:
+            holes = [(int(a), int(b)) for a, b in re.findall(rb"(\d+)-(\d+);", log.read())]
+        return len(chunks_in(holes).union(self._logged()))
 
     def _logged(self) -> dict[int, int]:
         with open(self.log, "rb", opener=_private) as log:

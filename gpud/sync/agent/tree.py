@@ -6,12 +6,14 @@ import errno
 import os
 import stat
 import time
-from contextlib import nullcontext, suppress
-from typing import Any, Callable, ContextManager, NamedTuple, Sequence
+import zlib
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, Callable, ContextManager, Iterator, NamedTuple, Sequence
 
+from gpud.guard.stamps import folders_in_memory, settle
 from gpud.sync.agent.entries import (
-    ABSENT,
     CHUNK,
+    CRC,
     FILE,
     LINK,
     MIB,
@@ -19,22 +21,24 @@ from gpud.sync.agent.entries import (
     Chunks,
     Conflict,
     Entry,
+    Holes,
     Outcome,
     Problem,
     Read,
     T,
     attempt,
+    chunks_in,
     count_parts,
     is_safe_name,
 )
 from gpud.sync.agent.rules import IGNORE_FILES, Rules
+from gpud.sync.agent.sparse import holes_in, write_sparsely
 from gpud.sync.agent.temporary import Partial, unique_path
 from gpud.sync.agent.threads import Turns
+from gpud.sync.agent.versions import kept_path
 from gpud.sync.agent.walking import Page, entry_of, stamp_of, walk
 
 MOST_GROWTH = MIB  # of a batch, between its listing and its reading
-_CLOCK_TICK_S = 0.02  # two writes within this can leave the same times on a file
-_COARSE_TICK_S = 2  # where times are whole seconds, as on Lustre, HFS+ and FAT
 _UMASK = os.umask(0o022)
 os.umask(_UMASK)
 
@@ -44,6 +48,7 @@ class Top(NamedTuple):
     entry: Entry | None
     marks: list[str]  # which of .git and the ignore files it holds
     is_link: bool = False  # the rest then tells of what the link leads to
+    in_memory: Sequence[str] = ()  # the starts of the names whose stamps prove nothing
 
 
 class Tree:
@@ -62,7 +67,7 @@ class Tree:
         except FileNotFoundError:
             return Top(self._top, None, [], is_link)
         marks = [name for name in (".git", *IGNORE_FILES) if os.path.lexists(f"{self._top}/{name}")]
-        return Top(self._top, entry, marks, is_link)
+        return Top(self._top, entry, marks, is_link, folders_in_memory(self._top))
 
     def walk(self, folders: list[str], flags: Any, ignores: Any, reads_ignore_files: bool) -> Page:
         return walk(self._top, folders, Rules(flags, ignores), reads_ignore_files)
@@ -108,6 +113,10 @@ class Tree:
     def set_attributes(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
         return self._each(self._set_attributes, entries)
 
+    def set_aside(self, entries: Sequence[Entry], suffix: str) -> list[Outcome[str]]:
+        """Gives each file a second name in its folder, and returns that name."""
+        return self._each(lambda entry, checked: self._set_aside(entry, checked, suffix), entries)
+
     def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
         """False for a folder that still holds something."""
         return self._each(self._delete, entries)
@@ -121,27 +130,31 @@ class Tree:
     def read_range(self, entry: Entry, offset: int, length: int) -> bytes:
         return self._read(entry, self._path(entry.name, set()), offset, length)
 
-    def begin(self, entry: Entry) -> tuple[int, list[int]]:
+    def holes(self, entry: Entry) -> Holes:
+        with _opened(entry, self._path(entry.name, set())) as descriptor, suppress(OSError):
+            return holes_in(descriptor, entry.size)
+        return []  # This file system cannot tell, so every part is read.
+
+    def begin(self, entry: Entry, holes: Holes) -> tuple[int, list[int]]:
         partial = self._partial(entry, makes_folders=True)
         if not entry.name:  # in a folder, its listing has shown them
             partial.remove_other_versions()
-        written = partial.resume(entry.size)
-        disk = os.statvfs(partial.data)
-        if disk.f_blocks and disk.f_bavail * disk.f_frsize < entry.size - len(written) * CHUNK:
-            _remove(partial.data, partial.log)
-            raise Problem(os.strerror(errno.ENOSPC))
-        return CHUNK, written
+        with _removed_on_error(partial):
+            written = chunks_in(holes).union(partial.resume(entry.size))
+            disk = os.statvfs(partial.data)
+            if disk.f_blocks and disk.f_bavail * disk.f_frsize < entry.size - len(written) * CHUNK:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            if holes:
+                partial.leave_holes(holes, entry.size)
+        return CHUNK, list(written)
 
     def write_part(self, entry: Entry, index: int, chunks: Chunks) -> None:
         self.write_chunk(entry, index, list(chunks()))
 
     def write_chunk(self, entry: Entry, index: int, pieces: list[bytes]) -> None:
         partial = self._partial(entry)
-        try:
-            partial.write(index, pieces)
-        except OSError:  # a full disk is not left full
-            _remove(partial.data, partial.log)
-            raise
+        with _removed_on_error(partial):
+            partial.write(index, pieces, entry.size)
 
     def finish(self, entry: Entry) -> str:
         partial = self._partial(entry)
@@ -194,23 +207,17 @@ class Tree:
             return now, self._read(now, path, 0, now.size)
 
     def _read(self, entry: Entry, path: str, offset: int, length: int) -> bytes:
-        changed_ns = int(entry.stamp.rpartition(" ")[2])
-        tick_s = _CLOCK_TICK_S if changed_ns % 10**9 else _COARSE_TICK_S
-        age_s = time.time() - changed_ns / 1e9
-        if abs(age_s) < tick_s:
-            time.sleep(tick_s - max(age_s, 0))
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        try:
+        with _opened(entry, path) as descriptor:
             content = os.pread(descriptor, length, offset)
-            if len(content) != length or stamp_of(os.fstat(descriptor)) != entry.stamp:
-                raise Problem(SOURCE_CHANGED)
-            return content
-        finally:
-            os.close(descriptor)
+        if len(content) != length:
+            raise Problem(SOURCE_CHANGED)
+        return content
 
     def _digest(self, entry: Entry, part_size: int) -> str:
         from hashlib import md5
 
+        if part_size == CRC:
+            return str(zlib.crc32(self.read_range(entry, 0, entry.size)))
         path, step, parts = self._path(entry.name, set()), part_size or entry.size or 1, []
         for start in range(0, entry.size or 1, step):
             end, part = min(start + step, entry.size), md5()
@@ -227,11 +234,10 @@ class Tree:
                 os.symlink(entry.detail, temporary)
                 os.utime(temporary, ns=(time.time_ns(), entry.mtime_ns), follow_symlinks=False)
             else:
-                descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+                descriptor = os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
                 try:
-                    rest = memoryview(content)
-                    while rest:
-                        rest = rest[os.write(descriptor, rest) :]
+                    if not write_sparsely(descriptor, content, 0):
+                        os.ftruncate(descriptor, len(content))
                     _stamp_on(descriptor, entry)
                 finally:
                     os.close(descriptor)
@@ -250,6 +256,18 @@ class Tree:
         finally:
             os.close(descriptor)
 
+    def _set_aside(self, entry: Entry, checked: set[str], suffix: str) -> str:
+        """With a link, the file keeps its own name too until its replacement is whole."""
+        path = self._path(entry.name, checked)
+        kept = kept_path(path, suffix)
+        try:
+            os.link(path, kept, follow_symlinks=False)
+        except FileExistsError:
+            raise
+        except OSError:  # FAT has no links, and Linux allows none to another user's file.
+            os.rename(path, kept)
+        return os.path.basename(kept)
+
     def _delete(self, entry: Entry, checked: set[str]) -> bool:
         try:
             path = self._path(entry.name, checked)
@@ -265,6 +283,29 @@ class Tree:
                 raise
             return False
         return True
+
+
+@contextmanager
+def _opened(entry: Entry, path: str) -> Iterator[int]:
+    """Raises at the end unless all that was read is of the entry's version."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        settle(descriptor, path, int(entry.stamp.rpartition(" ")[2]))
+        yield descriptor
+        if stamp_of(os.fstat(descriptor)) != entry.stamp:
+            raise Problem(SOURCE_CHANGED)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _removed_on_error(partial: Partial) -> Iterator[None]:
+    """A full disk is not left full."""
+    try:
+        yield
+    except OSError:
+        _remove(partial.data, partial.log)
+        raise
 
 
 def _stamp_on(file: str | int, entry: Entry) -> None:
@@ -285,12 +326,15 @@ def _take_name(temporary: str, path: str, entry: Entry) -> str:
 
 def _check_unchanged(path: str, entry: Entry) -> None:
     if entry.replaces is not None:
-        try:
+        with suppress(FileNotFoundError):  # Nothing can be lost then.
             stamp = stamp_of(os.lstat(path))
-        except FileNotFoundError:
-            stamp = ABSENT
-        if stamp != entry.replaces:
-            raise Conflict
+            if entry.replaces not in (stamp, without_change_time(stamp)):
+                raise Conflict
+
+
+def without_change_time(stamp: str) -> str:
+    """A sync moves that time itself, when it adds or replaces another name of the same file."""
+    return stamp.rpartition(" ")[0]
 
 
 def _remove(*paths: str) -> None:

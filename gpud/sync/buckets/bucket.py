@@ -8,6 +8,7 @@ from email.utils import parsedate_to_datetime
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from gpud.sync.agent.copier import Copier
 from gpud.sync.agent.entries import (
     ABSENT,
     FILE,
@@ -51,7 +52,9 @@ Digests = Callable[[Sequence[tuple[Entry, int]]], list[Outcome[str]]]
 class BucketSide(Objects):
     is_bucket = True
 
-    def __init__(self, service: Service, path: str, shown: str, uploads: Uploads) -> None:
+    def __init__(
+        self, service: Service, path: str, shown: str, uploads: Uploads, suffix: str = ""
+    ) -> None:
         super().__init__(service.web, self._own_request, self.resume_upload)
         self.service = service
         self.path = path.removesuffix("/")
@@ -61,6 +64,7 @@ class BucketSide(Objects):
         self._names_folder = path.endswith("/") or not path
         self.digests_elsewhere: Digests | None = None  # by a machine, which is nearer
         self._uploads = uploads
+        self._suffix = suffix  # of every key
         self._store: ObjectStore | None = None
         self._opening = threading.Lock()
 
@@ -69,7 +73,7 @@ class BucketSide(Objects):
         return self
 
     def key(self, name: str) -> str:
-        return f"{self.path}/{name}" if self.path and name else self.path or name
+        return (f"{self.path}/{name}" if self.path and name else self.path or name) + self._suffix
 
     def top(self) -> Top:
         with explained(self.service, f"{self.shown} cannot be listed"):
@@ -117,6 +121,18 @@ class BucketSide(Objects):
 
     def set_attributes(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
         return [entry.replaces or ABSENT for entry in entries]  # they go with the next upload
+
+    def set_aside(self, entries: Sequence[Entry], suffix: str) -> list[Outcome[str]]:
+        """A bucket cannot rename, so each object is copied."""
+        kept = BucketSide(self.service, self.path, self.shown, self._uploads, suffix)
+        outcomes: dict[str, Outcome[str]] = {}
+
+        def on_file(entry: Entry, outcome: Outcome[str]) -> None:
+            name = kept.key(entry.name).rpartition("/")[2]
+            outcomes[entry.name] = outcome if isinstance(outcome, Problem) else name
+
+        Copier(self, kept, on_file, lambda *_: None).copy(entries)
+        return [outcomes[entry.name] for entry in entries]
 
     def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
         """A folder goes with its last object and its marker."""

@@ -1,0 +1,28 @@
+"""The names under which a sync keeps the versions that were edited at its destination."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+import zlib
+
+_SUFFIX = re.compile(r"\.gpud-kept-\d{8}-[0-9a-f]{6}\Z")
+_LONGEST_NAME = 255
+
+
+def new_suffix() -> str:
+    return f".gpud-kept-{time.strftime('%Y%m%d')}-{os.urandom(3).hex()}"
+
+
+def is_kept_version(name: str) -> bool:
+    return ".gpud-kept-" in name and _SUFFIX.search(name) is not None
+
+
+def kept_path(path: str, suffix: str) -> str:
+    """A name that would be too long is cut, and a checksum tells it from others."""
+    folder, slash, base = path.rpartition("/")
+    encoded = os.fsencode(base)
+    if len(encoded) + len(suffix) > _LONGEST_NAME:
+        base = f"{base[:50]}-{zlib.crc32(encoded):08x}"
+    return f"{folder}{slash}{base}{suffix}"

@@ -1,0 +1,110 @@
+"""A version that was edited at the destination is kept, and the sync says where."""
+
+import asyncio
+import os
+from pathlib import Path
+
+import pytest
+
+from gpud.lifecycle.sync_command import run_sync
+from gpud.sync.agent.copier import Copier
+from gpud.sync.showing import report_as_lines
+from tests.sync.servers import refusal
+from tests.sync.trees import MIB, contents, noise, write
+
+
+@pytest.mark.parametrize("kind", ["folder", "machine", "s3", "az"])
+def test_an_edit_at_the_destination_outlives_a_sync_and_a_delete(bed, kind):
+    names = ["both", "only there", "sub/dropped", "plain", "plainly dropped"]
+    here, there = bed.new(files=dict.fromkeys(names, b"v1")), bed.new(kind)
+    bed.sync(here, there)
+    edits = {"both": noise(5 * MIB), "only there": b"vm", "sub/dropped": b"3", "made twice": b"4"}
+    bed.put(there, edits)
+    write(here, dict.fromkeys(["both", "plain", "made twice"], b"v2"))
+    for name in ("sub/dropped", "plainly dropped"):
+        os.unlink(f"{here}/{name}")
+    assert bed.sync(here, there, delete=True, dry_run=True).kept.keys() == edits.keys()
+
+    report = bed.sync(here, there, delete=True)
+    kept = {report.kept[name].removeprefix(f"{there}/"): edits[name] for name in edits}
+    assert bed.read(there) == {**contents(here), **kept}
+    assert report.kept["both"] in "".join(report_as_lines(report))
+
+    again = bed.sync(here, there, delete=True)
+    assert not (again.kept or again.copied or again.deleted)
+
+
+def test_the_daemon_hears_where_the_version_of_a_single_file_is(bed):
+    source, destination = bed.new(files={"a": b"v1"}), Path(bed.new(), "n" * 250)
+    bed.sync(f"{source}/a", destination)
+    destination.write_bytes(b"edit")
+    synced = asyncio.run(run_sync(bed.command.environment, f"{source}/a", str(destination), []))
+    (kept,) = synced.kept
+    assert (kept.path, Path(kept.kept_as).read_bytes()) == ("a", b"edit")
+    assert destination.read_bytes() == b"v1"
+
+
+def test_a_pull_keeps_an_edit_made_here_since_the_push(bed):
+    here, there = bed.new(files={"a": b"v1", "touched": b"v1"}), bed.new()
+    bed.sync(here, there)
+    write(here, {"a": b"edit", "touched": b"v1"})
+    (kept,) = bed.sync(there, here).kept.values()
+    assert Path(kept).read_bytes() == b"edit"
+
+
+@pytest.mark.parametrize("keep_changed", [False, True])
+def test_a_file_that_was_only_touched_there_is_no_edit(bed, keep_changed):
+    here, there = bed.new(files={"a": b"v1", "dropped": b"v1"}), bed.new("machine")
+    bed.sync(here, there)
+    for path in bed.path(there).iterdir():
+        os.utime(path, (0, 0))
+    write(here, {"a": b"v2"})
+    os.unlink(f"{here}/dropped")
+    bed.sync(here, there, delete=True, keep_changed=keep_changed)
+    assert bed.read(there) == {"a": b"v2"}
+
+
+def test_an_edit_that_cannot_be_kept_is_not_overwritten(bed):
+    here, there = bed.new(files={"a": b"v1"}), bed.new("s3")
+    with bed.behind(lambda call: "gpud-kept" in call.line and refusal(403, "AccessDenied")):
+        bed.sync(here, there)
+        bed.put(there, {"a": b"edit"})
+        assert "AccessDenied" in bed.sync(here, there, is_complete=False).failed["a"]
+    assert bed.read(there) == {"a": b"edit"}
+
+
+def test_a_file_system_without_hard_links_keeps_it_too(bed, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "link", refuse)
+    test_a_pull_keeps_an_edit_made_here_since_the_push(bed)
+
+
+def test_an_edit_made_during_the_sync_fails_it_and_is_kept_by_the_next(bed, monkeypatch):
+    here, there = bed.new(files={"a": b"1"}), bed.new()
+    bed.sync(here, there)
+    write(here, {"a": b"22", "new": b"22"})
+    copy, edits = Copier.copy, {"a": b"edit", "new": b"edit"}
+    with monkeypatch.context() as patch:
+        patch.setattr(Copier, "copy", lambda *a: write(there, edits) and copy(*a))
+        assert bed.sync(here, there, is_complete=False).failed.keys() == edits.keys()
+    assert contents(there) == edits
+    assert bed.sync(here, there).kept.keys() == edits.keys()
+
+
+def test_two_names_of_one_file_are_both_replaced(bed):
+    here, there = bed.new(files={"a": b"new", "b": b"new"}), bed.new(files={"a": b"1"})
+    os.link(f"{there}/a", f"{there}/b")
+    bed.sync(here, there)
+    assert contents(there) == contents(here)
+
+
+def test_a_folder_that_holds_an_edit_does_not_give_way_to_a_file(bed):
+    here, there = bed.new(files={"a/x": b"v1"}), bed.new()
+    bed.sync(here, there)
+    write(there, {"a/x": b"edit"})
+    os.renames(f"{here}/a/x", f"{here}/x")
+    write(here, {"a": b"file"})
+    assert "holds" in bed.sync(here, there, delete=True, is_complete=False).failed["a"]
+    assert contents(there)["a/x"] == b"edit"
