@@ -38,6 +38,7 @@ from gpud.home import Home
 from gpud.jobs.board import Board
 from gpud.jobs.transfers import Transfers
 from gpud.lifecycle.accounts import Accounts
+from gpud.lifecycle.clock import Clock
 from gpud.lifecycle.images import Images
 from gpud.lifecycle.keeping import Keeping
 from gpud.lifecycle.listings import Listings
@@ -73,15 +74,21 @@ _NEEDS_NO_SETTINGS = {
 
 
 class Daemon:
-    def __init__(self, home: Home, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        home: Home,
+        wall: Callable[[], float] = time.time,
+        uptime: Callable[[], float] | None = None,
+    ) -> None:
         self.home = home
         self.is_done = asyncio.Event()
-        self._started_at = clock()
         identity = Identity(home)
         store = Store(open_state(home.database))
         self.reserve = Reserve(home.reserve)
         store.db.make_room = self.reserve.release
         is_new = store.is_new
+        clock = Clock(wall, uptime or asyncio.get_running_loop().time, store)
+        self._started_at = clock()
         self.settings = SettingsSource(home.config, store, identity)
         accounts = Accounts(self.open_cloud, store, Keeping(identity, clock))
         self.settings.on_clouds_changed = accounts.reopen
@@ -116,6 +123,7 @@ class Daemon:
         self.reconciler = Reconciler(self.world)
         accounts.on_logout = self.reconciler.announce_logout
         self.steward: Steward = Steward(self.reconciler)
+        clock.on_correction = self.steward.note_correction
         self.settings.on_change = self.steward.review_soon
         self.world.images.on_change = self._note_image_change
         self.adopter = Adopter(self.reconciler, partial(run_on, key=key))

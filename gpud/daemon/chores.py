@@ -1,9 +1,11 @@
 """What the daemon does on a schedule. Deadlines live in each machine's record instead."""
 
+import asyncio
 import contextlib
 from datetime import UTC, datetime, timedelta
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
+from apscheduler.triggers.interval import IntervalTrigger
 
 from gpud.clouds.errors import CloudError
 from gpud.daemon.quota_api import QuotaApi
@@ -18,6 +20,26 @@ from gpud.lifecycle.starting import refresh_price
 HEARTBEAT_S = 5
 PRICES_EVERY_S = 15 * 60
 RUNNING_PRICE_AGE_S = 3600
+
+
+class Every(IntervalTrigger):  # type: ignore[misc]
+    """The usual interval lists each missed turn, and a clock set forward misses millions."""
+
+    def __init__(self, **length: float) -> None:
+        super().__init__(timezone=UTC, **length)
+
+    def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
+        return now + timedelta(seconds=self.interval_length)
+
+
+def _keep_in_time(scheduler: AsyncIOScheduler) -> None:
+    """APScheduler waits for a time of day, so a clock that is set back would suspend each chore."""
+    if not scheduler.running:
+        return
+    for job in scheduler.get_jobs():
+        if job.next_run_time > datetime.now(UTC) + job.trigger.interval:
+            job.modify(next_run_time=datetime.now(UTC))
+    asyncio.get_running_loop().call_later(HEARTBEAT_S, _keep_in_time, scheduler)
 
 
 class Chores:
@@ -42,13 +64,14 @@ class Chores:
         # After a sleep, each chore runs once, however late and however many turns it missed.
         defaults = {"coalesce": True, "misfire_grace_time": None}
         scheduler = AsyncIOScheduler(timezone=UTC, job_defaults=defaults)
-        scheduler.add_job(self.heartbeat, "interval", seconds=HEARTBEAT_S)
-        scheduler.add_job(self.refresh_prices, "interval", seconds=PRICES_EVERY_S)
-        scheduler.add_job(self._quotas.follow_requests, "interval", seconds=PRICES_EVERY_S)
+        scheduler.add_job(self.heartbeat, Every(seconds=HEARTBEAT_S))
+        scheduler.add_job(self.refresh_prices, Every(seconds=PRICES_EVERY_S))
+        scheduler.add_job(self._quotas.follow_requests, Every(seconds=PRICES_EVERY_S))
         # Soon after the start too, as a laptop's daemon may never run for six hours on end.
         soon = datetime.now(UTC) + timedelta(minutes=10)
-        scheduler.add_job(self.prune, "interval", hours=6, next_run_time=soon)
+        scheduler.add_job(self.prune, Every(hours=6), next_run_time=soon)
         scheduler.start()
+        _keep_in_time(scheduler)
         return scheduler
 
     async def heartbeat(self) -> None:

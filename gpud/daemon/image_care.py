@@ -19,12 +19,14 @@ FLUSH = 'sync -f "$HOME" 2>/dev/null || sync; echo flushed'
 
 
 def begin_image(tracked: Tracked, name: str) -> SavedImage:
-    machine = tracked.machine
+    machine, world = tracked.machine, tracked.world
+    # The oldest saves are deleted, so a new one must be the latest whatever the clock has done.
+    latest_at = max((each.created_at for each in world.images.everything()), default=0)
     return SavedImage(
         id=f"{IMAGE_PREFIX}{secrets.token_hex(6)}",
         name=name,
         owner=machine.owner,
-        created_at=tracked.world.clock(),
+        created_at=max(world.clock(), latest_at + 1),
         machine=machine.name,
     )
 

@@ -17,6 +17,7 @@ from typing import IO, NoReturn
 from gpud import __version__
 from gpud.daemon_process import ALREADY_RUNNING_STATUS
 from gpud.errors import GpudError
+from gpud.guard.uptime import uptime
 from gpud.home import Home
 from gpud.lifecycle import sync_command
 from gpud.logins import login_variables
@@ -99,10 +100,11 @@ def _serve_through_damage(home: Home, lock: IO[str], logins: list[Mapping[str, s
 async def _serve(home: Home, lock: IO[str], logins: list[Mapping[str, str]]) -> bool:
     """Whether it ended because the database is damaged. It leaves the latest login in `logins`."""
     from gpud.daemon.app import Daemon
+    from gpud.daemon.chores import Every
     from gpud.daemon.damage_watch import DamageWatch
     from gpud.daemon.server import LONGEST_REQUEST_BYTES
 
-    daemon = Daemon(home)
+    daemon = Daemon(home, uptime=uptime)
     for login in logins:
         daemon.world.accounts.hear_of(login)
     watch = DamageWatch(home.database, daemon.is_done.set)
@@ -120,7 +122,7 @@ async def _serve(home: Home, lock: IO[str], logins: list[Mapping[str, str]]) -> 
         daemon.reserve.leave_room()
 
     await check_home()
-    scheduler.add_job(check_home, "interval", seconds=HOME_CHECK_S)
+    scheduler.add_job(check_home, Every(seconds=HOME_CHECK_S))
     server = await asyncio.start_unix_server(
         daemon.server().serve, home.socket, limit=LONGEST_REQUEST_BYTES
     )

@@ -4,6 +4,8 @@ from typing import Any
 
 from gpud.daemon.server import Request
 from gpud.daemon.settings_source import SettingsSource
+from gpud.durations import format_duration
+from gpud.lifecycle.clock import AGREES_WITHIN_S
 from gpud.lifecycle.reconciler import Reconciler
 from gpud.lifecycle.scribe import Scribe
 from gpud.lifecycle.tracked import Tracked
@@ -101,6 +103,9 @@ class Recovery:
     def notices(self) -> list[str]:
         at, damage = self._world.store.recall(_DAMAGE_NOTICE, tuple[float, str]) or (0, "")
         notices = [damage] if self._world.clock() < at + NOTICE_LASTS_S else []
+        if abs(skew_s := self._world.clock.skew_s) > AGREES_WITHIN_S:
+            error = f"{format_duration(abs(skew_s))} {'behind' if skew_s > 0 else 'ahead'}"
+            notices.append(f"This computer's clock seems to be {error}. gpud allows for that.")
         if self._world.store.db.has_backlog:
             notices.append(_DISK_IS_FULL)
         if self._keeping.only_watches:

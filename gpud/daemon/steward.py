@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from gpud.daemon.image_care import ImageCare
 from gpud.errors import GpudError, UsageError
 from gpud.lifecycle import intents
+from gpud.lifecycle.clock import Correction
 from gpud.lifecycle.reconciler import Reconciler
 from gpud.lifecycle.tracked import Tracked
 from gpud.money import hints
@@ -59,6 +60,14 @@ class Steward:
         if note:
             self._world.announce(note)
 
+    def note_correction(self, correction: Correction) -> None:
+        self.ledger.correct(correction)
+        for times in (self._spent_since, self._parked_at, self._reminded_at):
+            times.update({key: correction.of(at) for key, at in times.items()})
+        self._fetches = {key: (0, fetching) for key, (_, fetching) in self._fetches.items()}
+        self._reconciler.note_correction(correction)
+        self.review_soon()
+
     def close(self) -> None:
         if self._soon:
             self._soon.cancel()
@@ -78,7 +87,13 @@ class Steward:
             self._soon.cancel()
         self._soon = None
         self._reconciler.notice_sleep()
-        now, machines = self._world.clock(), self._reconciler.everything()
+        clock, machines = self._world.clock, self._reconciler.everything()
+        if not any(each.machine.may_be_billing for each in machines):
+            clock.follow_computer_back()
+        elif clock.is_in_doubt:
+            self._next_review_at = 0
+            return  # A VM is about to say whether that much time has really passed.
+        now = clock()
         self._next_review_at = now + REVIEW_EVERY_S
         self._count(machines)
         if self._world.accounts.keeping.only_watches:
@@ -109,8 +124,12 @@ class Steward:
             await asyncio.wait(fetching, timeout=timeout_s)
 
     def _count(self, machines: list[Tracked]) -> None:
-        self.ledger.update(machines)
-        self.ledger.update_images(self._world.images.everything())
+        images = self._world.images.everything()
+        with self.ledger.transaction():
+            self.ledger.update(machines)
+            self.ledger.update_images(images)
+            if machines or images:
+                self._world.clock.save()
 
     def _park_on_time(self, tracked: Tracked, now: float) -> None:
         machine = tracked.machine

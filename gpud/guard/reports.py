@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from typing import Any
 
 from gpud.guard.countdowns import Countdown
@@ -11,6 +12,7 @@ from gpud.guard.host import Host, Launch, read_json, read_text
 from gpud.guard.power import LAST_STOP, stop_record_path
 from gpud.guard.rule import Verdict
 from gpud.guard.sensor import Reading
+from gpud.guard.uptime import uptime
 from gpud.guard.words import LONGEST_NAME, clip
 
 MOST_ITEMS = 64
@@ -35,6 +37,7 @@ class Reporter:
             last_stop = {"at": float(last_stop["at"]), "reason": clip(last_stop["reason"])}
         except (KeyError, TypeError, ValueError):
             last_stop = None
+        self._booted_at = time.time() - uptime()  # a clock that is set later changes no report
         self._about_this_boot = {
             "type": "report",
             "instance": launch.instance,
@@ -57,6 +60,7 @@ class Reporter:
         return {
             **self._about_this_boot,
             **figures,
+            "at": self._booted_at + uptime(),
             "activity": verdict.activity,
             "reason": clip(verdict.reason),
             "stops_in_s": stop and min(stop.stops_in_s, 1e12),

@@ -119,6 +119,10 @@ def _hear(tracked: Tracked, news: News) -> None:
         seen.progress = news.text
     else:
         earlier = seen.live_report
+        # A later report may have waited in a buffer, and no cloud keeps a box's clock right.
+        is_fresh = seen.report is None and not tracked.machine.is_box
+        if is_fresh and news.at and tracked.world.clock.check_against_vm(news.at):
+            return
         seen.report, seen.reported_at, seen.trouble = news, now, None
         seen.busy_at = now if news.activity == "busy" else None
         seen.in_use_since = (seen.in_use_since or now) if news.is_in_use else None

@@ -23,7 +23,11 @@ async def look(tracked: Tracked) -> None:
     if listing.gap and (watched is None or watched.zone in listing.gap.zones):
         raise Throttled(str(listing.gap))
     listed = listing.by_machine.get(machine.id, [])
+    if world.clock.check_against_cloud(max((each.stopped_at or 0 for each in listed), default=0)):
+        return
     farewell = await _read_farewell(tracked, listed)
+    if listing.asked_at > world.clock():
+        return  # the clock has been corrected meanwhile
     if not seen.listed_at or Step.LOOK in seen.setbacks:
         seen.online_since = world.clock()
     seen.listed_at = listing.asked_at

@@ -22,6 +22,8 @@ from gpud.lifecycle import (
     syncing,
     tidying,
 )
+from gpud.lifecycle.clock import Correction
+from gpud.lifecycle.clock_correction import correct_times
 from gpud.lifecycle.decide import LOOK_EVERY_S, Wait, next_step, pending_steps
 from gpud.lifecycle.health import alert_for
 from gpud.lifecycle.linking import drop_link, keep_link
@@ -112,15 +114,28 @@ class Reconciler:
         gap_s, self._last_beat = now - self._last_beat, now
         if -1 < gap_s < SLEEP_GAP_S:
             return
-        # All that was seen is out of date, and no connection can be trusted.
+        self._look_afresh(now)
+        message = f"awake after {format_duration(abs(gap_s))}; asking the clouds again"
+        self.world.announce(Note("daemon", message))
+
+    def note_correction(self, correction: Correction) -> None:
+        self._last_beat = correction.now
+        self._look_afresh(correction.now)
+        for tracked in self.everything():
+            correct_times(tracked.machine, correction)
+            tracked.commit()
+        way = "forward" if correction.step_s > 0 else "back"
+        message = f"its time was wrong, and goes {way} by {format_duration(abs(correction.step_s))}"
+        self.world.announce(Note("daemon", message))
+
+    def _look_afresh(self, now: float) -> None:
+        """All that was seen is out of date, and no connection can be trusted."""
         for tracked in self.everything():
             drop_link(tracked)
             tracked.seen.awake_since = now
-            tracked.seen.listed_at = 0
+            tracked.seen.listed_at = tracked.seen.reported_at = 0
             tracked.seen.not_before.clear()
             tracked.stir()
-        message = f"awake after {format_duration(abs(gap_s))}; asking the clouds again"
-        self.world.announce(Note("daemon", message))
 
     def announce_logout(self, cloud: str, account: str, error: LoginFailed) -> None:
         """One notice for the account, however many of its machines there are."""

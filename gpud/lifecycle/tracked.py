@@ -13,6 +13,7 @@ from gpud.api import EventView
 from gpud.clouds.errors import CloudError
 from gpud.clouds.interface import Cloud, Image, Resource
 from gpud.lifecycle.accounts import Accounts
+from gpud.lifecycle.clock import Clock
 from gpud.lifecycle.images import Images
 from gpud.lifecycle.listings import Listings
 from gpud.lifecycle.market import Market
@@ -57,7 +58,7 @@ class Link(Protocol):
 
 
 class World(Struct, kw_only=True):
-    clock: Callable[[], float]
+    clock: Clock
     store: Store
     accounts: Accounts
     listings: Listings

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from gpud.lifecycle.clock import Correction
 from gpud.lifecycle.tracked import Tracked, World
 from gpud.money.calendar import day_of, split_by_day
 from gpud.money.rates import kept_rates, running_rates
@@ -25,21 +26,21 @@ class Ledger:
 
     def update(self, machines: Iterable[Tracked]) -> None:
         """Count up to now at the old rates, and take up the new ones."""
-        with self._transaction():
+        with self.transaction():
             for tracked in machines:
                 self._update(tracked)
 
     def update_images(self, images: Iterable[SavedImage]) -> None:
         now = self._world.clock()
-        with self._transaction():
+        with self.transaction():
             for image in filter(lambda each: each.source, images):
                 assert image.source
-                new = Meter(
-                    name=f"image {image.name}", cloud=image.source.place.cloud, kept_until=now
-                )
+                name, cloud = f"image {image.name}", image.source.place.cloud
+                new = Meter(name=name, cloud=cloud, began_at=now, kept_until=now)
                 meter = self._meters.setdefault(image.id, new)
                 self._count(image.id, meter, meter.kept, meter.kept_until, now)
-                meter.kept, meter.kept_until = Amounts(images=image.cost_per_hour), now
+                meter.kept = Amounts(images=image.cost_per_hour)
+                meter.kept_until = max(now, meter.kept_until)
                 source = image.source
                 fee = (source.facts.size_gb or 0) * source.fees.between_regions_gb
                 self._count_copies(image.id, meter, image.copies, source.place.region, fee)
@@ -47,6 +48,16 @@ class Ledger:
                 if not self._world.images.has(image):
                     del self._meters[image.id]
                     self.tables.close_meter(image.id)
+
+    def correct(self, correction: Correction) -> None:
+        """Takes back what was counted for time that never passed, and moves each meter."""
+        with self.transaction():
+            for holder, meter in self._meters.items():
+                self._correct(holder, meter, correction)
+                self.tables.save_meter(holder, meter)
+            if not correction.was_always_wrong:
+                today = day_of(correction.now, self._world.settings().zone())
+                self.tables.drop_after(today.isoformat())
 
     def minutes_until(self, machine: Machine) -> float | None:
         meter = self._meters.get(machine.id)
@@ -58,7 +69,7 @@ class Ledger:
         if meter is None:
             return False
         zone, new = self._world.settings().zone(), []
-        with self._transaction():
+        with self.transaction():
             for minute in minutes:
                 if meter.minutes_until + 1 <= minute.at <= now:
                     meter.minutes_until = minute.at
@@ -81,7 +92,7 @@ class Ledger:
         self.tables.prune(max(min([now - MINUTES_KEPT_S, *gaps]), now - RECORD_LASTS_S))
 
     @contextmanager
-    def _transaction(self) -> Iterator[None]:
+    def transaction(self) -> Iterator[None]:
         """If it fails, the meters go back with it, and the same time is counted later."""
         try:
             with self.tables.db.atomic():
@@ -94,9 +105,11 @@ class Ledger:
         machine, now = tracked.machine, self._world.clock()
         meter = self._meters.get(machine.id)
         if meter is None:
-            if not (machine.instance and machine.place):
+            # A machine that is recovered may have only a disk, or only its parked copy.
+            place = machine.disk.place if machine.disk else machine.instance and machine.place
+            if not place:
                 return
-            meter = Meter(name=machine.name, cloud=machine.place.cloud, kept_until=now)
+            meter = Meter(name=machine.name, cloud=place.cloud, began_at=now, kept_until=now)
             self._meters[machine.id] = meter
         self._count(machine.id, meter, meter.kept, meter.kept_until, now)
         meter.kept, meter.kept_until = kept_rates(machine), max(now, meter.kept_until)
@@ -111,6 +124,32 @@ class Ledger:
             self.tables.close_meter(machine.id)
         else:
             self.tables.save_meter(machine.id, meter)
+
+    def _correct(self, holder: str, meter: Meter, correction: Correction) -> None:
+        def rewind(hourly: Amounts, began_at: float, counted_until: float) -> float:
+            """Gives the time from which to go on counting."""
+            if correction.was_always_wrong:  # then each span had its right length
+                return correction.of(counted_until)
+            is_misdated = began_at >= correction.wrong_since
+            wrong_from = began_at if is_misdated else max(began_at, correction.now)
+            self._count(holder, meter, hourly.times(-1), wrong_from, counted_until)
+            return correction.of(began_at) if is_misdated else min(counted_until, correction.now)
+
+        meter.kept_until = rewind(meter.kept, meter.began_at, meter.kept_until)
+        if meter.running_until is not None:
+            meter.running_until = rewind(meter.running, meter.run_began_at, meter.running_until)
+        elif meter.gaps:
+            rewind(meter.gaps[-1].rates, meter.gaps[-1].began_at, meter.gaps[-1].counted_until)
+        meter.began_at, meter.run_began_at = map(
+            correction.of, (meter.began_at, meter.run_began_at)
+        )
+        meter.stopped_until = meter.stopped_until and correction.of(meter.stopped_until)
+        now = correction.now
+        meter.gaps = [
+            Gap(gap.began_at, min(gap.ended_at, now), min(gap.counted_until, now), gap.rates)
+            for gap in meter.gaps
+            if gap.began_at < min(now, correction.wrong_since)
+        ]
 
     def _count_copies(
         self, holder: str, meter: Meter, copies: dict[str, Copy], home: str, fee: float
@@ -128,7 +167,7 @@ class Ledger:
         assert machine.instance and machine.place
         meter.instance, meter.cloud = machine.instance.tags.token, machine.place.cloud
         meter.running_until, meter.running = machine.launch_sent_at, running_rates(machine)
-        meter.has_run, meter.gaps = False, []
+        meter.run_began_at, meter.has_run, meter.gaps = machine.launch_sent_at, False, []
 
     def _count_running(self, tracked: Tracked, meter: Meter, now: float) -> None:
         machine, seen = tracked.machine, tracked.seen
@@ -142,6 +181,7 @@ class Ledger:
             return
         if meter.running_until is None:
             meter.running_until, meter.running = now, running_rates(machine)
+            meter.run_began_at = now
             if not is_starting and meter.stopped_until:  # someone else started it, at some time
                 self._add_gap(meter, meter.stopped_until, now, counted_until=meter.stopped_until)
         confirmed_at = max(seen.listed_at, seen.reported_at)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import itertools
 import logging
-import time
 from collections.abc import Callable
 from typing import Literal, TypeVar
 
@@ -97,7 +96,7 @@ class GuardLink:
 
     def stand(self, order: SetPolicy | SetAllowance) -> None:
         """Send it now, and again at each reconnection."""
-        self._standing[type(order)] = order, time.time()
+        self._standing[type(order)] = order, asyncio.get_running_loop().time()
         self._send(order)
 
     async def prepare_stop(self, idle: bool, reason: str, force: bool) -> Answer | None:
@@ -158,7 +157,7 @@ class GuardLink:
     def _repeat_orders(self) -> None:
         for order, given_at in self._standing.values():
             if isinstance(order, SetAllowance) and order.run_s:
-                run_s = max(order.run_s - (time.time() - given_at), 0)
+                run_s = max(order.run_s - (asyncio.get_running_loop().time() - given_at), 0)
                 order = msgspec.structs.replace(order, run_s=run_s)
             self._send(order)
 

@@ -64,6 +64,7 @@ class Report(Struct, frozen=True, kw_only=True, tag="report"):
     is_preempted: bool = False  # the cloud has given notice; `activity` stays as it was before
     scratch_short_gb: Amount | None = None  # how much more disk it takes to save the scratch files
     is_restoring_scratch: bool = False
+    at: Annotated[float, Meta(ge=0, le=1e10)] | None = None  # the VM's time of day
     is_in_use: bool = False  # by more than gpud's jobs and syncs: a login, a program or a hold
 
 

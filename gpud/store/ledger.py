@@ -46,9 +46,11 @@ class Meter(Struct, kw_only=True):
     name: str
     cloud: str
     kept_until: float
+    began_at: float = 0
     kept: Amounts = Amounts()  # what it costs whether it runs or not
     running: Amounts = Amounts()
     running_until: float | None = None  # None while it is stopped
+    run_began_at: float = 0
     has_run: bool = False  # whether this run has been seen to boot
     stopped_until: float | None = None  # when it was last confirmed stopped
     instance: str | None = None
@@ -85,6 +87,9 @@ class LedgerTables:
 
     def add(self, day: str, holder: str, meter: Meter, amounts: Amounts) -> None:
         self.db.execute(_ADD, [day, holder, meter.name, meter.cloud, *structs.astuple(amounts)])
+
+    def drop_after(self, day: str) -> None:
+        self.db.execute("DELETE FROM ledger WHERE day > ?", [day])
 
     def totals(self, by: Grouping, first_day: str, name: str | None) -> list[tuple[str, Amounts]]:
         rows = self.db.execute(

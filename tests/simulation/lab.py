@@ -31,6 +31,8 @@ class Lab:
         self.project = self.home.folder / "project"
         self.project.mkdir(exist_ok=True)
         self.daemon = None
+        self.clock_error_s = 0  # of this computer's clock; the cloud's and the VMs' stay right
+        self.booted_at = self.loop.wall()  # when this computer's uptime began
         self.start_daemon()
 
     def configure(self, tables):
@@ -54,7 +56,11 @@ class Lab:
                     await daemon.chores.heartbeat()
 
         async def start():
-            self.daemon = OnFakeCloud(self.home, self.loop.wall)
+            self.daemon = OnFakeCloud(
+                self.home,
+                lambda: self.loop.wall() + self.clock_error_s,
+                lambda: self.loop.wall() - self.booted_at,
+            )
             self.daemon.world.store.db.execute("PRAGMA synchronous=OFF")
             self.daemon.world.open_link = partial(FakeLink, cloud)
             self.daemon.start()

@@ -110,6 +110,7 @@ class FakeLink:
             scratch_short_gb=vm.scratch_short_gb,
             alert=vm.scratch_short_gb and "its scratch files do not fit",
             can_stop=True,
+            at=self._cloud.clock(),
             is_in_use=vm.is_working and not self._cloud.runner.is_at_work_on(vm),
             gpus=(GpuReading("L4", 90 * vm.is_working, 0, 24000),) if vm.has_gpu else (),
             gpu_error=None if vm.has_gpu else "Driver/library version mismatch",

@@ -1,0 +1,137 @@
+"""The daemon's time of day, which stays right when this computer's clock is set.
+
+It has three sources: the computer's clock, its uptime, which nobody can set, and the clocks of the
+VMs, which their clouds keep right. A step back of the computer's clock is ignored. A step forward
+may be a sleep or a shutdown, so it is followed, and then taken back if a VM contradicts it.
+"""
+
+import math
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from gpud.store.database import Store
+
+STEP_S = 2  # a smaller change of the computer's clock is ordinary drift
+AGREES_WITHIN_S = 60
+DOUBT_S = 20  # how long a step forward waits to be checked
+
+_KEY = "clock"
+
+
+class Correction(Struct, frozen=True):
+    """The daemon's time was wrong, and has been moved by `step_s`."""
+
+    step_s: float
+    now: float
+    wrong_since: float  # by the old time; what was noted before then is right
+
+    @property
+    def was_always_wrong(self) -> bool:
+        return self.wrong_since == -math.inf
+
+    def of(self, instant: float) -> float:
+        """The right time of something that has happened."""
+        return min(instant + self.step_s * (instant >= self.wrong_since), self.now)
+
+
+class _Saved(Struct, frozen=True):
+    uptime: float
+    wall: float
+    now: float
+    proven: float | None
+    unchecked_since: float | None
+
+
+class Clock:
+    def __init__(
+        self, wall: Callable[[], float], uptime: Callable[[], float], store: Store
+    ) -> None:
+        self.on_correction: Callable[[Correction], None] = lambda correction: None
+        self.skew_s = 0.0  # what the computer's clock is behind
+        self._wall, self._uptime, self._store = wall, uptime, store
+        wall_now, up_s = wall(), uptime()
+        self._booted_at = wall_now - up_s  # by the computer's clock
+        self._proven_at_boot: float | None = None
+        self._unchecked_since: float | None = wall_now
+        self._doubt_ends_s = 0.0
+        if saved := store.recall(_KEY, _Saved):
+            # This much has passed at least, whether or not the computer has booted again.
+            passed_s = up_s - saved.uptime if up_s >= saved.uptime else up_s
+            self._booted_at = saved.wall + passed_s - up_s
+            self._proven_at_boot = saved.proven and saved.proven + passed_s - up_s
+            self.skew_s, self._unchecked_since = saved.now - saved.wall, saved.unchecked_since
+
+    def __call__(self) -> float:
+        wall_now, up_s = self._wall(), self._uptime()
+        step_s, self._booted_at = wall_now - up_s - self._booted_at, wall_now - up_s
+        if abs(step_s) > STEP_S:
+            self.skew_s -= step_s
+            if self.skew_s < -STEP_S:
+                self._doubt_ends_s = up_s + DOUBT_S
+            self.skew_s = self.skew_s if self.skew_s > STEP_S else 0
+            self._unchecked_since = wall_now + self.skew_s
+        return wall_now + self.skew_s
+
+    def proven(self) -> float:
+        """A time that has certainly come. A wait before a deletion is measured against it."""
+        now = self()
+        return now if self._proven_at_boot is None else min(now, self._floor())
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether it has just stepped forward, and no VM has had the chance to object."""
+        return self._unchecked_since is not None and self._uptime() < self._doubt_ends_s
+
+    def save(self) -> None:
+        now, up_s = self(), self._uptime()
+        proven = self._proven_at_boot and self._proven_at_boot + up_s
+        self._store.remember(
+            _KEY, _Saved(up_s, now - self.skew_s, now, proven, self._unchecked_since)
+        )
+
+    def check_against_vm(self, vm_now: float) -> bool:
+        """Whether that corrected it. A VM alone cannot overrule a time that has been checked."""
+        now = self()
+        wall_now, floor = now - self.skew_s, self._floor()
+        if abs(vm_now - wall_now) < min(abs(vm_now - now), AGREES_WITHIN_S):
+            right = wall_now
+        elif abs(vm_now - now) < AGREES_WITHIN_S:
+            right = now
+        elif self._unchecked_since is not None and vm_now > floor - AGREES_WITHIN_S:
+            right = vm_now
+        else:
+            return False
+        is_before_floor = right < floor - AGREES_WITHIN_S
+        # Only what both the computer and the VM vouch for is proven.
+        proven = right if is_before_floor else max(floor, min(right, wall_now))
+        self._proven_at_boot = proven - self._uptime()
+        if is_before_floor:
+            self._unchecked_since = -math.inf
+        return self._correct(now, right, is_checked=True)
+
+    def check_against_cloud(self, has_passed: float) -> bool:
+        """Takes a time at which a cloud says that something happened. True if that corrected it."""
+        now = self()
+        is_behind = self._unchecked_since is not None and has_passed > now + AGREES_WITHIN_S
+        return is_behind and self._correct(now, has_passed, is_checked=False)
+
+    def follow_computer_back(self) -> None:
+        """For when no VM can be asked. It takes back only a step forward that was never checked."""
+        now = self()
+        if self._unchecked_since is not None and self._floor() - STEP_S < now - self.skew_s < now:
+            self._correct(now, now - self.skew_s, is_checked=False)
+
+    def _floor(self) -> float:
+        at_boot = self._proven_at_boot
+        return -math.inf if at_boot is None else at_boot + self._uptime()
+
+    def _correct(self, now: float, right: float, is_checked: bool) -> bool:
+        since, self._unchecked_since = self._unchecked_since, None if is_checked else right
+        if abs(right - now) < STEP_S:
+            return False
+        skew_s = self.skew_s + right - now
+        self.skew_s = skew_s if abs(skew_s) > STEP_S else 0
+        self.on_correction(Correction(right - now, right, math.inf if since is None else since))
+        self.save()
+        return True
