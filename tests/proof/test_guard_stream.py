@@ -41,6 +41,7 @@ def admitted(lab, message):
         target = Mock(instance=REPORT.instance)
         link = GuardLink(target, passed.put_nowait, key=None, handshakes=None)
         link.close()  # before it has dialled
+        link._on_news = passed.put_nowait
         link._questions, link._silence = {1: passed}, Mock(expired=lambda: False)
         outcomes(link._receive, spoilt_json(json.loads(msgspec.json.encode(message))), BrokenStream)
 
