@@ -19,7 +19,7 @@ from gpud.guard.jobs.docker import Docker
 from gpud.guard.jobs.environment import prepare_environment
 from gpud.guard.jobs.files import USERS_FOLDER, JobFiles
 from gpud.guard.jobs.log import line
-from gpud.guard.jobs.login import login_variables
+from gpud.guard.jobs.login import Login, log_in
 from gpud.guard.jobs.order import Order, Refusal
 from gpud.guard.jobs.steps import JobSteps
 from gpud.guard.nodes.node import run_node
@@ -56,19 +56,20 @@ class Worker:
 
     def run(self, attempt: int) -> int:
         order, login = self._order, self._log_in()
-        home = login["HOME"]
-        folder = f"{_jobs_folder(home)}/{self._key}"
-        own = self._furnish(home, folder, attempt)
+        os.umask(login.umask)
+        folder = f"{_jobs_folder(login.home)}/{self._key}"
+        own = self._furnish(login.home, folder, attempt)
         command, wrap = list(order.command), None
-        if len(command) == 1:
-            command = ["/bin/sh" if order.docker else login["SHELL"], "-c", *command]
-        variables = {**login, **own}
+        variables = {**login.variables, **own}
         if order.docker:
+            command = ["/bin/sh", "-c", *command] if len(command) == 1 else command
             wrap = self._prepare_container(order.docker, login, own).wrap
         else:
             steps = JobSteps(variables, order.env.values(), self._announce)
             variables.update(prepare_environment(self._host, steps, Path(folder)))
             variables["PATH"] = _with_python(variables["PATH"], folder)
+            call = login.call(command, variables["PATH"], self._private)
+            command, variables = call.words, {**variables, **call.variables}
         os.environ.clear()
         os.environ.update(variables, PWD=os.getcwd())
         self._tell(running=True)
@@ -81,10 +82,10 @@ class Worker:
         return status or 0
 
     def tidy(self) -> int:
-        Docker(self._order.docker or "", self._key, self._log_in()).remove_containers()
+        Docker(self._order.docker or "", self._key, self._log_in().variables).remove_containers()
         return 0
 
-    def _log_in(self) -> dict[str, str]:
+    def _log_in(self) -> Login:
         given = {"SHELL": "/bin/sh", "HOME": os.path.expanduser("~"), **os.environ}
         os.makedirs(os.path.dirname(self._private), exist_ok=True)
         os.makedirs(self._private, 0o700, exist_ok=True)
@@ -94,7 +95,7 @@ class Worker:
             leave_shelter(self._host)
             _lift_limits()
             given = become(self._order.user, _docker_group() if self._order.docker else [])
-        return login_variables(self._host, {**given, JOB_MARK: self._mark})
+        return log_in(self._host, {**given, JOB_MARK: self._mark})
 
     def _furnish(self, home: str, folder: str, attempt: int) -> dict[str, str]:
         """Enters the working folder, and gives the job's own variables."""
@@ -115,14 +116,14 @@ class Worker:
             os.makedirs(facts["GPUD_OUTPUT_DIR"], exist_ok=True)
         return {"PYTHONUNBUFFERED": "1", **order.env, **facts}
 
-    def _prepare_container(self, image: str, login: dict[str, str], own: dict[str, str]) -> Docker:
-        docker = Docker(image, self._key, login)
+    def _prepare_container(self, image: str, login: Login, own: dict[str, str]) -> Docker:
+        docker = Docker(image, self._key, login.variables)
         docker.remove_containers()  # those of an attempt that lost its power
         docker.pull(self._announce)
-        jobs = _jobs_folder(login["HOME"])
+        jobs = _jobs_folder(login.home)
         home = f"{jobs}/.container-home"  # the image has no such user, and so none for them
         os.makedirs(home, exist_ok=True)
-        targets = (_target(login["HOME"], each) for each in self._order.links.values())
+        targets = (_target(login.home, each) for each in self._order.links.values())
         outside = [each for each in targets if not each.startswith(f"{jobs}/")]
         hidden = docker.hide({name: own[name] for name in self._order.env}, self._private)
         docker.furnish(

@@ -13,7 +13,8 @@ _NEEDS_A_SHELL = re.compile(r"[|&;<>()$`\\*?\[\]{}#~\n]")
 
 def shell_line(command: list[str]) -> str:
     is_shell = SHELL.fullmatch(os.path.basename(command[0]))
-    return command[2] if is_shell and len(command) == 3 and command[1] == "-c" else ""
+    has_only_options = all(word.startswith("-") for word in command[1:-1])
+    return command[-1] if is_shell and has_only_options and command[-2:-1] == ["-c"] else ""
 
 
 def unshelled(command: list[str], programs: str) -> list[str]:
