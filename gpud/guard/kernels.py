@@ -6,10 +6,16 @@ running cell. That holds whoever started it: Jupyter, an editor, papermill or a 
 
 from __future__ import annotations
 
+import os
+import time
+from contextlib import suppress
+
 from gpud.guard.processes import KERNEL, Process
+from gpud.guard.sockets import read_link
 
 # IPython adds each cell to its history, which writes at least a page of a database.
 CELL_RECORD_BYTES = 4096
+NEW_HISTORY_S = 30
 
 
 class KernelMeter:
@@ -23,6 +29,16 @@ class KernelMeter:
         if any(kernel.heeds_interrupt for kernel in kernels):
             return "a Jupyter kernel is running a cell"
         for key, total in self._disk_bytes.items():
-            if total - before.get(key, total) >= CELL_RECORD_BYTES:
+            if total - before.get(key, total) >= CELL_RECORD_BYTES and _has_new_history(key[0]):
                 return "a Jupyter kernel has just run a cell"
         return None
+
+
+def _has_new_history(pid: int) -> bool:
+    """A thread that only logs a heartbeat also writes a page now and then."""
+    with suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            link = f"/proc/{pid}/fd/{descriptor}"
+            if read_link(link).endswith(".sqlite"):
+                return time.time() - os.stat(link).st_mtime <= NEW_HISTORY_S
+    return False

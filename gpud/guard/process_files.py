@@ -18,6 +18,9 @@ MOST_FILES = 64
 MOST_DESCRIPTORS = 256
 MOST_READ_BYTES = 16384
 OPENING_BYTES = 256
+# A line may be written between the reading of a process's counters and the look at its file.
+LATE_BYTES = 400
+MOST_MISMATCHES = 3
 MOST_SEARCHED_ENTRIES = 1500
 MOST_ENTRIES_OF_A_FOLDER = 300
 DEEPEST_SEARCH = 2
@@ -27,7 +30,7 @@ _REMOTE = re.compile(r"^\S+ (\S+) (?:fuse\.|fuse |nfs|cifs|smb|lustre|ceph|9p|au
 
 class Change(NamedTuple):
     path: str
-    size: int  # how much was written
+    size: int  # how much was written, or 0 if there is no telling
     text: bytes | None  # None if it is too much to read, or is somewhere inside a large file
 
 
@@ -43,6 +46,8 @@ class ProcessFiles:
         self._proc = f"/proc/{process.pid}"
         self._words = process.words
         self._marks: dict[str, _Mark] = {}
+        self._reopened: dict[str, int] = {}  # those that it closes after each write
+        self._misses = 0
         self._positions: dict[str, int] = {}
         self._out_of_bounds: tuple[str, ...] = ()
         self._outputs: list[str] = []
@@ -78,25 +83,50 @@ class ProcessFiles:
                 self._positions[path] = int(position[1])
         return any(position > before.get(path, 0) for path, position in self._positions.items())
 
-    def changes(self, written: int) -> list[Change]:
-        """In the files that it has open, and in those that it is known to open now and then."""
-        changes = []
-        for path in dict.fromkeys([*self._outputs, *self._marks]):
-            change = self._change(path, written)
-            # A file that it does not have open may have been another program's doing.
-            if change and (path in self._outputs or change.size <= written):
-                changes.append(change)
-        return changes
+    def changes(self, written: int, has_stored: bool, span_s: float) -> list[Change]:
+        """Where the bytes that it has written went. Those for a terminal or a pipe are in none."""
+        own = list(dict.fromkeys([*self._outputs, *self._reopened]))
+        # A log may be shared, and more than the process wrote is another's doing.
+        changes = self._changes_in(own, written, written + LATE_BYTES)
+        rest = written - sum(change.size for change in changes)
+        self._review_reopened(changes, is_exact=rest == 0)
+        if rest <= 0:
+            return changes
+        others = self._changes_in([path for path in self._marks if path not in own], rest, rest)
+        if not any(change.size == rest for change in others) and self._is_search_due(has_stored):
+            others += self._changes_in(self._search(span_s), rest, rest)
+        if exact := next((change for change in others if change.size == rest), None):
+            self._reopened[exact.path] = MOST_MISMATCHES
+            return [*changes, exact]
+        # With no match in size, a neighbour's file could be taken for its own.
+        near = [change for change in others if not change.path.startswith("/var/")]
+        return changes + near if has_stored else changes
 
-    def search(self, written: int, span_s: float) -> list[Change]:
+    def _changes_in(self, paths: list[str], written: int, most: int) -> list[Change]:
+        changes = [self._change(path, written) for path in paths]
+        return [change for change in changes if change and change.size <= most]
+
+    def _review_reopened(self, changes: list[Change], is_exact: bool) -> None:
+        """A file whose size matched only by chance is soon forgotten."""
+        for path in self._reopened.keys() & {change.path for change in changes}:
+            self._reopened[path] = MOST_MISMATCHES if is_exact else self._reopened[path] - 1
+        self._reopened = {
+            path: left for path, left in self._reopened.items() if left and path in self._marks
+        }
+
+    def _is_search_due(self, has_stored: bool) -> bool:
+        """Output to a terminal is never found, so searches grow rarer until a disk is written."""
+        self._misses = misses = self._misses + 1
+        return has_stored or misses in (1, 2, 4, 8, 16) or misses % 32 == 0
+
+    def _search(self, span_s: float) -> list[str]:
         """Looks near the program for files that it opened and closed between two samples."""
         fresh = (
             path
             for path, status in islice(self._files_nearby(), MOST_SEARCHED_ENTRIES)
             if path not in self._marks and _is_fresh(status, span_s)
         )
-        changes = [self._change(path, written) for path in islice(fresh, MOST_FILES // 4)]
-        return [change for change in changes if change and change.size <= written]
+        return list(dict.fromkeys(islice(fresh, MOST_FILES // 2)))
 
     def _change(self, path: str, written: int) -> Change | None:
         status, mark = self._status(path), self._marks.pop(path, None)
@@ -117,7 +147,7 @@ class ProcessFiles:
         is_added_to = size > mark.size and (opening or b"").startswith(mark.opening or b"")
         start, unfinished = (mark.size, mark.unfinished) if is_added_to else (0, b"")
         if size - start > MOST_READ_BYTES:
-            return Change(path, size - start if start else min(size, written), None)
+            return Change(path, size - start if start else 0, None)
         text = self._read(path, start, size - start)
         if text is not None:
             lines, newline, rest = (unfinished + text).rpartition(b"\n")

@@ -27,8 +27,7 @@ SELF_CHECK_BYTES = 32768
 # Usage reports and checks for updates come further apart.
 STEADY_TRAFFIC_S = 150
 # A request takes more CPU time than this, and waking from a sleep takes less.
-REQUEST_CPU_S = 0.0002
-LONGEST_SEARCH_INTERVAL = 64  # in samples
+REQUEST_CPU_S = 0.0003
 RUNS_OF_A_MONITOR = 3
 
 # These pass on another program's output, and that program is judged for itself.
@@ -111,7 +110,6 @@ class _Program:
         self._viewers_run: set[tuple[int, str]] = set()
         self._cpu_s = self._cpu_used_s = 0.0
         self._seen_ahead = 0
-        self._unexplained_samples = 0
         self._traffic_at = -math.inf
 
     @property
@@ -145,9 +143,10 @@ class _Program:
         if not (written or stored or read or fetched):
             return False
         self._files.list_open()
-        changes = self._changes(written, span_s) if written else []
         # A write may land between reading the counters and looking at its file.
-        unseen = written - self._seen_ahead - sum(change.size for change in changes)
+        unseen = written - self._seen_ahead
+        changes = self._files.changes(unseen, stored > 0, span_s) if written else []
+        unseen -= sum(change.size for change in changes)
         news = [change for change in changes if not self._is_heartbeat(change)]
         self._seen_ahead = 0 if news else min(max(-unseen, 0), STATUS_BYTES)
         moved = traffic.moved.get(now.pid, 0)
@@ -172,24 +171,12 @@ class _Program:
         if moved >= KEEP_ALIVE_BYTES:
             return True
         # The answer to a brief request can wait for hours in the buffer of an open file.
-        is_silent = self._now.written_chars == self._before.written_chars
+        before, latest = self._before, self._now
+        is_silent = (latest.written_chars, latest.reaped) == (before.written_chars, before.reaped)
         if traffic.has_brief_connection and is_silent and self._cpu_used_s >= REQUEST_CPU_S:
             self._files.list_open()
             return self._files.has_output
         return False
-
-    def _changes(self, written: int, span_s: float) -> list[Change]:
-        changes = self._files.changes(written)
-        unseen = written - self._seen_ahead - sum(change.size for change in changes)
-        if unseen > 0:
-            # Output to a terminal is never found, so the searches grow rarer.
-            self._unexplained_samples = count = self._unexplained_samples + 1
-            if (
-                count.bit_length() != (count - 1).bit_length()
-                or not count % LONGEST_SEARCH_INTERVAL
-            ):
-                changes += self._files.search(unseen, span_s)
-        return changes
 
     def _is_heartbeat(self, change: Change) -> bool:
         is_servers_log = self._is_server and not change.path.endswith(_DATA_SUFFIXES)

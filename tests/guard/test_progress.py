@@ -130,6 +130,16 @@ def test_a_policy_can_ignore_it(steps, signal):
     assert steps("open(f'part-{n}', 'w').write('done')", "", [signal]) == {None}
 
 
+def test_a_neighbours_log_is_not_taken_for_a_programs_own(stage, steps, tmp_path):
+    # The test writes the neighbour's lines, and each is news.
+    log = tmp_path / "neighbour"
+    end = stage.keep_doing(lambda: log.write_text(os.urandom(3).hex()), every_s=0.002)
+    try:
+        assert steps(*QUIET_IN_ANY["a heartbeat in a file that is closed again"]) == {None}
+    finally:
+        end()
+
+
 def test_a_shell_loop_is_work_unless_it_only_runs_a_monitor(vm):
     with Stage(vm, gpu_count=0) as stage:
         stage.sensor.set_policy({"cpu_percent": 1e6, "ignore": ["typing"]})
