@@ -28,7 +28,7 @@ def idle() -> None:
 @click.argument("source", metavar="FILE|NAME")
 @click.option("--idle", "wait", metavar="DURATION|off", help="The wait, as for gpud up.")
 @click.option("--policy", "policy_name", metavar="NAME", help="A policy from the settings.")
-@click.option("--columns", metavar="A,B,...", help="The fields of a log that has no header.")
+@click.option("--columns", metavar="A,B,...", help="The fields of a log with no known header.")
 @json_option
 def replay(
     source: str, wait: str | None, policy_name: str | None, columns: str | None, as_json: bool

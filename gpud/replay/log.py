@@ -2,6 +2,8 @@
 
 import csv
 import gzip
+import io
+import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -15,10 +17,7 @@ TIME, USE, MEMORY = "timestamp", "utilization.gpu", "memory.used"
 LONGEST_LINE = 64 * 1024
 LONGEST_PREAMBLE = 50  # lines before the header
 _EXAMPLE = f"{TIME},{USE},{MEMORY}"
-_NO_HEADER = (
-    f"it has no header. Name its columns in order, as in --columns {_EXAMPLE}, "
-    "with any name for the others."
-)
+_NAME_THEM = f"Name its columns in order, as in --columns {_EXAMPLE}, with any name for the others."
 _DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d:\d\d|^\W*1\d{9}\b")
 _DELIMITERS = "\t;|,"
 
@@ -37,6 +36,8 @@ class Log:
     def __init__(self, path: Path, columns: str | None = None) -> None:
         self._path = path
         self._names = None if columns is None else _checked(columns.split(","), "--columns")
+        self._has_given_names = columns is not None
+        self._unknown_header: list[str] = []
         self._delimiter = ""
         self._has_rows = False
         self._skipped = 0
@@ -55,9 +56,12 @@ class Log:
         return notes
 
     def __iter__(self) -> Iterator[Row]:
-        opener = gzip.open if self._path.suffix == ".gz" else open
         try:
-            with opener(self._path, "rt", encoding="utf-8-sig", errors="replace") as file:
+            with self._path.open("rb") as stored:
+                data = gzip.GzipFile(fileobj=stored) if self._path.suffix == ".gz" else stored
+                # PowerShell's `>` writes UTF-16.
+                encoding = json.detect_encoding(data.peek(4)[:4])
+                file = io.TextIOWrapper(data, encoding, errors="replace")
                 yield from self._rows(iter(lambda: file.readline(LONGEST_LINE), ""))
         except (OSError, EOFError, zlib.error) as error:
             cause = getattr(error, "strerror", None) or error
@@ -69,7 +73,7 @@ class Log:
         for number, line in enumerate(lines, 1):
             if "\0" in line.strip("\0") or len(line) >= LONGEST_LINE:
                 if not self._has_rows:
-                    raise UsageError("it is not CSV in UTF-8. Save it in that form.")
+                    raise UsageError("it is not CSV text. Save it as CSV, in UTF-8 or UTF-16.")
                 line = "(damaged)"  # as a crash leaves in a file that was being written
             try:
                 row = self._read_line(line, number)
@@ -79,21 +83,34 @@ class Log:
                 self._has_rows = True
                 yield row
             elif not self._names and (number > LONGEST_PREAMBLE or _looks_like_a_reading(line)):
-                raise UsageError(_NO_HEADER)
+                raise UsageError(self._why_no_names())
+        if self._unknown_header and not self._names:
+            raise UsageError(self._why_no_names())
         if not self._has_rows:
             raise UsageError(
                 f"it holds no readings. Record some with: nvidia-smi --query-gpu={_EXAMPLE} "
                 "--format=csv --loop=5"
             )
 
+    def _why_no_names(self) -> str:
+        if not self._unknown_header:
+            return f"it has no header. {_NAME_THEM}"
+        shown = ", ".join(self._unknown_header)[:120]
+        return f'its header "{shown}" is unknown: a replay needs {TIME} and {USE}. {_NAME_THEM}'
+
     def _read_line(self, line: str, number: int) -> Row | None:
         # A log that was added to has several headers, and they may differ.
         if not _DATE.search(line) and (TIME in line.lower() or USE in line.lower()):
             delimiter = _delimiter_of(line)
             cells = _cells(line.lstrip("# "), delimiter)
-            if sum(map(bool, cells)) > 1:
+            is_renamed = self._has_given_names and not {TIME, USE} <= {*_names_of(cells)}
+            if sum(map(bool, cells)) > 1 and not is_renamed:
                 self._names, self._delimiter = _checked(cells, "the header"), delimiter
                 return None
+        if not self._names and not _looks_like_a_reading(line):
+            cells = _cells(line.lstrip("# "), _delimiter_of(line))
+            if sum(bool(re.match(r"\W*[^\W\d]", cell)) for cell in cells) > 1:
+                self._unknown_header = cells
         if not self._names or not line.strip(f'{_DELIMITERS}" \r\n'):
             return None
         if not self._delimiter and _looks_like_a_reading(line):
@@ -131,15 +148,20 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _checked(headings: list[str], where: str) -> list[str]:
+def _names_of(headings: list[str]) -> list[str]:
     """nvidia-smi's names for the fields, without their units."""
-    names = [re.sub(r"[ _]", ".", re.split(r"[\[(]", each)[0].strip().lower()) for each in headings]
+    return [re.sub(r"[ _]", ".", re.split(r"[\[(]", each)[0].strip().lower()) for each in headings]
+
+
+def _checked(headings: list[str], where: str) -> list[str]:
+    names = _names_of(headings)
     while names and not names[-1]:
         names.pop()
     for needed in (TIME, USE):
         if needed not in names:
             hint = suggestion(needed, names).replace("Did you mean", "Is it")
-            raise UsageError(f"{where} has no {needed} column, which a replay needs.{hint}")
+            advice = hint if where == "--columns" else f"{hint} {_NAME_THEM}"
+            raise UsageError(f"{where} has no {needed} column, which a replay needs.{advice}")
     for name in (TIME, USE, MEMORY):
         if names.count(name) > 1:
             raise UsageError(f"{where} names {name} twice. Give each GPU a row of its own.")

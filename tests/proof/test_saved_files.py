@@ -49,7 +49,8 @@ def check_forms(path, clean, run, facts, same, mistakes):
     assert status == 0 and all(fact in expected for fact in facts), expected
     for name, save in same.items():
         assert outcome(save(clean)) == (0, expected), name
-    for cause, save in {**mistakes, "UTF-8": lambda text: text.encode("utf-16")}.items():
+    in_utf_16 = {} if "UTF-16" in same else {"UTF-8": lambda text: text.encode("utf-16")}
+    for cause, save in {**mistakes, **in_utf_16}.items():
         status, output = outcome(save(clean))
         assert status and cause in output and path.name in output, (cause, output)
 
@@ -85,8 +86,10 @@ def test_a_gpu_log(wire, project):
         return wire.command("idle", "replay", "gpu.csv", "--json")
 
     mistakes = {"year first": lambda text: text.replace("2027/01/14", "01/02/2027")}
+    mistakes['"Time, GPU" is unknown'] = lambda text: "Time,GPU\n" + text.partition("\n")[2]
+    same = {**TABLES, "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16")}
     facts = ['"at_s": 780.0']
-    check_forms(project / "gpu.csv", samples.GPU_LOG, replay, facts, TABLES, mistakes)
+    check_forms(project / "gpu.csv", samples.GPU_LOG, replay, facts, same, mistakes)
 
 
 def test_a_price_list(gpud):
@@ -101,3 +104,13 @@ def test_a_price_list(gpud):
     mistakes = {"line 2: Price": lambda text: text.replace("0.9", "#DIV/0!")}
     path = gpud.home.folder / "prices.csv"
     check_forms(path, PRICES, offers, ("0.2500", "21.5000", "1152"), same, mistakes)
+
+
+@pytest.mark.parametrize("header", ["Time,GPU,Memory", "timestamp,gpu_util,memory"])
+def test_columns_can_stand_in_for_an_unknown_header(wire, project, header):
+    (project / "gpu.csv").write_text(f"{header}\n" + samples.GPU_LOG.partition("\n")[2])
+    status, output = wire.command("idle", "replay", "gpu.csv")
+    assert status == 2 and "--columns" in output and "no header" not in output
+    columns = "timestamp,utilization.gpu,memory.used"
+    status, output = wire.command("idle", "replay", "gpu.csv", "--columns", columns, "--json")
+    assert status == 0 and '"at_s": 780.0' in output
