@@ -11,6 +11,8 @@ from gpud.guard.power import LAST_STOP
 from gpud.guard.words import clip
 
 BANNER = "banner"  # in the run folder
+_SAVED = "A stop saves its files, but a preemption erases what has changed since."
+_ERASED = "A stop or a preemption erases it."
 
 
 class Banner:
@@ -31,8 +33,8 @@ class Banner:
             write_file(f"{folder}/99-gpud", script.encode(), mode=0o755)
 
     def show(self, is_scratch_saved: bool, news: str | None) -> None:
-        fate = "A stop saves its files, but" if is_scratch_saved else "A stop or a"
-        lines = [f"{path} is scratch. {fate} preemption erases it." for path in self._scratch_paths]
+        fate = _SAVED if is_scratch_saved else _ERASED
+        lines = [f"{path} is scratch. {fate}" for path in self._scratch_paths]
         lines += [*filter(None, [news]), *self._last_stop]
         lines.append("`gpud status` says when this machine stops, and `gpud hold 2h` keeps it up.")
         if lines != self._shown:

@@ -9,10 +9,12 @@ import stat
 import subprocess
 import time
 from contextlib import suppress
-from typing import Callable, Iterator
+from typing import Callable
 
+from gpud.guard.holes import data_ranges
 from gpud.guard.host import Host
 from gpud.guard.scratch import STAGING, walk
+from gpud.guard.stamps import folders_in_memory, settle
 
 CHUNK_BYTES = 1 << 20
 BLOCK_BYTES = 4096
@@ -20,8 +22,8 @@ BATCH_S = 10
 BESIDE = ".gpud-saved"
 
 
-def is_same(path: str, status: os.stat_result) -> bool:
-    """Whether there is a folder for a folder, or else a copy as it was made from that file."""
+def _is_alike(path: str, status: os.stat_result) -> bool:
+    """Whether there is a folder for a folder, or else a file that could be a copy of that one."""
 
     def essence(of: os.stat_result) -> tuple[int, ...]:
         if stat.S_ISDIR(of.st_mode):
@@ -39,80 +41,122 @@ def bytes_in(top: str) -> int:
     total, linked = 0, set()
     for _, status in walk(top):
         if status.st_ino not in linked:
-            total += max(status.st_blocks * 512, BLOCK_BYTES)
+            total += _room_for(status)
             if status.st_nlink > 1:
                 linked.add(status.st_ino)
     return total
 
 
-def prune(copy: str, source: str) -> None:
-    """Removes from an earlier copy what has since changed or gone."""
-    for name, status in walk(copy):
-        if not is_same(f"{source}/{name}", status):
-            _remove(f"{copy}/{name}")
-
-
 class Copier:
-    """Adds what the target lacks. Unless it `replaces`, a file whose name is taken goes beside."""
+    """Adds what the target lacks. Unless it `replaces`, a file whose name is taken goes beside.
+
+    Size and time never show that a file has been copied. Its stamp does, or else its contents.
+    """
 
     def __init__(
         self, host: Host, source: str, target: str, tell: Callable[[int], None], replaces: bool
     ) -> None:
+        # These hold, by name, the stamp that each end had when the two were known to be the same.
+        self.source_stamps: dict[str, str] = {}
+        self.target_stamps: dict[str, str] = {}
         self._replaces = replaces
         self._host = host
         self._source = source
         self._target = target
         self._tell = tell  # of each further amount of bytes
+        self._has_stamps = "" not in folders_in_memory(os.path.realpath(source))
         self._staging = f"{target}/{STAGING}"
-        self._batch: list[tuple[str, str, os.stat_result]] = []
+        self._batch: list[tuple[str, str, str, os.stat_result]] = []
         self._placed_at = time.monotonic()
         self._linked: dict[int, str] = {}  # the copies of files that have several names
+
+    def bytes_to_copy(self) -> int:
+        """An upper bound, for which no file is read."""
+        walked = walk(self._source)
+        return sum(_room_for(status) for name, status in walked if not self._is_known(name, status))
+
+    def prune(self, changed_too: bool) -> None:
+        """Removes from the target what has gone from the source."""
+        for name, _ in walk(self._target):
+            place = f"{self._target}/{name}"
+            try:
+                status = os.lstat(f"{self._source}/{name}")
+                is_wanted = not changed_too or self._is_copy(place, name, status)
+            except (FileNotFoundError, NotADirectoryError):
+                is_wanted = False
+            if not is_wanted:
+                _remove(place)
+                self.source_stamps.pop(name, None)
 
     def copy(self) -> None:
         shutil.rmtree(self._staging, ignore_errors=True)
         os.mkdir(self._staging, 0o700)
         places, folders, further_names = {"": self._target}, [], []
+        self._linked = {}
         try:
             for name, status in walk(self._source):
                 folder, base = os.path.split(name)
-                wanted, source = f"{places[folder]}/{base}", f"{self._source}/{name}"
-                place = self._place_for(wanted, status)
+                place, is_there = self._place_for(f"{places[folder]}/{base}", name, status)
                 if stat.S_ISDIR(status.st_mode):
                     os.makedirs(place, 0o700, exist_ok=True)
                     places[name] = place
-                    folders.append((source, place, status))
-                elif os.path.lexists(place):
+                    folders.append((f"{self._source}/{name}", place, status))
+                elif is_there:
                     self._note_link(place, status)
                 elif status.st_ino in self._linked:
-                    further_names.append((status.st_ino, place))
+                    further_names.append((name, place, status))
                 else:
-                    self._stage(source, wanted, status)
+                    self._stage(name, place, status)
             self._place_batch()
+            for name, place, status in further_names:
+                draft = f"{self._staging}/link"
+                os.link(self._linked[status.st_ino], draft, follow_symlinks=False)
+                self._give_name(draft, place, name, status)
+                with suppress(FileNotFoundError):  # A rename onto the same file does nothing.
+                    os.unlink(draft)
         finally:
             shutil.rmtree(self._staging, ignore_errors=True)
-        for inode, place in further_names:
-            os.link(self._linked[inode], place, follow_symlinks=False)
         for source, place, status in reversed(folders):
             _copy_details(source, place, status)
         self._flush()
 
-    def _place_for(self, wanted: str, status: os.stat_result) -> str:
-        while os.path.lexists(wanted) and not is_same(wanted, status):
+    def _place_for(self, wanted: str, name: str, status: os.stat_result) -> tuple[str, bool]:
+        """Where the copy belongs, and whether it is there. An old version stays until replaced."""
+        while os.path.lexists(wanted):
+            if self._is_copy(wanted, name, status):
+                return wanted, True
             if self._replaces:
-                _remove(wanted)
-            else:
-                wanted += BESIDE
-        return wanted
+                if stat.S_ISDIR(status.st_mode) or stat.S_ISDIR(os.lstat(wanted).st_mode):
+                    _remove(wanted)
+                break
+            wanted += BESIDE
+        return wanted, False
+
+    def _is_known(self, name: str, status: os.stat_result) -> bool:
+        return self._has_stamps and self.source_stamps.get(name) == _stamp_of(status)
+
+    def _is_copy(self, place: str, name: str, status: os.stat_result) -> bool:
+        if not _is_alike(place, status):
+            return False
+        if stat.S_ISDIR(status.st_mode) or self._is_known(name, status):
+            return True
+        source = f"{self._source}/{name}"
+        if not _has_same_contents(source, place, status):
+            return False
+        if self._replaces:  # Its group or its extended attributes may be what has changed.
+            _copy_details(source, place, status)
+        self.source_stamps[name] = _stamp_of(status)
+        return True
 
     def _note_link(self, place: str, status: os.stat_result) -> None:
         if status.st_nlink > 1:
             self._linked[status.st_ino] = place
 
-    def _stage(self, source: str, wanted: str, status: os.stat_result) -> None:
-        draft = f"{self._staging}/{len(self._batch)}"
+    def _stage(self, name: str, wanted: str, status: os.stat_result) -> None:
+        source, draft = f"{self._source}/{name}", f"{self._staging}/{len(self._batch)}"
         try:
             if stat.S_ISREG(status.st_mode):
-                self._copy_bytes(source, draft)
+                self._copy_bytes(source, draft, status)
             elif stat.S_ISLNK(status.st_mode):
                 os.symlink(os.readlink(source), draft)
             elif stat.S_ISFIFO(status.st_mode):
@@ -125,14 +169,15 @@ class Copier:
             return
         _copy_details(source, draft, status)
         self._note_link(wanted, status)
-        self._batch.append((draft, wanted, status))
+        self._batch.append((draft, wanted, name, status))
         if time.monotonic() - self._placed_at > BATCH_S:
             self._place_batch()
 
-    def _copy_bytes(self, source: str, draft: str) -> None:
+    def _copy_bytes(self, source: str, draft: str, status: os.stat_result) -> None:
         with open(source, "rb", buffering=0) as reader, open(draft, "wb") as writer:
+            settle(reader.fileno(), source, status.st_ctime_ns)
             size = os.fstat(reader.fileno()).st_size
-            for start, end in _stretches_of_data(reader.fileno(), size):
+            for start, end in data_ranges(reader.fileno(), size):
                 writer.seek(start)
                 for offset in range(start, end, CHUNK_BYTES):
                     chunk = os.pread(reader.fileno(), min(CHUNK_BYTES, end - offset), offset)
@@ -142,11 +187,21 @@ class Copier:
     def _place_batch(self) -> None:
         """A file gets its name only once it is on the disk. One flush serves many small files."""
         self._flush()
-        for draft, wanted, status in self._batch:
-            place = self._place_for(wanted, status)
-            os.rename(draft, place)
-            self._note_link(place, status)
+        for draft, wanted, name, status in self._batch:
+            self._give_name(draft, wanted, name, status)
         self._batch, self._placed_at = [], time.monotonic()
+
+    def _give_name(self, draft: str, place: str, name: str, status: os.stat_result) -> None:
+        if not self._replaces:  # A program may have taken the name meanwhile.
+            place, _ = self._place_for(place, name, status)
+        os.rename(draft, place)
+        self._note_link(place, status)
+        self.source_stamps[name] = _stamp_of(status)
+        if not self._replaces and place == f"{self._target}/{name}":
+            with suppress(FileNotFoundError):
+                placed = os.lstat(place)
+                if placed.st_mtime_ns == status.st_mtime_ns:  # Nobody has written to it since.
+                    self.target_stamps[name] = _stamp_of(placed)
 
     def _flush(self) -> None:
         if not self._host.contained and subprocess.call(["/bin/sync", "-f", self._target]):
@@ -157,17 +212,29 @@ def _remove(path: str) -> None:
     (shutil.rmtree if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
 
 
-def _stretches_of_data(file: int, size: int) -> Iterator[tuple[int, int]]:
-    end = 0
-    while end < size:
-        try:
-            start = os.lseek(file, end, os.SEEK_DATA)
-            end = min(os.lseek(file, start, os.SEEK_HOLE), size)
-        except OSError as error:
-            if error.errno == errno.ENXIO:  # the rest is a hole
-                return
-            raise
-        yield start, end
+def _stamp_of(status: os.stat_result) -> str:
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _room_for(status: os.stat_result) -> int:
+    return max(status.st_blocks * 512, BLOCK_BYTES)
+
+
+def _has_same_contents(source: str, copy: str, status: os.stat_result) -> bool:
+    try:
+        if not stat.S_ISREG(status.st_mode):
+            return not stat.S_ISLNK(status.st_mode) or os.readlink(source) == os.readlink(copy)
+        with open(source, "rb", buffering=0) as first, open(copy, "rb", buffering=0) as second:
+            ours, theirs = first.fileno(), second.fileno()
+            settle(ours, source, status.st_ctime_ns)
+            ranges = {*data_ranges(ours, status.st_size), *data_ranges(theirs, status.st_size)}
+            return all(
+                os.pread(ours, CHUNK_BYTES, at) == os.pread(theirs, CHUNK_BYTES, at)
+                for start, end in sorted(ranges)
+                for at in range(start, end, CHUNK_BYTES)
+            )
+    except FileNotFoundError:
+        return False
 
 
 def _copy_details(source: str, copy: str, status: os.stat_result) -> None:

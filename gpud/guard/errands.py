@@ -38,7 +38,8 @@ def _do(name: str, host: Host, launch: Launch, details: dict[str, Any]) -> Any:
 
         if name == "measure":
             return bytes_short(host, launch), time.process_time()
-        {"save": save, "restore": restore}[name](host, launch, lambda text: _say(progress=text))
+        step = save if name == "save" else restore
+        step(host, launch, lambda text: _say(progress=text), **details)
     return None
 
 

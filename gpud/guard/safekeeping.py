@@ -135,7 +135,8 @@ class Safekeeping:
             if unmounted and now >= self._mount_deadline:
                 self._note_restore_problem(f"no disk is mounted at {unmounted[0]}")
             elif not unmounted and not self._has_restore_failed:
-                self._restore = Errand(self._host, self._launch, "restore")
+                keeps_copy = not self.is_disposable
+                self._restore = Errand(self._host, self._launch, "restore", keeps_copy=keeps_copy)
                 self.restore_problem = None
         elif self._restore.is_done:
             if self._restore.error:

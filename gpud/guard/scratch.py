@@ -12,7 +12,8 @@ from gpud.guard.mount_table import mount_table
 
 MOST_FOLDERS = 10_000
 STAGING = ".gpud-staging"
-_NOT_THE_USERS = ("lost+found", "DATALOSS_WARNING_README.txt", STAGING)
+MARKER = ".gpud-restored"
+_NOT_THE_USERS = ("lost+found", "DATALOSS_WARNING_README.txt", STAGING, MARKER)
 
 
 def is_mounted(host: Host, path: str) -> bool:

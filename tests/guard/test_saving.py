@@ -1,7 +1,9 @@
 """Scratch files go to the lasting disk and come back, whatever happens on the way."""
 
+import mmap
 import os
 import shutil
+import tempfile
 
 import pytest
 from msgspec.structs import replace
@@ -45,11 +47,27 @@ def run(step, vm, launch):
     step(vm.host, launch, lambda text: None)
 
 
+def saved_texts(vm):
+    return sorted(
+        x.read_text() for x in vm.root.glob("var/lib/gpud/scratch*/*/%*/**/*") if x.is_file()
+    )
+
+
+def saved_and_put_back(vm, **files):
+    launch = start_again(vm)
+    for name, text in files.items():
+        put(vm, name, text)
+    run(save, vm, launch)
+    launch = start_again(vm)
+    run(restore, vm, launch)
+    return launch
+
+
 def cut_power_at_the_second_file(vm, launch, step, monkeypatch):
     copied = []
 
-    def copy_bytes(copier, source, draft, real=copying.Copier._copy_bytes):
-        real(copier, source, draft)
+    def copy_bytes(copier, source, draft, *more, real=copying.Copier._copy_bytes):
+        real(copier, source, draft, *more)
         copied.append(source)
         if len(copied) == 2:
             os.truncate(draft, 1)
@@ -82,7 +100,7 @@ def test_owners_modes_links_holes_and_times_come_back_on_another_instance(vm):
 
     def details():
         fields = ("st_mode", "st_uid", "st_gid", "st_mtime_ns", "st_nlink")
-        return {x: [getattr(x.lstat(), field) for field in fields] for x in top.rglob("*")}
+        return {x: [getattr(x.lstat(), field) for field in fields] for x in top.rglob("[!.]*")}
 
     before, texts, blocks = details(), contents(top), (top / "sparse").stat().st_blocks
     run(save, vm, launch)
@@ -90,7 +108,8 @@ def test_owners_modes_links_holes_and_times_come_back_on_another_instance(vm):
     assert details() == before and contents(top) == texts
     assert model.samefile(top / "same") and os.readlink(top / "dangling") == "/nowhere"
     assert (top / "sparse").stat().st_blocks <= 2 * blocks
-    assert not list(vm.root.glob("var/lib/gpud/scratch*/*"))
+    (saved,) = vm.root.glob("var/lib/gpud/scratch/*/*/sparse")
+    assert saved.stat().st_blocks <= 2 * blocks
 
 
 def test_a_file_whose_name_has_been_taken_comes_back_beside_it(vm):
@@ -126,6 +145,106 @@ def test_a_second_save_in_one_boot_brings_the_copy_up_to_date(vm, erased):
     assert contents(scratch(vm)) == {"kept": "first", "changed": "second"}
 
 
+@pytest.mark.parametrize("is_in_memory", [False, True], ids=["disk", "tmpfs"])
+def test_a_mapped_file_that_is_flushed_on_term_comes_back_as_it_was_then(vm, request, is_in_memory):
+    launch = start_again(vm)
+    if is_in_memory:
+        scratch(vm).rmdir()
+        scratch(vm).symlink_to(folder := tempfile.mkdtemp(dir="/dev/shm"))
+        request.addfinalizer(lambda: shutil.rmtree(folder))
+    (scratch(vm) / "state").write_text("step 0")
+    with open(scratch(vm) / "state", "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+        memory[:] = b"step 1"
+        run(save, vm, launch)
+        memory[:] = b"step 2"
+        memory.flush()
+    run(save, vm, launch)
+    assert saved_texts(vm) == ["step 2"]
+
+
+def test_a_file_of_the_same_size_and_time_does_not_pass_for_the_saved_one(vm):
+    launch = start_again(vm)
+    os.utime(put(vm, "log", "saved"), (1, 1))
+    run(save, vm, launch)
+    launch = start_again(vm)
+    os.utime(put(vm, "log", "newer"), (1, 1))
+    run(restore, vm, launch)
+    assert contents(scratch(vm)) == {"log": "newer", "log.gpud-saved": "saved"}
+    run(save, vm, launch)
+    assert saved_texts(vm) == ["newer", "saved"]
+
+
+def test_preemptions_leave_what_the_last_stop_saved(vm):
+    saved_and_put_back(vm, model="weights")
+    for _ in range(2):
+        put(vm, "model", "not saved")
+        run(restore, vm, start_again(vm))
+        assert contents(scratch(vm)) == {"model": "weights"}
+    assert saved_texts(vm) == ["weights"]
+
+
+def test_a_preemption_during_the_next_save_leaves_a_version_of_each_file(vm, monkeypatch):
+    launch = saved_and_put_back(vm, a="old", b="old", c="old", renamed="old")
+    for name in "abc":
+        put(vm, name, "newer")
+    (scratch(vm) / "renamed").unlink()
+    cut_power_at_the_second_file(vm, launch, save, monkeypatch)
+    run(restore, vm, start_again(vm))
+    assert sorted(contents(scratch(vm)).values()) == ["newer", "old", "old", "old"]
+
+
+def test_a_reboot_puts_back_nothing_that_was_changed_or_deleted(vm):
+    saved_and_put_back(vm, changed="old", deleted="old")
+    put(vm, "changed", "newer")
+    (scratch(vm) / "deleted").unlink()
+    launch = start_again(vm, erased=False)
+    run(restore, vm, launch)
+    assert contents(scratch(vm)) == {"changed": "newer"}
+    run(save, vm, launch)
+    assert saved_texts(vm) == ["newer"]
+
+
+def test_the_next_stop_reads_only_what_has_changed(vm, monkeypatch):
+    launch = saved_and_put_back(vm, data="large", model="old")
+    os.link(put(vm, "model", "newer"), scratch(vm) / "best")
+    read, pread = [], os.pread
+    monkeypatch.setattr(os, "pread", lambda *a: read.append(pread(*a)) or read[-1])
+    run(save, vm, launch)
+    assert read == [b"newer"]
+    assert saved_texts(vm) == ["large", "newer", "newer"]
+
+
+def test_old_versions_go_first_where_the_disk_cannot_hold_both(vm, monkeypatch):
+    launch = saved_and_put_back(vm, kept="same", model=LARGE)
+    put(vm, "model", LARGE.upper())
+    vm.write("run/disk-free-bytes", "1000")
+    assert bytes_short(vm.host, launch) == 0
+    copy_bytes, found = copying.Copier._copy_bytes, []
+    monkeypatch.setattr(
+        copying.Copier, "_copy_bytes", lambda *a: found.append(saved_texts(vm)) or copy_bytes(*a)
+    )
+    run(save, vm, launch)
+    assert (found, saved_texts(vm)) == ([["same"]], [LARGE.upper(), "same"])
+
+
+def test_each_file_is_on_the_disk_before_it_is_named_and_each_name_before_the_end(vm, monkeypatch):
+    tree, flushes = vm.root / "copy", []
+    tree.mkdir()
+    put(vm, "model", "weights")
+    named = (tree / "model").exists
+    monkeypatch.setattr(copying.subprocess, "call", lambda c: flushes.append((c[1], named())))
+    host = vm.host._replace(contained=False)
+    copying.Copier(host, str(scratch(vm)), str(tree), int, replaces=True).copy()
+    assert flushes == [("-f", False), ("-f", True)] and contents(tree) == {"model": "weights"}
+
+
+def test_the_copy_of_files_that_have_become_disposable_goes_once_they_are_back(vm):
+    saved_and_put_back(vm, model="weights")
+    launch = start_again(vm)
+    restore(vm.host, launch, print, keeps_copy=False)
+    assert (contents(scratch(vm)), saved_texts(vm)) == ({"model": "weights"}, [])
+
+
 def test_a_power_cut_while_saving_brings_back_only_whole_files(vm, monkeypatch):
     launch = start_again(vm)
     for name in "abc":
@@ -159,6 +278,7 @@ def test_an_instance_with_no_scratch_disk_gets_the_files_at_the_same_path(vm):
     scratch(vm).rmdir()
     run(restore, vm, launch)
     assert contents(scratch(vm)) == {"model.pt": "weights"}
+    assert saved_texts(vm) == []
 
 
 def test_only_what_is_not_yet_saved_needs_room(vm):

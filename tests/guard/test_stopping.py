@@ -111,7 +111,7 @@ def test_scratch_files_are_back_after_a_stop_and_the_banner_says_what_it_ended(v
     daemon.report(lambda report: report.activity == "idle")
     assert model.read_text() == "weights"
     assert (vm.root / SCRATCH[1:] / "from-hook").read_text() == "last\n"
-    assert f"{SCRATCH} is scratch. A stop saves its files, but preemption erases it." in vm.banner()
+    assert f"{SCRATCH} is scratch. A stop saves its files, but a preemption" in vm.banner()
     assert "It ended sleep." in vm.banner()
     daemon.send(AskHistory(4, after=0))
     assert daemon.next(History).minutes[0].wait == "holding"
