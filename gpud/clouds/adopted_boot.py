@@ -5,6 +5,7 @@ Each is for `sh -s`, as root, with `$owner` set. As in `boot`, every system path
 """
 
 from gpud.clouds.boot import install_script
+from gpud.clouds.guard_repair import READ_LAUNCH, RESET
 from gpud.guard.host import Launch
 from gpud.guard.shelf import SHELF
 from gpud.guard.system_setup import LINGERING, SHUTDOWN_UNIT
@@ -18,16 +19,31 @@ systemctl="$GPUD_ROOT/usr/bin/systemctl"
 refuse() { echo "$1" >&2; exit 1; }
 """
 
-# It changes nothing, and prints how many GPUs there are.
+OTHER_HARDWARE = "gpud: other hardware"
+
+# It changes nothing, and prints the settings of any guard that is there.
+IDENTIFY = f"""{_PLACES}{READ_LAUNCH}\
+if [ -e "$lasting/adopted" ]; then
+  was=$(cat "$lasting/adopted") is=$(sh "$lasting/start")
+else
+  was=$(cat "$lasting/hardware") is=$(cat "$GPUD_ROOT/sys/class/dmi/id/product_uuid")
+fi 2>/dev/null
+[ -z "$was" ] || [ -z "$is" ] || [ "$was" = "$is" ] || echo "{OTHER_HARDWARE}"
+"""
+
+# It changes nothing, and prints how many GPUs there are. A clone's guard is another machine's.
 EXAMINE = f"""{_PLACES}\
 "$GPUD_ROOT/usr/bin/python3" -c 'import sys; sys.exit(sys.version_info < (3, 8))' 2>/dev/null ||
   refuse "it needs Python 3.8 or later as /usr/bin/python3"
 [ -x "$systemctl" ] || refuse "it needs systemd"
-if [ -e "$lasting/adopted" ]; then
+if [ -n "$is_clone" ]; then
+  :
+elif [ -e "$lasting/adopted" ]; then
   [ "$(cat "$lasting/adopted-by")" = "$owner" ] || refuse "another owner's gpud has adopted it"
 else
   [ ! -e "$lasting/launch.json" ] || refuse "gpud launched it, and its guard is already there"
-  [ ! -e "$bin/gpud" ] || refuse "the guard's command would replace its /usr/local/bin/gpud"
+  [ ! -e "$bin/gpud" ] || grep -qs 'GPUD_ROOT/var/lib/gpud/gpud' "$bin/gpud" ||
+    refuse "the guard's command would replace its /usr/local/bin/gpud"
 fi
 "$GPUD_ROOT/usr/bin/nvidia-smi" -L 2>/dev/null </dev/null | grep -c '^GPU'
 exit 0
@@ -54,7 +70,7 @@ def adoption_script(launch: Launch) -> str:
     """The guard takes services that are newer than the first boot for the user's own."""
     return (
         f'{_PLACES}umask 022; mkdir -p "$lasting"\n'
-        '[ ! -e "$lasting/adopted" ] || "$systemctl" stop gpud.service\n'
+        f'if [ -e "$bin/gpud-guard" ] || [ -e "$lasting/launch.json" ]; then\n{RESET}fi\n'
         'echo "$owner" >"$lasting/adopted-by"\n'
         f"{_START}"
         'touch -r "$GPUD_ROOT/etc/machine-id" "$lasting/first-boot" 2>/dev/null\n'

@@ -66,16 +66,18 @@ class AdoptionApi:
         self._refuse_own(options.get("target"))
         candidate = await find_candidate(self._world, login, self._settings.owner(), options)
         draft, vm = candidate.draft, candidate.stranger or candidate.draft.instance
-        self._refuse_own(vm.id if vm else None)
+        self._refuse_own(vm.id if vm else None, draft.adoption and draft.adoption.proxy_command)
         if self._reconciler.get(draft.name):
             raise UsageError(f"There is already a machine called {draft.name}. Give a --name.")
         return candidate
 
-    def _refuse_own(self, instance_id: str | None) -> None:
+    def _refuse_own(self, instance_id: str | None, proxy_command: str | None = None) -> None:
+        """Only the same spelling. Behind another jump host, an address is another machine."""
         for tracked in self._reconciler.everything():
             machine = tracked.machine
             instance = machine.instance or (machine.adoption and machine.adoption.instance)
-            if instance and instance.id == instance_id:
+            its_proxy = machine.adoption and machine.adoption.proxy_command
+            if instance and (instance.id, its_proxy) == (instance_id, proxy_command):
                 raise UsageError(f"That is already your machine {machine.name}.")
 
 

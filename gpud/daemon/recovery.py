@@ -12,6 +12,7 @@ from gpud.lifecycle.tracked import Tracked
 from gpud.logins import login_variables
 from gpud.recovery.adopting import Adopter
 from gpud.recovery.finder import Finder
+from gpud.recovery.repair import GuardRepair
 from gpud.recovery.sweeper import Sweeper
 from gpud.store.damage import KEPT_AS
 from gpud.store.identity import Identity
@@ -54,7 +55,7 @@ class Recovery:
         self._reconciler = reconciler
         self._world = world = reconciler.world
         self._keeping = world.accounts.keeping
-        self._adopter = adopter
+        self._repair = GuardRepair(reconciler, adopter)
         self.scribe = Scribe(world)
         self.finder = Finder(identity, reconciler, settings.known_owner)
         self.sweeper = Sweeper(world, self.finder)
@@ -78,13 +79,13 @@ class Recovery:
         self.note_everything()
 
     def close(self) -> None:
-        for part in (self.scribe, self.finder, self.sweeper, self._adopter):
+        for part in (self.scribe, self.finder, self.sweeper, self._repair):
             part.close()
 
     def tend(self) -> None:
         self.finder.tend()
         self.sweeper.tend()
-        self._adopter.tend()
+        self._repair.tend()
 
     def note_machine(self, tracked: Tracked) -> None:
         self.finder.note(tracked.machine.id)

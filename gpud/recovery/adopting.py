@@ -15,13 +15,15 @@ from gpud.clouds import adopted_boot
 from gpud.clouds.boot import launch_settings
 from gpud.clouds.errors import CloudError, NotFound
 from gpud.clouds.interface import Instance
-from gpud.errors import GpudError
+from gpud.errors import GpudError, UsageError
+from gpud.guard.host import Launch
 from gpud.lifecycle.health import describe_trouble
 from gpud.lifecycle.linking import drop_link, route_to
 from gpud.lifecycle.reconciler import Reconciler
 from gpud.lifecycle.tidying import drop_record
 from gpud.lifecycle.tracked import Tracked
 from gpud.recovery.candidates import Candidate
+from gpud.recovery.duplicates import Identity, identify
 from gpud.remote.command import LockedOut
 from gpud.remote.connection import Target
 from gpud.remote.keys import ANY_GPUD_KEY, add_key_command, remove_keys_command, usable_host_keys
@@ -29,7 +31,6 @@ from gpud.settings.cloud import CloudSettings
 from gpud.store.machine import Adoption, Disk, Note
 
 GUARD_WAIT_S = 45
-MEND_AGAIN_S = 120
 
 RunThere = Callable[[Target, str, str], Awaitable[str]]  # a command, and what it reads
 
@@ -40,7 +41,7 @@ class Adopter:
         self._reconciler = reconciler
         self._world = reconciler.world
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._mending: dict[str, tuple[float, asyncio.Task[None]]] = {}
+        self._adopting = asyncio.Lock()  # or two adoptions could each find one VM unguarded
 
     async def begin(self, candidate: Candidate) -> Tracked:
         """Records it, tags it, and asks its cloud for its host keys. Its disk is not touched."""
@@ -76,50 +77,30 @@ class Adopter:
         assert adoption
         if machine.instance is None or adoption.is_guarded:
             raise GpudError(f"{machine.name} is not being adopted.")
-        keys = machine.host_keys or usable_host_keys(host_keys)
-        for other in (each.machine for each in self._reconciler.everything()):
-            is_there = other.instance and other.instance.address == machine.instance.address
-            if other is not machine and is_there and set(keys) & set(other.host_keys):
-                machine.host_keys = ()  # so that undoing this takes nothing off it
-                raise GpudError(f"gpud already looks after it, as {other.name}.")
-        machine.host_keys = keys
+        machine.host_keys = machine.host_keys or usable_host_keys(host_keys)
         tracked.commit()
-        async with self._turns[machine.id]:
-            await self._install(tracked)
+        async with self._turns[machine.id], self._adopting:
+            same_as, is_clone = await self._identify(tracked)
+            if same_as:
+                raise UsageError(_already_ours(same_as))
+            await self._install(tracked, is_clone)
         adoption.is_guarded = machine.was_ready = True
         machine.public_key = self._world.public_key
         tracked.commit(Note("ready", f"adopted: it {machine.policy_in_force.describe()}"))
         tracked.stir()
         await self._await_guard(tracked)
 
-    def close(self) -> None:
-        for _, task in self._mending.values():
-            task.cancel()
-
-    def tend(self) -> None:
-        """Puts the guard back where it no longer starts, as on hardware that it does not know."""
-        now = self._world.clock()
-        for tracked in self._reconciler.everything():
-            machine, trouble = tracked.machine, tracked.seen.trouble
-            is_needed = machine.adoption and trouble and trouble.kind == "no_guard"
-            if is_needed and now > self._mending.get(machine.id, (0,))[0] + MEND_AGAIN_S:
-                self._mending[machine.id] = now, asyncio.create_task(self._mend(tracked))
-
-    async def _mend(self, tracked: Tracked) -> None:
+    async def reinstall(self, tracked: Tracked) -> None:
         async with self._turns[tracked.machine.id]:
-            with contextlib.suppress(GpudError):  # its alert says that it is unprotected
-                if tracked.link:
-                    await self._install(tracked)
-                    drop_link(tracked)
-                    tracked.stir()
+            if tracked.link:  # or it has been released meanwhile
+                await self._install(tracked, is_clone=False)
 
-    async def _install(self, tracked: Tracked) -> None:
-        machine, world = tracked.machine, self._world
+    async def launch_of(self, tracked: Tracked, gpus: int = 0) -> Launch:
+        """The guard's settings, as far as the machine's record tells them."""
+        machine = tracked.machine
         instance, offer = machine.instance, machine.offer
-        assert instance and offer and machine.place
-        counted = (await self._as_root(tracked, adopted_boot.EXAMINE)).split()[-1:]
-        gpus = int(counted[0]) if counted and counted[0].isdecimal() and len(counted[0]) < 3 else 0
-        await self._run(tracked, add_key_command(world.public_key))
+        if not (instance and offer and machine.place):
+            raise GpudError(f"{machine.name} has no instance.")
         scratch = (
             "" if machine.is_box else (await tracked.open_cloud(machine.place)).traits.scratch_path
         )
@@ -130,12 +111,23 @@ class Adopter:
             [scratch] if offer.scratch_gb and scratch else [],
         )._replace(
             cloud=machine.place.cloud,
-            is_adopted=True,
+            is_adopted=machine.adoption is not None,
             may_power_off=not (machine.is_box or machine.would_lose_disk),
         )
-        if isinstance(table := world.settings().clouds.table(launch.cloud), CloudSettings):
+        if isinstance(table := self._world.settings().clouds.table(launch.cloud), CloudSettings):
             launch = launch._replace(metadata_url=table.vm_metadata_url)
-        await self._as_root(tracked, adopted_boot.adoption_script(launch))
+        return launch
+
+    async def _install(self, tracked: Tracked, is_clone: bool) -> None:
+        examine = f"is_clone={'yes' * is_clone}\n{adopted_boot.EXAMINE}"
+        counted = (await self.as_root(tracked, examine)).split()[-1:]
+        gpus = int(counted[0]) if counted and counted[0].isdecimal() and len(counted[0]) < 3 else 0
+        await self._run(tracked, add_key_command(self._world.public_key))
+        launch = await self.launch_of(tracked, gpus)
+        await self.as_root(tracked, adopted_boot.adoption_script(launch))
+
+    async def _identify(self, tracked: Tracked) -> Identity:
+        return await identify(tracked, self._reconciler.everything(), self.as_root)
 
     async def release(self, tracked: Tracked, force: bool) -> list[str]:
         """Gives what had to be left on it."""
@@ -151,10 +143,7 @@ class Adopter:
         drop_link(tracked)
         try:
             if machine.instance and machine.host_keys:
-                await self._as_root(tracked, adopted_boot.RELEASE)
-                # If it was refused, the others may be those of whoever looks after it.
-                keys = ANY_GPUD_KEY if was_guarded else self._world.public_key
-                await self._run(tracked, remove_keys_command(keys))
+                await self._uninstall(tracked, was_guarded)
         except GpudError as error:
             if was_guarded and not force:
                 adoption.is_guarded = True
@@ -177,12 +166,32 @@ class Adopter:
         drop_record(tracked, "released: gpud no longer looks after it")
         return left
 
+    async def _uninstall(self, tracked: Tracked, was_guarded: bool) -> None:
+        """What another of the machines needs on the same VM stays there."""
+        async with self._adopting:
+            same_as = (await self._identify(tracked)).same_as
+            if same_as is None:
+                await self.as_root(tracked, adopted_boot.RELEASE)
+        if same_as and not await self._has_own_home(tracked, same_as):
+            return
+        # If it was refused, the others may be those of whoever looks after it.
+        keys = ANY_GPUD_KEY if was_guarded else self._world.public_key
+        await self._run(tracked, remove_keys_command(keys))
+
+    async def _has_own_home(self, tracked: Tracked, other: Tracked) -> bool:
+        """Two logins of one VM may share their file of keys."""
+        with contextlib.suppress(GpudError):
+            where = 'ls -iL "$HOME/.ssh/authorized_keys"'
+            ours, theirs = [(await self._run(each, where)).split()[:1] for each in (tracked, other)]
+            return ours != theirs
+        return False
+
     async def undo(self, tracked: Tracked) -> None:
         """If this fails too, the record stays, and its alert says how to give it back."""
         with contextlib.suppress(GpudError):
             await self.release(tracked, force=True)
 
-    async def _as_root(self, tracked: Tracked, script: str) -> str:
+    async def as_root(self, tracked: Tracked, script: str) -> str:
         owner = shlex.quote(tracked.machine.owner)
         return await self._run(tracked, adopted_boot.AS_ROOT, f"owner={owner}\n{script}")
 
@@ -218,3 +227,13 @@ class Adopter:
         trouble = tracked.seen.trouble
         why = describe_trouble(tracked.machine, trouble) if trouble else "Its guard is silent."
         raise GpudError(why)
+
+
+def _already_ours(tracked: Tracked) -> str:
+    name = tracked.machine.name
+    if tracked.seen.live_report or not tracked.machine.adoption:
+        return f"That is already your machine {name}."
+    return (
+        f"That has the guard of your machine {name}, which gpud cannot reach. If its address has "
+        f"changed, run `gpud release {name} --force` first. If this is a clone, start {name}."
+    )

@@ -84,6 +84,7 @@ class GuardLink:
         self._questions: dict[int, asyncio.Queue[_Reply]] = {}
         self._question_ids = itertools.count(1)
         self._retry_s = FIRST_RETRY_S
+        self._has_reported = False  # in this session
         self._knocks = 0
         self._steady_at = 0.0
         self._booting_until = asyncio.get_running_loop().time() + BOOT_S
@@ -227,12 +228,17 @@ class GuardLink:
     async def _relay(self, connection: asyncssh.SSHClientConnection) -> int | None:
         command = f"exec gpud-guard attach {guard_bundle().version}"
         session = self._session = LineSession(self._receive)
+        self._has_reported = False
         self._steady_at = asyncio.get_running_loop().time() + STEADY_S
         try:
             async with asyncio.timeout(SILENCE_LIMIT_S) as self._silence:
                 self._channel = await session.start(connection, command)
                 self._repeat_orders()
                 status = await session.ended()
+        except TimeoutError:
+            if self._channel and not self._has_reported:  # SSH has answered, and the guard has not
+                raise _NoGuard("it sends no report") from None
+            raise
         finally:
             self._channel = self._silence = None
             for replies in self._questions.values():
@@ -264,6 +270,7 @@ class GuardLink:
         if message.instance != self.target.instance:
             raise BrokenStream("it speaks for another instance")
         now = asyncio.get_running_loop().time()
+        self._has_reported = True
         self._silence.reschedule(now + SILENCE_LIMIT_S)
         if self._may_be_booting or now > self._steady_at:
             self._retry_s, self._booting_until = FIRST_RETRY_S, 0

@@ -143,3 +143,41 @@ def test_damage_that_shows_only_on_reading_is_mended_by_the_running_daemon(gpud)
     eventually(lambda: list(gpud.home.folder.glob("state.db.damaged-*")))
     assert len(gpud.json("offers")) == offers
     assert "damaged" in gpud.client.notices()[0]
+
+
+@pytest.mark.slow
+def test_one_vm_is_adopted_once_under_any_spelling_and_its_clone_is_another(gpud, tmp_path):
+    key = asyncssh.generate_private_key("ssh-ed25519")
+    key.write_private_key(key_file := tmp_path / "key")
+    key_file.chmod(0o600)
+    gpud.environment["HOME"] = str(tmp_path)
+    public_key = key.export_public_key().decode()
+    gpud("up", "own", "--yes")
+    box, clone = (controls.create_vm(gpud.sandbox, name, public_key) for name in ("box", "clone"))
+    own = next(vm for vm in controls.list_vms(gpud.sandbox) if vm.machine == "own")
+
+    def adopt(vm, name, host, status=0):
+        host_key = Path(vm.root, "etc/ssh/ssh_host_ed25519_key.pub").read_text()
+        target = f"ssh://ada@{host}:{vm.port}" if host else vm.id
+        its_key = gpud.home.login_key if vm is own else key_file
+        options = "--name", name, "--key", its_key, "--fingerprint", fingerprint(host_key), "--yes"
+        return gpud("adopt", target, *options, status=status).stderr
+
+    def files(vm):
+        found = [*Path(vm.root).rglob("launch.json"), *Path(vm.root).rglob("authorized_keys")]
+        return {each: each.read_bytes() for each in found}
+
+    adopt(box, "box", "127.0.0.1")
+    before = files(box) | files(own)
+    for vm, host in ((box, "localhost"), (box, None), (own, "localhost")):
+        name = "own" if vm is own else "box"
+        assert f"already your machine {name}" in adopt(vm, "again", host, status=2)
+    assert before.items() <= (files(box) | files(own)).items()
+
+    for folder in ("var/lib/gpud", "usr/local/bin"):
+        paths = Path(own.root, folder), Path(clone.root, folder)
+        shutil.copytree(*paths, symlinks=True, dirs_exist_ok=True)
+    adopt(clone, "clone", "127.0.0.1")
+    assert {each["name"]: each["activity"] != "unknown" for each in gpud.client.status()} == (
+        dict.fromkeys(("box", "clone", "own"), True)
+    )

@@ -1,0 +1,42 @@
+"""Finds out whether a VM is already one of the machines, under whatever address it was given.
+
+Addresses, host keys and machine ids cannot tell: one VM has many addresses, and the clones of an
+image share the rest. So the VM is asked whose guard it has, and a file that is then put on that
+machine either shows up on the VM or does not.
+"""
+
+import contextlib
+import secrets
+from collections.abc import Awaitable, Callable, Iterable
+from typing import NamedTuple
+
+from gpud.clouds import adopted_boot
+from gpud.errors import GpudError
+from gpud.lifecycle.tracked import Tracked
+
+AsRoot = Callable[[Tracked, str], Awaitable[str]]
+
+
+class Identity(NamedTuple):
+    same_as: Tracked | None
+    is_clone: bool  # its disk is a copy, with the guard of another machine on it
+
+
+async def identify(candidate: Tracked, machines: Iterable[Tracked], as_root: AsRoot) -> Identity:
+    said = await as_root(candidate, adopted_boot.IDENTIFY)
+    is_clone = adopted_boot.OTHER_HARDWARE in said.splitlines()
+    for other in machines:
+        instance = other.machine.instance
+        if other is candidate or not (instance and instance.tags.token in said):
+            continue
+        with contextlib.suppress(GpudError):  # then only other hardware makes it a clone
+            is_clone = not await _share_files(other, candidate, as_root)
+        if not is_clone:
+            return Identity(other, False)
+    return Identity(None, is_clone)
+
+
+async def _share_files(first: Tracked, second: Tracked, as_root: AsRoot) -> bool:
+    run, name = '"$GPUD_ROOT/run/gpud"', f"mark-{secrets.token_hex(8)}"
+    await as_root(first, f"mkdir -p {run} && rm -f {run}/mark-* && : >{run}/{name}")
+    return name in await as_root(second, f"ls {run} 2>/dev/null; exit 0")
