@@ -160,6 +160,7 @@ class Steward:
         allowance = self.budgets.allowance(shared + own)
         if machine.would_lose_disk or machine.is_box or not machine.may_be_billing:
             allowance = SetAllowance(None)
+        tracked.seen.is_budget_spent = allowance.run_s == 0
         if tracked.link:
             tracked.link.stand(allowance)
         if allowance.run_s:  # look again in time to warn at 80%

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from gpud.clouds.interface import Instance
+from gpud.lifecycle import disk_growth
 from gpud.lifecycle.seen import Seen, Step
 from gpud.remote.messages import Report
 from gpud.store.machine import Attempt, Disk, Machine, StartRequest, StopRequest
@@ -131,6 +132,8 @@ def _tend(machine: Machine, instance: Instance, seen: Seen, now: float) -> _Due:
         is_over = stop.boot or (_is_old(stop, seen, now) and report.activity == "busy")
         yield Step.DROP_STOP if is_over else Step.AIM_STOP, _NOW
         return
+    if disk_growth.wanted(machine, seen, now):
+        yield Step.GROW_DISK, _NOW
     if seen.transferring:
         yield seen.transferring, _NOW
     if report and machine.policy.pull and seen.may_have_results and _may_pull(machine):

@@ -2,6 +2,7 @@
 
 import math
 
+from gpud.lifecycle import disk_growth
 from gpud.lifecycle.seen import Seen, Setback, Step
 from gpud.remote.link import Trouble
 from gpud.store.machine import Machine
@@ -87,10 +88,18 @@ def _problem(machine: Machine, seen: Seen, now: float) -> str | None:
     if not report.can_stop and now - seen.link_changed_at > FIRST_CHECK_S:
         return "It is unprotected: its guard cannot stop it while this computer is off."
     if report.alert and report.scratch_short_gb and machine.disk and machine.offer:
+        if disk_growth.is_under_way(machine, seen, now):
+            return None
         size_gb = (machine.disk.size_gb or 0) + math.ceil(report.scratch_short_gb / 50) * 50
+        fix = f"Delete some, or run `gpud set {machine.name} --disk {size_gb}`."
+        if (growth := disk_growth.latest(machine)) and growth.failure:
+            fix = (
+                f"The disk could not grow: {growth.failure.rstrip('.')}. Delete some, or copy "
+                f"them off with `gpud sync` and run `gpud stop {machine.name} --discard-scratch`."
+            )
         return (
             f"It stays up at {hourly(machine.offer.price_per_hour)}, as its scratch files do not "
-            f"fit on its disk. Delete some, or run `gpud set {machine.name} --disk {size_gb}`."
+            f"fit on its disk. {fix}"
         )
     if report.alert or report.gpu_error:
         return report.alert or f"A GPU cannot be read: {report.gpu_error}"

@@ -59,6 +59,7 @@ _ACTIONS: dict[Step, Callable[[Tracked], Awaitable[None]]] = {
     Step.READY: starting.mark_ready,
     Step.FAIL_BOOT: starting.fail_boot,
     Step.CHECK_DISK: restoring.check_disk,
+    Step.GROW_DISK: stopping.grow_disk,
     Step.ASK_IDLE_STOP: stopping.ask_idle_stop,
     Step.AIM_STOP: stopping.aim_stop,
     Step.STOP: stopping.stop,

@@ -29,6 +29,7 @@ class Step(Enum):
     EXPIRE = auto()
     FAIL_BOOT = auto()
     CHECK_DISK = auto()  # let go of a disk whose replacement has shown its contents
+    GROW_DISK = auto()  # so that its scratch files fit
     ASK_IDLE_STOP = auto()
     AIM_STOP = auto()  # tie it to the boot that it is meant to end
     STOP = auto()
@@ -57,6 +58,7 @@ class Seen(Struct, kw_only=True):
     disk_listed_at: float = 0
     disk_missing_since: float | None = None
     only_watches: bool = False  # another computer looks after it
+    is_budget_spent: bool = False
     needs_key: bool = False  # it refuses this computer's, which it was never given
     is_guest: bool = False  # the cloud has let that key in, perhaps only for a minute
 

@@ -4,13 +4,16 @@ import asyncio
 
 from gpud.clouds.boot import POWER_OFF_COMMAND
 from gpud.clouds.errors import Invalid, LoginFailed
-from gpud.lifecycle import litter
+from gpud.lifecycle import disk_growth, litter
+from gpud.lifecycle.images import FINAL_ERRORS
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.tracked import Tracked
 from gpud.store.machine import Note, StopRequest
+from gpud.wording import dollars
 
 GO_AHEAD_LASTS_S = 10
 ASK_AGAIN_S = 5
+POLLS_PER_MEASURE = 10
 LONGEST_SILENCE_S = 2 * 60  # of a guard that has scratch files to save
 
 
@@ -22,6 +25,29 @@ async def ask_idle_stop(tracked: Tracked) -> None:
     reason = report.stop_reason or f"idle: {report.reason}"
     tracked.machine.stop = StopRequest(asked_at=now, reason=reason, idle=True, boot=report.boot)
     tracked.commit()
+
+
+async def grow_disk(tracked: Tracked) -> None:
+    machine, clock = tracked.machine, tracked.world.clock
+    growth = disk_growth.wanted(machine, tracked.seen, clock())
+    place, instance, disk = machine.place, machine.instance, machine.disk
+    assert growth and place and instance and disk
+    machine.growth = growth
+    tracked.commit()
+    try:
+        await tracked.call(place, lambda cloud: cloud.grow_disk(instance, growth.to_gb))
+    except FINAL_ERRORS as error:
+        growth.failure = str(error)
+        tracked.commit()
+        return
+    disk.size_gb = growth.to_gb
+    tracked.pause(Step.GROW_DISK, 2 * tracked.seen.listing_lag_s)  # listings show the old size
+    extra = dollars(disk_growth.monthly_cost(machine, growth))
+    told = (
+        f"Its scratch files did not fit on its disk, so that grows from {growth.from_gb} to "
+        f"{growth.to_gb} GB, for {extra} more a month, and the machine can stop."
+    )
+    tracked.commit(Note("alert", told))
 
 
 async def aim_stop(tracked: Tracked) -> None:
@@ -99,6 +125,8 @@ async def guard_allows(tracked: Tracked, request: StopRequest) -> bool:
     if tracked.link and report:
         answer = await tracked.link.prepare_stop(request.idle, request.reason, request.force)
         tracked.seen.progress = None
+    if answer and not (answer.go or request.idle):
+        await tracked.until(lambda report: bool(report.scratch_short_gb))  # it follows the answer
     if machine.stop is not request:
         return False
     if abs(_time_asleep(tracked) - slept_s) > GO_AHEAD_LASTS_S:
@@ -110,6 +138,10 @@ async def guard_allows(tracked: Tracked, request: StopRequest) -> bool:
         return True
     if answer is None and _may_yet_answer(tracked, request):
         tracked.pause(Step.STOP, ASK_AGAIN_S)
+        return False
+    if not request.idle and disk_growth.is_under_way(machine, tracked.seen, tracked.world.clock()):
+        tracked.seen.progress = "growing its disk, so that its scratch files fit"
+        tracked.pause(Step.STOP, POLLS_PER_MEASURE * tracked.seen.poll_s)
         return False
     machine.stop = None
     why = answer.reason if answer else "the guard did not answer"

@@ -111,6 +111,17 @@ class Disk(Struct, kw_only=True):
         return copy is not None and copy.ready_image is not None
 
 
+class DiskGrowth(Struct, kw_only=True):
+    """An enlargement that gpud decided on, as scratch files did not fit on the disk."""
+
+    asked_at: float
+    short_gb: float  # what the guard said was missing
+    from_gb: int  # before the first growth of this run
+    to_gb: int
+    count: int
+    failure: str | None = None
+
+
 class Unread(Struct, frozen=True):
     """A recovered machine's policy as its tags gave it, until the guard's copy has been read."""
 
@@ -179,6 +190,7 @@ class Machine(Struct, kw_only=True):
     public_key: str = ""  # the login key that its instance is known to take
 
     disk: Disk | None = None
+    growth: DiskGrowth | None = None
     wants_park: bool = False
     awaited_images: list[str] = []  # by id: those being saved of it when its removal was asked for
     saved_at: float = 0  # when its policy last saved an image of it

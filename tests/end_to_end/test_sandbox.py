@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import socketserver
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from gpud.clouds.sandbox.disk import INIT_PIPE
 from gpud.remote.command import run_command
 from tests.emulators.azure.fixtures import azure  # noqa: F401
 from tests.support.homes import SANDBOX
@@ -68,16 +70,32 @@ def test_scenario_7_a_warning_comes_first_a_hold_expires_and_the_reason_is_kept(
     assert {post["machine"] for post in web.posts} == {"lab"}
 
 
-def test_scenario_6_scratch_files_are_saved_and_put_back_or_else_block_the_stop(gpud):
+def test_scenario_6_scratch_files_are_saved_and_put_back_or_grow_the_disk_or_block_the_stop(gpud):
     assert "/scratch" in gpud("up", "lab", "--gpu", "A10G", "--cpus", "16", "--yes").stdout
     run(gpud, 'head -c 5000000 /dev/zero > "$GPUD_ROOT/scratch/results"')
     (disk_of(gpud) / "run/disk-free-bytes").write_text("1000")
-    assert "--discard-scratch" in gpud("stop", "lab", "--yes", status=1).stderr
-    (disk_of(gpud) / "run/disk-free-bytes").unlink()
-    assert gpud.json("set", "lab", "--disk", "200", "--yes")
-    gpud("stop", "lab", "--yes")
-    assert gpud.json("up", "lab", "--yes")["disk_gb"] == 200
+    assert gpud.json("stop", "lab", "--yes")["disk_gb"] == 110
+    gpud("up", "lab", "--yes")
     eventually(lambda: run(gpud, 'cat "$GPUD_ROOT/scratch/results" | wc -c').strip() == "5000000")
+    (disk_of(gpud) / "run/disk-free-bytes").write_text(str(-(10**12)))  # too dear to grow unasked
+    assert "--discard-scratch" in gpud("stop", "lab", "--yes", status=1).stderr
+    assert gpud.json("set", "lab", "--disk", "1200", "--yes")
+    assert gpud.json("stop", "lab", "--yes")["disk_gb"] == 1200
+
+
+def test_a_guard_that_is_destroyed_is_put_back_so_that_a_budget_stops_and_saves(gpud):
+    gpud("up", "lab", "--gpu", "A10G", "--cpus", "16", "--idle", "off", "--yes")
+    root = disk_of(gpud)
+    run(gpud, 'echo kept > "$GPUD_ROOT/scratch/results"')
+    gpud("set", "lab", "--unknown", "10s")  # for a short warning
+    for each in ("usr/local/bin/gpud-guard", "etc/systemd/system/gpud.service"):
+        (root / each).unlink()
+    shutil.rmtree(root / "var/lib/gpud")
+    (root / INIT_PIPE).write_text("stop gpud.service\n")
+    eventually(lambda: "unprotected" in (gpud.machine()["alert"] or ""))
+    gpud("set", "lab", "--budget", "0")
+    assert "budget" in gpud.wait_for("stopped", timeout_s=100)["reason"]
+    assert [each.read_text() for each in root.rglob("results")] == ["kept\n"]
 
 
 def test_a_budget_stops_a_working_machine_with_the_daemon_off_and_refuses_a_start(gpud, web):

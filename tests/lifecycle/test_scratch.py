@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from gpud.clouds.errors import Invalid, OutcomeUnknown
 from tests.simulation import link
 from tests.simulation.lab import HOUR, MINUTE
 
@@ -85,3 +86,53 @@ def test_a_spent_budget_is_left_to_a_guard_that_cannot_be_reached(lab):
     lab.wait(HOUR)
     assert (lab.cloud.count("stop"), lab.messages("failed")) == (0, [])
     assert "still billing" in lab.view()["alert"]
+
+
+def overfill(lab, short_gb, uses_new_room=True):
+    lab.up()
+    lab.cloud.vm.scratch_short_gb, lab.cloud.vm.uses_new_room = short_gb, uses_new_room
+    lab.wait_until(lambda: lab.daemon.reconciler.get("lab").seen.report.scratch_short_gb)
+
+
+def test_a_failed_job_whose_scratch_does_not_fit_gets_a_larger_disk_and_stops(lab):
+    lab.submit(status=1)
+    lab.wait_until(lambda: lab.job()["state"] == "running")
+    lab.cloud.vm.scratch_short_gb = 120
+    lab.settled()
+    assert (lab.state("job-1"), lab.view("job-1")["disk_gb"]) == ("stopped", 240)
+    assert "from 100 to 240 GB, for $11.20 more a month" in lab.messages("alert")[0]
+
+
+def test_a_stop_waits_for_a_growth_whose_reply_is_lost(lab):
+    lab.cloud.failing["grow_disk"] = OutcomeUnknown("no answer")
+    overfill(lab, 30)
+    lab.ask("stop")
+    lab.wait(MINUTE)
+    lab.cloud.failing.clear()
+    lab.cloud.lost_replies["grow_disk"] = 1
+    assert lab.wait_for("stopped")["reason"] == "you asked for it"
+    assert lab.view()["disk_gb"] == 140
+
+
+def test_a_growth_that_costs_over_a_day_of_the_machine_is_made_only_for_a_budget(lab):
+    overfill(lab, 300)
+    lab.wait(HOUR)
+    assert (lab.view()["disk_gb"], "--disk 400" in lab.view()["alert"]) == (100, True)
+    lab.configure("[budget]\nmonth = 1")
+    assert lab.wait_for("stopped")["disk_gb"] == 430
+
+
+def test_a_growth_that_does_not_help_is_not_repeated(lab):
+    overfill(lab, 30, uses_new_room=False)
+    lab.ask("stop")
+    lab.wait(HOUR)
+    assert (lab.state(), lab.view()["disk_gb"], lab.cloud.count("stop")) == ("running", 140, 0)
+    assert "do not fit" in lab.view()["alert"]
+
+
+def test_a_cloud_that_refuses_the_growth_is_asked_once_and_quoted(lab):
+    lab.cloud.failing["grow_disk"] = Invalid("Only while it is stopped.")
+    overfill(lab, 30)
+    lab.wait(10 * MINUTE)
+    assert (lab.state(), lab.cloud.count("grow_disk")) == ("running", 1)
+    assert "could not grow: Only while it is stopped. Delete some" in lab.view()["alert"]

@@ -60,6 +60,7 @@ class Vm:
     quiet_since: float = 0
     allowance: tuple[float, str] | None = None  # when it runs out, and why
     scratch_short_gb: float | None = None
+    uses_new_room: bool = True  # whether its file system grows with its disk
     past: list = field(default_factory=list)  # how listings showed it, and until when
     spans: list = field(default_factory=list)  # the guard's record: began, ended, working
     keys: set = field(default_factory=set)  # that open its login
@@ -281,7 +282,13 @@ class FakeCloud:
         vm.admits = set(addresses)
 
     def grow_disk(self, instance, size_gb):
-        self.sizes[self._vm(instance.id).disk] = size_gb
+        self._called("grow_disk")
+        vm = self._vm(instance.id)
+        if vm.scratch_short_gb and vm.uses_new_room:
+            added_gb = size_gb - self.sizes[vm.disk]
+            vm.scratch_short_gb = max(vm.scratch_short_gb - added_gb, 0) or None
+        self.sizes[vm.disk] = size_gb
+        self._reply("grow_disk")
 
     def launch(self, spec):
         self._called("launch")

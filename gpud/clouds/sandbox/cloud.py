@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -33,6 +33,7 @@ from gpud.clouds.sandbox.quotas import (
 )
 from gpud.clouds.sandbox.state import DiskRecord, ImageRecord, Record, State, VmRecord
 from gpud.clouds.tags import Tags
+from gpud.guard.saving import STATED_ROOM
 from gpud.settings.sandbox import SandboxSettings
 from pricing.offers import Fees, Offer
 from pricing.quotas import Need, Quota
@@ -143,6 +144,9 @@ class SandboxCloud:
                 raise NotFound(f"{vm.region} has no disk {vm.disk_id}.")
             if size_gb < disk.size_gb:
                 raise Invalid(f"{disk.id} has {disk.size_gb} GB, and a disk cannot shrink.")
+            room = self._state.root(vm.disk_id) / STATED_ROOM.lstrip("/")
+            with suppress(OSError, ValueError):  # unless it has been given a number, it has room
+                room.write_text(str(int(room.read_text()) + (size_gb - disk.size_gb) * 10**9))
             disk.size_gb = vm.disk_gb = size_gb
             self._state.write(disk)
             self._state.write(vm)
