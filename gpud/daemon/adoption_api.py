@@ -12,6 +12,7 @@ from gpud.lifecycle.reconciler import Reconciler
 from gpud.lifecycle.tracked import Tracked
 from gpud.recovery.adopting import Adopter
 from gpud.recovery.candidates import Candidate, find_candidate
+from gpud.store.machine import Machine
 from gpud.wording import hourly
 
 
@@ -66,7 +67,7 @@ class AdoptionApi:
         self._refuse_own(options.get("target"))
         candidate = await find_candidate(self._world, login, self._settings.owner(), options)
         draft, vm = candidate.draft, candidate.stranger or candidate.draft.instance
-        self._refuse_own(vm.id if vm else None, draft.adoption and draft.adoption.proxy_command)
+        self._refuse_own(vm.id if vm else None, _proxy_of(draft))
         if self._reconciler.get(draft.name):
             raise UsageError(f"There is already a machine called {draft.name}. Give a --name.")
         return candidate
@@ -76,9 +77,12 @@ class AdoptionApi:
         for tracked in self._reconciler.everything():
             machine = tracked.machine
             instance = machine.instance or (machine.adoption and machine.adoption.instance)
-            its_proxy = machine.adoption and machine.adoption.proxy_command
-            if instance and (instance.id, its_proxy) == (instance_id, proxy_command):
+            if instance and (instance.id, _proxy_of(machine)) == (instance_id, proxy_command):
                 raise UsageError(f"That is already your machine {machine.name}.")
+
+
+def _proxy_of(machine: Machine) -> str | None:
+    return machine.adoption.proxy_command if machine.adoption else None
 
 
 def _describe(candidate: Candidate) -> list[str]:

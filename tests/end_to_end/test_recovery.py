@@ -118,7 +118,7 @@ def test_a_box_needs_a_vouched_key_and_stops_only_by_its_command(gpud, tmp_path)
     assert [each["name"] for each in gpud.machine("box")["gpus"]] == ["NVIDIA L4"]
     guard_files = {each: each.read_bytes() for each in root.rglob("launch.json")}
     keys = next(root.rglob("authorized_keys")).read_text()
-    assert "already your machine box" in gpud(*adopt, "--name", "again", status=2).stderr
+    assert "already your machine box" in gpud(*adopt, status=2).stderr
     with throwaway_gpud(tmp_path / "bob", SANDBOX.replace("tester", "bob")) as colleague:
         colleague.environment["HOME"] = str(tmp_path)
         assert "another owner's gpud has adopted it" in colleague(*adopt, status=1).stderr
