@@ -70,10 +70,10 @@ class Copier:
         self._placed_at = time.monotonic()
         self._linked: dict[int, str] = {}  # the copies of files that have several names
 
-    def bytes_to_copy(self) -> int:
-        """An upper bound, for which no file is read."""
+    def sizes_to_copy(self) -> list[int]:
+        """Of all that may have changed. No file is read."""
         walked = walk(self._source)
-        return sum(_room_for(status) for name, status in walked if not self._is_known(name, status))
+        return [_room_for(status) for name, status in walked if not self._is_known(name, status)]
 
     def prune(self, changed_too: bool) -> None:
         """Removes from the target what has gone from the source."""

@@ -13,6 +13,7 @@ from gpud.guard.checkpoint import Checkpoint
 from gpud.guard.herald import Herald
 from gpud.guard.host import Host, Launch, write_file
 from gpud.guard.jobs.desk import Desk
+from gpud.guard.last_save import save_before
 from gpud.guard.notices import HANDLED, Notices
 from gpud.guard.orders import Orders
 from gpud.guard.power import PATIENCE_S, Power
@@ -32,6 +33,7 @@ class Preemption:
         self, host: Host, launch: Launch, orders: Orders, herald: Herald, power: Power, jobs: Desk
     ) -> None:
         self._host = host
+        self._launch = launch
         self._notices = Notices(host, launch)
         self._orders = orders
         self._herald = herald
@@ -86,3 +88,4 @@ class Preemption:
             print(f"No checkpoint was asked for: {checkpoint.error}", file=sys.stderr, flush=True)
         self._jobs.wait(deadline)
         self._power.flush()
+        save_before(self._host, self._launch, self._orders, deadline)

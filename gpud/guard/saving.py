@@ -27,6 +27,7 @@ from gpud.guard.shelf import (
 RESERVE_BYTES = 500_000_000
 # A VM in a folder has no disk of its own, so whoever contains it may say how much room it has.
 STATED_ROOM = "/run/disk-free-bytes"
+BYTES_PER_FILE = 30_000  # Making a file takes about as long as writing this much.
 TRASH = "scratch-trash"
 MARKERS = "scratch-markers.json"
 
@@ -40,15 +41,21 @@ def bytes_short(host: Host, launch: Launch) -> int:
     return max(needed - _free_bytes(host), 0) if needed > 0 else 0
 
 
-def save(host: Host, launch: Launch, tell: Callable[[str], None]) -> None:
+def save(
+    host: Host, launch: Launch, tell: Callable[[str], None], most_bytes: float | None = None
+) -> None:
+    """With `most_bytes` the power is about to go, so it gives up nothing to make room."""
     with _turn(host):
         folder = own_folder(host)
         is_first = not os.path.exists(folder)
         os.makedirs(host.lasting(SHELF), 0o700, exist_ok=True)
         os.makedirs(folder, exist_ok=True)
         try:
-            for path, tree in _trees_to_save(host, launch).items():
-                _save_tree(host, path, tree, tell)
+            trees = _trees_to_save(host, launch)
+            for path, tree in trees.items():
+                _save_tree(host, path, tree, tell, most_bytes and most_bytes / len(trees))
+            if not earlier_folders(host):
+                _mark(host, trees)
         except SystemExit:
             # The stop is off, and the user's work may need the room. Once files have been put
             # back, this folder may have replaced their only other copy.
@@ -80,7 +87,9 @@ def restore(
             os.rename(latest, own_folder(host))
 
 
-def _save_tree(host: Host, path: str, tree: str, tell: Callable[[str], None]) -> None:
+def _save_tree(
+    host: Host, path: str, tree: str, tell: Callable[[str], None], most_bytes: float | None
+) -> None:
     """What was saved before goes last, where there is room, as a preemption may come now."""
     source = host.path(path)
     os.makedirs(tree, exist_ok=True)
@@ -88,7 +97,12 @@ def _save_tree(host: Host, path: str, tree: str, tell: Callable[[str], None]) ->
     copier = Copier(host, source, tree, count, replaces=True)
     copier.source_stamps = read_json(stamps_file(tree)) or {}
     for _ in range(2):  # the second time for what changed during the first
-        if copier.bytes_to_copy() > _free_bytes(host):
+        sizes = copier.sizes_to_copy()
+        fits = sum(sizes) <= _free_bytes(host)
+        if most_bytes is not None:
+            if not fits or sum(sizes) + len(sizes) * BYTES_PER_FILE > most_bytes:
+                raise OSError("more has changed than there is time or room to save")
+        elif not fits:
             for old in _restored_trees(host, path):
                 _discard_tree(host, old)
             copier.prune(changed_too=True)

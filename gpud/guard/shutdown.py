@@ -11,6 +11,7 @@ from contextlib import suppress
 from gpud.guard.checkpoint import Checkpoint
 from gpud.guard.host import Host, Launch, read_launch, read_text
 from gpud.guard.jobs.files import JOBS, JobFiles, Wish
+from gpud.guard.last_save import save_before
 from gpud.guard.notices import HANDLED, Notices
 from gpud.guard.orders import Orders
 from gpud.guard.signalling import look, preempt_signal
@@ -21,6 +22,7 @@ from gpud.guard.tasks import Task
 NOTICE_PATIENCE_S = 3
 CENSUS_PATIENCE_S = 15
 FLUSHED_EVERY_S = 0.5
+SAVE_GRACE_S = 10  # The unit is allowed 20 seconds past the deadline.
 
 
 def run_shutdown(host: Host) -> None:
@@ -35,7 +37,8 @@ def let_work_end(host: Host, launch: Launch, deadline: float) -> None:
     notice = Task(Notices(host, launch).ends_at)
     notice.wait(NOTICE_PATIENCE_S)
     is_preempted = notice.result is not None
-    chosen = preempt_signal(Orders(host, launch)) or signal.SIGTERM
+    orders = Orders(host, launch)
+    chosen = preempt_signal(orders) or signal.SIGTERM
 
     jobs = []
     with suppress(OSError):
@@ -63,6 +66,8 @@ def let_work_end(host: Host, launch: Launch, deadline: float) -> None:
         if not host.contained:
             os.sync()
     checkpoint.wait(deadline=0)  # This lets go of any script that is still frozen.
+    if not is_preempted:  # The guard has then made this save, as it knew how long was left.
+        save_before(host, launch, orders, deadline + SAVE_GRACE_S)
 
 
 def _units_of(pid: int) -> list[str]:

@@ -4,18 +4,28 @@ import mmap
 import os
 import shutil
 import tempfile
+import time
 
 import pytest
 from msgspec.structs import replace
 
 from gpud.guard import copying
 from gpud.guard.failsafe import begin_boot
+from gpud.guard.host import read_launch
 from gpud.guard.saving import bytes_short, restore, save
 from gpud.guard.scratch import scratch_in_use
+from gpud.guard.shutdown import let_work_end
 from tests.guard.clocked import WORKING, Guard
 from tests.guard.contained import DEFAULT, SCRATCH, short
+from tests.support.waiting import eventually
 
 LARGE = "x" * 100_000
+SAVES_ON_TERM = """
+import pathlib, signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(not pathlib.Path({!r}).write_text("step 9")))
+open("ready", "w").close()
+time.sleep(600)
+"""
 
 
 class PowerCut(BaseException):
@@ -236,6 +246,38 @@ def test_each_file_is_on_the_disk_before_it_is_named_and_each_name_before_the_en
     host = vm.host._replace(contained=False)
     copying.Copier(host, str(scratch(vm)), str(tree), int, replaces=True).copy()
     assert flushes == [("-f", False), ("-f", True)] and contents(tree) == {"model": "weights"}
+
+
+@pytest.mark.parametrize("lacks", ["time", "room"])
+def test_a_hurried_save_begins_nothing_that_it_cannot_finish(vm, lacks):
+    launch = saved_and_put_back(vm, model="old")
+    put(vm, "model", LARGE)
+    if lacks == "room":
+        vm.write("run/disk-free-bytes", "1000")
+    with pytest.raises(OSError, match="time or room"):
+        save(vm.host, launch, print, most_bytes=1000 if lacks == "time" else 10**9)
+    assert saved_texts(vm) == ["old"]
+
+
+def test_a_shutdown_that_gpud_did_not_begin_saves_them_too(vm):
+    put(vm, "model", "weights")
+    Guard(vm)
+    let_work_end(vm.host, read_launch(vm.host), time.monotonic() + 60)
+    assert saved_texts(vm) == ["weights"]
+    put(vm, "model", "written before a reboot")
+    run(restore, vm, start_again(vm, erased=False))
+    assert contents(scratch(vm)) == {"model": "written before a reboot"}
+
+
+def test_a_preemption_saves_the_checkpoint_that_its_signal_brings(vm):
+    scratch(vm).mkdir(parents=True, exist_ok=True)
+    daemon = vm.guarded()
+    vm.start_script("train.py", SAVES_ON_TERM.format(str(scratch(vm) / "last.pt")))
+    eventually((vm.root / "ready").exists)
+    vm.write("run/preemption-notice", f"{time.time() + 120}\n")
+    daemon.report(lambda report: report.is_preempted)
+    eventually((vm.root / "run/preemption-handled").exists)
+    assert saved_texts(vm) == ["step 9"]
 
 
 def test_the_copy_of_files_that_have_become_disposable_goes_once_they_are_back(vm):
