@@ -46,7 +46,7 @@ def test_sparse_files_of_any_size_arrive_sparse(bed, kinds):
 def test_holes_are_neither_read_nor_need_room(bed, monkeypatch):
     source, destination = bed.new(), bed.new()
     write_sparse(bed.path(source) / "table", 300_000_000, 0)
-    room = os.statvfs_result((4096, 4096, 10**6, 2000, 2000, 0, 0, 0, 0, 255))
+    room = os.statvfs_result((4096, 4096, 10**6, 100, 100, 0, 0, 0, 0, 255))
     monkeypatch.setattr(os, "statvfs", lambda _: room)
     read_range, offsets = Tree.read_range, []
     monkeypatch.setattr(Tree, "read_range", lambda *a: offsets.append(a[2]) or read_range(*a))

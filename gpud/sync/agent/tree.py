@@ -141,11 +141,11 @@ class Tree:
             partial.remove_other_versions()
         with _removed_on_error(partial):
             written = chunks_in(holes).union(partial.resume(entry.size))
-            disk = os.statvfs(partial.data)
-            if disk.f_blocks and disk.f_bavail * disk.f_frsize < entry.size - len(written) * CHUNK:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            if holes:
+            disk, missing = os.statvfs(partial.data), entry.size - len(written) * CHUNK
+            if holes:  # Its other parts may be mostly holes too, so the room it takes is unknown.
                 partial.leave_holes(holes, entry.size)
+            elif disk.f_blocks and disk.f_bavail * disk.f_frsize < missing:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return CHUNK, list(written)
 
     def write_part(self, entry: Entry, index: int, chunks: Chunks) -> None:
