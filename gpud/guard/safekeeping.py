@@ -30,6 +30,7 @@ class Safekeeping:
         self._has_restore_failed = False  # it is then left for the next boot
         self._measure: Task | None = None
         self._measure_at = math.inf
+        self._measured_disk_bytes = 0
         self._pause_s = 0.0
         self.restore_problem: str | None = None
         self.blocked: str | None = None  # a path whose files cannot be saved
@@ -74,6 +75,8 @@ class Safekeeping:
         self._pause_s = pause_s
         if self.blocked and not self._in_use():
             self._unblock()
+        if self.short_gb and self._disk_bytes() != self._measured_disk_bytes:
+            self._measure_at = now  # the disk has grown
         if now >= self._measure_at:
             self.look_ahead()
 
@@ -84,6 +87,7 @@ class Safekeeping:
             self._measure = self.start_measure()
 
     def start_measure(self) -> Task:
+        self._measured_disk_bytes = self._disk_bytes()
         return Errand(self._host, self._launch, "measure")
 
     def start_save(self) -> Task:
@@ -116,6 +120,13 @@ class Safekeeping:
     @property
     def is_disposable(self) -> bool:
         return self._orders.text("scratch") == "disposable"
+
+    def _disk_bytes(self) -> int:
+        try:
+            status = os.statvfs(self._host.lasting(""))
+        except OSError:
+            return 0
+        return status.f_blocks * status.f_frsize
 
     def _in_use(self) -> str | None:
         if self.is_disposable:

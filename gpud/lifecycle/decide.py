@@ -80,6 +80,8 @@ def _steps(machine: Machine, seen: Seen, now: float) -> _Due:
         yield from _settle(machine, machine.attempt, seen, now)
         return
     if machine.removing:
+        if seen.needs_login_to_delete and seen.live_report and seen.live_report.can_stop:
+            yield Step.POWER_OFF, _NOW
         yield Step.TIDY if machine.untidy else Step.FORGET, _NOW
         return
     if machine.instance:

@@ -67,8 +67,10 @@ def keep_link(tracked: Tracked) -> None:
 def _may_link(tracked: Tracked) -> bool:
     """A link gives orders, and only a listing can show that another computer has taken over."""
     machine, seen = tracked.machine, tracked.seen
-    if machine.removing or tracked.is_left_alone or seen.only_watches:
+    if tracked.is_left_alone or seen.only_watches:
         return False
+    if machine.removing:
+        return seen.needs_login_to_delete
     if machine.adoption and not machine.adoption.is_guarded:
         return False
     return bool(seen.listed_at or Step.LOOK in seen.setbacks)

@@ -63,6 +63,7 @@ _ACTIONS: dict[Step, Callable[[Tracked], Awaitable[None]]] = {
     Step.ASK_IDLE_STOP: stopping.ask_idle_stop,
     Step.AIM_STOP: stopping.aim_stop,
     Step.STOP: stopping.stop,
+    Step.POWER_OFF: stopping.power_off,
     Step.DROP_STOP: stopping.drop_stop,
     Step.RETIRE: stopping.retire,
     Step.TIDY: tidying.tidy,

@@ -33,6 +33,7 @@ class Step(Enum):
     ASK_IDLE_STOP = auto()
     AIM_STOP = auto()  # tie it to the boot that it is meant to end
     STOP = auto()
+    POWER_OFF = auto()  # from inside, as a failed login holds up its removal
     DROP_STOP = auto()
     RETIRE = auto()  # delete the instance and keep its disk
     TIDY = auto()
@@ -86,6 +87,11 @@ class Seen(Struct, kw_only=True):
     @property
     def is_fresh(self) -> bool:
         return self.listed_at > self.stirred_at
+
+    @property
+    def needs_login_to_delete(self) -> bool:
+        setback = self.setbacks.get(Step.TIDY)
+        return setback is not None and setback.is_login
 
     @property
     def may_have_results(self) -> bool:

@@ -78,6 +78,15 @@ async def _leave_to_guard(tracked: Tracked) -> None:
         await tracked.link.run(POWER_OFF_COMMAND)
 
 
+async def power_off(tracked: Tracked) -> None:
+    """Its compute need not bill until the user has logged in again."""
+    machine, link = tracked.machine, tracked.link
+    tracked.pause(Step.POWER_OFF, LONGEST_SILENCE_S)
+    if link and machine.instance and not machine.would_lose_disk:
+        tracked.commit(Note("stopping", "the login has failed, so its guard stops it meanwhile"))
+        await link.run(POWER_OFF_COMMAND)
+
+
 async def _stop_through_cloud(tracked: Tracked) -> None:
     machine, clock = tracked.machine, tracked.world.clock
     request, place, instance = machine.stop, machine.place, machine.instance

@@ -16,6 +16,7 @@ UNWATCHED_S = 5 * 60  # a longer time between two confirmations is checked again
 GAPS_KEPT = 50
 MINUTES_KEPT_S = 7 * 86400
 RECORD_LASTS_S = 28 * 86400  # on the guard, so an older gap is only partly covered
+RECOUNTED_S = 31 * 86400
 
 
 class Ledger:
@@ -37,6 +38,7 @@ class Ledger:
                 assert image.source
                 name, cloud = f"image {image.name}", image.source.place.cloud
                 new = Meter(name=name, cloud=cloud, began_at=now, kept_until=now)
+                new.copies_paid = [copy.token for copy in image.copies.values()]  # if recovered
                 meter = self._meters.setdefault(image.id, new)
                 self._count(image.id, meter, meter.kept, meter.kept_until, now)
                 meter.kept = Amounts(images=image.cost_per_hour)
@@ -58,6 +60,11 @@ class Ledger:
             if not correction.was_always_wrong:
                 today = day_of(correction.now, self._world.settings().zone())
                 self.tables.drop_after(today.isoformat())
+
+    def count_transfer(self, machine: Machine, dollars: float) -> None:
+        if meter := self._meters.get(machine.id):
+            day = day_of(self._world.clock(), self._world.settings().zone()).isoformat()
+            self.tables.add(day, machine.id, meter, Amounts(transfer=dollars))
 
     def minutes_until(self, machine: Machine) -> float | None:
         meter = self._meters.get(machine.id)
@@ -110,6 +117,8 @@ class Ledger:
             if not place:
                 return
             meter = Meter(name=machine.name, cloud=place.cloud, began_at=now, kept_until=now)
+            if machine.disk:  # Copies that it was recovered with were paid for long ago.
+                meter.copies_paid = [copy.token for copy in machine.disk.copies.values()]
             self._meters[machine.id] = meter
         self._count(machine.id, meter, meter.kept, meter.kept_until, now)
         meter.kept, meter.kept_until = kept_rates(machine), max(now, meter.kept_until)
@@ -168,6 +177,9 @@ class Ledger:
         meter.instance, meter.cloud = machine.instance.tags.token, machine.place.cloud
         meter.running_until, meter.running = machine.launch_sent_at, running_rates(machine)
         meter.run_began_at, meter.has_run, meter.gaps = machine.launch_sent_at, False, []
+        if machine.unread:  # It has been recovered, and its guard knows how long it ran before.
+            began_at = machine.launch_sent_at - RECOUNTED_S
+            self._add_gap(meter, began_at, machine.launch_sent_at, counted_until=began_at)
 
     def _count_running(self, tracked: Tracked, meter: Meter, now: float) -> None:
         machine, seen = tracked.machine, tracked.seen

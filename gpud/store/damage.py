@@ -134,13 +134,14 @@ def _read(connection: sqlite3.Connection, readers: dict[str, Callable[[_Row], ob
 def _salvage(old: sqlite3.Connection, new: Database, table: str) -> None:
     """From the start up to any damaged page, and then from the end."""
     columns = list(new.table(table).columns_dict)
+    defaults = new.table(table).default_values  # for columns that an earlier release lacked
     insert = f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * len(columns))})"
     for order in ("ASC", "DESC"):
         try:
             for row in _rows(old, table, order):
                 with contextlib.suppress(*_UNREADABLE, KeyError):
                     _READERS.get(table, len)(row)
-                    new.execute(insert, [row[column] for column in columns])
+                    new.execute(insert, [(defaults | row)[column] for column in columns])
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             if not may_be_damage(error):
                 raise

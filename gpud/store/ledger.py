@@ -22,10 +22,11 @@ class Amounts(Struct, frozen=True):
     disk: float = 0
     ip: float = 0
     images: float = 0
+    transfer: float = 0  # of files out of a region
 
     @property
     def total(self) -> float:
-        return self.compute + self.disk + self.ip + self.images
+        return self.compute + self.disk + self.ip + self.images + self.transfer
 
     def times(self, factor: float) -> "Amounts":
         return Amounts(*(amount * factor for amount in structs.astuple(self)))

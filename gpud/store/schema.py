@@ -55,3 +55,8 @@ def create_job_tables(db: Database) -> None:
     )
     db.table("jobs").create_index(["is_settled", "id"])
     db.table("pools").create({"name": str, "record": str}, pk="name", not_null={"record"})
+
+
+@migrations()
+def add_transfer_fees(db: Database) -> None:
+    db.execute("ALTER TABLE ledger ADD COLUMN transfer FLOAT NOT NULL DEFAULT 0")

@@ -52,3 +52,33 @@ def test_a_warning_does_not_call_a_budget_spent_while_some_is_left(computer):
     laptop.up(idle="off")
     assert laptop.wait_for("stopped")["reason"].endswith("is spent")
     assert "is running out" in laptop.messages("warning")[0]
+
+
+def test_it_stops_a_machine_that_an_expired_login_cannot_remove(lab, cloud, laptop):
+    laptop.up(idle="off")
+    cloud.failing = dict.fromkeys(["instances", "resources", "delete"], LoginFailed("Log in."))
+    laptop("remove", name="lab")
+    lab.wait(MINUTE)
+    assert (cloud.vm.state, laptop.view()["state"]) == ("stopped", "removing")
+    cloud.failing = {}
+    lab.wait_until(lambda: not laptop.names(), every_s=5)
+
+
+def test_its_record_gives_back_the_spending_of_a_lost_database(lab, cloud, laptop):
+    laptop.up(idle="off")
+    lab.wait(60 * MINUTE)
+    laptop.lose()
+    lab.wait(6 * MINUTE)
+    assert laptop("cost")["total"]["hours"] == pytest.approx(1.1, abs=0.02)
+
+
+def test_a_parked_machine_that_is_recovered_is_counted(lab, cloud, laptop):
+    cloud.copy_s = 1
+    laptop.up()
+    laptop.stop()
+    laptop("park", name="lab")
+    laptop.wait_for("parked")
+    laptop.lose()
+    monthly = laptop.view()["stopped_per_month"]
+    lab.loop.suspend(730 * 60 * MINUTE)
+    assert laptop("cost", days=40)["total"]["total"] == pytest.approx(monthly, abs=0.01) != 0
