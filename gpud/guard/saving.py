@@ -140,7 +140,9 @@ def _mark(host: Host, paths: Collection[str]) -> None:
     """
     with suppress(OSError):  # With no marker, a reboot only puts the saved files beside others.
         for path in paths:
-            os.makedirs(host.path(f"{path}/{MARKER}"), exist_ok=True)
+            with suppress(FileExistsError):
+                os.mkdir(marker := host.path(f"{path}/{MARKER}"))
+                os.chmod(marker, 0o755)  # A user's own copy of the disk must not fail on it.
         write_json(host.lasting(MARKERS), {path: _marker_time(host, path) for path in paths})
 
 
