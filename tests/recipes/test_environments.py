@@ -1,8 +1,15 @@
-import zipfile
+import subprocess
+from types import SimpleNamespace
 
+import pytest
+from uv import find_uv_bin
+
+from gpud.recipes.vm.profiles import add_to_path
 from gpud.settings.recipe import Recipe
 from tests.clouds.sandbox.rig import REGION, new_tags
 from tests.recipes.machine import Machine
+from tests.support.needs import program
+from tests.support.packages import write_source_tree, write_wheel
 
 CONDA = """\
 printf '%s\\n' "$@" >"$HOME/conda-call"
@@ -12,18 +19,8 @@ chmod +x "$4/bin/python"
 """
 
 
-def make_wheel(folder):
-    about = "tiny-1.0.dist-info"
-    with zipfile.ZipFile(folder / "tiny-1.0-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("tiny.py", "def main():\n    print('tiny works')\n")
-        wheel.writestr(f"{about}/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n")
-        wheel.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        wheel.writestr(f"{about}/entry_points.txt", "[console_scripts]\ntiny = tiny:main\n")
-        wheel.writestr(f"{about}/RECORD", "")
-
-
 async def test_pip_packages_reach_every_kind_of_login_and_survive_in_an_image(rig, machine):
-    make_wheel(machine.home)
+    write_wheel(machine.home, "tiny", "def main(): print('tiny works')", script="tiny = tiny:main")
     with (machine.home / ".profile").open("a") as profile:
         profile.write("export PIP_NO_INDEX=1 PIP_FIND_LINKS=.\n")
     machine.write("home/ubuntu/.bashrc", "case $- in *i*) ;; *) return ;; esac\n")
@@ -60,3 +57,34 @@ async def test_conda_is_fetched_only_if_the_image_has_none_and_pip_joins_it(mach
     assert machine.lines("home/ubuntu/mamba-call") == ["install", *options, "numpy"]
     assert machine.lines("home/ubuntu/fetched") == [url]
     assert machine.lines("home/ubuntu/.bashrc") == hooked
+
+
+@pytest.mark.slow
+async def test_a_project_in_the_pip_list_gets_its_own_sources_and_no_namesake(machine, tmp_path):
+    write_wheel(tmp_path / "index", "utils", "print('the namesake')")
+    write_source_tree(tmp_path / "own/lib", "utils", "print('mine')")
+    sources = '[tool.uv.sources]\nutils = { path = "lib" }'
+    write_source_tree(tmp_path / "own", "own", "import utils", "utils", more=sources)
+    with (machine.home / ".profile").open("a") as profile:
+        profile.write(f"export PIP_NO_INDEX=1 PIP_FIND_LINKS={tmp_path}/index UV_OFFLINE=1\n")
+        profile.write("cd /; cd() { false; }\n")
+    (machine.root / "usr/local/bin/uv").symlink_to(find_uv_bin())
+    recipe = Recipe(pip=(f"own @ file://{tmp_path}/own",), check="python -c 'import own'")
+    state = await machine.set_up(recipe)
+    assert (state.state, machine.log[-1]) == ("done", "mine"), state.phase
+
+
+@pytest.mark.parametrize("shell", ["zsh", "tcsh", "fish"])
+def test_the_environments_are_on_the_path_of_other_shells(shell, tmp_path):
+    def as_user(_, *command):
+        done = subprocess.run(command, env=variables, cwd=home, capture_output=True, check=True)
+        return SimpleNamespace(checked=lambda: done.stdout + done.stderr)
+
+    home = tmp_path / "a disk"
+    (home / "opt/gpud").mkdir(parents=True)
+    variables = {"GPUD_ROOT": str(home), "HOME": str(home), "PATH": "/usr/bin:/bin"}
+    for _ in range(2):
+        add_to_path(SimpleNamespace(shell=program(shell), as_user=as_user), home / "opt/gpud")
+    ours = f"{home}/opt/gpud"
+    expected = f"{ours}/conda/bin:{ours}/venv/bin:/usr/bin:/bin:{ours}/uv/bin\n"
+    assert as_user("", program(shell), "-c", "printenv PATH").checked().decode() == expected

@@ -12,6 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from gpud.recipes.vm import uv
 from tests.emulators.vm import GUEST_METADATA_URL
 
 PROJECT = Path(__file__).parents[2]
@@ -38,7 +39,7 @@ _PACKAGES = """
     linux-image-cloud-amd64 tiny-initramfs systemd-sysv udev libpam-systemd dbus dbus-user-session
     polkitd cloud-init cloud-guest-utils openssh-server sudo python3 python3-wheel-whl tmux cron
     procps iproute2 kmod e2fsprogs unattended-upgrades apt-utils docker.io apparmor fuse3 bindfs
-    lvm2 mdadm busybox-static qemu-guest-agent
+    lvm2 mdadm busybox-static qemu-guest-agent tcsh
 """
 _INSTALLABLE = "hello python3-venv"
 _LIBRARIES = "apscheduler asyncssh click msgspec pathspec psutil rich sqlite-utils tzlocal"
@@ -74,7 +75,7 @@ def check_host():
 
 def build():
     CACHE.mkdir(parents=True, exist_ok=True)
-    packages = " ".join([_SUITE, *_PACKAGES.split(), _LIBRARIES, _LOCAL_REPOSITORY])
+    packages = " ".join([_SUITE, *_PACKAGES.split(), _LIBRARIES, _LOCAL_REPOSITORY, uv.VERSION])
     _unless_built("packages", packages.encode(), _install_packages)
     files = [Path(__file__), _NVIDIA_SMI, *sorted(filter(Path.is_file, _OVERLAY.rglob("*")))]
     _unless_built("disks", b"".join(map(Path.read_bytes, files)), _make_disks)
@@ -104,6 +105,10 @@ def _install_packages():
         *(sys.executable, "-m", "pip", "install", "--quiet", "--root-user-action=ignore"),
         *("--target", f"{_ROOT}{LIBRARIES}", "--python-version=3.11", "--only-binary=:all:"),
         *("--constraint", PROJECT / "requirements-dev.txt", *_LIBRARIES.split()),
+    )
+    _run(  # The guest's pip has this folder in place of an index.
+        *(sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"),
+        *("--dest", _ROOT / "usr/share/python-wheels", f"uv=={uv.VERSION}"),
     )
 
 

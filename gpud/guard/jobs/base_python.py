@@ -31,7 +31,7 @@ class BasePython(NamedTuple):
 
     @classmethod
     def of(cls, steps: JobSteps) -> BasePython:
-        lines = steps.ask("python3", "-c", _PROBE)
+        lines = steps.ask("python3", "-c", _PROBE).splitlines()
         told = [json.loads(line[12:]) for line in lines if line.startswith("gpud-python ")]
         return cls(told[0], told[1], told[2], told[3:])
 

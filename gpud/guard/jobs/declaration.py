@@ -10,6 +10,15 @@ from typing import Iterator, NamedTuple
 
 CONDA, UV, REQUIREMENTS, PYPROJECT = "conda", "uv", "requirements", "pyproject"
 
+# These match TOML's tables, dotted keys and inline tables.
+UV_SETTINGS = r"""^\s*(\[+\s*)?tool\s*\.\s*["']?uv\b|^\s*uv\s*(\.|=\s*\{\s*(sources|index))"""
+UV_SOURCES = r"uv\s*\.\s*(sources|index)\b|^\s*\[tool\.uv\][^[]*^\s*(sources|index)\b"
+OTHER_SOURCES = r"^\s*\[\[\s*tool\.(poetry|pdm)\.source\s*\]\]"
+
+_READ_BY_UV = (
+    *("pyproject.toml", "uv.toml", ".python-version"),
+    *("[!.]*/pyproject.toml", "[!.]*/*/pyproject.toml"),
+)
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _LISTS = (".txt", ".in")
 _ARCHIVES = (".whl", ".zip", ".tar.gz")
@@ -26,36 +35,63 @@ class Declaration(NamedTuple):
     kind: str
     file: str
 
-    def digest(self, *circumstances: object) -> str:
-        """Of this file and those that it names, but not of the project's own code."""
-        digest = hashlib.sha256(repr((self.kind, circumstances)).encode())
-        lists = [Path(self.file), *([Path("pyproject.toml")] if self.kind == UV else [])]
+    def files(self) -> list[Path]:
+        """This file and those that it names, but not the project's own code."""
+        lists = [Path(self.file)]
+        if self.kind == UV:  # The members of a workspace may be named by a pattern.
+            lists += [each for pattern in _READ_BY_UV for each in sorted(Path().glob(pattern))]
         files = dict.fromkeys(lists)
         for each in lists:
             for path, is_list in _mentioned_in(each):
                 if path not in files:
                     files[path] = None
                     lists += [path] if is_list else []
-        for path in files:
+        return list(files)
+
+    def digest(self, *circumstances: object) -> str:
+        digest = hashlib.sha256(repr((self.kind, circumstances)).encode())
+        for path in self.files():
             digest.update(repr((str(path), path.stat().st_size)).encode())
             with open(path, "rb") as file:
                 while chunk := file.read(1 << 20):
                     digest.update(chunk)
         return digest.hexdigest()[:16]
 
+    def file_with(self, pattern: str) -> Path | None:
+        """The first pyproject.toml that is installed and has such a line."""
+        projects = (each for each in self.files() if each.name == "pyproject.toml")
+        return next((x for x in projects if re.search(pattern, _text_of(x), re.MULTILINE)), None)
 
-def find_declaration(has_uv: bool) -> Declaration | None:
+
+def find_declaration() -> Declaration | None:
     """In the working folder."""
     for name in ("environment.yml", "environment.yaml"):
         if os.path.isfile(name):
             return Declaration(CONDA, name)
-    if has_uv and os.path.isfile("uv.lock") and os.path.isfile("pyproject.toml"):
+    if os.path.isfile("uv.lock") and os.path.isfile("pyproject.toml"):
         return Declaration(UV, "uv.lock")
-    if _text_of(Path("requirements.txt")).strip():
-        return Declaration(REQUIREMENTS, "requirements.txt")
-    if _has_table("project", "tool.poetry") or (_has_table("build-system") and _has_setup()):
-        return Declaration(PYPROJECT, "pyproject.toml")
-    return None
+    if has_requirements():
+        declared = Declaration(REQUIREMENTS, "requirements.txt")
+    elif _has_table("project", "tool.poetry") or (_has_table("build-system") and _has_setup()):
+        declared = Declaration(PYPROJECT, "pyproject.toml")
+    else:
+        return None
+    is_for_uv = (
+        os.path.isfile("uv.toml") or _has_line(UV_SETTINGS) or declared.file_with(UV_SETTINGS)
+    )
+    return declared._replace(kind=UV) if is_for_uv else declared
+
+
+def has_requirements() -> bool:
+    return bool(_text_of(Path("requirements.txt")).strip())
+
+
+def is_a_project() -> bool:
+    return _has_table("project")
+
+
+def requires_python() -> bool:
+    return _has_line("requires-python")
 
 
 def is_a_package() -> bool:
@@ -68,7 +104,10 @@ def _has_setup() -> bool:
 
 
 def _has_table(*names: str) -> bool:
-    pattern = rf"^\s*\[\s*({'|'.join(map(re.escape, names))})\s*[].]"
+    return _has_line(rf"^\s*\[\s*({'|'.join(map(re.escape, names))})\s*[].]")
+
+
+def _has_line(pattern: str) -> bool:
     return bool(re.search(pattern, _text_of(Path("pyproject.toml")), re.MULTILINE))
 
 

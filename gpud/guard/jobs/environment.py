@@ -7,8 +7,11 @@ again and installed beside each job, so that none runs the code of an earlier on
 from __future__ import annotations
 
 import fcntl
+import json
 import os
+import re
 import shutil
+import sys
 from pathlib import Path
 from typing import Iterator, NamedTuple
 from urllib.parse import unquote
@@ -17,20 +20,29 @@ from gpud.guard.host import Host, read_json, read_text, write_json
 from gpud.guard.jobs.base_python import BasePython
 from gpud.guard.jobs.declaration import (
     CONDA,
+    OTHER_SOURCES,
     PYPROJECT,
     REQUIREMENTS,
     UV,
+    UV_SOURCES,
     Declaration,
     find_declaration,
     is_a_package,
+    is_a_project,
 )
+from gpud.guard.jobs.login import OF_THE_SHELL, TELL, TOLD
 from gpud.guard.jobs.order import Refusal
 from gpud.guard.jobs.steps import JobSteps
+from gpud.guard.jobs.uv_project import Uv, python_suits
 from gpud.recipes.vm.apt import Apt
-from gpud.recipes.vm.environments import conda_program, make_venv
+from gpud.recipes.vm.environments import conda_program
 from gpud.recipes.vm.steps import Failure
+from gpud.recipes.vm.uv import mentions_uv
+from gpud.recipes.vm.venvs import make_venv
 
 _READY = "gpud-ready.json"
+_CHOOSES_PACKAGES = re.compile(r"(PIP|UV)_(\w*INDEX(_URL)?|FIND_LINKS|NO_SOURCES|PYTHON)")
+_LOGIN_IN_URL = re.compile(r"//[^/@\s]*@")
 _OWN_SITE = "GPUD_PROJECT_SITE"
 # Python reads these files in the order of their names, and the job's code must come first.
 _HOOK_NAME = "gpud-job.pth"
@@ -56,29 +68,64 @@ class Project(NamedTuple):
     is_editable: bool
 
 
-def prepare_environment(host: Host, steps: JobSteps, job_folder: Path) -> dict[str, str]:
+def prepare_environment(
+    host: Host, steps: JobSteps, job_folder: Path, command: list[str]
+) -> dict[str, str]:
     """Gives the variables that select it. To be called in the working folder."""
-    declared = find_declaration(has_uv=bool(shutil.which("uv", path=steps.login.path)))
-    if declared is None:
+    declared = find_declaration()
+    calls_uv = mentions_uv(command[0] if len(command) == 1 else " ".join(command[:3]))
+    if declared is None and not calls_uv:
         return {}
+    cache = job_folder.with_name(".environments")
     try:
-        return _Environment(host, steps, declared, job_folder).prepare()
+        cache.mkdir(exist_ok=True)
+        if declared:
+            is_for_pip = declared.kind in (REQUIREMENTS, PYPROJECT)
+            is_run_by_uv = calls_uv and is_a_project()
+            if is_for_pip and (is_run_by_uv or not python_suits(steps, cache / "uv")):
+                declared = declared._replace(kind=UV)
+            _refuse_unread_sources(declared)
+        uv = Uv(steps, cache / "uv") if calls_uv or (declared and declared.kind == UV) else None
+        chosen = _Environment(host, steps, declared, job_folder, uv).prepare() if declared else {}
     except (Failure, OSError) as error:
         cause = steps.hide_secrets(str(error))
-        raise Refusal(f"{declared.file} could not be installed: {cause}") from None
+        what = declared.file if declared else "uv"
+        raise Refusal(f"{what} could not be installed: {cause}") from None
+    return {**chosen, **(uv.variables(chosen.get("PATH", steps.login.path)) if uv else {})}
+
+
+def _refuse_unread_sources(declared: Declaration) -> None:
+    """pip would take packages of the same names from its own index."""
+    if declared.kind == CONDA and (file := declared.file_with(UV_SOURCES)):
+        raise Failure(
+            f"conda's pip cannot read the sources that {file} gives uv. Take that project out of "
+            f"{declared.file}, and begin the command with `uv pip install`"
+        )
+    if declared.file == "pyproject.toml" and (file := declared.file_with(OTHER_SOURCES)):
+        raise Failure(
+            f"pip cannot read the indexes that {file} gives Poetry or PDM. Export a "
+            "requirements.txt with that tool"
+        )
 
 
 class _Environment:
-    def __init__(self, host: Host, steps: JobSteps, declared: Declaration, job: Path) -> None:
+    def __init__(
+        self, host: Host, steps: JobSteps, declared: Declaration, job: Path, uv: Uv | None
+    ) -> None:
         self._host = host
         self._steps = steps
         self._declared = declared
+        self._uv = uv if declared.kind == UV else None
         self._own = job / "project"
         self._base = BasePython.of(steps) if declared.kind in (REQUIREMENTS, PYPROJECT) else None
         cache = job.with_name(".environments")
-        cache.mkdir(exist_ok=True)
+        indexes = sorted(
+            (name, _LOGIN_IN_URL.sub("//", value))
+            for name, value in steps.variables.items()
+            if _CHOOSES_PACKAGES.fullmatch(name)
+        )
         # An environment holds its own path, and leaves out what the machine's Python has.
-        digest = declared.digest(cache, self._base, self._base and self._base.packages())
+        digest = declared.digest(cache, self._base, self._base and self._base.packages(), *indexes)
         self._folder = cache / digest
         self._python = self._folder / "bin/python"
 
@@ -97,12 +144,28 @@ class _Environment:
             if (projects := read_json(f"{self._folder}/{_READY}")) is None:
                 projects = self._build()
         path = f"{self._folder}/bin:{self._steps.login.path}"
+        if kind == CONDA:
+            chosen.update(self._activated())
+            path = chosen.get("PATH", path)
         self._steps.variables["PATH"] = path
         if site := self._install_own_code([Project(*each) for each in projects]):
             chosen[_OWN_SITE], path = str(site), f"{self._own}/bin:{path}"
         if kind == UV:
             chosen["UV_NO_SYNC"] = "1"  # or `uv run` would put this job's code into it
         return {**chosen, "PATH": path}
+
+    def _activated(self) -> dict[str, str]:
+        """What conda changes, by the packages' activation scripts and the file's `variables`."""
+        conda = conda_program(self._steps, self._folder.with_name("miniforge"))
+        teller = (sys.executable, "-I", "-S", "-c", TELL)
+        said = self._steps.ask(conda, "run", "--prefix", self._folder, *teller)
+        if not (told := TOLD.search(os.fsencode(said))):
+            raise Failure(f"`{os.path.basename(conda)} run` did not run its command")
+        return {
+            name: value
+            for name, value in json.loads(told[1])[0].items()
+            if self._steps.variables.get(name) != value and name not in OF_THE_SHELL
+        }
 
     def _build(self) -> list[Project]:
         self._steps.announce(f"installing {self._declared.file}")
@@ -132,8 +195,8 @@ class _Environment:
             if wanted := self._wanted_of_pip():
                 self._pip("install", *wanted)
             self._base.lend_commands(self._folder / "bin", steps.login.path)
-        elif self._declared.kind == UV:
-            steps.as_user("uv", "uv", "sync", "--frozen").checked()
+        elif self._uv:
+            self._uv.install(self._declared, self._folder)
         else:
             conda = conda_program(steps, self._folder.with_name("miniforge"))
             options = ("--prefix", self._folder, "--file", file)
@@ -142,11 +205,9 @@ class _Environment:
     def _wanted_of_pip(self) -> list[str]:
         if self._declared.kind == REQUIREMENTS:
             return ["--requirement", self._declared.file]
-        if os.path.exists("uv.lock"):
-            self._steps.announce("installing pyproject.toml without uv.lock, as there is no uv")
         if is_a_package():
             return ["--editable", "."]
-        lines = self._steps.ask(self._python, "-c", _DEPENDENCIES)
+        lines = self._steps.ask(self._python, "-c", _DEPENDENCIES).splitlines()
         needs = [line.partition(" ")[2] for line in lines if line.startswith("gpud-needs ")]
         return needs and ["--", *needs]
 
@@ -165,7 +226,7 @@ class _Environment:
                 yield project._replace(path=f"./{path}")
 
     def _install_own_code(self, projects: list[Project]) -> Path | None:
-        is_loose = self._declared.kind == PYPROJECT and not is_a_package()
+        is_loose = self._declared.file == "pyproject.toml" and not is_a_package()
         if not self._site or not (projects or is_loose):
             return None
         site = self._own / self._site.relative_to(self._folder)
@@ -188,8 +249,8 @@ class _Environment:
         return site
 
     def _pip(self, verb: str, *words: str | Path) -> None:
-        if self._declared.kind == UV:
-            self._steps.as_user("uv", "uv", "pip", verb, "--python", self._python, *words).checked()
+        if self._uv:
+            self._uv.run("pip", verb, "--python", self._python, *words)
         else:
             self._steps.as_user("pip", self._python, "-m", "pip", verb, *words).checked()
 

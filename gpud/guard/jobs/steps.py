@@ -21,9 +21,14 @@ _UNATTENDED = {
 
 class JobSteps(Steps):
     def __init__(
-        self, variables: dict[str, str], secrets: Iterable[str], announce: Callable[[str], None]
+        self,
+        variables: dict[str, str],
+        secrets: Iterable[str],
+        announce: Callable[[str], None],
+        private: str,
     ) -> None:
-        super().__init__(Login(os.getuid(), variables["HOME"], variables["PATH"]), Limits())
+        login = Login(os.getuid(), variables["HOME"], variables["PATH"])
+        super().__init__(login, Limits(), Path(private))
         self.variables = {**_UNATTENDED, **variables}
         self._secrets = [value for value in secrets if len(value) >= _SHORTEST_SECRET]
         self._announce = announce
@@ -37,12 +42,6 @@ class JobSteps(Steps):
         words, silence_s = list(map(str, command)), self.limits.user_silence_s
         outcome = self._run(name, words, self.variables, silence_s, logged)
         return outcome._replace(lines=list(map(self.hide_secrets, outcome.lines)))
-
-    def ask(self, python: str | Path, *words: str) -> list[str]:
-        """The lines that it prints, which no log gets."""
-        command = [str(python), *words]
-        silence_s = self.limits.user_silence_s
-        return self._run("python", command, self.variables, silence_s, False).checked().lines
 
     def hide_secrets(self, text: str) -> str:
         """pip repeats a URL into which it has put a variable."""

@@ -65,8 +65,12 @@ class Worker:
             command = ["/bin/sh", "-c", *command] if len(command) == 1 else command
             wrap = self._prepare_container(order.docker, login, own).wrap
         else:
-            steps = JobSteps(variables, order.env.values(), self._announce)
-            variables.update(prepare_environment(self._host, steps, Path(folder)))
+            steps = JobSteps(variables, order.env.values(), self._announce, self._private)
+            chosen = prepare_environment(self._host, steps, Path(folder), command)
+            for name, value in chosen.items():
+                # An environment may add to a list that --env gave, and replaces no value of it.
+                if name not in order.env or f":{order.env[name]}:" in f":{value}:":
+                    variables[name] = value
             variables["PATH"] = _with_python(variables["PATH"], folder)
             call = login.call(command, variables["PATH"], self._private)
             command, variables = call.words, {**variables, **call.variables}

@@ -3,42 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from pathlib import Path
 
 from gpud.recipes.vm.apt import Apt
-from gpud.recipes.vm.files import ROOT, system, write
+from gpud.recipes.vm.files import ROOT, system
+from gpud.recipes.vm.profiles import add_to_path
 from gpud.recipes.vm.setup_steps import SetupSteps
 from gpud.recipes.vm.steps import Steps
+from gpud.recipes.vm.uv import pip_settings, uv_program, uv_variables
+from gpud.recipes.vm.venvs import make_venv
 
 _FOLDER = system("/opt/gpud")
-_CONDA, _VENV, _MINIFORGE = (_FOLDER / name for name in ("conda", "venv", "miniforge"))
+_CONDA, _VENV, _MINIFORGE, _UV = (_FOLDER / name for name in ("conda", "venv", "miniforge", "uv"))
+_PLANNED = re.compile(r" [-+~] ")  # uv begins a line so for each package that it would change.
 _MINIFORGE_URL = "https://github.com/conda-forge/miniforge/releases/latest/download/"
-_ACTIVATE = """\
-gpud_path="${GPUD_ROOT-}/opt/gpud/conda/bin:${GPUD_ROOT-}/opt/gpud/venv/bin"
-case $PATH in "$gpud_path":*) ;; *) export PATH="$gpud_path:$PATH" ;; esac
-unset gpud_path
-"""
-_HOOK = '[ ! -r "${GPUD_ROOT-}/opt/gpud/activate" ] || . "${GPUD_ROOT-}/opt/gpud/activate"'
-# Ubuntu's .bashrc returns early for a command, and an image's may end by activating its own Python.
-_ADD_HOOKS = """\
-add() { grep -qsxF "$hook" "$1" || printf '\\n%s\\n' "$hook" >>"$1"; }
-hook=$1
-add .bashrc
-if [ "$(head -n 1 .bashrc)" != "$hook" ]; then
-    { printf '%s\\n' "$hook"; cat .bashrc; } >.bashrc.gpud
-    cat .bashrc.gpud >.bashrc
-    rm .bashrc.gpud
-fi
-for profile in .bash_profile .bash_login .profile; do [ ! -e $profile ] || break; done
-add $profile
-"""
-# Through a link, the environment would depend on the link as well as on the interpreter.
-_MAKE_VENV = """\
-import os, sys
-python = os.path.realpath(sys.executable)
-os.execv(python, [python, "-I", "-m", "venv", "--clear", "--system-site-packages", *sys.argv[1:]])
-"""
 
 
 def install_conda(steps: SetupSteps, packages: list[str]) -> None:
@@ -56,18 +36,36 @@ def install_pip(steps: SetupSteps, apt: Apt, packages: list[str]) -> None:
     environment = _CONDA if (_CONDA / "bin/pip").exists() else _VENV
     if not (environment / "bin/pip").exists():
         make_venv(steps, apt, _VENV)
-    pip = (environment / "bin/python", "-m", "pip", "install")
-    options = ("--no-input", "--no-cache-dir", "--disable-pip-version-check")
-    steps.as_user("pip", *pip, *options, *packages).checked()
+    python = environment / "bin/python"
+    # pip does not read [tool.uv.sources], and would take packages of the same names from its index.
+    if projects := [each for each in packages if _is_source_tree(each)]:
+        uv = [*with_uv(steps, apt), uv_program(steps, apt, _UV), "pip"]
+        install = [*uv, "install", "--no-cache", "--python", str(python), *projects]
+        plans = [
+            steps.as_user("uv", *install, "--dry-run", *option, logged=False)
+            for option in ((), ("--no-sources",))
+        ]
+        if len({(plan.status, *filter(_PLANNED.match, plan.lines)) for plan in plans}) > 1:
+            steps.as_user("uv", *install).checked()
+            packages = [each for each in packages if each not in projects]
+    if packages:
+        options = ("--no-input", "--no-cache-dir", "--disable-pip-version-check")
+        steps.as_user("pip", python, "-m", "pip", "install", *options, *packages).checked()
 
 
-def make_venv(steps: Steps, apt: Apt, folder: Path, with_pip: bool = True) -> None:
-    """Of the login's `python3`."""
-    probe = ("python3", "-c", "import ensurepip")
-    if with_pip and steps.as_user("python3", *probe, logged=False).status:
-        apt.install("python3-venv")
-    options = () if with_pip else ("--without-pip",)
-    steps.as_user("venv", "python3", "-c", _MAKE_VENV, *options, folder).checked()
+def with_uv(steps: SetupSteps, apt: Apt) -> list[str]:
+    """Puts uv on every login's PATH. Gives the words that hand pip's indexes to a program's uv."""
+    _prepare(steps)
+    program = Path(uv_program(steps, apt, _UV))
+    if _UV in program.parents and program.parent != _UV / "bin":
+        (_UV / "bin").unlink(missing_ok=True)
+        (_UV / "bin").symlink_to(program.parent.relative_to(_UV))
+    variables = uv_variables(steps, pip_settings(steps, apt, _UV))
+    return ["/usr/bin/env", *map("=".join, variables.items())]
+
+
+def _is_source_tree(requirement: str) -> bool:
+    return "://" in requirement and ".whl" not in requirement
 
 
 def conda_program(steps: Steps, miniforge: Path) -> str:
@@ -77,9 +75,8 @@ def conda_program(steps: Steps, miniforge: Path) -> str:
 
 def _prepare(steps: SetupSteps) -> None:
     _FOLDER.mkdir(parents=True, exist_ok=True)
-    write(_FOLDER / "activate", _ACTIVATE)
     steps.give_to_user(_FOLDER)
-    steps.as_user("setting PATH", "sh", "-ec", _ADD_HOOKS, "sh", _HOOK).checked()
+    add_to_path(steps, _FOLDER)
 
 
 def _find_conda(steps: Steps, miniforge: Path) -> str | None:

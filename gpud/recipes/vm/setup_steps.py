@@ -7,21 +7,26 @@ import pwd
 from pathlib import Path
 
 from gpud.recipes.vm import log
-from gpud.recipes.vm.files import Progress
+from gpud.recipes.vm.files import THIS_BOOT, Progress
 from gpud.recipes.vm.hold import Hold
 from gpud.recipes.vm.request import Limits, Login
 from gpud.recipes.vm.steps import UNATTENDED, Outcome, Steps
 
 MOST_LOG_BYTES = 50_000_000  # in one run, so that no step fills the disk with it
+# A profile may have changed the folder, `cd` itself, or the PATH to one without the system's.
+_IN_THE_HOME = 'builtin cd -- "$0" && PATH=$PATH:/usr/bin:/bin && exec "$@"'
 
 
 class SetupSteps(Steps):
     def __init__(self, progress: Progress, login: Login, limits: Limits) -> None:
-        super().__init__(login, limits)
+        super().__init__(login, limits, THIS_BOOT / "private")
         self.progress = progress
         self.phase = progress.phase
         self._hold = Hold()
         self._user = pwd.getpwuid(login.uid) if login.uid != os.geteuid() else None
+        self.shell = self._user.pw_shell if self._user else os.environ.get("SHELL", "")
+        self.private.mkdir(0o700, exist_ok=True)
+        self.give_to_user(self.private)
 
     def announce(self, phase: str) -> None:
         self.phase = phase
@@ -40,7 +45,7 @@ class SetupSteps(Steps):
         if self._user:
             user = self._user
             variables.update(USER=user.pw_name, LOGNAME=user.pw_name, SHELL=user.pw_shell)
-        shell = ["/bin/bash", "-lc", 'cd && exec "$@"', "bash", *map(str, command)]
+        shell = ["/bin/bash", "-lc", _IN_THE_HOME, self.login.home, *map(str, command)]
         silence_s = self.limits.user_silence_s
         return self._run(name, shell, variables, silence_s, logged, self._become_user)
 

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from gpud.recipes.vm import log
 from gpud.recipes.vm.apt import Apt
 from gpud.recipes.vm.driver import ensure_driver
-from gpud.recipes.vm.environments import install_conda, install_pip
+from gpud.recipes.vm.environments import install_conda, install_pip, with_uv
 from gpud.recipes.vm.files import LASTING, Progress, write
 from gpud.recipes.vm.request import Login, Request
 from gpud.recipes.vm.setup_steps import SetupSteps
 from gpud.recipes.vm.steps import Failure
+from gpud.recipes.vm.uv import mentions_uv
 
 MOST_STARTS = 3  # a script that reboots each time would never end
 # conda comes before pip, whose packages then join the Python that conda brought.
@@ -59,17 +60,19 @@ def _work(request: Request, steps: SetupSteps, apt: Apt) -> dict[str, Callable[[
         "apt": lambda: apt.install(*request.apt),
         "conda": lambda: install_conda(steps, request.conda + (["pip"] if request.pip else [])),
         "pip": lambda: install_pip(steps, apt, request.pip),
-        "script": lambda: _run_script(steps, "script", request.script),
-        "check": lambda: _run_script(steps, "check", request.check),
+        "script": lambda: _run_script(steps, apt, "script", request.script),
+        "check": lambda: _run_script(steps, apt, "check", request.check),
     }
 
 
-def _run_script(steps: SetupSteps, name: str, text: str) -> None:
+def _run_script(steps: SetupSteps, apt: Apt, name: str, text: str) -> None:
+    first = with_uv(steps, apt) if mentions_uv(text) else []
+    steps.announce(_PHASES[name])
     path = LASTING / name
     write(path, f"{text}\n", 0o700)
     steps.give_to_user(path)
     shell = () if text.startswith("#!") else ("bash", "-e", "-o", "pipefail")
     try:
-        steps.as_user("it", *shell, path).checked()
+        steps.as_user("it", *first, *shell, path).checked()
     finally:
         path.unlink()

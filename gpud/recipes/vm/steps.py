@@ -47,8 +47,10 @@ class Outcome(NamedTuple):
 
 
 class Steps(ABC):
-    def __init__(self, login: Login, limits: Limits) -> None:
+    def __init__(self, login: Login, limits: Limits, private: Path) -> None:
+        """`private` is a folder in memory, which the login user can write to."""
         self.login = login
+        self.private = private
         self.limits = limits
         self.phase = ""
 
@@ -61,6 +63,16 @@ class Steps(ABC):
     @abstractmethod
     def _keep(self, lines: list[str]) -> None:
         """Called with what a program prints, and with nothing while it or a pause goes on."""
+
+    def ask(self, *command: str | Path) -> str:
+        """The whole output of one of the user's programs, which no log gets."""
+        answer = self.private / "answer"
+        try:
+            words = ("/bin/sh", "-c", 'exec "$@" >"$0"', answer, *command)
+            self.as_user(os.path.basename(command[0]), *words, logged=False).checked()
+            return os.fsdecode(answer.read_bytes())
+        finally:
+            answer.unlink(missing_ok=True)
 
     def pause(self, seconds: float) -> None:
         until = time.monotonic() + seconds

@@ -20,22 +20,36 @@ def write(tmp_path, monkeypatch):
 
 
 def digest():
-    return find_declaration(has_uv=True).digest()
+    return find_declaration().digest()
 
 
 def test_the_order_of_the_files(write):
     names = ["environment.yml", "environment.yaml", "uv.lock", "requirements.txt", "pyproject.toml"]
     write(dict.fromkeys(names, PROJECT))
     for name in names:
-        assert find_declaration(has_uv=True).file == name
-        assert find_declaration(has_uv=False).file != "uv.lock"
+        assert find_declaration().file == name
         os.unlink(name)
-    assert find_declaration(has_uv=True) is None
+    assert find_declaration() is None
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"pyproject.toml": f"{PROJECT}[tool.uv.sources]\n"},
+        {"pyproject.toml": f"{PROJECT}[[tool.uv.index]]\n", "requirements.txt": "private"},
+        {"pyproject.toml": f"{PROJECT}[tool]\nuv.sources.a.path = 'a'\n"},
+        {"pyproject.toml": PROJECT, "uv.toml": ""},
+        {"requirements.txt": "-e ./lib", "lib/pyproject.toml": f"{PROJECT}[tool.uv.sources]\n"},
+    ],
+)
+def test_whatever_has_settings_for_uv_is_installed_by_it(write, files):
+    write(files)
+    assert find_declaration().kind == "uv"
 
 
 def test_tool_settings_and_comments_declare_nothing(write):
     write({"pyproject.toml": "# [project]\n[tool.ruff]\n", "requirements.txt": "# none yet\n"})
-    assert find_declaration(has_uv=True) is None
+    assert find_declaration() is None
 
 
 def test_only_a_project_that_says_how_it_is_built_is_a_package(write):

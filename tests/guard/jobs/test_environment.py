@@ -25,6 +25,7 @@ def build_editable(folder, config_settings=None, metadata_directory=None):
 build_wheel = build_editable
 """
 CONDA = """
+[ $1 != run ] || { prefix=$3; shift 3; PATH=$prefix/bin:$PATH exec "$@"; }
 echo "$*" >>"$root/conda.log"
 [ -e broken ] && { echo "no such channel as $TOKEN"; exit 1; }
 /bin/mkdir -p "$4/bin" && printf '#!/bin/sh\\necho "$CONDA_PREFIX"' >"$4/bin/tool"

@@ -64,3 +64,18 @@ def test_a_job_has_the_logins_functions_and_none_of_its_side_effects(micromamba,
     assert machine.ended().log.decode() == f"in x\n{machine.folder()}/work\n0027\n"
     assert old.read_text() == "new"
     assert machine.ended("words").log.decode() == "hello <it's $a\\\\ !b>\n"
+
+
+@pytest.mark.slow
+def test_a_conda_environment_is_activated_and_env_still_wins(micromamba, machine):
+    """The environment is made by hand, as no channel can be reached."""
+    script = "export FROM_SCRIPT=1 MODE=script LIST=/added:$LIST"
+    create = (
+        '/bin/mkdir -p "$4/conda-meta" "$4/etc/conda/activate.d" && : >"$4/conda-meta/history" && '
+        f"echo '{script}' >\"$4/etc/conda/activate.d/a.sh\""
+    )
+    machine.vm.stand_in("bin/micromamba", f'[ $1 = env ] || exec {micromamba} "$@"; {create}')
+    machine.vm.write(".profile", 'PATH="$HOME/bin:/usr/bin:/bin"')
+    machine.write("environment.yml", "dependencies: []")
+    job = machine.run("echo $FROM_SCRIPT $MODE $LIST", env={"MODE": "mine", "LIST": "/mine"})
+    assert job.log.endswith(b"\n1 mine /added:/mine\n"), job.log.decode()
