@@ -10,6 +10,8 @@ import tempfile
 from pathlib import Path
 
 from gpud.errors import GpudError
+from gpud.local.ssh_config import DEFAULT_ALGORITHMS
+from gpud.remote.route import through_jump_hosts
 from gpud.remote.shell import own_command
 
 CONNECT_TIMEOUT_S = 15
@@ -41,16 +43,7 @@ class OwnLogin:
     def proxy_command(self) -> str | None:
         """The same way in, for a program that is not OpenSSH."""
         if (jump := self._settings.get("proxyjump", "none")) != "none":
-            *earlier, last = jump.split(",")
-            through = ["-J", ",".join(earlier)] if earlier else []
-            forward = [
-                "-W",
-                f"[{self.address}]:{self.port}",
-                f"ssh://{last.removeprefix('ssh://')}",
-            ]
-            return shlex.join(
-                [*self._ssh, "-oBatchMode=yes", "-oForwardAgent=no", *through, *forward]
-            )
+            return through_jump_hosts(self._ssh, jump.split(","), self.address, self.port)
         words = {"h": self.address, "n": self._host, "p": str(self.port), "r": self.user, "%": "%"}
         command = self._settings.get("proxycommand", "none")
         command = re.sub("%([hnpr%])", lambda token: shlex.quote(words[token[1]]), command)
@@ -80,7 +73,10 @@ class OwnLogin:
         return " ".join(known.split()[1:3])
 
     def run(self, host_keys: list[str], command: str) -> str:
-        ran, _ = self._run_knowing(host_keys, ["-oStrictHostKeyChecking=yes"], own_command(command))
+        # The user's settings may rule out the only kind of key that the cloud has vouched for.
+        kinds = DEFAULT_ALGORITHMS["HostKeyAlgorithms"]
+        options = ["-oStrictHostKeyChecking=yes", f"-oHostKeyAlgorithms={kinds}"]
+        ran, _ = self._run_knowing(host_keys, options, own_command(command))
         if ran.returncode:
             raise GpudError(f"ssh to {self.user}@{self.address} failed: {_last_line(ran.stderr)}")
         return ran.stdout
@@ -100,6 +96,8 @@ class OwnLogin:
                 "VerifyHostKeyDNS": "no",
                 "RemoteCommand": "none",
                 "RequestTTY": "no",
+                "PermitLocalCommand": "no",
+                "LogLevel": "ERROR",
             }
             pinning = [f"-o{key}={value}" for key, value in only_these.items()]
             return self._run([*pinning, *options], command), known.read_text()

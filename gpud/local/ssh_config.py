@@ -9,6 +9,16 @@ from gpud.home import Home
 
 SUFFIX = ".gpud"
 
+# ssh keeps the first value that it finds, and "+" with one of its defaults means just its defaults.
+# Unlike a list, that also leaves ssh to prefer the kind of host key that is pinned.
+DEFAULT_ALGORITHMS = {
+    "HostKeyAlgorithms": "+ssh-ed25519",
+    "PubkeyAcceptedKeyTypes": "+ssh-ed25519",
+    "KexAlgorithms": "+curve25519-sha256",
+    "Ciphers": "+aes128-ctr",
+    "MACs": "+hmac-sha2-256",
+}
+
 _HEADER = """\
 # gpud writes this file, and overwrites any change. `gpud ssh-config --help` says more.
 # Each connection asks the daemon for the machine's address, route and host key.
@@ -34,10 +44,12 @@ def login_options(user: str, key_file: str, known_hosts_file: str, alias: str) -
         "GlobalKnownHostsFile": os.devnull,
         "StrictHostKeyChecking": "yes",
         "CheckHostIP": "no",
+        "VerifyHostKeyDNS": "no",
         "UpdateHostKeys": "no",
         "ForwardAgent": "no",
         "ConnectTimeout": "15",
         "ServerAliveInterval": "15",
+        **DEFAULT_ALGORITHMS,
     }
 
 

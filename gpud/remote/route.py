@@ -2,16 +2,23 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 
 from gpud.settings.cloud import RegionSettings
 
 
 def proxy_command(settings: RegionSettings, address: str, port: int, user: str) -> str | None:
     if settings.jump:
-        # OpenSSH, so that jump hosts are reached and verified as the user has set them up.
-        *earlier, last = settings.jump
-        through = ["-J", ",".join(earlier)] if earlier else []
-        forward = ["-W", f"[{address}]:{port}", f"ssh://{last}"]
-        return shlex.join(["ssh", "-oBatchMode=yes", "-oForwardAgent=no", *through, *forward])
+        return through_jump_hosts(["ssh"], settings.jump, address, port)
     tokens = {"%h": shlex.quote(address), "%p": str(port), "%r": shlex.quote(user), "%%": "%"}
     return re.sub("%[hpr%]", lambda token: tokens[token[0]], settings.proxy_command) or None
+
+
+def through_jump_hosts(ssh: Sequence[str], jumps: Sequence[str], address: str, port: int) -> str:
+    """OpenSSH, so that jump hosts are reached and verified as the user has set them up."""
+    *earlier, last = jumps
+    through = ["-J", ",".join(earlier)] if earlier else []
+    # What a LocalCommand of the user's printed would be taken for the machine's words.
+    options = ["-oBatchMode=yes", "-oForwardAgent=no", "-oPermitLocalCommand=no"]
+    forward = ["-W", f"[{address}]:{port}", f"ssh://{last.removeprefix('ssh://')}"]
+    return shlex.join([*ssh, *options, *through, *forward])

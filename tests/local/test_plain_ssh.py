@@ -66,6 +66,16 @@ def test_a_host_that_the_user_adds_later_is_not_taken_for_the_machine(laptop):
     assert resolved(laptop, "lab.gpud")["compression"] == "yes"
 
 
+def test_settings_for_all_hosts_that_suit_only_an_old_server_do_not_apply(laptop):
+    with laptop.ssh_config.open("a") as config:
+        config.write(
+            "Host *\n HostKeyAlgorithms rsa-sha2-512\n PubkeyAcceptedKeyTypes ssh-rsa\n"
+            " KexAlgorithms diffie-hellman-group1-sha1\n Ciphers 3des-cbc\n MACs hmac-md5\n"
+            " ProxyJump gateway\n Port 2222\n PreferredAuthentications password\n"
+        )
+    assert laptop.in_background(laptop.ssh("lab", "echo in")).stdout == "in\n"
+
+
 def test_a_login_name_that_is_out_of_date_is_named_as_the_cause(laptop):
     laptop.ssh_config.write_text(laptop.gpud.home.ssh_config.read_text().replace("ubuntu", "old"))
     said = laptop.in_background(laptop.ssh("lab.gpud", "true"), status=255).stderr
