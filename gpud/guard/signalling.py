@@ -126,7 +126,10 @@ def _loads_data(process: Process) -> bool:
 
 def handles(process: Process, number: int) -> bool:
     """Any other would only die sooner, and might take a pipe or a terminal from one that does."""
-    caught = re.search(r"SigCgt:\s+(\w+)", read_text(f"/proc/{process.pid}/status"))
-    if caught is None:  # It has ended, or this system does not tell.
+    masks = dict(re.findall(r"Sig(Cgt|Blk):\s+(\w+)", read_text(f"/proc/{process.pid}/status")))
+    if not masks:  # It has ended, or this system does not tell.
         return not (os.path.exists("/proc/self") or SHELL.fullmatch(process.name))
-    return bool(int(caught[1], 16) >> (number - 1) & 1)
+    caught, blocked = (int(masks[kind], 16) >> (number - 1) & 1 for kind in ("Cgt", "Blk"))
+    # A program may block the signal and wait for it, and the kernel unblocks it during that wait.
+    awaits = blocked or "sigtimedwait" in read_text(f"/proc/{process.pid}/wchan")
+    return bool(caught or (awaits and not SHELL.fullmatch(process.name)))

@@ -22,6 +22,14 @@ pathlib.Path("saving").touch()
 time.sleep(0.5)
 pathlib.Path("saved").write_text(str(len(terms)))
 """
+WAITS_FOR_TERM = """
+import pathlib, signal, threading
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+def wait():
+    pathlib.Path("begun").touch()
+    signal.sigwait([signal.SIGTERM])
+    pathlib.Path("saved").touch()
+"""
 EXITS_ON_TERM = "signal.signal(signal.SIGTERM, lambda *_: sys.exit())"
 DRIVER = """
 import runpy, signal, subprocess, sys, time
@@ -109,6 +117,16 @@ def test_a_trainer_is_not_kept_waiting_by_a_helper_that_outlives_its_term(vm, tr
     eventually((vm.root / "helping").exists)
     let_work_end(vm.host, read_launch(vm.host), deadline=0)
     eventually((vm.root / "saving").exists)
+
+
+@pytest.mark.parametrize("wait", ["wait()", "threading.Thread(target=wait).start()"])
+def test_a_program_that_waits_for_term_with_no_handler_gets_its_time(vm, trainer, wait):
+    vm.write("train.py", WAITS_FOR_TERM + wait)
+    leave_running(vm, trainer)
+    (waiting,) = vm.processes("train.py")
+    eventually(lambda: waiting.status() == "sleeping")
+    shut_down(vm)
+    assert (vm.root / "saved").exists()
 
 
 def test_a_suspended_program_is_woken_to_save(vm, trainer):
