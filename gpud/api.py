@@ -132,6 +132,7 @@ class MachineView(TypedDict):
     price_per_hour: float | None  # of the instance, while it runs
     billing_per_hour: float  # all that the machine costs in its present state
     disk_gb: int | None
+    kept_files: str | None  # what existed only on it when its job ended
     old_disks: int  # kept until a copy has been checked
     stopped_per_month: float
     activity: Activity | None  # None unless it is running
@@ -315,11 +316,12 @@ class JobOptions(TypedDict, total=False):
     pool: str
     wait: str  # how long to wait for room for the first start
     data: list[str]  # each "SOURCE" or "SOURCE -> NAME", which appears in the working folder
-    output: str  # "FOLDER" or "FOLDER -> DESTINATION"
+    output: str | list[str]  # each "FOLDER" or "FOLDER -> DESTINATION"
     env: dict[str, str]
     docker: str
     retries: int
     rm: bool
+    keep: bool
     nodes: int
     launcher: str  # "torchrun", "mpirun" or "none"
     per_node: int
@@ -352,7 +354,8 @@ class JobView(TypedDict):
     started_at: float | None
     ended_at: float | None
     deadline: float | None
-    output: str | None  # where it goes
+    output: str | None  # where the first goes
+    outputs: list[str]
     is_output_missing: bool  # it could not be copied, and so its machine is kept
     is_settled: bool  # it has ended, and so has what follows: the pull, and the stop or removal
     left: str | None  # once settled, what became of its output and its machines
@@ -440,8 +443,19 @@ class StrangerView(TypedDict):
     cost_per_month: float | None
 
 
+class KeptDisk(TypedDict):
+    """A stopped machine that a job or a pool has left."""
+
+    machine: str
+    kept_by: str
+    cost_per_month: float
+    files: str | None  # what exists only on it, if that is known
+    is_going: bool  # gpud will remove it by itself
+
+
 class Sweep(TypedDict):
     leftovers: list[Leftover]
+    kept: list[KeptDisk]
     strangers: list[StrangerView]  # the account's other running GPU VMs
     notes: list[str]  # what could not be checked
 

@@ -139,6 +139,10 @@ class Client(Transport):
         """Delete the machine and its disk."""
         return cast(api.MachineView, self._call("remove", name=name))
 
+    def new_files(self, name: str) -> str | None:
+        """Describe the files that were written on a machine, if that can be told at once."""
+        return cast("str | None", self._call("new_files", name=name))
+
     def status(self, name: str | None = None) -> list[api.MachineView]:
         return cast("list[api.MachineView]", self._call("status", name=name))
 

@@ -33,6 +33,7 @@ class Home:
         self.known_hosts = self.folder / "keys" / "known_hosts"
         self.ssh_config = self.folder / "ssh_config"
         self.jobs = self.folder / "jobs"
+        self.files = self.folder / "files"
 
     @property
     def variables(self) -> dict[str, str]:

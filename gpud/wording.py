@@ -114,3 +114,15 @@ def describe_ending(job: JobView) -> list[str]:
     attempts = f" over {job['attempts']} attempts" * (job["attempts"] > 1)
     verdict = f"Job {job['id']} {ended}: {job['reason'].rstrip('.')}."
     return [*filter(None, [verdict, job["left"]]), f"It cost {dollars(job['cost'])}{attempts}."]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def data_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"

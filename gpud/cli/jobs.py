@@ -109,7 +109,7 @@ def _print_job(job: JobView) -> None:
         "Time": job_time(job, time.time()),
         "Attempts": job["attempts"],
         "Cost": dollars(job["cost"]),
-        "Output": job["output"],
+        "Output": ", ".join(job["outputs"]) or None,
         "Left": job["left"],
     }
     click.echo(f"Job {job['id']}")

@@ -196,6 +196,8 @@ def rm(name: str, old_disk: bool, yes: bool, as_json: bool) -> None:
     for image in client.images():
         if image["machine"] == name and image["state"] == "failed":
             print_note(f"! The image {image['name']} does not hold its files: {image['failure']}")
+    if files := machine["kept_files"] if yes else client.new_files(name):
+        print_note(f"Written on it since it was set up: {files}.")
     if not yes:
         print_note(f"{name} is {machine['state']}. Its disk and every file on it will be deleted.")
         confirm_by_name(name, "deleting its disk")

@@ -38,7 +38,7 @@ from gpud.wording import describe_ending
 
 CLOSED_PIPE_STATUS = 128 + signal.SIGPIPE
 _PASSED_ON = (
-    *("recipe", "on", "pool", "wait", "output", "docker", "retries"),
+    *("recipe", "on", "pool", "wait", "docker", "retries"),
     *("nodes", "launcher", "per_node", "deadline", "takes"),
 )
 
@@ -72,13 +72,16 @@ class _CommandAfterDashes(click.Command):
 @click.option("--on", metavar="NAME", help="Use this machine, and launch none.")
 @click.option("--pool", metavar="POOL", help="Queue for a machine of this pool.")
 @click.option("--data", multiple=True, metavar="'SRC [-> NAME]'", help="Fetch it before the start.")
-@click.option("--output", metavar="'DIR [-> DEST]'", help="Copy this folder back at the end.")
+@click.option(
+    "--output", multiple=True, metavar="'DIR [-> DEST]'", help="Copy this folder back at the end."
+)
 @click.option(
     "--env", multiple=True, metavar="NAME[=VALUE]", help="With no value, this shell's is passed."
 )
 @click.option("--docker", metavar="IMAGE", help="Run it in this container, with the GPUs.")
 @click.option("--retries", type=int, metavar="N", help="After a failure of its own. Default: 0.")
-@click.option("--rm", is_flag=True, help="Remove its machine however the job ends.")
+@click.option("--rm", is_flag=True, help="Discard the job's other files, however it ends.")
+@click.option("--keep", is_flag=True, help="Keep its machine, stopped, with all its files.")
 @click.option("--nodes", type=int, metavar="N", help="Run on this many machines together.")
 @click.option("--launcher", metavar="torchrun|mpirun|none", help="What starts the processes.")
 @click.option("--per-node", type=int, metavar="N", help="Processes on each node.")
@@ -154,7 +157,9 @@ def _job_options(
     disk: float | None,
     data: tuple[str, ...],
     env: tuple[str, ...],
+    output: tuple[str, ...],
     rm: bool,
+    keep: bool,
     **flags: Any,
 ) -> JobOptions:
     given = {key: flags.pop(key) for key in _PASSED_ON}
@@ -164,7 +169,9 @@ def _job_options(
         "disk_gb": None if disk is None else math.ceil(disk),
         "data": list(data) or None,
         "env": _variables(env) or None,
+        "output": list(output) or None,
         "rm": rm or None,
+        "keep": keep or None,
     }
     launches = given["on"] is None and given["pool"] is None
     given["filters"] = given_filters(flags | {"data": _largest_bucket(data) if launches else None})

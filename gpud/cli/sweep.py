@@ -1,5 +1,6 @@
 """`gpud sweep`."""
 
+import shlex
 import sys
 
 import click
@@ -12,7 +13,7 @@ from gpud.errors import GpudError, UsageError
 
 @click.command()
 @click.argument("ids", nargs=-1)
-@click.option("--yes", "-y", is_flag=True, help="Delete what is listed, without asking.")
+@click.option("--yes", "-y", is_flag=True, help="Delete what can hold no files, or IDS, unasked.")
 @json_option
 def sweep(ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """List what gpud made and no machine needs, and delete what you confirm.
@@ -31,11 +32,11 @@ def sweep(ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
         _show(report)
     leftovers = report["leftovers"]
     if yes and not ids:
-        leftovers = _without_running(leftovers)
+        leftovers = _without_files(leftovers)
     if not yes:
         can_ask = sys.stdin.isatty() and not as_json
         if leftovers and not (can_ask or as_json):
-            print_note("Nothing was deleted. Add --yes to delete what is listed.")
+            print_note("Nothing was deleted. Add --yes, and the IDs of any that may hold files.")
         leftovers = _confirmed(leftovers) if can_ask else []
     swept = Swept(deleted=[], left={})
     if leftovers:
@@ -49,12 +50,12 @@ def sweep(ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
         raise GpudError(f"Not deleted: {left}.")
 
 
-def _without_running(leftovers: list[Leftover]) -> list[Leftover]:
-    """Someone may be at work on one, so it goes only if it is named or asked about."""
-    running = [each for each in leftovers if each["state"] not in (None, "stopped", "gone")]
-    for each in running:
-        print_note(f"{each['id']} is running. To delete it and its disk, give their IDs.")
-    spared = {each["machine"] for each in running}
+def _without_files(leftovers: list[Leftover]) -> list[Leftover]:
+    """That no record names a disk does not show that its files exist elsewhere."""
+    spared = {each["machine"] for each in leftovers if each["may_hold_work"]}
+    if kept := [each["id"] for each in leftovers if each["machine"] in spared]:
+        command = shlex.join(["gpud", "sweep", "--yes", *kept])
+        print_note(f"What may hold files is deleted only by its ID: `{command}`.")
     return [each for each in leftovers if each["machine"] not in spared]
 
 
@@ -95,6 +96,18 @@ def _show(report: Sweep) -> None:
     else:
         where = " in what could be checked" if report["notes"] else ""
         click.echo(f"Nothing that gpud made is left without a machine{where}.")
+    if kept := report["kept"]:
+        click.echo("\nDisks that jobs and pools have left. `gpud rm NAME` deletes one:")
+        rows = [
+            [
+                each["machine"],
+                each["kept_by"],
+                _amount(each["cost_per_month"]),
+                "nothing, so it goes within a day" if each["is_going"] else each["files"],
+            ]
+            for each in kept
+        ]
+        print_table(["NAME", "LEFT BY", "$/MONTH", "ONLY IT HOLDS"], rows, ["$/MONTH"])
     if strangers := report["strangers"]:
         click.echo("\nThe account's other running GPU VMs, which gpud leaves alone:")
         rows = [

@@ -136,7 +136,7 @@ class Daemon:
         self.policies = PolicyApi(self.reconciler)
         self.costs = CostApi(self.reconciler, self.steward)
         transfers = Transfers(self.run_sync, home.folder)
-        self.board: Board = Board(self.reconciler, transfers, home.jobs, self._spent_on)
+        self.board: Board = Board(self.reconciler, transfers, home, self._spent_on)
         self.chores = Chores(
             self.reconciler, self.settings, self.steward, self.quotas, self.board, self.recovery
         )

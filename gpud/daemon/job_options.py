@@ -1,5 +1,6 @@
 """Turns a job's options as people type them into its record, or says what is wrong with them."""
 
+import itertools
 import os
 import re
 import secrets
@@ -19,10 +20,11 @@ MOST_NODES = 64
 MOST_PER_NODE = 256
 MOST_RETRIES = 100
 MOST_DATA = 20
+MOST_OUTPUTS = 20
 LONGEST_ORDER_BYTES = 32_000  # the command and the variables, which travel in one line
 
 _FLAGS = {"disk_gb": "--disk", "per_node": "--per-node"}
-_FOR_OWN_MACHINES = ("disk_gb", "recipe", "driver", "policy", "keys", "nodes", "deadline")
+_FOR_OWN_MACHINES = ("disk_gb", "recipe", "driver", "policy", "keys", "nodes", "deadline", "keep")
 
 
 def job_from(options: JobOptions, now: float) -> Job:
@@ -40,17 +42,20 @@ def job_from(options: JobOptions, now: float) -> Job:
     launcher = options.get("launcher", "torchrun").lower()
     if launcher not in get_args(Launcher):
         raise UsageError(f'--launcher is torchrun, mpirun or none, not "{launcher[:40]}".')
-    output = _output(options["output"], folder) if "output" in options else None
+    if options.get("rm") and options.get("keep"):
+        raise UsageError("Give --rm or --keep, not both.")
+    outputs = _outputs(options.get("output", []), folder)
     return Job(
         id=0,
         key=secrets.token_hex(4),
         created_at=now,
         command=tuple(command),
         docker=docker,
-        data=_data(options.get("data", []), folder, output),
-        output=output,
+        data=_data(options.get("data", []), folder, outputs),
+        outputs=outputs,
         retries=_count(options, "retries", 0, MOST_RETRIES) or 0,
         removes=options.get("rm", False),
+        keeps=options.get("keep", False),
         wait_s=parse_wait_for_room(options.get("wait")) or 0,
         deadline=_deadline(options, now),
         node_count=_count(options, "nodes", 1, MOST_NODES) or 1,
@@ -119,6 +124,20 @@ def _deadline(options: JobOptions, now: float) -> Deadline | None:
     return Deadline(at=now + within_s, takes_s=takes_s)
 
 
+def _outputs(texts: str | list[str], folder: str) -> tuple[Transfer, ...]:
+    given = [texts] if isinstance(texts, str) else texts
+    if len(given) > MOST_OUTPUTS:
+        raise UsageError(f"--output can be given {MOST_OUTPUTS} times at most.")
+    outputs = tuple(dict.fromkeys(_output(text, folder) for text in given))
+    for one, other in itertools.combinations(outputs, 2):
+        if one.here.rstrip("/") == other.here.rstrip("/"):
+            raise UsageError(
+                f"Two outputs would be copied to {one.here[:200]}, where one could replace the "
+                "other's files. Give each a destination of its own: --output 'DIR -> DEST'"
+            )
+    return outputs
+
+
 def _output(text: str, folder: str) -> Transfer:
     there, here = split_transfer(text)
     if not there:
@@ -151,7 +170,7 @@ def _check_writable(folder: str) -> None:
         raise UsageError(f"--output needs a folder, and {existing} is none that can be written to.")
 
 
-def _data(texts: list[str], folder: str, output: Transfer | None) -> tuple[Transfer, ...]:
+def _data(texts: list[str], folder: str, outputs: tuple[Transfer, ...]) -> tuple[Transfer, ...]:
     if len(texts) > MOST_DATA:
         raise UsageError(f"--data can be given {MOST_DATA} times at most.")
     data: list[Transfer] = []
@@ -165,7 +184,7 @@ def _data(texts: list[str], folder: str, output: Transfer | None) -> tuple[Trans
         if not there:
             there = _name_for(place, folder) or place.rstrip("/").rpartition("/")[2]
         there = _inside(there, "--data")
-        others = [each.there for each in (*data, output) if each and each.there != "."]
+        others = [each.there for each in (*data, *outputs) if each.there != "."]
         if there == "." or any(os.path.commonpath([there, x]) in (there, x) for x in others):
             raise UsageError(
                 f'"{there[:60]}" is taken in the working folder. '

@@ -5,10 +5,10 @@ import shlex
 from gpud.api import JobView, PoolView
 from gpud.daemon.views import machine_view
 from gpud.jobs.board import Board
-from gpud.jobs.ending import what_is_left
 from gpud.jobs.machines import standing_of
 from gpud.jobs.open_job import OpenJob
 from gpud.jobs.pools import OpenPool
+from gpud.jobs.summary import what_is_left
 from gpud.money.rates import billing_per_hour
 from gpud.store.jobs import Job
 from gpud.wording import gpu_label, hourly, printable
@@ -32,8 +32,9 @@ def job_view(job: Job, board: Board) -> JobView:
         "started_at": job.started_at,
         "ended_at": job.ended_at,
         "deadline": job.deadline.at if job.deadline else None,
-        "output": job.output.here if job.output else None,
-        "is_output_missing": job.output_problem is not None,
+        "output": job.outputs[0].here if job.outputs else None,
+        "outputs": [each.here for each in job.outputs],
+        "is_output_missing": job.output_problem is not None or job.is_output_partial,
         "is_settled": job.is_settled,
         "left": printable(left) or None,
     }

@@ -168,18 +168,17 @@ class JobsApi:
 
 
 def _afterwards(job: Job, options: api.JobOptions) -> str:
-    pulled = f"{job.output.there} is copied to {job.output.here}" if job.output else None
+    pulled = [f"{each.there} is copied to {each.here}" for each in job.outputs]
+    machines = "its machines are" if job.node_count > 1 else "its machine is"
+    others = "its other files are" if job.outputs else "the files that it writes are"
+    brought = "discarded" if job.removes else "brought home, or above 1 GB kept on its disk"
     if "on" in options:
-        return "; ".join(filter(None, [pulled, f"{options['on']} is left to its own policy"]))
-    if "pool" in options:
-        fate = "its files are erased" + " if it succeeded" * (not job.removes)
-        kept = "with no --output or --rm, its files stay, and so does that machine's disk"
-        return "; ".join(filter(None, [pulled, fate if pulled or job.removes else kept]))
-    machines = "machines are" if job.node_count > 1 else "machine is"
-    if job.removes:
-        fate = f"its {machines} removed, however the job ends"
-    elif pulled:
-        fate = f"its {machines} removed if the job succeeded, and otherwise kept, stopped"
+        fate = f"{options['on']} is left to its own policy"
+    elif job.keeps:
+        fate = f"{machines} kept, stopped"
+    elif "pool" in options:
+        fate = f"{others} {brought}"
     else:
-        fate = f"with no --output or --rm, its {machines} kept, stopped"
-    return "; ".join(filter(None, [pulled, fate]))
+        later = "" if job.removes else ", a day later if the job failed"
+        fate = f"{others} {brought}; then {machines} removed{later}"
+    return "; ".join([*pulled, fate])

@@ -12,15 +12,18 @@ from gpud.errors import GpudError
 from gpud.home import Home
 from gpud.lifecycle import intents
 from gpud.lifecycle.health import describe_trouble
+from gpud.lifecycle.inventory_text import describe_files
 from gpud.lifecycle.linking import target_of
 from gpud.lifecycle.reconciler import Reconciler
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.tracked import Tracked
 from gpud.local.ssh_config import long_name
+from gpud.remote.inventory_messages import AskInventory
 from gpud.wording import ONLY_WATCHING
 
 CATCH_UP_S = 3
 NEW_KEY_S = 60
+LISTING_S = 3
 MOST_EVENTS = 10_000
 UPDATE_GAP_S = 0.02  # lets a burst of changes share one message
 
@@ -66,6 +69,17 @@ class MachinesApi:
     async def remove(self, name: str) -> api.MachineView:
         intents.ask_removal(tracked := self._reconciler.named(name))
         return machine_view(tracked)
+
+    async def new_files(self, name: str) -> str | None:
+        tracked = self._reconciler.named(name)
+        files = tracked.machine.kept_files
+        if tracked.link and tracked.seen.live_report:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(LISTING_S):
+                    question = AskInventory(wish="list", machine=tracked.machine.id)
+                    inventory = await tracked.link.inventory(question)
+                    files = (inventory and inventory.files) or files
+        return describe_files(files) if files and files.count else None
 
     async def cancel(self, name: str) -> api.MachineView | None:
         if (tracked := self._reconciler.get(name)) is None:

@@ -11,9 +11,10 @@ from gpud.durations import format_duration, parse_duration
 from gpud.errors import GpudError, UsageError, suggestion
 from gpud.jobs.board import Board
 from gpud.jobs.choices import find_choices
-from gpud.jobs.machines import hand_over, may_be_in_use
+from gpud.jobs.disposal import ask_disposal
+from gpud.jobs.machines import hand_over, may_be_in_use, standing_of
 from gpud.jobs.pools import OpenPool
-from gpud.lifecycle import intents
+from gpud.lifecycle.evidence import was_never_opened
 from gpud.lifecycle.planning import LONGEST_NAME, check_name
 from gpud.store.jobs import Pool
 from gpud.wording import describe_plan, dollars, hourly
@@ -87,13 +88,14 @@ class PoolsApi:
         for tracked in open_pool.machines():
             if tracked.machine.removing:
                 continue
-            if tracked.machine.holds_results or may_be_in_use(tracked):
-                if not may_be_in_use(tracked):
-                    intents.ask_stop(tracked, "its pool was removed")
-                hand_over(tracked)
-                kept.append(tracked.machine.name)
-            else:
-                intents.ask_removal(tracked)
+            machine, may_go = tracked.machine, not may_be_in_use(tracked)
+            machine.kept_by = open_pool.pool.title
+            hand_over(tracked)
+            is_unknown = standing_of(tracked) == "at rest" and not was_never_opened(tracked)
+            if may_go and not is_unknown:
+                ask_disposal(tracked)
+            if machine.kept_files or not machine.disposal:
+                kept.append(machine.name)
         self._board.workshop.tables.forget_pool(open_pool.pool)
         del self._board.pools[name]
         return kept

@@ -15,6 +15,7 @@ from gpud.guard.words import foretold
 from gpud.lifecycle.console import UNPRICED
 from gpud.lifecycle.decide import gpu_problem
 from gpud.lifecycle.health import describe_trouble
+from gpud.lifecycle.inventory_text import describe_files
 from gpud.lifecycle.market import Wish
 from gpud.lifecycle.planning import Proposal
 from gpud.lifecycle.seen import Seen, Step
@@ -113,6 +114,7 @@ def machine_view(tracked: Tracked) -> MachineView:
         "price_per_hour": offer.price_per_hour if offer and not _is_unpriced(offer) else None,
         "billing_per_hour": round(billing_per_hour(machine), 6),
         "disk_gb": machine.disk.size_gb if machine.disk else None,
+        "kept_files": describe_files(machine.kept_files) if machine.kept_files else None,
         "old_disks": len(machine.old_disks),
         "stopped_per_month": round(kept_rates(machine).total * HOURS_PER_MONTH, 2),
         "activity": activity,

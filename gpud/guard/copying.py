@@ -156,7 +156,7 @@ class Copier:
         source, draft = f"{self._source}/{name}", f"{self._staging}/{len(self._batch)}"
         try:
             if stat.S_ISREG(status.st_mode):
-                self._copy_bytes(source, draft, status)
+                copy_bytes(source, draft, status, self._tell)
             elif stat.S_ISLNK(status.st_mode):
                 os.symlink(os.readlink(source), draft)
             elif stat.S_ISFIFO(status.st_mode):
@@ -172,17 +172,6 @@ class Copier:
         self._batch.append((draft, wanted, name, status))
         if time.monotonic() - self._placed_at > BATCH_S:
             self._place_batch()
-
-    def _copy_bytes(self, source: str, draft: str, status: os.stat_result) -> None:
-        with open(source, "rb", buffering=0) as reader, open(draft, "wb") as writer:
-            settle(reader.fileno(), source, status.st_ctime_ns)
-            size = os.fstat(reader.fileno()).st_size
-            for start, end in data_ranges(reader.fileno(), size):
-                writer.seek(start)
-                for offset in range(start, end, CHUNK_BYTES):
-                    chunk = os.pread(reader.fileno(), min(CHUNK_BYTES, end - offset), offset)
-                    self._tell(writer.write(chunk))
-            writer.truncate(size)
 
     def _place_batch(self) -> None:
         """A file gets its name only once it is on the disk. One flush serves many small files."""
@@ -206,6 +195,21 @@ class Copier:
     def _flush(self) -> None:
         if not self._host.contained and subprocess.call(["/bin/sync", "-f", self._target]):
             raise OSError(errno.EIO, "the disk could not be flushed")
+
+
+def copy_bytes(
+    source: str, draft: str, status: os.stat_result, tell: Callable[[int], object]
+) -> None:
+    """Holes stay holes."""
+    with open(source, "rb", buffering=0) as reader, open(draft, "wb") as writer:
+        settle(reader.fileno(), source, status.st_ctime_ns)
+        size = os.fstat(reader.fileno()).st_size
+        for start, end in data_ranges(reader.fileno(), size):
+            writer.seek(start)
+            for offset in range(start, end, CHUNK_BYTES):
+                chunk = os.pread(reader.fileno(), min(CHUNK_BYTES, end - offset), offset)
+                tell(writer.write(chunk))
+        writer.truncate(size)
 
 
 def _remove(path: str) -> None:

@@ -29,6 +29,10 @@ def _do(name: str, host: Host, launch: Launch, details: dict[str, Any]) -> Any:
         from gpud.guard.webhook import post
 
         post(**details)
+    elif name == "inventory":
+        from gpud.guard.inventory.wishes import grant
+
+        return grant(host, **details)
     elif name == "permission":
         from gpud.guard.permission import confirm_permission
 

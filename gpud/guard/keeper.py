@@ -14,6 +14,7 @@ from gpud.guard.countdowns import Countdown, Countdowns, Situation
 from gpud.guard.herald import Herald
 from gpud.guard.holds import Holds
 from gpud.guard.host import Host, Launch, read_json, write_json
+from gpud.guard.inventory.answering import InventoryQuestions
 from gpud.guard.jobs.desk import Desk
 from gpud.guard.minutes import Minutes
 from gpud.guard.orders import Allowance, Orders, amount, boot_began, forget_other_instances
@@ -61,6 +62,7 @@ class Keeper:
         self._jobs = jobs = Desk(host, launch, orders)
         self.stopper = Stopper(power, self._herald, self._scratch, self._ending, jobs, now)
         self.preemption = Preemption(host, launch, orders, self._herald, power, jobs)
+        self.inventory = InventoryQuestions(host, launch, orders)
         self._reporter = Reporter(host, launch)
         self._banner = Banner(host, launch)
 
@@ -81,7 +83,8 @@ class Keeper:
     @property
     def is_waiting(self) -> bool:
         """Whether a task is under way, so that `advance` should be called often."""
-        return any(part.is_waiting for part in (self.stopper, self._scratch, self._ability))
+        parts = self.stopper, self._scratch, self._ability, self.inventory
+        return any(part.is_waiting for part in parts)
 
     def report(self) -> dict[str, Any] | None:
         """None before the first sample."""
@@ -122,6 +125,7 @@ class Keeper:
         self._herald.tend()
         self._ability.tend(self._is_due, now)
         self.stopper.advance(now)
+        self.inventory.advance(now)
         self._scratch.tend(now, self.stopper.is_stopping)
         self._jobs.tend(self._may_start_jobs)
         has_news = self._reading is not None and self._judged_with != self._circumstances()
@@ -228,7 +232,7 @@ class Keeper:
         )
 
     def _apply_rule(self, sample: Sample, hold: str | None, now: float) -> Verdict:
-        restoring, was_used = self._scratch.work, self._count.used
+        restoring, was_used = self._scratch.work or self.inventory.work, self._count.used
         if other_work := restoring or self._jobs.work or hold:
             sample = sample._replace(work=other_work, slow_program=None)
         sample = sample._replace(scratch=self._scratch.blocked)

@@ -117,6 +117,8 @@ class Service:
             link.send({"type": "history", "id": number, "minutes": minutes})
         elif kind == "tend_job" and isinstance(number, int):
             link.send(self._keeper.tend_job(message, now))
+        elif kind == "ask_inventory" and isinstance(number, int):
+            self._keeper.inventory.ask(message, link.send, now)
         elif kind == "prepare_stop" and isinstance(number, int):
             reason = str(message.get("reason", "")) if message.get("idle") is False else None
             question = Question(number, link.send, reason, message.get("force") is True)

@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Coroutine
-from pathlib import Path
 from typing import Any
 
+from gpud.home import Home
+from gpud.jobs.disposal import Disposing
 from gpud.jobs.ending import OWED_CANCELS, Ending
 from gpud.jobs.folder import clear_all_but
 from gpud.jobs.open_job import OpenJob, Workshop
@@ -33,7 +34,7 @@ class Board:
         self,
         reconciler: Reconciler,
         transfers: Transfers,
-        folder: Path,
+        home: Home,
         spent_on: Callable[[list[Node]], float],
     ) -> None:
         self._world = reconciler.world
@@ -41,7 +42,8 @@ class Board:
             reconciler=reconciler,
             tables=JobTables(self._world.store),
             transfers=transfers,
-            folder=folder,
+            folder=home.jobs,
+            files=home.files,
             spent_on=spent_on,
             on_change=self.review_soon,
         )
@@ -50,6 +52,7 @@ class Board:
         self._tasks: set[asyncio.Task[None]] = set()
         self._soon: asyncio.TimerHandle | None = None
         self._cancelling: set[tuple[str, str]] = set()
+        self._disposing: dict[Tracked, Disposing] = {}
 
     def start(self) -> None:
         reconciler = self.workshop.reconciler
@@ -62,6 +65,8 @@ class Board:
                 job.nodes += [each for each in own if each not in job.nodes + job.dropped]
             self._open(job)
         clear_all_but(self.workshop.folder, {each.job.key for each in self.jobs.values()})
+        for tracked in reconciler.everything():
+            self._tend_disposal(tracked)
         self.review_soon()
 
     def close(self) -> None:
@@ -91,6 +96,8 @@ class Board:
             if any(node.name == machine for node in job.nodes or job.dropped):
                 open_job.nudge.set()
                 open_job.tell_followers()
+        if machine and (tracked := self.workshop.reconciler.get(machine)):
+            self._tend_disposal(tracked)
         if self.pools:
             self.review_soon()
 
@@ -133,6 +140,19 @@ class Board:
             if (tracked := machines.get(machine_id)) and tracked.seen.live_report:
                 self._cancelling.add((machine_id, key))
                 self._spawn(self._cancel_on(tracked, key))
+
+    def _tend_disposal(self, tracked: Tracked) -> None:
+        if disposing := self._disposing.get(tracked):
+            disposing.nudge.set()
+        elif tracked.machine.disposal:
+            self._disposing[tracked] = Disposing(tracked, self.workshop)
+            self._spawn(self._dispose(tracked))
+
+    async def _dispose(self, tracked: Tracked) -> None:
+        try:
+            await self._disposing[tracked].drive()
+        finally:
+            del self._disposing[tracked]
 
     async def _cancel_on(self, tracked: Tracked, key: str) -> None:
         debt, store = (tracked.machine.id, key), self._world.store
@@ -197,7 +217,7 @@ class Board:
         except Stuck as stuck:
             job.may_wake = False
             if job.outcome:
-                ending.give_up_on_output(str(stuck))
+                ending.collecting.give_up(str(stuck))
             else:
                 open_job.end("failed", str(stuck))
             # Or each in turn would start a machine that someone has just stopped.

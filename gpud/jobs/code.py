@@ -53,7 +53,7 @@ class Code:
             raise GpudError(f"The folder could not be copied: {error}.") from None
 
     def _left_out(self, job: Job, source: Path) -> list[str]:
-        own = [each for each in (*job.data, job.output) if each]
+        own = [*job.data, *job.outputs]
         paths = [Path(each.here).resolve() for each in own if "://" not in each.here]
         paths += [self._gpud_home, *(each.parent for each in source.glob("*/pyvenv.cfg"))]
         inside = [each.relative_to(source) for each in paths if source in each.parents]

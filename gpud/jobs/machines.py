@@ -16,6 +16,7 @@ from gpud.store.machine import Machine, Note
 
 BRIEF_WAIT_S = 2 * 60  # from the end of a job to the guard's own stop
 LASTING_USE_S = 7
+PARKED_AFTER = "1d"
 
 Standing = Literal["ready", "changing", "unreachable", "at rest"]
 
@@ -65,6 +66,7 @@ def make_machine(
         group=group,
     )
     tracked = Tracked(machine, reconciler.world)
+    tracked.is_made_here = True
     tracked.commit(Note("asked", f"made for {made_for.partition(':')[0]}"))
     reconciler.track(tracked)
     return tracked
@@ -80,6 +82,13 @@ def set_keys(world: World, machine: Machine, keys: dict[str, Value]) -> None:
     """The caller commits."""
     machine.own_policy = keys
     intents.adopt_policy(machine, world.settings().policy(machine.policy_name, keys), world.clock())
+
+
+def park_when_unused(tracked: Tracked) -> None:
+    """A disk that is kept unasked soon takes its cheapest form. The caller commits."""
+    machine = tracked.machine
+    if machine.policy.park_after_s is None:
+        set_keys(tracked.world, machine, machine.own_policy | {"park_after": PARKED_AFTER})
 
 
 def hand_over(tracked: Tracked) -> None:

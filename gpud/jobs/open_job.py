@@ -32,6 +32,7 @@ class Workshop(Struct, kw_only=True):
     tables: JobTables
     transfers: Transfers
     folder: Path
+    files: Path  # where files are brought home to
     spent_on: Callable[[list[Node]], float]
     on_change: Callable[[], None]
 

@@ -1,53 +1,86 @@
 """Sent to a machine, to make a job's output stand by itself before the machine may go.
 
-Prints one JSON line: whether the folder exists, and the first thing in it that a pull would miss.
-Standard library only, Python 3.8 and later.
+Prints one JSON line, the `Output` of transfers.py. Standard library only, Python 3.8 and later.
 """
 
 from __future__ import annotations
 
 import json
 import os
+import shutil
 import sys
+from typing import Any
+
+LARGEST_LINKED_FOLDER_BYTES = 10**9
+MOST_NAMED = 5
 
 
 def is_inside(path: str, folder: str) -> bool:
     return os.path.commonpath([path, folder]) == folder
 
 
+def is_small(folder: str) -> bool:
+    size = 0
+    for parent, _, files in os.walk(folder):
+        size += sum(os.lstat(os.path.join(parent, name)).st_size for name in files)
+        if size > LARGEST_LINKED_FOLDER_BYTES:
+            return False
+    return True
+
+
 def mend_link(path: str, output: str, data: str) -> bool:
-    """A link to a file outside becomes that file. False if it leads to what would be lost."""
+    """A link out of the output becomes a copy of what it leads to. False if it stays a link."""
     target = os.path.realpath(path)
     if not os.path.exists(target) or is_inside(target, data):
         return True
     draft = f"{path}.gpud-{os.getpid()}"
     try:
-        if not is_inside(target, output):
-            os.link(target, draft)
-        elif os.readlink(path) != (relative := os.path.relpath(target, os.path.dirname(path))):
+        if is_inside(target, output):
+            relative = os.path.relpath(target, os.path.dirname(path))
+            if os.readlink(path) == relative:
+                return True
             os.symlink(relative, draft)
+        elif os.path.isdir(target):
+            if is_inside(output, target) or not is_small(target):
+                return False
+            shutil.copytree(target, draft, symlinks=True)
+            os.unlink(path)
+        elif os.stat(target).st_dev == os.stat(output).st_dev and os.access(target, os.W_OK):
+            os.link(target, draft)
         else:
-            return True
+            shutil.copy2(target, draft)
         os.replace(draft, path)
     except OSError:
+        if os.path.isdir(draft):
+            shutil.rmtree(draft, ignore_errors=True)
+        elif os.path.lexists(draft):
+            os.unlink(draft)
         return False
     return True
 
 
-def first_stray(output: str, data: str) -> str | None:
-    strays = []
+def look_over(output: str, data: str) -> dict[str, Any]:
+    count, links, has_git = 0, [], False
     for folder, folders, files in os.walk(output):
+        has_git |= any(name.lower() == ".git" for name in folders + files)
+        folders[:] = [name for name in folders if name.lower() != ".git"]
         for name in folders + files:
             path = os.path.join(folder, name)
-            shown = os.path.relpath(path, output)
-            if name.lower() == ".git":
-                strays.append(f"{shown} is left out, as git here would run what it holds")
-            elif os.path.islink(path) and not mend_link(path, output, data):
-                strays.append(f"{shown} is a link that leads out of it")
-    return strays[0] if strays else None
+            if os.path.islink(path) and not mend_link(path, output, data):
+                links.append([os.path.relpath(path, output), os.path.realpath(path)])
+            count += os.path.isfile(path) and not os.path.islink(path) and name.lower() != ".git"
+    return {
+        "is_folder": os.path.isdir(output),
+        "stray": "it is a file, and --output takes a folder" if os.path.isfile(output) else None,
+        "files": count,
+        "links": [[as_text(each) for each in link] for link in links[:MOST_NAMED]],
+        "has_git": has_git,
+    }
+
+
+def as_text(path: str) -> str:
+    return os.fsencode(path).decode(errors="replace")
 
 
 if __name__ == "__main__":
-    top, cache = (os.path.realpath(each) for each in sys.argv[1:])
-    stray = "it is a file, and --output takes a folder" if os.path.isfile(top) else None
-    print(json.dumps({"is_folder": os.path.isdir(top), "stray": stray or first_stray(top, cache)}))
+    print(json.dumps(look_over(*(os.path.realpath(each) for each in sys.argv[1:]))))

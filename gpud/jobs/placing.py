@@ -3,6 +3,7 @@
 from gpud.durations import format_duration
 from gpud.errors import GpudError
 from gpud.jobs.choices import Choices, accounts_of, find_choices
+from gpud.jobs.disposal import ask_disposal
 from gpud.jobs.machines import make_machine, standing_of
 from gpud.jobs.open_job import OpenJob
 from gpud.lifecycle import intents
@@ -65,7 +66,7 @@ class Placing:
             self._open.nudge.set()
         elif job.trying is not None:
             self._follow_request(machines, resting, job.trying)
-        elif "changing" not in standings and not any(map(self._open.workshop.find, job.dropped)):
+        elif "changing" not in standings and not self._is_dropping():
             await self._try_next(machines)
         return False
 
@@ -90,7 +91,7 @@ class Placing:
         machines = self._open.machines()
         if not job.has_files and job.node_count > 1:
             for tracked in machines:
-                intents.ask_removal(tracked)
+                ask_disposal(tracked)
             job.dropped, job.nodes = job.dropped + job.nodes, []
         else:
             for tracked in machines:
@@ -99,6 +100,11 @@ class Placing:
         job.wanting_since = job.wanting_since or self._world.clock()
         self._next_round_at = 0
         self._open.commit()
+
+    def _is_dropping(self) -> bool:
+        """One whose disk has had to be kept holds nothing up."""
+        found = filter(None, map(self._open.workshop.find, self._job.dropped))
+        return any(each.machine.disposal or standing_of(each) != "at rest" for each in found)
 
     def _arrive(self) -> None:
         job = self._job

@@ -5,8 +5,9 @@ import itertools
 from msgspec.structs import replace
 
 from gpud.jobs.choices import ROUND_S, accounts_of
+from gpud.jobs.disposal import ask_disposal
 from gpud.jobs.machines import (
-    is_in_use,
+    PARKED_AFTER,
     job_keys,
     make_machine,
     may_be_in_use,
@@ -15,11 +16,13 @@ from gpud.jobs.machines import (
 )
 from gpud.jobs.open_job import OpenJob
 from gpud.lifecycle import intents
+from gpud.lifecycle.evidence import was_never_opened
 from gpud.lifecycle.reconciler import Reconciler
 from gpud.lifecycle.tracked import Tracked
 from gpud.store.jobs import Pool
 
 LONGEST_PAUSE_S = 3600
+ASK_AGAIN_S = 60
 
 
 class OpenPool:
@@ -30,6 +33,7 @@ class OpenPool:
         self._world = reconciler.world
         self._asked: set[str] = set()
         self._free_since: dict[str, float] = {}
+        self._asked_to_go: dict[str, float] = {}
         self._grows_at = 0.0
         self._bad_boots = 0
         self._stranded: set[str] = set()  # kept machines that have found no room
@@ -43,11 +47,10 @@ class OpenPool:
     def review(self, queued: list[OpenJob], taken: set[str]) -> None:
         machines = self.machines()
         self._keep_least_up(machines)
-        for tracked in filter(is_in_use, machines):
-            tracked.machine.holds_results = True
-            tracked.commit()
         self._follow_requests(machines)
-        free = [each for each in machines if each.machine.id not in taken]
+        free = [
+            each for each in machines if not (each.machine.id in taken or each.machine.disposal)
+        ]
         for tracked in [each for each in free if _is_warm(each)][: len(queued)]:
             queued.pop(0).take(tracked)
             free.remove(tracked)
@@ -76,6 +79,8 @@ class OpenPool:
             machine = tracked.machine
             own = {key: value for key, value in machine.own_policy.items() if key != "idle"}
             keys = own | job_keys(self._world, self.pool.idle_s)
+            if machine.policy.park_after_s is None:
+                keys |= {"park_after": PARKED_AFTER}
             if machine.id in always:
                 keys |= {"idle": "off", "finished": "off"}
             if keys != machine.own_policy:
@@ -103,7 +108,7 @@ class OpenPool:
             if machine.disk and not machine.was_ready:  # which costs money each time
                 self._bad_boots += 1
                 pause_s = min(pause_s * 4**self._bad_boots, LONGEST_PAUSE_S)
-                intents.ask_removal(tracked)
+                ask_disposal(tracked)
             self._grows_at = self._world.clock() + pause_s
 
     def _grow(self, wanted: int, resting: list[Tracked], size: int) -> None:
@@ -136,19 +141,22 @@ class OpenPool:
         now, spare = self._world.clock(), present - self.pool.least
         for tracked in sorted(free, key=lambda each: each.machine.may_be_billing):
             machine, standing = tracked.machine, standing_of(tracked)
-            is_cold = now - self._free_since.get(machine.id, now) >= self.pool.idle_s
-            if not (standing == "at rest" or (standing == "ready" and is_cold)) or may_be_in_use(
-                tracked
-            ):
+            if standing == "ready":
+                report = tracked.seen.live_report
+                is_cold = now - self._free_since.get(machine.id, now) >= self.pool.idle_s
+                # A machine that has stopped by itself can no longer say what it holds.
+                is_cold |= report is not None and report.stops_in_s == 0
+                is_repeat = now < self._asked_to_go.get(machine.id, 0) + ASK_AGAIN_S
+                if not is_cold or is_repeat or may_be_in_use(tracked):
+                    continue
+            elif standing != "at rest" or not was_never_opened(tracked):
                 continue
             if _counts_as_warm(tracked):
                 if spare <= 0:
                     continue
                 spare -= 1
-            if not machine.holds_results:
-                intents.ask_removal(tracked)
-            elif standing == "ready":
-                intents.ask_stop(tracked, "its pool has no job for it")
+            self._asked_to_go[machine.id] = now
+            ask_disposal(tracked)
 
     def _tell(self, queued: list[OpenJob], machines: list[Tracked], taken: set[str]) -> None:
         now, records = self._world.clock(), [each.machine for each in machines]
@@ -173,7 +181,7 @@ def _is_warm(tracked: Tracked) -> bool:
 def _counts_as_warm(tracked: Tracked) -> bool:
     """Towards `min`. So does one that a person or a limit has stopped, and that stays stopped."""
     machine = tracked.machine
-    if machine.removing:
+    if machine.removing or machine.disposal:
         return False
     is_up = machine.request is not None or machine.may_be_billing
     return is_up or (machine.disk is not None and not machine.was_preempted)

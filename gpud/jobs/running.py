@@ -8,9 +8,10 @@ from operator import methodcaller
 from gpud.clouds.errors import CloudError
 from gpud.jobs.open_job import ACTIVE, OpenJob
 from gpud.jobs.placing import Placing, Stuck
-from gpud.jobs.transfers import TransferFailed, cached_path
+from gpud.jobs.transfers import TransferFailed, cached_path, working_path
 from gpud.lifecycle.tracked import Tracked
 from gpud.money.rates import billing_per_hour
+from gpud.remote.inventory_messages import AskInventory, InventoryWish
 from gpud.remote.job_messages import Group, JobOrder, JobReport
 
 MOST_ATTEMPTS = 100  # beyond its retries
@@ -119,6 +120,8 @@ class Running:
             raise Stuck(f"it was interrupted too often ({job.attempts} attempts)")
         if job.node_count > 1 and not await self._connect(machines):
             return
+        if not await _tell_inventories(machines, "close") or job.is_cancelled:
+            return
         if job.template is None:
             job.per_hour = billing_per_hour(machines[0].machine)
         job.was_sent, job.is_only_looking = True, False
@@ -137,6 +140,9 @@ class Running:
     async def _push(self, machines: list[Tracked]) -> bool:
         job, transfers = self._job, self._open.workshop.transfers
         self._open.say("pushing its folder" + " and fetching its data" * bool(job.data))
+        paths = (working_path(job), *map(cached_path, job.data))
+        if not await _tell_inventories(machines, "expect", paths):
+            return False
         pushes = [transfers.push(job, self._open.folder, each.machine.name) for each in machines]
         self._open.pushing = pushing = asyncio.gather(*pushes, return_exceptions=True)
         try:
@@ -190,11 +196,25 @@ class Running:
             command=job.command,
             env=secrets.env,
             docker=job.docker,
-            output=job.output.there if job.output else None,
+            output=job.outputs[0].there if job.outputs else None,
+            more_outputs=tuple(each.there for each in job.outputs[1:]),
             links={each.there: cached_path(each) for each in job.data},
             retries=job.retries,
             group=group,
         )
+
+
+async def _tell_inventories(
+    machines: list[Tracked], wish: InventoryWish, paths: tuple[str, ...] = ()
+) -> bool:
+    """So that they can tell gpud's copies from what the job writes. False unless all have heard."""
+    asking = [
+        each.link.inventory(AskInventory(wish=wish, machine=each.machine.id, paths=paths))
+        for each in machines
+        if each.link
+    ]
+    answers = await asyncio.gather(*asking)
+    return len(answers) == len(machines) and None not in answers
 
 
 def _addresses(machines: list[Tracked]) -> tuple[str, ...]:

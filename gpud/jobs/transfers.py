@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import os
 import shlex
+import tempfile
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
@@ -18,9 +19,11 @@ from gpud.jobs.folder import JobFolder
 from gpud.lifecycle.sync_command import NO_GIT_HOOKS, Synced
 from gpud.lifecycle.tracked import Tracked
 from gpud.store.jobs import Job, Transfer
+from gpud.wording import printable
 
 ON_MACHINE = "gpud-jobs"
 ROUNDS = 5  # of copying and comparing, for an output that others write to as well
+_WHOLE = ("--no-ignore-files", "--flush")
 
 RunSync = Callable[[str, str, Sequence[str]], Awaitable[Synced]]
 
@@ -32,12 +35,23 @@ class TransferFailed(GpudError):
 class Pulled(Struct, frozen=True):
     files: int
     remarks: list[str]  # about files that were in the way
-    stray: str | None  # what is still only on the machine
 
 
-class _Output(Struct, frozen=True):
+class Output(Struct, frozen=True):
+    """An output folder, as its machine describes it."""
+
     is_folder: bool
-    stray: str | None
+    stray: str | None = None  # why it cannot be pulled
+    files: int = 0
+    links: list[tuple[str, str]] = []  # These lead to large folders elsewhere on the machine.
+    has_git: bool = False
+
+    def remarks(self, machine: str, here: str) -> list[str]:
+        said = ["A .git in it is left out, as git here would run what it holds."] * self.has_git
+        for name, target in self.links:
+            fetch = shlex.join(["gpud", "sync", f"{machine}:{target}", f"{here}/{name}.files"])
+            said.append(printable(f"{name} in it is only a link. To fetch its files: `{fetch}`."))
+        return said
 
 
 class Transfers:
@@ -48,25 +62,21 @@ class Transfers:
 
     async def push(self, job: Job, folder: JobFolder, name: str) -> None:
         for each in job.data:
-            # The copy is gpud's own, and is kept for the machine's next job.
+            # The copy is kept for the machine's next job, along with what a job has added to it.
             ends = each.here, f"{name}:{cached_path(each)}"
-            synced = await self._run_sync(*ends, ["--no-ignore-files", "--delete"])
+            synced = await self._run_sync(*ends, ["--no-ignore-files", "--delete", "--only-copies"])
             _require(await self._run_sync(*ends, []) if synced.is_misuse else synced)  # one file
         if any(folder.code.iterdir()):
             flags = ["--no-ignore-files", "--ledgers", str(folder.ledgers)]
-            await self._sync(str(folder.code), _working_folder(job, name), flags)
+            await self._sync(str(folder.code), f"{name}:{working_path(job)}", flags)
 
-    async def pull(self, job: Job, folder: JobFolder, tracked: Tracked, to: str) -> Pulled:
+    async def pull(
+        self, job: Job, folder: JobFolder, source: str, to: str, found: Output
+    ) -> Pulled:
         """Copies until a comparison of contents finds all the same. Overwrites nothing."""
-        assert job.output
-        found = await _look_over_output(job, tracked)
-        if not found.is_folder:
-            return Pulled(0, [], found.stray)
-        source = output_of(job, tracked.machine.name)
-        flags = ["--keep-changed", "--no-ignore-files", "--ledgers", str(folder.ledgers)]
-        flags += NO_GIT_HOOKS
+        flags = ["--keep-changed", *_WHOLE, "--ledgers", str(folder.ledgers), *NO_GIT_HOOKS]
         remarks = []
-        async with self._turns.setdefault(job.output.here, asyncio.Lock()):
+        async with self._turns.setdefault(to, asyncio.Lock()):
             for round_ in range(ROUNDS):
                 synced = await self._sync(source, to, flags + ["--checksum"] * (round_ > 0))
                 if synced.skipped:
@@ -78,8 +88,16 @@ class Transfers:
                 elif synced.conflicts:
                     remarks.append(_set_aside(job, Path(to), [x.path for x in synced.conflicts]))
                 elif not synced.copied and (round_ or not synced.unchanged):
-                    return Pulled(synced.unchanged, remarks, found.stray)
+                    _require_all(synced, found.files)
+                    return Pulled(synced.unchanged, remarks)
         raise TransferFailed("it kept changing while it was being compared")
+
+    async def fetch(self, source: str, to: Path, count: int) -> None:
+        """Copies a folder of that many files, which nothing is writing to, and compares it."""
+        with tempfile.TemporaryDirectory() as ledgers:
+            flags = [*_WHOLE, "--ledgers", ledgers, *NO_GIT_HOOKS]
+            await self._sync(source, str(to), flags)
+            _require_all(await self._sync(source, str(to), [*flags, "--checksum"]), count)
 
     async def _sync(self, source: str, destination: str, flags: Sequence[str]) -> Synced:
         return _require(await self._run_sync(source, destination, flags))
@@ -91,18 +109,21 @@ def cached_path(data: Transfer) -> str:
     return f"{ON_MACHINE}/data/{digest}/{os.path.basename(data.there)}"
 
 
-def output_of(job: Job, name: str) -> str:
-    assert job.output
-    return f"{_working_folder(job, name)}/{job.output.there}"
+def working_path(job: Job) -> str:
+    return f"{ON_MACHINE}/{job.key}/work"
 
 
-async def _look_over_output(job: Job, tracked: Tracked) -> _Output:
+def output_path(job: Job, output: Transfer) -> str:
+    return f"{working_path(job)}/{output.there}"
+
+
+async def look_over(job: Job, tracked: Tracked, output: Transfer) -> Output:
     script = Path(output_on_vm.__file__).read_text()
-    folder = output_of(job, "").removeprefix(":")
+    folder = output_path(job, output)
     command = shlex.join(["python3", "-I", "-c", script, folder, f"{ON_MACHINE}/data"])
     said = (tracked.link and await tracked.link.run(command)) or ""
     try:
-        return msgspec.json.decode(said.strip().rpartition("\n")[2], type=_Output)
+        return msgspec.json.decode(said.strip().rpartition("\n")[2], type=Output)
     except (msgspec.DecodeError, RecursionError):
         raise TransferFailed(f"it could not be looked over: {said[-200:] or 'no answer'}") from None
 
@@ -113,8 +134,10 @@ def _require(synced: Synced) -> Synced:
     return synced
 
 
-def _working_folder(job: Job, name: str) -> str:
-    return f"{name}:{ON_MACHINE}/{job.key}/work"
+def _require_all(compared: Synced, count: int) -> None:
+    """The machine has counted its files by itself, so no rule of the sync can hide one."""
+    if compared.unchanged < count:
+        raise TransferFailed(f"only {compared.unchanged:,} of {count:,} files were copied")
 
 
 def _set_aside(job: Job, folder: Path, names: list[str]) -> str:

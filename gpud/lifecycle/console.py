@@ -5,12 +5,13 @@ from operator import methodcaller
 
 from msgspec.structs import replace
 
+from gpud.clouds.errors import Invalid, NotFound
 from gpud.clouds.interface import Resource
 from gpud.lifecycle import litter
 from gpud.lifecycle.advice import describe_offer
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.tracked import Tracked, World
-from gpud.store.machine import Disk, Machine, Note, Place
+from gpud.store.machine import Copy, Disk, Machine, Note, Place
 from pricing.offers import Market, Offer, Requirements
 
 UNPRICED = "no price list has it"
@@ -83,6 +84,9 @@ async def look_at_disk(tracked: Tracked) -> None:
     if machine.disk is not disk or _is_there(disk, resources):
         seen.disk_missing_since = None
         return
+    if await _find_parked_copy(tracked, disk, resources):
+        seen.disk_missing_since = None
+        return
     seen.disk_missing_since = seen.disk_missing_since or asked_at
     if asked_at - seen.disk_missing_since <= 5 * seen.listing_lag_s:
         tracked.pause(Step.LOOK_AT_DISK, max(seen.listing_lag_s, seen.poll_s))
@@ -91,6 +95,38 @@ async def look_at_disk(tracked: Tracked) -> None:
     else:
         seen.disk_missing_since = None
         tracked.commit(Note("alert", _lose_disk(machine, disk)))
+
+
+def unknown_copies(machine: Machine, resources: list[Resource]) -> list[Resource]:
+    """Those that its record does not name, as when the database is from before it was parked."""
+    known = {*machine.discarded, *(token for disk in machine.disks for token in disk.tokens)}
+    return [
+        each
+        for each in resources
+        if each.kind in ("image", "snapshot")
+        and each.tags.machine_id == machine.id
+        and each.tags.generation >= machine.generation
+        and each.tags.token not in known
+    ]
+
+
+async def _find_parked_copy(tracked: Tracked, disk: Disk, resources: list[Resource]) -> bool:
+    machine, region = tracked.machine, disk.place.region
+    images = [each for each in unknown_copies(machine, resources) if each.kind == "image"]
+    if not (found := max(images, key=lambda each: each.tags.generation, default=None)):
+        return False
+    try:
+        image = await tracked.call(disk.place, methodcaller("find_image", region, found.id))
+    except (Invalid, NotFound):
+        return False
+    if machine.disk is not disk or not image.ready:
+        return False
+    now = tracked.world.clock()
+    disk.copies = {region: Copy(token=found.tags.token, asked_at=now, image=image)}
+    disk.is_parked, machine.generation = True, found.tags.generation
+    machine.stop_reason, machine.failure, machine.wants_park = "it is parked", None, False
+    tracked.commit(Note("disk", "its disk has gone, and the cloud has a copy of it: it is parked"))
+    return True
 
 
 def _is_there(disk: Disk, resources: list[Resource]) -> bool:

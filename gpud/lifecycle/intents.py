@@ -37,7 +37,7 @@ def ask_up(
             accepted=bool(earlier and earlier.accepted),
         )
     machine.wants_park = False
-    machine.failure = None
+    machine.failure = machine.disposal = machine.kept_files = None
     machine.restarts = 0
     if not (machine.instance and machine.instance.state == "running"):
         machine.since = now
@@ -62,6 +62,7 @@ def ask_up_on(
         replaces=instance.tags.token if instance and is_elsewhere else None,
     )
     machine.failure, machine.wants_park, machine.since = None, False, now
+    machine.disposal = None
     _record(tracked, message)
 
 
@@ -106,7 +107,7 @@ def ask_move(tracked: Tracked, terms: Terms, wait_s: float | None) -> None:
     if machine.instance and not machine.stop:
         boot = report.boot if report else None
         machine.stop = StopRequest(asked_at=now, reason=MOVE_REASON, boot=boot)
-    machine.failure, machine.wants_park = None, False
+    machine.failure, machine.wants_park, machine.disposal = None, False, None
     _record(tracked, "asked to move it")
 
 
@@ -173,7 +174,8 @@ def adopt_policy(machine: Machine, policy: Policy, now: float) -> bool:
     return True
 
 
-def ask_removal(tracked: Tracked) -> None:
+def ask_removal(tracked: Tracked, is_unasked: bool = False) -> None:
+    """Only `evidence` may remove a machine that no person has asked to remove."""
     machine = tracked.machine
     tracked.world.accounts.keeping.require()
     if machine.adoption:
@@ -186,9 +188,12 @@ def ask_removal(tracked: Tracked) -> None:
         if each.source and each.source.machine_id == machine.id and not each.is_automatic
     ]
     machine.request = machine.stop = None
+    machine.disposal = machine.disposal if is_unasked else None
     for place in litter.places_of(machine):
         litter.mark_untidy(machine, place)
-    _record(tracked, "asked to remove it")
+    _record(
+        tracked, "nothing exists only on it, so it goes" if is_unasked else "asked to remove it"
+    )
 
 
 def cancel_up(tracked: Tracked) -> None:

@@ -5,7 +5,7 @@ from operator import methodcaller
 
 from gpud.clouds.errors import NotFound
 from gpud.clouds.interface import Image
-from gpud.lifecycle import litter
+from gpud.lifecycle import evidence, litter
 from gpud.lifecycle.images import FINAL_ERRORS
 from gpud.lifecycle.requests import give_up, keep_waiting
 from gpud.lifecycle.seen import Step
@@ -89,9 +89,7 @@ async def check_disk(tracked: Tracked) -> None:
     """The new disk holds the marker that the old instance wrote as it last stopped."""
     machine, report = tracked.machine, tracked.seen.report
     assert report
-    replaced = [disk for disk in machine.old_disks if disk.token in report.earlier_instances]
-    for disk in replaced:
-        litter.discard_old_disk(machine, disk)
+    evidence.drop_replaced_disks(machine, report)
     tracked.commit(Note("disk", "the new disk has the last stop's marker, so the old disk goes"))
 
 

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError, NoCapacity, OutcomeUnknown, QuotaExceeded, Throttled
 from gpud.durations import format_duration
+from gpud.lifecycle import evidence
 from gpud.lifecycle.advice import describe_offer
 from gpud.lifecycle.decide import BOOT_DEADLINE_S, gpu_problem
 from gpud.lifecycle.health import describe_trouble
@@ -124,6 +125,10 @@ async def pin_host_keys(tracked: Tracked) -> None:
 async def mark_ready(tracked: Tracked) -> None:
     machine, report = tracked.machine, tracked.seen.report
     assert machine.request and report
+    request = machine.request
+    await evidence.set_baseline(tracked)
+    if machine.request is not request:
+        return
     notes = []
     if machine.request.started:
         took = format_duration(tracked.world.clock() - machine.request.asked_at)

@@ -2,7 +2,7 @@
 
 from gpud.clouds.errors import CloudError, PartlyListed
 from gpud.clouds.interface import Resource
-from gpud.lifecycle import litter
+from gpud.lifecycle import evidence, litter
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.tracked import Tracked
 from gpud.store.machine import Note, Place
@@ -21,8 +21,15 @@ async def tidy(tracked: Tracked) -> None:
         machine.unlisted = litter.still_unlisted(machine.unlisted, resources, called_since)
         if any(each.kind == "disk" for each in doomed) and _keep_unsaved_disk(tracked):
             return
+        if machine.removing and not evidence.still_holds(tracked, resources):
+            machine.removing = False
+            tracked.commit(Note("disk", "its removal waits, as it may have been used since"))
+            tracked.stir()
+            return
         is_needed = tracked.world.images.is_reading
         await tracked.delete(place, [each for each in doomed if not is_needed(each)])
+        # Nobody can work on it from here, so an unasked removal needs no fresh evidence.
+        machine.is_being_deleted |= machine.removing and any(x.kind == "instance" for x in doomed)
     except CloudError as error:
         setback = tracked.seen.setbacks.get(Step.TIDY)
         if place in litter.places_of(machine) or not (setback and setback.count >= TRIES):
@@ -66,6 +73,7 @@ def _keep_unsaved_disk(tracked: Tracked) -> bool:
     if not (machine.removing and machine.disk and failed):
         return False
     machine.removing, machine.instance, machine.awaited_images = False, None, []
+    machine.disposal = None
     for region in list(machine.disk.copies):  # these have gone before the disk
         litter.discard_copy(machine, machine.disk, region)
     machine.failure = (

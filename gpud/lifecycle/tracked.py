@@ -20,6 +20,7 @@ from gpud.lifecycle.market import Market
 from gpud.lifecycle.seen import Seen, Step
 from gpud.remote.challenge import Send
 from gpud.remote.connection import Target
+from gpud.remote.inventory_messages import AskInventory, Inventory
 from gpud.remote.job_messages import JobOrder, JobReport, JobWish
 from gpud.remote.link import News
 from gpud.remote.messages import Answer, History, Report, SetAllowance, SetPolicy
@@ -49,6 +50,8 @@ class Link(Protocol):
     async def run(self, command: str) -> str | None: ...
 
     async def history(self, after: float) -> History | None: ...
+
+    async def inventory(self, question: AskInventory) -> Inventory | None: ...
 
     async def tend_job(
         self, key: str, wish: JobWish, offset: int, order: JobOrder | None = None
@@ -94,6 +97,8 @@ class Tracked:
         self.price_checked_at = 0.0
         self.last_doomed: list[Resource] = []
         self.is_forgotten = False
+        self.is_made_here = False  # by this run of the daemon, for a job or a pool
+        self.proven_at: tuple[float, float] | None = None  # that it may go, by both clocks
         self.nudge = asyncio.Event()
         self._warned_at: list[float] = []
         self._committed = msgspec.json.encode(machine)

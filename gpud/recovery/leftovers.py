@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from gpud.clouds.interface import Resource
 from gpud.lifecycle import litter
+from gpud.lifecycle.console import unknown_copies
 from gpud.recovery.survey import Survey
 from gpud.store.images import SavedImage
 from gpud.store.machine import ADOPTED_PREFIX, Machine, Place
@@ -23,8 +24,11 @@ def leftovers_in(
         holder = resource.tags.machine_id
         if holder.startswith(ADOPTED_PREFIX) or resource.tags.token in being_saved:
             return True
-        if holder in machines:
-            return _machine_needs(machines[holder], survey.place(resource.region), resource)
+        if machine := machines.get(holder):
+            is_sole_copy = bool(unknown_copies(machine, [resource])) and not _has_disk(
+                machine, survey
+            )
+            return is_sole_copy or _machine_needs(machine, survey.place(resource.region), resource)
         if holder in images:
             image = images[holder]
             tokens = {*image.dropped, *image.unlisted, *(c.token for c in image.copies.values())}
@@ -38,8 +42,16 @@ def is_ahead_of(machine: Machine, resource: Resource) -> bool:
     """Whether it comes of a later launch than the record knows, as with an old database."""
     tags, attempt = resource.tags, machine.attempt
     is_known = tags.token in machine.discarded or (attempt and attempt.spec.tags == tags)
-    is_later = resource.kind in ("instance", "disk") and tags.generation > machine.generation
+    is_later = (
+        resource.kind in ("instance", "disk", "image") and tags.generation > machine.generation
+    )
     return is_later and not is_known
+
+
+def _has_disk(machine: Machine, survey: Survey) -> bool:
+    """Whether the cloud still has what the record says that it would start from."""
+    tokens = machine.disk.tokens if machine.disk else set()
+    return any(x.kind in HOLDS_WORK and x.tags.token in tokens for x in survey.resources)
 
 
 def _machine_needs(machine: Machine, place: Place, resource: Resource) -> bool:

@@ -25,6 +25,7 @@ from gpud.store.memo import MachineMemo
 _WISHES = (
     *("request", "stop", "removing", "attempt", "start_called_at", "wants_park"),
     *("is_being_deleted", "discarded", "retired", "untidy", "owing", "doubted", "unlisted"),
+    "disposal",
 )
 _WHEREABOUTS = ("place", "offer", "generation", "instance", "boot_facts", "disk", "old_disks")
 

@@ -13,7 +13,9 @@ from gpud.clouds.interface import Instance, Resource, Stranger
 from gpud.errors import GpudError
 from gpud.lifecycle import litter
 from gpud.lifecycle.console import find_offer, unpriced_offer
+from gpud.lifecycle.inventory_text import describe_files
 from gpud.lifecycle.tracked import World
+from gpud.money.rates import kept_rates
 from gpud.recovery.finder import Finder
 from gpud.recovery.leftovers import HOLDS_WORK, leftovers_in, monthly_cost
 from gpud.recovery.survey import Survey, in_each_region, open_survey, read_holdings
@@ -59,7 +61,7 @@ class Sweeper:
 
     async def report(self, login: Mapping[str, str], with_strangers: bool = True) -> api.Sweep:
         notes: list[str] = []
-        report = api.Sweep(leftovers=[], strangers=[], notes=notes)
+        report = api.Sweep(leftovers=[], kept=self._kept(), strangers=[], notes=notes)
         for survey in await self._survey(login):
             if (why := self._why_not(survey)) and why not in notes:
                 notes.append(why)
@@ -140,6 +142,23 @@ class Sweeper:
         surveys = [each for some in await asyncio.gather(*map(read, clouds)) for each in some]
         await finder.take_in_strays(surveys)
         return surveys
+
+    def _kept(self) -> list[api.KeptDisk]:
+        """These are machines, which only `gpud rm` deletes."""
+        machines = (each.machine for each in self._records.machines().values())
+        return [
+            api.KeptDisk(
+                machine=each.name,
+                kept_by=each.kept_by or (each.made_for or ""),
+                cost_per_month=round(kept_rates(each).total * HOURS_PER_MONTH, 2),
+                files=describe_files(each.kept_files) if each.kept_files else None,
+                is_going=each.disposal is not None and not each.disposal.parks,
+            )
+            for each in machines
+            if (each.kept_by or each.is_in_pool)
+            and each.disk
+            and not (each.may_be_billing or each.removing)
+        ]
 
     def _why_not(self, survey: Survey) -> str | None:
         if self._keeping.only_watches:

@@ -43,6 +43,7 @@ class JobOrder(Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     docker: str | None = None
     output: str | None = None  # a folder to create, from the working folder
+    more_outputs: tuple[str, ...] = ()
     links: dict[str, str] = {}  # to create: a path from the working folder, to one from the home
     retries: int = 0  # after a failure of its own
     group: Group | None = None

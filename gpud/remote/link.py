@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from gpud.remote.bundle import guard_bundle
 from gpud.remote.connection import Target, connect
+from gpud.remote.inventory_messages import AskInventory, Inventory
 from gpud.remote.job_messages import JobOrder, JobReport, JobWish, TendJob
 from gpud.remote.messages import (
     Answer,
@@ -40,12 +41,12 @@ BOOT_PROBE_S = 0.5
 GUARD_IS_MISSING_STATUS = 3
 
 log = logging.getLogger(__name__)
-_Message = Report | Answer | Progress | History | JobReport
-_Reply = Answer | Progress | History | JobReport | None
-_Question = PrepareStop | Hold | AskHistory | TendJob
+_Message = Report | Answer | Progress | History | JobReport | Inventory
+_Reply = Answer | Progress | History | JobReport | Inventory | None
+_Question = PrepareStop | Hold | AskHistory | TendJob | AskInventory
 _decoder: msgspec.json.Decoder[_Message] = msgspec.json.Decoder(_Message)
 
-R = TypeVar("R", Answer, History, JobReport)
+R = TypeVar("R", Answer, History, JobReport, Inventory)
 
 
 class Trouble(Struct, frozen=True):
@@ -109,6 +110,10 @@ class GuardLink:
 
     async def history(self, after: float) -> History | None:
         return await self._ask(AskHistory(next(self._question_ids), after), History)
+
+    async def inventory(self, question: AskInventory) -> Inventory | None:
+        numbered = msgspec.structs.replace(question, id=next(self._question_ids))
+        return await self._ask(numbered, Inventory)
 
     async def tend_job(
         self, key: str, wish: JobWish, offset: int, order: JobOrder | None = None

@@ -38,9 +38,10 @@ class Job(Struct, kw_only=True):
     command: tuple[str, ...]
     docker: str | None = None
     data: tuple[Transfer, ...] = ()
-    output: Transfer | None = None
+    outputs: tuple[Transfer, ...] = ()
     retries: int = 0
     removes: bool = False
+    keeps: bool = False
     wait_s: float = 0
     deadline: Deadline | None = None
 
@@ -75,9 +76,11 @@ class Job(Struct, kw_only=True):
     ended_at: float | None = None
     may_wake: bool = True  # False once it has given up on its machines
     is_collected: bool = False
-    has_output: bool = False  # copied and verified
+    has_output: bool = False  # in each of its output folders
+    is_output_partial: bool = False  # as a link or a .git in it could not be copied
     output_problem: str | None = None
-    fate: Literal["remove", "stop", "leave"] | None = None  # of its machines
+    files_problem: str | None = None  # why its other files could not be brought home
+    fate: Literal["stop", "leave"] | None = None  # of its machines; a removal begins as a stop
     about_output: list[str] = []
     about_machines: list[str] = []  # true for as long as one of them is left
     cost: float | None = None  # once it is settled
@@ -92,14 +95,16 @@ class Job(Struct, kw_only=True):
         return self.cost is not None
 
     @property
-    def leaves_nothing(self) -> bool:
-        """Whether what it wrote on its machines may go."""
-        if not self.was_sent:
-            return True
-        if self.removes:  # a success that wrote no output has probably written it elsewhere
-            is_astray = self.outcome == "succeeded" and self.output and not self.has_output
-            return not (self.output_problem or is_astray)
-        return self.outcome == "succeeded" and self.has_output
+    def lists_files(self) -> bool:
+        """Whether its machines may go, and so must say what else they hold."""
+        return self.on is None and not self.keeps
+
+    @property
+    def discards(self) -> bool:
+        """Whether what it wrote in its own folder, beyond its outputs, may go."""
+        # A success that wrote no output has probably written it elsewhere.
+        is_astray = self.outcome == "succeeded" and self.outputs and not self.has_output
+        return self.removes and not (self.output_problem or self.is_output_partial or is_astray)
 
 
 class Pool(Struct, kw_only=True):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from gpud.clouds.interface import Farewell, Image, Instance, LaunchSpec
 from gpud.clouds.tags import Tags
 from gpud.policy import Policy
+from gpud.remote.inventory_messages import Files
 from gpud.settings.policies import Value
 from gpud.settings.recipe import Recipe
 from pricing.costs import Data
@@ -139,6 +140,19 @@ class Adoption(Struct, kw_only=True):
     proxy_command: str | None = None
 
 
+class Disposal(Struct, kw_only=True):
+    """Its job or its pool has finished with it, so it goes once nothing exists only on it."""
+
+    asked_at: float
+    wait_s: float = 0
+    parks: bool = False  # Its files are too large to bring home, so it is parked instead.
+    listed_at: float | None = None  # when it listed no new files, by its own clock
+    generation: int = 0  # of the instance that did
+    has_stopped: bool = False
+    has_lost_instance: bool = False  # in that stop, as one that cannot stop is deleted
+    stopped_at: float | None = None  # as the cloud first gave it
+
+
 BOX = Place("ssh", "", "")
 ADOPTED_PREFIX = "a"  # of its id, so that its tags tell even with no memo
 
@@ -159,7 +173,9 @@ class Machine(Struct, kw_only=True):
     builds: str | None = None  # the id of the image that is its whole purpose
     made_for: str | None = None  # the key of the job or the pool that starts and removes it
     group: str | None = None  # shared by the nodes of one job
-    holds_results: bool = False  # of a job, which exist nowhere else
+    disposal: Disposal | None = None
+    kept_by: str | None = None  # the job or the pool that left it behind
+    kept_files: Files | None = None  # what existed only on it when that was last listed
     wants_driver: bool = True
     needs_driver: bool = False  # its instance may have a GPU and no driver
     data: Data | None = None
@@ -269,6 +285,10 @@ class Machine(Struct, kw_only=True):
             return policy
         never = replace(policy.with_idle(None, policy), revision=policy.revision)
         return replace(never, longest_run_s=None, stop_at=(), budget=None)
+
+    @property
+    def is_in_pool(self) -> bool:
+        return self.made_for is not None and self.made_for.startswith("pool ")
 
     @property
     def is_box(self) -> bool:

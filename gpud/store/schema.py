@@ -60,3 +60,17 @@ def create_job_tables(db: Database) -> None:
 @migrations()
 def add_transfer_fees(db: Database) -> None:
     db.execute("ALTER TABLE ledger ADD COLUMN transfer FLOAT NOT NULL DEFAULT 0")
+
+
+@migrations()
+def give_jobs_several_outputs(db: Database) -> None:
+    db.execute(
+        "UPDATE jobs SET record ="
+        " json_set(record, '$.outputs', json_array(json(json_extract(record, '$.output'))))"
+        " WHERE json_valid(record) AND json_type(record, '$.output') = 'object'"
+    )
+    # Such a job chooses again, as its removal was decided without the machine's own listing.
+    db.execute(
+        "UPDATE jobs SET record = json_remove(record, '$.fate')"
+        " WHERE json_valid(record) AND json_extract(record, '$.fate') = 'remove'"
+    )

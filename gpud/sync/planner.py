@@ -201,21 +201,26 @@ class Planner:
         ):
             self._plan.no_deleting = "the source has no files, as when a disk is not mounted"
         else:
+            made_there = []
             for present in sorted(extra, reverse=True):  # a folder comes after what it holds
+                is_copy = present.kind == FOLDER or self._ledger.destination_stamp(present.name)
+                if self._options.only_copies and not is_copy:
+                    made_there.append(present.name)
+                    continue
                 if reason := self._conflict(present):
                     self._report.conflicts[present.name] = reason
                     continue
                 if self._ledger.destination_stamp(present.name) and present.kind != FOLDER:
                     self._keep_if_edited(present)
                 self._plan.deletions.append(present._replace(replaces=self._expected(present)))
-            if self._options.keep_changed:
-                self._spare_folders_not_ours()
+            if self._options.keep_changed or self._options.only_copies:
+                self._spare_folders_not_ours([*made_there, *self._report.conflicts])
 
-    def _spare_folders_not_ours(self) -> None:
+    def _spare_folders_not_ours(self, kept: list[str]) -> None:
         """Only a folder that this sync empties is known not to have been made there."""
         deletions = self._plan.deletions
         emptied = {f for each in deletions if each.kind != FOLDER for f in folders_above(each.name)}
-        emptied -= {folder for name in self._report.conflicts for folder in folders_above(name)}
+        emptied -= {folder for name in kept for folder in folders_above(name)}
         deletions[:] = [each for each in deletions if each.kind != FOLDER or each.name in emptied]
 
     def _clear_way(self, clashing: list[Entry], blocked: dict[str, str], there: Listing) -> None:

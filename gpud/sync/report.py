@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 class Options(NamedTuple):
     delete: bool = False
+    only_copies: bool = False  # whether to delete only what an earlier sync has put there
     dry_run: bool = False
     checksum: bool = False
     keep_changed: bool = False

@@ -19,6 +19,7 @@ def job(id=1, **changes):
         "ended_at": None,
         "deadline": None,
         "output": None,
+        "outputs": [],
         "is_settled": False,
         "is_output_missing": False,
         "left": None,

@@ -96,8 +96,11 @@ def test_run_passes_on_log_and_status_and_overwrites_no_result(tmp_path, project
         ran = cloud.gpud("run", *options, "--", script, status=7, cwd=project)
         words = ran.stdout.split()
         assert words[:6] == [".:", "out", "sign", "train.py", "out:", "+"]
-        assert words[6:] == list(map(str, range(1, 500_001))) and "guard" not in ran.stderr
-        assert "job-1 is kept, stopped: its disk costs $8.00 a month" in ran.stderr
+        assert words[6:] == list(map(str, range(1, 500_001))) and "its guard" not in ran.stderr
+        assert (
+            "job-1 is stopped, and is removed in 1d" in ran.stderr
+            and "brought to" not in ran.stderr
+        )
         assert cloud.running() == [False]
     results = {each.name: each.read_text() for each in (project / "out").iterdir()}
     assert results == {"notes.txt": "later\n", "notes.before-job-1.txt": "earlier"}
@@ -110,8 +113,51 @@ def test_a_job_that_powers_its_machine_off_runs_once_and_its_output_is_pulled(tm
         ran = cloud.gpud(
             "run", "--output", "out", "--rm", "-y", "--", script, status=1, cwd=project
         )
-        assert ".git is left out" in ran.stderr and cloud.running() == [False]
+        assert ".git in it is left out" in ran.stderr and cloud.running() == []
     assert (project / "out" / "best").read_text() == "ran\n"
+
+
+@pytest.mark.slow
+def test_whatever_a_job_writes_is_pulled_brought_home_or_kept(tmp_path, project):
+    script = (
+        "echo 1 > a/one; echo 2 > b/two; echo model > model.pt; echo more > data/features.bin;"
+        "echo last > $GPUD_CHECKPOINT_DIR/final.pt; echo mine > ~/notes; git init -q ~/repo;"
+        "mkdir ~/.cache; echo wheel > ~/.cache/x; echo same >> train.py; touch -r /bin/sh train.py"
+    )
+    with gpud_on(tmp_path, "sandbox") as (cloud,):
+        gpud = cloud.gpud
+        options = ("--output", "a", "--output", "b", "--data", "data", "-y")
+        said = gpud("run", *options, "--", script, cwd=project).stderr
+        (home,) = gpud.home.files.iterdir()
+        assert f"brought to {home}" in said and cloud.leftovers() == []
+        brought = {str(x.relative_to(home)) for x in home.rglob("*") if x.is_file()}
+        (features,) = [each for each in brought if each.endswith("data/features.bin")]
+        assert "home/repo/dot-git/HEAD" in brought
+        assert {each for each in brought if "dot-git" not in each} == {
+            *("work/model.pt", "work/train.py", "checkpoints/final.pt", "home/notes", features)
+        }
+        assert (home / "checkpoints/final.pt").read_text() == "last\n"
+        assert [(project / x).read_text() for x in ("a/one", "b/two")] == ["1\n", "2\n"]
+
+        said = gpud("run", "-y", "--", "echo x > big; truncate -s 30G big", cwd=project).stderr
+        assert "Only job-2 has 1 file" in said
+        gpud.wait_for("parked", "job-2")
+        assert "work/big" in gpud("sweep", "--yes").stdout
+        assert "work/big" in gpud("rm", "job-2", "--yes").stderr
+
+
+@pytest.mark.slow
+def test_what_a_job_adds_to_its_data_is_there_for_the_next(tmp_path, project):
+    (project / "data" / "old").write_text("dropped at the source")
+    with gpud_on(tmp_path, "sandbox") as (cloud,):
+        gpud = cloud.gpud
+        gpud("up", "lab", "--yes")
+        run = ("run", "--on", "lab", "--data", "data", "-y", "--")
+        gpud(*run, "mkdir data/made; echo 1 > data/made/features.bin", cwd=project)
+        (project / "data" / "old").unlink()
+        found = gpud(*run, "find data/ -type f | sort", cwd=project).stdout.split()
+        assert found == ["data/made/features.bin", "data/next"]
+        assert gpud.client.new_files("lab").startswith("1 file")
 
 
 @pytest.mark.slow

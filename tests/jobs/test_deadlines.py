@@ -68,7 +68,7 @@ def test_a_job_that_ended_unwatched_is_collected_on_spot_even_past_its_deadline(
 
 
 def test_a_kept_machine_does_not_go_on_turning_to_on_demand(lab):
-    lab.submit(60, deadline="10h", takes="3h")
+    lab.submit(60, deadline="10h", takes="3h", keep=True)
     lab.settled()
     machine = lab.daemon.reconciler.get("job-1").machine
     assert (machine.requirements.market, machine.ceiling) == ("spot", 0.9 * 1.25)

@@ -54,7 +54,7 @@ def test_a_group_is_recovered_as_one(lab, full, zone):
 
 
 def test_no_node_runs_while_the_group_waits_for_room(lab):
-    lab.submit(HOUR, nodes=2)
+    lab.submit(HOUR, nodes=2, keep=True)
     until_running(lab)
     lab.cloud.full = set(lab.cloud.prices)
     lab.cloud.preempt(lab.cloud.live[0])

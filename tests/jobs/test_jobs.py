@@ -21,34 +21,6 @@ def test_a_job_that_is_preempted_twice_finishes_and_leaves_nothing(lab):
     assert job["cost"] == pytest.approx(0.9 * billed_h, rel=0.1)
 
 
-@pytest.mark.parametrize(
-    ("options", "files", "is_kept"),
-    [
-        ({}, 1, True),
-        ({"output": "out"}, 1, False),
-        ({"output": "out"}, 0, True),
-        ({"output": "out", "status": 3}, 1, True),
-        ({"rm": True}, 1, False),
-        ({"rm": True, "output": "out"}, 0, True),
-        ({"rm": True, "status": 3}, 1, False),
-    ],
-)
-def test_its_machine_goes_only_with_a_verified_output_of_a_success_or_with_rm(
-    lab, options, files, is_kept
-):
-    lab.runner.output_files = files
-    lab.submit(MINUTE, **options)
-    job = lab.settled()
-    assert (job["exit_code"], job["attempts"]) == (options.get("status", 0), 1)
-    assert (lab.state("job-1"), billing(lab)) == ("stopped" if is_kept else "removed", [])
-    assert ("its disk costs $8.00 a month until `gpud rm job-1`" in job["left"]) == is_kept
-    if is_kept:
-        assert "10m after work ends" in lab.view("job-1")["idle"]
-        lab.ask("remove", "job-1")
-        lab.wait_for("removed", "job-1")
-    assert lab.job()["left"].endswith("Nothing of it is left in the cloud.")
-
-
 def test_an_output_that_cannot_be_copied_keeps_the_machine_even_with_rm(lab):
     lab.runner.failing["pull"] = "no space left on this computer"
     lab.submit(MINUTE, output="out", rm=True)

@@ -28,8 +28,8 @@ def job(tmp_path):
     ],
 )
 def test_the_two_ends_of_an_output(job, tmp_path, typed, here, there):
-    assert job(output=typed.format(top=tmp_path)).output == Transfer(
-        here.format(top=tmp_path), there
+    assert job(output=typed.format(top=tmp_path)).outputs == (
+        Transfer(here.format(top=tmp_path), there),
     )
 
 
@@ -46,6 +46,8 @@ def test_data_appears_under_its_own_name_unless_given_another(job):
         ({"env": {"A": "x\0"}}, "NUL"),
         ({"env": {"not a name": "x"}}, "variable's name"),
         ({"folder": "code"}, "absolute path"),
+        ({"output": ["a -> all", "b -> all"]}, "a destination of its own"),
+        ({"rm": True, "keep": True}, "not both"),
         ({"output": "."}, "over the job's own folder"),
         ({"output": "out -> .."}, "over the job's own folder"),
         ({"output": "../out"}, "'results -> ../out'"),

@@ -27,7 +27,8 @@ def test_twenty_jobs_share_three_machines_through_a_preemption_and_a_crash(lab):
 
 def test_a_warm_machine_is_reused_and_one_with_results_is_kept_and_woken(lab):
     lab.create_pool(max=2, idle="10m")
-    lab.settled(lab.submit(MINUTE, pool="sweep"))
+    lab.runner.other_bytes = lambda: 2 * 10**9
+    assert "sweep-1 is kept in its pool" in lab.settled(lab.submit(MINUTE, pool="sweep"))["left"]
     lab.wait(5 * MINUTE)
     lab.settled(lab.submit(MINUTE, pool="sweep", output="out"))
     assert lab.cloud.vm.boots == 1
@@ -36,8 +37,9 @@ def test_a_warm_machine_is_reused_and_one_with_results_is_kept_and_woken(lab):
     lab.settled(lab.submit(MINUTE, pool="sweep", output="out"))
     assert lab.cloud.vm.boots == 2
     assert lab.run(lab.daemon.pools.remove_pool("sweep")) == ["sweep-1"]
-    lab.wait(DAY)
-    assert lab.state("sweep-1") == "stopped" and len(lab.runner.on(lab.cloud.vm)) == 1
+    lab.wait(DAY + 2 * HOUR)
+    assert lab.state("sweep-1") == "parked"
+    assert all(map(lab.runner.files.exists, lab.runner.files.written))
 
 
 @pytest.mark.parametrize("limit", ["quota", "budget"])
@@ -74,6 +76,7 @@ def test_the_queue_waits_while_its_only_machine_recovers(lab):
 
 def test_a_kept_machine_in_a_full_region_does_not_hold_the_pool_up(lab):
     lab.create_pool(max=2, idle="0")
+    lab.runner.other_bytes = lambda: 2 * 10**9
     lab.settled(lab.submit(MINUTE, pool="sweep"))
     lab.wait_for("stopped", "sweep-1")
     lab.wait(2 * MINUTE)
@@ -121,15 +124,16 @@ def test_a_pool_whose_set_up_fails_does_not_keep_launching(lab):
     assert "set-up failed" in lab.run(lab.daemon.pools.pools())[0]["note"]
 
 
-def test_a_machine_that_someone_has_worked_on_is_never_removed(lab):
+def test_a_machine_that_someone_has_worked_on_goes_only_once_that_work_is_home(lab):
     lab.create_pool(idle="5m")
     lab.settled(lab.submit(MINUTE, pool="sweep", rm=True))
     lab.cloud.work(lab.cloud.vm)
     lab.wait(HOUR)
     assert lab.state("sweep-1") == "running"
+    notes = lab.runner.files.write(lab.cloud.vm)
     lab.cloud.work(lab.cloud.vm, False)
     lab.wait(HOUR)
-    assert lab.state("sweep-1") == "stopped"
+    assert (lab.state("sweep-1"), lab.runner.files.at_home) == ("removed", {notes})
 
 
 def test_one_sample_of_another_program_does_not_keep_a_machine(lab):

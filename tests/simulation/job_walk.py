@@ -11,6 +11,7 @@ from tests.simulation.walk import FAULTS, PAUSES_S, Walker
 
 STEPS = 30
 POOL_MAX = 2
+FILE_SIZES = (0, 0, 1000, 1000, 1000, 2 * 10**9)
 ALWAYS = {"submit": 5, "heal": 5, "wait": 5, "preempt": 4}
 COMMANDS = {"cancel_job": 2, "stop": 1, "rm": 1}
 PLACES = ({}, {}, {"pool": "sweep"}, {"pool": "sweep"}, {"nodes": 2}, {"on": "lab"})
@@ -37,6 +38,7 @@ class JobPromises(Promises):
                 self.require(count == nodes, "a job ran to its end twice")
         for marker, run in lab.runner.runs.items():
             self._check_results(marker, run)
+        self._check_written()
         if self.faults:
             raise Broken(self.faults[0])
 
@@ -47,12 +49,20 @@ class JobPromises(Promises):
             raise Broken("a secret is kept")
 
     def _check_results(self, marker, run):
-        options = self.jobs.get(run.order.number, {"rm": True})
         is_pulled = marker.partition("/")[0] in self._lab.runner.pulled
-        is_saved = is_pulled and (run.state == "succeeded" or options.get("rm"))
-        is_given_up = options.get("rm") and "output" not in options
-        if not (is_saved or is_given_up or self.wishes[run.vm.spec.tags.machine_id].is_removed):
-            self.require(self._cloud.holds(marker), "work is lost: nothing holds a job's files")
+        is_wanted = "output" in self.jobs.get(run.order.number, {})
+        if is_wanted and not (is_pulled or self.wishes[run.vm.spec.tags.machine_id].is_removed):
+            self.require(self._cloud.holds(marker), "work is lost: nothing holds a job's output")
+
+    def _check_written(self):
+        files, runs = self._lab.runner.files, self._lab.runner.runs
+        discarding = {x.partition("/")[0] for x, run in runs.items() if self._has_rm(run)}
+        for name, file in files.written.items():
+            if not (file.job in discarding or self.wishes[file.machine].is_removed):
+                self.require(files.exists(name), f"work is lost: nothing holds {name}")
+
+    def _has_rm(self, run):
+        return self.jobs.get(run.order.number, {}).get("rm")
 
     def _judge_boot(self, vm, is_launch):
         offer, name = vm.spec.offer, vm.spec.tags.machine_name
@@ -92,6 +102,7 @@ class JobWalker(Walker):
     def wander(self):
         lab, random = self._lab, self._random
         self._note("a machine and a pool are made")
+        lab.runner.other_bytes = lambda: random.choice(FILE_SIZES)
         self._promises.dearest = max(PRICES.values())
         lab.create_pool(max=POOL_MAX, idle=random.choice(["0", "2m"]))
         lab.up(idle="3m")

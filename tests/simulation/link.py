@@ -43,11 +43,16 @@ class FakeLink:
         if self._vm() is None:
             return None
         if "is_folder" in command:
-            return msgspec.json.encode({"is_folder": True, "stray": None}).decode()
+            output = {"is_folder": True, "files": self._cloud.runner.output_files}
+            return msgspec.json.encode(output).decode()
         if "flushed" in command:
             return "flushed"
         state = SetupState(state=self._cloud.setup, phase="pip", log=[], offset=0)
         return STATE_MARK + msgspec.json.encode(state).decode()
+
+    async def inventory(self, question):
+        await asyncio.sleep(0.1)
+        return self._vm() and self._cloud.runner.files.answer(self._vm(), question)
 
     async def tend_job(self, key, wish, offset, order=None):
         await asyncio.sleep(0.05)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from gpud.lifecycle.sync_command import Synced
 from gpud.remote.job_messages import LOG_PAGE_BYTES, JobOrder, JobReport
+from tests.simulation.files import OUTGOING, FakeFiles
 
 TICK_S = 5
 
@@ -32,6 +33,8 @@ class FakeRunner:
         self.failing = {}  # by "push" or "pull": the problem
         self.sync_s = 5
         self.output_files = 1
+        self.other_bytes = lambda: 0  # what each run writes beyond its output
+        self.files = FakeFiles(cloud)
         self._cloud = cloud
         self._loop = loop
         self._is_ticking = False
@@ -60,6 +63,7 @@ class FakeRunner:
         elif run and wish == "cancel" and run.state in ("running", "interrupted", "stopped"):
             self._end(run, "cancelled")
         elif run and wish == "erase":
+            self.files.erase(vm, key)
             self._cloud.contents[vm.disk] -= {m for m, each in self.runs.items() if each is run}
         if run is None:
             return JobReport(id=1, state="unknown")
@@ -80,7 +84,7 @@ class FakeRunner:
                 self._end(run, "stopped")
 
     async def sync(self, source, destination, flags):
-        ends = [each for each in (source, destination) if ":gpud-jobs/" in each]
+        ends = [each for each in (source, destination) if ":gpud-jobs/" in each or OUTGOING in each]
         if not ends:
             return Synced()
         await asyncio.sleep(self.sync_s)
@@ -89,6 +93,8 @@ class FakeRunner:
         up = [vm.spec.tags.machine_name for vm in self._cloud.live if vm.state == "running"]
         if problem := self.failing.get(direction) or (name not in up and f"{name} is stopped"):
             return Synced(problem=problem)
+        if path == OUTGOING:
+            return self.files.fetch(name)
         if direction == "pull" and "--checksum" in flags:
             self.pulled.add(path.split("/")[1])
             return Synced(unchanged=self.output_files)
@@ -98,6 +104,8 @@ class FakeRunner:
         marker = f"{key}/{len(self.runs)}"
         self._cloud.contents[vm.disk].add(marker)
         self.runs[marker] = Run(order, vm, vm.boots)
+        if size := self.other_bytes():
+            self.files.write(vm, size, key)
         return self.runs[marker]
 
     def _start(self, run, vm, attempt):

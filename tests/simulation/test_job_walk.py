@@ -3,7 +3,7 @@ import re
 import pytest
 
 from gpud.jobs.pools import OpenPool
-from gpud.store.jobs import Job
+from gpud.lifecycle import evidence
 from tests.simulation.job_walk import JobWalker
 from tests.simulation.walk import walk
 
@@ -15,7 +15,7 @@ def test_the_promises_hold_on_a_random_walk_with_jobs():
 
 
 def remove_every_jobs_machine(patch):
-    patch.setattr(Job, "leaves_nothing", True)
+    patch.setattr(evidence, "was_never_opened", lambda _: True)
 
 
 def count_no_machine_towards_max(patch):

@@ -49,6 +49,7 @@ def busy(name, **changes):
         "idle": POLICY,
         "alert": None,
         "failure": None,
+        "kept_files": None,
         "old_disks": 0,
         "is_adopted": False,
         "stop_kind": None,

@@ -45,6 +45,8 @@ class _DeleteMachineDialog(DeleteDialog):
 def delete_machine(session: Session, machine: Machine) -> Dialog:
     name, size_gb = machine.name, machine.view["disk_gb"]
     loss = f"Its {f'{size_gb} GB ' if size_gb else ''}disk and every file on it will be deleted."
+    if files := machine.view["kept_files"]:
+        loss += f" Only it has {files}."
     remove = partial(session.client.remove, name)
     return _DeleteMachineDialog(session, name, name, loss, remove, machine)
 

@@ -96,7 +96,7 @@ class JobsView(View[JobView]):
         if row["left"]:
             yield fact("Left", row["left"], tones.BAD if row["is_output_missing"] else tones.PLAIN)
         elif row["output"]:
-            yield fact("Output", f"goes to {row['output']}")
+            yield fact("Output", f"goes to {', '.join(row['outputs'])}")
         if row["deadline"] is not None and row["ended_at"] is None:
             left_s = row["deadline"] - self.fleet.clock()
             yield fact("Deadline", f"in {format_duration(left_s)}" if left_s > 0 else "passed")

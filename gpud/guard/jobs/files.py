@@ -86,6 +86,12 @@ class JobFiles:
             if durable:
                 os.fsync(file.fileno())
 
+    def last_written_ns(self) -> int:
+        """Once it has ended, this is when."""
+        with suppress(FileNotFoundError):
+            return os.stat(self._record).st_mtime_ns
+        return 0
+
     def flush(self) -> None:
         for path in (self._order, self._record, self.log, self.folder, f"{self.folder}/.."):
             with suppress(OSError):

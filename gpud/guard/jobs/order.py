@@ -12,13 +12,14 @@ class Order(NamedTuple):
     env: dict[str, str]
     docker: str | None
     output: str | None
+    more_outputs: list[str]
     links: dict[str, str]
     retries: int
     group: dict[str, Any] | None
 
     @classmethod
     def read(cls, fields: dict[str, Any]) -> Order:
-        given = {"env": {}, "links": {}, "retries": 0, **fields}
+        given = {"env": {}, "more_outputs": [], "links": {}, "retries": 0, **fields}
         return cls._make(map(given.get, cls._fields))
 
 

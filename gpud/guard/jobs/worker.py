@@ -117,7 +117,8 @@ class Worker:
             _link(os.path.abspath(path), _target(home, target))
         if order.output:
             facts["GPUD_OUTPUT_DIR"] = os.path.abspath(order.output)
-            os.makedirs(facts["GPUD_OUTPUT_DIR"], exist_ok=True)
+            for output in (order.output, *order.more_outputs):
+                os.makedirs(output, exist_ok=True)
         return {"PYTHONUNBUFFERED": "1", **order.env, **facts}
 
     def _prepare_container(self, image: str, login: Login, own: dict[str, str]) -> Docker:

@@ -1,0 +1,59 @@
+"""Which paths on a machine are the system's, or hold only what can be rebuilt.
+
+Whatever is not named here is the user's.
+"""
+
+from __future__ import annotations
+
+import re
+
+from gpud.guard.jobs.files import USERS_FOLDER
+
+_STATE_OF_SYSTEM_SERVICES = (
+    "amazon|apt|apport|aspell|boltd|chrony|cloud|command-not-found|containerd|dbus|dhcp|dhcpcd"
+    "|dkms|dpkg|fwupd|google.*|grub|hyperv|initramfs-tools|landscape|logrotate|man-db|misc|ntp"
+    "|ntpsec|nvidia.*|PackageKit|pam|plymouth|polkit-1|private|python|shim-signed|snapd|sudo"
+    "|systemd|tpm|ubuntu-.*|ucf|udisks2|unattended-upgrades|update-(manager|notifier)|waagent"
+)
+_SYSTEM = re.compile(
+    r"/(bin|boot|lib(32|64|x32)?|proc|run|sbin|snap|sys|swap(file|\.img))"
+    r"|/dev/(?!shm$|shm/).+|/dev/shm/(sem\.|nccl-|cuda\.|torch_\d).*"
+    r"|/usr/(?!local$|local/).+|/usr/local/(cuda[^/]*|bin/gpud(-guard)?)"
+    r"|/opt/(amazon|aws|containerd|gpud|nvidia)"
+    r"|/var/(backups|cache|crash|snap/amazon-ssm-agent)"
+    rf"|/var/lib/({_STATE_OF_SYSTEM_SERVICES})"
+    r"|/var/lib/gpud/(?!scratch/).+"
+    r"|/var/lib/docker/(?!volumes$|volumes/).+|/var/lib/docker/volumes/metadata\.db"
+    r"|(/var)?/tmp/(systemd-private-|snap-private-tmp|pip-|uv-|torchinductor_|torchelastic_)[^/]*"
+    r"|/mnt/DATALOSS_WARNING_README\.txt"
+)
+# The system writes here at every boot, so only a file that a person owns counts.
+_SHARED_WITH_SYSTEM = re.compile(r"/(etc|var/log|var/spool)/.+")
+_IN_A_HOME = re.compile(
+    r"\.(cache|nv|triton|npm|vscode-server|cursor-server|sudo_as_admin_successful|wget-hsts)"
+    r"|\.ssh/authorized_keys|\.conda/pkgs|\.local/share/uv"
+    rf"|{USERS_FOLDER}/(\.(?!container-home$)[^/]+|\.container-home/\.cache|[^/]+/(bin|project))"
+)
+_ANYWHERE = re.compile(r"__pycache__|(site|dist)-packages|node_modules|.+\.egg-info|lost\+found")
+_ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
+# An environment may have been made in a folder that also has results, so only these are its own.
+_ENVIRONMENT_PARTS = re.compile(
+    r"pyvenv\.cfg|conda-meta|s?bin|condabin|lib(64|exec)?|include|share|etc|ssl|man|pkgs|targets"
+    r"|compiler_compat|.+-conda.*-linux-gnu|\.gitignore|\.lock|CACHEDIR\.TAG"
+)
+
+
+def is_left_out(path: str, home: str, siblings: set[str]) -> bool:
+    """Both paths are as the machine itself sees them. `siblings` are the names in that folder."""
+    name = path.rpartition("/")[2]
+    homes = re.match(rf"({re.escape(home)}|/root|/home/[^/]+)/", path)
+    return bool(
+        _ANYWHERE.fullmatch(name)
+        or _SYSTEM.fullmatch(path)
+        or (homes and _IN_A_HOME.fullmatch(path, homes.end()))
+        or (siblings & _ENVIRONMENT_MARKS and _ENVIRONMENT_PARTS.fullmatch(name))
+    )
+
+
+def is_shared_with_system(path: str) -> bool:
+    return bool(_SHARED_WITH_SYSTEM.fullmatch(path))

@@ -1,0 +1,73 @@
+"""Finds the files on a machine that its baseline does not cover."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import stat
+from contextlib import suppress
+from typing import Iterator, NamedTuple
+
+from gpud.guard.host import Host, read_text
+from gpud.guard.inventory.baseline import Baseline
+from gpud.guard.inventory.places import is_left_out, is_shared_with_system
+from gpud.guard.mount_table import mount_table
+from gpud.guard.shelf import earlier_folders, trees_in
+
+FIRST_USER_ID = 1000
+# These show what is kept elsewhere, and a walk of one could hang or cost money.
+_NOT_ON_THIS_MACHINE = re.compile(
+    r"fuse(\..+)?|nfs4?|cifs|smb3|lustre|ceph|9p|virtiofs|autofs|overlay|squashfs|iso9660|udf"
+)
+
+
+class NewFile(NamedTuple):
+    path: str
+    status: os.stat_result
+
+
+def tops_of(host: Host) -> list[str]:
+    """The whole disk, and the places that a walk from its top passes over."""
+    saved = [tree for folder in earlier_folders(host) for tree in trees_in(folder).values()]
+    if host.contained:
+        temporary = os.environ.get("TMPDIR", host.root)
+        return [host.root, *saved, *([] if temporary.startswith(host.root) else [temporary])]
+    containers = glob.glob("/var/lib/docker/image/overlay2/layerdb/mounts/*/mount-id")
+    return [
+        "",
+        *saved,
+        *(f"/var/lib/docker/overlay2/{read_text(each)}/diff" for each in containers),
+    ]
+
+
+def new_files(host: Host, home: str, baseline: Baseline, top: str) -> Iterator[NewFile]:
+    """Raises OSError for a folder that cannot be read, as it might hold anything."""
+    mounts = {path for path, kind in mount_table().items() if _NOT_ON_THIS_MACHINE.fullmatch(kind)}
+    root = top if top.endswith("/diff") else host.root  # A container has a system of its own.
+    home, folders = _from_root(home, host.root), [top]
+    while folders:
+        entries = []
+        with suppress(FileNotFoundError, NotADirectoryError):
+            entries = list(os.scandir(folders.pop() or "/"))
+        names = {entry.name for entry in entries}
+        for entry in entries:
+            shown = _from_root(entry.path, root)
+            if entry.path in mounts or is_left_out(shown, home, names):
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.path)
+                continue
+            with suppress(FileNotFoundError):
+                status = entry.stat(follow_symlinks=False)
+                if _is_users(shown, status) and not baseline.covers(entry.path, status.st_ctime_ns):
+                    yield NewFile(entry.path, status)
+
+
+def _is_users(path: str, status: os.stat_result) -> bool:
+    is_a_persons = status.st_uid >= FIRST_USER_ID and status.st_uid != os.geteuid()
+    return stat.S_ISREG(status.st_mode) and (is_a_persons or not is_shared_with_system(path))
+
+
+def _from_root(path: str, root: str) -> str:
+    return path[len(root) :] if path.startswith(root) else path

@@ -1,0 +1,78 @@
+"""Brings home what a machine holds beyond a job's outputs."""
+
+import asyncio
+from functools import partial
+from pathlib import Path
+
+from gpud.jobs.transfers import TransferFailed, Transfers
+from gpud.lifecycle.tracked import Tracked
+from gpud.remote.inventory_messages import AskInventory, Inventory
+from gpud.store.machine import Machine
+from gpud.wording import counted, data_size, printable
+from pricing.offers import HOURS_PER_MONTH
+
+
+async def gather(
+    tracked: Tracked, outputs: tuple[str, ...] = (), job: str = "", discards: bool = False
+) -> Inventory:
+    """Raises TransferFailed unless the machine lists its files."""
+    question = AskInventory(
+        wish="gather", machine=tracked.machine.id, paths=outputs, job=job, discards=discards
+    )
+    inventory = await tracked.link.inventory(question) if tracked.link else None
+    if inventory is None or inventory.files is None:
+        why = (inventory and inventory.problem) or "its guard did not answer"
+        raise TransferFailed(f"its files could not be listed: {why}")
+    return inventory
+
+
+async def bring_home(
+    tracked: Tracked, inventory: Inventory, transfers: Transfers, to: Path
+) -> bool:
+    """False if they are too large. The outputs that the listing left out must be safe by now."""
+    machine, files = tracked.machine, inventory.files
+    assert files
+    if files.count:
+        machine.kept_files = files
+        tracked.commit()
+        if inventory.gathered is None:
+            return False
+        try:
+            await transfers.fetch(f"{machine.name}:{inventory.gathered}", to, files.count)
+        except TransferFailed as error:
+            raise TransferFailed(f"its other files could not be copied: {error}") from None
+    settle = AskInventory(wish="settle", machine=machine.id, until_ns=inventory.taken_ns)
+    if not (tracked.link and await tracked.link.inventory(settle)):
+        raise TransferFailed("its guard did not answer")
+    machine.kept_files = None
+    tracked.commit()
+    return True
+
+
+async def describe_folder(folder: Path) -> str | None:
+    """What has been brought home there."""
+    if not folder.exists():
+        return None
+    return await asyncio.get_running_loop().run_in_executor(None, partial(_describe, folder))
+
+
+def _describe(folder: Path) -> str | None:
+    sizes = {each: each.lstat().st_size for each in folder.rglob("*") if each.is_file()}
+    if not sizes:
+        return None
+    largest = sorted(sizes, key=lambda path: -sizes[path])[:3]
+    names = ", ".join(str(each.relative_to(folder)) for each in largest)
+    more = f" and {len(sizes) - len(largest):,} more" * (len(sizes) > len(largest))
+    total = f"{counted(len(sizes), 'other file')} ({data_size(sum(sizes.values()))})"
+    return printable(
+        f"{total} {'was' if len(sizes) == 1 else 'were'} brought to {folder}: {names}{more}."
+    )
+
+
+def parked_per_month(machine: Machine) -> float:
+    """The most, as a snapshot bills only for the blocks that are used."""
+    fees, disk = machine.fees, machine.disk
+    if not (fees and disk):
+        return 0
+    size_gb = disk.size_gb or machine.free_disk_gb + fees.image_gb
+    return fees.snapshot_per_hour(size_gb) * HOURS_PER_MONTH

@@ -1,0 +1,71 @@
+"""Says what has become of a settled job's files and machines."""
+
+import shlex
+
+from gpud.durations import format_duration
+from gpud.jobs.open_job import Workshop
+from gpud.jobs.other_files import parked_per_month
+from gpud.jobs.transfers import output_path, working_path
+from gpud.lifecycle.inventory_text import describe_files, how_to_fetch
+from gpud.lifecycle.tracked import Tracked
+from gpud.money.rates import kept_rates
+from gpud.store.jobs import Job
+from gpud.store.machine import Machine
+from gpud.wording import printable
+from pricing.offers import HOURS_PER_MONTH
+
+
+def what_is_left(job: Job, workshop: Workshop) -> list[str]:
+    if any(map(workshop.find, job.nodes)):
+        return job.about_output + job.about_machines
+    return job.about_output + ["Nothing of it is left in the cloud."] * bool(job.nodes)
+
+
+def about_machines(job: Job, kept: list[Tracked]) -> list[str]:
+    machines = [each.machine for each in kept]
+    if not machines:
+        return []
+    lines = _about_files(job, machines[0])
+    for machine in machines:
+        if (files := machine.kept_files) and not job.on:
+            lines += [f"Only {machine.name} has {describe_files(files)}."]
+            lines += [how_to_fetch(machine.name, files)]
+        if not (job.on or job.pool):
+            lines.append(_about_disk(machine))
+        elif job.pool and (machine.kept_files or job.output_problem or job.files_problem):
+            lines.append(f"{machine.name} is kept in its pool: {_disk_cost(machine)}.")
+    return lines
+
+
+def _about_files(job: Job, machine: Machine) -> list[str]:
+    name, lines = machine.name, []
+    if job.files_problem:
+        lines.append(f"{name} cannot be removed, as {printable(job.files_problem)[:600]}.")
+    is_problem = job.output_problem or job.files_problem
+    is_erased = job.discards if job.on else job.pool and not is_problem
+    if job.has_files and not (is_erased or machine.kept_files):
+        lines.append(f"Its files are in {name}:{working_path(job)}.")
+    if job.output_problem and job.has_files:
+        fetches = (
+            shlex.join(["gpud", "sync", f"{name}:{output_path(job, each)}", each.here])
+            for each in job.outputs
+        )
+        lines.append(f"To fetch its output: `{'; '.join(fetches)}`.")
+    return lines
+
+
+def _about_disk(machine: Machine) -> str:
+    name, disposal = machine.name, machine.disposal
+    if disposal:
+        wait = format_duration(disposal.wait_s)
+        return f"{name} is stopped, and is removed in {wait} unless you start it: `gpud up {name}`."
+    if machine.wants_park or (machine.disk and machine.disk.is_parked):
+        cost = f"at most ${parked_per_month(machine):.2f} a month"
+        return f"{name} is kept, parked: its disk costs {cost} until `gpud rm {name}`."
+    state = "running until it is idle, as it is in use" if machine.may_be_billing else "stopped"
+    return f"{name} is kept, {state}: {_disk_cost(machine)}."
+
+
+def _disk_cost(machine: Machine) -> str:
+    monthly = kept_rates(machine).total * HOURS_PER_MONTH
+    return f"its disk costs ${monthly:.2f} a month until `gpud rm {machine.name}`"
