@@ -6,12 +6,14 @@ import os
 import pwd
 import subprocess
 import threading
+import time
 from typing import Sequence
 
 from gpud.guard.host import Host
 from gpud.guard.programs import kill_group
 
 KEPT_OUTPUT_BYTES = 200
+_START_MARK = "gpud-hook-starts"
 
 
 def run_hook(
@@ -26,20 +28,41 @@ def run_hook(
 
     A command of gpud's own is POSIX sh, and is kept from the user's shell and profile.
     """
-    shell, environment = ["/bin/sh", "-c"], dict(os.environ)
-    if not host.contained:
-        environment = become(user)
-        if not is_own:
-            is_csh = environment["SHELL"].endswith("csh")  # It takes -l only by itself.
-            shell = [environment["SHELL"], "-c" if is_csh else "-lc"]
+    environment = dict(os.environ) if host.contained else become(user)
+    shell = environment.get("SHELL", "/bin/sh")
+    environment.update(variables)
+    if is_own or host.contained:
+        _run(["/bin/sh", "-c", command], environment, timeout_s)
+    else:
+        run_at_login(shell, command, environment, timeout_s)
+
+
+def run_at_login(shell: str, command: str, environment: dict[str, str], timeout_s: float) -> None:
+    """The profile is left out if it starts another shell in its place, and tcsh has no -lc."""
+    began, started = time.monotonic(), threading.Event()
+    try:
+        _run([shell, "-lc", f"echo {_START_MARK}; {command}"], environment, timeout_s, started)
+    except OSError:
+        if started.is_set() or time.monotonic() - began >= timeout_s:
+            raise
+    if not started.is_set():
+        _run([shell, "-c", command], environment, timeout_s - (time.monotonic() - began))
+
+
+def _run(
+    words: list[str],
+    environment: dict[str, str],
+    timeout_s: float,
+    started: threading.Event | None = None,
+) -> None:
     home = environment.get("HOME") or os.path.expanduser("~")
     hook = subprocess.Popen(
-        [*shell, command],
+        words,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         cwd=home if os.path.isdir(home) else "/",
-        env={**environment, **variables},
+        env=environment,
         start_new_session=True,
     )
     output = b""
@@ -47,7 +70,11 @@ def run_hook(
     def keep_the_end() -> None:
         nonlocal output
         while hook.stdout and (more := os.read(hook.stdout.fileno(), 65536)):
-            output = (output + more)[-KEPT_OUTPUT_BYTES:]
+            output += more
+            if started and f"{_START_MARK}\n".encode() in output:
+                started.set()
+                output = output.partition(f"{_START_MARK}\n".encode())[2]
+            output = output[-KEPT_OUTPUT_BYTES:]
 
     reader = threading.Thread(target=keep_the_end, daemon=True)
     reader.start()
@@ -57,8 +84,9 @@ def run_hook(
         raise OSError(f"it was ended after {timeout_s:.3g} seconds") from None
     finally:
         kill_group(hook)
-    if status:
+    if status or started:
         reader.join(1)
+    if status:
         last_lines = output.decode(errors="replace").strip().splitlines()[-1:]
         raise OSError(": ".join([f"status {status}", *last_lines]))
 

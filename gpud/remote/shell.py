@@ -42,10 +42,14 @@ def own_command(script: str) -> str:
 
 
 def exec_login_shell(line: str) -> str:
-    """Ends an `own_command` by giving a line to the user's shell, which first reads its profile."""
+    """Ends an `own_command` by giving a line to the user's shell, which first reads its profile.
+
+    The profile is left out if it starts another shell in its place, and tcsh has no -lc.
+    """
     return (
         'PATH=$login_path; [ -z "$login_libraries" ] || export LD_LIBRARY_PATH="$login_libraries"; '
-        "case $SHELL in *csh) flags=-c ;; *) flags=-lc ;; esac; "  # tcsh takes -l only by itself.
+        'flags=-lc; "${SHELL:-sh}" -lc "echo gpud-ran" </dev/null 2>&1 | grep -q "gpud-ran$" || '
+        "flags=-c; "
         f'exec "${{SHELL:-sh}}" $flags {shlex.quote(line)}'
     )
 

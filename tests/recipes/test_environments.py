@@ -51,6 +51,9 @@ async def test_conda_is_fetched_only_if_the_image_has_none_and_pip_joins_it(mach
     [url] = machine.lines("home/ubuntu/fetched")
     assert url.startswith("https://github.com/conda-forge/miniforge/")
 
+    machine.write("opt/gpud/conda/etc/conda/activate.d/a.sh", "export CUDA_HOME=$CONDA_PREFIX")
+    assert await machine.run("printenv CUDA_HOME") == f"{prefix}\n"
+
     hooked = machine.lines("home/ubuntu/.bashrc")
     machine.stand_in("opt/conda/bin/mamba", 'printf "%s\\n" "$@" >mamba-call')
     assert (await machine.set_up(Recipe(conda=("numpy",)))).state == "done"
@@ -88,3 +91,9 @@ def test_the_environments_are_on_the_path_of_other_shells(shell, tmp_path):
     ours = f"{home}/opt/gpud"
     expected = f"{ours}/conda/bin:{ours}/venv/bin:/usr/bin:/bin:{ours}/uv/bin\n"
     assert as_user("", program(shell), "-c", "printenv PATH").checked().decode() == expected
+
+
+async def test_a_profile_that_starts_another_shell_does_not_pass_for_a_finished_stage(machine):
+    machine.write("home/ubuntu/.bash_profile", "exec sh")
+    state = await machine.set_up(Recipe(script="echo ran", check="exit 4"))
+    assert "ran" in machine.log and state.phase.startswith("check failed: it exited with status 4")

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from tests.support.packages import project_text, write_wheel
 from tests.vm.image import LIBRARIES, PROJECT
 from tests.vm.lab import lab_on
 
@@ -27,6 +28,16 @@ while not os.path.exists(os.path.expanduser("~/go")):
 shared_memory.SharedMemory("batch").unlink()
 """
 FAILSAFE_WAIT_S = 20
+TCSH_LOGIN = """
+cd /home/ubuntu && mkdir project && usermod --shell /usr/bin/tcsh ubuntu &&
+printf '%s\\n' 'cd ~/project' 'echo hello' 'alias tell python -m utils' \
+    'setenv PATH /opt/gpud/venv/bin:$PATH' >.tcshrc
+"""
+ENTERING_IMAGE = """
+mkdir -p /tmp/image/bin && cd /tmp/image && cp /bin/busybox bin &&
+for x in env sh sleep; do ln -s busybox bin/$x; done &&
+tar -c . | docker import --change 'ENTRYPOINT ["env", "ENTERED=1"]' - entering
+"""
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +95,33 @@ def test_the_kernel_is_held_against_upgrades(lab):
 def test_a_recipe_installs_apt_and_pip_packages(lab):
     lab.up("--recipe", "local")
     assert lab.ssh("hello && command -v wheel") == "Hello, world!\n/opt/gpud/venv/bin/wheel\n"
+
+
+def test_a_uv_project_runs_under_a_tcsh_that_changes_folder(lab, tmp_path):
+    """The recipe's environment lends its pip, which fetches the real uv."""
+    wheel = write_wheel(tmp_path, "utils", "open('out/whose', 'w').write('mine')")
+    sources = f'[tool.uv.sources]\nutils = {{ path = "{wheel.name}" }}'
+    (tmp_path / "pyproject.toml").write_text(project_text("own", "utils", more=sources))
+    lab.guest.peek(TCSH_LOGIN)
+    try:
+        lab.gpud("run", "--on", "lab", "--output", "out", "--yes", "--", "tell", cwd=tmp_path)
+    finally:
+        lab.guest.peek("usermod --shell /bin/bash ubuntu")
+    assert (tmp_path / "out/whose").read_text() == "mine"
+
+
+def test_a_container_gets_its_variables_and_the_disk_does_not(lab, tmp_path):
+    lab.guest.peek(ENTERING_IMAGE)
+    command = "echo $ENTERED ${#TOKEN} >$GPUD_CHECKPOINT_DIR/told; exec sleep 600"
+    job = ("--on", "lab", "--docker", "entering", "--env", "TOKEN=hunter2", "--detach", "--yes")
+    number = lab.gpud("run", *job, "--", command, cwd=tmp_path).stdout.strip()
+    told = "cat /home/ubuntu/gpud-jobs/*/checkpoints/told"
+    assert lab.until(lambda: lab.guest.run(told).stdout) == "1 7\n"
+    stores = "/var/lib/docker /var/lib/containerd /var/lib/gpud /var/log /home/ubuntu/gpud-jobs"
+    found = lab.guest.run(f"grep -rlsF -D skip --exclude-dir=.environments hunter2 {stores}")
+    assert found.stdout == ""
+    assert lab.guest.peek("grep -rlF GPUD_JOB_ID /var/lib/docker/containers")
+    lab.gpud("cancel", number, "--yes")
 
 
 def test_the_user_manager_runs_an_installed_daemon_and_restarts_it(lab):

@@ -64,14 +64,14 @@ def log_in(host: Host, given: dict[str, str]) -> Login:
     system = _SYSTEM_VARIABLE.findall(read_text(host.path("/etc/environment")))
     given = {**given, **{name: value for name, _, value in system}}
     shell = shell_for(given["SHELL"])
-    told = _ask(shell, True, given) or _ask(shell, False, given) or (given, 0o022, "")
+    teller = " ".join(map(shell.quote, [sys.executable, "-I", "-S", "-c", TELL]))
+    answers = (_ask(shell, call, given) for call in shell.logins(f"{shell.lister} | {teller}"))
+    told = next(filter(None, answers), (given, 0o022, ""))
     variables = {name: value for name, value in told[0].items() if name not in OF_THE_SHELL}
     return Login(given["HOME"], variables, told[1], shell, shell.definitions(told[2], variables))
 
 
-def _ask(shell: Shell, is_interactive: bool, given: dict[str, str]) -> Any:
-    teller = " ".join(map(shell.quote, [sys.executable, "-I", "-S", "-c", TELL]))
-    call = shell.login(f"{shell.lister} | {teller}", is_interactive)
+def _ask(shell: Shell, call: Call, given: dict[str, str]) -> Any:
     process = subprocess.Popen(
         call.words,
         executable=shell.program,

@@ -29,8 +29,9 @@ class Shell:
     def __init__(self, program: str) -> None:
         self.program = program
 
-    def login(self, line: str, is_interactive: bool) -> Call:
-        return Call([self.program, "-ilc" if is_interactive else "-lc", line], {})
+    def logins(self, line: str) -> list[Call]:
+        """The ways to run a line after the start-up files, from the one that reads the most."""
+        return [Call([self.program, flags, line], {}) for flags in ("-ilc", "-lc", "-ic")]
 
     def definitions(self, listing: str, variables: dict[str, str]) -> str:
         """A file that defines again what `lister` printed."""
@@ -109,12 +110,10 @@ class Tcsh(Shell):
     # tcsh has no functions, so these tools define an alias of their own name.
     _ACTIVATORS = ("conda", "mamba", "micromamba")
 
-    def login(self, line: str, is_interactive: bool) -> Call:
+    def logins(self, line: str) -> list[Call]:
         """tcsh takes -l only by itself, and with -c it is never interactive."""
         name = f"-{os.path.basename(self.program)}"
-        return (
-            Call([name, "-i"], {}, f"{line}\n") if is_interactive else Call([name, "-c", line], {})
-        )
+        return [Call([name, "-i"], {}, f"{line}\n"), Call([name, "-c", line], {})]
 
     def definitions(self, listing: str, variables: dict[str, str]) -> str:
         return "".join(['set prompt = ""\n', *self._aliases(listing, variables.get("PATH"))])

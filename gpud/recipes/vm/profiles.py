@@ -13,7 +13,16 @@ gpud_path="${GPUD_ROOT-}/opt/gpud/conda/bin:${GPUD_ROOT-}/opt/gpud/venv/bin"
 case $PATH in "$gpud_path":*) ;; *) export PATH="$gpud_path:$PATH" ;; esac
 gpud_path="${GPUD_ROOT-}/opt/gpud/uv/bin"
 case :$PATH: in *:"$gpud_path":*) ;; *) export PATH="$PATH:$gpud_path" ;; esac
-unset gpud_path
+gpud_path="${GPUD_ROOT-}/opt/gpud/conda"
+# conda's packages write these scripts for bash and zsh, and find their files by CONDA_PREFIX.
+if [ -n "${BASH_VERSION-}${ZSH_VERSION-}" ] && [ -d "$gpud_path/etc/conda/activate.d" ] &&
+    [ "${GPUD_CONDA_ACTIVE-}" != 1 ] && [ -n "$(command ls "$gpud_path/etc/conda/activate.d")" ]; then
+    export GPUD_CONDA_ACTIVE=1
+    for gpud_script in "$gpud_path"/etc/conda/activate.d/*; do
+        case $gpud_script in *.sh) CONDA_PREFIX=$gpud_path . "$gpud_script" >/dev/null ;; esac
+    done
+fi
+unset gpud_path gpud_script
 """
 _HOOK = '[ ! -r "${GPUD_ROOT-}/opt/gpud/activate" ] || . "${GPUD_ROOT-}/opt/gpud/activate"'
 # These shells cannot read that file, so sh reads it for them and prints the PATH.

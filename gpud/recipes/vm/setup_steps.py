@@ -14,7 +14,8 @@ from gpud.recipes.vm.steps import UNATTENDED, Outcome, Steps
 
 MOST_LOG_BYTES = 50_000_000  # in one run, so that no step fills the disk with it
 # A profile may have changed the folder, `cd` itself, or the PATH to one without the system's.
-_IN_THE_HOME = 'builtin cd -- "$0" && PATH=$PATH:/usr/bin:/bin && exec "$@"'
+_IN_THE_HOME = 'echo >>"$1" && builtin cd -- "$0" && shift && PATH=$PATH:/usr/bin:/bin && exec "$@"'
+_ACTIVATE = '. "$GPUD_ROOT/opt/gpud/activate" 2>/dev/null; '
 
 
 class SetupSteps(Steps):
@@ -45,9 +46,15 @@ class SetupSteps(Steps):
         if self._user:
             user = self._user
             variables.update(USER=user.pw_name, LOGNAME=user.pw_name, SHELL=user.pw_shell)
-        shell = ["/bin/bash", "-lc", _IN_THE_HOME, self.login.home, *map(str, command)]
-        silence_s = self.limits.user_silence_s
-        return self._run(name, shell, variables, silence_s, logged, self._become_user)
+        started, silence_s = self.private / "started", self.limits.user_silence_s
+        started.unlink(missing_ok=True)
+        # A profile that starts another shell in its place would run nothing, and succeed.
+        for start in (("-lc", _IN_THE_HOME), ("-c", _ACTIVATE + _IN_THE_HOME)):
+            shell = ["/bin/bash", *start, self.login.home, str(started), *map(str, command)]
+            outcome = self._run(name, shell, variables, silence_s, logged, self._become_user)
+            if started.exists():
+                break
+        return outcome
 
     def _keep(self, lines: list[str]) -> None:
         self._hold.renew()
