@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gpud.errors import GpudError, UsageError
 from gpud.jobs.folder import JobFolder
+from gpud.jobs.uv_workspace import refuse_lone_member
 from gpud.lifecycle.sync_command import Synced
 from gpud.store.jobs import Job
 
@@ -32,6 +33,8 @@ class Code:
 
     async def list_folder(self, job: Job, folder: str) -> Synced:
         """`copied` names what the job gets. Only a dry run, as gpud's home may be in the folder."""
+        if not job.docker:
+            refuse_lone_member(Path(folder).resolve())
         flags = ["--ignore-files", "--dry-run"]
         for pattern in self._left_out(job, Path(folder).resolve()):
             flags += ["--exclude", pattern]

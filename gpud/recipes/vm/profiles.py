@@ -16,7 +16,8 @@ case :$PATH: in *:"$gpud_path":*) ;; *) export PATH="$PATH:$gpud_path" ;; esac
 gpud_path="${GPUD_ROOT-}/opt/gpud/conda"
 # conda's packages write these scripts for bash and zsh, and find their files by CONDA_PREFIX.
 if [ -n "${BASH_VERSION-}${ZSH_VERSION-}" ] && [ -d "$gpud_path/etc/conda/activate.d" ] &&
-    [ "${GPUD_CONDA_ACTIVE-}" != 1 ] && [ -n "$(command ls "$gpud_path/etc/conda/activate.d")" ]; then
+    [ "${GPUD_CONDA_ACTIVE-}" != 1 ] &&
+    [ -n "$(command ls "$gpud_path/etc/conda/activate.d")" ]; then
     export GPUD_CONDA_ACTIVE=1
     for gpud_script in "$gpud_path"/etc/conda/activate.d/*; do
         case $gpud_script in *.sh) CONDA_PREFIX=$gpud_path . "$gpud_script" >/dev/null ;; esac
