@@ -7,11 +7,13 @@ READ_LAUNCH = """\
 for folder in run var/lib; do cat "$GPUD_ROOT/$folder/gpud/launch.json" 2>/dev/null; echo; done
 """
 
-# A guard that crashes as it starts may do so on these files. The daemon sends the allowance again.
+# A guard that crashes as it starts may do so on these files, and one that hangs may keep the lock.
+# The daemon sends the allowance again.
 RESET = """\
 "$GPUD_ROOT/usr/bin/systemctl" unmask gpud.service
 "$GPUD_ROOT/usr/bin/systemctl" stop gpud.service
-rm -rf "$GPUD_ROOT/run/gpud/count.json" "$GPUD_ROOT"/var/lib/gpud/allowance-*.json
+rm -rf "$GPUD_ROOT/run/gpud/count.json" "$GPUD_ROOT/run/gpud/guard.lock" \\
+  "$GPUD_ROOT"/var/lib/gpud/allowance-*.json
 """
 
 
