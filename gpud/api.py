@@ -223,6 +223,7 @@ class CostRow(TypedDict):
     disk: float
     ip: float
     images: float
+    transfer: float  # of files out of a region
     total: float
     idle: float  # the part of `compute` that bought no work
     saved: float  # against the same hours on demand

@@ -123,6 +123,10 @@ class Client(Transport):
         """This month's spending, or that of the last `days`."""
         return cast(api.CostReport, self._call("cost", by=by, days=days, name=name))
 
+    def count_transfer(self, name: str, dollars: float) -> None:
+        """Add a cloud's fee for files that left a region to a machine's spending."""
+        self._call("count_transfer", name=name, dollars=dollars)
+
     def overview(self) -> api.Overview:
         """Each cloud's login and prices, and what has been spent. Cheap enough to poll."""
         return cast(api.Overview, self._call("overview"))

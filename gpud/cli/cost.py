@@ -11,7 +11,8 @@ from gpud.client import Client
 from gpud.wording import dollars, sparkline
 
 CHART_DAYS = 62
-_AMOUNTS = ("hours", "compute", "disk", "ip", "images", "total", "idle", "saved")
+_AMOUNTS = ("hours", "compute", "disk", "ip", "images", "transfer", "total", "idle", "saved")
+_CSV_AMOUNTS = (*(key for key in _AMOUNTS if key != "transfer"), "transfer")  # older ones stay put
 
 
 @click.command()
@@ -34,7 +35,7 @@ def cost(name: str | None, by: CostGrouping, days: int | None, as_csv: bool, as_
     elif as_csv:
         import csv
 
-        writer = csv.DictWriter(sys.stdout, [by, *_AMOUNTS], lineterminator="\n")
+        writer = csv.DictWriter(sys.stdout, [by, *_CSV_AMOUNTS], lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
     else:

@@ -10,6 +10,7 @@ from gpud import api
 from gpud.clouds.errors import CloudError
 from gpud.daemon.machines_api import catch_up
 from gpud.daemon.steward import Steward
+from gpud.errors import UsageError
 from gpud.lifecycle.reconciler import Reconciler
 from gpud.money.calendar import PERIODS, day_of, first_day
 from gpud.store.ledger import Amounts, Grouping
@@ -17,6 +18,7 @@ from gpud.store.ledger import Amounts, Grouping
 LOGIN_WAIT_S = 5
 RECORD_WAIT_S = 2
 LONGEST_REPORT_DAYS = 36_500
+LARGEST_FEE = 1_000_000
 
 _GROUPINGS: dict[api.CostGrouping, Grouping] = {"machine": "name", "day": "day", "cloud": "cloud"}
 
@@ -49,6 +51,12 @@ class CostApi:
             "days": {day: round(amounts.total, 6) for day, amounts in by_day},
             "budgets": self._budgets(),
         }
+
+    async def count_transfer(self, name: str, dollars: float) -> None:
+        if not 0 <= dollars <= LARGEST_FEE:
+            raise UsageError(f"A transfer's fee is from $0 to ${LARGEST_FEE:,}.")
+        self._steward.ledger.count_transfer(self._reconciler.named(name).machine, dollars)
+        self._steward.review_soon()
 
     async def overview(self, login: Mapping[str, str]) -> api.Overview:
         now, settings, tables = (
@@ -114,6 +122,7 @@ def _row(key: str, amounts: Amounts) -> api.CostRow:
         "disk": round(amounts.disk, 6),
         "ip": round(amounts.ip, 6),
         "images": round(amounts.images, 6),
+        "transfer": round(amounts.transfer, 6),
         "total": round(amounts.total, 6),
         "idle": round(min(amounts.idle, amounts.compute), 6),
         "saved": round(amounts.on_demand - amounts.compute, 6),

@@ -6,6 +6,7 @@ from gpud.sync.ends import Machines
 from gpud.sync.side import Side
 
 WORTH_A_LOOK_BYTES = 5 * 10**9
+WORTH_COUNTING_BYTES = 10**8  # under a cent
 WORTH_ASKING_DOLLARS = 1.0
 
 

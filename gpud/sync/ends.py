@@ -29,6 +29,8 @@ class Machines(Protocol):
 
     def status(self, name: str | None = None) -> list[MachineView]: ...
 
+    def count_transfer(self, name: str, dollars: float) -> None: ...
+
 
 class Ends(NamedTuple):
     source: Side

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -165,6 +165,7 @@ class _Run:
             self._change(plan, found)
         except Broken as error:
             report.error = f"{error}. Run it again to carry on."
+        self._count_cost()
         if options.flush and not (ends.destination.host or report.error):
             self._flush(found)
         if report.is_complete:
@@ -187,9 +188,7 @@ class _Run:
     def _show_cost(self, size: int, leaving: Side) -> None:
         if size < cost.WORTH_A_LOOK_BYTES:
             return
-        is_direct = self._direct and leaving is self.ends.source
-        target = cost.site_of(self.ends.destination, self._machines) if is_direct else None
-        if charge := cost.charge(size, cost.site_of(leaving, self._machines), target):
+        if charge := self._charge(size, leaving):
             self.report.cost = round((self.report.cost or 0) + charge.dollars, 2)
             words = (
                 f"Moving {size / 1e9:,.0f} GB costs about ${charge.dollars:,.2f} {charge.reason}."
@@ -197,6 +196,20 @@ class _Run:
             self._audience.note(words)
             if charge.dollars >= cost.WORTH_ASKING_DOLLARS and not self._options.dry_run:
                 self._audience.confirm("Go ahead?", "spending money")
+
+    def _count_cost(self) -> None:
+        """The fee for what has been copied counts as the spending of the machine at either end."""
+        size, machine = sum(self.report.copied.values()), self.ends.source.host
+        machine = machine or self.ends.destination.host
+        if machine and size >= cost.WORTH_COUNTING_BYTES and not self.report.is_detached:
+            with suppress(GpudError, Broken, Problem):  # The files have arrived all the same.
+                if charge := self._charge(size, self.ends.source):
+                    self._machines.count_transfer(machine, charge.dollars)
+
+    def _charge(self, size: int, leaving: Side) -> cost.Charge | None:
+        is_direct = self._direct and leaving is self.ends.source
+        target = cost.site_of(self.ends.destination, self._machines) if is_direct else None
+        return cost.charge(size, cost.site_of(leaving, self._machines), target)
 
     def _ask_to_delete(self, names: list[str]) -> None:
         more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""

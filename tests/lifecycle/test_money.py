@@ -179,3 +179,20 @@ def test_a_full_disk_loses_none_of_an_images_cost(lab):
     lab.wait(MINUTE)
     lab.fill_disk(False)
     assert cost(lab)["total"]["images"] == approx(5 * 241 / 730, abs=0.01)
+
+
+def test_fees_for_copies_between_regions_and_for_syncs_count_against_a_budget(lab):
+    lab.cloud.copy_s = 1
+    lab.configure("[budget]\nmonth = 10")
+    work(lab)
+    options = {"filters": {"regions": ["west"]}}
+    lab.run(lab.daemon.moves.move("lab", options, 0.95))
+    lab.wait_until(lambda: (lab.state(), lab.view()["region"]) == ("running", "west"))
+    lab.run(lab.daemon.images.save_image("lab", "torch"))
+    lab.wait(MINUTE)
+    lab.run(lab.daemon.images.copy_image("torch", "east"))
+    lab.wait(MINUTE)
+    lab.run(lab.daemon.costs.count_transfer("lab", 7))
+    total = cost(lab)["total"]
+    assert (total["images"], total["transfer"]) == (approx(2 * 100 * 0.02, abs=0.01), 7)
+    assert "budget" in lab.wait_for("stopped", within_s=7 * MINUTE)["reason"]

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from gpud.client import Client
 from gpud.errors import UsageError
 from gpud.sync import cost, direct
 from gpud.sync.agent.web import Refused, Request, Web
@@ -158,6 +159,16 @@ def test_a_large_transfer_across_regions_shows_its_cost_and_asks_first(bed, monk
         bed.sync(source, machine)
     assert "1,000 GB costs about $20.00 for crossing from us-east-1 to eu" in bed.listener.notes[0]
     assert not bed.path(machine).exists()
+
+
+def test_the_fee_for_what_was_copied_is_counted_once_for_the_machine(bed, monkeypatch):
+    machine, here, fees = bed.new("machine", {"a": b"a" * 1000}), bed.new("folder"), []
+    bed.machines["lab"].update(cloud="aws", region="eu-west-1")
+    monkeypatch.setattr(cost, "WORTH_COUNTING_BYTES", 1)
+    monkeypatch.setattr(Client, "count_transfer", lambda _, *fee: fees.append(fee))
+    for is_dry in (True, False, False):
+        bed.sync(machine, here, dry_run=is_dry)
+    assert fees == [("lab", pytest.approx(0.09 / 10**6))]
 
 
 @pytest.mark.parametrize(

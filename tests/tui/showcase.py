@@ -122,6 +122,7 @@ def _spend(client):
     def row(key, hours, price):
         compute = hours * price
         amounts = {"compute": compute, "disk": 5.2, "ip": hours * 0.005, "images": 0}
+        amounts["transfer"] = 0
         totals = {"total": sum(amounts.values()), "idle": compute / 12, "saved": compute * 1.3}
         return {"key": key, "hours": hours, **amounts, **totals}
 

@@ -86,6 +86,7 @@ class CostsView(View[CostRow]):
             number("DISK", lambda row: row["disk"], ".2f", drop=5),
             number("IP", lambda row: row["ip"], ".2f", drop=7),
             number("IMAGES", lambda row: row["images"], ".2f", drop=6),
+            number("TRANSFER", lambda row: row["transfer"], ".2f", drop=8),
             number("TOTAL $", lambda row: row["total"], ".2f"),
             number("IDLE", lambda row: row["idle"], ".2f", drop=1),
             number("SAVED", lambda row: row["saved"], ".2f", drop=2),
