@@ -17,11 +17,30 @@ _POINTERS = {
     *("CLOUDSDK_CORE_PROJECT", "CLOUDSDK_ACTIVE_CONFIG_NAME"),
 }
 
+# These name a file or a folder that holds a login.
+_LOGIN_PATHS = (
+    *("AWS_SHARED_CREDENTIALS_FILE", "AWS_CREDENTIAL_FILE", "AWS_CONFIG_FILE", "BOTO_CONFIG"),
+    *("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
+    *("AWS_LOGIN_CACHE_DIRECTORY", "AZURE_CONFIG_DIR", "AZURE_CLIENT_CERTIFICATE_PATH"),
+    *("AZURE_FEDERATED_TOKEN_FILE", "AZURE_AUTH_LOCATION", "GOOGLE_APPLICATION_CREDENTIALS"),
+    *("GOOGLE_CREDENTIALS", "GOOGLE_SERVICE_ACCOUNT", "GOOGLE_SERVICE_ACCOUNT_PATH"),
+    *("GOOGLE_CLOUD_KEYFILE_JSON", "GCLOUD_KEYFILE_JSON", "CLOUDSDK_CONFIG"),
+    *("CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE", "CLOUDSDK_AUTH_ACCESS_TOKEN_FILE"),
+)
+OTHER_LOGIN_PATHS = (
+    "GPUD_LOGIN_PATHS"  # tells the daemon's syncs those of other shells, a line each
+)
+
 
 def login_variables(environment: Mapping[str, str], cloud: str | None = None) -> dict[str, str]:
     """The variables of one cloud, or of them all."""
     prefixes = _PREFIXES.get(cloud, ()) if cloud else sum(_PREFIXES.values(), ())
     return {key: value for key, value in environment.items() if key.startswith(prefixes)}
+
+
+def login_paths(environment: Mapping[str, str]) -> list[str]:
+    named = [environment.get(name, "") for name in _LOGIN_PATHS]
+    return list(filter(None, [*named, *environment.get(OTHER_LOGIN_PATHS, "").split("\n")]))
 
 
 def without_secrets(login: Mapping[str, str]) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """How the CLI, the TUI and the daemon write amounts and outside text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gpud.api import JobView, Plan
 from gpud.durations import format_duration
@@ -24,6 +24,14 @@ def printable(text: str) -> str:
 
 def shortened(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def some_names(names: Iterable[str], most: int = 10) -> str:
+    """`a, b and 3 more`. Those nearest the top of a folder come first."""
+    ordered = sorted(names, key=lambda name: (name.count("/"), name))
+    more = f" and {len(ordered) - most:,} more" if len(ordered) > most else ""
+    # A file's name need not be UTF-8.
+    return ", ".join(ordered[:most]).encode(errors="backslashreplace").decode() + more
 
 
 def hourly(price: float) -> str:

@@ -109,7 +109,12 @@ def _wake_machines(source: str, destination: str, options: Options) -> None:
 @click.option(
     "--ignore-files/--no-ignore-files",
     default=None,
-    help="Follow .gitignore and .gpudignore. Default: if SRC holds .git or .gpudignore.",
+    help="Leave out what git and .gpudignore name. Default: for a project on this computer.",
+)
+@click.option(
+    "--follow-links/--no-follow-links",
+    default=None,
+    help="Copy what a link out of SRC leads to. Default: to another host, folders up to 1 GiB.",
 )
 @click.option("--checksum", is_flag=True, help="Compare contents, whatever else says.")
 @click.option("--keep-changed", is_flag=True, help="Leave alone what was changed at DST.")

@@ -172,7 +172,7 @@ class Daemon:
         return open_cloud(name, self.settings.last_good.clouds, self.home, login)
 
     async def run_sync(self, source: str, destination: str, flags: Sequence[str]) -> Synced:
-        return await run_sync(self.world.accounts.latest_login, source, destination, flags)
+        return await run_sync(self.world.accounts.login_for_syncs, source, destination, flags)
 
     def server(self) -> Server:
         # Every public method of these is one of the socket's.

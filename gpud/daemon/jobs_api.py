@@ -14,7 +14,6 @@ from gpud.daemon.launch_api import LaunchApi
 from gpud.daemon.pools_api import pool_named
 from gpud.errors import GpudError, UsageError
 from gpud.jobs.board import Board
-from gpud.jobs.code import describe_size
 from gpud.jobs.folder import JobFolder, Secrets
 from gpud.lifecycle.planning import holds_a_disk
 from gpud.store.jobs import Job, Node
@@ -38,12 +37,12 @@ class JobsApi:
 
     async def plan_job(self, login: Login, options: api.JobOptions) -> api.JobPlan:
         job = job_from(options, self._world.clock())
-        found, plan = await asyncio.gather(
-            self._workshop.transfers.code.list_folder(job, options["folder"]),
+        folder_lines, plan = await asyncio.gather(
+            self._workshop.transfers.code.describe(job, options["folder"], login),
             self._plan_machines(login, job, options),
         )
         plan["lines"] += [
-            f"  Folder:   {options['folder']} ({describe_size(found)})",
+            *folder_lines,
             f"  After:    {_afterwards(job, options)}",
         ]
         return plan
@@ -61,7 +60,7 @@ class JobsApi:
         folder = JobFolder(self._workshop.folder, job.key)
         try:
             folder.create(Secrets(options.get("env", {}), secrets.token_hex(16)))
-            await self._workshop.transfers.code.copy_folder(job, options["folder"], folder)
+            await self._workshop.transfers.code.copy_folder(job, options["folder"], login, folder)
             self._accept_shared(job, options, price)
             job.id = self._workshop.tables.next_id()
             self._board.add(job)

@@ -4,91 +4,203 @@ import asyncio
 import os
 import re
 import shutil
-from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from gpud.errors import GpudError, UsageError
+from gpud.home import Home
 from gpud.jobs.folder import JobFolder
 from gpud.jobs.uv_workspace import refuse_lone_member
-from gpud.lifecycle.sync_command import Synced
 from gpud.store.jobs import Job
+from gpud.sync.agent.entries import FILE, FOLDER, LINK, SPECIAL, Entry, Problem
+from gpud.sync.filters import flag_rules
+from gpud.sync.folder import FolderSide, TooManyFiles
+from gpud.sync.links import MOST_LINKED_ENTRIES, Links, follow_links
+from gpud.sync.logins import LoginPlaces
+from gpud.sync.selection import Choice, Selection, below_any
+from gpud.wording import some_names
 
 LARGEST_FOLDER_BYTES = 1 << 30
 MOST_FILES = 50_000
-_NOWHERE = "/nonexistent/gpud"
-_NEVER_SENT = (".aws/", ".azure/", ".ssh/", "**/.config/gcloud/", "__pycache__/")
+_LIMITS = f"a job's folder may have 1 GiB in {MOST_FILES:,} files"
+_HOW_TO_SHRINK = "Give large parts with --data, or list them in .gpudignore."
 _GPUDS_OWN = (
     *("/keys/", "/jobs/", "/sandbox/", "/sync/", "/state.db*", "/daemon.*", "/startup.log"),
     *("/config.toml", "/computer.json", "/ssh_config"),
 )
 
+Login = Mapping[str, str]
+
+
+class _Chosen(NamedTuple):
+    selection: Selection
+    links: Links
+    files: list[Entry]  # and links
+    never_sent: list[str]  # in words
+
 
 class Code:
-    def __init__(
-        self, run_sync: Callable[[str, str, Sequence[str]], Awaitable[Synced]], gpud_home: Path
-    ) -> None:
-        self._run_sync = run_sync
-        self._gpud_home = gpud_home
+    def __init__(self, gpud_home: Path) -> None:
+        self._home = Home(gpud_home)
 
-    async def list_folder(self, job: Job, folder: str) -> Synced:
-        """`copied` names what the job gets. Only a dry run, as gpud's home may be in the folder."""
-        if not job.docker:
-            refuse_lone_member(Path(folder).resolve())
-        flags = ["--ignore-files", "--dry-run"]
-        for pattern in self._left_out(job, Path(folder).resolve()):
-            flags += ["--exclude", pattern]
-        found = await self._run_sync(folder, _NOWHERE, flags)
-        if found.problem:
-            raise GpudError(found.problem.removeprefix("Error: ").rstrip("."))
-        if found.bytes > LARGEST_FOLDER_BYTES or len(found.copied) > MOST_FILES:
-            raise UsageError(
-                f"{folder} holds {describe_size(found)}, and a job's folder may have 1 GiB in "
-                f"{MOST_FILES:,} files. Give large parts with --data, or list them in .gpudignore."
-            )
-        return found
+    async def describe(self, job: Job, folder: str, login: Login) -> list[str]:
+        """The lines of a plan that say what the job gets, and what it does not."""
+        return await asyncio.to_thread(self._describe, job, folder, login)
 
-    async def copy_folder(self, job: Job, folder: str, to: JobFolder) -> None:
-        copy = partial(_copy, Path(folder), (await self.list_folder(job, folder)).copied, to.code)
+    async def copy_folder(self, job: Job, folder: str, login: Login, to: JobFolder) -> None:
         try:
-            await asyncio.get_running_loop().run_in_executor(None, copy)
+            await asyncio.to_thread(lambda: _copy(self._choose(job, folder, login), to.code))
         except OSError as error:
             raise GpudError(f"The folder could not be copied: {error}.") from None
 
-    def _left_out(self, job: Job, source: Path) -> list[str]:
+    def _describe(self, job: Job, folder: str, login: Login) -> list[str]:
+        chosen = self._choose(job, folder, login)
+        selection = chosen.selection
+        lines = [f"  Folder:   {folder} ({_describe_size(chosen.files)})"]
+        if followed := _arrows(chosen.links.followed):
+            lines.append(f"  Links:    sent as what they lead to: {followed}")
+        ignored = some_names(selection.listing.ignored)
+        left_out = [*filter(None, [ignored]), *chosen.never_sent, *_held_back(selection, "")]
+        if broken := _arrows(_links_to_ignored(selection)):
+            left_out.append(f"what these links lead to: {broken}")
+        for data in job.data:
+            left_out += self._left_out_of_data(data.here, folder, login)
+        return lines + [f"  Left out: {each}" for each in left_out]
+
+    def _choose(self, job: Job, folder: str, login: Login) -> _Chosen:
+        side, places = FolderSide(folder), self._places(login, folder)
+        top = side.top()
+        if places.has(top.path):
+            raise UsageError(f"{folder} holds a login, and would be sent. Run from another folder.")
+        if not job.docker:
+            refuse_lone_member(Path(top.path))
+        patterns, never_sent = self._never_sent(job, Path(top.path))
+        flags = flag_rules([(pattern, False) for pattern in patterns])
+        choice = Choice(
+            flags, True, skips_environments=True, logins=places, most_entries=MOST_LINKED_ENTRIES
+        )
+        try:
+            selection = Selection(side, top, choice)
+            links = follow_links(selection, is_limited=True)
+        except TooManyFiles:
+            raise UsageError(f"{folder} is too large: {_LIMITS}. {_HOW_TO_SHRINK}") from None
+        except Problem as problem:
+            raise GpudError(f"{problem}.") from None
+        _check_complete(folder, selection, links)
+        entries = selection.listing.entries
+        selection.hold_back_logins(entries.values())
+        files = [entry for entry in entries.values() if entry.kind in (FILE, LINK)]
+        if len(files) > MOST_FILES or sum(entry.size for entry in files) > LARGEST_FOLDER_BYTES:
+            linked = f", counting the links {some_names(links.followed)}" * bool(links.followed)
+            raise UsageError(
+                f"{folder} holds {_describe_size(files)}{linked}, and {_LIMITS}. {_HOW_TO_SHRINK}"
+            )
+        return _Chosen(selection, links, files, never_sent)
+
+    def _left_out_of_data(self, path: str, folder: str, login: Login) -> list[str]:
+        """The push chooses for itself, in the same way."""
+        if "://" in path or not os.path.isdir(path):
+            return []
+        side, places = FolderSide(path), self._places(login, folder, path)
+        top = side.top()
+        logins = None if places.has(top.path) else places
+        choice = Choice(ignore_files=False, logins=logins, most_entries=MOST_FILES)
+        try:
+            selection = Selection(side, top, choice)
+            links = follow_links(selection, is_limited=False)
+        except TooManyFiles:
+            return [f"any login or private key among the many files of {path}"]
+        selection.hold_back_logins(selection.listing.entries.values())
+        left_out = _held_back(selection, f"{path}/")
+        if enclosing := _arrows(links.enclosing):
+            left_out.append(f"what these links in {path} lead to: {enclosing}")
+        return left_out
+
+    def _places(self, login: Login, *folders: str) -> LoginPlaces:
+        return LoginPlaces.here({**os.environ, **login}, self._home, list(folders))
+
+    def _never_sent(self, job: Job, source: Path) -> tuple[list[str], list[str]]:
+        """Returns the patterns, and words for those that the user did not ask for."""
         own = [*job.data, *job.outputs]
         paths = [Path(each.here).resolve() for each in own if "://" not in each.here]
-        paths += [self._gpud_home, *(each.parent for each in source.glob("*/pyvenv.cfg"))]
+        paths.append(self._home.folder)
         inside = [each.relative_to(source) for each in paths if source in each.parents]
         for there in (Path(each.there) for each in own if each.there != "."):
             inside += [there, *(each for each in there.parents if (source / each).is_symlink())]
-        patterns = [*_NEVER_SENT, *map(_anchored, inside)]
-        if source == self._gpud_home:
-            patterns += _GPUDS_OWN
+        patterns = [*map(_anchored, inside), *(_GPUDS_OWN if source == self._home.folder else ())]
+        words = ["gpud's own files"] if self._home.folder.is_relative_to(source) else []
         if (home := Path.home().resolve()).is_relative_to(source):  # where logins are kept
             patterns.append(f"{_anchored(home.relative_to(source))}/.*".replace("/./", "/"))
-        return patterns
+            words.append("the hidden files of your home folder")
+        return patterns, words
 
 
 def _anchored(path: Path) -> str:
     return "/" + re.sub(r"([][*?\\ ])", r"\\\1", str(path))
 
 
-def describe_size(found: Synced) -> str:
-    return (
-        f"{len(found.copied):,} file{'s' * (len(found.copied) != 1)}, {found.bytes / 1e6:,.1f} MB"
-    )
+def _check_complete(folder: str, selection: Selection, links: Links) -> None:
+    for name, reason in selection.listing.unreadable.items():
+        raise GpudError(
+            f"{folder}/{name} cannot be read: {reason}. Mend that, or list it in .gpudignore."
+        )
+    for name, target in links.too_large.items():
+        raise UsageError(
+            f"{name} is a link to {target}, which is too large: {_LIMITS}. "
+            "Give it with --data, or list it in .gpudignore."
+        )
+    for name, target in links.enclosing.items():
+        raise UsageError(
+            f"{name} is a link to {target}, which holds the job's folder or your home. "
+            "Link to only what the job needs, or list it in .gpudignore."
+        )
 
 
-def _copy(folder: Path, names: list[str], to: Path) -> None:
-    for parent in {Path(), *(Path(name).parent for name in names)}:
-        (to / parent).mkdir(parents=True, exist_ok=True)
-        for each in (folder / parent).iterdir():
-            if each.is_dir() and not each.is_symlink() and _is_empty(each):
-                (to / parent / each.name).mkdir(exist_ok=True)
-    for name in names:
-        shutil.copy2(folder / name, to / name, follow_symlinks=False)
+def _describe_size(files: list[Entry]) -> str:
+    size = sum(entry.size for entry in files)
+    return f"{len(files):,} file{'s' * (len(files) != 1)}, {size / 1e6:,.1f} MB"
 
 
-def _is_empty(folder: Path) -> bool:
-    return os.access(folder, os.R_OK) and not any(folder.iterdir())
+def _arrows(links: Mapping[str, str]) -> str:
+    return some_names(f"{name} -> {target}" for name, target in links.items())
+
+
+def _held_back(selection: Selection, prefix: str) -> list[str]:
+    special = [entry for entry in selection.listing.entries.values() if entry.kind == SPECIAL]
+    logins = some_names(prefix + entry.name for entry in special if entry.detail)
+    others = some_names(prefix + entry.name for entry in special if not entry.detail)
+    return [
+        *[f"logins and keys, which go only when --data names them: {logins}"] * bool(logins),
+        *[f"devices, sockets and pipes: {others}"] * bool(others),
+    ]
+
+
+def _links_to_ignored(selection: Selection) -> dict[str, str]:
+    ignored = set(selection.listing.ignored)
+    return {
+        name: entry.detail
+        for name, entry in selection.listing.entries.items()
+        if entry.kind == LINK
+        and below_any(os.path.normpath(os.path.join(name, "..", entry.detail)), ignored)
+    }
+
+
+def _copy(chosen: _Chosen, to: Path) -> None:
+    folder, listing = Path(chosen.selection.top.path), chosen.selection.listing
+    # A program expects to find its ignored logs/ folder, though nothing is in it yet.
+    folders = [name for name in listing.ignored if _is_empty_folder(folder / name)]
+    folders += [name for name, entry in listing.entries.items() if entry.kind == FOLDER]
+    for name in folders:
+        (to / name).mkdir(parents=True, exist_ok=True)
+    for entry in chosen.files:
+        if entry.kind == LINK:
+            (to / entry.name).symlink_to(entry.detail)
+        else:
+            source = entry.origin or folder / entry.name
+            shutil.copy2(source, to / entry.name, follow_symlinks=False)
+
+
+def _is_empty_folder(path: Path) -> bool:
+    is_folder = path.is_dir() and not path.is_symlink()
+    return is_folder and os.access(path, os.R_OK) and not any(path.iterdir())

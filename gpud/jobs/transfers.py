@@ -23,7 +23,7 @@ from gpud.wording import printable
 
 ON_MACHINE = "gpud-jobs"
 ROUNDS = 5  # of copying and comparing, for an output that others write to as well
-_WHOLE = ("--no-ignore-files", "--flush")
+_WHOLE = ("--no-ignore-files", "--no-follow-links", "--flush")
 
 RunSync = Callable[[str, str, Sequence[str]], Awaitable[Synced]]
 
@@ -57,17 +57,18 @@ class Output(Struct, frozen=True):
 class Transfers:
     def __init__(self, run_sync: RunSync, gpud_home: Path) -> None:
         self._run_sync = run_sync
-        self.code = Code(run_sync, gpud_home)
+        self.code = Code(gpud_home)
         self._turns: dict[str, asyncio.Lock] = {}
 
     async def push(self, job: Job, folder: JobFolder, name: str) -> None:
         for each in job.data:
             # The copy is kept for the machine's next job, along with what a job has added to it.
             ends = each.here, f"{name}:{cached_path(each)}"
-            synced = await self._run_sync(*ends, ["--no-ignore-files", "--delete", "--only-copies"])
+            flags = ["--no-ignore-files", "--follow-links", "--delete", "--only-copies"]
+            synced = await self._run_sync(*ends, flags)
             _require(await self._run_sync(*ends, []) if synced.is_misuse else synced)  # one file
         if any(folder.code.iterdir()):
-            flags = ["--no-ignore-files", "--ledgers", str(folder.ledgers)]
+            flags = ["--no-ignore-files", "--no-follow-links", "--ledgers", str(folder.ledgers)]
             await self._sync(str(folder.code), f"{name}:{working_path(job)}", flags)
 
     async def pull(

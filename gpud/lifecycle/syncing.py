@@ -7,8 +7,9 @@ from gpud.lifecycle.sync_command import NO_GIT_HOOKS, Synced, run_sync
 from gpud.lifecycle.tracked import Tracked
 from gpud.store.machine import Note
 from gpud.transfers import split_transfer
+from gpud.wording import some_names
 
-CONFLICTS_NAMED = 5
+REASONS_GIVEN = 5
 
 
 async def push(tracked: Tracked) -> None:
@@ -53,7 +54,7 @@ async def _transfer(tracked: Tracked, pairs: list[tuple[str, str]]) -> list[Note
     for source, destination in pairs:
         is_pull = source.startswith(f"{tracked.machine.name}:")
         flags = ("--keep-changed", *(NO_GIT_HOOKS if is_pull else ()))
-        synced = await run_sync(tracked.world.accounts.latest_login, source, destination, flags)
+        synced = await run_sync(tracked.world.accounts.login_for_syncs, source, destination, flags)
         notes += _outcome(f"{source} to {destination}", synced)
     return notes
 
@@ -64,8 +65,25 @@ def _outcome(what: str, synced: Synced) -> list[Note]:
         notes.append(Note("alert", f"the sync of {what} failed: {synced.problem}"))
     if synced.copied:
         notes.append(Note("sync", f"synced {what}: {len(synced.copied)} files"))
+    notes += [Note("sync", f"the sync of {what} left out {each}") for each in _left_out(synced)]
     if conflicts := synced.conflicts:
-        named = ", ".join(each.path for each in conflicts[:CONFLICTS_NAMED])
+        named = some_names(each.path for each in conflicts)
         left = f"{len(conflicts)} files were changed at the destination, and are left as they are"
         notes.append(Note("alert", f"in the sync of {what}, {left}: {named}"))
     return notes
+
+
+def _left_out(synced: Synced) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for each in synced.skipped:
+        by_reason.setdefault(each.reason, []).append(each.path)
+    groups = list(by_reason.items())
+    told = [f"{some_names(names)}: {reason}" for reason, names in groups[:REASONS_GIVEN]]
+    if rest := [name for _, names in groups[REASONS_GIVEN:] for name in names]:
+        told.append(some_names(rest))
+    # Ignored files are the same at each start and stop, so they go with news of a copy.
+    if synced.ignored and (synced.copied or not synced.unchanged):
+        told.append(f"what is no part of the project: {some_names(synced.ignored)}")
+    if links := some_names(f"{name} -> {to}" for name, to in synced.outside_links.items()):
+        told.append(f"what these links lead to: {links}")
+    return told

@@ -32,7 +32,8 @@ def ignore_rules(text: str) -> list[Rule]:
     rules = []
     for line in text.splitlines():
         with suppress(ValueError):  # git also passes over a line that it cannot read
-            if expression := _expression(line):
+            # pathspec takes a/**/ for a/, where git means every folder below a.
+            if expression := _expression(re.sub(r"/\*\*/ *$", "/**/*/", line)):
                 # A match must be the name itself, as its folders have already been judged.
                 own = expression.replace(_SLASH_AFTER_MATCH, "/$")
                 rules.append((f"{own}." if own.endswith("/") else own, line.startswith("!")))

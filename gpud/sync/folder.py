@@ -22,6 +22,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+class TooManyFiles(GpudError):
+    pass
+
+
 class FolderSide:
     is_bucket = False
 
@@ -38,24 +42,35 @@ class FolderSide:
         return self._must("read", self.end.top)
 
     def below(self, name: str) -> "FolderSide":
-        return FolderSide(f"{self.path.removesuffix('/')}/{name}", self.host, self._open_tree)
+        return self.at(f"{self.path.removesuffix('/')}/{name}")
 
-    def listing(self, rules: Rules, reads_ignore_files: bool = False) -> Listing:
-        listing, folders = Listing.empty(), [""]
+    def at(self, path: str) -> "FolderSide":
+        return FolderSide(path, self.host, self._open_tree)
+
+    def listing(
+        self, rules: Rules, start: Sequence[str] = ("",), most: int = MOST_ENTRIES
+    ) -> Listing:
+        listing, folders = Listing.empty(), list(start)
         while folders:
-            page = self.end.walk(folders, rules.flags, rules.ignores, reads_ignore_files)
+            page = self.end.walk(folders, rules.as_arguments())
             listing.entries.update((entry.name, entry) for entry in page.entries)
             listing.unreadable.update(page.unreadable)
             listing.leftovers.extend(page.leftovers)
             listing.ignored.extend(page.ignored)
             for folder, text in page.ignore_texts.items():
-                rules.add_ignores(folder, ignore_rules(text if folder else f".git\n{text}"))
-            if len(listing.entries) > MOST_ENTRIES:
-                raise GpudError(f"{self.shown} has over {MOST_ENTRIES:,} files. Sync it in parts.")
+                rules.add_ignores(folder, ignore_rules(text))
+            if len(listing.entries) > most:
+                raise TooManyFiles(f"{self.shown} has over {most:,} files. Sync it in parts.")
             folders = page.later
         if "" in listing.unreadable:
             raise GpudError(f"{self.shown} cannot be listed: {listing.unreadable['']}.")
         return listing
+
+    def targets(self, links: Sequence[str]) -> list[Outcome[Top]]:
+        return _in_turn(self.end.targets, slices(links, _PER_CALL))
+
+    def logins_in(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
+        return _in_turn(self.end.logins_in, slices(entries, _PER_CALL))
 
     def cannot_hold(self, name: str) -> str | None:
         return None  # its file system says so when the file is written

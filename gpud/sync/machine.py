@@ -44,14 +44,11 @@ class RemoteTree:
         self.path = path
 
     def top(self) -> Top:
-        top: Top = self.ask(Top, "top")
-        self._require(top.entry is None or (_is_sound(top.entry) and not top.entry.name))
-        self._require(_is_text(top.path))
-        return top
+        return self._checked_top(self.ask(list, "top"))
 
-    def walk(self, folders: list[str], flags: Any, ignores: Any, reads_ignore_files: bool) -> Page:
-        page: Page = self.ask(Page, "walk", folders, flags, ignores, reads_ignore_files)
-        rules = Rules(flags, ignores)
+    def walk(self, folders: list[str], arguments: list[Any]) -> Page:
+        page: Page = self.ask(Page, "walk", folders, arguments)
+        rules = Rules(*arguments)
         known = {*folders, *(entry.name for entry in page.entries if entry.kind == FOLDER)}
         for entry in page.entries:
             self._require(
@@ -62,8 +59,19 @@ class RemoteTree:
             )
         self._require(known.issuperset(page.later))
         self._require(all(is_temporary(name.rpartition("/")[2]) for name in page.leftovers))
-        self._require(reads_ignore_files or not page.ignore_texts)
+        self._require(rules.scope.reads_ignore_files or not page.ignore_texts)
         return page
+
+    def ignored_by_git(self, names: list[str], looks_above: bool) -> list[str]:
+        ignored: list[str] = self.ask(list[str], "ignored_by_git", names, looks_above)
+        return ignored
+
+    def targets(self, links: Sequence[str]) -> list[Outcome[Top]]:
+        found = self.each(list, "targets", links)
+        return [each if isinstance(each, Problem) else self._checked_top(each) for each in found]
+
+    def logins_in(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
+        return self.each(str, "logins_in", entries)
 
     def folding(self) -> tuple[bool, bool]:
         folding: tuple[bool, bool] = self.ask(tuple[bool, bool], "folding")
@@ -129,6 +137,12 @@ class RemoteTree:
         self._require(all(isinstance(outcome, (kind, Problem)) for outcome in outcomes))
         return outcomes
 
+    def _checked_top(self, reply: list[Any]) -> Top:
+        top: Top = self._convert(reply, Top)
+        self._require(top.entry is None or (_is_sound(top.entry) and not top.entry.name))
+        self._require(_is_text(top.path))
+        return top
+
     def _checked(self, asked: Entry, file: list[Any]) -> tuple[Entry, bytes]:
         entry, content = self._convert(file, _FILE)
         if entry != asked:
@@ -159,6 +173,7 @@ def _is_sound(entry: Entry) -> bool:
         and entry.mode is not None
         and 0 <= entry.mode <= 0o777
         and entry.replaces is None
+        and not entry.origin
         and (entry.kind == LINK or not entry.detail)
         and _is_text(entry.name + entry.detail)
     )

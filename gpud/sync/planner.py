@@ -1,7 +1,5 @@
 """Decides what to copy and delete, in the same way for every pair of ends. Changes nothing."""
 
-from collections.abc import Sequence
-
 from gpud.sync.agent.entries import (
     ABSENT,
     CHUNK,
@@ -52,12 +50,13 @@ class Planner:
         self._doubts: list[Pair] = []
         self._only_touched: set[str] = set()
 
-    def plan(self, survey: Survey, in_memory: Sequence[str]) -> Plan:
-        self._in_memory = tuple(in_memory)
-        source, destination, deletable, _ = survey
+    def plan(self, survey: Survey) -> Plan:
+        self._in_memory = survey.in_memory
+        source, destination, deletable, *_ = survey
         plan, report, there = self._plan, self._report, destination.entries
         report.failed.update(source.unreadable)
         report.ignored = source.ignored
+        report.outside_links = {} if self._destination.is_bucket else survey.outside_links
         if not self._destination.is_bucket:
             self._find_only_touched(destination)
         blocked = {
@@ -89,7 +88,7 @@ class Planner:
                     is_conflict = reason in (CHANGED, NOT_FROM_HERE)
                     (report.conflicts if is_conflict else report.failed)[name] = reason
             elif entry.kind == SPECIAL:
-                report.skipped[name] = "it is a device, socket or pipe"
+                report.skipped[name] = entry.detail or "it is a device, socket or pipe"
             elif entry.kind == FOLDER:
                 if present is None or present.kind != FOLDER:
                     plan.folders.append(entry)

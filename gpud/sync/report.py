@@ -12,6 +12,7 @@ class Options(NamedTuple):
     keep_changed: bool = False
     patterns: Sequence[tuple[str, bool]] = ()  # in the order typed; True for an --include
     ignore_files: bool | None = None  # None: if the source is a project
+    follow_links: bool | None = None  # None: between two hosts, and up to a size
     bytes_per_s: float | None = None
     relay: bool = False
     detach: bool = False
@@ -32,7 +33,8 @@ class Report:
         self.deleted: list[str] = []
         self.unchanged = 0
         self.ignored: list[str] = []
-        self.skipped: dict[str, str] = {}  # what the destination cannot hold, and why
+        self.skipped: dict[str, str] = {}  # what is left out for another reason, and why
+        self.outside_links: dict[str, str] = {}  # copied as links, with where they lead
         self.conflicts: dict[str, str] = {}
         self.kept: dict[str, str] = {}  # where the version edited at the destination now is
         self.failed: dict[str, str] = {}

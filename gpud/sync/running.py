@@ -19,7 +19,7 @@ from gpud.sync.planner import Plan, Planner
 from gpud.sync.report import Audience, Options, Report
 from gpud.sync.routes import open_direct
 from gpud.sync.side import Side
-from gpud.sync.surveying import Survey, list_source, rules_for, survey
+from gpud.sync.surveying import Survey, list_source, survey
 from gpud.sync.tally import Tally
 
 if TYPE_CHECKING:
@@ -102,10 +102,7 @@ class Sync:
             time.sleep(max(WATCH_EVERY_S, 3 * took_s))  # a large tree does not keep a core busy
             began = time.monotonic()
             ends = ends._replace(source_top=ends.source.top())
-            if (
-                list_source(ends, self._options, rules_for(ends, self._options)).entries
-                != self._seen
-            ):
+            if list_source(ends, self._options, self._machines.home).entries != self._seen:
                 return
             took_s = time.monotonic() - began
 
@@ -139,17 +136,15 @@ class _Run:
         for side in (ends.source, ends.destination) if options.requester_pays else ():
             if payer := cost.payer_of(side):
                 self._audience.note(f"Requests and downloads at {side.shown} may bill {payer}.")
-        found = survey(ends, options)
+        found = survey(ends, options, self._tally.ledger, self._machines.home)
         sides = (ends.source, ends.destination)
-        plan = Planner(sides, self._tally.ledger, options, report).plan(
-            found, ends.source_top.in_memory
-        )
+        plan = Planner(sides, self._tally.ledger, options, report).plan(found)
         rejoined = report.copied.keys() - {entry.name for entry in plan.copies}
         report.unchanged = max(0, report.unchanged - len(rejoined))
         if plan.no_deleting:
             report.error = f"Nothing was deleted: {plan.no_deleting}."
-        if ends.source_top.marks == [".gitignore"] and options.ignore_files is None:
-            self._audience.note("With no .git beside it, .gitignore needs --ignore-files to apply.")
+        for note in found.notes:
+            self._audience.note(note)
         doomed = [each.name for each in plan.in_the_way + plan.deletions if each.kind != FOLDER]
         self._show_cost(sum(entry.size for entry in plan.copies), ends.source)
         if ends.destination.is_bucket:
@@ -158,7 +153,7 @@ class _Run:
             report.copied = {entry.name: entry.size for entry in plan.copies}
             report.deleted = doomed
             report.kept = {name: self._location(name) + self._suffix for name in plan.edited}
-            return found.source.entries
+            return found.as_listed
         if doomed:
             self._ask_to_delete(sorted(doomed))
         try:
@@ -170,7 +165,7 @@ class _Run:
             self._flush(found)
         if report.is_complete:
             self._tally.ledger.record_completion()
-        return found.source.entries
+        return found.as_listed
 
     def _flush(self, found: Survey) -> None:
         from gpud.sync.flushing import flush

@@ -10,7 +10,7 @@ from typing import Any
 
 from gpud.durations import format_duration
 from gpud.sync.report import Report
-from gpud.wording import printable
+from gpud.wording import printable, some_names
 
 _RATE_WINDOW_S = 10
 _TICK_S = 0.2
@@ -122,6 +122,7 @@ def report_as_json(report: Report) -> dict[str, Any]:
         "deleted": sorted(report.deleted),
         "unchanged": report.unchanged,
         "ignored": sorted(report.ignored),
+        "outside_links": dict(sorted(report.outside_links.items())),
         "skipped": reasons(report.skipped),
         "conflicts": reasons(report.conflicts),
         "kept": [{"path": report.path(n), "kept_as": at} for n, at in sorted(report.kept.items())],
@@ -146,9 +147,12 @@ def report_as_lines(report: Report) -> Iterator[str]:
     for name, where in sorted(report.kept.items()):
         fate = "would be" if dry_run else "is"
         yield f"The destination's edit of {report.path(name)} {fate} kept as {where}"
-    if ignored := sorted(report.ignored):
-        more = f" and {len(ignored) - _NAMES_SHOWN:,} more" if len(ignored) > _NAMES_SHOWN else ""
-        yield f"Left out, as this is a project: {', '.join(ignored[:_NAMES_SHOWN])}{more}."
+    if report.ignored:
+        names = some_names(report.ignored, _NAMES_SHOWN)
+        yield f"Left out, as this is a project: {names}. --no-ignore-files copies them."
+    if links := [f"{name} -> {target}" for name, target in report.outside_links.items()]:
+        names = some_names(links, _NAMES_SHOWN)
+        yield f"Copied only as links, which lead out of the folder: {names}."
     if report.is_detached:
         yield "The machine carries on by itself. Run this again, without --detach, to follow it."
         return

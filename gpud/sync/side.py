@@ -31,7 +31,7 @@ class Side(Protocol):
 
     def below(self, name: str) -> "Side": ...
 
-    def listing(self, rules: Rules, reads_ignore_files: bool = False) -> Listing:
+    def listing(self, rules: Rules) -> Listing:
         """Of a folder. The ignore files that it reads are added to `rules`."""
 
     def cannot_hold(self, name: str) -> str | None: ...

@@ -5,7 +5,12 @@ TERMS = {"deadline": "10h", "takes": "3h", "output": "out"}
 
 
 def most_cost(lab):
-    options = {"command": ["x"], "folder": "/", **TERMS, "output": str(lab.home.folder / "out")}
+    options = {
+        "command": ["x"],
+        "folder": str(lab.project),
+        **TERMS,
+        "output": str(lab.home.folder / "out"),
+    }
     return lab.run(lab.daemon.jobs.plan_job({}, options))["most_cost"]
 
 

@@ -107,7 +107,8 @@ def test_a_pull_into_a_checkout_leaves_git_and_ignored_files_alone(bed):
     bed.sync(source, destination, delete=True)
     assert contents(destination) == {**own, **theirs}
 
-    bed.sync(bed.new("gs", {"a": b"a"}), destination, delete=True)
+    bucket = bed.new("gs", {"a": b"a", ".git/HEAD": b"", ".git/config": b""})
+    assert bed.sync(bucket, destination, delete=True).ignored == [".git"]
     assert {".git/HEAD", ".env"} <= contents(destination).keys()
 
 
@@ -116,10 +117,11 @@ def test_a_folder_that_became_a_link_keeps_its_objects(bed):
     source, bucket = bed.new(files=files), bed.new("s3", {**files, "old": b""})
     os.rename(f"{source}/data", other_disk := bed.new())
     os.symlink(other_disk, f"{source}/data")
-    report = bed.sync(source, bucket, delete=True)
+    report = bed.sync(source, bucket, delete=True, follow_links=False)
     assert (report.deleted, list(report.skipped)) == (["old"], ["data"])
 
     os.unlink(f"{source}/code")
+    os.rename(other_disk, bed.new())
     assert "has no files" in bed.sync(source, bucket, delete=True, is_complete=False).error
     assert bed.read(bucket) == files
 

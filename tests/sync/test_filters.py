@@ -13,6 +13,8 @@ PROJECT = {
     **dict.fromkeys(FILES, b""),
     **dict.fromkeys(["src/deep/d.py", "src/deep/d.txt", "src/logs/e.py", "tests/build"], b""),
     **dict.fromkeys(["build/best.pt", "data/keep", "data/raw", "#odd"], b""),
+    "sets/.gitignore": b"data/**\n!data/**/\n!data/**/*.dvc\n",
+    **dict.fromkeys(["sets/data/raw/set.dvc", "sets/data/raw/set.bin"], b""),
 }
 
 
@@ -46,7 +48,7 @@ def test_a_project_copies_what_git_would_add(bed, kind):
     git = [program("git"), "-C", bed.path(source), "-c", "core.excludesFile="]
     subprocess.run([*git, "init", "-q"], check=True)
     listed = subprocess.check_output([*git, "ls-files", "-oz", "--exclude-standard"], text=True)
-    report = bed.sync(source, destination)
+    report = bed.sync(source, destination, ignore_files=True)  # That machine has no git.
     assert contents(destination).keys() == set(listed.split("\0")[:-1])
     assert {".git", "logs", "a.pt"} <= set(report.ignored)
 

@@ -29,8 +29,9 @@ class Entry(NamedTuple):
     mtime_ns: int
     mode: int | None  # None where the end keeps no permissions, and so no file's own time
     stamp: str  # changes whenever the entry does; only ever compared with an earlier one
-    detail: str = ""  # a link's target, or the digest that a bucket lists
+    detail: str = ""  # a link's target, a bucket's digest, or why a special entry is left out
     replaces: str | None = None  # write only while the destination still has this stamp
+    origin: str = ""  # the real path that its own end reads, if a link leads there
 
 
 class Problem(Exception):

@@ -63,7 +63,14 @@ def _answer(path: str, method: str, arguments: list[Any]) -> Any:
         from gpud.sync.agent import jobs
 
         return getattr(jobs, method[4:])(path, *arguments)
-    if method in ("make_folders", "read_files", "set_attributes", "set_aside", "delete"):
+    if method in (
+        "make_folders",
+        "read_files",
+        "set_attributes",
+        "set_aside",
+        "delete",
+        "logins_in",
+    ):
         arguments[0] = [Entry(*fields) for fields in arguments[0]]
     elif method in ("write_files", "digests"):
         arguments[0] = [(Entry(*fields), other) for fields, other in arguments[0]]

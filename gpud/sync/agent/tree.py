@@ -1,4 +1,4 @@
-"""A folder as an end. Nothing is read or written through a link below its top."""
+"""A folder as an end. Below its top, a link is never written through, and read only on request."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, Callable, ContextManager, Iterator, NamedTuple, Sequence
 
 from gpud.guard.stamps import folders_in_memory, settle
+from gpud.sync.agent.checkout import Checkouts, checkout_above
 from gpud.sync.agent.entries import (
     CHUNK,
     CRC,
@@ -31,6 +32,7 @@ from gpud.sync.agent.entries import (
     count_parts,
     is_safe_name,
 )
+from gpud.sync.agent.logins import login_in
 from gpud.sync.agent.rules import IGNORE_FILES, Rules
 from gpud.sync.agent.sparse import holes_in, write_sparsely
 from gpud.sync.agent.temporary import Partial, unique_path
@@ -49,6 +51,7 @@ class Top(NamedTuple):
     marks: list[str]  # which of .git and the ignore files it holds
     is_link: bool = False  # the rest then tells of what the link leads to
     in_memory: Sequence[str] = ()  # the starts of the names whose stamps prove nothing
+    is_in_checkout: bool = False  # whether a folder above it holds a .git
 
 
 class Tree:
@@ -67,10 +70,32 @@ class Tree:
         except FileNotFoundError:
             return Top(self._top, None, [], is_link)
         marks = [name for name in (".git", *IGNORE_FILES) if os.path.lexists(f"{self._top}/{name}")]
-        return Top(self._top, entry, marks, is_link, folders_in_memory(self._top))
+        in_memory = folders_in_memory(self._top)
+        return Top(self._top, entry, marks, is_link, in_memory, bool(checkout_above(self._top)))
 
-    def walk(self, folders: list[str], flags: Any, ignores: Any, reads_ignore_files: bool) -> Page:
-        return walk(self._top, folders, Rules(flags, ignores), reads_ignore_files)
+    def walk(self, folders: list[str], rules: list[Any]) -> Page:
+        return walk(self._top, folders, Rules(*rules))
+
+    def ignored_by_git(self, names: list[str], looks_above: bool) -> list[str]:
+        return list(Checkouts(self._top, looks_above).ignored(names))
+
+    def targets(self, links: Sequence[str]) -> list[Outcome[Top]]:
+        """What the link at each absolute path leads to."""
+        in_memory: dict[str, list[str]] = {}  # by folder, as a data set may be a million links
+
+        def target(link: str) -> Top:
+            path = os.path.realpath(link)
+            if not os.path.isfile(path):
+                return Tree(link).top()
+            folder = os.path.dirname(path)
+            if folder not in in_memory:
+                in_memory[folder] = [each for each in folders_in_memory(folder) if not each]
+            return Top(path, entry_of("", path, os.stat(path)), [], True, in_memory[folder])
+
+        return [attempt(target, link) for link in links]
+
+    def logins_in(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
+        return self._each(lambda entry, checked: login_in(self._source(entry, checked)), entries)
 
     def folding(self) -> tuple[bool, bool]:
         """Whether names that differ only by case, and by how an accent is spelt, are one file."""
@@ -128,10 +153,10 @@ class Tree:
         return nullcontext(lambda offset, length: self.read_range(entry, offset, length))
 
     def read_range(self, entry: Entry, offset: int, length: int) -> bytes:
-        return self._read(entry, self._path(entry.name, set()), offset, length)
+        return self._read(entry, self._source(entry, set()), offset, length)
 
     def holes(self, entry: Entry) -> Holes:
-        with _opened(entry, self._path(entry.name, set())) as descriptor, suppress(OSError):
+        with _opened(entry, self._source(entry, set())) as descriptor, suppress(OSError):
             return holes_in(descriptor, entry.size)
         return []  # This file system cannot tell, so every part is read.
 
@@ -187,6 +212,9 @@ class Tree:
             checked.add(folder)
         return f"{self._top}/{name}"
 
+    def _source(self, entry: Entry, checked: set[str]) -> str:
+        return entry.origin or self._path(entry.name, checked)
+
     def _partial(self, entry: Entry, makes_folders: bool = False) -> Partial:
         return Partial(self._path(entry.name, set(), makes_folders), entry.stamp)
 
@@ -197,7 +225,7 @@ class Tree:
     def _read_file(self, entry: Entry, checked: set[str], most: int) -> tuple[Entry, bytes]:
         if entry.kind == LINK:
             return entry, b""
-        path = self._path(entry.name, checked)
+        path = self._source(entry, checked)
         try:
             return entry, self._read(entry, path, 0, entry.size)
         except Problem:
@@ -218,7 +246,7 @@ class Tree:
 
         if part_size == CRC:
             return str(zlib.crc32(self.read_range(entry, 0, entry.size)))
-        path, step, parts = self._path(entry.name, set()), part_size or entry.size or 1, []
+        path, step, parts = self._source(entry, set()), part_size or entry.size or 1, []
         for start in range(0, entry.size or 1, step):
             end, part = min(start + step, entry.size), md5()
             for offset in range(start, end, CHUNK):

@@ -84,7 +84,7 @@ class BucketSide(Objects):
         shown = f"{self.shown.removesuffix('/')}/{name}"
         return BucketSide(self.service, self.key(name), shown, self._uploads)
 
-    def listing(self, rules: Rules, reads_ignore_files: bool = False) -> Listing:
+    def listing(self, rules: Rules) -> Listing:
         listing, prefix = Listing.empty(), self._prefix()
         has_rules = bool(rules)
         with explained(self.service, f"{self.shown} cannot be listed"):
@@ -93,6 +93,9 @@ class BucketSide(Objects):
                 is_marker = not found.size and (name.endswith("/") or not name)
                 name = name.removesuffix("/") if is_marker else name
                 if (is_marker and not name) or (has_rules and rules.leaves_out(name, is_marker)):
+                    history = re.match(r"(?is)(.*?/)??\.git(?=/|$)", name)
+                    if history and history[0] not in listing.ignored[-1:]:
+                        listing.ignored.append(history[0])  # gpud adds this pattern, so it says so
                     continue
                 if is_safe_name(name):
                     _add(listing, _folder(name, _MARKER) if is_marker else Entry(name, *found[1:]))

@@ -1,0 +1,34 @@
+"""A machine's --push and --pull, through the real command."""
+
+from types import SimpleNamespace
+
+from gpud.lifecycle import syncing
+from gpud.lifecycle.accounts import Accounts
+from tests.support.checkouts import git
+from tests.sync.trees import contents
+
+
+async def notes_of(source, destination, *shells):
+    accounts = Accounts(None, None, None)
+    for shell in shells:
+        accounts.hear_of(shell)
+    world, machine = SimpleNamespace(accounts=accounts), SimpleNamespace(name="lab")
+    tracked = SimpleNamespace(world=world, machine=machine)
+    notes = await syncing._transfer(tracked, [(source, destination)])
+    return [note.message.partition(" left out ")[2] for note in notes[1:]]
+
+
+async def test_a_pull_from_a_checkout_takes_ignored_results(bed):
+    files = {".gitignore": b"runs/\n", "runs/model.pt": b"weights"}
+    source, destination = bed.new("machine", files), bed.new()
+    git(bed.path(source), "init", "-q")
+    assert await notes_of(source, destination) == ["what is no part of the project: .git"]
+    assert contents(destination) == files
+
+
+async def test_a_push_leaves_out_the_login_of_an_earlier_shell_and_says_so(bed):
+    source, destination = bed.new(files={"a.py": b"", "login": b""}), bed.new("machine")
+    shells = {"GOOGLE_APPLICATION_CREDENTIALS": f"{source}/login"}, {"AWS_PROFILE": "lab"}
+    (note,) = await notes_of(source, destination, *shells)
+    assert note.startswith("login: it holds a login")
+    assert bed.read(destination).keys() == {"a.py"}
