@@ -32,7 +32,10 @@ def sweep(ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
         _show(report)
     leftovers = report["leftovers"]
     if yes and not ids:
-        leftovers = _without_files(leftovers)
+        leftovers = unasked_leftovers(leftovers)
+        if spared := [each["id"] for each in report["leftovers"] if each not in leftovers]:
+            command = shlex.join(["gpud", "sweep", "--yes", *spared])
+            print_note(f"What may hold files is deleted only by its ID: `{command}`.")
     if not yes:
         can_ask = sys.stdin.isatty() and not as_json
         if leftovers and not (can_ask or as_json):
@@ -50,12 +53,9 @@ def sweep(ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
         raise GpudError(f"Not deleted: {left}.")
 
 
-def _without_files(leftovers: list[Leftover]) -> list[Leftover]:
+def unasked_leftovers(leftovers: list[Leftover]) -> list[Leftover]:
     """That no record names a disk does not show that its files exist elsewhere."""
     spared = {each["machine"] for each in leftovers if each["may_hold_work"]}
-    if kept := [each["id"] for each in leftovers if each["machine"] in spared]:
-        command = shlex.join(["gpud", "sweep", "--yes", *kept])
-        print_note(f"What may hold files is deleted only by its ID: `{command}`.")
     return [each for each in leftovers if each["machine"] not in spared]
 
 

@@ -199,7 +199,8 @@ async def advance(tracked: Tracked) -> Wait | None:
         _back_off(tracked, step, GpudError(f"gpud itself failed ({error!r}); see its log."))
     else:
         seen.setbacks.pop(step, None)
-        if tracked.alert:  # it may be over, and the next wait far off
+        # An alert may be over with the next wait far off, and `up` shows one as it returns.
+        if tracked.alert or step is Step.READY:
             _raise_alert(tracked, machine)
     return None
 

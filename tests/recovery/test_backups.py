@@ -29,6 +29,22 @@ def test_a_machine_that_a_backup_lacks_is_recovered_and_never_swept(laptop):
     assert (laptop("leftovers")["leftovers"], laptop.names()) == ([], ["lab", "newer"])
 
 
+def test_a_machine_that_was_parked_after_the_backup_shows_as_parked(cloud, laptop):
+    laptop.up()
+    cloud.contents[cloud.vm.disk].add("thesis")
+    laptop.stop()
+    restore = back_up(laptop)
+    laptop("park", name="lab")
+    laptop.wait_for("parked")
+    laptop.lab.wait(5 * MINUTE)
+    restore()
+    assert laptop("leftovers")["leftovers"] == []
+    laptop.wait_for("parked")
+    assert not any("deleted outside" in each for each in laptop.messages())
+    laptop.up()
+    assert "thesis" in cloud.contents[cloud.vm.disk]
+
+
 def test_the_policy_that_is_shown_is_the_one_that_the_guard_has(cloud, laptop):
     laptop.up(idle="off")
     restore = back_up(laptop)

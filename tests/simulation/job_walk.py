@@ -38,7 +38,7 @@ class JobPromises(Promises):
                 self.require(count == nodes, "a job ran to its end twice")
         for marker, run in lab.runner.runs.items():
             self._check_results(marker, run)
-        self._check_written()
+        self.check_written()
         if self.faults:
             raise Broken(self.faults[0])
 
@@ -54,7 +54,7 @@ class JobPromises(Promises):
         if is_wanted and not (is_pulled or self.wishes[run.vm.spec.tags.machine_id].is_removed):
             self.require(self._cloud.holds(marker), "work is lost: nothing holds a job's output")
 
-    def _check_written(self):
+    def check_written(self):
         files, runs = self._lab.runner.files, self._lab.runner.runs
         discarding = {x.partition("/")[0] for x, run in runs.items() if self._has_rm(run)}
         for name, file in files.written.items():
@@ -85,11 +85,15 @@ class JobPeople(People):
             options |= {"deadline": random.choice(["1h", "3h"]), "takes": "45m"}
         options["command"] = ["work", str(seconds), *["3"] * (random.random() < 0.2)]
         options["folder"] = str(self._lab.project)
+        self.adjust(options)
         price = (await daemon.jobs.plan_job(LOGIN, options))["price"]
         if options.keys() & {"on", "pool"}:
             self._promises.dearest = max(self._promises.dearest, price)
         job = await daemon.jobs.submit(LOGIN, options, price)
         self._promises.jobs[job["id"]] = {**options, "price": price}
+
+    def adjust(self, options):
+        """Another walk may add to a job's options."""
 
     async def cancel_job(self, _):
         if self._promises.jobs:

@@ -5,11 +5,12 @@ import multiprocessing
 import os
 import sys
 
+from tests.simulation.file_walk import FileWalker
 from tests.simulation.job_walk import JobWalker
 from tests.simulation.losing_walk import LosingWalker
 from tests.simulation.walk import Walker, walk
 
-KINDS = (Walker, Walker, Walker, JobWalker, LosingWalker)
+KINDS = (Walker, Walker, Walker, JobWalker, LosingWalker, FileWalker)
 
 
 def either_walk(seed):

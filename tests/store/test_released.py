@@ -17,9 +17,18 @@ from gpud.store.memo import unpack
 DUMPS = sorted(Path(__file__).parent.glob("released/*.sql"))
 
 
+def migrated(record):
+    """A job may now have several outputs, and a machine is asked whether it holds results."""
+    record = {key: value for key, value in record.items() if key != "holds_results"}
+    if "output" in record:
+        record["outputs"] = list(filter(None, [record.pop("output")]))
+    return record
+
+
 def holds(now, then):
     """Whether `now` has all that `then` had. Later versions may add fields."""
     if isinstance(then, dict):
+        then = migrated(then)
         return all(key in now and holds(now[key], value) for key, value in then.items())
     if isinstance(then, list):
         return len(now) == len(then) and all(map(holds, now, then))
