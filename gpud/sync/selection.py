@@ -16,6 +16,7 @@ from gpud.sync.side import Listing
 _HISTORY = ".git\n"
 _BYTECODE = "__pycache__/\n"
 _PACKAGES = "node_modules/\n"
+_KEPT_VERSIONS = "*.gpud-kept-*\n"  # Their new names escape the rules that hide the originals.
 _VARIABLES = ".env\n.env.*\n"
 
 
@@ -99,7 +100,7 @@ class Selection:
             return Rules(choice.flags, None, defaults, Scope(skips_environments=True))
         looks_above = top.is_in_checkout and ".git" not in top.marks
         scope = Scope(True, looks_above, choice.skips_environments)
-        defaults = ignore_rules(_HISTORY + _BYTECODE * choice.skips_environments)
+        defaults = ignore_rules(_HISTORY + _KEPT_VERSIONS + _BYTECODE * choice.skips_environments)
         return Rules(choice.flags, None, defaults, scope)
 
     def _rules_for_ignored_folder(self) -> Rules:

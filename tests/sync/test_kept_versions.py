@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,16 @@ def test_a_file_that_was_only_touched_there_is_no_edit(bed, keep_changed):
     os.unlink(f"{here}/dropped")
     bed.sync(here, there, delete=True, keep_changed=keep_changed)
     assert bed.read(there) == {"a": b"v2"}
+
+
+def test_the_kept_version_of_an_ignored_file_does_not_leave_a_checkout(bed):
+    here, there = bed.new(), bed.new(files={".gitignore": b".env", ".env": b"v1"})
+    bed.sync(there, here)
+    subprocess.run(["git", "init", "--quiet", here], check=True)
+    write(here, {".env": b"secret"})
+    (kept,) = bed.sync(there, here).kept.values()
+    report = bed.sync(here, bed.new())
+    assert list(report.copied) == [".gitignore"] and os.path.basename(kept) in report.ignored
 
 
 def test_an_edit_that_cannot_be_kept_is_not_overwritten(bed):
