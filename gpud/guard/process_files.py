@@ -41,8 +41,19 @@ class _Mark(NamedTuple):
     unfinished: bytes = b""  # the start of a line that a buffer cut in two
 
 
+class Searches:
+    """Allows one search in a sample, so that many programs cost the guard no more than one."""
+
+    is_spent = False
+
+    def take(self) -> bool:
+        was_spent, self.is_spent = self.is_spent, True
+        return not was_spent
+
+
 class ProcessFiles:
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: Process, searches: Searches) -> None:
+        self._searches = searches
         self._proc = f"/proc/{process.pid}"
         self._words = process.words
         self._marks: dict[str, _Mark] = {}
@@ -116,8 +127,12 @@ class ProcessFiles:
 
     def _is_search_due(self, has_stored: bool) -> bool:
         """Output to a terminal is never found, so searches grow rarer until a disk is written."""
-        self._misses = misses = self._misses + 1
-        return has_stored or misses in (1, 2, 4, 8, 16) or misses % 32 == 0
+        misses = self._misses + 1
+        is_due = has_stored or misses in (1, 2, 4, 8, 16) or misses % 32 == 0
+        if is_due and not self._searches.take():
+            return False
+        self._misses = misses
+        return is_due
 
     def _search(self, span_s: float) -> list[str]:
         """Looks near the program for files that it opened and closed between two samples."""

@@ -15,7 +15,7 @@ from contextlib import suppress
 from gpud.guard.census import Crowd
 from gpud.guard.heartbeats import Lines
 from gpud.guard.network import Traffic
-from gpud.guard.process_files import Change, ProcessFiles
+from gpud.guard.process_files import Change, ProcessFiles, Searches
 from gpud.guard.processes import EDITOR, KERNEL, SHELL, VIEWER, Process, script_of
 
 # The keep-alives of SSH, WebSockets and HTTP/2 are smaller, with their answers.
@@ -40,6 +40,7 @@ _DATA_SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv")
 class ProgressMeter:
     def __init__(self, now: float) -> None:
         self._programs: dict[tuple[int, str], _Program] = {}
+        self._searches = Searches()
         self._read_at = now
 
     def read(
@@ -48,9 +49,11 @@ class ProgressMeter:
         """A program that has made progress since the last call."""
         span_s, self._read_at = now - self._read_at, now
         before, self._programs = self._programs, {}
+        self._searches.is_spent = False
         servers, found = _servers(crowd, traffic), None
         for process, children in _candidates(crowd):
-            program = self._programs[process.key] = before.get(process.key) or _Program(process)
+            program = before.get(process.key) or _Program(process, self._searches)
+            self._programs[process.key] = program
             program.note(process, children, process.pid in servers)
             if "progress" in ignore or program.is_monitor:
                 continue
@@ -100,12 +103,12 @@ def _servers(crowd: Crowd, traffic: Traffic) -> set[int]:
 
 
 class _Program:
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: Process, searches: Searches) -> None:
         self.is_out_of_date = False
         self._before = self._now = process
         self._is_server = False
         self._is_at_prompt = False
-        self._files = ProcessFiles(process)
+        self._files = ProcessFiles(process, searches)
         self._lines = Lines()
         self._viewers_run: set[tuple[int, str]] = set()
         self._cpu_s = self._cpu_used_s = 0.0
