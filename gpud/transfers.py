@@ -49,7 +49,27 @@ def from_folder(keys: dict[str, str], folder: str) -> dict[str, str]:
         if "off" in parts and len(parts) > 1:
             raise UsageError(f'{direction} cannot be both off and on. For a folder, write "./off".')
     return keys | {
-        direction: "; ".join(whole_transfer(each, direction, folder) for each in text.split(";"))
+        direction: "; ".join(_as_it_is_now(each, direction, folder) for each in text.split(";"))
         for direction in directions
         if (text := keys.get(direction, "off")).strip().lower() != "off"
     }
+
+
+def link_in_project(place: str) -> str | None:
+    """A link on the way to it that lies in a project, where a checkout may have put it."""
+    path, is_in_project = "/", False
+    for name in place.split("/") if os.path.isabs(place) else ():
+        path = os.path.join(path, name)
+        if is_in_project and os.path.islink(path):
+            return path
+        is_in_project |= any(os.path.lexists(f"{path}/{mark}") for mark in (".git", "gpud.toml"))
+    return None
+
+
+def _as_it_is_now(text: str, direction: Direction, folder: str) -> str:
+    """A project's links are resolved at once, so that one which appears later can be refused."""
+    ends = list(split_transfer(whole_transfer(text, direction, folder)))
+    ours = direction == "pull"
+    if link_in_project(ends[ours]):
+        ends[ours] = os.path.realpath(ends[ours])
+    return f" {ARROW} ".join(ends)

@@ -6,7 +6,7 @@ from gpud.lifecycle.seen import Step
 from gpud.lifecycle.sync_command import NO_GIT_HOOKS, Synced, run_sync
 from gpud.lifecycle.tracked import Tracked
 from gpud.store.machine import Note
-from gpud.transfers import split_transfer
+from gpud.transfers import link_in_project, split_transfer
 from gpud.wording import some_names
 
 REASONS_GIVEN = 5
@@ -53,6 +53,12 @@ async def _transfer(tracked: Tracked, pairs: list[tuple[str, str]]) -> list[Note
     notes = []
     for source, destination in pairs:
         is_pull = source.startswith(f"{tracked.machine.name}:")
+        # The settings' own transfers are the user's word, but these may come from a gpud.toml.
+        is_own = ("pull" if is_pull else "push") in tracked.machine.own_policy
+        if is_own and (link := link_in_project(destination if is_pull else source)):
+            why = f"{link} is now a link. If you trust it, give the path again with `gpud set`"
+            notes.append(Note("alert", f"{source} was not synced to {destination}, as {why}"))
+            continue
         flags = ("--keep-changed", *(NO_GIT_HOOKS if is_pull else ()))
         synced = await run_sync(tracked.world.accounts.login_for_syncs, source, destination, flags)
         notes += _outcome(f"{source} to {destination}", synced)

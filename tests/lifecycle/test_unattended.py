@@ -6,6 +6,8 @@ import pytest
 
 from gpud.clouds.errors import OutcomeUnknown, Throttled
 from gpud.lifecycle import syncing
+from gpud.lifecycle.sync_command import Synced
+from gpud.transfers import from_folder
 from tests.simulation.lab import HOUR, MINUTE
 
 
@@ -30,6 +32,23 @@ def test_a_stop_asked_for_before_the_guard_answers_outlasts_a_long_pull(lab, pul
     lab.ask("stop")
     lab.wait_for("stopped")
     assert len(pulls) == 1
+
+
+def test_a_link_that_a_later_checkout_brings_is_not_followed(lab, tmp_path, monkeypatch):
+    sources, project = [], tmp_path.resolve() / "cloned"
+
+    async def run_sync(login, source, destination, flags):
+        sources.append(source)
+        return Synced()
+
+    monkeypatch.setattr(syncing, "run_sync", run_sync)
+    (project / ".git").mkdir(parents=True)
+    (project / "data").symlink_to(project.parent / "big")
+    keys = from_folder({"push": "code; data"}, str(project))
+    (project / "code").symlink_to(project.parent / "secrets")
+    lab.up(keys=keys)
+    assert sources == [str(project.parent / "big")]
+    assert f"{project}/code is now a link" in lab.messages("alert")[0]
 
 
 def test_a_pull_that_hangs_is_named_with_the_way_round_it(lab, monkeypatch):
