@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from gpud.errors import GpudError
+from gpud.local import jupyter
 from gpud.remote.command import run_command
 from gpud.remote.shell import exact_words, exec_login_shell
 from tests.support.logins import SHELLS, make_awkward, sshd_setting
@@ -55,3 +56,16 @@ def test_the_words_of_gpud_ssh_arrive_unchanged(shell, tmp_path):
     variables = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
     said = subprocess.check_output([program(shell), "-c", line], env=variables, text=True)
     assert said == "".join(f"<{word}>" for word in WORDS)
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_jupyter_starts_in_the_home_with_the_logins_python(shell, tmp_path):
+    make_awkward(tmp_path, shell)
+    (tmp_path / ".bash_profile").write_text(". ~/.bashrc")
+    (tmp_path / "own/python3").write_text('#!/bin/sh\nread line; echo; echo "$line in $PWD"')
+    variables = {"GPUD_ROOT": str(tmp_path), "HOME": str(tmp_path), "PATH": "/usr/bin:/bin"}
+    words = [program(shell), "-c", jupyter._COMMAND]
+    done = subprocess.run(
+        words, env={**variables, "SHELL": words[0]}, input=b"script\n", capture_output=True
+    )
+    assert done.stdout.decode().splitlines()[-1] == f"script in {tmp_path}"
