@@ -45,13 +45,16 @@ class Disposing:
         self._tracked, self._machine = tracked, tracked.machine
         self._workshop = workshop
         self._clock = tracked.world.clock
+        self._heard_at: float | None = None
         self._is_stopping = False  # This daemon has asked for the stop that follows the listing.
 
     async def drive(self) -> None:
         while self._machine.disposal and not self._tracked.is_forgotten:
             self.nudge.clear()
             try:
-                if not (self._machine.removing or self._tracked.seen.only_watches):
+                if self._machine.removing or self._tracked.seen.only_watches:
+                    self._heard_at = None
+                else:
                     await self._advance(self._machine.disposal)
             except Exception:
                 log.exception("disposing of %s failed", self._machine.name)
@@ -63,7 +66,9 @@ class Disposing:
 
     async def _advance(self, disposal: Disposal) -> None:
         tracked, machine = self._tracked, self._machine
-        standing = standing_of(tracked)
+        standing, now = standing_of(tracked), asyncio.get_running_loop().time()
+        if standing != "unreachable" or self._heard_at is None:
+            self._heard_at = now
         if disposal.listed_at and not self._is_stop_prompt(disposal):
             disposal.listed_at = None
             tracked.commit()
@@ -76,8 +81,7 @@ class Disposing:
         elif disposal.parks or disposal.has_stopped:
             self._keep("it is running")
         elif standing == "unreachable":
-            silent_since = max(disposal.asked_at, tracked.seen.link_changed_at)
-            if self._clock() - silent_since > LONGEST_SILENCE_S:
+            if now - self._heard_at > LONGEST_SILENCE_S:
                 self._keep("its guard did not answer", stops=not machine.used)
         elif is_in_use(tracked):
             self._keep("it is in use")

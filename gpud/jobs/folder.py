@@ -29,6 +29,10 @@ class JobFolder:
         self.code.mkdir(parents=True)
         write_atomically(self._secrets, msgspec.json.encode(secrets))
 
+    @property
+    def is_cleared(self) -> bool:
+        return not self._secrets.exists()
+
     def secrets(self) -> Secrets:
         return msgspec.json.decode(self._secrets.read_bytes(), type=Secrets)
 

@@ -35,6 +35,8 @@ class Running:
         if job.is_cancelled:
             await self._cancel(machines)
             return
+        if not job.was_sent:
+            self._require_folder()
         reports = await self._open.ask_each(machines, "watch") if job.was_sent else []
         heard = [each for each in reports if each]
         self._take_in(heard)
@@ -109,6 +111,7 @@ class Running:
         if is_stopped and job.is_only_looking:
             why = next(filter(None, (each.machine.stop_reason for each in machines)), None)
             raise Stuck(f"a stop ended it: {why or 'it was powered off from inside'}")
+        self._require_folder()
         lacks_files = not job.has_files or any(each.state == "unknown" for each in reports)
         if lacks_files and not await self._push(machines):
             return
@@ -136,6 +139,10 @@ class Running:
             self._boots = [*self._boots[-MOST_REPEATS:], boots]
             self._shutdowns += is_unexplained
         self._take_in(answers)
+
+    def _require_folder(self) -> None:
+        if self._open.folder.is_cleared:
+            raise Stuck("gpud no longer has its folder, as when the database is from a backup")
 
     async def _push(self, machines: list[Tracked]) -> bool:
         job, transfers = self._job, self._open.workshop.transfers

@@ -102,7 +102,9 @@ def _find(machine: Machine, known: Instance, listed: list[Instance], seen: Seen)
         machine.missing_since = machine.missing_since or seen.listed_at
         # Absence is weak evidence, unless it is gpud that is deleting the instance.
         patience_s = 0 if machine.is_being_deleted else 5 * seen.listing_lag_s
-        if seen.live_report or seen.listed_at - machine.missing_since < patience_s:
+        # The clock may have been set while the daemon was off, so only its own watch counts.
+        missing_s = seen.listed_at - max(machine.missing_since, seen.awake_since)
+        if seen.live_report or (patience_s and missing_s < patience_s):
             return None
         found = replace(known, state="gone", cause=None)
     machine.missing_since = None

@@ -346,6 +346,8 @@ class FakeCloud:
     def stop(self, instance):
         self._called("stop")
         vm = self._vm(instance.id)
+        if vm.state == "gone":
+            raise NotFound(f"{vm.id} has been terminated")
         assert vm.can_stop
         if vm.state == "starting":
             raise Throttled("IncorrectInstanceState")

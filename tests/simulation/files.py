@@ -14,6 +14,7 @@ class File:
     written_ns: int
     machine: str
     job: str | None  # the key of the job that wrote it in its own folder
+    is_output: bool
 
 
 class FakeFiles:
@@ -22,17 +23,18 @@ class FakeFiles:
     def __init__(self, cloud):
         self.written = {}  # by name
         self.at_home = set()
+        self.pulled = set()  # outputs
         self._cloud = cloud
         self._gathered = {}  # by the machine's name
 
-    def write(self, vm, size=1000, job=None):
+    def write(self, vm, size=1000, job=None, is_output=False):
         name = f"file-{len(self.written)}"
-        self.written[name] = File(size, self._now_ns(), vm.spec.tags.machine_id, job)
+        self.written[name] = File(size, self._now_ns(), vm.spec.tags.machine_id, job, is_output)
         self._cloud.contents[vm.disk].add(name)
         return name
 
     def exists(self, name):
-        return name in self.at_home or bool(self._cloud.holds(name))
+        return name in self.at_home | self.pulled or bool(self._cloud.holds(name))
 
     def is_set_up(self, vm):
         return ("baseline", vm.spec.tags.machine_id) in self._cloud.contents[vm.disk]
@@ -54,7 +56,7 @@ class FakeFiles:
         sizes = {
             name: file.size
             for name, file in new.items()
-            if not (question.discards and file.job == question.job)
+            if not (file.job == question.job and (question.discards or file.is_output))
         }
         named = tuple(sizes.items())[:5]
         files = Files(len(sizes), sum(sizes.values()), named, tuple(dict(named)), len(sizes))
@@ -67,6 +69,10 @@ class FakeFiles:
     def fetch(self, machine):
         self.at_home |= self._gathered[machine]
         return Synced(unchanged=len(self._gathered[machine]))
+
+    def pull(self, vm, key):
+        outputs = {x for x, file in self.written.items() if file.job == key and file.is_output}
+        self.pulled |= outputs & self._cloud.contents[vm.disk]
 
     def _now_ns(self):
         return int(self._cloud.clock() * 1e9)

@@ -36,8 +36,6 @@ class JobPromises(Promises):
         for number, count in Counter(lab.runner.finished).items():
             if (nodes := self.jobs.get(number, {}).get("nodes", 1)) == 1:
                 self.require(count == nodes, "a job ran to its end twice")
-        for marker, run in lab.runner.runs.items():
-            self._check_results(marker, run)
         self.check_written()
         if self.faults:
             raise Broken(self.faults[0])
@@ -48,17 +46,12 @@ class JobPromises(Promises):
         if SECRET in told or any(SECRET.encode() in each.read_bytes() for each in files):
             raise Broken("a secret is kept")
 
-    def _check_results(self, marker, run):
-        is_pulled = marker.partition("/")[0] in self._lab.runner.pulled
-        is_wanted = "output" in self.jobs.get(run.order.number, {})
-        if is_wanted and not (is_pulled or self.wishes[run.vm.spec.tags.machine_id].is_removed):
-            self.require(self._cloud.holds(marker), "work is lost: nothing holds a job's output")
-
     def check_written(self):
         files, runs = self._lab.runner.files, self._lab.runner.runs
         discarding = {x.partition("/")[0] for x, run in runs.items() if self._has_rm(run)}
         for name, file in files.written.items():
-            if not (file.job in discarding or self.wishes[file.machine].is_removed):
+            is_discarded = file.job in discarding and not file.is_output
+            if not (is_discarded or self.wishes[file.machine].is_removed):
                 self.require(files.exists(name), f"work is lost: nothing holds {name}")
 
     def _has_rm(self, run):

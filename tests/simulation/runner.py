@@ -90,13 +90,14 @@ class FakeRunner:
         await asyncio.sleep(self.sync_s)
         name, _, path = ends[0].partition(":")
         direction = "pull" if ends[0] == source else "push"
-        up = [vm.spec.tags.machine_name for vm in self._cloud.live if vm.state == "running"]
+        up = {vm.spec.tags.machine_name: vm for vm in self._cloud.live if vm.state == "running"}
         if problem := self.failing.get(direction) or (name not in up and f"{name} is stopped"):
             return Synced(problem=problem)
         if path == OUTGOING:
             return self.files.fetch(name)
         if direction == "pull" and "--checksum" in flags:
-            self.pulled.add(path.split("/")[1])
+            self.pulled.add(key := path.split("/")[1])
+            self.files.pull(up[name], key)
             return Synced(unchanged=self.output_files)
         return Synced(copied=["result"] * self.output_files)
 
@@ -106,6 +107,8 @@ class FakeRunner:
         self.runs[marker] = Run(order, vm, vm.boots)
         if size := self.other_bytes():
             self.files.write(vm, size, key)
+        if order.output and self.output_files:
+            self.files.write(vm, 1, key, is_output=True)
         return self.runs[marker]
 
     def _start(self, run, vm, attempt):

@@ -4,6 +4,7 @@ import pytest
 
 from gpud.jobs.pools import OpenPool
 from gpud.lifecycle import evidence
+from tests.simulation.file_walk import FileWalker
 from tests.simulation.job_walk import JobWalker
 from tests.simulation.walk import walk
 
@@ -11,6 +12,12 @@ from tests.simulation.walk import walk
 def test_the_promises_hold_on_a_random_walk_with_jobs():
     for seed in range(12):
         failure = walk(seed, JobWalker)
+        assert failure is None, failure
+
+
+def test_no_file_is_lost_with_the_daemon_off_the_clock_moved_or_an_older_database():
+    for seed in (0, 1, 2, 3, 29, 37):
+        failure = walk(seed, FileWalker)
         assert failure is None, failure
 
 
