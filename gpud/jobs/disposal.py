@@ -147,7 +147,7 @@ class Disposing:
         if machine.instance and evidence.is_stop_after_listing(machine):
             disposal.stopped_at = machine.instance.stopped_at
         tracked.commit()
-        if self._clock() < disposal.asked_at + disposal.wait_s:
+        if disposal.wait_s and self._clock.proven() < disposal.asked_at + disposal.wait_s:
             return
         if machine.instance and self._clock() - tracked.seen.listed_at > evidence.FRESH_S / 2:
             tracked.stir()

@@ -34,7 +34,7 @@ class Placing:
         self._job = open_job.job
         self._world = open_job.world
         self._tried: set[tuple[str, ...]] = set()  # in this round
-        self._next_round_at = 0.0
+        self._next_round_at = 0.0  # in uptime, which no correction of the clock moves
         self._refusal = "No offer matches within its price limit and quota."
         self._move_cost = 0.0
         self._has_wasted_boots = False  # in this round, on part of a group
@@ -72,7 +72,7 @@ class Placing:
 
     async def should_leave(self) -> bool:
         """Whether a deadline is better served by stopping where it runs."""
-        job, now = self._job, self._world.clock()
+        job, now = self._job, self._world.clock.uptime()
         if job.deadline is None or now < self._next_round_at:
             return False
         machine = self._open.machines()[0].machine
@@ -178,8 +178,8 @@ class Placing:
         self._open.nudge.set()
 
     async def _try_next(self, machines: list[Tracked]) -> None:
-        job, now = self._job, self._world.clock()
-        if now < self._next_round_at:
+        job = self._job
+        if self._world.clock.uptime() < self._next_round_at:
             return
         machine = machines[0].machine if machines else job.template
         assert machine and job.wanting_since is not None
@@ -221,6 +221,7 @@ class Placing:
     def _end_round(self, machines: list[Tracked], choices: Choices, why: str) -> None:
         job, now = self._job, self._world.clock()
         assert job.wanting_since is not None
+        job.wanting_since = min(job.wanting_since, now)  # The clock may have been corrected.
         ends_at = job.wanting_since + (RESTART_PATIENCE_S if job.has_files else job.wait_s)
         if job.deadline:
             ends_at = max(job.wanting_since, job.deadline.at) + RESTART_PATIENCE_S
@@ -231,7 +232,7 @@ class Placing:
         self._tried.clear()
         rounds = ROUNDS_SKIPPED if self._has_wasted_boots and not job.deadline else 1
         self._has_wasted_boots = False
-        self._next_round_at = now + rounds * choices.round_s
+        self._next_round_at = self._world.clock.uptime() + rounds * choices.round_s
         left = f", for up to {format_duration(ends_at - now)} more" * (job.deadline is None)
         self._open.say(why + left)
 

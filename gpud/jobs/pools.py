@@ -34,7 +34,7 @@ class OpenPool:
         self._asked: set[str] = set()
         self._free_since: dict[str, float] = {}
         self._asked_to_go: dict[str, float] = {}
-        self._grows_at = 0.0
+        self._grows_at = 0.0  # in uptime
         self._bad_boots = 0
         self._stranded: set[str] = set()  # kept machines that have found no room
         self._is_hopeless = False  # the last of its requests was refused, with no machine up
@@ -65,7 +65,7 @@ class OpenPool:
         present = [each for each in machines if _counts_as_warm(each)]
         wanted = max(len(queued) - len(coming), self.pool.least - len(present))
         resting = [each for each in free if standing_of(each) == "at rest"]
-        if wanted > 0 and now >= self._grows_at:
+        if wanted > 0 and self._world.clock.uptime() >= self._grows_at:
             self._grow(wanted, resting, len(machines))
         elif wanted <= 0:
             self._shrink([each for each in machines if each.machine.id in free_ids], len(present))
@@ -109,7 +109,7 @@ class OpenPool:
                 self._bad_boots += 1
                 pause_s = min(pause_s * 4**self._bad_boots, LONGEST_PAUSE_S)
                 ask_disposal(tracked)
-            self._grows_at = self._world.clock() + pause_s
+            self._grows_at = self._world.clock.uptime() + pause_s
 
     def _grow(self, wanted: int, resting: list[Tracked], size: int) -> None:
         pool = self.pool

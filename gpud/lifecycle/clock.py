@@ -49,7 +49,7 @@ class Clock:
     ) -> None:
         self.on_correction: Callable[[Correction], None] = lambda correction: None
         self.skew_s = 0.0  # what the computer's clock is behind
-        self._wall, self._uptime, self._store = wall, uptime, store
+        self._wall, self.uptime, self._store = wall, uptime, store
         wall_now, up_s = wall(), uptime()
         self._booted_at = wall_now - up_s  # by the computer's clock
         self._proven_at_boot: float | None = None
@@ -63,7 +63,7 @@ class Clock:
             self.skew_s, self._unchecked_since = saved.now - saved.wall, saved.unchecked_since
 
     def __call__(self) -> float:
-        wall_now, up_s = self._wall(), self._uptime()
+        wall_now, up_s = self._wall(), self.uptime()
         step_s, self._booted_at = wall_now - up_s - self._booted_at, wall_now - up_s
         if abs(step_s) > STEP_S:
             self.skew_s -= step_s
@@ -81,10 +81,10 @@ class Clock:
     @property
     def is_in_doubt(self) -> bool:
         """Whether it has just stepped forward, and no VM has had the chance to object."""
-        return self._unchecked_since is not None and self._uptime() < self._doubt_ends_s
+        return self._unchecked_since is not None and self.uptime() < self._doubt_ends_s
 
     def save(self) -> None:
-        now, up_s = self(), self._uptime()
+        now, up_s = self(), self.uptime()
         proven = self._proven_at_boot and self._proven_at_boot + up_s
         self._store.remember(
             _KEY, _Saved(up_s, now - self.skew_s, now, proven, self._unchecked_since)
@@ -105,7 +105,7 @@ class Clock:
         is_before_floor = right < floor - AGREES_WITHIN_S
         # Only what both the computer and the VM vouch for is proven.
         proven = right if is_before_floor else max(floor, min(right, wall_now))
-        self._proven_at_boot = proven - self._uptime()
+        self._proven_at_boot = proven - self.uptime()
         if is_before_floor:
             self._unchecked_since = -math.inf
         return self._correct(now, right, is_checked=True)
@@ -124,7 +124,7 @@ class Clock:
 
     def _floor(self) -> float:
         at_boot = self._proven_at_boot
-        return -math.inf if at_boot is None else at_boot + self._uptime()
+        return -math.inf if at_boot is None else at_boot + self.uptime()
 
     def _correct(self, now: float, right: float, is_checked: bool) -> bool:
         since, self._unchecked_since = self._unchecked_since, None if is_checked else right

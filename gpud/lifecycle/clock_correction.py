@@ -16,6 +16,7 @@ def correct_times(machine: Machine, correction: Correction) -> None:
     """A time that was left in the future would hold up a stop, a start or a removal until then."""
     _correct(machine, _PAST_TIMES, correction)
     _correct(machine.stop, ("asked_at", "accepted_at"), correction)
+    _correct(machine.disposal, ("asked_at",), correction)
     _correct(machine.growth, ("asked_at",), correction)
     _correct(machine.attempt, ("called_at",), correction)
     machine.created_at = min(machine.created_at, correction.now)

@@ -103,7 +103,9 @@ class Market:
         has_reconsidered = False
         while True:
             choice = self._pick(search, unchecked)
-            since = max(search.checked_since, self._clock() - LONGEST_CHECK_S)
+            since = (now := self._clock()) - LONGEST_CHECK_S
+            if since < search.checked_since <= now:  # It is later only if the clock was corrected.
+                since = search.checked_since
             # Old news of a quota may keep an offer in the running, but never out of it.
             passed = (each.offer for each in choice.passed_over)
             blocked = {(each.cloud, each.region) for each in passed if self.shortage(each)} - reread

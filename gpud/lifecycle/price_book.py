@@ -93,14 +93,14 @@ class PriceBook:
         readings = [
             self._shelves[cloud].reread_quotas(region)
             for cloud, region in places
-            if self.regions(cloud)[region].quotas_at < since
+            if not since <= self.regions(cloud)[region].quotas_at <= self._clock()
         ]
         if readings:
             await asyncio.wait(readings, timeout=2 * QUOTA_PATIENCE_S)
         return bool(readings)
 
     def was_checked(self, offer: Offer, since: float) -> bool:
-        return self._checked_at.get(_product(offer), 0) > since
+        return since < self._checked_at.get(_product(offer), 0) <= self._clock()
 
     async def has_become_fit(self, offer: Offer, account: str) -> bool:
         current = await self._accounts.call(

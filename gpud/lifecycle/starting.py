@@ -82,7 +82,7 @@ async def refresh_price(tracked: Tracked, since: float) -> CloudError | None:
     machine, book = tracked.machine, tracked.world.market.book
     offer, place = machine.offer, machine.place
     assert offer and place
-    if tracked.price_checked_at <= since:
+    if not since < tracked.price_checked_at <= tracked.world.clock():
         try:
             current = await book.recheck(offer, place.account)
         except CloudError as error:

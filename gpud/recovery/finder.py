@@ -109,6 +109,9 @@ class Finder:
         """Called every few seconds."""
         self._follow_owner()
         now = self._world.clock()
+        if self._looked_at > now:  # The clock has been corrected, so no wait is meant any more.
+            self._looked_at = self._retry_at = 0
+            self._once_more_at = now if self._once_more_at < math.inf else math.inf
         if self._keeping.only_watches:
             is_due = now > self._looked_at + WATCH_EVERY_S
         else:

@@ -50,6 +50,7 @@ class Sweeper:
 
     def tend(self) -> None:
         now = self._world.clock()
+        self._due_at = min(self._due_at, now + LOOK_EVERY_S)  # The clock may have been corrected.
         if any(each.seen.disk_missing_since for each in self._records.machines().values()):
             # Another computer may have taken it over, and moved it.
             self._due_at = min(self._due_at, self._tried_at + LOOK_AGAIN_S)

@@ -118,3 +118,25 @@ async def test_chores_go_on_after_the_clock_is_set_back(monkeypatch):
         job.modify(next_run_time=datetime.now(UTC) + timedelta(hours=2))
     await asyncio.wait_for(beats.get(), 60)
     scheduler.shutdown(wait=False)
+
+
+@pytest.mark.parametrize("daemon", ["running", "off", "rebooted"])
+def test_a_failed_jobs_machine_gets_its_whole_day(lab, daemon):
+    lab.submit(60, status=1)
+    lab.settled()
+    lab.wait_for("stopped", "job-1")
+    set_clock(lab, 40 * DAY, daemon)
+    lab.wait(5 * MINUTE)
+    assert lab.state("job-1") == "stopped"
+    lab.loop.suspend(DAY)
+    lab.wait_for("removed", "job-1")
+
+
+def test_a_job_that_waits_for_room_goes_on_when_the_clock_is_set_right(lab):
+    set_clock(lab, 40 * DAY, off_s=MINUTE)
+    lab.cloud.full = set(lab.cloud.prices)
+    lab.submit(60, wait="1h")
+    lab.wait(5 * MINUTE)
+    set_clock(lab, 0, off_s=2 * MINUTE)
+    lab.cloud.full.clear()
+    assert lab.settled(within_s=20 * MINUTE)["exit_code"] == 0
