@@ -126,6 +126,7 @@ def _wake_machines(source: str, destination: str, options: Options) -> None:
 @click.option("--requester-pays", is_flag=True, help="Accept a requester-pays bucket's charges.")
 @click.option("--wake/--no-wake", default=True, help="Start a stopped machine. Default: yes.")
 @click.option("--ledgers", hidden=True)
+@click.option("--links-within", hidden=True)
 @click.option("--only-copies", is_flag=True, hidden=True)
 @click.option("--flush", is_flag=True, hidden=True)
 @yes_option

@@ -16,7 +16,7 @@ from gpud.store.jobs import Job
 from gpud.sync.agent.entries import FILE, FOLDER, LINK, SPECIAL, Entry, Problem
 from gpud.sync.filters import flag_rules
 from gpud.sync.folder import FolderSide, TooManyFiles
-from gpud.sync.links import MOST_LINKED_ENTRIES, Links, follow_links
+from gpud.sync.links import MOST_LINKED_ENTRIES, Links, follow_links, leading_out
 from gpud.sync.logins import LoginPlaces
 from gpud.sync.selection import Choice, Selection, below_any
 from gpud.wording import some_names
@@ -62,7 +62,7 @@ class Code:
             lines.append(f"  Links:    sent as what they lead to: {followed}")
         ignored = some_names(selection.listing.ignored)
         left_out = [*filter(None, [ignored]), *chosen.never_sent, *_held_back(selection, "")]
-        if broken := _arrows(_links_to_ignored(selection)):
+        if broken := _arrows(_broken_links(selection)):
             left_out.append(f"what these links lead to: {broken}")
         for data in job.data:
             left_out += self._left_out_of_data(data.here, folder, login)
@@ -82,7 +82,7 @@ class Code:
         )
         try:
             selection = Selection(side, top, choice)
-            links = follow_links(selection, is_limited=True)
+            links = follow_links(selection, self._home, is_limited=True)
         except TooManyFiles:
             raise UsageError(f"{folder} is too large: {_LIMITS}. {_HOW_TO_SHRINK}") from None
         except Problem as problem:
@@ -108,13 +108,13 @@ class Code:
         choice = Choice(ignore_files=False, logins=logins, most_entries=MOST_FILES)
         try:
             selection = Selection(side, top, choice)
-            links = follow_links(selection, is_limited=False)
+            follow_links(selection, self._home, is_limited=False)
         except TooManyFiles:
             return [f"any login or private key among the many files of {path}"]
         selection.hold_back_logins(selection.listing.entries.values())
         left_out = _held_back(selection, f"{path}/")
-        if enclosing := _arrows(links.enclosing):
-            left_out.append(f"what these links in {path} lead to: {enclosing}")
+        if broken := _arrows(_broken_links(selection)):
+            left_out.append(f"what these links in {path} lead to: {broken}")
         return left_out
 
     def _places(self, login: Login, *folders: str) -> LoginPlaces:
@@ -176,9 +176,10 @@ def _held_back(selection: Selection, prefix: str) -> list[str]:
     ]
 
 
-def _links_to_ignored(selection: Selection) -> dict[str, str]:
+def _broken_links(selection: Selection) -> dict[str, str]:
+    """Those that stay links, although what they lead to is not in the copy."""
     ignored = set(selection.listing.ignored)
-    return {
+    return {link.name: link.detail for link in leading_out(selection)} | {
         name: entry.detail
         for name, entry in selection.listing.entries.items()
         if entry.kind == LINK

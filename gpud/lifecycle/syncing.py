@@ -1,6 +1,7 @@
 """The steps that push a machine's files after a start, and pull its results before a stop."""
 
 import asyncio
+from pathlib import Path
 
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.sync_command import NO_GIT_HOOKS, Synced, run_sync
@@ -59,10 +60,18 @@ async def _transfer(tracked: Tracked, pairs: list[tuple[str, str]]) -> list[Note
             why = f"{link} is now a link. If you trust it, give the path again with `gpud set`"
             notes.append(Note("alert", f"{source} was not synced to {destination}, as {why}"))
             continue
-        flags = ("--keep-changed", *(NO_GIT_HOOKS if is_pull else ()))
+        flags = ["--keep-changed", *(NO_GIT_HOOKS if is_pull else ())]
+        if is_own and not is_pull and (project := _project_of(source)):
+            flags += ["--links-within", project]
         synced = await run_sync(tracked.world.accounts.login_for_syncs, source, destination, flags)
         notes += _outcome(f"{source} to {destination}", synced)
     return notes
+
+
+def _project_of(source: str) -> str | None:
+    """The nearest folder whose gpud.toml may have asked for the push."""
+    folders = () if "://" in source else (Path(source), *Path(source).parents)
+    return next((str(each.resolve()) for each in folders if (each / "gpud.toml").exists()), None)
 
 
 def _outcome(what: str, synced: Synced) -> list[Note]:

@@ -3,9 +3,11 @@
 import os
 from typing import NamedTuple
 
+from gpud.home import Home
 from gpud.sync.agent.entries import FILE, FOLDER, LINK, Entry, Problem, folders_above
 from gpud.sync.agent.tree import Top
 from gpud.sync.folder import TooManyFiles
+from gpud.sync.received_links import ReceivedLinks
 from gpud.sync.selection import Selection, below_any, withheld
 
 LARGEST_LINKED_BYTES = 1 << 30
@@ -32,26 +34,30 @@ def leading_out(selection: Selection) -> list[Entry]:
     )
 
 
-def follow_links(selection: Selection, is_limited: bool) -> Links:
+def follow_links(
+    selection: Selection, home: Home, is_limited: bool, within: str | None = None
+) -> Links:
     """A link that leads nowhere stays as it is: it may name a path that the destination has."""
-    follower = _Follower(selection, is_limited)
+    follower = _Follower(selection, is_limited, within)
+    received = () if selection.side.host else ReceivedLinks(home)
     waiting = [link.name for link in leading_out(selection)]
     paths = [os.path.join(selection.top.path, name) for name in waiting]
     while waiting:
         inner = []
         for name, target in zip(waiting, selection.side.targets(paths), strict=True):
-            if isinstance(target, Top):
+            if isinstance(target, Top) and selection.listing.entries[name] not in received:
                 inner += follower.follow(name, target)
         waiting, paths = [name for name, _ in inner], [path for _, path in inner]
     return follower.links
 
 
 class _Follower:
-    def __init__(self, selection: Selection, is_limited: bool) -> None:
+    def __init__(self, selection: Selection, is_limited: bool, within: str | None) -> None:
         self.links = Links({}, {}, {}, [])
         self._selection = selection
         self._entries = selection.listing.entries
         self._is_limited = is_limited
+        self._within = within
         self._names = {selection.top.path: ""}  # of the folders in the copy, by their real paths
 
     def follow(self, name: str, target: Top) -> list[tuple[str, str]]:
@@ -62,6 +68,9 @@ class _Follower:
         if (copy := self._name_in_copy(target.path)) is not None:
             relative = os.path.relpath(f"/{copy}", os.path.dirname(f"/{name}"))
             self._entries[name] = self._entries[name]._replace(detail=relative)
+        elif self._within and not below_any(target.path, [self._within]):
+            reason = f"it is a link that leads out of the project. Push {target.path} by itself"
+            selection.hold_back({name: reason})
         elif places and places.covers(target.path):
             selection.hold_back({name: withheld("a login or a key")})
         elif target.entry.kind == FILE:

@@ -146,6 +146,7 @@ class RemoteTree:
     def _checked(self, asked: Entry, file: list[Any]) -> tuple[Entry, bytes]:
         entry, content = self._convert(file, _FILE)
         if entry != asked:
+            self._require(asked.kind == FILE)  # A link is remembered as it was listed.
             self._require(entry[:2] == asked[:2] and _is_sound(entry._replace(replaces=None)))
             entry = entry._replace(replaces=asked.replaces, detail=asked.detail)
         self._require(len(content) == entry.size)

@@ -13,6 +13,7 @@ class Options(NamedTuple):
     patterns: Sequence[tuple[str, bool]] = ()  # in the order typed; True for an --include
     ignore_files: bool | None = None  # None: if the source is a project
     follow_links: bool | None = None  # None: between two hosts, and up to a size
+    links_within: str | None = None  # the real path of a folder, beyond which none is followed
     bytes_per_s: float | None = None
     relay: bool = False
     detach: bool = False

@@ -16,6 +16,7 @@ from gpud.sync.agent.versions import new_suffix
 from gpud.sync.ends import Ends, Machines, open_ends
 from gpud.sync.ledger import Ledger
 from gpud.sync.planner import Plan, Planner
+from gpud.sync.received_links import ReceivedLinks
 from gpud.sync.report import Audience, Options, Report
 from gpud.sync.routes import open_direct
 from gpud.sync.side import Side
@@ -273,6 +274,8 @@ class _Run:
             self._direct.copy(self._job, entries, self._tally)
             return
         tally, ends = self._tally, (self.ends.source.end, self.ends.destination.end)
+        if self.ends.source.host and not self.ends.destination.host:
+            ReceivedLinks(self._machines.home).add(entries)
         self._audience.begin(len(entries), sum(entry.size for entry in entries))
         copier = Copier(
             *ends, tally.on_file, tally.on_bytes, self._options.bytes_per_s, tally.on_content

@@ -68,7 +68,8 @@ class _Surveyor:
             return ends.source.listing(self._rules)
         self._selection = Selection(ends.source, ends.source_top, self._choice)
         if follows or (follows is None and ends.source.host != ends.destination.host):
-            self._links = follow_links(self._selection, is_limited=not follows)
+            within = self._options.links_within
+            self._links = follow_links(self._selection, self._home, not follows, within)
         return self._selection.listing
 
     def survey(self, ledger: Ledger) -> Survey:

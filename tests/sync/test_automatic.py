@@ -1,5 +1,6 @@
 """A machine's --push and --pull, through the real command."""
 
+import os
 from types import SimpleNamespace
 
 from gpud.lifecycle import syncing
@@ -12,7 +13,10 @@ async def notes_of(source, destination, *shells):
     accounts = Accounts(None, None, None)
     for shell in shells:
         accounts.hear_of(shell)
-    world, machine = SimpleNamespace(accounts=accounts), SimpleNamespace(name="lab")
+    world, machine = (
+        SimpleNamespace(accounts=accounts),
+        SimpleNamespace(name="lab", own_policy={"push": ""}),
+    )
     tracked = SimpleNamespace(world=world, machine=machine)
     notes = await syncing._transfer(tracked, [(source, destination)])
     return [note.message.partition(" left out ")[2] for note in notes[1:]]
@@ -32,3 +36,12 @@ async def test_a_push_leaves_out_the_login_of_an_earlier_shell_and_says_so(bed):
     (note,) = await notes_of(source, destination, *shells)
     assert note.startswith("login: it holds a login")
     assert bed.read(destination).keys() == {"a.py"}
+
+
+async def test_a_projects_push_follows_no_link_out_of_the_project(bed):
+    project = bed.new(files={"gpud.toml": b"", "code/a.py": b"", "common/b.py": b""})
+    os.symlink("../common", f"{project}/code/common")
+    os.symlink(bed.new(files={"diary": b""}), f"{project}/code/private")
+    (note,) = await notes_of(f"{project}/code", destination := bed.new("machine"))
+    assert note.startswith("private: it is a link that leads out of the project")
+    assert bed.read(destination).keys() == {"a.py", "common/b.py"}

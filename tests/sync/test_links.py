@@ -73,3 +73,14 @@ def test_links_at_the_destination_outlast_a_push_and_a_pull(bed):
     assert list(bed.sync(here, there).skipped) == ["mount"]
     assert not bed.sync(there, here, delete=True).copied
     assert contents(here) == before
+
+
+def test_a_link_that_a_machine_brought_here_is_never_followed(bed):
+    source, here, private = bed.new("machine", {"a": b""}), bed.new(), bed.new(files={"x": b"x"})
+    link(bed.path(source), {"planted": private})
+    bed.sync(source, here, follow_links=False)
+    os.rename(here, moved := bed.new())
+    link(moved, {"own": f"{private}/x"})
+    report = bed.sync(moved, there := bed.new("machine"), follow_links=True)
+    assert bed.read(there) == {"a": b"", "planted": private, "own": b"x"}
+    assert report.outside_links == {"planted": private}
