@@ -3,10 +3,14 @@
 import os
 from types import SimpleNamespace
 
+import pytest
+
 from gpud.lifecycle import syncing
 from gpud.lifecycle.accounts import Accounts
 from tests.support.checkouts import git
 from tests.sync.trees import contents
+
+pytestmark = pytest.mark.slow
 
 
 async def notes_of(source, destination, *shells):

@@ -83,7 +83,7 @@ def test_where_git_cannot_answer_nothing_is_sent(bed, monkeypatch):
         copied(bed, f"{top}/exp")
 
 
-@pytest.mark.parametrize("kind", ["folder", "gs"])
+@pytest.mark.parametrize("kind", ["folder", pytest.param("gs", marks=pytest.mark.slow)])
 def test_delete_spares_what_the_sources_git_would_ignore(bed, kind):
     top = checkout(bed, "*.pt\n/exp/runs/\n", "exp/a.py")
     os.symlink("a.py", f"{top}/exp/link")

@@ -15,6 +15,7 @@ def link(top, targets):
         os.symlink(target, os.path.join(top, name))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "end"), [("folder", "machine"), ("machine", "folder"), ("machine", "gs")]
 )

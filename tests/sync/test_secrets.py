@@ -97,6 +97,7 @@ def test_delete_spares_logins_in_both_directions(bed, kind):
     assert contents(here) == ours
 
 
+@pytest.mark.slow
 def test_a_machines_key_comes_here_but_goes_to_no_bucket(bed):
     source = bed.new("machine", {"made.pem": private_key(), "a": b""})
     assert bed.sync(source, bed.new()).copied.keys() == {"made.pem", "a"}
