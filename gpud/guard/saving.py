@@ -93,6 +93,7 @@ def _save_tree(
     """What was saved before goes last, where there is room, as a preemption may come now."""
     source = host.path(path)
     os.makedirs(tree, exist_ok=True)
+    _copy_owner(source, tree)
     count = _counter(f"saving the files in {path}", source, tell)
     copier = Copier(host, source, tree, count, replaces=True)
     copier.source_stamps = read_json(stamps_file(tree)) or {}
@@ -118,10 +119,19 @@ def _restore_tree(host: Host, path: str, tree: str, tell: Callable[[str], None])
     if not os.path.exists(target):
         os.makedirs(target)
         os.chmod(target, 0o1777)
+    _copy_owner(tree, target)
     count = _counter(f"putting back the files in {path}", tree, tell)
     copier = Copier(host, tree, target, count, replaces=False)
     copier.copy()
     _record_stamps(tree, copier.target_stamps)
+
+
+def _copy_owner(source: str, target: str) -> None:
+    """A user may have taken the disk's top folder over, which a new boot gives to root."""
+    status = os.stat(source)
+    if status.st_uid:
+        with suppress(PermissionError):
+            os.chown(target, status.st_uid, status.st_gid)
 
 
 def _record_stamps(tree: str, stamps: dict[str, str]) -> None:

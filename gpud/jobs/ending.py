@@ -88,7 +88,8 @@ class Ending:
         job, workshop = self._job, self._open.workshop
         present = list(filter(None, map(workshop.find, job.nodes + job.dropped)))
         if job.template and (busy := next(filter(_is_being_dealt_with, present), None)):
-            verb = "stopping" if busy.machine.stop else "removing"
+            machine = busy.machine
+            verb = "removing" if machine.removing else "stopping" if machine.stop else "checking"
             self._open.say(f"{verb} its machine{'s' * (job.node_count > 1)}")
             return
         brought = await self.collecting.describe_brought()

@@ -37,6 +37,6 @@ def _consequences(view: MachineView) -> list[Paragraph]:
     monthly = f"${view['stopped_per_month']:.2f} a month"
     return [
         Paragraph(f"its {view['disk_gb']} GB disk, with every file on it", label="Kept:    "),
-        Paragraph("running programs, memory, and any local scratch disk", label="Lost:    "),
+        Paragraph("running programs and memory", label="Lost:    "),
         Paragraph(f"{monthly} for the disk, {until_removed}", label="Billed:  "),
     ]
