@@ -124,12 +124,8 @@ class Steward:
             await asyncio.wait(fetching, timeout=timeout_s)
 
     def _count(self, machines: list[Tracked]) -> None:
-        images = self._world.images.everything()
-        with self.ledger.transaction():
-            self.ledger.update(machines)
-            self.ledger.update_images(images)
-            if machines or images:
-                self._world.clock.save()
+        self.ledger.update(machines)
+        self.ledger.update_images(self._world.images.everything())
 
     def _park_on_time(self, tracked: Tracked, now: float) -> None:
         machine = tracked.machine

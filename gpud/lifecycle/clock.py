@@ -104,10 +104,11 @@ class Clock:
             return False
         is_before_floor = right < floor - AGREES_WITHIN_S
         # Only what both the computer and the VM vouch for is proven.
-        proven = right if is_before_floor else max(floor, min(right, wall_now))
+        proven = right if is_before_floor else max(floor, min(vm_now, wall_now))
         self._proven_at_boot = proven - self.uptime()
-        if is_before_floor:
-            self._unchecked_since = -math.inf
+        if is_before_floor:  # Only what lay beyond the floor never passed. The rest was misdated.
+            self._correct(now, floor, is_checked=False)
+            now, self._unchecked_since = floor, -math.inf
         return self._correct(now, right, is_checked=True)
 
     def check_against_cloud(self, has_passed: float) -> bool:

@@ -27,13 +27,13 @@ class Ledger:
 
     def update(self, machines: Iterable[Tracked]) -> None:
         """Count up to now at the old rates, and take up the new ones."""
-        with self.transaction():
+        with self._transaction():
             for tracked in machines:
                 self._update(tracked)
 
     def update_images(self, images: Iterable[SavedImage]) -> None:
         now = self._world.clock()
-        with self.transaction():
+        with self._transaction():
             for image in filter(lambda each: each.source, images):
                 assert image.source
                 name, cloud = f"image {image.name}", image.source.place.cloud
@@ -53,7 +53,7 @@ class Ledger:
 
     def correct(self, correction: Correction) -> None:
         """Takes back what was counted for time that never passed, and moves each meter."""
-        with self.transaction():
+        with self._transaction():
             for holder, meter in self._meters.items():
                 self._correct(holder, meter, correction)
                 self.tables.save_meter(holder, meter)
@@ -76,7 +76,7 @@ class Ledger:
         if meter is None:
             return False
         zone, new = self._world.settings().zone(), []
-        with self.transaction():
+        with self._transaction():
             for minute in minutes:
                 if meter.minutes_until + 1 <= minute.at <= now:
                     meter.minutes_until = minute.at
@@ -99,11 +99,13 @@ class Ledger:
         self.tables.prune(max(min([now - MINUTES_KEPT_S, *gaps]), now - RECORD_LASTS_S))
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def _transaction(self) -> Iterator[None]:
         """If it fails, the meters go back with it, and the same time is counted later."""
         try:
             with self.tables.db.atomic():
                 yield
+                if self._meters:  # A later daemon must know by which time they were counted.
+                    self._world.clock.save()
         except Exception:
             self._meters = self.tables.meters()
             raise

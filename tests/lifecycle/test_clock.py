@@ -140,3 +140,28 @@ def test_a_job_that_waits_for_room_goes_on_when_the_clock_is_set_right(lab):
     set_clock(lab, 0, off_s=2 * MINUTE)
     lab.cloud.full.clear()
     assert lab.settled(within_s=20 * MINUTE)["exit_code"] == 0
+
+
+def test_time_that_a_vm_and_this_computer_both_had_wrong_keeps_its_length(lab, monkeypatch):
+    report = link.Report
+    with monkeypatch.context() as ahead:
+        ahead.setattr(link, "Report", lambda at, **rest: report(at=at + HOUR, **rest))
+        set_clock(lab, HOUR, off_s=MINUTE)
+        work(lab)
+        lab.wait(10 * MINUTE)
+    set_clock(lab, 40 * DAY, off_s=5 * MINUTE)
+    set_clock(lab, 0, "off", off_s=5 * MINUTE)
+    lab.wait(MINUTE)
+    assert lab.daemon.world.clock() == approx(lab.cloud.clock(), abs=1)
+    assert cost(lab)["total"]["hours"] == approx(21.5 / 60, abs=0.02)
+
+
+def test_a_daemon_that_ends_before_its_time_is_checked_leaves_nothing_miscounted(lab):
+    work(lab)
+    lab.cloud.vm.is_reachable = False
+    set_clock(lab, 40 * DAY, "off", off_s=MINUTE)
+    lab.wait(5)
+    lab.cloud.vm.is_reachable = True
+    set_clock(lab, 0, "off", off_s=MINUTE)
+    lab.wait(2 * MINUTE)
+    assert cost(lab)["total"]["hours"] == approx(4.6 / 60, abs=0.01)
