@@ -77,6 +77,7 @@ def test_scenario_6_scratch_files_are_saved_and_put_back_or_grow_the_disk_or_blo
     assert gpud.json("stop", "lab", "--yes")["disk_gb"] == 110
     gpud("up", "lab", "--yes")
     eventually(lambda: run(gpud, 'cat "$GPUD_ROOT/scratch/results" | wc -c').strip() == "5000000")
+    run(gpud, 'head -c 5000000 /dev/zero > "$GPUD_ROOT/scratch/more"')
     (disk_of(gpud) / "run/disk-free-bytes").write_text(str(-(10**12)))  # too dear to grow unasked
     assert "--discard-scratch" in gpud("stop", "lab", "--yes", status=1).stderr
     assert gpud.json("set", "lab", "--disk", "1200", "--yes")

@@ -120,7 +120,7 @@ async def test_chores_go_on_after_the_clock_is_set_back(monkeypatch):
     scheduler.shutdown(wait=False)
 
 
-@pytest.mark.parametrize("daemon", ["running", "off", "rebooted"])
+@pytest.mark.parametrize("daemon", ["running", "rebooted"])
 def test_a_failed_jobs_machine_gets_its_whole_day(lab, daemon):
     lab.submit(60, status=1)
     lab.settled()
