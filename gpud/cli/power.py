@@ -193,8 +193,9 @@ def rm(name: str, old_disk: bool, yes: bool, as_json: bool) -> None:
         return
     if machine["is_adopted"]:
         raise GpudError(adopted_stays(name))
-    for image in client.images():
-        if image["machine"] == name and image["state"] == "failed":
+    images = [each for each in client.images() if each["machine"] == name]
+    for image in images:
+        if image["state"] == "failed":
             print_note(f"! The image {image['name']} does not hold its files: {image['failure']}")
     if files := machine["kept_files"] if yes else client.new_files(name):
         print_note(f"Written on it since it was set up: {files}.")
@@ -205,6 +206,10 @@ def rm(name: str, old_disk: bool, yes: bool, as_json: bool) -> None:
         raise GpudError(f"{name} is not removed. {kept['failure'] or kept['reason']}")
     if as_json:
         print_json({"name": name, "removed": True})
+    elif saved := [each for each in images if each["state"] in ("saving", "ready")]:
+        names = ", ".join(each["name"] for each in saved)
+        cost = sum(each["cost_per_month"] for each in saved)
+        click.echo(f"{name} is removed. Its images stay, at up to ${cost:.2f} a month: {names}.")
     else:
         click.echo(f"{name} is removed, and nothing of it is left in the cloud.")
 
