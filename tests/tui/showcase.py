@@ -30,6 +30,8 @@ SCREENS = {
     "help": ("question_mark", "Help"),
 }
 
+RESULTS = "/home/ada/resnet/results"
+
 
 def showcase():
     h100 = {"gpu": "H100-80GB", "gpu_count": 2, "instance_type": "a3-highgpu-2g", "cloud": "gcp"}
@@ -147,7 +149,7 @@ def _queue(client):
         ended(9, state="failed", exit_code=1, reason="it exited with status 1", left=kept),
         ended(10, state="cancelled", exit_code=None, reason="you cancelled it", cost=0.0312),
         job(11, command="python train.py --lr 1e-4", machines=["tune-2"], pool="tune"),
-        job(12, machines=["tune-1"], pool="tune", attempts=2, output="/home/ada/resnet/results"),
+        job(12, machines=["tune-1"], pool="tune", attempts=2, output=RESULTS, outputs=[RESULTS]),
         queued(13, command="python train.py --lr 1e-3", pool="tune"),
     ]
     client.pool_list = [pool("tune")]
