@@ -76,8 +76,8 @@ def saved_and_put_back(vm, **files):
 def cut_power_at_the_second_file(vm, launch, step, monkeypatch):
     copied = []
 
-    def copy_bytes(copier, source, draft, *more, real=copying.Copier._copy_bytes):
-        real(copier, source, draft, *more)
+    def copy_bytes(source, draft, *more, real=copying.copy_bytes):
+        real(source, draft, *more)
         copied.append(source)
         if len(copied) == 2:
             os.truncate(draft, 1)
@@ -86,7 +86,7 @@ def cut_power_at_the_second_file(vm, launch, step, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(PowerCut):
         patch.setattr(copying, "BATCH_S", -1)
-        patch.setattr(copying.Copier, "_copy_bytes", copy_bytes)
+        patch.setattr(copying, "copy_bytes", copy_bytes)
         run(step, vm, launch)
 
 
@@ -229,9 +229,9 @@ def test_old_versions_go_first_where_the_disk_cannot_hold_both(vm, monkeypatch):
     put(vm, "model", LARGE.upper())
     vm.write("run/disk-free-bytes", "1000")
     assert bytes_short(vm.host, launch) == 0
-    copy_bytes, found = copying.Copier._copy_bytes, []
+    copy_bytes, found = copying.copy_bytes, []
     monkeypatch.setattr(
-        copying.Copier, "_copy_bytes", lambda *a: found.append(saved_texts(vm)) or copy_bytes(*a)
+        copying, "copy_bytes", lambda *a: found.append(saved_texts(vm)) or copy_bytes(*a)
     )
     run(save, vm, launch)
     assert (found, saved_texts(vm)) == ([["same"]], [LARGE.upper(), "same"])
