@@ -1,10 +1,11 @@
-"""Looks after the system: keeps the GPU driver working, and uses a disk that has been grown."""
+"""Looks after the system: keeps the GPU driver working and /tmp whole, and uses a grown disk."""
 
 from __future__ import annotations
 
 import os
 import re
 import sys
+from contextlib import suppress
 
 from gpud.guard.host import Host, read_text, write_file
 from gpud.guard.programs import NoAnswer, Program
@@ -47,6 +48,7 @@ class Upkeep:
             self._job = Task(lambda: self._grow(size, now))
         elif now >= self._hold_at:
             self._hold_at = now + RETRY_S
+            _keep_tmp(host)
             is_held = os.path.exists(host.lasting(PACKAGES_HELD))
             if not is_held and os.path.exists(host.path("/usr/bin/apt-mark")):
                 self._job = Task(self._hold_packages)
@@ -82,6 +84,14 @@ class Upkeep:
         if not 0 <= status <= highest_status:
             raise OSError(f"{path} failed: {output.strip()[-300:]}")
         return output
+
+
+def _keep_tmp(host: Host) -> None:
+    """systemd empties it at each boot, so every idle stop would erase what the user had there."""
+    rule = host.path("/etc/tmpfiles.d/tmp.conf")
+    if not os.path.lexists(rule):
+        with suppress(OSError):
+            write_file(rule, b"# gpud keeps /tmp across a stop.\nd /tmp 1777 root root -\n")
 
 
 def _lasting_device(host: Host) -> str:

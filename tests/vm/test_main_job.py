@@ -16,7 +16,7 @@ def test_up_work_idle_stop_resume_preemption_image_restore_and_rm(name, tmp_path
     gpu, scratch, data_source = CLOUDS[name]
     with lab_on(name, tmp_path) as lab:
         gpud, cloud = lab.gpud, lab.cloud
-        files = ["notes.txt", f"{scratch}/set.txt"]
+        files = ["notes.txt", "/tmp/draft.txt", f"{scratch}/set.txt"]
         lab.up("--gpu", gpu)
         assert data_source in lab.guest.peek("cat /var/lib/cloud/instance/datasource")
         lab.until(lambda: lab.guest.run(f"mountpoint {scratch}").returncode == 0)
