@@ -34,7 +34,7 @@ printf '%s\\n' 'cd ~/project' 'echo hello' 'alias tell python -m utils' \
     'setenv PATH /opt/gpud/venv/bin:$PATH' >.tcshrc
 """
 ENTERING_IMAGE = """
-mkdir -p /tmp/image/bin && cd /tmp/image && cp /bin/busybox bin &&
+mkdir -p /tmp/image/bin && cd /tmp/image && mkdir -m 1777 tmp && cp /bin/busybox bin &&
 for x in env sh sleep; do ln -s busybox bin/$x; done &&
 tar -c . | docker import --change 'ENTRYPOINT ["env", "ENTERED=1"]' - entering
 """
@@ -112,7 +112,7 @@ def test_a_uv_project_runs_under_a_tcsh_that_changes_folder(lab, tmp_path):
 
 def test_a_container_gets_its_variables_and_the_disk_does_not(lab, tmp_path):
     lab.guest.peek(ENTERING_IMAGE)
-    command = "echo $ENTERED ${#TOKEN} >$GPUD_CHECKPOINT_DIR/told; exec sleep 600"
+    command = "echo 1 >/tmp/model; echo $ENTERED ${#TOKEN} >../checkpoints/told; exec sleep 600"
     job = ("--on", "lab", "--docker", "entering", "--env", "TOKEN=hunter2", "--detach", "--yes")
     number = lab.gpud("run", *job, "--", command, cwd=tmp_path).stdout.strip()
     told = "cat /home/ubuntu/gpud-jobs/*/checkpoints/told"
@@ -122,6 +122,8 @@ def test_a_container_gets_its_variables_and_the_disk_does_not(lab, tmp_path):
     assert found.stdout == ""
     assert lab.guest.peek("grep -rlF GPUD_JOB_ID /var/lib/docker/containers")
     lab.gpud("cancel", number, "--yes")
+    kept = lab.guest.peek("cd /home/*/gpud-jobs/*/container && find . -type f && docker ps -aq")
+    assert kept == "./tmp/model\n"
 
 
 def test_the_user_manager_runs_an_installed_daemon_and_restarts_it(lab):

@@ -8,9 +8,11 @@ import re
 import shlex
 import shutil
 import subprocess
+import tarfile
 from typing import Callable, Iterable
 
 from gpud.guard.host import write_file
+from gpud.guard.jobs.container_files import changed_paths, unpack_own
 from gpud.guard.jobs.order import Refusal
 from gpud.guard.orders import PRIVATE
 
@@ -70,7 +72,7 @@ class Docker:
     ) -> None:
         """A variable that is only named is taken from docker's own, off any command line."""
         self._options = [
-            *("--rm", "--init", "--ipc=host", "--ulimit=memlock=-1", f"--label={self._label}"),
+            *("--init", "--ipc=host", "--ulimit=memlock=-1", f"--label={self._label}"),
             "--log-driver=none",  # or the disk would hold the log twice
             *(f"--user={os.getuid()}:{os.getgid()}", f"--workdir={os.getcwd()}"),
             *(["--gpus=all"] if has_gpus else []),
@@ -91,10 +93,37 @@ class Docker:
             command = ["-c", _LOAD, _IN_CONTAINER, *self._entry_point, *command]
         return [self._program, "run", *options, "--", self._image, *command]
 
-    def remove_containers(self) -> None:
+    def remove_containers(self, folder: str, say: Callable[[str], None]) -> None:
+        """What the job wrote inside one is first copied into the folder, or else it stays."""
         listing = self._call("ps", "--all", "--quiet", f"--filter=label={self._label}")
-        if containers := listing.stdout.split():
-            self._call("rm", "--force", "--volumes", *containers)
+        for container in listing.stdout.split():
+            self._call("kill", container)
+            try:
+                count = self._copy_files(container, folder)
+            except (OSError, ValueError, tarfile.TarError) as error:
+                say(f"container {container} is kept, as its files could not be copied: {error}")
+                continue
+            if count:
+                say(f"the files that it wrote inside its container are now in {folder}")
+            self._call("rm", "--force", container)  # A volume of the image's may hold results.
+
+    def _copy_files(self, container: str, folder: str) -> int:
+        diff = self._call("diff", container)
+        told = self._call("inspect", "--format={{json .Mounts}}", container)
+        if diff.returncode or told.returncode:
+            raise OSError((diff.stderr or told.stderr).strip())
+        mounts, count = [each["Destination"] for each in json.loads(told.stdout) or ()], 0
+        for path, is_new in changed_paths(diff.stdout, mounts):
+            command = [self._program, "cp", f"{container}:{path}", "-"]
+            with subprocess.Popen(command, stdout=subprocess.PIPE, env=self._variables) as copy:
+                assert copy.stdout
+                count += unpack_own(copy.stdout, path, is_new, folder)
+                if not is_new:
+                    copy.kill()
+                copy.communicate()
+            if is_new and copy.returncode:
+                raise OSError(f"docker cp exited with status {copy.returncode}")
+        return count
 
     def _call(self, *words: str) -> subprocess.CompletedProcess[str]:
         command = [self._program, *words]

@@ -31,6 +31,7 @@ SAVED_EVERY_S = 5
 SHUTDOWN_LAG_S = 0.2
 SHUTDOWN_LAG_AFTER_SIGNAL_S = 1
 TIDY_PATIENCE_S = 20
+COPY_PATIENCE_S = 3600
 MOST_KILLS = 5  # a process that is stuck in a driver outlives them all
 _SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 _WISHES = 0  # standard input
@@ -125,10 +126,16 @@ class Runner:
         self._end_the_rest()
         if worker.leaves_containers:
             self._fork(worker.tidy, worker, is_heard=False)
+            # A job that will run again leaves the copying of its container's files to that attempt.
+            self._wait(lambda: self._worker is not None and not self._will_resume, COPY_PATIENCE_S)
             self._wait(lambda: self._worker is not None, TIDY_PATIENCE_S)
             self._end_the_rest()
         self._wait(lambda: len(self._readers) > 2, 1)  # for the last of its output
         self._counted_at = None
+
+    @property
+    def _will_resume(self) -> bool:
+        return self._is_shutting_down or self._record.ending in ("interrupted", "stopped")
 
     def _is_awaited(self) -> bool:
         """A checkpoint may outlast the shell that started it, and a launcher its workers."""

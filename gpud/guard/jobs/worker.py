@@ -86,8 +86,15 @@ class Worker:
         return status or 0
 
     def tidy(self) -> int:
-        Docker(self._order.docker or "", self._key, self._log_in().variables).remove_containers()
+        login = self._log_in()
+        self._remove_containers(Docker(self._order.docker or "", self._key, login.variables), login)
         return 0
+
+    def _remove_containers(self, docker: Docker, login: Login) -> None:
+        def say(text: str) -> None:
+            os.write(1, line(text))
+
+        docker.remove_containers(f"{_jobs_folder(login.home)}/{self._key}/container", say)
 
     def _log_in(self) -> Login:
         given = {"SHELL": "/bin/sh", "HOME": os.path.expanduser("~"), **os.environ}
@@ -123,7 +130,7 @@ class Worker:
 
     def _prepare_container(self, image: str, login: Login, own: dict[str, str]) -> Docker:
         docker = Docker(image, self._key, login.variables)
-        docker.remove_containers()  # those of an attempt that lost its power
+        self._remove_containers(docker, login)  # those of an attempt that lost its power
         docker.pull(self._announce)
         jobs = _jobs_folder(login.home)
         home = f"{jobs}/.container-home"  # the image has no such user, and so none for them
