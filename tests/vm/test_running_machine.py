@@ -110,7 +110,7 @@ def test_a_uv_project_runs_under_a_tcsh_that_changes_folder(lab, tmp_path):
     assert (tmp_path / "out/whose").read_text() == "mine"
 
 
-def test_a_container_gets_its_variables_and_the_disk_does_not(lab, tmp_path):
+def test_a_container_leaves_its_files_on_the_disk_and_not_its_variables(lab, tmp_path):
     lab.guest.peek(ENTERING_IMAGE)
     command = "echo 1 >/tmp/model; echo $ENTERED ${#TOKEN} >../checkpoints/told; exec sleep 600"
     job = ("--on", "lab", "--docker", "entering", "--env", "TOKEN=hunter2", "--detach", "--yes")
@@ -118,7 +118,8 @@ def test_a_container_gets_its_variables_and_the_disk_does_not(lab, tmp_path):
     told = "cat /home/ubuntu/gpud-jobs/*/checkpoints/told"
     assert lab.until(lambda: lab.guest.run(told).stdout) == "1 7\n"
     stores = "/var/lib/docker /var/lib/containerd /var/lib/gpud /var/log /home/ubuntu/gpud-jobs"
-    found = lab.guest.run(f"grep -rlsF -D skip --exclude-dir=.environments hunter2 {stores}")
+    # The guest's agent writes each command to the journal, so the pattern must not match itself.
+    found = lab.guest.run(f"grep -rls -D skip --exclude-dir=.environments 'hunte[r]2' {stores}")
     assert found.stdout == ""
     assert lab.guest.peek("grep -rlF GPUD_JOB_ID /var/lib/docker/containers")
     lab.gpud("cancel", number, "--yes")
