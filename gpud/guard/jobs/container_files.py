@@ -14,8 +14,11 @@ from gpud.guard.inventory.places import is_left_out
 def changed_paths(diff: str, mounts: list[str]) -> Iterator[tuple[str, bool]]:
     """From `docker diff`: each path to copy, and whether all that is beneath it is new too."""
     kinds = {PurePosixPath(x[2:]): x[0] for x in diff.split("\n") if x[:2] in ("A ", "C ")}
-    # `docker cp` would also copy what is mounted, such as the job's variables.
-    mounted = {each for path in map(PurePosixPath, mounts) for each in (path, *path.parents)}
+    # `docker cp` would also copy what is mounted, such as the job's variables. The diff names the
+    # folders above a mount, and a working folder beneath one.
+    points = set(map(PurePosixPath, mounts))
+    mounted = {each for path in points for each in (path, *path.parents)}
+    mounted |= {path for path in kinds if not points.isdisjoint(path.parents)}
     added = {path for path, kind in kinds.items() if kind == "A" and path not in mounted}
     parents = {path.parent for path in kinds}
     for path in sorted(kinds.keys() - mounted):
