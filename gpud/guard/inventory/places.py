@@ -11,7 +11,7 @@ from gpud.guard.jobs.files import USERS_FOLDER
 
 _STATE_OF_SYSTEM_SERVICES = (
     "amazon|apt|apport|aspell|boltd|chrony|cloud|command-not-found|containerd|dbus|dhcp|dhcpcd"
-    "|dkms|dpkg|fwupd|google.*|grub|hyperv|initramfs-tools|landscape|logrotate|man-db|misc|ntp"
+    "|dkms|dpkg|fwupd|google.*|gpud-setup|grub|hyperv|initramfs-tools|landscape|logrotate|man-db|misc|ntp"
     "|ntpsec|nvidia.*|PackageKit|pam|plymouth|polkit-1|private|python|shim-signed|snapd|sudo"
     "|systemd|tpm|ubuntu-.*|ucf|udisks2|unattended-upgrades|update-(manager|notifier)|waagent"
 )
@@ -31,7 +31,8 @@ _SYSTEM = re.compile(
 _SHARED_WITH_SYSTEM = re.compile(r"/(etc|var/log|var/spool)/.+")
 _IN_A_HOME = re.compile(
     r"\.(cache|nv|triton|npm|vscode-server|cursor-server|sudo_as_admin_successful|wget-hsts)"
-    r"|\.ssh/authorized_keys|\.conda/pkgs|\.local/share/uv"
+    r"|\.ssh/authorized_keys|\.conda/(pkgs|environments\.txt)|\.mamba/pkgs"
+    r"|\.local/share/(uv|gpud/jupyter|mamba/pkgs)"
     rf"|{USERS_FOLDER}/(\.(?!container-home$)[^/]+|\.container-home/\.cache|[^/]+/(bin|project))"
 )
 _ANYWHERE = re.compile(r"__pycache__|(site|dist)-packages|node_modules|.+\.egg-info|lost\+found")
