@@ -14,7 +14,7 @@ test: $(READY)
 
 # Some need real PyTorch and Open MPI, and skip without: PATH=$PATH:$(.ci/engines) make test-slow
 test-slow: $(READY)
-	PYTHONDONTWRITEBYTECODE= tests/support/loopback-only $(BIN)/pytest -n 4 --dist worksteal -m slow
+	PYTHONDONTWRITEBYTECODE= tests/support/loopback-only $(BIN)/pytest -n 6 --dist worksteal -m slow
 
 # Boots Debian under QEMU behind each emulated cloud. Needs root. One file: make test-vm ONLY=main_job
 test-vm: $(READY)

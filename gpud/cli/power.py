@@ -197,7 +197,7 @@ def rm(name: str, old_disk: bool, yes: bool, as_json: bool) -> None:
     for image in images:
         if image["state"] == "failed":
             print_note(f"! The image {image['name']} does not hold its files: {image['failure']}")
-    if files := machine["kept_files"] if yes else client.new_files(name):
+    if files := client.new_files(name):
         print_note(f"Written on it since it was set up: {files}.")
     if not yes:
         print_note(f"{name} is {machine['state']}. Its disk and every file on it will be deleted.")

@@ -103,7 +103,9 @@ def _show(report: Sweep) -> None:
                 each["machine"],
                 each["kept_by"],
                 _amount(each["cost_per_month"]),
-                "nothing, so it goes within a day" if each["is_going"] else each["files"],
+                "nothing, so it goes within a day"
+                if each["is_going"]
+                else each["files"] or "not known",
             ]
             for each in kept
         ]

@@ -35,6 +35,7 @@ _CREATES = {
     *("build_image", "plan_adoption"),
 }
 _PROMPT = {"watch", "overview", "offers", "offers_as_json"}
+_LAUNCHES = "launches"
 _DAMAGE_NOTICE = "damage_notice"
 _DISK_IS_FULL = (
     "This computer's disk is full, so the daemon holds its latest records only in memory, and "
@@ -63,8 +64,12 @@ class Recovery:
         self._keeping.awaits_listings = self.finder.awaits_listings
         self._keeping.on_change = self._note_keeper
         self._kept_as = world.store.recall(KEPT_AS, str)
-        if is_new or self._kept_as:
+        self._identity = identity
+        self._instances: set[str] | None = None
+        is_from_backup = (world.store.recall(_LAUNCHES, int) or 0) < identity.facts.launches
+        if is_new or self._kept_as or is_from_backup:
             self.finder.begin(is_lost=identity.has_past)
+            world.store.remember(_LAUNCHES, identity.facts.launches)
 
     def start(self) -> None:
         if self._kept_as:
@@ -75,6 +80,8 @@ class Recovery:
             self._world.announce(Note("alert", told))
             self._world.store.remember(_DAMAGE_NOTICE, [self._world.clock(), told])
             self._world.store.remember(KEPT_AS, "")
+        instances = (each.machine.instance for each in self._reconciler.everything())
+        self._instances = {each.id for each in instances if each}
         self.tend()
         self.note_everything()
 
@@ -90,6 +97,12 @@ class Recovery:
     def note_machine(self, tracked: Tracked) -> None:
         self.finder.note(tracked.machine.id)
         self.scribe.note_machine(tracked)
+        instance = tracked.machine.instance
+        if instance and self._instances is not None and instance.id not in self._instances:
+            self._instances.add(instance.id)
+            self._identity.facts.launches += 1
+            self._world.store.remember(_LAUNCHES, self._identity.facts.launches)
+            self._identity.save()
 
     def note_image(self, image: SavedImage) -> None:
         self.finder.note(image.id)

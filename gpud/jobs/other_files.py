@@ -4,7 +4,7 @@ import asyncio
 from functools import partial
 from pathlib import Path
 
-from gpud.jobs.transfers import TransferFailed, Transfers
+from gpud.jobs.transfers import DATA_ON_MACHINE, TransferFailed, Transfers
 from gpud.lifecycle.tracked import Tracked
 from gpud.remote.inventory_messages import AskInventory, Inventory
 from gpud.store.machine import Machine
@@ -41,7 +41,11 @@ async def bring_home(
             await transfers.fetch(f"{machine.name}:{inventory.gathered}", to, files.count)
         except TransferFailed as error:
             raise TransferFailed(f"its other files could not be copied: {error}") from None
-    settle = AskInventory(wish="settle", machine=machine.id, until_ns=inventory.taken_ns)
+    # The pool's next job must find its data as the source has it.
+    paths = (DATA_ON_MACHINE,) if machine.is_in_pool else ()
+    settle = AskInventory(
+        wish="settle", machine=machine.id, paths=paths, until_ns=inventory.taken_ns
+    )
     if not (tracked.link and await tracked.link.inventory(settle)):
         raise TransferFailed("its guard did not answer")
     machine.kept_files = None
@@ -57,7 +61,11 @@ async def describe_folder(folder: Path) -> str | None:
 
 
 def _describe(folder: Path) -> str | None:
-    sizes = {each: each.lstat().st_size for each in folder.rglob("*") if each.is_file()}
+    sizes = {
+        each: each.lstat().st_size
+        for each in folder.rglob("*")
+        if each.is_symlink() or each.is_file()
+    }
     if not sizes:
         return None
     largest = sorted(sizes, key=lambda path: -sizes[path])[:3]

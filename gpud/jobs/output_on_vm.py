@@ -60,7 +60,7 @@ def mend_link(path: str, output: str, data: str) -> bool:
 
 
 def look_over(output: str, data: str) -> dict[str, Any]:
-    count, links, has_git = 0, [], False
+    count, links, broken, has_git = 0, [], [], False
     for folder, folders, files in os.walk(output):
         has_git |= any(name.lower() == ".git" for name in folders + files)
         folders[:] = [name for name in folders if name.lower() != ".git"]
@@ -68,12 +68,15 @@ def look_over(output: str, data: str) -> dict[str, Any]:
             path = os.path.join(folder, name)
             if os.path.islink(path) and not mend_link(path, output, data):
                 links.append([os.path.relpath(path, output), os.path.realpath(path)])
+            if not os.path.exists(path):
+                broken.append(as_text(os.path.relpath(path, output)))
             count += os.path.isfile(path) and not os.path.islink(path) and name.lower() != ".git"
     return {
         "is_folder": os.path.isdir(output),
         "stray": "it is a file, and --output takes a folder" if os.path.isfile(output) else None,
         "files": count,
         "links": [[as_text(each) for each in link] for link in links[:MOST_NAMED]],
+        "broken_links": broken[:MOST_NAMED],
         "has_git": has_git,
     }
 

@@ -1,12 +1,10 @@
 """Says what has become of a settled job's files and machines."""
 
-import shlex
-
 from gpud.durations import format_duration
 from gpud.jobs.open_job import Workshop
 from gpud.jobs.other_files import parked_per_month
 from gpud.jobs.transfers import output_path, working_path
-from gpud.lifecycle.inventory_text import describe_files, how_to_fetch
+from gpud.lifecycle.inventory_text import describe_files, fetch_command, how_to_fetch
 from gpud.lifecycle.tracked import Tracked
 from gpud.money.rates import kept_rates
 from gpud.store.jobs import Job
@@ -46,10 +44,7 @@ def _about_files(job: Job, machine: Machine) -> list[str]:
     if job.has_files and not (is_erased or machine.kept_files):
         lines.append(f"Its files are in {name}:{working_path(job)}.")
     if job.output_problem and job.has_files:
-        fetches = (
-            shlex.join(["gpud", "sync", f"{name}:{output_path(job, each)}", each.here])
-            for each in job.outputs
-        )
+        fetches = (fetch_command(name, output_path(job, x), x.here) for x in job.outputs)
         lines.append(f"To fetch its output: `{'; '.join(fetches)}`.")
     return lines
 

@@ -16,12 +16,14 @@ from gpud.errors import GpudError
 from gpud.jobs import output_on_vm
 from gpud.jobs.code import Code
 from gpud.jobs.folder import JobFolder
+from gpud.lifecycle.inventory_text import fetch_command
 from gpud.lifecycle.sync_command import NO_GIT_HOOKS, Synced
 from gpud.lifecycle.tracked import Tracked
 from gpud.store.jobs import Job, Transfer
 from gpud.wording import printable
 
 ON_MACHINE = "gpud-jobs"
+DATA_ON_MACHINE = f"{ON_MACHINE}/data"
 ROUNDS = 5  # of copying and comparing, for an output that others write to as well
 _WHOLE = ("--no-ignore-files", "--no-follow-links", "--flush")
 
@@ -44,12 +46,14 @@ class Output(Struct, frozen=True):
     stray: str | None = None  # why it cannot be pulled
     files: int = 0
     links: list[tuple[str, str]] = []  # These lead to large folders elsewhere on the machine.
+    broken_links: list[str] = []
     has_git: bool = False
 
     def remarks(self, machine: str, here: str) -> list[str]:
         said = ["A .git in it is left out, as git here would run what it holds."] * self.has_git
+        said += [printable(f"{x} in it is a link that leads nowhere.") for x in self.broken_links]
         for name, target in self.links:
-            fetch = shlex.join(["gpud", "sync", f"{machine}:{target}", f"{here}/{name}.files"])
+            fetch = fetch_command(machine, target, f"{here}/{name}.files")
             said.append(printable(f"{name} in it is only a link. To fetch its files: `{fetch}`."))
         return said
 
@@ -107,7 +111,7 @@ class Transfers:
 def cached_path(data: Transfer) -> str:
     """From the machine's home. It ends in a name, as the source may be a single file."""
     digest = hashlib.sha256(os.fsencode(data.here)).hexdigest()[:16]
-    return f"{ON_MACHINE}/data/{digest}/{os.path.basename(data.there)}"
+    return f"{DATA_ON_MACHINE}/{digest}/{os.path.basename(data.there)}"
 
 
 def working_path(job: Job) -> str:
@@ -121,7 +125,7 @@ def output_path(job: Job, output: Transfer) -> str:
 async def look_over(job: Job, tracked: Tracked, output: Transfer) -> Output:
     script = Path(output_on_vm.__file__).read_text()
     folder = output_path(job, output)
-    command = shlex.join(["python3", "-I", "-c", script, folder, f"{ON_MACHINE}/data"])
+    command = shlex.join(["python3", "-I", "-c", script, folder, DATA_ON_MACHINE])
     said = (tracked.link and await tracked.link.run(command)) or ""
     try:
         return msgspec.json.decode(said.strip().rpartition("\n")[2], type=Output)

@@ -14,10 +14,12 @@ def describe_files(files: Files) -> str:
 
 
 def how_to_fetch(name: str, files: Files) -> str:
-    commands = (
-        shlex.join(["gpud", "sync", f"{name}:{path}", posixpath.join(name, path.lstrip("/"))])
-        for path in files.places
-    )
+    commands = (fetch_command(name, x, posixpath.join(name, x.lstrip("/"))) for x in files.places)
     rest = files.place_count - len(files.places)
     more = f", and likewise for {counted(rest, 'smaller folder')}" * (rest > 0)
     return printable(f"To fetch them: `{'; '.join(commands)}`{more}.")
+
+
+def fetch_command(machine: str, path: str, to: str) -> str:
+    """It leaves nothing out, as the disk may be deleted next."""
+    return shlex.join(["gpud", "sync", "--no-ignore-files", f"{machine}:{path}", to])

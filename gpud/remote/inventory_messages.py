@@ -14,7 +14,7 @@ InventoryWish = Literal[
     "close",  # Those copies are over.
     "list",
     "gather",  # This lists, and puts a copy of the files in one folder if they are small.
-    "settle",  # All that had changed by `until_ns` is safe elsewhere.
+    "settle",  # All that had changed by `until_ns` is safe elsewhere, and is deleted from `paths`.
 ]
 
 
@@ -24,7 +24,7 @@ class Files(Struct, frozen=True):
     count: Count = 0
     bytes: Count = 0
     largest: Annotated[tuple[tuple[Text, Count], ...], Meta(max_length=5)] = ()
-    places: Annotated[tuple[Text, ...], Meta(max_length=5)] = ()  # These hold the most.
+    places: Annotated[tuple[Text, ...], Meta(max_length=20)] = ()  # These hold the most.
     place_count: Count = 0
 
 

@@ -26,6 +26,7 @@ class _Stored(Struct, kw_only=True):
     is_first: bool  # it ran a gpud that wrote no claims, so what has none is its own
     owner: str = ""  # if the settings name none
     claim: Claim | None = None
+    launches: int = 0  # A database that has counted fewer is from a backup.
 
 
 class Identity:

@@ -1,6 +1,7 @@
 """Jobs through the real commands, daemon, sync and guard."""
 
 import json
+import shlex
 import threading
 
 import pytest
@@ -122,6 +123,7 @@ def test_whatever_a_job_writes_is_pulled_brought_home_or_kept(tmp_path, project)
     script = (
         "echo 1 > a/one; echo 2 > b/two; echo model > model.pt; echo more > data/features.bin;"
         "echo last > $GPUD_CHECKPOINT_DIR/final.pt; echo mine > ~/notes; git init -q ~/repo;"
+        "ln -s model.pt best; echo draft > $TMPDIR/draft;"
         "mkdir ~/.cache; echo wheel > ~/.cache/x; echo same >> train.py; touch -r /bin/sh train.py"
     )
     with gpud_on(tmp_path, "sandbox") as (cloud,):
@@ -134,15 +136,26 @@ def test_whatever_a_job_writes_is_pulled_brought_home_or_kept(tmp_path, project)
         (features,) = [each for each in brought if each.endswith("data/features.bin")]
         assert "home/repo/dot-git/HEAD" in brought
         assert {each for each in brought if "dot-git" not in each} == {
-            *("work/model.pt", "work/train.py", "checkpoints/final.pt", "home/notes", features)
+            *(
+                "work/model.pt",
+                "work/train.py",
+                "checkpoints/final.pt",
+                "home/notes",
+                features,
+                "work/best",
+                "disk/tmp/draft",
+            )
         }
         assert (home / "checkpoints/final.pt").read_text() == "last\n"
         assert [(project / x).read_text() for x in ("a/one", "b/two")] == ["1\n", "2\n"]
 
-        said = gpud("run", "-y", "--", "echo x > big; truncate -s 30G big", cwd=project).stderr
-        assert "Only job-2 has 1 file" in said
+        script = "echo x > big; truncate -s 30G big; git init -q; echo '*' > .gpudignore"
+        said = gpud("run", "-y", "--", script, cwd=project).stderr
         gpud.wait_for("parked", "job-2")
-        assert "work/big" in gpud("sweep", "--yes").stdout
+        assert "work/big (32.2 GB)" in gpud("sweep", "--yes").stdout
+        advice = shlex.split(said.partition("To fetch them: `gpud ")[2].partition("`")[0])
+        gpud(*advice, "--exclude", "big", cwd=tmp_path)
+        assert list(tmp_path.glob("job-2/gpud-jobs/*/work/.git/HEAD"))
         assert "work/big" in gpud("rm", "job-2", "--yes").stderr
 
 

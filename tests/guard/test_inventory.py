@@ -27,7 +27,6 @@ def machine(tmp_path, monkeypatch):
             return {path for path, _ in self.ask("list", **more)["files"]["largest"]}
 
     monkeypatch.setenv("HOME", str(tmp_path / "home/ada"))
-    monkeypatch.delenv("TMPDIR", raising=False)
     machine = Machine()
     machine.write("~/from-the-image")
     os.makedirs(machine.host.lasting(""))
@@ -38,6 +37,8 @@ def machine(tmp_path, monkeypatch):
 def test_only_what_is_neither_the_systems_nor_rebuildable_counts(machine, tmp_path):
     counted = ["/opt/ml/model", "/var/lib/postgresql/1", "/usr/local/bin/mine", "/home/bob/x"]
     counted += ["~/work/.cache/embeddings", "~/venv/results.csv", "~/gpud-jobs/k/work/bin/tool"]
+    counted += ["~/venv/lib/model.py", "~/venv/bin/mine", "~/gpud-jobs/k/bin/a"]
+    machine.write("~/venv/lib/python3/site-packages/pip.dist-info/RECORD", "../../../bin/pip,,\n")
     left_out = ["/usr/lib/x", "/var/lib/dpkg/status", "/etc/hosts", "/var/log/syslog"]
     left_out += ["~/.cache/pip/x", "~/venv/pyvenv.cfg", "~/venv/bin/pip", "~/a/__pycache__/x"]
     left_out += ["~/.local/lib/python3/site-packages/x", "~/gpud-jobs/.environments/1/x"]
@@ -74,6 +75,19 @@ def test_a_second_push_does_not_hide_what_a_job_added_to_its_data(machine):
             machine.write(f"~/data/{added}")
             assert machine.listed() == {"data/features"}
     assert "data/features" in machine.listed()
+
+
+def test_a_link_comes_as_a_link_and_what_has_come_home_leaves_a_pools_data(machine):
+    added = machine.write("~/gpud-jobs/data/1/added")
+    best = machine.write("~/runs/100.pt").with_name("best.pt")
+    best.symlink_to("100.pt")
+    best.with_name("set").symlink_to(added.parent)
+    found = machine.ask("gather")
+    assert found["files"]["count"] == 3
+    assert os.readlink(f"{found['gathered']}/home/runs/best.pt") == "100.pt"
+    later = machine.write("~/gpud-jobs/data/1/later")
+    machine.ask("settle", until_ns=found["taken_ns"], paths=["gpud-jobs/data"])
+    assert (added.exists(), later.exists(), best.exists()) == (False, True, True)
 
 
 def test_rm_discards_only_what_was_in_the_jobs_folder_when_it_ended(machine):

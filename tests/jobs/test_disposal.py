@@ -44,7 +44,7 @@ def test_a_kept_disk_is_named_with_its_files_its_cost_and_the_commands(lab):
     lab.runner.other_bytes = lambda: 2 * 10**9
     left = lab.settled(lab.submit(MINUTE))["left"]
     assert "Only job-1 has 1 file (2 GB): file-0 (2 GB)." in left
-    assert "`gpud sync job-1:file-0 job-1/file-0`" in left
+    assert "`gpud sync --no-ignore-files job-1:file-0 job-1/file-0`" in left
     assert "costs at most $5.00 a month until `gpud rm job-1`" in left
     lab.wait_for("parked", "job-1", HOUR)
     (kept,) = kept_disks(lab)

@@ -21,4 +21,4 @@ def test_an_output_is_made_to_stand_alone_or_what_it_lacks_is_named(tmp_path):
     assert [(out / name).read_text() for name in ("best.pt", "far/best.pt")] == ["weights"] * 2
     assert str((out / "last").readlink()) == "step9"
     assert sorted(found["links"]) == [["huge", str(huge)], ["top", str(tmp_path)]]
-    assert (found["files"], found["has_git"]) == (2, True)
+    assert (found["files"], found["has_git"], found["broken_links"]) == (2, True, ["gone"])

@@ -26,7 +26,8 @@ def test_a_machine_that_a_backup_lacks_is_recovered_and_never_swept(laptop):
     laptop.up("newer")
     laptop.stop("newer")
     restore()
-    assert (laptop("leftovers")["leftovers"], laptop.names()) == ([], ["lab", "newer"])
+    assert laptop.names() == ["lab", "newer"]
+    assert laptop("leftovers")["leftovers"] == []
 
 
 def test_a_machine_that_was_parked_after_the_backup_shows_as_parked(cloud, laptop):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from gpud.clouds.sandbox.stand_ins import DRIVER, install_stand_ins
 from gpud.clouds.sandbox.state import Boot, VmRecord, erase
+from gpud.guard.copying import copy_bytes
 
 SCRATCH_PATH = "/scratch"
 HOME = "home/ubuntu"
@@ -45,8 +46,11 @@ def copy_disk(source: Path, target: Path, has_scratch: bool = False) -> None:
 
     def copy(path: Path, to: Path) -> None:
         kind = stat.S_IFMT(path.lstat().st_mode)
-        if kind in (stat.S_IFREG, stat.S_IFLNK):
+        if kind == stat.S_IFLNK:
             shutil.copy2(path, to, follow_symlinks=False)
+        elif kind == stat.S_IFREG:
+            copy_bytes(str(path), str(to), path.lstat(), lambda _: None)
+            shutil.copystat(path, to)
         elif kind == stat.S_IFDIR:
             to.mkdir(parents=True)
             for child in set(path.iterdir()) - left_out:
@@ -74,11 +78,21 @@ def _repoint_programs(source: Path, target: Path) -> None:
 def prepare_boot(root: Path, vm: VmRecord, boot: Boot) -> None:
     """Supply what the boot script and the guard expect of a system."""
     erase(root / "run")
-    for folder in (HOME, "dev", "etc/ssh", "etc/systemd/system", "run", "var/log", *_OWN_PATH):
+    for folder in (
+        HOME,
+        "dev",
+        "etc/ssh",
+        "etc/systemd/system",
+        "run",
+        "tmp",
+        "var/log",
+        *_OWN_PATH,
+    ):
         (root / folder).mkdir(parents=True, exist_ok=True)
     if vm.offer.scratch_gb:
         _scratch(root).mkdir(exist_ok=True)
     boot.tmp.mkdir(mode=0o700)
+    (boot.tmp / "tmp").symlink_to(root / "tmp")  # A socket's path must be short.
     (root / CONSOLE).touch()
     (root / GPU_USE).write_text("0\n")
     os.mkfifo(root / INIT_PIPE)
@@ -121,7 +135,7 @@ def login_environment(root: Path, vm: VmRecord, boot: Boot) -> dict[str, str]:
         "HOME": str(root / HOME),
         "PATH": joined,
         "SHELL": shutil.which("bash", path="/bin:/usr/bin") or "/bin/sh",
-        "TMPDIR": str(boot.tmp),
+        "TMPDIR": str(boot.tmp / "tmp"),
         "TMUX_TMPDIR": str(boot.tmp),
     }
 

@@ -19,6 +19,7 @@ MOST_GATHERED_BYTES = 10**9
 MOST_GATHERED_FILES = 100_000
 HOLES_PER_BYTE = 20  # A hole takes no room, but comparing two copies reads it.
 MOST_NAMED = 5
+MOST_PLACES = 20
 LONGEST_PATH = 500
 
 
@@ -27,14 +28,15 @@ class Listing:
 
     def __init__(self, host: Host, home: str, files: Iterable[NewFile]) -> None:
         self._host, self._home = host, home
-        self._count = self._bytes = 0
+        self._count = self._bytes = self._effort = 0
         self._paths: list[str] = []
         self._largest: list[tuple[int, str]] = []
         self._places: Counter[str] = Counter()
         for path, status in files:
             self._count += 1
-            size = _size_of(status)
+            size = status.st_size
             self._bytes += size
+            self._effort += _effort_for(status)
             self._places[self._place_of(path)] += size
             self._largest = heapq.nlargest(MOST_NAMED, [*self._largest, (size, path)])
             if self.is_small:
@@ -42,14 +44,14 @@ class Listing:
 
     @property
     def is_small(self) -> bool:
-        return self._bytes <= MOST_GATHERED_BYTES and self._count <= MOST_GATHERED_FILES
+        return self._effort <= MOST_GATHERED_BYTES and self._count <= MOST_GATHERED_FILES
 
     def summary(self) -> dict[str, Any]:
         return {
             "count": self._count,
             "bytes": self._bytes,
             "largest": [[self._shown(path), size] for size, path in self._largest],
-            "places": [self._shown(path) for path, _ in self._places.most_common(MOST_NAMED)],
+            "places": [self._shown(path) for path, _ in self._places.most_common(MOST_PLACES)],
             "place_count": len(self._places),
         }
 
@@ -61,14 +63,20 @@ class Listing:
         owner = os.stat(self._home)
         os.mkdir(outgoing, 0o700)
         for path in self._paths:
-            copy = f"{outgoing}/{self._name_at_home(path, job)}"
+            name = f"/{self._name_at_home(path, job)}"
+            copy = outgoing + name
+            if os.path.lexists(copy) or os.path.realpath(copy) != os.path.realpath(outgoing) + name:
+                raise OSError(f"two of its files would both come home as {self._shown(name)}")
             os.makedirs(os.path.dirname(copy), exist_ok=True)
+            if os.path.islink(path):
+                os.symlink(os.readlink(path), copy)
+                continue
             status = os.stat(path)
             copy_bytes(path, copy, status, lambda _: None)
             os.chmod(copy, status.st_mode & 0o777 | 0o600)
             os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
-        for folder, _, names in os.walk(outgoing, topdown=False):
-            for each in (*(f"{folder}/{name}" for name in names), folder):
+        for folder, folders, names in os.walk(outgoing, topdown=False):
+            for each in (*(f"{folder}/{name}" for name in folders + names), folder):
                 os.lchown(each, owner.st_uid, owner.st_gid)
         return outgoing
 
@@ -96,7 +104,8 @@ class Listing:
         return os.fsencode(shown).decode(errors="replace")[:LONGEST_PATH]
 
 
-def _size_of(status: os.stat_result) -> int:
+def _effort_for(status: os.stat_result) -> int:
+    """In bytes."""
     return max(min(status.st_size, status.st_blocks * 512), status.st_size // HOLES_PER_BYTE)
 
 

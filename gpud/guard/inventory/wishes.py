@@ -27,6 +27,7 @@ def grant(host: Host, user: str, message: dict[str, Any]) -> dict[str, Any]:
     elif wish == "close":
         _close(host, baseline)
     elif wish == "settle":
+        _delete_safe_files(host, _home_of(host, user), baseline, message)
         baseline.moved_to(message["until_ns"]).save(host)
         clear_outgoing(host)
     elif wish in ("list", "gather"):
@@ -40,6 +41,13 @@ def _expect(host: Host, home: str, baseline: Baseline, paths: list[str]) -> None
     clean = [x for x in folders if next(new_files(host, home, baseline, x), None) is None]
     since_ns = now_ns()
     baseline._replace(spans=baseline.spans + [Span(x, since_ns, None) for x in clean]).save(host)
+
+
+def _delete_safe_files(host: Host, home: str, baseline: Baseline, message: dict[str, Any]) -> None:
+    for folder in message["paths"]:
+        for path, status in new_files(host, home, baseline, os.path.realpath(f"{home}/{folder}")):
+            if status.st_ctime_ns < message["until_ns"]:
+                os.unlink(path)
 
 
 def _close(host: Host, baseline: Baseline) -> Baseline:

@@ -1,8 +1,7 @@
-import shutil
-
 import pytest
 
 from gpud.clouds.errors import Invalid, NotFound
+from gpud.clouds.sandbox import disk
 from gpud.clouds.sandbox.disk import copy_disk
 from tests.clouds.sandbox.rig import OWNER, REGION, new_tags
 
@@ -56,7 +55,7 @@ def test_a_disk_grows_and_never_shrinks(rig):
 
 
 def test_a_file_that_is_deleted_during_a_copy_does_not_fail_it(tmp_path, monkeypatch):
-    source, copy_file = tmp_path / "disk", shutil.copy2
+    source, copy_file = tmp_path / "disk", disk.copy_bytes
     source.mkdir()
     for name in ("kept", "passing"):
         (source / name).touch()
@@ -65,6 +64,6 @@ def test_a_file_that_is_deleted_during_a_copy_does_not_fail_it(tmp_path, monkeyp
         (source / "passing").unlink(missing_ok=True)
         copy_file(*arguments, **options)
 
-    monkeypatch.setattr(shutil, "copy2", deleting_first)
+    monkeypatch.setattr(disk, "copy_bytes", deleting_first)
     copy_disk(source, tmp_path / "image")
     assert [path.name for path in (tmp_path / "image").iterdir()] == ["kept"]
