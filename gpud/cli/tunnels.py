@@ -63,16 +63,18 @@ def jupyter(name: str, port: int | None, no_browser: bool) -> None:
     Example: gpud jupyter lab
     """
     import asyncio
+    import secrets
 
     from gpud.local import tunnel
     from gpud.local.jupyter import find_or_start, open_in_browser
 
     here = tunnel.require_free(port) if port else JUPYTER_PORT
-    client, links = Client(), set()
+    client, links, token = Client(), set(), secrets.token_hex(24)
 
     async def set_up(connection: tunnel.Connection) -> None:
-        nonlocal here
-        server = await find_or_start(connection, print_note)
+        nonlocal here, token
+        server = await find_or_start(connection, token, print_note)
+        token = server.token  # An open tab then still works after the machine restarts.
         # Chosen only now, as a sandbox machine's server takes a port of this computer.
         here = await tunnel.forward(connection, here, server.port, or_any=port is None)
         link = server.link(here)

@@ -35,8 +35,9 @@ class Server(Struct, frozen=True):
         return f"{self.address(port)}?token={quote(self.token, safe='')}"
 
 
-async def find_or_start(connection: Connection, say: Callable[[str], None]) -> Server:
-    script = Path(jupyter_on_vm.__file__).read_text()
+async def find_or_start(connection: Connection, token: str, say: Callable[[str], None]) -> Server:
+    """A server that has to be started gets that token. One that runs already keeps its own."""
+    script = f"{Path(jupyter_on_vm.__file__).read_text()}\nmain({token!r})\n"
     async with connection.create_process(
         _COMMAND, input=script, stderr=asyncssh.STDOUT, errors="replace"
     ) as process:

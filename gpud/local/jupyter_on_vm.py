@@ -10,7 +10,6 @@ import fcntl
 import http.client
 import json
 import os
-import secrets
 import shutil
 import site
 import subprocess
@@ -25,23 +24,31 @@ START_TIMEOUT_S = 120
 
 _DATA = Path.home() / ".local/share"
 _OURS = _DATA / "gpud/jupyter"
-_VENV, _TOKEN, _LOG = _OURS / "venv", _OURS / "token", _OURS / "log"
-_RUNTIME = _DATA / "jupyter/runtime"
+_VENV, _LOG = _OURS / "venv", _OURS / "log"
+_USUAL_RUNTIME = _DATA / "jupyter/runtime"
+# The token and Jupyter's own files, which repeat it, stay in memory so that no image holds them.
+_MEMORY = f"{os.environ['GPUD_ROOT']}/run" if "GPUD_ROOT" in os.environ else "/dev/shm"
+_RUNTIME = Path(f"{_MEMORY}/gpud-jupyter-{os.getuid()}")
 # Images activate these only in an interactive shell.
 _USUAL_FOLDERS = ("/opt/conda/bin", "/opt/pytorch/bin", "/anaconda/bin")
 
 
-def main() -> None:
+def main(token: str) -> None:
+    _RUNTIME.mkdir(mode=0o700, exist_ok=True)
+    if _RUNTIME.lstat().st_uid != os.getuid():
+        sys.exit(f"{_RUNTIME} belongs to another user. Remove it, and try again.")
     _OURS.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (_OURS / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        server = _running_server() or _start(_installed() or _install())
+        server = _running_server() or _start(_installed() or _install(), token)
     print(RESULT + json.dumps({key: server[key] for key in ("port", "base_url", "token")}))
 
 
 def _running_server() -> dict[str, Any] | None:
     """Jupyter leaves a file for each server, which a stop of the machine does not clear away."""
-    for file in sorted(_RUNTIME.glob("jpserver-*.json")):
+    for file in (
+        x for each in (_RUNTIME, _USUAL_RUNTIME) for x in sorted(each.glob("jpserver-*.json"))
+    ):
         with suppress(OSError, ValueError, KeyError, http.client.HTTPException):
             server: dict[str, Any] = json.loads(file.read_text())
             if server["token"] and server["hostname"] in ("localhost", "127.0.0.1"):
@@ -82,12 +89,11 @@ def _run(*command: str) -> None:
         _fail(f"`{' '.join(command)}` failed:", done.stdout)
 
 
-def _start(program: str) -> dict[str, Any]:
+def _start(program: str, token: str) -> dict[str, Any]:
     print("Starting JupyterLab.", flush=True)
-    if not _TOKEN.exists():  # it is kept, so that an open tab still works after a restart
-        _TOKEN.write_text(secrets.token_hex(24))
+    (_RUNTIME / "token").write_text(token)
     # Jupyter logs a token only if it made the token itself.
-    variables = {**os.environ, "JUPYTER_TOKEN_FILE": str(_TOKEN)}
+    variables = {**os.environ, "JUPYTER_TOKEN_FILE": str(_RUNTIME / "token")}
     variables["JUPYTER_RUNTIME_DIR"] = str(_RUNTIME)
     with _LOG.open("wb") as log:
         process = subprocess.Popen(
@@ -109,7 +115,3 @@ def _start(program: str) -> dict[str, Any]:
 
 def _fail(heading: str, log: str) -> None:
     sys.exit("\n".join([heading, *log.splitlines()[-10:]]))
-
-
-if __name__ == "__main__":
-    main()

@@ -12,7 +12,7 @@ from gpud.remote.connection import connect_with
 def test_a_port_that_the_server_takes_gives_way_unless_it_was_named(laptop, monkeypatch, is_named):
     port = tunnel.require_free(0)
 
-    async def start_on_the_port(connection, say):
+    async def start_on_the_port(connection, token, say):
         server.bind((tunnel.LOOPBACK, port))
         server.listen()
         return jupyter.Server(port, "/", "secret")

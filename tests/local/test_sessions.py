@@ -111,7 +111,8 @@ def test_jupyter_wakes_the_machine_keeps_its_token_private_and_outlives_the_tunn
         assert started(second.stdout.readline().strip()) == began
     logs = [gpud.home.log, root / "home/ubuntu/.local/share/gpud/jupyter/log"]
     assert "is running at" in logs[1].read_text()
-    assert not any(token in log.read_text() for log in logs)
+    lasting = [x for x in root.rglob("*") if x.is_file() and not x.is_relative_to(root / "run")]
+    assert [x for x in [*logs, *lasting] if token.encode() in x.read_bytes()] == []
 
 
 def test_jupyter_says_what_it_installs_before_trying_and_why_that_failed(laptop):

@@ -22,7 +22,7 @@ _STATE_OF_SYSTEM_SERVICES = (
 _SYSTEM = re.compile(
     r"/(bin|boot|lib(32|64|x32)?|proc|run|sbin|snap|sys|swap(file|\.img))"
     r"|/(initrd\.img|vmlinuz)(\.old)?"
-    r"|/dev/(?!shm$|shm/).+|/dev/shm/(sem\.|nccl-|cuda\.|torch_\d).*"
+    r"|/dev/(?!shm$|shm/).+|/dev/shm/(sem\.|gpud-jupyter-|nccl-|cuda\.|torch_\d).*"
     r"|/usr/(?!local$|local/).+|/usr/local/(cuda[^/]*|bin/gpud(-guard)?)"
     r"|/opt/(amazon|aws|containerd|gpud|nvidia)"
     r"|/var/(backups|cache|crash|snap/amazon-ssm-agent)"
