@@ -1,6 +1,6 @@
 """The variables that choose a cloud login. They travel from the client to the daemon's memory."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 _PREFIXES: dict[str, tuple[str, ...]] = {
     "aws": ("AWS_",),
@@ -13,6 +13,7 @@ _POINTERS = {
     *("AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_ENDPOINT_URL"),
     *("AWS_DEFAULT_PROFILE", "AWS_LOGIN_CACHE_DIRECTORY"),
     *("AZURE_CONFIG_DIR", "AZURE_SUBSCRIPTION_ID", "AZURE_TENANT_ID", "AZURE_AUTHORITY_HOST"),
+    *("AZURE_STORAGE_ACCOUNT", "AZURE_STORAGE_ACCOUNT_NAME", "AWS_ENDPOINT_URL_S3"),
     *("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CONFIG"),
     *("CLOUDSDK_CORE_PROJECT", "CLOUDSDK_ACTIVE_CONFIG_NAME"),
 }
@@ -45,3 +46,21 @@ def login_paths(environment: Mapping[str, str]) -> list[str]:
 
 def without_secrets(login: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in login.items() if key in _POINTERS}
+
+
+def redacted(login: Mapping[str, str]) -> dict[str, str]:
+    """Blanks each value that may be a secret. The result is safe to store, for `renewed`."""
+    return dict.fromkeys(login_variables(login), "") | without_secrets(login)
+
+
+def renewed(stored: Mapping[str, str], shells: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    """Fills in a redacted login, for each cloud from the first shell that has the same one."""
+    login: dict[str, str] = {}
+    for cloud in _PREFIXES:
+        wanted = login_variables(stored, cloud)
+        pointers = without_secrets(wanted)
+        logins = [login_variables(each, cloud) for each in shells]
+        same = [each for each in logins if redacted(each) == wanted]
+        similar = [each for each in logins if wanted and each and without_secrets(each) == pointers]
+        login |= [*same, *similar, pointers][0]
+    return login

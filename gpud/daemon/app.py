@@ -171,8 +171,12 @@ class Daemon:
     def open_cloud(self, name: str, login: Mapping[str, str]) -> Cloud:
         return open_cloud(name, self.settings.last_good.clouds, self.home, login)
 
-    async def run_sync(self, source: str, destination: str, flags: Sequence[str]) -> Synced:
-        return await run_sync(self.world.accounts.login_for_syncs, source, destination, flags)
+    async def run_sync(
+        self, login: Mapping[str, str] | None, source: str, destination: str, flags: Sequence[str]
+    ) -> Synced:
+        return await run_sync(
+            self.world.accounts.login_for_syncs(login), source, destination, flags
+        )
 
     def server(self) -> Server:
         # Every public method of these is one of the socket's.

@@ -16,6 +16,7 @@ from gpud.errors import GpudError, UsageError
 from gpud.jobs.board import Board
 from gpud.jobs.folder import JobFolder, Secrets
 from gpud.lifecycle.planning import holds_a_disk
+from gpud.logins import redacted
 from gpud.store.jobs import Job, Node
 from gpud.wording import describe_plan
 
@@ -49,6 +50,7 @@ class JobsApi:
 
     async def submit(self, login: Login, options: api.JobOptions, price: float) -> api.JobView:
         job = job_from(options, self._world.clock())
+        job.sync_login = redacted(login)
         if len(self._board.jobs) >= MOST_OPEN_JOBS:
             raise GpudError(f"gpud holds at most {MOST_OPEN_JOBS} jobs. Wait for some to end.")
         if "on" not in options and "pool" not in options:

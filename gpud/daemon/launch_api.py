@@ -13,6 +13,7 @@ from gpud.lifecycle import intents, planning
 from gpud.lifecycle.origins import origin_of
 from gpud.lifecycle.reconciler import Reconciler
 from gpud.lifecycle.tracked import Tracked
+from gpud.logins import redacted
 
 # What `up` can change in a machine's record.
 _ASKED = (
@@ -66,6 +67,9 @@ class LaunchApi:
         tracked = ask.tracked or Tracked(ask.draft, self._world)
         intents.require_startable(tracked)
         machine = tracked.machine
+        transfers = machine.policy.push, machine.policy.pull
+        if ask.tracked is None or transfers != (ask.draft.policy.push, ask.draft.policy.pull):
+            machine.sync_login = redacted(login)
         for field in _ASKED:
             setattr(machine, field, getattr(ask.draft, field))
         if ask.is_resume and (place := machine.place_to_watch or machine.place):

@@ -1,5 +1,7 @@
 """The methods that change when a machine stops."""
 
+from collections.abc import Mapping
+
 from gpud import api
 from gpud.daemon.machines_api import catch_up
 from gpud.daemon.views import machine_view
@@ -8,6 +10,7 @@ from gpud.errors import GpudError, UsageError
 from gpud.lifecycle import intents
 from gpud.lifecycle.health import why_unstoppable
 from gpud.lifecycle.reconciler import Reconciler
+from gpud.logins import redacted
 from gpud.settings import LARGEST_DISK_GB
 from gpud.settings.policies import changed_keys
 from gpud.store.machine import Note
@@ -26,7 +29,11 @@ class PolicyApi:
         self._world = reconciler.world
 
     async def set_policy(
-        self, name: str, changes: dict[str, str | None], policy: str | None = None
+        self,
+        login: Mapping[str, str],
+        name: str,
+        changes: dict[str, str | None],
+        policy: str | None = None,
     ) -> api.PolicyView:
         tracked = self._reconciler.named(name)
         machine = tracked.machine
@@ -37,6 +44,8 @@ class PolicyApi:
             values = (changes.get(key) or "off" for key in _STOPPING_KEYS)
             if machine.would_lose_disk and any(each.strip().lower() != "off" for each in values):
                 raise GpudError(f"{name} is never stopped, as {why_unstoppable(machine)}.")
+            if (resolved.push, resolved.pull) != (machine.policy.push, machine.policy.pull):
+                machine.sync_login = redacted(login)
             machine.policy_name, machine.own_policy = policy_name, own
             intents.adopt_policy(machine, resolved, self._world.clock())
             tracked.commit(

@@ -159,11 +159,13 @@ class Running:
         if job.is_cancelled:
             pushing.exception()
             return False
-        for error in filter(None, pushing.result()):
-            if not isinstance(error, TransferFailed):
-                raise error
-            await self._fail_at_last(f"its files could not be copied: {error}")
-            return False
+        for result in pushing.result():
+            if isinstance(result, TransferFailed):
+                await self._fail_at_last(f"its files could not be copied: {result}")
+                return False
+            if isinstance(result, BaseException):
+                raise result
+            job.about_data = list(dict.fromkeys(job.about_data + result))
         job.has_files, self._open.setbacks = True, 0
         return True
 

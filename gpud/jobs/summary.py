@@ -14,9 +14,10 @@ from pricing.offers import HOURS_PER_MONTH
 
 
 def what_is_left(job: Job, workshop: Workshop) -> list[str]:
+    about_files = job.about_data + job.about_output
     if any(map(workshop.find, job.nodes)):
-        return job.about_output + job.about_machines
-    return job.about_output + ["Nothing of it is left in the cloud."] * bool(job.nodes)
+        return about_files + job.about_machines
+    return about_files + ["Nothing of it is left in the cloud."] * bool(job.nodes)
 
 
 def about_machines(job: Job, kept: list[Tracked]) -> list[str]:

@@ -6,7 +6,7 @@ import itertools
 import os
 import shlex
 import tempfile
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -20,14 +20,14 @@ from gpud.lifecycle.inventory_text import fetch_command
 from gpud.lifecycle.sync_command import NO_GIT_HOOKS, Synced
 from gpud.lifecycle.tracked import Tracked
 from gpud.store.jobs import Job, Transfer
-from gpud.wording import printable
+from gpud.wording import printable, some_names
 
 ON_MACHINE = "gpud-jobs"
 DATA_ON_MACHINE = f"{ON_MACHINE}/data"
 ROUNDS = 5  # of copying and comparing, for an output that others write to as well
 _WHOLE = ("--no-ignore-files", "--no-follow-links", "--flush")
 
-RunSync = Callable[[str, str, Sequence[str]], Awaitable[Synced]]
+RunSync = Callable[[Mapping[str, str] | None, str, str, Sequence[str]], Awaitable[Synced]]
 
 
 class TransferFailed(GpudError):
@@ -64,16 +64,23 @@ class Transfers:
         self.code = Code(gpud_home)
         self._turns: dict[str, asyncio.Lock] = {}
 
-    async def push(self, job: Job, folder: JobFolder, name: str) -> None:
+    async def push(self, job: Job, folder: JobFolder, name: str) -> list[str]:
+        """Gives remarks on the files of its data that were left out or set aside."""
+        remarks = []
         for each in job.data:
             # The copy is kept for the machine's next job, along with what a job has added to it.
             ends = each.here, f"{name}:{cached_path(each)}"
             flags = ["--no-ignore-files", "--follow-links", "--delete", "--only-copies"]
-            synced = await self._run_sync(*ends, flags)
-            _require(await self._run_sync(*ends, []) if synced.is_misuse else synced)  # one file
+            synced = await self._run_sync(job.sync_login, *ends, flags)
+            if synced.is_misuse:  # The source is a single file.
+                synced = await self._run_sync(job.sync_login, *ends, [])
+            remarks += [f"Its copy of {each.here} lacks {x}" for x in _require(synced).left_out()]
+            if kept := some_names(x.kept_as for x in synced.kept):
+                remarks.append(f"What was edited in its copy of {each.here} is kept as {kept}")
         if any(folder.code.iterdir()):
             flags = ["--no-ignore-files", "--no-follow-links", "--ledgers", str(folder.ledgers)]
             await self._sync(str(folder.code), f"{name}:{working_path(job)}", flags)
+        return [printable(f"{each}.") for each in remarks]
 
     async def pull(
         self, job: Job, folder: JobFolder, source: str, to: str, found: Output
@@ -83,7 +90,8 @@ class Transfers:
         remarks = []
         async with self._turns.setdefault(to, asyncio.Lock()):
             for round_ in range(ROUNDS):
-                synced = await self._sync(source, to, flags + ["--checksum"] * (round_ > 0))
+                options = flags + ["--checksum"] * (round_ > 0)
+                synced = _require(await self._run_sync(job.sync_login, source, to, options))
                 if synced.skipped:
                     first = synced.skipped[0]
                     raise TransferFailed(f"{first.path} could not be copied: {first.reason}")
@@ -105,7 +113,7 @@ class Transfers:
             _require_all(await self._sync(source, str(to), [*flags, "--checksum"]), count)
 
     async def _sync(self, source: str, destination: str, flags: Sequence[str]) -> Synced:
-        return _require(await self._run_sync(source, destination, flags))
+        return _require(await self._run_sync({}, source, destination, flags))
 
 
 def cached_path(data: Transfer) -> str:

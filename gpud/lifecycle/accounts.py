@@ -9,7 +9,7 @@ from typing import TypeVar
 from gpud.clouds.errors import CloudError, Invalid, LoginFailed, OutcomeUnknown, PartlyListed
 from gpud.clouds.interface import Cloud
 from gpud.lifecycle.keeping import Keeping
-from gpud.logins import OTHER_LOGIN_PATHS, login_paths, login_variables, without_secrets
+from gpud.logins import OTHER_LOGIN_PATHS, login_paths, login_variables, renewed, without_secrets
 from gpud.store.database import Store
 from gpud.store.machine import BOX
 
@@ -46,14 +46,14 @@ class Accounts:
     def latest_login(self) -> Mapping[str, str]:
         return next(filter(None, self._environments), {})
 
-    @property
-    def login_for_syncs(self) -> Mapping[str, str]:
-        """The latest login, and where all known ones are kept, so that a sync sends none."""
+    def login_for_syncs(self, stored: Mapping[str, str] | None) -> Mapping[str, str]:
+        """The login of whoever asked for a sync, with the paths of all logins, which it skips."""
+        login = self.latest_login if stored is None else renewed(stored, self._environments)
         keys = (f"login/{name}/{account}" for name, account in self._by_account)
         remembered = [self._store.recall(key, dict[str, str]) or {} for key in keys]
         paths = {path for each in (*self._environments, *remembered) for path in login_paths(each)}
         # A variable such as GOOGLE_CREDENTIALS may hold the login itself, and not a path.
-        return {**self.latest_login, OTHER_LOGIN_PATHS: "\n".join(filter(os.path.lexists, paths))}
+        return {**login, OTHER_LOGIN_PATHS: "\n".join(filter(os.path.lexists, paths))}
 
     def reopen(self) -> None:
         """Forget the open clouds, as their settings have changed."""

@@ -10,7 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from gpud.errors import UsageError
+from gpud.wording import some_names
 
+REASONS_GIVEN = 5
 NO_GIT_HOOKS = ("--exclude", ".[gG][iI][tT]")  # which a VM could plant on this computer
 
 users_umask = 0o022  # what is pulled is the user's, and not private as the daemon's own files are
@@ -40,6 +42,21 @@ class Synced(Struct, kw_only=True):
     conflicts: list[Entry] = []
     kept: list[Kept] = []
     failed: list[Entry] = []
+
+    def left_out(self) -> list[str]:
+        by_reason: dict[str, list[str]] = {}
+        for each in self.skipped:
+            by_reason.setdefault(each.reason, []).append(each.path)
+        groups = list(by_reason.items())
+        told = [f"{some_names(names)}: {reason}" for reason, names in groups[:REASONS_GIVEN]]
+        if rest := [name for _, names in groups[REASONS_GIVEN:] for name in names]:
+            told.append(some_names(rest))
+        # Ignored files are the same at each start and stop, so they go with news of a copy.
+        if self.ignored and (self.copied or not self.unchanged):
+            told.append(f"what is no part of the project: {some_names(self.ignored)}")
+        if links := some_names(f"{name} -> {to}" for name, to in self.outside_links.items()):
+            told.append(f"what these links lead to: {links}")
+        return told
 
 
 async def run_sync(

@@ -10,8 +10,6 @@ from gpud.store.machine import Note
 from gpud.transfers import link_in_project, split_transfer
 from gpud.wording import some_names
 
-REASONS_GIVEN = 5
-
 
 async def push(tracked: Tracked) -> None:
     name = tracked.machine.name
@@ -63,7 +61,8 @@ async def _transfer(tracked: Tracked, pairs: list[tuple[str, str]]) -> list[Note
         flags = ["--keep-changed", *(NO_GIT_HOOKS if is_pull else ())]
         if is_own and not is_pull and (project := _project_of(source)):
             flags += ["--links-within", project]
-        synced = await run_sync(tracked.world.accounts.login_for_syncs, source, destination, flags)
+        login = tracked.world.accounts.login_for_syncs(tracked.machine.sync_login)
+        synced = await run_sync(login, source, destination, flags)
         notes += _outcome(f"{source} to {destination}", synced)
     return notes
 
@@ -80,25 +79,9 @@ def _outcome(what: str, synced: Synced) -> list[Note]:
         notes.append(Note("alert", f"the sync of {what} failed: {synced.problem}"))
     if synced.copied:
         notes.append(Note("sync", f"synced {what}: {len(synced.copied)} files"))
-    notes += [Note("sync", f"the sync of {what} left out {each}") for each in _left_out(synced)]
+    notes += [Note("sync", f"the sync of {what} left out {each}") for each in synced.left_out()]
     if conflicts := synced.conflicts:
         named = some_names(each.path for each in conflicts)
         left = f"{len(conflicts)} files were changed at the destination, and are left as they are"
         notes.append(Note("alert", f"in the sync of {what}, {left}: {named}"))
     return notes
-
-
-def _left_out(synced: Synced) -> list[str]:
-    by_reason: dict[str, list[str]] = {}
-    for each in synced.skipped:
-        by_reason.setdefault(each.reason, []).append(each.path)
-    groups = list(by_reason.items())
-    told = [f"{some_names(names)}: {reason}" for reason, names in groups[:REASONS_GIVEN]]
-    if rest := [name for _, names in groups[REASONS_GIVEN:] for name in names]:
-        told.append(some_names(rest))
-    # Ignored files are the same at each start and stop, so they go with news of a copy.
-    if synced.ignored and (synced.copied or not synced.unchanged):
-        told.append(f"what is no part of the project: {some_names(synced.ignored)}")
-    if links := some_names(f"{name} -> {to}" for name, to in synced.outside_links.items()):
-        told.append(f"what these links lead to: {links}")
-    return told

@@ -167,6 +167,7 @@ class Machine(Struct, kw_only=True):
     policy: Policy
     policy_name: str | None = None
     own_policy: dict[str, Value] = {}  # what `gpud set` put on top of the named policy
+    sync_login: dict[str, str] | None = None  # The redacted login for its pushes and pulls.
     image: str | None = None  # what its first disk is made from, if not the default image
     cuda: str | None = None
     recipe: Recipe | None = None  # until it has been run

@@ -1,6 +1,7 @@
 """Jobs through the real commands, daemon, sync and guard."""
 
 import json
+import os
 import shlex
 import threading
 
@@ -171,6 +172,12 @@ def test_what_a_job_adds_to_its_data_is_there_for_the_next(tmp_path, project):
         found = gpud(*run, "find data/ -type f | sort", cwd=project).stdout.split()
         assert found == ["data/made/features.bin", "data/next"]
         assert gpud.client.new_files("lab").startswith("1 file")
+
+        gpud(*run, "echo edited > data/next", cwd=project)
+        (project / "data" / "next").write_text("changed at the source")
+        os.mkfifo(project / "data" / "pipe")
+        said = gpud(*run, "true", cwd=project).stderr
+        assert "is kept as" in said and "data/next.gpud-kept-" in said and "lacks pipe" in said
 
 
 @pytest.mark.slow

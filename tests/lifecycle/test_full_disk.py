@@ -33,7 +33,7 @@ def test_stops_removals_and_budgets_work_and_are_stored_once_there_is_room(lab):
         assert lab.ask("access", "idle")["address"]
         lab.ask("stop", "stopped")
         lab.ask("remove", "removed")
-        lab.run(lab.daemon.policies.set_policy("spent", {"budget": "0.5"}))
+        lab.run(lab.daemon.policies.set_policy({}, "spent", {"budget": "0.5"}))
         lab.wait(45 * MINUTE)
         assert [vm.state for vm in lab.cloud.live] == ["stopped"] * 3
         assert "disk is full" in lab.daemon.recovery.notices()[0]

@@ -134,7 +134,7 @@ def test_a_disk_outlasts_its_machine_for_as_long_as_it_is_being_saved(lab):
 
 def test_a_policy_saves_at_each_stop_and_keeps_the_last_few(saved):
     lab = saved
-    lab.run(lab.daemon.policies.set_policy("lab", {"save_at_stop": "on", "keep_saves": "2"}))
+    lab.run(lab.daemon.policies.set_policy({}, "lab", {"save_at_stop": "on", "keep_saves": "2"}))
     for chapter in range(4):
         lab.up()
         lab.cloud.contents[lab.cloud.vm.disk].add(chapter)

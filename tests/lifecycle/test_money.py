@@ -116,7 +116,7 @@ def test_a_machines_own_budget_stops_it_even_if_its_guard_cannot_be_told(lab):
     work(lab, "other")
     lab.cloud.live[0].is_reachable = False
     lab.wait(10)
-    lab.run(lab.daemon.policies.set_policy("lab", {"budget": "1"}))
+    lab.run(lab.daemon.policies.set_policy({}, "lab", {"budget": "1"}))
     assert "lab's monthly budget" in lab.wait_for("stopped", within_s=80 * MINUTE)["reason"]
     assert lab.state("other") == "running"
 

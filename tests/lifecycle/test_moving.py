@@ -258,7 +258,7 @@ def test_the_price_of_a_move_that_never_happened_raises_no_later_limit(lab):
     lab.wait_for("stopped", within_s=HOUR)
     lab.cloud.full.clear()
     lab.cloud.prices |= {"east-a": 2.50, "east-b": 2.50}
-    lab.run(lab.daemon.policies.set_policy("lab", {"start_at": "10:00"}))
+    lab.run(lab.daemon.policies.set_policy({}, "lab", {"start_at": "10:00"}))
     lab.wait(3 * HOUR)
     assert "its schedule starts it" in lab.messages("asked")
     assert lab.cloud.live == []

@@ -5,7 +5,7 @@ from tests.simulation.lab import DAY, HOUR, MINUTE
 
 
 def change(lab, policy=None, **changes):
-    return lab.run(lab.daemon.policies.set_policy("lab", changes, policy))["in_force"]
+    return lab.run(lab.daemon.policies.set_policy({}, "lab", changes, policy))["in_force"]
 
 
 def wait_for_the_hour(lab, hour):

@@ -53,7 +53,7 @@ def test_a_stop_waits_for_a_link_that_comes_back(lab):
 
 def test_disposable_scratch_holds_no_stop_up(lab):
     go_silent(lab)
-    lab.run(lab.daemon.policies.set_policy("lab", {"scratch": "disposable"}))
+    lab.run(lab.daemon.policies.set_policy({}, "lab", {"scratch": "disposable"}))
     lab.ask("stop")
     lab.wait_for("stopped", within_s=2 * MINUTE)
 
@@ -82,7 +82,7 @@ def test_a_move_says_why_the_machine_could_not_be_stopped(lab):
 def test_a_spent_budget_is_left_to_a_guard_that_cannot_be_reached(lab):
     go_silent(lab)
     lab.wait(HOUR)
-    lab.run(lab.daemon.policies.set_policy("lab", {"budget": "0.1"}))
+    lab.run(lab.daemon.policies.set_policy({}, "lab", {"budget": "0.1"}))
     lab.wait(HOUR)
     assert (lab.cloud.count("stop"), lab.messages("failed")) == (0, [])
     assert "still billing" in lab.view()["alert"]

@@ -57,7 +57,7 @@ def test_a_pull_that_hangs_is_named_with_the_way_round_it(lab, monkeypatch):
     lab.ask("stop")
     lab.wait(11 * MINUTE)
     assert "gpud set lab --pull off" in lab.view()["alert"]
-    lab.run(lab.daemon.policies.set_policy("lab", {"pull": "off"}))
+    lab.run(lab.daemon.policies.set_policy({}, "lab", {"pull": "off"}))
     lab.wait_for("stopped", within_s=MINUTE)
 
 

@@ -46,7 +46,8 @@ class Lab:
             def open_cloud(self, name, login):
                 return cloud
 
-            async def run_sync(self, source, destination, flags):
+            async def run_sync(self, login, source, destination, flags):
+                cloud.runner.logins[source] = self.world.accounts.login_for_syncs(login)
                 return await cloud.runner.sync(source, destination, flags)
 
         async def beat(daemon):

@@ -22,7 +22,9 @@ class LosingWalker(Walker):
 
         promises.images = {id: files for id, files in promises.images.items() if id in images}
         for view in lab.views():
-            lab.run(lab.daemon.policies.set_policy(view["name"], {"idle": "3m", "budget": "off"}))
+            lab.run(
+                lab.daemon.policies.set_policy({}, view["name"], {"idle": "3m", "budget": "off"})
+            )
         self._sweep()
         self._pass(MINUTE)
         for view in lab.views():

@@ -96,20 +96,20 @@ class People:
         self._promises.wishes[vm.spec.tags.machine_id].files.add(file)
 
     async def set(self, name):
-        await self._lab.daemon.policies.set_policy(name, self._random.choice(POLICY_KEYS))
+        await self._lab.daemon.policies.set_policy({}, name, self._random.choice(POLICY_KEYS))
 
     async def schedule(self, name):
         at = (self._lab.cloud.clock() // MINUTE + self._random.choice([2, 10])) * MINUTE
         self._promises.wishes[self._id(name)].start_times.append(at)
         keys = {"start_at": f"{datetime.fromtimestamp(at, UTC):%H:%M}"}
-        await self._lab.daemon.policies.set_policy(name, keys)
+        await self._lab.daemon.policies.set_policy({}, name, keys)
 
     async def budget(self, name):
         machine_id, dollars = self._id(name), self._random.choice([0.2, 1, None])
         wishes = self._promises.wishes[machine_id]
         wishes.least_budget = min(wishes.least_budget, dollars or math.inf)
         wishes.budget = None
-        await self._lab.daemon.policies.set_policy(name, {"budget": str(dollars or "off")})
+        await self._lab.daemon.policies.set_policy({}, name, {"budget": str(dollars or "off")})
         if (tracked := self._lab.daemon.reconciler.get(name)) and tracked.machine.policy.budget:
             wishes.budget = max(tracked.machine.policy.budget, self._promises.spent_on(machine_id))
 

@@ -31,6 +31,7 @@ class FakeRunner:
         self.finished = []  # job numbers, once for each time that one ran to its end
         self.pulled = set()  # keys
         self.failing = {}  # by "push" or "pull": the problem
+        self.logins = {}  # by the source of a sync
         self.sync_s = 5
         self.output_files = 1
         self.other_bytes = lambda: 0  # what each run writes beyond its output

@@ -124,7 +124,7 @@ class Walker:
         for view in lab.views():
             keys = {"idle": "3m", "start_at": "off", "save_every": "off", "park_after": "off"}
             promises.wishes[view["id"]].budget = None
-            lab.run(lab.daemon.policies.set_policy(view["name"], keys | {"budget": "off"}))
+            lab.run(lab.daemon.policies.set_policy({}, view["name"], keys | {"budget": "off"}))
         self._until(self._is_at_rest, "it does not come to rest")
         self._check_what_is_kept()
         promises.check_ledger(lab.run(lab.daemon.costs.cost(days=99))["total"]["hours"])
