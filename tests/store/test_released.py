@@ -14,7 +14,7 @@ from gpud.store.jobs import JobTables
 from gpud.store.ledger import LedgerTables
 from gpud.store.memo import unpack
 
-DUMPS = sorted(Path(__file__).parent.glob("released/*.sql"))
+DUMPS = sorted(Path(__file__).parent.glob("released/*[0-9].sql"))
 
 
 def migrated(record):
