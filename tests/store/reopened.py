@@ -5,6 +5,7 @@ import itertools
 import json
 import sqlite3
 from contextlib import closing
+from functools import lru_cache
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -16,6 +17,24 @@ from tests.simulation.cloud import Vm
 from tests.simulation.lab import Lab
 
 RELEASED = Path(__file__).parent / "released"
+
+
+@lru_cache(maxsize=1)
+def _server_of(daemon):
+    return daemon.server()
+
+
+def call(lab, method, **params):
+    async def exchange():
+        reader, writer = asyncio.StreamReader(), Mock(drain=lambda: asyncio.sleep(0))
+        request = {"version": __version__, "method": method, "params": params}
+        reader.feed_data(json.dumps(request).encode() + b"\n")
+        await _server_of(lab.daemon).serve(reader, writer)
+        return b"".join(each.args[0] for each in writer.write.call_args_list).decode()
+
+    reply = json.loads(lab.run(exchange()))
+    assert "result" in reply, reply
+    return reply["result"]
 
 
 class Reopened(Lab):
@@ -46,19 +65,6 @@ class Reopened(Lab):
         else:
             self.loop.run_in_executor = lambda *_: self.loop.create_future()
         super().start_daemon()
-        self._server = self.daemon.server()
-
-    def call(self, method, **params):
-        async def exchange():
-            reader, writer = asyncio.StreamReader(), Mock(drain=lambda: asyncio.sleep(0))
-            request = {"version": __version__, "method": method, "params": params}
-            reader.feed_data(json.dumps(request).encode() + b"\n")
-            await self._server.serve(reader, writer)
-            return b"".join(each.args[0] for each in writer.write.call_args_list).decode()
-
-        reply = json.loads(self.run(exchange()))
-        assert "result" in reply, reply
-        return reply["result"]
 
     def _fill_cloud(self, stored):
         cloud = self.cloud

@@ -12,7 +12,7 @@ from contextlib import closing
 import pytest
 
 from tests.simulation.lab import MINUTE
-from tests.store.reopened import RELEASED, Reopened
+from tests.store.reopened import RELEASED, Reopened, call
 
 DUMP = (RELEASED / "0.2.0-in-flight.sql").read_text()
 SURROUNDINGS = json.loads((RELEASED / "0.2.0-in-flight.surroundings.json").read_text())
@@ -43,9 +43,9 @@ ENDINGS = {
 @pytest.fixture(scope="module")
 def shown(tmp_path_factory):
     with closing(Reopened(tmp_path_factory.mktemp("home"), DUMP, SURROUNDINGS)) as lab:
-        views = {method: lab.call(method) for method in ("status", "jobs", "pools", "images")}
+        views = {method: call(lab, method) for method in ("status", "jobs", "pools", "images")}
         names = [each["name"] for each in views["status"]]
-        return views | {"why": [{"name": name} | lab.call("why", name=name) for name in names]}
+        return views | {"why": [{"name": name} | call(lab, "why", name=name) for name in names]}
 
 
 @pytest.mark.parametrize("method", VIEWS)
@@ -66,7 +66,7 @@ def resumed(tmp_path_factory):
         lab.wait(8 * MINUTE)
         logging.root.removeHandler(handler)
         assert not faults, faults[0].exc_text
-        yield lab.cloud, {each["name"]: each for each in lab.call("status")}
+        yield lab.cloud, {each["name"]: each for each in call(lab, "status")}
 
 
 def instances_of(vms, name):
