@@ -79,6 +79,7 @@ class OfferView(TypedDict):
     price_age_s: float
     source: str
     skipped: str | None
+    skip_kind: Literal["unfit", "image", "price", "quota", "refused"] | None
     disk_per_hour: float  # these four and the price make up the total
     ip_per_hour: float
     transfer_per_hour: float

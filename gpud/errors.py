@@ -6,6 +6,10 @@ class GpudError(Exception):
 
     exit_status = 1
 
+    def __init__(self, cause: str = "", advice: str = "") -> None:
+        super().__init__(f"{cause} {advice}" if advice else cause)
+        self.cause, self.advice = cause, advice
+
 
 class UsageError(GpudError):
     """The command or the settings are wrong, and nothing was changed."""

@@ -44,11 +44,11 @@ def what_to_relax(offers: Sequence[Offer], requirements: Requirements) -> str:
     sentences = []
     uncapped = structs.replace(requirements, max_price=None)
     matching = matching_offers(offers, uncapped)
-    if matching and all(why_skipped(offer, uncapped) for offer in matching):
+    if matching and all(why_skipped(offer, uncapped)[0] for offer in matching):
         cheapest = min(matching, key=attrgetter("price_per_hour", "key"))
         sentences.append(
             f"Every match is skipped, such as {cheapest.instance_type}: "
-            f"{why_skipped(cheapest, uncapped)}."
+            f"{why_skipped(cheapest, uncapped)[0]}."
         )
     sentences += _smallest_changes(offers, requirements)
     on_arch = f" for a disk that needs {requirements.arch}" if requirements.arch else ""
@@ -91,7 +91,7 @@ def _nearest_offer(
     """With `fields` relaxed, the usable offer that falls least short of them, then the cheapest."""
     relaxed = structs.replace(wanted, **{field: _LOOSEST[field] for field in fields})
     usable = [
-        offer for offer in matching_offers(offers, relaxed) if not why_skipped(offer, relaxed)
+        offer for offer in matching_offers(offers, relaxed) if not why_skipped(offer, relaxed)[0]
     ]
     if "gpu" in fields or "gpu_count" in fields:  # the advice must be one that --gpu can express
         named = {name for name in {offer.gpu for offer in usable} if name and variants(name)}

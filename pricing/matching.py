@@ -1,10 +1,13 @@
 """Which offers meet a request, and which of those will not be launched."""
 
 from collections.abc import Iterable
+from typing import Literal
 
 from pricing.gpus import variants
 from pricing.offers import Offer, Requirements
 from pricing.regions import in_regions
+
+SkipKind = Literal["unfit", "image", "price", "quota", "refused"]
 
 _USUAL_ARCH = "x86_64"
 
@@ -39,13 +42,13 @@ def matching_offers(offers: Iterable[Offer], wanted: Requirements) -> list[Offer
     return kept
 
 
-def why_skipped(offer: Offer, wanted: Requirements) -> str | None:
-    """Why a matching offer will not be launched."""
+def why_skipped(offer: Offer, wanted: Requirements) -> tuple[str | None, SkipKind | None]:
+    """Why a matching offer will not be launched, in words and by kind."""
     if offer.unfit is not None:
-        return offer.unfit
+        return offer.unfit, "unfit"
     if offer.arch != _USUAL_ARCH and wanted.gpu is None and wanted.arch is None:
         accept = f"; --gpu {offer.gpu} accepts that" if offer.gpu else ""
-        return f"an ARM host, where x86 programs do not run{accept}"
+        return f"an ARM host, where x86 programs do not run{accept}", "unfit"
     if wanted.max_price is not None and offer.price_per_hour > wanted.max_price:
-        return f"above the cap of ${wanted.max_price:g}/h"
-    return None
+        return f"above the cap of ${wanted.max_price:g}/h", "price"
+    return None, None

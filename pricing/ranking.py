@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from pricing.costs import PLAIN_OUTLOOK, Costing, Outlook, risk_standings
 from pricing.gpus import throughput
-from pricing.matching import matching_offers, why_skipped
+from pricing.matching import SkipKind, matching_offers, why_skipped
 from pricing.offers import Fees, Offer, Requirements
 
 
@@ -16,6 +16,7 @@ class RankedOffer(Struct, frozen=True, gc=False):
     offer: Offer
     total_per_hour: float  # the sum of its `costs.parts`
     skipped: str | None  # why it will not be launched
+    skip_kind: SkipKind | None = None
 
 
 def matches(offer: Offer, requirements: Requirements) -> bool:
@@ -41,7 +42,7 @@ def rank(
     """The matching offers, best first, with the skipped ones after all the others."""
     parts = Costing(fees, free_disk_gb, outlook).parts
     ranked = [
-        RankedOffer(offer, parts(offer).total, why_skipped(offer, requirements))
+        RankedOffer(offer, parts(offer).total, *why_skipped(offer, requirements))
         for offer in matching_offers(offers, requirements)
     ]
     # At one price on-demand sorts before spot, which is also the better buy.

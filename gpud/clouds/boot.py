@@ -29,6 +29,7 @@ from gpud.guard.host import FAILSAFE_ARCHIVE, FAREWELL_MARK, GUARD_ARCHIVE, META
 from gpud.guard.packing import pack
 from gpud.guard.waits import Waits
 from gpud.policy import Policy
+from gpud.stop_reasons import StopReason, StopReasonKind, from_format_1
 
 FAILSAFE_WAIT_S = 30 * 60
 # A stopped GCP instance has no serial output, so this guest attribute gets the same line.
@@ -47,6 +48,15 @@ class _FarewellLine(Struct):
     instance: str
     at: Annotated[float, Meta(ge=0, le=1e11)]
     reason: Annotated[str, Meta(max_length=500)] | None  # None takes back an earlier farewell
+    kind: StopReasonKind | None = (
+        None  # A VM that 0.2.0 launched keeps its fail-safe, which has none.
+    )
+
+    def read(self) -> Farewell | None:
+        if self.reason is None:
+            return None
+        reason = StopReason(self.kind, self.reason) if self.kind else from_format_1(self.reason)
+        return Farewell(self.at, reason)
 
 
 # cloud-init's network stage, which runs this script and then makes the host keys, was renamed in
@@ -230,7 +240,7 @@ def farewell_from_console(text: str, token: str) -> Farewell | None:
         with suppress(msgspec.DecodeError, RecursionError):
             said = msgspec.json.decode(line[: line.rfind("}") + 1], type=_FarewellLine)
             if said.instance == token:
-                return None if said.reason is None else Farewell(said.at, said.reason)
+                return said.read()
     return None
 
 

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from gpud.clouds.tags import Tags
 from gpud.policy import Policy
+from gpud.stop_reasons import StopReason
 from pricing.offers import Driver, Fees, Market, Offer
 from pricing.quotas import Need, Quota
 
@@ -93,7 +94,7 @@ class Farewell(Struct, frozen=True):
     """What the guard said as the instance last went down."""
 
     at: float
-    reason: str
+    reason: StopReason
 
 
 class QuotaRequest(Struct, frozen=True, kw_only=True):

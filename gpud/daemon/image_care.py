@@ -12,6 +12,7 @@ from gpud.lifecycle import intents
 from gpud.lifecycle.planning import LONGEST_NAME
 from gpud.lifecycle.reconciler import Reconciler
 from gpud.lifecycle.tracked import Tracked
+from gpud.stop_reasons import StopReason
 from gpud.store.images import IMAGE_PREFIX, SavedImage, Source
 from gpud.store.machine import Machine, Note
 
@@ -110,9 +111,11 @@ class ImageCare:
         elif machine.recipe or machine.failure or not machine.was_ready:
             # A stop clears the failure, and keeps its cause as the stop's reason.
             stopped = f"its builder stopped: {machine.stop_reason or 'it was not set up'}"
-            self._fail(image, machine.failure or stopped)
+            self._fail(image, machine.failure.cause if machine.failure else stopped)
         elif machine.may_be_billing:
-            intents.ask_stop(builder, "its image is about to be saved", force=True)
+            intents.ask_stop(
+                builder, StopReason("unneeded", "its image is about to be saved"), force=True
+            )
         else:
             try:
                 _take_disk(builder, image)
@@ -120,7 +123,7 @@ class ImageCare:
                 self._fail(image, "its builder's disk has gone")
 
     def _fail(self, image: SavedImage, why: str) -> None:
-        image.failure = f"the image {image.name} could not be built: {why.partition('. It is')[0]}"
+        image.failure = f"the image {image.name} could not be built: {why.rstrip('.')}"
         self._world.images.commit(image, Note("failed", image.failure))
 
     def _is_outdated(self, image: SavedImage) -> bool:

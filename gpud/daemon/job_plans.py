@@ -135,7 +135,7 @@ class Planner:
         try:
             fallback = (await self.launch(template, ""))["offer"]
         except GpudError as error:
-            first = str(error).partition(". ")[0].rstrip(".")
+            first = error.cause.rstrip(".")
             raise GpudError(
                 f"A deadline needs on-demand to fall back on. {first}. See what stands in the "
                 "way with `gpud offers --market on-demand` and the same filters."

@@ -9,8 +9,6 @@ from gpud.lifecycle import intents
 from gpud.lifecycle.reconciler import Reconciler
 from gpud.store.machine import Note
 
-EVENTS_SEARCHED = 500
-
 _TURNED_AWAY = "a program in the background, such as an editor, tried to connect"
 
 
@@ -39,11 +37,9 @@ class ReachApi:
         tracked = self._reconciler.named(name)
         if machine_view(tracked)["state"] not in ("stopping", "stopped", "parked"):
             return
-        for event in reversed(self._reconciler.world.store.events(name, EVENTS_SEARCHED)):
-            if event["message"].startswith(_TURNED_AWAY):
-                return
-            if event["kind"] in ("launched", "started", "ready"):
-                break
+        if tracked.machine.was_connection_refused:
+            return
+        tracked.machine.was_connection_refused = True
         advice = f"That does not wake it. To start it: gpud up {name}"
         tracked.commit(Note("alert", f"{_TURNED_AWAY}. {advice}"))
 

@@ -16,6 +16,7 @@ from gpud.money.budgets import Budgets, Standing
 from gpud.money.ledger import Ledger
 from gpud.remote.messages import SetAllowance
 from gpud.schedule import instants
+from gpud.stop_reasons import StopReason
 from gpud.store.images import SavedImage
 from gpud.store.machine import Machine, Note
 from gpud.wording import dollars
@@ -166,7 +167,7 @@ class Steward:
         if allowance.run_s != 0 or tracked.seen.live_report or machine.may_hold_scratch_files:
             self._spent_since.pop(machine.id, None)
         elif now - self._spent_since.setdefault(machine.id, now) > BUDGET_GRACE_S:
-            intents.ask_stop(tracked, allowance.reason)
+            intents.ask_stop(tracked, StopReason("budget", allowance.reason))
 
     def _warn_of(self, standings: list[Standing]) -> None:
         store = self._world.store

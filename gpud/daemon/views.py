@@ -11,7 +11,6 @@ from gpud.api import (
     Plan,
 )
 from gpud.durations import format_duration
-from gpud.guard.words import foretold
 from gpud.lifecycle.console import UNPRICED
 from gpud.lifecycle.decide import gpu_problem
 from gpud.lifecycle.health import describe_trouble
@@ -50,6 +49,7 @@ def offer_view(ranked: RankedOffer, costs: Parts, now: float) -> OfferView:
         "price_age_s": max(0, round(now - offer.priced_at)),
         "source": offer.source,
         "skipped": ranked.skipped,
+        "skip_kind": ranked.skip_kind,
         "disk_per_hour": round(costs.disk * 1e6) / 1e6,
         "ip_per_hour": costs.ip,
         "transfer_per_hour": round(costs.transfer * 1e6) / 1e6,
@@ -142,7 +142,7 @@ def machine_view(tracked: Tracked) -> MachineView:
         "alert": printable(tracked.alert) if tracked.alert else None,
         "warning": _warning(report),
         "hint": machine.hint,
-        "failure": printable(machine.failure) if machine.failure else None,
+        "failure": printable(str(machine.failure)) if machine.failure else None,
         "is_stop_unconfirmed": bool(
             machine.stop and machine.stop.is_left_to_guard and seen.trouble
         ),
@@ -195,7 +195,7 @@ def _warning(report: Report | None) -> str | None:
     if report and report.is_preempted:
         return "The cloud is about to preempt it."
     if report and report.is_warning:
-        return printable(f"It is about to stop: {foretold(report.stop_reason or report.reason)}.")
+        return printable(f"It is about to stop: {report.stop_forecast or report.reason}.")
     return None
 
 
@@ -247,7 +247,7 @@ def _reason(machine: Machine, seen: Seen, state: MachineState, now: float) -> st
     if machine.wants_park:
         return "copying its disk, to park it"
     if state in ("stopped", "parked", "failed") or (state == "waiting" and not machine.request):
-        return machine.failure or machine.stop_reason or "it has no instance"
+        return str(machine.failure or machine.stop_reason or "it has no instance")
     return _phase(machine, seen, machine.request, now)
 
 

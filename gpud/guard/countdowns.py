@@ -7,7 +7,7 @@ from typing import Iterator, NamedTuple
 
 from gpud.guard.orders import Allowance, Orders
 from gpud.guard.rule import LONGEST_WARNING_S, Verdict
-from gpud.guard.words import clip, foretold, spell
+from gpud.guard.words import clip, spell
 
 _ADVICE = {
     "idle": "Press Enter to keep it up.",
@@ -21,14 +21,16 @@ class Countdown(NamedTuple):
     kind: str
     stops_in_s: float
     reason: str  # as the stop would be recorded
+    forecast: str  # The reason as it reads before the stop.
     is_near: bool  # whether it is time for its warning
     warning: str
     ends_work: bool = False  # whether it comes even in the middle of work
 
     @classmethod
     def of(cls, kind: str, stops_in_s: float, reason: str, is_near: bool, why: str) -> Countdown:
-        warning = f"this machine stops in {spell(stops_in_s)}: {foretold(why)}. {_ADVICE[kind]}"
-        return cls(kind, stops_in_s, clip(reason), is_near, warning)
+        warning = f"this machine stops in {spell(stops_in_s)}: {why}. {_ADVICE[kind]}"
+        forecast = reason if kind == "idle" else why
+        return cls(kind, stops_in_s, clip(reason), clip(forecast), is_near, warning)
 
 
 class Situation(NamedTuple):
@@ -59,7 +61,8 @@ class Countdowns:
                 begins_at = due_at - warning_s if kind == "budget" and due_at > at.now else at.now
                 near_since[kind] = self.near_since.get(kind, begins_at)
                 due_at = max(due_at, near_since[kind] + warning_s)
-            countdown = Countdown.of(kind, max(due_at - at.now, 0), reason, is_near, reason)
+            why = self._allowance.forecast if kind == "budget" else reason
+            countdown = Countdown.of(kind, max(due_at - at.now, 0), reason, is_near, why)
             countdowns.append(countdown._replace(ends_work=kind != "schedule" or self._is_forced))
         verdict = at.verdict
         if verdict.stops_in_s is not None:

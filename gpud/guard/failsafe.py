@@ -137,7 +137,7 @@ class FailSafe:
         wait_s = max(self._launch.failsafe_wait_s, (waits.unknown_s or 0) if unknown else 0)
         if now - self._quiet_since >= wait_s and now >= self._retry_at:
             self._retry_at = now + min(RETRY_S, self._span_s)
-            self._power.prepare("the fail-safe found no guard and nothing working")
+            self._power.prepare("other", "the fail-safe found no guard and nothing working")
             self._power.off()
 
     def _look_at_users(self) -> tuple[dict[int, float], float]:

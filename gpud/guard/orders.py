@@ -99,6 +99,7 @@ class _Share(NamedTuple):
     lapses_at: float | None
     boot: str  # this and the next say when that much was left
     counted_at: float
+    forecast: str = ""
 
 
 class Allowance:
@@ -118,11 +119,16 @@ class Allowance:
     def reason(self) -> str:
         return (self._share and self._share.reason) or "its share of the budget is spent"
 
+    @property
+    def forecast(self) -> str:
+        return (self._share and self._share.forecast) or "its share of the budget is running out"
+
     def take(self, message: dict[str, Any], now: float) -> None:
         run_s = message.get("run_s")
         if isinstance(run_s, (int, float)) and run_s < 1e12:
             reason, lapses_at = str(message.get("reason", "")), amount(message.get("lapses_at"))
-            self._share = _Share(max(run_s, 0), reason, lapses_at, self._boot, now)
+            forecast = str(message.get("forecast", ""))
+            self._share = _Share(max(run_s, 0), reason, lapses_at, self._boot, now, forecast)
         else:
             self._share = None
         self._save_at = now

@@ -58,11 +58,11 @@ class Power:
         self.poweroff = Program(host.path("/usr/sbin/poweroff"), POWEROFF_TIMEOUT_S)
         self.failure: str | None = None  # why the latest attempt to stop failed
 
-    def prepare(self, reason: str, programs: Sequence[str] = ()) -> None:
+    def prepare(self, kind: str, reason: str, programs: Sequence[str] = ()) -> None:
         """Neither a full disk nor a slow one holds up the stop."""
         self.is_prepared = True
         record = {"at": time.time(), "reason": reason, "programs": programs[:MOST_NAMED_PROGRAMS]}
-        _side_by_side(lambda: write_json(self._record, record), *self._farewells(reason))
+        _side_by_side(lambda: write_json(self._record, record), *self._farewells(kind, reason))
         self.flush()
 
     def flush(self) -> None:
@@ -73,7 +73,7 @@ class Power:
         """The stop that was prepared for has not come."""
         if self.is_prepared:
             self.is_prepared = False
-            _side_by_side(lambda: os.unlink(self._record), *self._farewells(None))
+            _side_by_side(lambda: os.unlink(self._record), *self._farewells(None, None))
 
     def off(self) -> None:
         """To be called after `prepare`."""
@@ -94,8 +94,13 @@ class Power:
         if self.failure:
             self.withdraw()
 
-    def _farewells(self, reason: str | None) -> list[Callable[[], object]]:
-        said = {"instance": self._launch.instance, "at": time.time(), "reason": reason}
+    def _farewells(self, kind: str | None, reason: str | None) -> list[Callable[[], object]]:
+        said = {
+            "instance": self._launch.instance,
+            "at": time.time(),
+            "reason": reason,
+            "kind": kind,
+        }
         line = FAREWELL_MARK + json.dumps(said)
         ways: list[Callable[[], object]] = [lambda: print_to_console(self._host, [line])]
         if self._launch.cloud == "gcp":

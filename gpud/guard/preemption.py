@@ -70,7 +70,7 @@ class Preemption:
         deadline = time.monotonic() + working_s
         programs = self.reading.sample.programs if self.reading else ()
         self._jobs.give_notice()
-        record = Task(lambda: self._power.prepare(REASON, programs))
+        record = Task(lambda: self._power.prepare("preempted", REASON, programs))
         processes, work = look(self._host, self.reading)
         numbers = filter(None, [preempt_signal(self._orders)])
         checkpoint = Task(lambda: Checkpoint(self._host, processes, work, *numbers).wait(deadline))

@@ -66,6 +66,7 @@ class Reporter:
             "stops_in_s": stop and min(stop.stops_in_s, 1e12),
             "stop_kind": stop.kind if stop else "idle",
             "stop_reason": stop and stop.reason,
+            "stop_forecast": stop and stop.forecast,
             "is_warning": bool(stop and stop.is_near),
             "gpus": [
                 _about(gpu, labels, MOST_PROCESSES * (place < MOST_GPUS_WITH_PROCESSES))

@@ -221,7 +221,7 @@ class Stopper:
                 yield from self._save()
 
     def _commit(self, programs: tuple[str, ...]) -> _Steps:
-        reason = self._cause()[1]
+        kind, reason = self._cause()
         self._was_asked_for = self._asked_reason() is not None
         text, post = f"this machine is stopping now ({reason}).", None
         if self._was_asked_for:
@@ -231,7 +231,7 @@ class Stopper:
         self._has_announced = True
 
         def get_ready() -> None:
-            self._power.prepare(reason, programs)
+            self._power.prepare(kind, reason, programs)
             if post:
                 post.wait(STOP_POST_PATIENCE_S)
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 LONGEST_TEXT = 500
 LONGEST_NAME = 80
 
@@ -20,8 +18,3 @@ def spell(seconds: float) -> str:
             return f"{round(seconds / size, 1 if size > 60 else None):g} {unit}"
     whole = max(round(seconds), 1)
     return "1 second" if whole == 1 else f"{whole} seconds"
-
-
-def foretold(reason: str) -> str:
-    """The reason for a stop, as it reads before the stop."""
-    return re.sub(r" is spent$", " is running out", reason)

@@ -13,6 +13,7 @@ from gpud.lifecycle import evidence, intents
 from gpud.lifecycle.inventory_text import describe_files, how_to_fetch
 from gpud.lifecycle.tracked import Tracked
 from gpud.remote.inventory_messages import Inventory
+from gpud.stop_reasons import StopReason
 from gpud.store.machine import Disposal, Note
 
 ROUNDS = 3  # of bringing files home, while more keep appearing
@@ -36,7 +37,7 @@ def ask_disposal(tracked: Tracked, wait_s: float = 0) -> None:
 def keep_parked(tracked: Tracked) -> None:
     """For a machine whose files are too large to bring home."""
     tracked.machine.disposal = Disposal(asked_at=tracked.world.clock(), parks=True)
-    intents.ask_stop(tracked, "its disk is being kept")
+    intents.ask_stop(tracked, StopReason("unneeded", "its disk is being kept"))
 
 
 class Disposing:
@@ -73,7 +74,7 @@ class Disposing:
             disposal.listed_at = None
             tracked.commit()
         if machine.request and machine.used:
-            intents.ask_stop(tracked, "nothing needs it")
+            intents.ask_stop(tracked, StopReason("unneeded", "nothing needs it"))
         elif standing == "at rest":
             self._at_rest(disposal)
         elif standing == "changing":
@@ -115,7 +116,7 @@ class Disposing:
         elif disposal.wait_s:
             disposal.listed_at, disposal.generation = inventory.taken_ns / 1e9, machine.generation
             self._is_stopping = True
-            intents.ask_stop(tracked, "its job has ended")
+            intents.ask_stop(tracked, StopReason("unneeded", "its job has ended"))
         else:
             evidence.remove_if_proven(tracked, inventory)
 
@@ -164,7 +165,7 @@ class Disposing:
         self._tracked.commit(Note("alert", f"{holds} {fetch} `gpud rm {machine.name}` drops them."))
         if machine.is_in_pool:
             machine.disposal = None
-            intents.ask_stop(self._tracked, "its pool has no job for it")
+            intents.ask_stop(self._tracked, StopReason("unneeded", "its pool has no job for it"))
         else:
             keep_parked(self._tracked)
 
@@ -175,4 +176,4 @@ class Disposing:
         drop = f"`gpud rm {machine.name}` deletes it"
         tracked.commit(Note("alert", f"Its disk is kept, and billed, as {why}. {drop}."))
         if stops:
-            intents.ask_stop(tracked, "nothing needs it")
+            intents.ask_stop(tracked, StopReason("unneeded", "nothing needs it"))

@@ -11,6 +11,7 @@ from gpud.jobs.placing import Placing
 from gpud.jobs.summary import about_machines, what_is_left
 from gpud.lifecycle import intents
 from gpud.lifecycle.tracked import Tracked
+from gpud.stop_reasons import StopReason
 from gpud.store.machine import Note
 from gpud.wording import dollars, printable
 
@@ -75,7 +76,7 @@ class Ending:
 
     def _stop(self, tracked: Tracked) -> None:
         if standing_of(tracked) != "at rest":
-            intents.ask_stop(tracked, f"job {self._job.id} has ended")
+            intents.ask_stop(tracked, StopReason("unneeded", f"job {self._job.id} has ended"))
 
     def _owe_cancels(self, machines: list[Tracked]) -> None:
         """Or a guard that could not be told would start the job again at its next boot."""

@@ -53,7 +53,7 @@ class OpenJob:
         self.heard_at = 0.0  # when a machine last spoke of it
         self.sent_at = self.logged_at = self.seen_running_at = 0.0
         self.has_more_log = False
-        self.pushing: asyncio.Future[list[BaseException | None]] | None = None
+        self.pushing: asyncio.Future[list[BaseException | list[str]]] | None = None
         self.setbacks = 0  # of a push, a pull or a start, in a row
         self._pages = 0
         self._committed = msgspec.json.encode(job)

@@ -1,5 +1,6 @@
 """Gets a job's machines up, all or none, and up again after a preemption."""
 
+from gpud import stop_reasons
 from gpud.durations import format_duration
 from gpud.errors import GpudError
 from gpud.jobs.choices import Choices, accounts_of, find_choices
@@ -7,13 +8,11 @@ from gpud.jobs.disposal import ask_disposal
 from gpud.jobs.machines import make_machine, standing_of
 from gpud.jobs.open_job import OpenJob
 from gpud.lifecycle import intents
-from gpud.lifecycle.observe import OUTSIDE_STOP, SELF_STOP
 from gpud.lifecycle.tracked import Tracked
 from gpud.store.jobs import Node
 from gpud.store.machine import Note
 from pricing.placement import Decision, Event, place, remember
 
-OWN_STOP = "its job is going elsewhere"
 RESTART_PATIENCE_S = 24 * 3600
 MOST_LOOKS = 3
 ROUNDS_SKIPPED = 15
@@ -48,7 +47,7 @@ class Placing:
         for tracked, standing in zip(machines, standings, strict=True):
             is_up = standing in ("ready", "unreachable")
             if job.trying is not None and is_up and tracked.machine.failure:
-                raise Stuck(tracked.machine.failure.partition(" It is still")[0])
+                raise Stuck(tracked.machine.failure.cause)
         if len(machines) == job.node_count and set(standings) == {"ready"}:
             self._arrive()
             return True
@@ -96,7 +95,7 @@ class Placing:
         else:
             for tracked in machines:
                 if standing_of(tracked) != "at rest":
-                    intents.ask_stop(tracked, OWN_STOP)
+                    intents.ask_stop(tracked, stop_reasons.FAILOVER)
         job.wanting_since = job.wanting_since or self._world.clock()
         self._next_round_at = 0
         self._open.commit()
@@ -122,7 +121,7 @@ class Placing:
         """Whether someone's stop, which stands, may have come after the job had ended."""
         job, machine = self._job, tracked.machine
         is_open = job.template is not None and job.was_sent and job.outcome is None
-        is_outside = machine.stop_reason == OUTSIDE_STOP
+        is_outside = machine.was_stopped_for("outside")
         return is_open and is_outside and (job.awaits_person or not self._was_watched(tracked))
 
     def _await_person(self, tracked: Tracked) -> None:
@@ -146,9 +145,9 @@ class Placing:
                 job.looks, job.is_only_looking = 0, False
                 self._remember(machine.offer.label, "preempted")
                 self._open.note(f"lost {machine.name} to a preemption")
-            elif reason == OWN_STOP:
+            elif machine.was_stopped_for("failover"):
                 continue
-            elif reason.startswith(("idle", SELF_STOP)) or not (
+            elif machine.was_stopped_for("idle", "powered_off") or not (
                 self._was_watched(tracked) or was_asked
             ):
                 job.looks, job.is_only_looking = job.looks + 1, job.was_sent
@@ -161,14 +160,13 @@ class Placing:
         self, machines: list[Tracked], resting: list[Tracked], only: tuple[str, ...]
     ) -> None:
         job = self._job
-        refused = next((each for each in resting if each.machine.failure), None)
-        if refused is None:  # it came up, and went down again before the rest were ready
+        failure = next(filter(None, (each.machine.failure for each in resting)), None)
+        if failure is None:  # it came up, and went down again before the rest were ready
             self._heed_stops([each for each in resting if each.machine.disk])
             self._ask(machines, only)
             return
-        self._refusal = str(refused.machine.failure)
-        if job.wait_s or job.has_files:
-            self._refusal = self._refusal.partition(" Add --wait")[0]
+        waits_already = failure.kind == "no_capacity" and (job.wait_s or job.has_files)
+        self._refusal = failure.cause if waits_already else str(failure)
         self._tried.add(only)
         self._has_wasted_boots |= any(each.machine.may_be_billing for each in machines)
         if only:

@@ -103,7 +103,7 @@ class OpenPool:
                 if len(machines) < self.pool.most:
                     continue  # a new one can go anywhere
             self._is_hopeless = True
-            self.refusal = machine.failure or f"{machine.name} stopped: {machine.stop_reason}."
+            self.refusal = str(machine.failure or f"{machine.name} stopped: {machine.stop_reason}.")
             pause_s = min(ROUND_S, 30 * tracked.seen.poll_s)
             if machine.disk and not machine.was_ready:  # which costs money each time
                 self._bad_boots += 1

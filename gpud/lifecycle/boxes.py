@@ -29,7 +29,8 @@ async def look(tracked: Tracked) -> None:
     elif stop and stop.accepted_at and seen.trouble:
         machine.instance, machine.since = replace(instance, state="stopped"), now
         machine.stop = None
-        machine.stop_reason = f"{stop.reason}; its stop command ran, and it no longer answers"
+        text = f"{stop.reason}; its stop command ran, and it no longer answers"
+        machine.stop_reason = replace(stop.reason, text=text)
         notes.append(Note("stopped", f"stopped: {machine.stop_reason}"))
     elif stop and stop.accepted_at and now - stop.accepted_at > GOING_DOWN_S:
         notes.append(_fail(tracked, "its stop command ran, and it still answers"))

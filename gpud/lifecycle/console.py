@@ -11,7 +11,8 @@ from gpud.lifecycle import litter
 from gpud.lifecycle.advice import describe_offer
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.tracked import Tracked, World
-from gpud.store.machine import Copy, Disk, Machine, Note, Place
+from gpud.stop_reasons import StopReason
+from gpud.store.machine import Copy, Disk, Failure, Machine, Note, Place
 from pricing.offers import Market, Offer, Requirements
 
 UNPRICED = "no price list has it"
@@ -124,7 +125,9 @@ async def _find_parked_copy(tracked: Tracked, disk: Disk, resources: list[Resour
     now = tracked.world.clock()
     disk.copies = {region: Copy(token=found.tags.token, asked_at=now, image=image)}
     disk.is_parked, machine.generation = True, found.tags.generation
-    machine.stop_reason, machine.failure, machine.wants_park = "it is parked", None, False
+    kind = machine.stop_reason.kind if machine.stop_reason else "other"
+    machine.stop_reason = StopReason(kind, "it is parked")
+    machine.failure, machine.wants_park = None, False
     tracked.commit(Note("disk", "its disk has gone, and the cloud has a copy of it: it is parked"))
     return True
 
@@ -150,5 +153,5 @@ def _lose_disk(machine: Machine, disk: Disk) -> str:
         return f"{lost}. It has the one before it again, which lacks any later work."
     litter.mark_untidy(machine, disk.place)
     ending = "release" if machine.adoption else "rm"
-    machine.failure = f"{lost}. `gpud {ending} {machine.name}` forgets it."
-    return machine.failure
+    machine.failure = Failure("disk", f"{lost}.", f"`gpud {ending} {machine.name}` forgets it.")
+    return str(machine.failure)

@@ -2,16 +2,16 @@
 
 from msgspec.structs import replace
 
+from gpud import stop_reasons
 from gpud.errors import GpudError
 from gpud.lifecycle import litter
 from gpud.lifecycle.health import why_unstoppable
 from gpud.lifecycle.requests import LONGEST_MOVE_S, START_WINDOW_S
 from gpud.lifecycle.tracked import Tracked
 from gpud.policy import Policy
-from gpud.store.machine import Machine, Note, StartRequest, StopRequest, Terms
+from gpud.stop_reasons import StopReason
+from gpud.store.machine import LAUNCH_CALLED_OFF, Machine, Note, StartRequest, StopRequest, Terms
 from gpud.wording import adopted_stays
-
-MOVE_REASON = "it is being moved"
 
 
 def ask_up(
@@ -106,7 +106,7 @@ def ask_move(tracked: Tracked, terms: Terms, wait_s: float | None) -> None:
     )
     if machine.instance and not machine.stop:
         boot = report.boot if report else None
-        machine.stop = StopRequest(asked_at=now, reason=MOVE_REASON, boot=boot)
+        machine.stop = StopRequest(asked_at=now, reason=stop_reasons.MOVE, boot=boot)
     machine.failure, machine.wants_park, machine.disposal = None, False, None
     _record(tracked, "asked to move it")
 
@@ -136,7 +136,9 @@ def require_replaceable(tracked: Tracked) -> None:
         raise GpudError(f"{machine.name}'s disk is set to be deleted along with its instance.")
 
 
-def ask_stop(tracked: Tracked, reason: str = "you asked for it", force: bool = False) -> None:
+def ask_stop(
+    tracked: Tracked, reason: StopReason = stop_reasons.ASKED, force: bool = False
+) -> None:
     machine, now = tracked.machine, tracked.world.clock()
     tracked.world.accounts.keeping.require()
     if machine.would_lose_disk:
@@ -160,7 +162,7 @@ def ask_stop(tracked: Tracked, reason: str = "you asked for it", force: bool = F
             asked_at=now, reason=reason, force=force, boot=report.boot if report else None
         )
     elif had_request and not machine.disk:
-        machine.failure = "The launch was called off."
+        machine.failure = LAUNCH_CALLED_OFF
     _record(tracked, "asked to stop it")
 
 
@@ -208,7 +210,7 @@ def cancel_up(tracked: Tracked) -> None:
         ask_stop(tracked)
     else:
         machine.request = None
-        if machine.stop and machine.stop.reason == MOVE_REASON:
+        if machine.stop and machine.stop.reason.kind == "move":
             _call_off_stop(machine)
         _record(tracked, "called off")
 

@@ -27,7 +27,15 @@ from gpud.lifecycle.requests import end_round, give_up, keep_waiting, note_refus
 from gpud.lifecycle.restoring import copy_disk
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.tracked import Tracked
-from gpud.store.machine import Attempt, Machine, Note, Place, StartRequest
+from gpud.store.machine import (
+    LAUNCH_CALLED_OFF,
+    Attempt,
+    Failure,
+    Machine,
+    Note,
+    Place,
+    StartRequest,
+)
 from gpud.wording import dollars
 from pricing.advice import what_to_relax
 from pricing.offers import Offer
@@ -58,12 +66,13 @@ async def launch(tracked: Tracked) -> None:
         tracked.pause(Step.LAUNCH, tracked.seen.poll_s)
         return
     if machine.adoption:
-        give_up(tracked, request, "Its VM has gone, and gpud makes no other for an adopted one.")
+        cause = "Its VM has gone, and gpud makes no other for an adopted one."
+        give_up(tracked, request, Failure("other", cause))
         return
     try:
         origin, search = await search_for(tracked, request)
     except NotFound as error:
-        give_up(tracked, request, str(error))
+        give_up(tracked, request, Failure("other", str(error)))
         return
     choice = await world.market.choose(search)
     if machine.request is not request:
@@ -82,7 +91,7 @@ async def launch(tracked: Tracked) -> None:
     if image is None or machine.request is not request or now >= request.expires_at:
         return
     if objection := world.budget_objection(machine, offer):
-        give_up(tracked, request, objection)
+        give_up(tracked, request, Failure("other", objection))
         return
 
     free_disk_gb = 0 if machine.disk else machine.free_disk_gb
@@ -188,14 +197,17 @@ async def drop_attempt(tracked: Tracked) -> None:
 def _write_off(machine: Machine, attempt: Attempt) -> None:
     machine.attempt = machine.choice = machine.stop = None
     if not (machine.request or machine.disk):
-        machine.failure = machine.failure or "The launch was called off."
+        machine.failure = machine.failure or LAUNCH_CALLED_OFF
     litter.discard(machine, attempt.spec.tags.token, attempt.place, is_billed=False)
 
 
-def nothing_left(tracked: Tracked, request: StartRequest, search: Search, choice: Choice) -> str:
+def nothing_left(
+    tracked: Tracked, request: StartRequest, search: Search, choice: Choice
+) -> Failure:
     if not choice.passed_over:
         offers = tracked.world.market.offers(search.accounts)
-        return f"No offer matches. {what_to_relax(offers, search.wish.requirements)}"
+        relax = what_to_relax(offers, search.wish.requirements)
+        return Failure("other", f"No offer matches. {relax}")
     assert search.ceiling is not None
     dearer = [each for each in choice.passed_over if each.offer.price_per_hour > search.ceiling]
     parts = [f"No offer could be launched: {describe_passed_over(choice.passed_over)}."]
@@ -205,11 +217,11 @@ def nothing_left(tracked: Tracked, request: StartRequest, search: Search, choice
         parts.append(advice)
     if advice := elsewhere(tracked, search.wish):
         parts.append(advice)
-    parts.append("Add --wait 1h to wait for room")
+    advice = "Add --wait 1h to wait for room"
     if dearer:
         offer = dearer[0].offer
-        parts[-1] += f", or --max-price {offer.price_per_hour:g} to allow {describe_offer(offer)}"
-    return " ".join(parts) + "."
+        advice += f", or --max-price {offer.price_per_hour:g} to allow {describe_offer(offer)}"
+    return Failure("no_capacity", " ".join(parts), f"{advice}.")
 
 
 def elsewhere(tracked: Tracked, wish: Wish) -> str | None:

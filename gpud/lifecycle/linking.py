@@ -6,9 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from gpud.durations import format_duration
-from gpud.guard.words import foretold
 from gpud.lifecycle.console import UNPRICED
-from gpud.lifecycle.observe import SELF_STOP
 from gpud.lifecycle.seen import Seen, Step
 from gpud.lifecycle.tracked import Link, Tracked
 from gpud.remote.connection import Target
@@ -150,7 +148,7 @@ def _note_work(seen: Seen, earlier: Report | None, report: Report, now: float) -
 
 def _what_is_new(tracked: Tracked, earlier: Report | None, report: Report) -> list[Note]:
     machine, notes = tracked.machine, []
-    if earlier is None and report.last_stop and machine.stop_reason == SELF_STOP:
+    if earlier is None and report.last_stop and machine.was_stopped_for("powered_off"):
         machine.stop_reason = None
         notes.append(Note("guard", f"its last stop was the guard's: {report.last_stop.reason}"))
     is_behind = report.policy_revision > machine.policy.revision and not machine.unread
@@ -163,7 +161,7 @@ def _what_is_new(tracked: Tracked, earlier: Report | None, report: Report) -> li
         tracked.stir()
     is_new_warning = report.is_warning and not (earlier and earlier.is_warning)
     if is_new_warning and report.stops_in_s and tracked.may_warn():
-        when, why = format_duration(report.stops_in_s), report.stop_reason or report.reason
+        when, why = format_duration(report.stops_in_s), report.stop_forecast or report.reason
         keep = f" `gpud hold {machine.name} 1h` keeps it up." * (report.stop_kind != "budget")
-        notes.append(Note("warning", f"it stops in {when} ({foretold(why)}).{keep}"))
+        notes.append(Note("warning", f"it stops in {when} ({why}).{keep}"))
     return notes

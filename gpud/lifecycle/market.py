@@ -11,6 +11,7 @@ from gpud.lifecycle.price_book import PriceBook
 from gpud.lifecycle.refusals import Refusals
 from gpud.wording import hourly
 from pricing.costs import Outlook
+from pricing.matching import SkipKind
 from pricing.offers import Offer, Requirements
 from pricing.quotas import Need, amount_in
 from pricing.ranking import RankedOffer, rank, with_signals
@@ -74,7 +75,10 @@ class Market:
             offers = [offer for offer in offers if offer.label in wish.only]
         ranked = rank(offers, wish.requirements, self.book.fees, wish.free_disk_gb, outlook)
         if wish.objection:
-            return [_skip(each, each.skipped or wish.objection(each.offer)) for each in ranked]
+            objections = (None if x.skipped else wish.objection(x.offer) for x in ranked)
+            return [
+                _skip(x, "image", no) if no else x for x, no in zip(ranked, objections, strict=True)
+            ]
         return ranked
 
     def shortage(self, offer: Offer) -> list[Need]:
@@ -89,9 +93,9 @@ class Market:
             if each.skipped:
                 skipped.append(each)
             elif shortage := self.shortage(each.offer):
-                skipped.append(_skip(each, describe_shortage(shortage)))
+                skipped.append(_skip(each, "quota", describe_shortage(shortage)))
             elif refusal and refusal.is_cooling(now):
-                skipped.append(_skip(each, refusal.describe(now)))
+                skipped.append(_skip(each, refusal.kind, refusal.describe(now)))
             else:
                 usable.append(each)
         return usable + skipped
@@ -160,16 +164,18 @@ class Market:
             if each.skipped:
                 passed_over.append(each)
             elif search.ceiling is not None and offer.price_per_hour > search.ceiling:
-                passed_over.append(_skip(each, f"above the limit of {hourly(search.ceiling)}"))
+                passed_over.append(
+                    _skip(each, "price", f"above the limit of {hourly(search.ceiling)}")
+                )
             elif shortage := self.shortage(offer):
-                passed_over.append(_skip(each, describe_shortage(shortage)))
+                passed_over.append(_skip(each, "quota", describe_shortage(shortage)))
             elif refusal and refusal.at >= search.began_at:
-                passed_over.append(_skip(each, refusal.describe(now)))
+                passed_over.append(_skip(each, refusal.kind, refusal.describe(now)))
             elif doubt and not may_go_unchecked(offer, requirements, search.accepted_price):
-                passed_over.append(_skip(each, doubt))
+                passed_over.append(_skip(each, "price", doubt))
             elif refusal and refusal.is_cooling(now):
                 last_resort = last_resort or Choice(each, list(passed_over))
-                passed_over.append(_skip(each, refusal.describe(now)))
+                passed_over.append(_skip(each, refusal.kind, refusal.describe(now)))
             else:
                 return Choice(each, passed_over)
         return last_resort or Choice(None, passed_over)
@@ -189,5 +195,5 @@ def describe_shortage(shortage: list[Need]) -> str:
     )
 
 
-def _skip(ranked: RankedOffer, reason: str | None) -> RankedOffer:
-    return RankedOffer(ranked.offer, ranked.total_per_hour, reason)
+def _skip(ranked: RankedOffer, kind: SkipKind, reason: str) -> RankedOffer:
+    return RankedOffer(ranked.offer, ranked.total_per_hour, reason, kind)

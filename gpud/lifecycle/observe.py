@@ -2,13 +2,15 @@
 
 from msgspec.structs import replace
 
+from gpud import stop_reasons
 from gpud.clouds.errors import Invalid
 from gpud.clouds.interface import Farewell, Instance, StopCause
 from gpud.durations import format_duration
 from gpud.lifecycle import litter
 from gpud.lifecycle.requests import note_refusal
 from gpud.lifecycle.seen import Seen
-from gpud.store.machine import Attempt, Disk, Machine, Note, StartRequest, StopRequest
+from gpud.stop_reasons import StopReason
+from gpud.store.machine import Attempt, Disk, Failure, Machine, Note, StartRequest, StopRequest
 
 CLOCK_SKEW_S = 5
 WHOLE_BOOT_S = 5 * 60  # a VM that goes unwatched for longer may have been worked on
@@ -17,13 +19,11 @@ MOST_RESTARTS = 3
 RESTART_WINDOW_S = 30 * 60
 LATEST_USEFUL_REPORT_S = 10 * 60
 
-SELF_STOP = "it was powered off from inside, by its guard or by a user"
-OUTSIDE_STOP = "it was stopped outside gpud"
-_REASONS: dict[StopCause | None, str] = {
-    "guest": SELF_STOP,
-    "api": OUTSIDE_STOP,
-    "preempted": "the cloud preempted it",
-    "no_capacity": "the cloud found no room for it",
+_REASONS: dict[StopCause | None, StopReason] = {
+    "guest": stop_reasons.POWERED_OFF,
+    "api": stop_reasons.OUTSIDE,
+    "preempted": stop_reasons.PREEMPTED,
+    "no_capacity": stop_reasons.NO_CAPACITY,
 }
 
 
@@ -77,14 +77,15 @@ def absorb(
     if found.state == "stopped":
         return notes + _note_stopped(machine, known, found, seen, now)
     if found.state == "halted" and machine.stop is None:
-        machine.stop = StopRequest(asked_at=now, reason=SELF_STOP)
+        machine.stop = StopRequest(asked_at=now, reason=stop_reasons.POWERED_OFF)
     if found.state == "running" and machine.stop is None:
         machine.is_being_deleted = False  # that was cut short, and by now it may be at work
+        machine.was_connection_refused = False
     if found.state in ("starting", "running") and machine.stop is None:
         if machine.is_being_replaced and not machine.is_being_deleted:
             machine.request, machine.wants_park = None, False
-            machine.failure = "It is running, so its disk was not moved."
-            notes.append(Note("failed", machine.failure))
+            machine.failure = Failure("disk", "It is running, so its disk was not moved.")
+            notes.append(Note("failed", machine.failure.cause))
         elif machine.is_being_replaced:
             pass  # it is booting in the middle of its deletion, which goes on
         elif machine.request:
@@ -156,8 +157,8 @@ def _note_gone(
         ended = f"the cloud ended {found.short_id} before it booted"
         return [note_refusal(machine, found.zone, Invalid(found.boot_failure or ended))]
     machine.request = None
-    machine.failure = f"{found.short_id} was deleted before it booted."
-    return [Note("failed", machine.failure)]
+    machine.failure = Failure("not_ready", f"{found.short_id} was deleted before it booted.")
+    return [Note("failed", machine.failure.cause)]
 
 
 def _note_stopped(
@@ -168,14 +169,16 @@ def _note_stopped(
     is_old_news = known.state == "stopped" or (machine.is_being_deleted and not stop)
     if is_old_news and not (request and request.accepted):
         if found.cause == "preempted" != known.cause:  # a cloud can say why only minutes later
-            machine.stop_reason, machine.was_preempted = _REASONS["preempted"], True
+            machine.stop_reason = stop_reasons.PREEMPTED
         return []
     if request and found.cause == "no_capacity" and known.state != "running":
         request.accepted, request.is_stranded = False, True
         return [Note("refused", f"{found.zone}: the cloud found no room to start it")]
     machine.failure = None
     cause = "preempted" if machine.has_notice else found.cause or known.cause
-    reason = found.boot_failure or _REASONS.get(cause, "the cloud stopped it")
+    reason = _REASONS.get(cause, StopReason("other", "the cloud stopped it"))
+    if found.boot_failure:
+        reason = StopReason("not_ready", found.boot_failure)
     if machine.farewell and cause != "preempted":
         reason = machine.farewell.reason
     if stop and (stop.accepted_at is not None or cause != "preempted"):
@@ -183,7 +186,7 @@ def _note_stopped(
     machine.stop_reason = reason
     machine.stopped_at = found.stopped_at or (machine.farewell.at if machine.farewell else None)
     machine.farewell, machine.has_notice = None, False
-    machine.was_preempted = was_preempted = reason == _REASONS["preempted"]
+    was_preempted = reason.kind == "preempted"
     late_s = now - (machine.stopped_at or now)
     when = f" {format_duration(late_s)} earlier" if late_s > SEEN_LATE_S else ""
     notes = [Note("preempted" if was_preempted else "stopped", f"stopped{when}: {reason}")]
@@ -191,7 +194,7 @@ def _note_stopped(
     # A request starts one boot at most. If that boot is over, so is the request.
     if request and request.accepted:
         machine.request = None
-        machine.failure = f"It stopped before it was ready: {reason}."
+        machine.failure = Failure("not_ready", f"It stopped before it was ready: {reason}.")
     elif was_preempted and not (stop or request or machine.made_for) and _was_busy(seen, now):
         needs_replacing = not (machine.instance and found.can_start)
         notes += [] if machine.adoption and needs_replacing else [_ask_for_restart(machine, now)]

@@ -104,8 +104,8 @@ async def propose_launch(
         if any(not each.skipped for each in market.candidates(replace(wish, objection=None))):
             notes.insert(0, f"No offer will do: {describe_passed_over(choice.passed_over)}.")
         elif offers or not notes:
-            notes.insert(0, f"No offer matches. {what_to_relax(offers, wish.requirements)}")
-        raise GpudError(" ".join(notes))
+            notes[:0] = "No offer matches.", what_to_relax(offers, wish.requirements)
+        raise GpudError(notes[0], " ".join(notes[1:]))
     if choice.passed_over:
         notes.insert(0, f"Passed over: {describe_passed_over(choice.passed_over)}.")
     offer = choice.best.offer

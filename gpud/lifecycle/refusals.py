@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from gpud.clouds.errors import CloudError, Ineligible, LoginFailed, NoCapacity, QuotaExceeded
 from gpud.durations import format_duration
+from pricing.matching import SkipKind
 from pricing.offers import Offer
 
 COOL_DOWN_S = 180
@@ -13,6 +14,7 @@ class Refusal(Struct, frozen=True):
     at: float
     summary: str
     cools: bool  # False for what the user can fix at once, such as a login
+    kind: SkipKind = "refused"
 
     def is_cooling(self, now: float) -> bool:
         return self.cools and 0 <= now - self.at < COOL_DOWN_S
@@ -33,7 +35,7 @@ class Refusals:
         if isinstance(error, NoCapacity):
             self._by_scope[zone] = Refusal(now, "was full", cools=True)
         elif isinstance(error, QuotaExceeded):
-            self._by_scope[product] = Refusal(now, "was over quota", cools=True)
+            self._by_scope[product] = Refusal(now, "was over quota", cools=True, kind="quota")
         elif isinstance(error, LoginFailed):
             self._by_scope[cloud] = Refusal(now, "refused the login", cools=False)
         elif isinstance(error, Ineligible):

@@ -4,7 +4,7 @@ from gpud.clouds.errors import CloudError
 from gpud.durations import format_duration
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.tracked import Tracked
-from gpud.store.machine import Machine, Note, StartRequest
+from gpud.store.machine import Failure, Machine, Note, StartRequest
 
 START_WINDOW_S = 15 * 60
 LONGEST_MOVE_S = 6 * 3600
@@ -27,7 +27,8 @@ async def expire(tracked: Tracked) -> None:
     assert request
     waited = format_duration(request.expires_at - request.asked_at)
     causes = request.refusals or [each.message for each in tracked.seen.setbacks.values()]
-    give_up(tracked, request, f"Nothing could be started within {waited}. {' '.join(causes[-1:])}")
+    cause = " ".join([f"Nothing could be started within {waited}.", *causes[-1:]])
+    give_up(tracked, request, Failure("other", cause))
 
 
 def note_refusal(machine: Machine, zone: str, error: CloudError) -> Note:
@@ -37,10 +38,10 @@ def note_refusal(machine: Machine, zone: str, error: CloudError) -> Note:
     return Note("refused", refusal)
 
 
-def end_round(tracked: Tracked, request: StartRequest, why: str) -> None:
+def end_round(tracked: Tracked, request: StartRequest, failure: Failure) -> None:
     """Every offer has had its turn: wait and go round again, or give up."""
     if not request.waits:
-        give_up(tracked, request, why)
+        give_up(tracked, request, failure)
         return
     now = tracked.world.clock()
     request.is_stranded = False
@@ -50,12 +51,12 @@ def end_round(tracked: Tracked, request: StartRequest, why: str) -> None:
     tracked.commit(*[waiting] if is_first_round else [])
 
 
-def give_up(tracked: Tracked, request: StartRequest, why: str) -> None:
+def give_up(tracked: Tracked, request: StartRequest, failure: Failure) -> None:
     machine = tracked.machine
     if machine.request is not request:
         tracked.commit()
         return
     machine.request = None
-    machine.failure = why.strip()
+    machine.failure = failure
     # A job or a pool goes on to another offer, and says so itself if it has to give up.
-    tracked.commit(Note("waiting" if machine.made_for else "failed", machine.failure))
+    tracked.commit(Note("waiting" if machine.made_for else "failed", str(failure)))

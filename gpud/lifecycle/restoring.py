@@ -10,7 +10,7 @@ from gpud.lifecycle.images import FINAL_ERRORS
 from gpud.lifecycle.requests import give_up, keep_waiting
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.tracked import Tracked
-from gpud.store.machine import Copy, Disk, Note, count_billed
+from gpud.store.machine import Copy, Disk, Failure, Note, count_billed
 
 
 async def save_disk(tracked: Tracked) -> None:
@@ -48,7 +48,8 @@ async def _save(tracked: Tracked, step: Step) -> bool:
             instead = "the one before it" if machine.disk else "a new one, as it was never used"
             tracked.commit(Note("disk", f"its last disk does not exist, so it gets {instead}"))
         elif request:
-            give_up(tracked, request, f"Its disk is kept, but could not be copied: {error}")
+            cause = f"Its disk is kept, but could not be copied: {error}"
+            give_up(tracked, request, Failure("disk", cause))
         else:
             tracked.commit(Note("failed", f"its disk is kept, but could not be copied: {error}"))
     return False

@@ -4,7 +4,8 @@ from gpud.lifecycle.requests import give_up
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.tracked import Tracked
 from gpud.recipes.setup import read_state, setup_command
-from gpud.store.machine import Note, StopRequest
+from gpud.stop_reasons import StopReason
+from gpud.store.machine import Failure, Note, StopRequest
 
 LONGEST_PAUSE_S = 2
 UNREADABLE_TRIES = 30
@@ -44,10 +45,10 @@ def _fail(tracked: Tracked, why: str) -> None:
     machine, report = tracked.machine, tracked.seen.live_report
     if (request := machine.request) is None:
         return
-    reason = f"its set-up failed: {why.rstrip('.')}"
+    reason = StopReason("not_ready", f"its set-up failed: {why.rstrip('.')}")
     # The set-up is activity too, so that tells of a person only if one has had the way in.
     is_in_use = report and (report.hold_s or (machine.used and report.activity == "busy"))
     if request.started and report and not is_in_use:
         machine.stop = StopRequest(asked_at=tracked.world.clock(), reason=reason, boot=report.boot)
     then = "It is being stopped, and its disk is kept." if machine.stop else "It is still running."
-    give_up(tracked, request, f"It is not ready, as {reason}. {then}")
+    give_up(tracked, request, Failure("not_ready", f"It is not ready, as {reason}.", then))

@@ -14,7 +14,8 @@ from gpud.lifecycle.market import RECENT_CHECK_S, may_go_unchecked
 from gpud.lifecycle.requests import START_WINDOW_S, end_round, give_up, note_refusal
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.tracked import Tracked
-from gpud.store.machine import Note, StartRequest, StopRequest
+from gpud.stop_reasons import StopReason
+from gpud.store.machine import Failure, Note, StartRequest, StopRequest
 from gpud.wording import hourly
 
 
@@ -29,7 +30,7 @@ async def start(tracked: Tracked) -> None:
     if machine.request is not request or clock() >= request.expires_at:
         return
     if objection:
-        end_round(tracked, request, objection)
+        end_round(tracked, request, Failure("other", objection))
         return
 
     earlier_call_at, machine.start_called_at = machine.start_called_at, clock()
@@ -47,7 +48,8 @@ async def start(tracked: Tracked) -> None:
         request.is_stranded = isinstance(error, NoCapacity | QuotaExceeded)
         tracked.commit(note_refusal(machine, instance.zone, error))
         if not request.is_stranded:
-            give_up(tracked, request, f"It could not start, and its disk is kept: {error}")
+            cause = f"It could not start, and its disk is kept: {error}"
+            give_up(tracked, request, Failure("other", cause))
     else:
         request.accepted = True
         machine.start_called_at = machine.since = clock()
@@ -73,8 +75,9 @@ async def _find_room(tracked: Tracked, request: StartRequest) -> None:
         tracked.commit(Note("disk", f"moving its disk, to try {describe_offer(other.offer)}"))
         return
     refusal = request.refusals[-1].rstrip(".") if request.refusals else f"{instance.zone} is full"
-    why = f"It could not start, and its disk is kept: {refusal}. Add --wait 1h to wait for room."
-    end_round(tracked, request, f"{why} {elsewhere(tracked, search.wish) or ''}")
+    cause = f"It could not start, and its disk is kept: {refusal}."
+    advice = f"Add --wait 1h to wait for room. {elsewhere(tracked, search.wish) or ''}"
+    end_round(tracked, request, Failure("no_capacity", cause, advice))
 
 
 async def refresh_price(tracked: Tracked, since: float) -> CloudError | None:
@@ -154,22 +157,25 @@ async def fail_boot(tracked: Tracked) -> None:
     is_running = machine.instance is not None and machine.instance.state == "running"
     if is_running and request.started and not (machine.host_keys or machine.adoption):
         # Nobody has been let in, and a disk that does not boot has no fail-safe to stop it.
-        reason = f"it gave no host key within {format_duration(BOOT_DEADLINE_S)}"
+        waited = format_duration(BOOT_DEADLINE_S)
+        reason = StopReason("not_ready", f"it gave no host key within {waited}")
         machine.stop = StopRequest(asked_at=tracked.world.clock(), reason=reason, force=True)
         setback = seen.setbacks.get(Step.PIN_HOST_KEYS)
         why = setback.message if setback else "Its image may not boot, or may not run cloud-init."
-        give_up(tracked, request, f"It is being stopped, as {reason}. Its disk is kept. {why}")
+        cause = f"It is being stopped, as {reason}. Its disk is kept. {why}"
+        give_up(tracked, request, Failure("not_ready", cause))
         return
     if report is None:
         # It may be working, out of our sight, so the decision to stop is left to the VM.
         problem = f"It was not reachable within {format_duration(BOOT_DEADLINE_S)}."
         if seen.trouble:
             problem = describe_trouble(machine, seen.trouble)
-        give_up(tracked, request, f"{problem} It is still billing: `gpud stop {machine.name}`.")
+        advice = f"It is still billing: `gpud stop {machine.name}`."
+        give_up(tracked, request, Failure("not_ready", problem, advice))
         return
-    reason = f"its GPU does not answer: {gpu_problem(machine, report) or 'its guard is behind'}"
-    problem = f"It is not ready, as {reason}."
+    problem = gpu_problem(machine, report) or "its guard is behind"
+    reason, advice = StopReason("not_ready", f"its GPU does not answer: {problem}"), ""
     if request.started and report.activity != "busy":
         machine.stop = StopRequest(asked_at=tracked.world.clock(), reason=reason)
-        problem += " It is being stopped, and its disk is kept."
-    give_up(tracked, request, problem)
+        advice = "It is being stopped, and its disk is kept."
+    give_up(tracked, request, Failure("not_ready", f"It is not ready, as {reason}.", advice))

@@ -8,7 +8,8 @@ from gpud.lifecycle import disk_growth, litter
 from gpud.lifecycle.images import FINAL_ERRORS
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.tracked import Tracked
-from gpud.store.machine import Note, StopRequest
+from gpud.stop_reasons import StopReason
+from gpud.store.machine import Failure, Note, StopRequest
 from gpud.wording import dollars
 
 GO_AHEAD_LASTS_S = 10
@@ -22,7 +23,7 @@ async def ask_idle_stop(tracked: Tracked) -> None:
     assert report
     now = tracked.world.clock()
     tracked.pause(Step.ASK_IDLE_STOP, ASK_AGAIN_S)
-    reason = report.stop_reason or f"idle: {report.reason}"
+    reason = StopReason(report.stop_kind, report.stop_reason or f"idle: {report.reason}")
     tracked.machine.stop = StopRequest(asked_at=now, reason=reason, idle=True, boot=report.boot)
     tracked.commit()
 
@@ -132,7 +133,7 @@ async def guard_allows(tracked: Tracked, request: StopRequest) -> bool:
     machine, report, answer = tracked.machine, tracked.seen.live_report, None
     slept_s = _time_asleep(tracked)
     if tracked.link and report:
-        answer = await tracked.link.prepare_stop(request.idle, request.reason, request.force)
+        answer = await tracked.link.prepare_stop(request.idle, request.reason.text, request.force)
         tracked.seen.progress = None
     if answer and not (answer.go or request.idle):
         await tracked.until(lambda report: bool(report.scratch_short_gb))  # it follows the answer
@@ -159,7 +160,7 @@ async def guard_allows(tracked: Tracked, request: StopRequest) -> bool:
     if not request.idle:  # nothing else calls off a stop that was asked for
         machine.scratch_refused_at = tracked.world.clock()
     if machine.is_being_replaced and not machine.is_being_deleted:
-        machine.request, machine.failure = None, f"It was not moved: {why}."
+        machine.request, machine.failure = None, Failure("disk", f"It was not moved: {why}.")
     tracked.commit(Note("guard" if request.idle else "failed", f"the stop was called off: {why}"))
     return False
 

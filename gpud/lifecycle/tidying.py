@@ -5,7 +5,7 @@ from gpud.clouds.interface import Resource
 from gpud.lifecycle import evidence, litter
 from gpud.lifecycle.seen import Step
 from gpud.lifecycle.tracked import Tracked
-from gpud.store.machine import Note, Place
+from gpud.store.machine import Failure, Note, Place
 
 TRIES = 4  # in a region that only ever refused the machine
 
@@ -76,11 +76,12 @@ def _keep_unsaved_disk(tracked: Tracked) -> bool:
     machine.disposal = None
     for region in list(machine.disk.copies):  # these have gone before the disk
         litter.discard_copy(machine, machine.disk, region)
-    machine.failure = (
-        f"Its disk is kept, as {str(failed[0].failure).rstrip('.')}. "
-        f"Save it again, or delete it with `gpud rm {machine.name}`."
+    machine.failure = Failure(
+        "disk",
+        f"Its disk is kept, as {str(failed[0].failure).rstrip('.')}.",
+        f"Save it again, or delete it with `gpud rm {machine.name}`.",
     )
-    tracked.commit(Note("failed", machine.failure))
+    tracked.commit(Note("failed", str(machine.failure)))
     return True
 
 

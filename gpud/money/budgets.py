@@ -96,7 +96,11 @@ class Budgets:
             renews_at = end_of(standing.period, began_at, zone)
             runs_out_at = began_at + left / standing.per_hour * 3600
             if runs_out_at < renews_at:
-                yield SetAllowance(runs_out_at - now, f"{standing.title} is spent", renews_at)
+                spent, running_out = (
+                    f"{standing.title} is spent",
+                    f"{standing.title} is running out",
+                )
+                yield SetAllowance(runs_out_at - now, spent, renews_at, running_out)
                 return
             began_at, left = renews_at, standing.limit
 

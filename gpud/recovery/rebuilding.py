@@ -17,6 +17,7 @@ from gpud.recovery.leftovers import HOLDS_WORK
 from gpud.recovery.survey import Survey
 from gpud.settings import Settings
 from gpud.settings.policies import BLANK, apply_layer, keys_between
+from gpud.stop_reasons import StopReason
 from gpud.store.images import IMAGE_PREFIX, SavedImage, Source
 from gpud.store.machine import ADOPTED_PREFIX, Adoption, Copy, Disk, Machine, Unread
 from gpud.store.memo import ImageMemo, MachineMemo, Memo, unpack
@@ -153,7 +154,7 @@ def rebuild_machine(
         was_ready=True,
         used=True,
         since=now,
-        stop_reason="it was not running when it was recovered",
+        stop_reason=StopReason("other", "it was not running when it was recovered"),
         scheduled_until=now,
     )
     if memo:

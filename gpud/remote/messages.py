@@ -59,6 +59,7 @@ class Report(Struct, frozen=True, kw_only=True, tag="report"):
     last_stop: LastStop | None = None
     stop_kind: StopKind = "idle"  # what `stops_in_s` counts down to
     stop_reason: Text | None = None  # how that stop would be recorded, such as "idle for 30m: ..."
+    stop_forecast: Text | None = None  # The same reason, as it reads before the stop.
     is_warning: bool = False  # whether the warning for that stop has gone out
     hold_s: Amount | None = None  # what is left of a timed hold
     is_preempted: bool = False  # the cloud has given notice; `activity` stays as it was before
@@ -117,6 +118,7 @@ class SetAllowance(Struct, frozen=True, tag="allowance"):
     run_s: float | None  # running time from now; None for no limit
     reason: str = ""  # such as "the monthly budget of $200 is spent"
     lapses_at: float | None = None  # when the budget renews, and the allowance no longer binds
+    forecast: str = ""  # The reason as it reads before the stop.
 
 
 class SetPolicy(Struct, frozen=True, tag="policy"):

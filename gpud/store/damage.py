@@ -22,6 +22,7 @@ from gpud.store.jobs import Job, Pool
 from gpud.store.ledger import Meter
 from gpud.store.machine import Machine
 from gpud.store.prices import RegionPrices
+from gpud.store.upgrades import UPGRADES, upgrade_record
 
 KEPT_AS = "damaged"  # remembers where the damaged file is, until the user has been told
 
@@ -140,6 +141,8 @@ def _salvage(old: sqlite3.Connection, new: Database, table: str) -> None:
         try:
             for row in _rows(old, table, order):
                 with contextlib.suppress(*_UNREADABLE, KeyError):
+                    if table in UPGRADES:
+                        row["record"] = upgrade_record(table, row["record"])
                     _READERS.get(table, len)(row)
                     new.execute(insert, [(defaults | row)[column] for column in columns])
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:

@@ -14,6 +14,7 @@ from gpud.policy import Policy
 from gpud.remote.inventory_messages import Files
 from gpud.settings.policies import Value
 from gpud.settings.recipe import Recipe
+from gpud.stop_reasons import StopReason, StopReasonKind
 from pricing.costs import Data
 from pricing.offers import Fees, Offer, Requirements
 
@@ -56,13 +57,27 @@ class StartRequest(Struct, kw_only=True):
 
 class StopRequest(Struct, kw_only=True):
     asked_at: float
-    reason: str
+    reason: StopReason
     idle: bool = False  # the guard's own stop, so every call needs its fresh go-ahead
     force: bool = False  # go on even if scratch files cannot be saved
     boot: str | None = None  # the boot that it is meant to end
     is_being_sent: bool = False
     accepted_at: float | None = None
     is_left_to_guard: bool = False  # as the login failed
+
+
+class Failure(Struct, frozen=True):
+    """Why a request for the machine was given up."""
+
+    kind: Literal["no_capacity", "not_ready", "called_off", "disk", "other"]
+    cause: str
+    advice: str = ""  # What happens next, or what a person can do. Jobs and builds leave it out.
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.advice}".strip()
+
+
+LAUNCH_CALLED_OFF = Failure("called_off", "The launch was called off.")
 
 
 class Attempt(Struct, kw_only=True):
@@ -226,11 +241,11 @@ class Machine(Struct, kw_only=True):
     since: float = 0
     has_notice: bool = False  # of a preemption
     farewell: Farewell | None = None  # until the stop that it explains is confirmed
-    stop_reason: str | None = None
-    was_preempted: bool = False  # at its last stop
+    stop_reason: StopReason | None = None
     stopped_at: float | None = None  # if the cloud or the guard said when
     scheduled_until: float = 0  # start times up to here have been dealt with
-    failure: str | None = None
+    failure: Failure | None = None
+    was_connection_refused: bool = False  # A background `ssh` was turned away since its last boot.
     scratch_refused_at: float = 0  # when a stop was last called off for its scratch files
     hint: str | None = None
     restarts: int = 0  # after preemptions, since a person last asked for it
@@ -240,6 +255,13 @@ class Machine(Struct, kw_only=True):
         """The needs and the price that its next instance is held to."""
         move = self.request.move if self.request else None
         return move or Terms(self.requirements, self.accepted_price)
+
+    def was_stopped_for(self, *kinds: StopReasonKind) -> bool:
+        return self.stop_reason is not None and self.stop_reason.kind in kinds
+
+    @property
+    def was_preempted(self) -> bool:
+        return self.was_stopped_for("preempted")
 
     @property
     def ceiling(self) -> float:

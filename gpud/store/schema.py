@@ -2,6 +2,8 @@
 
 from sqlite_utils import Database, Migrations
 
+from gpud.store.upgrades import UPGRADES, upgrade_record
+
 migrations = Migrations("gpud")
 
 
@@ -63,14 +65,8 @@ def add_transfer_fees(db: Database) -> None:
 
 
 @migrations()
-def give_jobs_several_outputs(db: Database) -> None:
-    db.execute(
-        "UPDATE jobs SET record ="
-        " json_set(record, '$.outputs', json_array(json(json_extract(record, '$.output'))))"
-        " WHERE json_valid(record) AND json_type(record, '$.output') = 'object'"
-    )
-    # Such a job chooses again, as its removal was decided without the machine's own listing.
-    db.execute(
-        "UPDATE jobs SET record = json_remove(record, '$.fate')"
-        " WHERE json_valid(record) AND json_extract(record, '$.fate') = 'remove'"
-    )
+def upgrade_records_to_format_2(db: Database) -> None:
+    for table in UPGRADES:
+        for rowid, text in db.execute(f"SELECT rowid, record FROM {table}").fetchall():
+            upgraded = upgrade_record(table, text)
+            db.execute(f"UPDATE {table} SET record = ? WHERE rowid = ?", [upgraded, rowid])

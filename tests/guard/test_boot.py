@@ -13,6 +13,7 @@ from gpud.clouds.boot import (
     host_keys_from_console,
 )
 from gpud.clouds.interface import Farewell
+from gpud.stop_reasons import StopReason
 from tests.guard.contained import DEFAULT, HOST_KEY, SCRATCH, launch_spec
 from tests.support.needs import program
 from tests.support.waiting import eventually
@@ -37,7 +38,7 @@ def test_the_farewell_is_the_last_whole_one_of_that_instance():
 
     console = said("a", "first") + "[ 9.1] " + said("a", "second", 7) + said("b", "other")
     console += said("a", "x" * 501) + said("a", "cut short")[:-9]
-    assert farewell_from_console(console, "a") == Farewell(7, "second")
+    assert farewell_from_console(console, "a") == Farewell(7, StopReason("other", "second"))
     assert farewell_from_console(console, "c") is None
     assert farewell_from_console(console + "\n" + said("a", None), "a") is None
 

@@ -1,5 +1,7 @@
 """One job on one machine, under a fake clock."""
 
+import re
+
 import pytest
 
 from gpud.errors import GpudError
@@ -61,7 +63,7 @@ def test_a_stop_by_a_person_ends_the_job_and_stands(lab, how):
         lab.cloud.stop_in_console(lab.cloud.vm)
     job = lab.settled()
     assert job["state"] == "failed" and "stopped" in job["reason"]
-    assert "`gpud sync job-1:gpud-jobs/" in job["left"]
+    assert re.search(r"`gpud sync (--\S+ )*job-1:gpud-jobs/\w+/work/out ", job["left"])
     lab.wait(HOUR)
     assert (lab.cloud.vm.boots, lab.state("job-1")) == (1, "stopped")
 

@@ -25,6 +25,7 @@ from gpud.schedule import instants, parse_time_of_week
 from gpud.settings import IdleWaits
 from gpud.settings.policies import apply_layer
 from gpud.settings.reading import parse_settings
+from gpud.stop_reasons import StopReason
 from gpud.store import memo
 from gpud.sync.places import BucketPlace, parse_place
 from pricing import aws_advisor, azure, gcp
@@ -188,7 +189,7 @@ def test_a_console_gives_a_farewell_or_none():
     lines = spoilt_json({"instance": "a", "at": 5, "reason": "idle"})
     texts = (FAREWELL_MARK + line.decode(errors="replace") for line in lines)
     found = outcomes(lambda text: farewell_from_console(text, "a"), texts, ())
-    assert None in found and Farewell(5, "idle") in found
+    assert None in found and Farewell(5, StopReason("other", "idle")) in found
 
 
 @pytest.mark.parametrize("start", [FAREWELL_MARK + "{", "-----BEGIN SSH HOST KEY KEYS-----"])
@@ -196,5 +197,5 @@ def test_a_console_full_of_beginnings_is_read_in_one_pass(start):
     """Read again from each, it would hold the whole daemon for longer than a test may take."""
     said = FAREWELL_MARK + json.dumps({"instance": "a", "at": 5, "reason": "idle"})
     console = f"{said}\n{start * 300_000}"
-    assert farewell_from_console(console, "a") == Farewell(5, "idle")
+    assert farewell_from_console(console, "a") == Farewell(5, StopReason("other", "idle"))
     assert host_keys_from_console(console) == []

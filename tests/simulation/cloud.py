@@ -22,6 +22,7 @@ from gpud.clouds.interface import (
 from gpud.clouds.tags import Tags
 from gpud.policy import Policy
 from gpud.settings.policies import BLANK
+from gpud.stop_reasons import from_format_1
 from pricing.offers import Fees, Offer
 from pricing.quotas import Need, Quota
 
@@ -272,7 +273,9 @@ class FakeCloud:
     def farewell(self, instance):
         vm = self._vm(instance.id)
         return (
-            Farewell(vm.changed_at, vm.next_stop[1]) if vm.cause == "guest" and self.tells else None
+            Farewell(vm.changed_at, from_format_1(vm.next_stop[1]))
+            if vm.cause == "guest" and self.tells
+            else None
         )
 
     def admit(self, instance, addresses):

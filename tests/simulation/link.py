@@ -111,6 +111,8 @@ class FakeLink:
             reason="python is using the GPU" if vm.is_working else "nobody has used it",
             stops_in_s=due_at and max(0, due_at - self._cloud.clock()),
             stop_reason=vm.next_stop[1],
+            stop_kind="budget" if vm.allowance and vm.allowance == vm.next_stop else "idle",
+            stop_forecast=vm.next_stop[1] and vm.next_stop[1].replace("is spent", "is running out"),
             is_warning=bool(due_at and due_at - self._cloud.clock() < 300),
             scratch_short_gb=vm.scratch_short_gb,
             alert=vm.scratch_short_gb and "its scratch files do not fit",

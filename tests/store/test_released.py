@@ -13,22 +13,19 @@ from gpud.store.images import ImageTable
 from gpud.store.jobs import JobTables
 from gpud.store.ledger import LedgerTables
 from gpud.store.memo import unpack
+from gpud.store.upgrades import upgrade_record
 
 DUMPS = sorted(Path(__file__).parent.glob("released/*[0-9].sql"))
 
 
-def migrated(record):
-    """A job may now have several outputs, and a machine is asked whether it holds results."""
-    record = {key: value for key, value in record.items() if key != "holds_results"}
-    if "output" in record:
-        record["outputs"] = list(filter(None, [record.pop("output")]))
-    return record
+def upgraded(old, table, order):
+    rows = old.execute(f"SELECT record FROM {table} ORDER BY {order}")
+    return [json.loads(upgrade_record(table, text)) for (text,) in rows]
 
 
 def holds(now, then):
     """Whether `now` has all that `then` had. Later versions may add fields."""
     if isinstance(then, dict):
-        then = migrated(then)
         return all(key in now and holds(now[key], value) for key, value in then.items())
     if isinstance(then, list):
         return len(now) == len(then) and all(map(holds, now, then))
@@ -39,20 +36,16 @@ def holds(now, then):
 def test_a_released_database_opens_whole(tmp_path, dump):
     old = sqlite3.connect(tmp_path / "state.db")
     old.executescript(dump.read_text())
-    stored = [
+    stored = [upgraded(old, "machines", "name")] + [
         [json.loads(text) for (text,) in old.execute(query)]
         for query in (
-            "SELECT record FROM machines ORDER BY name",
             "SELECT record FROM images",
             "SELECT meter FROM meters",
             "SELECT value FROM remembered WHERE key = 'settings'",
         )
     ]
     has_jobs = old.execute("SELECT 1 FROM sqlite_master WHERE name = 'jobs'").fetchone()
-    of_jobs = [
-        [json.loads(text) for (text,) in old.execute(query)] if has_jobs else []
-        for query in ("SELECT record FROM jobs ORDER BY id", "SELECT record FROM pools")
-    ]
+    of_jobs = [upgraded(old, table, "rowid") if has_jobs else [] for table in ("jobs", "pools")]
     (spent,) = old.execute("SELECT total(compute + disk + ip + images) FROM ledger").fetchone()
     old.close()
 

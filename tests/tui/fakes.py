@@ -94,6 +94,7 @@ def offer(price=0.3634, **changes):
         "price_age_s": 12,
         "source": "live",
         "skipped": None,
+        "skip_kind": None,
         "disk_per_hour": 0.0148,
         "ip_per_hour": 0.005,
         "transfer_per_hour": 0,

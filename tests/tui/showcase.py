@@ -107,7 +107,7 @@ def _sell(client):
             2.256, **h100, **place("gcp", "us-east4", "us-east4-a"), instance_type="a3-highgpu-1g"
         ),
         offer(2.61, **h100, **place("aws", "us-west-2", "us-west-2b"), instance_type="p5.4xlarge")
-        | {"skipped": short, "risk": ">20% a month"},
+        | {"skipped": short, "skip_kind": "quota", "risk": ">20% a month"},
     ]
     client.prices_by_day = [0.36 + 0.04 * math.sin(day / 7) for day in range(60)]
     held = {"cloud": "aws", "region": "us-east-1", "id": "L-3819A6DF", "unit": "vCPUs"}

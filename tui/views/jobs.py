@@ -89,7 +89,7 @@ class JobsView(View[JobView]):
 
     def details(self, row: JobView, height: int) -> Iterator[Block]:
         log = self._log
-        state = "" if row["reason"].startswith(row["state"]) else f"{job_state(row)}: "
+        state = f"{job_state(row)}: " * (row["ended_at"] is not None)
         yield fact("State", state + row["reason"], tones.job_tone(row))
         if log and log.error and self.fleet.is_live:
             yield fact("Log", f"{log.error} ({key_of('view.refresh')} tries again)", tones.BAD)

@@ -98,7 +98,7 @@ def _standing(fleet: Fleet, machine: Machine) -> Paragraph:
     text += (
         f", {view['activity']}: {view['reason']}" if view["activity"] else f" ({view['reason']})"
     )
-    if (held := fleet.hold_s(machine)) and "held" not in view["reason"]:
+    if held := fleet.hold_s(machine):
         text += f"; its hold ends in {countdown(held)}"
     if (left := fleet.stops_in_s(machine)) is not None:
         text += f"; stops in {countdown(left)}"

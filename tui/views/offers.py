@@ -105,7 +105,8 @@ class OffersView(View[Row]):
     def details(self, row: Row, height: int) -> Iterator[Block]:
         offer = row.offer
         if skipped := offer["skipped"]:
-            remedy = f". Press {key_of('offer.ask_quota')} to ask for more." * ("quota" in skipped)
+            is_quota = offer["skip_kind"] == "quota"
+            remedy = f". Press {key_of('offer.ask_quota')} to ask for more." * is_quota
             yield fact("Skipped", skipped + remedy, tones.WARNING)
         yield fact("Total", _sum(offer))
         age = format_duration(offer["price_age_s"])

@@ -31,7 +31,6 @@ from gpud.clouds.boot import farewell_from_console
 from gpud.clouds.errors import CloudError, Invalid, NoCapacity, NotFound, Throttled
 from gpud.clouds.interface import Instance, StopCause
 from gpud.clouds.tags import Tags, memo_in
-from gpud.guard import preemption
 
 _LOGGED = re.compile(
     r"virtualmachines/(start|deallocate|evictspotvm|simulateeviction|write)\b", re.IGNORECASE
@@ -250,7 +249,7 @@ class Instances:
         """The activity log runs minutes behind, which is too late to restart a working machine."""
         with suppress(CloudError):
             said = farewell_from_console(self.logs.read(id_in(vm)), tags.token)
-            if said and said.reason == preemption.REASON and said.at >= since.timestamp():
+            if said and said.reason.kind == "preempted" and said.at >= since.timestamp():
                 return "preempted", None
         return None, None
 
