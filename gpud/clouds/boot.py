@@ -250,7 +250,7 @@ _PARSING = threading.Lock()  # in some releases of Python, `ast.parse` fails in 
 @cache
 def _packed_failsafe() -> str:
     with _PARSING:
-        return base64.b85encode(zlib.compress(pack("entry", _bare), 9)).decode()
+        return base64.b85encode(zlib.compress(pack("gpud.guard.entry", _bare), 9)).decode()
 
 
 def _bare(source: str) -> str:

@@ -2,19 +2,17 @@
 
 import base64
 import hashlib
-import io
 import re
 import shlex
-import zipfile
 import zlib
 from functools import cache
-from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
 from gpud.errors import UsageError
+from gpud.guard.packing import pack
 from gpud.recipes.vm.log import PAGE_LINES, printable
 from gpud.recipes.vm.request import STATE_MARK, Limits, Request
 from gpud.settings.recipe import Recipe
@@ -144,12 +142,7 @@ def _tidy(recipe: Recipe) -> Recipe:
 
 @cache
 def _program() -> tuple[str, str]:
-    """The version of gpud/recipes/vm, and its archive as text."""
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as files:
-        for package in ("gpud", "gpud/recipes"):
-            files.writestr(zipfile.ZipInfo(f"{package}/__init__.py"), "")
-        for path in sorted(Path(__file__).with_name("vm").glob("*.py")):
-            files.writestr(zipfile.ZipInfo(f"gpud/recipes/vm/{path.name}"), path.read_bytes())
-    version = hashlib.sha256(archive.getvalue()).hexdigest()[:16]
-    return version, base64.b64encode(zlib.compress(archive.getvalue(), 9)).decode()
+    """The version of the set-up's program, and its archive as text."""
+    archive = pack("gpud.recipes.vm.poll")
+    version = hashlib.sha256(archive).hexdigest()[:16]
+    return version, base64.b64encode(zlib.compress(archive, 9)).decode()

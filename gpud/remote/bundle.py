@@ -15,5 +15,5 @@ class Bundle(Struct, frozen=True):
 
 @cache
 def guard_bundle() -> Bundle:
-    data = pack("modes")
+    data = pack("gpud.guard.modes")
     return Bundle(version_of(data), data)

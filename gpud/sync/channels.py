@@ -13,7 +13,6 @@ import zlib
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
 import asyncssh
@@ -23,7 +22,6 @@ from gpud.guard.packing import sources_of
 from gpud.remote.connection import connect_with
 from gpud.remote.shell import own_command
 from gpud.remote.stream import BrokenStream, LoginFilter
-from gpud.sync import agent
 from gpud.sync.agent import wire
 from gpud.sync.agent.entries import MIB, Broken, Problem
 
@@ -32,7 +30,6 @@ LARGEST_TEXT = 512 * MIB  # the listing of a folder with millions of files in it
 LARGEST_CONTENTS = 8 * MIB
 START_TIMEOUT_S = 60
 AGENT_IDLE_S = 10.0
-GUARD_MODULES = ("metadata", "stamps", "holes")  # The agent imports these.
 _LONGEST_STRAY_TEXT = MIB
 
 # Loads the agent from standard input, so that nothing is installed on the machine.
@@ -56,12 +53,11 @@ T = TypeVar("T")
 
 @cache
 def _packed_agent() -> bytes:
-    files = Path(agent.__file__).parent.glob("[a-z]*.py")
-    sources = {f"{agent.__name__}.{file.stem}": file.read_text(encoding="utf-8") for file in files}
-    for module in GUARD_MODULES:
-        sources |= {path[:-3].replace("/", "."): text for path, text in sources_of(module).items()}
-    packages = dict.fromkeys(["gpud", "gpud.guard", "gpud.sync", agent.__name__], "")
-    return zlib.compress(json.dumps(packages | sources).encode(), 1)
+    sources = sources_of("gpud.sync.agent.serving").items()
+    modules = {
+        path[:-3].removesuffix("/__init__").replace("/", "."): text for path, text in sources
+    }
+    return zlib.compress(json.dumps(modules).encode(), 1)
 
 
 class Channel(asyncssh.SSHClientSession[bytes]):

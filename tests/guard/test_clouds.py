@@ -44,7 +44,7 @@ def test_azure_deallocates_with_no_daemon(vm, outside):
     daemon.detach()
     vm.write("gpus.csv", QUIET_GPU)
     assert eventually(lambda: outside.deallocations) == [202]
-    assert "work has ended" in vm.farewell().reason and not vm.is_off
+    assert "work has ended" in vm.farewell().reason.text and not vm.is_off
 
 
 def test_so_does_the_fail_safe_once_its_role_works(vm, outside, monkeypatch):
@@ -53,7 +53,7 @@ def test_so_does_the_fail_safe_once_its_role_works(vm, outside, monkeypatch):
     eventually(lambda: 403 in outside.deallocations)
     outside.grant["actions"] = [DEALLOCATE]
     eventually(lambda: 202 in outside.deallocations)
-    assert "fail-safe" in vm.farewell().reason and not vm.is_off
+    assert "fail-safe" in vm.farewell().reason.text and not vm.is_off
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,9 @@ def test_with_no_identity_azure_says_so_and_leaves_the_stop_to_the_daemon(vm, ou
 
 def test_gcp_leaves_its_farewell_in_a_guest_attribute(vm, outside):
     reason = Guard(vm, short(20), provider=outside.provider("gcp")).assert_stops_after(20)
-    assert farewell_from_console(outside.attributes[FAREWELL_ATTRIBUTE], TOKEN).reason == reason
+    assert (
+        farewell_from_console(outside.attributes[FAREWELL_ATTRIBUTE], TOKEN).reason.text == reason
+    )
 
 
 def test_aws_gets_a_new_token_when_its_own_has_expired(vm, outside):
@@ -136,5 +138,5 @@ def test_a_notice_has_work_checkpoint_runs_the_hook_and_is_recorded(vm, outside,
     assert (vm.root / "hooked").read_text() == "preempted\n"
     assert bystander.poll() is None and terminal.shell.poll() is None
     assert outside.kinds_posted() == ["preempted"]
-    assert vm.farewell().reason == vm.stop_record()["reason"] == "the cloud preempted it"
+    assert vm.farewell().reason.text == vm.stop_record()["reason"] == "the cloud preempted it"
     eventually(lambda: "the cloud is preempting this machine" in terminal.screen())

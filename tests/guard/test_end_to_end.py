@@ -76,8 +76,8 @@ def test_the_same_under_python_3_8(vm):
 
 
 def test_all_that_goes_to_a_vm_has_the_syntax_of_python_3_8():
-    for source in (sources_of("entry") | sources_of("modes")).values():
-        assert ast.parse(source, feature_version=(3, 8)).body
+    for source in (sources_of("gpud.guard.entry") | sources_of("gpud.guard.modes")).values():
+        assert ast.parse(source, feature_version=(3, 8)).body or not source
 
 
 def test_with_no_daemon_the_guard_powers_off(vm):
@@ -85,7 +85,7 @@ def test_with_no_daemon_the_guard_powers_off(vm):
     vm.install()
     eventually(lambda: vm.is_off)
     assert vm.stop_record()["reason"] == "idle for 1 second: it has not been used since it started"
-    assert vm.farewell().reason == vm.stop_record()["reason"]
+    assert vm.farewell().reason.text == vm.stop_record()["reason"]
 
 
 def test_the_guard_powers_off_once_the_daemon_has_gone(vm):

@@ -56,7 +56,7 @@ def test_a_warning_a_hold_that_expires_and_a_stop_with_its_reason(vm, outside):
     daemon.set_policy(short(1, revision=3, ignore=("typing",)), webhook=outside.webhook)
     daemon.detach()
     eventually(lambda: vm.is_off)
-    assert vm.farewell().reason == "idle for 1 second: someone is logged in but quiet"
+    assert vm.farewell().reason.text == "idle for 1 second: someone is logged in but quiet"
     assert outside.kinds_posted().count("stop") == 1
 
 

@@ -18,7 +18,6 @@ from gpud.errors import GpudError, UsageError
 from gpud.guard.packing import sources_of
 from gpud.sync import agent
 from gpud.sync.agent import copier
-from gpud.sync.channels import GUARD_MODULES
 from gpud.sync.measure import measure_bucket
 from gpud.sync.places import BucketPlace, FolderPlace, MachinePlace, parse_place
 from gpud.sync.showing import Display
@@ -195,7 +194,7 @@ def test_a_bucket_needs_a_region_where_the_machines_do_not_agree(bed):
 
 
 def test_the_agent_needs_only_the_standard_library_of_python_3_8():
-    sent_along = {path[:-3].replace("/", ".") for m in GUARD_MODULES for path in sources_of(m)}
+    sent_along = {path[:-3].replace("/", ".") for path in sources_of("gpud.sync.agent.serving")}
     for path in Path(agent.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 8))):
             if isinstance(node, ast.Import | ast.ImportFrom):
