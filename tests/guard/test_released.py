@@ -56,7 +56,7 @@ def test_the_old_fail_safe_runs_todays_guard_on_the_old_files(vm):
     vm.run(["sh", "-c", "exec " + at_stop.removeprefix("ExecStop=-")], check=True, timeout=30)
 
     assert daemon.prepare_stop(idle=False, reason="a test", force=True).go
-    assert vm.farewell().reason == "a test" and not vm.is_off
+    assert vm.farewell().reason.text == "a test" and not vm.is_off
     for command in (OLD["power-off command"], POWER_OFF_COMMAND):
         vm.run(["sh", "-c", command], check=True)
         eventually(lambda: vm.is_off)
@@ -67,4 +67,4 @@ def test_the_old_guards_last_words_are_read():
     for text in (OLD["console line"], OLD["guest attributes"][FAREWELL_ATTRIBUTE]):
         said = farewell_from_console(text, TOKEN)
         at = json.loads(text.removeprefix("gpud-farewell "))["at"]
-        assert (said.at, said.reason) == (at, "you asked for it")
+        assert (said.at, said.reason.kind, said.reason.text) == (at, "asked", "you asked for it")

@@ -14,6 +14,7 @@ from gpud.policy import Policy
 from gpud.remote.link import Trouble
 from gpud.remote.messages import GpuReading, Report
 from gpud.settings.recipe import Recipe
+from gpud.stop_reasons import ASKED, StopReason
 from gpud.store.machine import (
     Adoption,
     Attempt,
@@ -55,7 +56,7 @@ def resource(kind, token=TOKEN, **whose):
 
 
 def stop_record(at):
-    return Farewell(at, "idle")
+    return Farewell(at, StopReason("idle", "idle"))
 
 
 def new():
@@ -130,7 +131,7 @@ class Case:
         return self
 
     def stopping(self, boot="this", asked_ago=0, accepted_ago=None):
-        stop = StopRequest(asked_at=NOW - asked_ago, reason="you asked for it", boot=boot)
+        stop = StopRequest(asked_at=NOW - asked_ago, reason=ASKED, boot=boot)
         stop.accepted_at = None if accepted_ago is None else NOW - accepted_ago
         return self._set(stop=stop)
 
