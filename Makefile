@@ -18,9 +18,9 @@ test-slow: $(READY)
 
 # Boots Debian under QEMU behind each emulated cloud. Needs root. One file: make test-vm ONLY=main_job
 test-vm: $(READY)
-	$(BIN)/python -m tests.vm.image
+	$(BIN)/python -m tests.real_vm.image
 	PYTHONDONTWRITEBYTECODE= tests/support/loopback-only $(BIN)/pytest -n 2 --dist loadgroup \
-		--timeout 1200 --durations 0 --durations-min 10 tests/vm$(if $(ONLY),/test_$(ONLY).py)
+		--timeout 1200 --durations 0 --durations-min 10 tests/real_vm$(if $(ONLY),/test_$(ONLY).py)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -15,9 +15,9 @@ from urllib.parse import urlsplit
 import boto3
 
 from bench.measuring import MIB
-from gpud.sync.agent.signing import AwsKeys, aws_signer
-from gpud.sync.agent.threads import in_parallel
-from gpud.sync.agent.web import Request
+from gpud.vm.sync.signing import AwsKeys, aws_signer
+from gpud.vm.sync.threads import in_parallel
+from gpud.vm.sync.web import Request
 from tests.sync.servers import AWS_KEYS
 
 SMALL_AT_ONCE = 256

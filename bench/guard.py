@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 
 from bench.measuring import MIB, Row, at_most
-from tests.guard.contained import Vm
-from tests.guard.stage import Stage
+from tests.vm.guard.contained import Vm
+from tests.vm.guard.stage import Stage
 
 PROGRAMS = 20
 SECONDS = 120

@@ -7,11 +7,11 @@ from datetime import date, timedelta
 
 from bench.fleet import MACHINES, launch, many_machines, minutes_between
 from bench.measuring import GPUD, MIB, Row, wall_s
+from gpud.jobs.model import Job, JobTables, Node
+from gpud.machines.model import Note
 from gpud.money.ledger import MINUTES_KEPT_S
+from gpud.money.model import LedgerTables
 from gpud.store.database import EVENTS_KEPT, Store, open_database
-from gpud.store.jobs import Job, JobTables, Node
-from gpud.store.ledger import LedgerTables
-from gpud.store.machine import Note
 from tests.support.waiting import eventually
 
 JOBS_EACH = 100

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench.measuring import Row
-from gpud.guard.rule import Count, Sample, judge
-from gpud.guard.waits import Waits
-from gpud.replay import log
-from gpud.replay.recordings import from_log
-from gpud.replay.stops import replay
+from gpud.policy.replay import log
+from gpud.policy.replay.recordings import from_log
+from gpud.policy.replay.stops import replay
 from gpud.settings import IdleWaits
-from tests.guard.contained import Vm
-from tests.guard.situations import JOBS_THAT_END, SITUATIONS, gpu_count, paced
-from tests.guard.stage import Stage
+from gpud.vm.common.waits import Waits
+from gpud.vm.guard.activity.rule import Count, Sample, judge
 from tests.support.needs import REFERENCE_DATA
+from tests.vm.guard.contained import Vm
+from tests.vm.guard.situations import JOBS_THAT_END, SITUATIONS, gpu_count, paced
+from tests.vm.guard.stage import Stage
 
 POLICY = IdleWaits().policy()
 STEP_S = 5

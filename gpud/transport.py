@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar, cast
 from gpud import __version__, api
 from gpud.errors import DaemonUnavailable, GpudError, UsageError
 from gpud.home import Home
-from gpud.logins import login_variables
+from gpud.util.logins import login_variables
 
 REPLY_TIMEOUT_S = 120
 

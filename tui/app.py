@@ -11,9 +11,9 @@ from textual.message import Message
 
 from gpud.client import Client
 from tui.background import in_background
+from tui.exit_summary import parting_words
 from tui.feed import Feed
 from tui.fleet import Fleet
-from tui.parting import parting_words
 from tui.screens.help import HelpScreen
 from tui.screens.main import MainScreen
 from tui.session import Session

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from gpud.client import Client
-from gpud.durations import format_duration
 from gpud.errors import DaemonUnavailable, GpudError
+from gpud.util.durations import format_duration
 from tui import tones
 from tui.actions import key_of
 from tui.background import in_background

@@ -13,7 +13,7 @@ from textual.content import Content
 from gpud.api import JobUpdate
 from gpud.client import Watch
 from gpud.errors import GpudError
-from gpud.log_text import STYLE, LogCleaner
+from gpud.util.log_text import STYLE, LogCleaner
 from tui import fetch
 from tui.background import in_background
 from tui.session import Session

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from textual.app import SuspendNotSupported
 
-from gpud.wording import printable
+from gpud.util.wording import printable
 from tui.fleet import REFRESHED
 from tui.session import Session
 

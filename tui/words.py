@@ -4,8 +4,8 @@ import math
 import time
 
 from gpud.api import MachineView, OfferView
-from gpud.durations import format_duration
-from gpud.wording import place_label
+from gpud.util.durations import format_duration
+from gpud.util.wording import place_label
 from tui.listing import MISSING
 
 

@@ -12,7 +12,7 @@ from gpud.cli.output import confirm, json_option, print_json, print_note, yes_op
 from gpud.client import Client
 from gpud.errors import GpudError, UsageError
 from gpud.local.own_login import OwnLogin, fingerprint
-from gpud.wording import printable
+from gpud.util.wording import printable
 
 _BOX = re.compile(
     r"ssh://(?:(?P<user>\w[\w.@-]*)@)?(?:\[(?P<ipv6>[0-9a-f:]+)\]|(?P<host>\w[\w.-]*))"

@@ -8,7 +8,7 @@ import click
 from gpud.api import CostGrouping, CostReport
 from gpud.cli.output import json_option, print_json, print_table
 from gpud.client import Client
-from gpud.wording import dollars, sparkline
+from gpud.util.wording import dollars, sparkline
 
 CHART_DAYS = 62
 _AMOUNTS = ("hours", "compute", "disk", "ip", "images", "transfer", "total", "idle", "saved")

@@ -8,8 +8,8 @@ import click
 from gpud.api import DaemonStatus
 from gpud.cli.output import json_option, print_json
 from gpud.client import Client
-from gpud.durations import format_duration
 from gpud.home import Home
+from gpud.util.durations import format_duration
 
 
 @click.group()

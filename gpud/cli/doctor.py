@@ -10,7 +10,7 @@ from gpud.api import FindingView
 from gpud.cli.filters import filter_options, given_filters
 from gpud.cli.output import json_option, print_json, yes_option
 from gpud.client import Client
-from gpud.wording import printable
+from gpud.util.wording import printable
 
 _MARKS = {True: "ok  ", False: "FAIL", None: "?   "}
 
@@ -36,7 +36,7 @@ def doctor(
     """
     client, filters = Client(), given_filters(options)
     if launch:
-        from gpud.cli.proof import prove
+        from gpud.cli.smoke_test import prove
 
         findings = prove(client, launch.lower(), filters, yes, report, _print_to_stderr)
     else:

@@ -11,7 +11,7 @@ from gpud.api import JobUpdate, JobView
 from gpud.cli.progress import Display
 from gpud.client import Client
 from gpud.errors import DaemonUnavailable
-from gpud.log_text import LogCleaner
+from gpud.util.log_text import LogCleaner
 
 RECONNECTIONS = 5
 RECONNECT_PAUSE_S = 0.5

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import click
 
 from gpud.cli.output import json_option, print_json, print_note, print_table
-from gpud.durations import format_duration
 from gpud.errors import GpudError, UsageError
+from gpud.util.durations import format_duration
 
 if TYPE_CHECKING:
-    from gpud.policy import Policy
-    from gpud.replay.recordings import Recording
-    from gpud.replay.stops import Replay
+    from gpud.policy.model import Policy
+    from gpud.policy.replay.recordings import Recording
+    from gpud.policy.replay.stops import Replay
 
 
 @click.group()
@@ -44,7 +44,7 @@ def replay(
     from dataclasses import asdict
 
     from gpud.home import Home
-    from gpud.replay import stops
+    from gpud.policy.replay import stops
     from gpud.settings.reading import load_settings
 
     policy = load_settings(Home().config).policy(
@@ -65,8 +65,8 @@ def replay(
 
 
 def _log(path: Path, columns: str | None, policy: "Policy") -> "Recording":
-    from gpud.replay.log import Log
-    from gpud.replay.recordings import from_log
+    from gpud.policy.replay.log import Log
+    from gpud.policy.replay.recordings import from_log
 
     log = Log(path, columns)
     recording = from_log(log, policy)
@@ -77,7 +77,7 @@ def _log(path: Path, columns: str | None, policy: "Policy") -> "Recording":
 
 def _history(name: str) -> "Recording":
     from gpud.client import Client
-    from gpud.replay.recordings import from_history
+    from gpud.policy.replay.recordings import from_history
 
     try:
         minutes = Client().history(name)

@@ -19,9 +19,9 @@ from gpud.cli.output import (
     yes_option,
 )
 from gpud.client import Client
-from gpud.durations import format_duration
 from gpud.errors import GpudError, UsageError, suggestion
-from gpud.wording import describe_plan
+from gpud.util.durations import format_duration
+from gpud.util.wording import describe_plan
 
 POLL_S = 0.2
 

@@ -15,7 +15,7 @@ from gpud.client import Client
 from gpud.errors import GpudError
 from gpud.home import Home
 from gpud.local.own_ssh_config import OwnSshConfig
-from gpud.logins import login_variables
+from gpud.util.logins import login_variables
 
 REGIONS_AT_ONCE = 16
 
@@ -43,11 +43,11 @@ def init(
 
     Example: gpud init
     """
-    from gpud.files import write_atomically
-    from gpud.owners import unique_owner
     from gpud.settings.reading import load_settings, parse_settings
     from gpud.settings.text import example_settings, with_cloud, with_owner, with_setting
     from gpud.store.identity import Identity
+    from gpud.util.files import write_atomically
+    from gpud.util.owners import unique_owner
 
     home = Home()
     settings = load_settings(home.config)
@@ -129,7 +129,7 @@ def _owners_in(home: Home, clouds: list[str]) -> tuple[list[str], bool]:
 
     from gpud.clouds.errors import CloudError
     from gpud.clouds.registry import open_cloud
-    from gpud.lifecycle.shelf import is_allowed
+    from gpud.offers.cache import is_allowed
     from gpud.settings.reading import load_settings
 
     tables = load_settings(home.config).clouds

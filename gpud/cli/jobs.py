@@ -19,7 +19,7 @@ from gpud.cli.output import (
     yes_option,
 )
 from gpud.client import Client
-from gpud.wording import (
+from gpud.util.wording import (
     describe_ending,
     dollars,
     job_place,

@@ -21,14 +21,14 @@ COMMANDS = {
         "quota": ("quota.quota", "Show how much you may run, or ask for more."),
     },
     "Machines": {
-        "up": ("power.up", "Create a machine on the cheapest match, or resume one."),
+        "up": ("machines.up", "Create a machine on the cheapest match, or resume one."),
         "status": ("status.status", "Show the machines, and when each will stop."),
         "ls": ("status.status", "The same as status."),
         "why": ("status.why", "Explain what keeps a machine up, or why it stopped."),
         "hold": ("policy.hold", "Keep a machine up for a while, idle or not."),
         "set": ("policy.set_", "Change when a machine stops and starts."),
-        "stop": ("power.stop", "Stop a machine and keep its disk."),
-        "rm": ("power.rm", "Remove a machine and delete its disk."),
+        "stop": ("machines.stop", "Stop a machine and keep its disk."),
+        "rm": ("machines.rm", "Remove a machine and delete its disk."),
     },
     "Working on one": {
         "ssh": ("ssh.ssh", "Log in to a machine, or run a command on it."),
@@ -150,7 +150,7 @@ def main() -> None:
     try:
         gpud(prog_name="gpud")
     except GpudError as error:
-        from gpud.wording import printable
+        from gpud.util.wording import printable
 
         click.echo(f"Error: {printable(str(error))}", err=True)
         sys.exit(error.exit_status)

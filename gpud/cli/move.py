@@ -6,8 +6,8 @@ import click
 
 from gpud.api import MoveOptions
 from gpud.cli.filters import filter_options, given_filters, wait_option
+from gpud.cli.machines import show_plan, show_ready
 from gpud.cli.output import carrying_on, confirm, json_option, print_json, yes_option
-from gpud.cli.power import show_plan, show_ready
 from gpud.client import Client
 from gpud.errors import GpudError
 

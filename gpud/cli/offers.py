@@ -9,9 +9,9 @@ from gpud.api import OfferList, OfferView
 from gpud.cli.filters import filter_options, given_filters, ranking_options
 from gpud.cli.output import json_option, print_json, print_note, print_table
 from gpud.client import Client
-from gpud.durations import format_duration
 from gpud.errors import GpudError
-from gpud.wording import gpu_label, place_label, sparkline
+from gpud.util.durations import format_duration
+from gpud.util.wording import gpu_label, place_label, sparkline
 
 ROWS_SHOWN = 15
 TREND_WIDTH = 30

@@ -9,7 +9,7 @@ import click
 
 from gpud.api import JobPlan
 from gpud.errors import GpudError, UsageError
-from gpud.wording import printable
+from gpud.util.wording import printable
 
 INTERRUPTED_STATUS = 130
 

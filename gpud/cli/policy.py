@@ -10,10 +10,10 @@ import click
 from gpud.cli.filters import gigabytes
 from gpud.cli.output import confirm, json_option, print_json, print_note, print_table, yes_option
 from gpud.client import Client
-from gpud.durations import format_duration
 from gpud.errors import UsageError
-from gpud.policy_keys import POLICY_KEYS
-from gpud.transfers import from_folder
+from gpud.policy.keys import POLICY_KEYS
+from gpud.policy.transfers import from_folder
+from gpud.util.durations import format_duration
 
 _LISTS = ("ignore", "start_at", "stop_at", "push", "pull")
 

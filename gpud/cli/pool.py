@@ -24,8 +24,8 @@ from gpud.cli.output import (
     yes_option,
 )
 from gpud.client import Client
-from gpud.durations import format_duration
-from gpud.wording import printable
+from gpud.util.durations import format_duration
+from gpud.util.wording import printable
 
 _SIZES = ("min", "max", "idle")
 

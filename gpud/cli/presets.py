@@ -12,7 +12,7 @@ from gpud.api import JobOptions, JobPlan, Plan, PolicyView, PoolOptions, UpOptio
 from gpud.client import Client
 from gpud.errors import UsageError
 from gpud.local.preset import FLAG_KEYS, Preset, check_for_sandbox, find_preset
-from gpud.policy_keys import POLICY_KEYS
+from gpud.policy.keys import POLICY_KEYS
 
 P = TypeVar("P", Plan, JobPlan)
 

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 from gpud.api import MachineView
 from gpud.client import Client
-from gpud.durations import format_duration
 from gpud.errors import GpudError
-from gpud.wording import printable
+from gpud.util.durations import format_duration
+from gpud.util.wording import printable
 
 _SHOWN_EVENTS = ("attempt", "refused", "disk", "sync", "alert", "log")
 

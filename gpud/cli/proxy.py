@@ -13,7 +13,7 @@ from gpud.client import Client
 from gpud.errors import GpudError
 from gpud.local.own_ssh_config import OwnSshConfig
 from gpud.local.ssh_config import SUFFIX
-from gpud.wording import printable
+from gpud.util.wording import printable
 
 CONNECT_TIMEOUT_S = 15
 

@@ -9,7 +9,7 @@ from gpud.api import Filters, QuotaRequestView, QuotaView
 from gpud.cli.filters import filter_options, given_filters
 from gpud.cli.output import confirm, json_option, print_json, print_note, print_table, yes_option
 from gpud.client import Client
-from gpud.wording import printable
+from gpud.util.wording import printable
 
 
 @click.group(invoke_without_command=True)

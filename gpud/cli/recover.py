@@ -5,7 +5,7 @@ import click
 from gpud.api import Recovered
 from gpud.cli.output import confirm, json_option, print_json, print_note, yes_option
 from gpud.client import Client
-from gpud.wording import printable
+from gpud.util.wording import printable
 
 
 @click.command()

@@ -33,8 +33,8 @@ from gpud.cli.output import (
 )
 from gpud.client import Client
 from gpud.errors import DaemonUnavailable, UsageError
-from gpud.transfers import split_transfer
-from gpud.wording import describe_ending
+from gpud.policy.transfers import split_transfer
+from gpud.util.wording import describe_ending
 
 CLOSED_PIPE_STATUS = 128 + signal.SIGPIPE
 _PASSED_ON = (

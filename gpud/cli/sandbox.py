@@ -7,7 +7,7 @@ import click
 from gpud.cli.output import confirm, json_option, print_json, print_table, yes_option
 from gpud.errors import UsageError, suggestion
 from gpud.home import Home
-from gpud.wording import gpu_label
+from gpud.util.wording import gpu_label
 
 
 def _folder() -> Path:

@@ -7,8 +7,8 @@ import click
 from gpud.api import EventView, MachineView
 from gpud.cli.output import json_option, print_json, print_note, print_table
 from gpud.client import Client
-from gpud.durations import format_duration
-from gpud.wording import describe_guard, gpu_label, hourly, printable
+from gpud.util.durations import format_duration
+from gpud.util.wording import describe_guard, gpu_label, hourly, printable
 
 
 @click.command()

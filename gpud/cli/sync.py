@@ -21,7 +21,6 @@ from gpud.cli.output import (
 from gpud.cli.waking import reach
 from gpud.client import Client
 from gpud.errors import GpudError, UsageError
-from gpud.sync.agent.memory import keep_freed_memory
 from gpud.sync.filters import flag_rules
 from gpud.sync.places import (
     BucketPlace,
@@ -31,6 +30,7 @@ from gpud.sync.places import (
     parse_place,
 )
 from gpud.sync.report import Options
+from gpud.vm.sync.memory import keep_freed_memory
 
 _OPEN_FILES = 2048
 _SELDOM = (100_000, 100, 100)  # or the garbage collector walks the listings again and again

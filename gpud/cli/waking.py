@@ -6,7 +6,7 @@ from gpud.api import Access, MachineView, Plan
 from gpud.cli.output import INTERRUPTED_STATUS, confirm, print_note
 from gpud.client import Client
 from gpud.errors import GpudError
-from gpud.wording import gpu_label, hourly
+from gpud.util.wording import gpu_label, hourly
 
 
 def reach(client: Client, name: str) -> Access:

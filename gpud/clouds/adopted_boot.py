@@ -6,9 +6,9 @@ Each is for `sh -s`, as root, with `$owner` set. As in `boot`, every system path
 
 from gpud.clouds.boot import install_script
 from gpud.clouds.guard_repair import READ_LAUNCH, RESET
-from gpud.guard.host import Launch
-from gpud.guard.shelf import SHELF
-from gpud.guard.system_setup import LINGERING, SHUTDOWN_UNIT
+from gpud.vm.common.host import Launch
+from gpud.vm.guard.scratch.backup_dir import SHELF
+from gpud.vm.guard.system_setup import LINGERING, SHUTDOWN_UNIT
 
 AS_ROOT = """\
 sh -c '[ -n "$GPUD_ROOT" ] || [ "$(id -u)" = 0 ] || exec sudo -n sh -s; exec sh -s'"""

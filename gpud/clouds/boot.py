@@ -24,12 +24,12 @@ import msgspec
 from msgspec import Meta, Struct
 
 from gpud.clouds.interface import Farewell, LaunchSpec
-from gpud.guard import host
-from gpud.guard.host import FAILSAFE_ARCHIVE, FAREWELL_MARK, GUARD_ARCHIVE, METADATA_URL, Launch
-from gpud.guard.packing import pack
-from gpud.guard.waits import Waits
-from gpud.policy import Policy
-from gpud.stop_reasons import StopReason, StopReasonKind, from_format_1
+from gpud.policy.model import Policy
+from gpud.policy.stop_reasons import StopReason, StopReasonKind, from_format_1
+from gpud.vm.common import host
+from gpud.vm.common.host import FAILSAFE_ARCHIVE, FAREWELL_MARK, GUARD_ARCHIVE, METADATA_URL, Launch
+from gpud.vm.common.waits import Waits
+from gpud.vm.packing import pack
 
 FAILSAFE_WAIT_S = 30 * 60
 # A stopped GCP instance has no serial output, so this guest attribute gets the same line.
@@ -250,7 +250,7 @@ _PARSING = threading.Lock()  # in some releases of Python, `ast.parse` fails in 
 @cache
 def _packed_failsafe() -> str:
     with _PARSING:
-        return base64.b85encode(zlib.compress(pack("gpud.guard.entry", _bare), 9)).decode()
+        return base64.b85encode(zlib.compress(pack("gpud.vm.failsafe.entry", _bare), 9)).decode()
 
 
 def _bare(source: str) -> str:

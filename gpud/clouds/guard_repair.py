@@ -1,7 +1,7 @@
 """The scripts that put the guard's service back on a running VM. Each is for `sh -s`, as root."""
 
 from gpud.clouds.boot import install_script
-from gpud.guard.host import Launch
+from gpud.vm.common.host import Launch
 
 READ_LAUNCH = """\
 for folder in run var/lib; do cat "$GPUD_ROOT/$folder/gpud/launch.json" 2>/dev/null; echo; done

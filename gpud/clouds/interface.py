@@ -10,8 +10,8 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from gpud.clouds.tags import Tags
-from gpud.policy import Policy
-from gpud.stop_reasons import StopReason
+from gpud.policy.model import Policy
+from gpud.policy.stop_reasons import StopReason
 from pricing.offers import Driver, Fees, Market, Offer
 from pricing.quotas import Need, Quota
 

@@ -10,58 +10,58 @@ from typing import Any
 from gpud import __version__, api
 from gpud.clouds.interface import Cloud
 from gpud.clouds.registry import open_cloud
-from gpud.daemon.adoption_api import AdoptionApi
 from gpud.daemon.chores import Chores
-from gpud.daemon.cost_api import CostApi
-from gpud.daemon.doctor_api import DoctorApi
-from gpud.daemon.drafting import Drafter
-from gpud.daemon.images_api import ImagesApi
-from gpud.daemon.job_plans import Planner
-from gpud.daemon.jobs_api import JobsApi
-from gpud.daemon.launch_api import LaunchApi
-from gpud.daemon.machines_api import MachinesApi
-from gpud.daemon.moves_api import MovesApi
 from gpud.daemon.notifier import Notifier
-from gpud.daemon.offers_api import OffersApi
-from gpud.daemon.policy_api import PolicyApi
-from gpud.daemon.pools_api import PoolsApi
-from gpud.daemon.quota_api import QuotaApi
-from gpud.daemon.reach_api import ReachApi
-from gpud.daemon.recovery import Recovery
-from gpud.daemon.recovery_api import RecoveryApi
 from gpud.daemon.server import Request, Server
-from gpud.daemon.settings_source import SettingsSource
-from gpud.daemon.ssh_files import SshFiles
-from gpud.daemon.steward import Steward
 from gpud.daemon.watchers import Watchers
 from gpud.home import Home
-from gpud.jobs.board import Board
+from gpud.images.controller import Images
+from gpud.images.model import ImageTable, SavedImage
+from gpud.images.rpc import ImagesApi
+from gpud.jobs.model import Node
+from gpud.jobs.plans import Planner
+from gpud.jobs.rpc.jobs import JobsApi
+from gpud.jobs.rpc.pools import PoolsApi
+from gpud.jobs.scheduler import Board
 from gpud.jobs.transfers import Transfers
-from gpud.lifecycle.accounts import Accounts
-from gpud.lifecycle.clock import Clock
-from gpud.lifecycle.images import Images
-from gpud.lifecycle.keeping import Keeping
-from gpud.lifecycle.listings import Listings
-from gpud.lifecycle.market import Market
-from gpud.lifecycle.price_book import PriceBook
-from gpud.lifecycle.reconciler import Reconciler
-from gpud.lifecycle.sync_command import Synced, run_sync
-from gpud.lifecycle.tracked import Tracked, World
-from gpud.logins import login_variables
-from gpud.recovery.adopting import Adopter
+from gpud.local.ssh_files import SshFiles
+from gpud.machines.handle import Tracked, World
+from gpud.machines.listings import Listings
+from gpud.machines.model import Note
+from gpud.machines.reconciler import Reconciler
+from gpud.machines.rpc.doctor import DoctorApi
+from gpud.machines.rpc.launch import LaunchApi
+from gpud.machines.rpc.machines import MachinesApi
+from gpud.machines.rpc.moves import MovesApi
+from gpud.machines.rpc.ssh import ReachApi
+from gpud.machines.sync_command import Synced, run_sync
+from gpud.machines.up_request import Drafter
+from gpud.money.enforcer import Steward
+from gpud.money.rpc import CostApi
+from gpud.offers.market import Market
+from gpud.offers.model import PriceCache
+from gpud.offers.price_book import PriceBook
+from gpud.offers.rpc.offers import OffersApi
+from gpud.offers.rpc.quotas import QuotaApi
+from gpud.policy.rpc import PolicyApi
+from gpud.recovery.adoption import Adopter
+from gpud.recovery.controller import Recovery
+from gpud.recovery.rpc.adoption import AdoptionApi
+from gpud.recovery.rpc.recovery import RecoveryApi
 from gpud.remote.challenge import challenge
 from gpud.remote.command import run_on
 from gpud.remote.keys import keep_login_key, load_login_key
 from gpud.remote.link import GuardLink
+from gpud.runtime.accounts import Accounts
+from gpud.runtime.clock import Clock
+from gpud.runtime.leader import Keeping
+from gpud.runtime.settings_source import SettingsSource
 from gpud.settings import Settings
 from gpud.store.damage import open_state
 from gpud.store.database import Store
 from gpud.store.identity import Identity
-from gpud.store.images import ImageTable, SavedImage
-from gpud.store.jobs import Node
-from gpud.store.machine import Note
-from gpud.store.prices import PriceCache
 from gpud.store.reserve import Reserve
+from gpud.util.logins import login_variables
 
 HANDSHAKES_AT_ONCE = 8
 

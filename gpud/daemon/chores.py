@@ -8,14 +8,14 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.interval import IntervalTrigger
 
 from gpud.clouds.errors import CloudError
-from gpud.daemon.quota_api import QuotaApi
-from gpud.daemon.recovery import Recovery
-from gpud.daemon.settings_source import SettingsSource
-from gpud.daemon.steward import Steward
 from gpud.errors import UsageError
-from gpud.jobs.board import Board
-from gpud.lifecycle.reconciler import Reconciler
-from gpud.lifecycle.starting import refresh_price
+from gpud.jobs.scheduler import Board
+from gpud.machines.reconciler import Reconciler
+from gpud.machines.steps.start import refresh_price
+from gpud.money.enforcer import Steward
+from gpud.offers.rpc.quotas import QuotaApi
+from gpud.recovery.controller import Recovery
+from gpud.runtime.settings_source import SettingsSource
 
 HEARTBEAT_S = 5
 PRICES_EVERY_S = 15 * 60

@@ -20,7 +20,7 @@ _TOLD = {
 _GUARD_POSTS = {"preempted", "stopped", "warning"}  # so that they arrive with this computer off
 # The guard's own way of posting, which bounds itself with an alarm and so needs its own process.
 _POST = (
-    "import os; from gpud.guard.webhook import post; "
+    "import os; from gpud.vm.guard.webhook import post; "
     "post(*(os.environ[f'GPUD_{name}'] for name in ('WEBHOOK', 'MACHINE', 'KIND', 'TEXT')))"
 )
 

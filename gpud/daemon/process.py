@@ -17,11 +17,11 @@ from typing import IO, NoReturn
 from gpud import __version__
 from gpud.daemon_process import ALREADY_RUNNING_STATUS
 from gpud.errors import GpudError
-from gpud.guard.uptime import uptime
 from gpud.home import Home
-from gpud.lifecycle import sync_command
-from gpud.logins import login_variables
+from gpud.machines import sync_command
 from gpud.store.reserve import Reserve
+from gpud.util.logins import login_variables
+from gpud.vm.common.uptime import uptime
 
 LOG_BYTES = 2_000_000
 OLD_LOGS = 3

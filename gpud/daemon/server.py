@@ -13,8 +13,8 @@ from msgspec import Struct
 
 from gpud import __version__
 from gpud.errors import GpudError, UsageError
-from gpud.logins import login_variables
 from gpud.store.database import is_corruption
+from gpud.util.logins import login_variables
 
 LONGEST_REQUEST_BYTES = 256 * 1024
 REQUEST_TIMEOUT_S = 10

@@ -10,7 +10,7 @@ from gpud.client import Client
 from gpud.clouds.sandbox import controls
 from gpud.errors import GpudError
 from gpud.remote.command import run_command
-from gpud.wording import hourly
+from gpud.util.wording import hourly
 
 NAME = "demo"
 IDLE_WAIT_S = 5

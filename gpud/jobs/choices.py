@@ -7,10 +7,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError
-from gpud.lifecycle.origins import COPY_S_PER_GB, Origin, origin_of, wish_of
-from gpud.lifecycle.tracked import World
-from gpud.store.jobs import Deadline
-from gpud.store.machine import Machine
+from gpud.jobs.model import Deadline
+from gpud.machines.boot_source import COPY_S_PER_GB, Origin, origin_of, wish_of
+from gpud.machines.handle import World
+from gpud.machines.model import Machine
 from pricing.offers import Offer
 from pricing.placement import Option, Situation
 

@@ -11,15 +11,15 @@ from typing import NamedTuple
 from gpud.errors import GpudError, UsageError
 from gpud.home import Home
 from gpud.jobs.folder import JobFolder
+from gpud.jobs.model import Job
 from gpud.jobs.uv_workspace import refuse_lone_member
-from gpud.store.jobs import Job
-from gpud.sync.agent.entries import FILE, FOLDER, LINK, SPECIAL, Entry, Problem
 from gpud.sync.filters import flag_rules
 from gpud.sync.folder import FolderSide, TooManyFiles
 from gpud.sync.links import MOST_LINKED_ENTRIES, Links, follow_links, leading_out
 from gpud.sync.logins import LoginPlaces
 from gpud.sync.selection import Choice, Selection, below_any
-from gpud.wording import some_names
+from gpud.util.wording import some_names
+from gpud.vm.sync.entries import FILE, FOLDER, LINK, SPECIAL, Entry, Problem
 
 LARGEST_FOLDER_BYTES = 1 << 30
 MOST_FILES = 50_000

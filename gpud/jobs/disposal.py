@@ -6,15 +6,15 @@ import logging
 
 from gpud.errors import GpudError
 from gpud.jobs import other_files
+from gpud.jobs.active_job import Workshop
 from gpud.jobs.machines import is_in_use, may_be_in_use, park_when_unused, standing_of
-from gpud.jobs.open_job import Workshop
 from gpud.jobs.transfers import TransferFailed
-from gpud.lifecycle import evidence, intents
-from gpud.lifecycle.inventory_text import describe_files, how_to_fetch
-from gpud.lifecycle.tracked import Tracked
+from gpud.machines import evidence, intents
+from gpud.machines.handle import Tracked
+from gpud.machines.inventory_text import describe_files, how_to_fetch
+from gpud.machines.model import Disposal, Note
+from gpud.policy.stop_reasons import StopReason
 from gpud.remote.inventory_messages import Inventory
-from gpud.stop_reasons import StopReason
-from gpud.store.machine import Disposal, Note
 
 ROUNDS = 3  # of bringing files home, while more keep appearing
 LONGEST_SILENCE_S = 2 * 60

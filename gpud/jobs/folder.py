@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from gpud.files import write_atomically
+from gpud.util.files import write_atomically
 
 LONGEST_LOG_BYTES = 200 * 1024 * 1024
 

@@ -7,12 +7,12 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from gpud.lifecycle import intents, litter
-from gpud.lifecycle.reconciler import Reconciler
-from gpud.lifecycle.tracked import Tracked, World
-from gpud.policy_keys import WAITS
+from gpud.machines import gc, intents
+from gpud.machines.handle import Tracked, World
+from gpud.machines.model import Machine, Note
+from gpud.machines.reconciler import Reconciler
+from gpud.policy.keys import WAITS
 from gpud.settings.policies import Value
-from gpud.store.machine import Machine, Note
 
 BRIEF_WAIT_S = 2 * 60  # from the end of a job to the guard's own stop
 LASTING_USE_S = 7
@@ -100,7 +100,7 @@ def hand_over(tracked: Tracked) -> None:
     if (disk := machine.disk) and not (machine.instance or machine.attempt or machine.request):
         # These were for regions that turned out to be full.
         for region in disk.copies.keys() - {disk.place.region}:
-            litter.discard_copy(machine, disk, region)
+            gc.discard_copy(machine, disk, region)
     if machine.offer and machine.requirements.market == "any":  # as a deadline has it
         machine.requirements = replace(machine.requirements, market=machine.offer.market)
         machine.accepted_price = min(machine.accepted_price, machine.offer.price_per_hour)

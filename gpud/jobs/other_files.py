@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from gpud.jobs.transfers import DATA_ON_MACHINE, TransferFailed, Transfers
-from gpud.lifecycle.tracked import Tracked
+from gpud.machines.handle import Tracked
+from gpud.machines.model import Machine
 from gpud.remote.inventory_messages import AskInventory, Inventory
-from gpud.store.machine import Machine
-from gpud.wording import counted, data_size, printable
+from gpud.util.wording import counted, data_size, printable
 from pricing.offers import HOURS_PER_MONTH
 
 

@@ -4,6 +4,7 @@ import itertools
 
 from msgspec.structs import replace
 
+from gpud.jobs.active_job import OpenJob
 from gpud.jobs.choices import ROUND_S, accounts_of
 from gpud.jobs.disposal import ask_disposal
 from gpud.jobs.machines import (
@@ -14,12 +15,11 @@ from gpud.jobs.machines import (
     set_keys,
     standing_of,
 )
-from gpud.jobs.open_job import OpenJob
-from gpud.lifecycle import intents
-from gpud.lifecycle.evidence import was_never_opened
-from gpud.lifecycle.reconciler import Reconciler
-from gpud.lifecycle.tracked import Tracked
-from gpud.store.jobs import Pool
+from gpud.jobs.model import Pool
+from gpud.machines import intents
+from gpud.machines.evidence import was_never_opened
+from gpud.machines.handle import Tracked
+from gpud.machines.reconciler import Reconciler
 
 LONGEST_PAUSE_S = 3600
 ASK_AGAIN_S = 60

@@ -1,15 +1,15 @@
 """Says what has become of a settled job's files and machines."""
 
-from gpud.durations import format_duration
-from gpud.jobs.open_job import Workshop
+from gpud.jobs.active_job import Workshop
+from gpud.jobs.model import Job
 from gpud.jobs.other_files import parked_per_month
 from gpud.jobs.transfers import output_path, working_path
-from gpud.lifecycle.inventory_text import describe_files, fetch_command, how_to_fetch
-from gpud.lifecycle.tracked import Tracked
-from gpud.money.rates import kept_rates
-from gpud.store.jobs import Job
-from gpud.store.machine import Machine
-from gpud.wording import printable
+from gpud.machines.handle import Tracked
+from gpud.machines.inventory_text import describe_files, fetch_command, how_to_fetch
+from gpud.machines.model import Machine
+from gpud.machines.rates import kept_rates
+from gpud.util.durations import format_duration
+from gpud.util.wording import printable
 from pricing.offers import HOURS_PER_MONTH
 
 

@@ -13,14 +13,14 @@ import msgspec
 from msgspec import Struct
 
 from gpud.errors import GpudError
-from gpud.jobs import output_on_vm
 from gpud.jobs.code import Code
 from gpud.jobs.folder import JobFolder
-from gpud.lifecycle.inventory_text import fetch_command
-from gpud.lifecycle.sync_command import NO_GIT_HOOKS, Synced
-from gpud.lifecycle.tracked import Tracked
-from gpud.store.jobs import Job, Transfer
-from gpud.wording import printable, some_names
+from gpud.jobs.model import Job, Transfer
+from gpud.machines.handle import Tracked
+from gpud.machines.inventory_text import fetch_command
+from gpud.machines.sync_command import NO_GIT_HOOKS, Synced
+from gpud.util.wording import printable, some_names
+from gpud.vm.jobs import output_check
 
 ON_MACHINE = "gpud-jobs"
 DATA_ON_MACHINE = f"{ON_MACHINE}/data"
@@ -131,7 +131,7 @@ def output_path(job: Job, output: Transfer) -> str:
 
 
 async def look_over(job: Job, tracked: Tracked, output: Transfer) -> Output:
-    script = Path(output_on_vm.__file__).read_text()
+    script = Path(output_check.__file__).read_text()
     folder = output_path(job, output)
     command = shlex.join(["python3", "-I", "-c", script, folder, DATA_ON_MACHINE])
     said = (tracked.link and await tracked.link.run(command)) or ""

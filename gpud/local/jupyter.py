@@ -12,10 +12,10 @@ import msgspec
 from msgspec import Struct
 
 from gpud.errors import GpudError
-from gpud.files import write_atomically
-from gpud.local import jupyter_on_vm
 from gpud.local.tunnel import LOOPBACK, Connection
 from gpud.remote.shell import START_MARK, exec_login_shell, in_posix_shell, own_command
+from gpud.util.files import write_atomically
+from gpud.vm import jupyter_server
 
 # A login shell finds the user's own environment. -I keeps their files off the import path.
 _PYTHON = "cd; PATH=$PATH:/usr/bin:/bin exec python3 -I -"
@@ -37,12 +37,12 @@ class Server(Struct, frozen=True):
 
 async def find_or_start(connection: Connection, token: str, say: Callable[[str], None]) -> Server:
     """A server that has to be started gets that token. One that runs already keeps its own."""
-    script = f"{Path(jupyter_on_vm.__file__).read_text()}\nmain({token!r})\n"
+    script = f"{Path(jupyter_server.__file__).read_text()}\nmain({token!r})\n"
     async with connection.create_process(
         _COMMAND, input=script, stderr=asyncssh.STDOUT, errors="replace"
     ) as process:
         async for line in process.stdout:
-            _, is_result, result = line.partition(jupyter_on_vm.RESULT)
+            _, is_result, result = line.partition(jupyter_server.RESULT)
             if is_result:
                 try:
                     return msgspec.json.decode(result, type=Server)

@@ -64,7 +64,7 @@ class OwnSshConfig:
                             yield from self._hosts(Path(found), depth - 1)
 
     def _rewrite(self, first_line: bytes) -> None:
-        from gpud.files import write_atomically
+        from gpud.util.files import write_atomically
 
         file = self.path.resolve()  # it is often a link into a folder of dotfiles
         try:

@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from gpud.errors import UsageError, suggestion
-from gpud.policy_keys import HOOKS, POLICY_KEYS
-from gpud.transfers import ARROW, Direction, split_transfer, whole_transfer
+from gpud.policy.keys import HOOKS, POLICY_KEYS
+from gpud.policy.transfers import ARROW, Direction, split_transfer, whole_transfer
 
 FILE_NAME = "gpud.toml"
 LARGEST_FILE_BYTES = 64_000

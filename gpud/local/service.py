@@ -11,9 +11,9 @@ from typing import NamedTuple
 from gpud.client import Client
 from gpud.daemon_process import ALREADY_RUNNING_STATUS
 from gpud.errors import GpudError
-from gpud.files import write_atomically
 from gpud.home import Home
-from gpud.logins import without_secrets
+from gpud.util.files import write_atomically
+from gpud.util.logins import without_secrets
 
 _DAEMON = (sys.executable, "-P", "-m", "gpud", "daemon", "run")
 

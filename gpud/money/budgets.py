@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from gpud.lifecycle.tracked import Tracked, World
+from gpud.machines.handle import Tracked, World
+from gpud.machines.model import Machine
+from gpud.machines.rates import billing_per_hour
 from gpud.money.calendar import Period, end_of, first_day
-from gpud.money.rates import billing_per_hour
+from gpud.money.model import LedgerTables
 from gpud.remote.messages import SetAllowance
 from gpud.settings.policies import parse_limit
-from gpud.store.ledger import LedgerTables
-from gpud.store.machine import Machine
-from gpud.wording import dollars, hourly
+from gpud.util.wording import dollars, hourly
 from pricing.offers import Offer
 
 PERIODS_AHEAD = 40  # a machine that works for weeks with this computer off meets each day's budget

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from gpud.money.rates import kept_rates
+from gpud.machines.model import Machine
+from gpud.machines.rates import kept_rates
 from gpud.remote.messages import Minute
-from gpud.store.machine import Machine
 
 WINDOW_S = 3600
 LEAST_DISK_COST = 1.0

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from gpud.lifecycle.clock import Correction
-from gpud.lifecycle.tracked import Tracked, World
+from gpud.images.model import SavedImage
+from gpud.machines.handle import Tracked, World
+from gpud.machines.model import Copy, Machine
+from gpud.machines.rates import kept_rates, running_rates
 from gpud.money.calendar import day_of, split_by_day
-from gpud.money.rates import kept_rates, running_rates
+from gpud.money.model import Amounts, Gap, LedgerTables, Meter
 from gpud.remote.messages import Minute
-from gpud.store.images import SavedImage
-from gpud.store.ledger import Amounts, Gap, LedgerTables, Meter
-from gpud.store.machine import Copy, Machine
+from gpud.runtime.clock import Correction
 
 UNWATCHED_S = 5 * 60  # a longer time between two confirmations is checked against the guard
 GAPS_KEPT = 50

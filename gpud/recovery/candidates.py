@@ -14,13 +14,13 @@ from gpud import api
 from gpud.clouds.errors import CloudError
 from gpud.clouds.interface import Instance, Stranger
 from gpud.errors import GpudError, UsageError, suggestion
-from gpud.lifecycle.console import find_offer, needs_of, unpriced_offer
-from gpud.lifecycle.origins import UNKNOWN
-from gpud.lifecycle.planning import LONGEST_NAME, check_name
-from gpud.lifecycle.tracked import World
+from gpud.machines.boot_source import UNKNOWN
+from gpud.machines.handle import World
+from gpud.machines.model import ADOPTED_PREFIX, BOX, Adoption, Machine, Place
+from gpud.machines.planning import LONGEST_NAME, check_name
+from gpud.machines.steps.drift import find_offer, needs_of, unpriced_offer
 from gpud.recovery.survey import in_each_region, open_survey
 from gpud.settings.policies import LONGEST_TEXT, Value
-from gpud.store.machine import ADOPTED_PREFIX, BOX, Adoption, Machine, Place
 from pricing.offers import Fees, Offer
 
 _LOGIN_NAME = re.compile(r"\w[\w.@-]{0,63}", re.ASCII)

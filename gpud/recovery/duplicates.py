@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gpud.clouds import adopted_boot
 from gpud.errors import GpudError
-from gpud.lifecycle.tracked import Tracked
+from gpud.machines.handle import Tracked
 
 AsRoot = Callable[[Tracked, str], Awaitable[str]]
 

@@ -11,14 +11,14 @@ from typing import Literal
 from msgspec import Struct
 
 from gpud.clouds.errors import CloudError
-from gpud.lifecycle.keeping import UNKNOWN_KEEPER
-from gpud.lifecycle.reconciler import Reconciler
-from gpud.owners import is_made_up
-from gpud.recovery.rebuilding import Holding, holdings_in
+from gpud.machines.model import Note
+from gpud.machines.reconciler import Reconciler
+from gpud.recovery.rebuild import Holding, holdings_in
 from gpud.recovery.records import Records, drop_wishes
 from gpud.recovery.survey import Survey, open_survey, read_holdings
+from gpud.runtime.leader import UNKNOWN_KEEPER
 from gpud.store.identity import Identity
-from gpud.store.machine import Note
+from gpud.util.owners import is_made_up
 
 FIRST_RETRY_S = 30
 LONGEST_RETRY_S = 3600

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from gpud.clouds.interface import Resource
-from gpud.lifecycle import litter
-from gpud.lifecycle.console import unknown_copies
+from gpud.images.model import SavedImage
+from gpud.machines import gc
+from gpud.machines.model import ADOPTED_PREFIX, Machine, Place
+from gpud.machines.steps.drift import unknown_copies
 from gpud.recovery.survey import Survey
-from gpud.store.images import SavedImage
-from gpud.store.machine import ADOPTED_PREFIX, Machine, Place
 from pricing.offers import HOURS_PER_MONTH, Fees
 
 HOLDS_WORK = ("instance", "disk", "snapshot", "image")
@@ -61,9 +61,9 @@ def _machine_needs(machine: Machine, place: Place, resource: Resource) -> bool:
     token = resource.tags.token
     if resource.tags.generation > machine.generation and token not in machine.discarded:
         return True
-    if resource.kind in litter.SHARED_BY_ATTEMPTS:
+    if resource.kind in gc.SHARED_BY_ATTEMPTS:
         return place == machine.place
-    if resource.kind in litter.COMPUTE:
+    if resource.kind in gc.COMPUTE:
         return machine.instance is not None and machine.instance.tags.token == token
     if machine.instance and machine.instance.tags.token == token:
         return True

@@ -8,19 +8,19 @@ from msgspec.structs import replace
 from gpud.clouds.errors import CloudError, Invalid, NotFound
 from gpud.clouds.interface import Image
 from gpud.errors import UsageError
-from gpud.lifecycle import litter
-from gpud.lifecycle.planning import LONGEST_NAME, check_name
-from gpud.lifecycle.reconciler import Reconciler
-from gpud.lifecycle.tidying import drop_record
-from gpud.lifecycle.tracked import Tracked
-from gpud.policy_keys import HOOKS
+from gpud.images.model import SavedImage
+from gpud.machines import gc
+from gpud.machines.handle import Tracked
+from gpud.machines.model import Machine, Note, Place
+from gpud.machines.planning import LONGEST_NAME, check_name
+from gpud.machines.reconciler import Reconciler
+from gpud.machines.steps.cleanup import drop_record
+from gpud.policy.keys import HOOKS
 from gpud.recovery.leftovers import is_ahead_of
-from gpud.recovery.rebuilding import Holding, rebuild_image, rebuild_machine
+from gpud.recovery.model import MachineMemo
+from gpud.recovery.rebuild import Holding, rebuild_image, rebuild_machine
 from gpud.recovery.survey import Survey
 from gpud.settings.policies import TRANSFERS
-from gpud.store.images import SavedImage
-from gpud.store.machine import Machine, Note, Place
-from gpud.store.memo import MachineMemo
 
 _WISHES = (
     *("request", "stop", "removing", "attempt", "start_called_at", "wants_park"),
@@ -47,7 +47,7 @@ class Records:
     def places(self) -> set[Place]:
         places = set()
         for tracked in self._reconciler.everything():
-            places |= {*litter.places_of(tracked.machine), *tracked.machine.untidy}
+            places |= {*gc.places_of(tracked.machine), *tracked.machine.untidy}
         for image in self._world.images.everything():
             if source := image.source:
                 places |= {replace(source.place, region=region) for region in image.copies}

@@ -12,12 +12,12 @@ import msgspec
 
 from gpud.clouds import guard_repair
 from gpud.errors import GpudError
-from gpud.guard.host import Launch
-from gpud.lifecycle.linking import drop_link
-from gpud.lifecycle.reconciler import Reconciler
-from gpud.lifecycle.tracked import Tracked
-from gpud.recovery.adopting import Adopter
-from gpud.store.machine import Note
+from gpud.machines.handle import Tracked
+from gpud.machines.links import drop_link
+from gpud.machines.model import Note
+from gpud.machines.reconciler import Reconciler
+from gpud.recovery.adoption import Adopter
+from gpud.vm.common.host import Launch
 
 PATIENCE_S = 10  # a guard that has only crashed is restarted by its own service
 FIRST_PAUSE_S = 120

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError
 from gpud.clouds.interface import Instance, Resource, Traits
-from gpud.lifecycle.shelf import is_allowed
-from gpud.lifecycle.tracked import World
-from gpud.store.machine import Place
+from gpud.machines.handle import World
+from gpud.machines.model import Place
+from gpud.offers.cache import is_allowed
 
 REGIONS_AT_ONCE = 6  # half of a cloud's threads, so that its machines are still looked after
 

@@ -11,16 +11,16 @@ from gpud import api
 from gpud.clouds.errors import CloudError, Throttled
 from gpud.clouds.interface import Instance, Resource, Stranger
 from gpud.errors import GpudError
-from gpud.lifecycle import litter
-from gpud.lifecycle.console import find_offer, unpriced_offer
-from gpud.lifecycle.inventory_text import describe_files
-from gpud.lifecycle.tracked import World
-from gpud.money.rates import kept_rates
+from gpud.machines import gc
+from gpud.machines.handle import World
+from gpud.machines.inventory_text import describe_files
+from gpud.machines.model import BOX, Note
+from gpud.machines.rates import kept_rates
+from gpud.machines.steps.drift import find_offer, unpriced_offer
 from gpud.recovery.finder import Finder
 from gpud.recovery.leftovers import HOLDS_WORK, leftovers_in, monthly_cost
 from gpud.recovery.survey import Survey, in_each_region, open_survey, read_holdings
-from gpud.store.machine import BOX, Note
-from gpud.wording import dollars, printable
+from gpud.util.wording import dollars, printable
 from pricing.offers import HOURS_PER_MONTH
 
 LOOK_EVERY_S = 86400
@@ -112,7 +112,7 @@ class Sweeper:
             for resource in doomed:
                 outcome[_key(survey, resource)] = "the cloud still lists it"
             is_refused = False
-            for resource in litter.first_to_go(doomed):
+            for resource in gc.first_to_go(doomed):
                 try:
                     delete = methodcaller("delete", resource)
                     await self._world.accounts.call(survey.cloud, survey.account, delete)

@@ -4,8 +4,8 @@ from functools import cache
 
 from msgspec import Struct
 
-from gpud.guard.entry import version_of
-from gpud.guard.packing import pack
+from gpud.vm.failsafe.entry import version_of
+from gpud.vm.packing import pack
 
 
 class Bundle(Struct, frozen=True):
@@ -15,5 +15,5 @@ class Bundle(Struct, frozen=True):
 
 @cache
 def guard_bundle() -> Bundle:
-    data = pack("gpud.guard.modes")
+    data = pack("gpud.vm.guard.modes")
     return Bundle(version_of(data), data)

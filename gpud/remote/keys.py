@@ -6,7 +6,7 @@ from pathlib import Path
 
 import asyncssh
 
-from gpud.files import write_atomically
+from gpud.util.files import write_atomically
 
 KEY_ADDED = "gpud: key added"
 ANY_GPUD_KEY = "ssh-ed25519 [^ ]* gpud"  # those of earlier computers too

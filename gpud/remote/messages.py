@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from gpud.api import StopKind
-from gpud.policy import Policy
+from gpud.policy.model import Policy
 
 LONGEST_LINE_BYTES = 64 * 1024
 

@@ -7,9 +7,8 @@ from zoneinfo import ZoneInfo
 import tzlocal
 from msgspec import Meta, Struct, field
 
-from gpud.durations import parse_wait
 from gpud.errors import UsageError, suggestion
-from gpud.policy import Policy
+from gpud.policy.model import Policy
 from gpud.settings.aws import AwsSettings
 from gpud.settings.azure import AzureSettings
 from gpud.settings.cloud import RegionSettings
@@ -17,6 +16,7 @@ from gpud.settings.gcp import GcpSettings
 from gpud.settings.policies import Layer, Value, apply_layer
 from gpud.settings.recipe import Recipe
 from gpud.settings.sandbox import SandboxSettings
+from gpud.util.durations import parse_wait
 from pricing.offers import MarketChoice
 
 LARGEST_DISK_GB = 16_000

@@ -8,12 +8,12 @@ from zoneinfo import ZoneInfoNotFoundError
 
 from msgspec import structs
 
-from gpud.durations import parse_wait
 from gpud.errors import UsageError
-from gpud.recipes.setup import check_recipe
+from gpud.remote.setup_command import check_recipe
 from gpud.settings import Settings
 from gpud.settings.cloud import CloudSettings
 from gpud.settings.policies import parse_limit
+from gpud.util.durations import parse_wait
 
 _OWNER = r"[a-z0-9][a-z0-9_-]{0,62}"  # what GCP allows in a label, the strictest of the clouds
 _JUMP_HOST = r"(\w[\w.-]*@)?\w[\w.-]*(:[0-9]{1,5})?"

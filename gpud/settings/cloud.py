@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpud.guard.host import METADATA_URL
+from gpud.vm.common.host import METADATA_URL
 
 
 class RegionSettings(Struct, frozen=True, kw_only=True):

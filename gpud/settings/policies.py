@@ -6,12 +6,12 @@ from typing import Any, get_args, get_type_hints
 
 from msgspec.structs import replace
 
-from gpud.durations import LONGEST_S, format_duration, parse_duration, parse_wait
 from gpud.errors import UsageError, suggestion
-from gpud.policy import Policy, Signal
-from gpud.policy_keys import POLICY_KEYS
-from gpud.schedule import parse_time_of_week
-from gpud.transfers import Direction, whole_transfer
+from gpud.policy.keys import POLICY_KEYS
+from gpud.policy.model import Policy, Signal
+from gpud.policy.schedule import parse_time_of_week
+from gpud.policy.transfers import Direction, whole_transfer
+from gpud.util.durations import LONGEST_S, format_duration, parse_duration, parse_wait
 
 Value = str | bool | int | float | list[str]  # as TOML or the command line gives it
 Layer = Mapping[str, Value]

@@ -13,15 +13,15 @@ from typing import Any
 import msgspec
 from sqlite_utils import Database
 
+from gpud.images.model import SavedImage
+from gpud.jobs.model import Job, Pool
+from gpud.machines.model import Machine
+from gpud.money.model import Meter
+from gpud.offers.model import RegionPrices
 from gpud.remote.messages import Minute
 from gpud.settings import Settings
 from gpud.store.backlog import BackloggedDatabase
 from gpud.store.database import Damaged, Store, is_corruption, open_database
-from gpud.store.images import SavedImage
-from gpud.store.jobs import Job, Pool
-from gpud.store.ledger import Meter
-from gpud.store.machine import Machine
-from gpud.store.prices import RegionPrices
 from gpud.store.upgrades import UPGRADES, upgrade_record
 
 KEPT_AS = "damaged"  # remembers where the damaged file is, until the user has been told

@@ -11,10 +11,10 @@ from sqlite_utils import Database
 
 from gpud.api import EventView
 from gpud.errors import GpudError
+from gpud.machines.model import Machine, Note
 from gpud.store.backlog import BackloggedDatabase, IfFull, is_out_of_room
-from gpud.store.machine import Machine, Note
 from gpud.store.schema import migrations
-from gpud.wording import printable
+from gpud.util.wording import printable
 
 EVENTS_KEPT = 100_000
 LONGEST_MESSAGE = 2000

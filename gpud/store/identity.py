@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from gpud.files import write_atomically
 from gpud.home import Home
+from gpud.util.files import write_atomically
 
 
 class Claim(Struct, frozen=True, order=True, array_like=True):

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from gpud.stop_reasons import from_format_1
+from gpud.policy.stop_reasons import from_format_1
 
 Record = dict[str, Any]
 

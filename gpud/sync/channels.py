@@ -18,12 +18,12 @@ from typing import Any, TypeVar
 import asyncssh
 
 from gpud.api import Access
-from gpud.guard.packing import sources_of
 from gpud.remote.connection import connect_with
 from gpud.remote.shell import own_command
 from gpud.remote.stream import BrokenStream, LoginFilter
-from gpud.sync.agent import wire
-from gpud.sync.agent.entries import MIB, Broken, Problem
+from gpud.vm.packing import sources_of
+from gpud.vm.sync import wire
+from gpud.vm.sync.entries import MIB, Broken, Problem
 
 LANES = 6  # OpenSSH allows ten sessions on a connection
 LARGEST_TEXT = 512 * MIB  # the listing of a folder with millions of files in it
@@ -44,7 +44,7 @@ class Loader:
     def exec_module(module):
         exec(compile(sources[module.__name__], module.__name__, "exec"), vars(module))
 sys.meta_path.insert(0, Loader)
-from gpud.sync.agent.serving import main
+from gpud.vm.sync.serving import main
 main()
 """
 
@@ -53,7 +53,7 @@ T = TypeVar("T")
 
 @cache
 def _packed_agent() -> bytes:
-    sources = sources_of("gpud.sync.agent.serving").items()
+    sources = sources_of("gpud.vm.sync.serving").items()
     modules = {
         path[:-3].removesuffix("/__init__").replace("/", "."): text for path, text in sources
     }

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from gpud.sync.agent.entries import MIB, Entry, Outcome, count_parts, part_size_for
-from gpud.sync.agent.threads import in_parallel
 from gpud.sync.side import Side
+from gpud.vm.sync.entries import MIB, Entry, Outcome, count_parts, part_size_for
+from gpud.vm.sync.threads import in_parallel
 
 _OTHER_TOOLS_PARTS = (8 * MIB, 5 * MIB)  # the aws cli's and rclone's
 

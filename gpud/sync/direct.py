@@ -5,8 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from gpud.sync.agent import checksums
-from gpud.sync.agent.entries import (
+from gpud.sync.buckets.bucket import BucketSide
+from gpud.sync.buckets.s3 import S3
+from gpud.sync.machine import RemoteTree
+from gpud.sync.report import Options
+from gpud.sync.tally import Tally
+from gpud.vm.sync import checksums
+from gpud.vm.sync.entries import (
     MIB,
     Broken,
     Conflict,
@@ -17,15 +22,10 @@ from gpud.sync.agent.entries import (
     count_parts,
     part_size_for,
 )
-from gpud.sync.agent.jobs import ENDINGS, Event, News
-from gpud.sync.agent.objects import FINISH, GET, PUT
-from gpud.sync.agent.threads import in_parallel, slices
-from gpud.sync.agent.web import with_headers
-from gpud.sync.buckets.bucket import BucketSide
-from gpud.sync.buckets.s3 import S3
-from gpud.sync.machine import RemoteTree
-from gpud.sync.report import Options
-from gpud.sync.tally import Tally
+from gpud.vm.sync.jobs import ENDINGS, Event, News
+from gpud.vm.sync.objects import FINISH, GET, PUT
+from gpud.vm.sync.threads import in_parallel, slices
+from gpud.vm.sync.web import with_headers
 
 SHORTEST_ACCESS_S = 3600
 LONGEST_ACCESS_S = 12 * 3600

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from gpud.api import Access, MachineView
 from gpud.errors import GpudError, UsageError
 from gpud.home import Home
-from gpud.sync.agent.entries import FILE, FOLDER
-from gpud.sync.agent.threads import in_parallel
-from gpud.sync.agent.tree import Top
 from gpud.sync.folder import FolderSide
 from gpud.sync.places import BucketPlace, FolderPlace, MachinePlace, Place, parse_place, shown
 from gpud.sync.side import Side
+from gpud.vm.sync.entries import FILE, FOLDER
+from gpud.vm.sync.threads import in_parallel
+from gpud.vm.sync.tree import Top
 
 if TYPE_CHECKING:
     from gpud.sync.channels import Channels

@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from gpud.sync.agent.entries import FILE, FOLDER, Entry, Problem, attempt
-from gpud.sync.agent.threads import in_parallel
+from gpud.vm.sync.entries import FILE, FOLDER, Entry, Problem, attempt
+from gpud.vm.sync.threads import in_parallel
 
 _LANES = 16  # A file system commits the flushes that wait side by side in one write.
 

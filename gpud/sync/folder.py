@@ -5,12 +5,12 @@ from itertools import chain
 from typing import TYPE_CHECKING, TypeVar
 
 from gpud.errors import GpudError
-from gpud.sync.agent.entries import Entry, Outcome, Problem, attempt
-from gpud.sync.agent.rules import Rules
-from gpud.sync.agent.threads import in_parallel, slices
-from gpud.sync.agent.tree import Top, Tree
 from gpud.sync.filters import ignore_rules
 from gpud.sync.side import Listing
+from gpud.vm.sync.entries import Entry, Outcome, Problem, attempt
+from gpud.vm.sync.rules import Rules
+from gpud.vm.sync.threads import in_parallel, slices
+from gpud.vm.sync.tree import Top, Tree
 
 if TYPE_CHECKING:
     from gpud.sync.machine import RemoteTree

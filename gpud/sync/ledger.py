@@ -12,7 +12,7 @@ from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpud.files import write_atomically
+from gpud.util.files import write_atomically
 
 _FORMAT = 1
 

@@ -4,11 +4,11 @@ import os
 from typing import NamedTuple
 
 from gpud.home import Home
-from gpud.sync.agent.entries import FILE, FOLDER, LINK, Entry, Problem, folders_above
-from gpud.sync.agent.tree import Top
 from gpud.sync.folder import TooManyFiles
 from gpud.sync.received_links import ReceivedLinks
 from gpud.sync.selection import Selection, below_any, withheld
+from gpud.vm.sync.entries import FILE, FOLDER, LINK, Entry, Problem, folders_above
+from gpud.vm.sync.tree import Top
 
 LARGEST_LINKED_BYTES = 1 << 30
 MOST_LINKED_ENTRIES = 200_000

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from gpud.home import Home
-from gpud.logins import login_paths
+from gpud.util.logins import login_paths
 
 _USUAL = (
     *(".aws", ".boto", ".s3cfg", ".azure", "msal_token_cache.json", "msal_token_cache.bin"),

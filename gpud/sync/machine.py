@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from gpud.sync.agent.entries import (
+from gpud.sync.channels import LANES, Channels
+from gpud.vm.sync.entries import (
     CHUNK,
     FILE,
     FOLDER,
@@ -24,11 +25,10 @@ from gpud.sync.agent.entries import (
     count_parts,
     is_safe_name,
 )
-from gpud.sync.agent.rules import Rules
-from gpud.sync.agent.temporary import is_temporary
-from gpud.sync.agent.tree import Top
-from gpud.sync.agent.walking import Page
-from gpud.sync.channels import LANES, Channels
+from gpud.vm.sync.rules import Rules
+from gpud.vm.sync.temporary import is_temporary
+from gpud.vm.sync.tree import Top
+from gpud.vm.sync.walking import Page
 
 _LATEST_TIME_NS = 2**65
 _LARGEST_FILE = 2**46

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from gpud.errors import GpudError
-from gpud.sync.agent.entries import Entry
 from gpud.sync.buckets.opening import explained, open_service
 from gpud.sync.buckets.service import Service
 from gpud.sync.places import parse_bucket, shown
+from gpud.vm.sync.entries import Entry
 
 
 def measure_bucket(url: str) -> tuple[int, str, str | None]:

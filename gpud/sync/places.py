@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from gpud.errors import UsageError
-from gpud.sync.agent.entries import is_safe_name
+from gpud.vm.sync.entries import is_safe_name
 
 CLOUD_OF_SCHEME = {"s3": "aws", "gs": "gcp", "az": "azure"}
 _FORMS = "s3://BUCKET/PATH, gs://BUCKET/PATH, az://CONTAINER/PATH or Azure's https form"

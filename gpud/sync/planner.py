@@ -1,6 +1,12 @@
 """Decides what to copy and delete, in the same way for every pair of ends. Changes nothing."""
 
-from gpud.sync.agent.entries import (
+from gpud.sync.collisions import find_collisions
+from gpud.sync.comparing import Pair, same_contents
+from gpud.sync.ledger import Ledger
+from gpud.sync.report import Options, Report
+from gpud.sync.side import Listing, Side
+from gpud.sync.surveying import Survey
+from gpud.vm.sync.entries import (
     ABSENT,
     CHUNK,
     CRC,
@@ -11,14 +17,8 @@ from gpud.sync.agent.entries import (
     Entry,
     folders_above,
 )
-from gpud.sync.agent.tree import without_change_time
-from gpud.sync.agent.versions import is_kept_version
-from gpud.sync.collisions import find_collisions
-from gpud.sync.comparing import Pair, same_contents
-from gpud.sync.ledger import Ledger
-from gpud.sync.report import Options, Report
-from gpud.sync.side import Listing, Side
-from gpud.sync.surveying import Survey
+from gpud.vm.sync.tree import without_change_time
+from gpud.vm.sync.versions import is_kept_version
 
 CHANGED = "it was changed at the destination since the last sync"
 NOT_FROM_HERE = "the destination's file did not come from a sync with this source"

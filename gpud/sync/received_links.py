@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from gpud.home import Home
-from gpud.sync.agent.entries import LINK, Entry
+from gpud.vm.sync.entries import LINK, Entry
 
 _LATEST_TIME_S = 2**31 - 1
 

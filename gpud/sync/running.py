@@ -9,10 +9,6 @@ from typing import TYPE_CHECKING
 
 from gpud.errors import GpudError, UsageError
 from gpud.sync import cost
-from gpud.sync.agent.copier import Copier
-from gpud.sync.agent.entries import CHUNK, FILE, FOLDER, LINK, Broken, Entry, Problem
-from gpud.sync.agent.temporary import Partial, owner_mark, owner_of
-from gpud.sync.agent.versions import new_suffix
 from gpud.sync.ends import Ends, Machines, open_ends
 from gpud.sync.ledger import Ledger
 from gpud.sync.planner import Plan, Planner
@@ -22,6 +18,10 @@ from gpud.sync.routes import open_direct
 from gpud.sync.side import Side
 from gpud.sync.surveying import Survey, list_source, survey
 from gpud.sync.tally import Tally
+from gpud.vm.sync.copier import Copier
+from gpud.vm.sync.entries import CHUNK, FILE, FOLDER, LINK, Broken, Entry, Problem
+from gpud.vm.sync.temporary import Partial, owner_mark, owner_of
+from gpud.vm.sync.versions import new_suffix
 
 if TYPE_CHECKING:
     from gpud.sync.direct import Direct

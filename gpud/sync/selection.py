@@ -4,14 +4,14 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from gpud.sync.agent import logins
-from gpud.sync.agent.entries import FILE, FOLDER, LINK, SPECIAL, Entry, folders_above
-from gpud.sync.agent.rules import GPUDIGNORE, Rules, Scope
-from gpud.sync.agent.tree import Top
 from gpud.sync.filters import Rule, ignore_rules
 from gpud.sync.folder import MOST_ENTRIES, FolderSide
 from gpud.sync.logins import LoginPlaces
 from gpud.sync.side import Listing
+from gpud.vm.sync import logins
+from gpud.vm.sync.entries import FILE, FOLDER, LINK, SPECIAL, Entry, folders_above
+from gpud.vm.sync.rules import GPUDIGNORE, Rules, Scope
+from gpud.vm.sync.tree import Top
 
 _HISTORY = ".git\n"
 _BYTECODE = "__pycache__/\n"

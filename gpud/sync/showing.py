@@ -8,9 +8,9 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from gpud.durations import format_duration
 from gpud.sync.report import Report
-from gpud.wording import printable, some_names
+from gpud.util.durations import format_duration
+from gpud.util.wording import printable, some_names
 
 _RATE_WINDOW_S = 10
 _TICK_S = 0.2

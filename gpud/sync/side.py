@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from gpud.sync.agent.entries import End, Entry, Outcome
-from gpud.sync.agent.rules import Rules
-from gpud.sync.agent.tree import Top
+from gpud.vm.sync.entries import End, Entry, Outcome
+from gpud.vm.sync.rules import Rules
+from gpud.vm.sync.tree import Top
 
 
 class Listing(NamedTuple):

@@ -5,10 +5,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpud.home import Home
-from gpud.sync.agent.entries import FILE, FOLDER, LINK, SPECIAL, Entry, folders_above
-from gpud.sync.agent.rules import GITIGNORE, Rules, Scope
-from gpud.sync.agent.threads import in_parallel
-from gpud.sync.agent.tree import Top
 from gpud.sync.ends import Ends
 from gpud.sync.filters import Rule, flag_rules
 from gpud.sync.folder import FolderSide
@@ -18,7 +14,11 @@ from gpud.sync.logins import LoginPlaces
 from gpud.sync.report import Options
 from gpud.sync.selection import Choice, Selection, below_any, logins_among, may_ignore
 from gpud.sync.side import Listing, Side
-from gpud.wording import some_names
+from gpud.util.wording import some_names
+from gpud.vm.sync.entries import FILE, FOLDER, LINK, SPECIAL, Entry, folders_above
+from gpud.vm.sync.rules import GITIGNORE, Rules, Scope
+from gpud.vm.sync.threads import in_parallel
+from gpud.vm.sync.tree import Top
 
 
 class Survey(NamedTuple):

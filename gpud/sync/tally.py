@@ -2,9 +2,9 @@
 
 import zlib
 
-from gpud.sync.agent.entries import FILE, Conflict, Entry, Outcome, Problem
 from gpud.sync.ledger import Ledger
 from gpud.sync.report import Audience, Report
+from gpud.vm.sync.entries import FILE, Conflict, Entry, Outcome, Problem
 
 
 class Tally:

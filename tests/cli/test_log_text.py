@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpud.log_text import LogCleaner
+from gpud.util.log_text import LogCleaner
 
 PARTS = [*"\x1b\x1b\x1b[[]P\\\x07\x9b\x9c\x9d;0123mKJHc(? \r\n\t\x08é\u202e\ud800", "1" * 70]
 

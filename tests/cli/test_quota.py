@@ -4,8 +4,8 @@ from click.testing import CliRunner
 
 from gpud.cli import quota
 from gpud.clouds.interface import QuotaRequest
-from gpud.daemon.quota_api import _request_view, _view
-from gpud.lifecycle.market import describe_shortage
+from gpud.offers.market import describe_shortage
+from gpud.offers.rpc.quotas import _request_view, _view
 from pricing.quotas import Need, Quota
 
 CAP = Quota(cloud="gcp", region="", id="a", name="GPUs in all regions", unit="GPUs", limit=0)

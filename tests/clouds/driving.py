@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from gpud.clouds.errors import Throttled
-from gpud.lifecycle.litter import first_to_go
+from gpud.machines.gc import first_to_go
 from gpud.remote.connection import Target, connect
 from tests.clouds.specs import LOGIN_KEY, OWNER, new_spec
 from tests.support.waiting import eventually

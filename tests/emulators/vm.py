@@ -28,7 +28,7 @@ import yaml
 
 from gpud.clouds.sandbox.disk import CONSOLE, DRIVER_VERSION, GPU_USE, HOME, INIT_PIPE, copy_disk
 from gpud.clouds.sandbox.stand_ins import DRIVER, install_stand_ins
-from gpud.files import write_atomically
+from gpud.util.files import write_atomically
 from tests.support.needs import program
 
 SYSTEM_PYTHON = "/usr/bin/python3"  # the one that runs the tests may be closed to other users

@@ -1,3 +1,3 @@
-from tests.lifecycle.conftest import lab
+from tests.machines.conftest import lab
 
 __all__ = ["lab"]

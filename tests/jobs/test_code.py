@@ -2,10 +2,10 @@ import os
 
 import pytest
 
-from gpud.daemon.job_options import job_from
 from gpud.errors import UsageError
 from gpud.jobs.code import Code
 from gpud.jobs.folder import JobFolder, Secrets
+from gpud.jobs.options import job_from
 from tests.support.checkouts import git, private_key
 from tests.sync.trees import contents, write
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpud.logins import OTHER_LOGIN_PATHS, redacted, renewed
+from gpud.util.logins import OTHER_LOGIN_PATHS, redacted, renewed
 
 LAB, HOME = {"AWS_PROFILE": "lab"}, {"AWS_PROFILE": "home"}
 OLD, NEW = ({"AWS_SESSION_TOKEN": each} for each in ("expired", "fresh"))

@@ -1,8 +1,8 @@
 import pytest
 
-from gpud.daemon.job_options import job_from
 from gpud.errors import UsageError
-from gpud.store.jobs import Transfer
+from gpud.jobs.model import Transfer
+from gpud.jobs.options import job_from
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import json
 import subprocess
 import sys
 
-from gpud.jobs import output_on_vm
+from gpud.vm.jobs import output_check
 
 
 def test_an_output_is_made_to_stand_alone_or_what_it_lacks_is_named(tmp_path):
@@ -16,7 +16,7 @@ def test_an_output_is_made_to_stand_alone_or_what_it_lacks_is_named(tmp_path):
     for name, target in {**links, "far": far, "huge": huge, "top": tmp_path}.items():
         (out / name).symlink_to(target)
 
-    found = json.loads(subprocess.check_output([sys.executable, output_on_vm.__file__, out, data]))
+    found = json.loads(subprocess.check_output([sys.executable, output_check.__file__, out, data]))
     (far / "best.pt").unlink()
     assert [(out / name).read_text() for name in ("best.pt", "far/best.pt")] == ["weights"] * 2
     assert str((out / "last").readlink()) == "step9"

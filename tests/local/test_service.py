@@ -15,7 +15,7 @@ from tests.support.needs import program
 NOBODY = 65534
 # Loaded first, as that user may not be able to read this Python.
 AS_A_USER = f"""\
-import os, sys, gpud.cli.main, gpud.cli.daemon, gpud.local.service, gpud.wording
+import os, sys, gpud.cli.main, gpud.cli.daemon, gpud.local.service, gpud.util.wording
 sys.platform = sys.argv.pop(1)
 if os.geteuid() == 0:
     os.setgid({NOBODY})

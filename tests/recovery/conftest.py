@@ -1,6 +1,6 @@
 import pytest
 
-from tests.lifecycle.conftest import lab  # noqa: F401
+from tests.machines.conftest import lab  # noqa: F401
 from tests.recovery.computers import Computer
 from tests.simulation.lab import SETTINGS
 

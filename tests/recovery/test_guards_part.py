@@ -5,8 +5,8 @@ import json
 import pytest
 
 from gpud.clouds.errors import LoginFailed
-from gpud.guard.host import Host, Launch, read_launch
-from gpud.guard.power import Power
+from gpud.vm.common.host import Host, Launch, read_launch
+from gpud.vm.common.power import Power
 from tests.simulation.lab import MINUTE, SETTINGS
 
 LAUNCH = Launch("token", {}, 4, [], 1800)

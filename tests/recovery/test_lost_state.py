@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from gpud.clouds.errors import Invalid, LoginFailed
 from gpud.errors import GpudError
+from gpud.recovery.model import unpack
 from gpud.store.identity import Identity
-from gpud.store.memo import unpack
 from tests.simulation.lab import HOUR, MINUTE, SETTINGS
 
 CHANGES = {"launch", "start", "stop", "delete", "save_disk", "copy_image"}

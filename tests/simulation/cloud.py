@@ -20,9 +20,9 @@ from gpud.clouds.interface import (
     Traits,
 )
 from gpud.clouds.tags import Tags
-from gpud.policy import Policy
+from gpud.policy.model import Policy
+from gpud.policy.stop_reasons import from_format_1
 from gpud.settings.policies import BLANK
-from gpud.stop_reasons import from_format_1
 from pricing.offers import Fees, Offer
 from pricing.quotas import Need, Quota
 

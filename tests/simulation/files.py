@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpud.lifecycle.sync_command import Synced
+from gpud.machines.sync_command import Synced
 from gpud.remote.inventory_messages import Files, Inventory
 
 OUTGOING = "/var/lib/gpud/outgoing"

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from gpud.daemon.job_views import job_view
+from gpud.jobs.views import job_view
 from tests.simulation.cloud import PRICES
 from tests.simulation.lab import DAY, MINUTE
 from tests.simulation.people import People

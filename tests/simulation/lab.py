@@ -7,8 +7,8 @@ from functools import partial
 
 from gpud.daemon.app import Daemon
 from gpud.daemon.chores import HEARTBEAT_S
-from gpud.daemon.views import image_view, machine_view
 from gpud.home import Home
+from gpud.machines.views import image_view, machine_view
 from tests.simulation.cloud import FakeCloud
 from tests.simulation.link import FakeLink
 from tests.simulation.loop import VirtualLoop

@@ -6,9 +6,9 @@ import sqlite3
 
 import msgspec
 
-from gpud.recipes.setup import STATE_MARK, SetupState
 from gpud.remote.link import Trouble
 from gpud.remote.messages import Answer, GpuReading, History, Minute, Report, SetPolicy
+from gpud.remote.setup_command import STATE_MARK, SetupState
 
 REPORT_EVERY_S = 5
 

@@ -6,7 +6,7 @@ A job's command is ("work", SECONDS) or ("work", SECONDS, STATUS). It checkpoint
 import asyncio
 from dataclasses import dataclass
 
-from gpud.lifecycle.sync_command import Synced
+from gpud.machines.sync_command import Synced
 from gpud.remote.job_messages import LOG_PAGE_BYTES, JobOrder, JobReport
 from tests.simulation.files import OUTGOING, FakeFiles
 

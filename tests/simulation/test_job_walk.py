@@ -3,7 +3,7 @@ import re
 import pytest
 
 from gpud.jobs.pools import OpenPool
-from gpud.lifecycle import evidence
+from gpud.machines import evidence
 from tests.simulation.file_walk import FileWalker
 from tests.simulation.job_walk import JobWalker
 from tests.simulation.walk import walk

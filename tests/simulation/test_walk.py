@@ -3,10 +3,11 @@ import re
 
 import pytest
 
-from gpud.lifecycle import decide, intents, litter, reconciler, stopping
-from gpud.lifecycle.seen import Step
+from gpud.machines import decide, gc, intents, reconciler
+from gpud.machines.model import Copy, Machine
+from gpud.machines.observed import Step
+from gpud.machines.steps import stop
 from gpud.money.budgets import Budgets
-from gpud.store.machine import Copy, Machine
 from tests.simulation.losing_walk import LosingWalker
 from tests.simulation.walk import walk
 
@@ -35,11 +36,11 @@ def trust_an_unfinished_copy(patch):
 
 
 def let_an_old_stop_end_a_new_boot(patch):
-    patch.setitem(reconciler._ACTIONS, Step.DROP_STOP, stopping.aim_stop)
+    patch.setitem(reconciler._ACTIONS, Step.DROP_STOP, stop.aim_stop)
 
 
 def ignore_whose_a_resource_is(patch):
-    patch.setattr(litter, "_belongs_to", lambda *_: True)
+    patch.setattr(gc, "_belongs_to", lambda *_: True)
 
 
 def ignore_the_price_limit(patch):
@@ -47,7 +48,7 @@ def ignore_the_price_limit(patch):
 
 
 def forget_what_is_written_off(patch):
-    patch.setattr(litter, "discard", lambda *_, **__: None)
+    patch.setattr(gc, "discard", lambda *_, **__: None)
 
 
 def ignore_budgets_at_a_start(patch):

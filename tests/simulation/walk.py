@@ -14,7 +14,7 @@ from random import Random
 from unittest.mock import patch
 
 from gpud.errors import GpudError
-from gpud.lifecycle import syncing
+from gpud.machines.steps import sync
 from tests.simulation.cloud import PRICES
 from tests.simulation.lab import HOUR, MINUTE, SETTINGS, Lab
 from tests.simulation.mishaps import Mishaps
@@ -64,7 +64,7 @@ def walk(seed, kind=None):
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Lab(Path(folder))) as lab,
-        patch.object(syncing, "_transfer", _transfer),
+        patch.object(sync, "_transfer", _transfer),
     ):
         walker = (kind or Walker)(lab, Random(seed))
         try:

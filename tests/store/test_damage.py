@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from gpud.machines.model import Note
+from gpud.money.model import LedgerTables
 from gpud.store.damage import KEPT_AS, is_sound, open_state, renew
 from gpud.store.database import Store, open_database
-from gpud.store.ledger import LedgerTables
-from gpud.store.machine import Note
 
 DUMP = Path(__file__).parent / "released/0.1.0.sql"
 

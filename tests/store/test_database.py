@@ -1,9 +1,9 @@
 import pytest
 
 from gpud.errors import GpudError
+from gpud.machines.model import Note
 from gpud.store import database
 from gpud.store.database import Store, open_database
-from gpud.store.machine import Note
 
 
 def test_commits_are_durable(tmp_path):

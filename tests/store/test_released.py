@@ -7,12 +7,12 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from gpud.images.model import ImageTable
+from gpud.jobs.model import JobTables
+from gpud.money.model import LedgerTables
+from gpud.recovery.model import unpack
 from gpud.settings import Settings
 from gpud.store.database import Store, open_database
-from gpud.store.images import ImageTable
-from gpud.store.jobs import JobTables
-from gpud.store.ledger import LedgerTables
-from gpud.store.memo import unpack
 from gpud.store.upgrades import upgrade_record
 
 DUMPS = sorted(Path(__file__).parent.glob("released/*[0-9].sql"))

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from gpud.client import Client
-from gpud.sync.agent import web
 from gpud.sync.buckets.opening import open_service
 from gpud.sync.places import parse_bucket
 from gpud.sync.report import Options
 from gpud.sync.running import Sync
+from gpud.vm.sync import web
 from tests.support.homes import Gpud
 from tests.sync import servers
 from tests.sync.google import Google

@@ -20,7 +20,7 @@ import asyncssh
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from gpud.guard.host import Launch
+from gpud.vm.common.host import Launch
 from tests.support.needs import program
 from tests.support.waiting import eventually
 

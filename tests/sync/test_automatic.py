@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpud.lifecycle import syncing
-from gpud.lifecycle.accounts import Accounts
+from gpud.machines.steps import sync
+from gpud.runtime.accounts import Accounts
 from tests.support.checkouts import git
 from tests.sync.trees import contents
 
@@ -22,7 +22,7 @@ async def notes_of(source, destination, *shells):
         SimpleNamespace(name="lab", own_policy={"push": ""}),
     )
     tracked = SimpleNamespace(world=world, machine=machine)
-    notes = await syncing._transfer(tracked, [(source, destination)])
+    notes = await sync._transfer(tracked, [(source, destination)])
     return [note.message.partition(" left out ")[2] for note in notes[1:]]
 
 

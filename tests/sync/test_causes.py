@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from gpud.lifecycle.sync_command import Entry, run_sync
+from gpud.machines.sync_command import Entry, run_sync
 from gpud.sync.report import Report
 from gpud.sync.showing import describe_problem
 from tests.sync.servers import refusal

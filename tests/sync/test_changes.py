@@ -8,10 +8,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from gpud.guard import stamps
-from gpud.sync.agent import tree, walking
-from gpud.sync.agent.copier import Copier
 from gpud.sync.ledger import Ledger
+from gpud.vm.common import stamps
+from gpud.vm.sync import tree, walking
+from gpud.vm.sync.copier import Copier
 from tests.sync.trees import MIB, attributes, contents, noise, write
 
 FAR = ["machine", "s3", "az", "gs"]

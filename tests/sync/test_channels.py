@@ -11,10 +11,10 @@ from gpud.client import Client
 from gpud.errors import GpudError
 from gpud.remote.shell import START_MARK
 from gpud.sync import channels
-from gpud.sync.agent import wire
-from gpud.sync.agent.entries import Broken
 from gpud.sync.report import Options
 from gpud.sync.running import Sync
+from gpud.vm.sync import wire
+from gpud.vm.sync.entries import Broken
 from tests.support.waiting import eventually
 from tests.sync.servers import openssh
 from tests.sync.trees import MIB, noise, write

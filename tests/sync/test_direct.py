@@ -8,9 +8,9 @@ import pytest
 from gpud.client import Client
 from gpud.errors import UsageError
 from gpud.sync import cost, direct
-from gpud.sync.agent.web import Refused, Request, Web
 from gpud.sync.buckets.bucket import BucketSide
 from gpud.sync.channels import Channel
+from gpud.vm.sync.web import Refused, Request, Web
 from tests.support.waiting import eventually
 from tests.sync.servers import AWS_KEYS, AZURE_KEY, attached_role, gateway
 from tests.sync.trees import MIB, noise

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from gpud.lifecycle.sync_command import run_sync
-from gpud.sync.agent.copier import Copier
+from gpud.machines.sync_command import run_sync
 from gpud.sync.showing import report_as_lines
+from gpud.vm.sync.copier import Copier
 from tests.sync.servers import refusal
 from tests.sync.trees import MIB, contents, noise, write
 

@@ -16,11 +16,11 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, padding
 
 from gpud.errors import GpudError
-from gpud.sync.agent.entries import FILE, Entry
-from gpud.sync.agent.signing import AZURE_VERSION, AwsKeys, aws_signer, encode_query
-from gpud.sync.agent.web import Request, Web
 from gpud.sync.buckets import azure_signing
 from gpud.sync.places import parse_bucket
+from gpud.vm.sync.entries import FILE, Entry
+from gpud.vm.sync.signing import AZURE_VERSION, AwsKeys, aws_signer, encode_query
+from gpud.vm.sync.web import Request, Web
 from tests.sync.servers import AWS_KEYS, AZURE_ACCOUNT, AZURE_KEY, azurite, gateway, in_thread
 from tests.sync.trees import contents, write
 

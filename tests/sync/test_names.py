@@ -5,9 +5,9 @@ import os
 import pytest
 
 from gpud.errors import GpudError
-from gpud.sync.agent.entries import FILE, FOLDER, LINK, Entry
-from gpud.sync.agent.tree import Tree
 from gpud.sync.channels import Channel
+from gpud.vm.sync.entries import FILE, FOLDER, LINK, Entry
+from gpud.vm.sync.tree import Tree
 from tests.sync.trees import contents
 
 LINKS = {"dangling": "nowhere", "loop": "loop", "to folder": "sub", "absolute": "/"}

@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
-from gpud.sync.agent.web import Refused
 from gpud.sync.buckets.s3 import S3
+from gpud.vm.sync.web import Refused
 from tests.support.waiting import eventually
 from tests.sync.servers import attached_role, refusal
 from tests.sync.trees import MIB, noise

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from gpud.sync.agent.copier import Copier
-from gpud.sync.agent.entries import CHUNK, SOURCE_CHANGED, Broken
-from gpud.sync.agent.temporary import unique_path
+from gpud.vm.sync.copier import Copier
+from gpud.vm.sync.entries import CHUNK, SOURCE_CHANGED, Broken
+from gpud.vm.sync.temporary import unique_path
 from tests.support.waiting import eventually
 from tests.sync.trees import MIB, contents, noise, write
 
@@ -22,7 +22,7 @@ NEW = {"model": noise(17 * MIB)}
 
 @pytest.fixture
 def one_part_at_a_time(monkeypatch):
-    monkeypatch.setattr("gpud.sync.agent.copier.CHUNKS_AT_ONCE", 1)
+    monkeypatch.setattr("gpud.vm.sync.copier.CHUNKS_AT_ONCE", 1)
 
 
 def cut_off():
@@ -72,7 +72,7 @@ def test_scenario_33_a_source_that_changes_while_it_is_read_is_never_stitched_to
 
 @pytest.mark.usefixtures("one_part_at_a_time")
 def test_an_object_that_changes_between_two_requests_is_refused(bed, monkeypatch):
-    monkeypatch.setattr("gpud.sync.agent.copier._LONGEST_RUN", CHUNK)
+    monkeypatch.setattr("gpud.vm.sync.copier._LONGEST_RUN", CHUNK)
     source, destination = bed.new("s3", NEW), bed.new(files=OLD)
     bed.listener.on_bytes = lambda: bed.put(source, {"model": noise(17 * MIB, 1)})
     assert bed.sync(source, destination, is_complete=False).failed == {"model": SOURCE_CHANGED}

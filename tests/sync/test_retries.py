@@ -4,7 +4,7 @@ import pytest
 from botocore.loaders import Loader
 from botocore.retries.standard import ThrottledRetryableChecker, TransientRetryableChecker
 
-from gpud.sync.agent.web import TRIES
+from gpud.vm.sync.web import TRIES
 from tests.sync.servers import refusal
 from tests.sync.trees import MIB, noise
 

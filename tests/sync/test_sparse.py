@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from gpud.sync.agent.entries import CHUNK, Broken
-from gpud.sync.agent.tree import Tree
+from gpud.vm.sync.entries import CHUNK, Broken
+from gpud.vm.sync.tree import Tree
 from tests.sync.trees import MIB, noise
 
 

@@ -2,8 +2,8 @@
 
 import threading
 
-from gpud.sync.agent import threads
-from gpud.sync.agent.threads import Turns, in_parallel, started
+from gpud.vm.sync import threads
+from gpud.vm.sync.threads import Turns, in_parallel, started
 
 
 def overlap(turns, batches):

@@ -1,7 +1,7 @@
 import pytest
 
 from gpud.errors import GpudError
-from gpud.wording import describe_plan
+from gpud.util.wording import describe_plan
 from tests.tui.driving import SMALL, opened
 from tests.tui.fakes import FakeClient, busy, event, idle, plan, stopped
 from tests.tui.showcase import showcase

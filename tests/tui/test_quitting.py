@@ -6,8 +6,8 @@ import pytest
 from tests.tui.driving import LARGE, Viewer
 from tests.tui.fakes import NOW, FakeClient, busy, idle, stopped
 from tui.app import GpudApp, run
+from tui.exit_summary import parting_words
 from tui.fleet import Fleet
-from tui.parting import parting_words
 
 
 @pytest.fixture

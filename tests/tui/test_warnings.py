@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from gpud.daemon.views import machine_view
+from gpud.machines.views import machine_view
 from tests.simulation.lab import Lab
 from tests.tui.driving import SMALL, opened
 from tests.tui.fakes import FakeClient, busy, event, warned

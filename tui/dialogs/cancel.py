@@ -3,7 +3,7 @@
 from functools import partial
 
 from gpud.api import JobView
-from gpud.wording import job_state, job_time
+from gpud.util.wording import job_state, job_time
 from tui import tones
 from tui.dialogs.dialog import Answer, Dialog
 from tui.fetch import Fetch

@@ -12,7 +12,7 @@ from textual.widgets import Button, Input, Label
 
 from gpud.api import MachineView
 from gpud.errors import UsageError
-from gpud.wording import printable
+from gpud.util.wording import printable
 from tui import tones
 from tui.actions import bindings
 from tui.fleet import Machine

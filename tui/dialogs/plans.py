@@ -9,7 +9,7 @@ from typing import Any
 
 from gpud.api import MoveOptions, OfferView, Plan, UpOptions
 from gpud.errors import UsageError
-from gpud.wording import describe_plan
+from gpud.util.wording import describe_plan
 from tui import tones
 from tui.dialogs.dialog import Answer, Dialog, work_at_risk
 from tui.dialogs.fields import amount, filters_of, form

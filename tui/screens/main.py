@@ -10,7 +10,7 @@ from textual.content import Content
 from textual.screen import Screen
 from textual.widgets import Input, Static
 
-from gpud.wording import printable
+from gpud.util.wording import printable
 from tui import tones
 from tui.actions import BY_ID, Commands, command_bindings, key_of
 from tui.dialogs.plans import LaunchDialog

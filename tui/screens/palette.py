@@ -8,7 +8,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Input
 
-from gpud.wording import printable
+from gpud.util.wording import printable
 from tui import tones
 from tui.actions import ACTIONS, Action, bindings
 from tui.listing import Column, Listing

@@ -6,7 +6,7 @@ from functools import partial
 from typing import get_args
 
 from gpud.api import CostGrouping, CostReport, CostRow
-from gpud.wording import dollars
+from gpud.util.wording import dollars
 from tui import tones
 from tui.actions import Commands
 from tui.fetch import Fetch

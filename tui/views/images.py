@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpud.api import ImageView
-from gpud.durations import format_duration
+from gpud.util.durations import format_duration
 from tui import tones
 from tui.actions import Commands, key_of
 from tui.dialogs.deleting import delete_image

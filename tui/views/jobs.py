@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpud.api import JobView, PoolView
-from gpud.durations import format_duration
-from gpud.wording import hourly, job_place, job_state, job_time, shortened
+from gpud.util.durations import format_duration
+from gpud.util.wording import hourly, job_place, job_state, job_time, shortened
 from tui import tones
 from tui.actions import Commands, key_of
 from tui.dialogs.cancel import CancelDialog

@@ -2,7 +2,7 @@
 
 import math
 
-from gpud.wording import gpu_label
+from gpud.util.wording import gpu_label
 from tui import tones
 from tui.fleet import READINGS_KEPT, Fleet, Machine
 from tui.listing import MISSING, Cell, Column

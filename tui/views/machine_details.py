@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpud.api import EventView, GpuView, MachineView, MinuteView
-from gpud.durations import format_duration
-from gpud.wording import describe_guard, dollars, gpu_label, hourly
+from gpud.util.durations import format_duration
+from gpud.util.wording import describe_guard, dollars, gpu_label, hourly
 from tui import tones
 from tui.actions import key_of
 from tui.fetch import Fetch

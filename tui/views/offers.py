@@ -6,8 +6,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from gpud.api import Filters, OfferList, OfferView, QuotaView
-from gpud.durations import format_duration
-from gpud.wording import gpu_label, hourly, sparkline
+from gpud.util.durations import format_duration
+from gpud.util.wording import gpu_label, hourly, sparkline
 from tui import tones
 from tui.actions import Commands, key_of
 from tui.dialogs.fields import fields_of, filters_of

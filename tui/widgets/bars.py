@@ -7,7 +7,7 @@ from textual.content import Content
 from textual.events import Click
 from textual.message import Message
 
-from gpud.wording import printable
+from gpud.util.wording import printable
 from tui import tones
 from tui.actions import ACTIONS, key_of
 from tui.listing import Cell

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from textual.content import Content
 
 from gpud.api import Overview
-from gpud.durations import format_duration
-from gpud.wording import dollars, hourly
+from gpud.util.durations import format_duration
+from gpud.util.wording import dollars, hourly
 from tui import tones
 from tui.fleet import Fleet
 from tui.listing import Cell

@@ -11,7 +11,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.visual import Visual
 
-from gpud.wording import printable
+from gpud.util.wording import printable
 from tui import tones
 from tui.actions import bindings
 

@@ -11,7 +11,7 @@ from textual.widgets import Static
 
 from gpud.errors import GpudError
 from gpud.home import Home
-from gpud.wording import printable
+from gpud.util.wording import printable
 from tui import tones
 from tui.actions import key_of
 from tui.background import in_background

@@ -6,7 +6,7 @@ from textual.content import Content
 from textual.events import Click
 from textual.message import Message
 
-from gpud.wording import printable, shortened
+from gpud.util.wording import printable, shortened
 from tui import tones
 from tui.listing import GAP, Cell, Listing
 from tui.widgets.lines import Lines

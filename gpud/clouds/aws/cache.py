@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from gpud.files import write_atomically
+from gpud.util.files import write_atomically
 
 Shape = TypeVar("Shape")
 

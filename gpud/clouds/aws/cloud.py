@@ -30,8 +30,8 @@ from gpud.clouds.interface import (
     Traits,
 )
 from gpud.clouds.tags import Tags
-from gpud.logins import without_secrets
 from gpud.settings.aws import AwsSettings
+from gpud.util.logins import without_secrets
 from pricing import aws_quotas
 from pricing.offers import Fees, Offer
 from pricing.quotas import Need, Quota

@@ -36,8 +36,8 @@ from gpud.clouds.interface import (
     Traits,
 )
 from gpud.clouds.tags import Tags
-from gpud.logins import without_secrets
 from gpud.settings.azure import AzureSettings
+from gpud.util.logins import without_secrets
 from pricing.azure import FEES
 from pricing.offers import Offer
 from pricing.quotas import Need, Quota

@@ -37,8 +37,8 @@ from gpud.clouds.interface import (
     Traits,
 )
 from gpud.clouds.tags import Tags
-from gpud.logins import without_secrets
 from gpud.settings.gcp import GcpSettings
+from gpud.util.logins import without_secrets
 from pricing.offers import Fees, Offer
 from pricing.quotas import Need, Quota
 

@@ -33,8 +33,8 @@ from gpud.clouds.sandbox.quotas import (
 )
 from gpud.clouds.sandbox.state import DiskRecord, ImageRecord, Record, State, VmRecord
 from gpud.clouds.tags import Tags
-from gpud.guard.saving import STATED_ROOM
 from gpud.settings.sandbox import SandboxSettings
+from gpud.vm.guard.scratch.backup import STATED_ROOM
 from pricing.offers import Fees, Offer
 from pricing.quotas import Need, Quota
 

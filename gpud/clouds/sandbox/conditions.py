@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gpud.clouds.errors import CloudError
 from gpud.clouds.sandbox.state import State
-from gpud.files import write_atomically
+from gpud.util.files import write_atomically
 
 USUAL_GPU_LIMIT = 256
 

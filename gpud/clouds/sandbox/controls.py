@@ -17,7 +17,7 @@ from gpud.clouds.sandbox.disk import GPU_USE, PREEMPTION_HANDLED, PREEMPTION_NOT
 from gpud.clouds.sandbox.prices import PriceList
 from gpud.clouds.sandbox.state import DiskRecord, State, VmRecord
 from gpud.errors import GpudError, UsageError, suggestion
-from gpud.files import write_atomically
+from gpud.util.files import write_atomically
 from pricing.offers import Market, Offer
 
 NOTICE_S = 4

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gpud.clouds.sandbox.stand_ins import DRIVER, install_stand_ins
 from gpud.clouds.sandbox.state import Boot, VmRecord, erase
-from gpud.guard.copying import copy_bytes
+from gpud.vm.guard.scratch.tree_copy import copy_bytes
 
 SCRATCH_PATH = "/scratch"
 HOME = "home/ubuntu"

@@ -12,7 +12,7 @@ from gpud.clouds.sandbox.conditions import read_conditions
 from gpud.clouds.sandbox.disk import SCRATCH_PATH
 from gpud.clouds.sandbox.quotas import require_quota
 from gpud.clouds.sandbox.state import DiskRecord, State, VmRecord
-from gpud.files import write_atomically
+from gpud.util.files import write_atomically
 from pricing.offers import Offer
 
 

@@ -19,7 +19,7 @@ from msgspec import Struct
 
 from gpud.clouds.interface import ResourceKind, StopCause
 from gpud.clouds.tags import Tags
-from gpud.files import write_atomically
+from gpud.util.files import write_atomically
 from pricing.offers import Offer
 
 

@@ -17,7 +17,7 @@ from gpud.clouds.sandbox.power import VM_COMMAND
 from gpud.clouds.sandbox.processes import end_processes
 from gpud.clouds.sandbox.sshd import serve_ssh
 from gpud.clouds.sandbox.state import Boot, State, VmRecord, erase
-from gpud.files import write_atomically
+from gpud.util.files import write_atomically
 
 BOOT_TIMEOUT_S = 60
 GRACE_S = 2  # between asking its programs to end and killing them

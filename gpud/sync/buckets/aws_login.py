@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpud.clouds.aws.session import LoginSession
-from gpud.logins import login_variables
 from gpud.settings.aws import AwsSettings
-from gpud.sync.agent.signing import AwsKeys
+from gpud.util.logins import login_variables
+from gpud.vm.sync.signing import AwsKeys
 
 
 class AwsLogin(NamedTuple):

@@ -11,10 +11,6 @@ from xml.etree.ElementTree import Element
 
 from gpud.errors import GpudError, UsageError
 from gpud.settings.azure import AzureSettings
-from gpud.sync.agent.entries import FILE, Entry, Problem
-from gpud.sync.agent.objects import with_metadata
-from gpud.sync.agent.signing import AZURE_VERSION, with_bearer
-from gpud.sync.agent.web import Refused, Request, with_headers
 from gpud.sync.buckets.azure_signing import (
     DELEGATION_FIELDS,
     blob_sas,
@@ -25,6 +21,10 @@ from gpud.sync.buckets.azure_signing import (
 from gpud.sync.buckets.service import Authorize, Service, nanoseconds
 from gpud.sync.buckets.tokens import azure_tokens
 from gpud.sync.places import BucketPlace
+from gpud.vm.sync.entries import FILE, Entry, Problem
+from gpud.vm.sync.objects import with_metadata
+from gpud.vm.sync.signing import AZURE_VERSION, with_bearer
+from gpud.vm.sync.web import Refused, Request, with_headers
 
 if TYPE_CHECKING:
     from obstore.store import AzureCredential, AzureStore

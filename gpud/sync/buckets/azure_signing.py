@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from gpud.sync.agent.signing import AZURE_VERSION, encode_query
-from gpud.sync.agent.web import Request, with_headers
+from gpud.vm.sync.signing import AZURE_VERSION, encode_query
+from gpud.vm.sync.web import Request, with_headers
 
 # By their names in a SAS, in the order in which they are signed.
 DELEGATION_FIELDS = {

@@ -8,8 +8,12 @@ from email.utils import parsedate_to_datetime
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from gpud.sync.agent.copier import Copier
-from gpud.sync.agent.entries import (
+from gpud.sync.buckets.opening import explained
+from gpud.sync.buckets.service import Service, nanoseconds
+from gpud.sync.buckets.uploads import Uploads
+from gpud.sync.side import Listing
+from gpud.vm.sync.copier import Copier
+from gpud.vm.sync.entries import (
     ABSENT,
     FILE,
     FOLDER,
@@ -23,7 +27,7 @@ from gpud.sync.agent.entries import (
     is_safe_name,
     part_size_for,
 )
-from gpud.sync.agent.objects import (
+from gpud.vm.sync.objects import (
     FINISH,
     GET,
     PUT,
@@ -31,14 +35,10 @@ from gpud.sync.agent.objects import (
     metadata_of,
     with_metadata,
 )
-from gpud.sync.agent.rules import Rules
-from gpud.sync.agent.threads import in_parallel, slices
-from gpud.sync.agent.tree import Top
-from gpud.sync.agent.web import Refused, Request, with_headers
-from gpud.sync.buckets.opening import explained
-from gpud.sync.buckets.service import Service, nanoseconds
-from gpud.sync.buckets.uploads import Uploads
-from gpud.sync.side import Listing
+from gpud.vm.sync.rules import Rules
+from gpud.vm.sync.threads import in_parallel, slices
+from gpud.vm.sync.tree import Top
+from gpud.vm.sync.web import Refused, Request, with_headers
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore

@@ -10,13 +10,13 @@ from urllib.parse import urlencode
 from gpud.clouds.errors import LoginFailed
 from gpud.errors import GpudError, UsageError
 from gpud.settings.gcp import GcpSettings
-from gpud.sync.agent.entries import Entry, attempt
-from gpud.sync.agent.signing import Signer, with_bearer
-from gpud.sync.agent.web import Refused, Request
 from gpud.sync.buckets.service import OWN_REQUEST_S, Authorize
 from gpud.sync.buckets.tokens import Token, google_tokens
 from gpud.sync.buckets.xml_api import HOW_TO_PAY, XmlService
 from gpud.sync.places import BucketPlace
+from gpud.vm.sync.entries import Entry, attempt
+from gpud.vm.sync.signing import Signer, with_bearer
+from gpud.vm.sync.web import Refused, Request
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from gpud.errors import GpudError
 from gpud.home import Home
 from gpud.settings import CloudTables
-from gpud.sync.agent.entries import Broken, Problem
 from gpud.sync.buckets.service import Service
 from gpud.sync.places import BucketPlace
+from gpud.vm.sync.entries import Broken, Problem
 
 
 def open_service(place: BucketPlace, requester_pays: bool = False) -> Service:

@@ -8,13 +8,13 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gpud.settings.aws import AwsSettings
-from gpud.sync.agent.entries import Entry, Problem, attempt
-from gpud.sync.agent.signing import aws_signer
-from gpud.sync.agent.web import Refused, Request
 from gpud.sync.buckets.aws_login import aws_login
 from gpud.sync.buckets.service import OWN_REQUEST_S, Authorize
 from gpud.sync.buckets.xml_api import HOW_TO_PAY, XmlService
 from gpud.sync.places import BucketPlace
+from gpud.vm.sync.entries import Entry, Problem, attempt
+from gpud.vm.sync.signing import aws_signer
+from gpud.vm.sync.web import Refused, Request
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore, S3Credential

@@ -13,10 +13,10 @@ from xml.etree import ElementTree
 
 from gpud.errors import UsageError
 from gpud.settings.cloud import CloudSettings
-from gpud.sync.agent.entries import Entry, Expired
-from gpud.sync.agent.objects import metadata_of
-from gpud.sync.agent.signing import encode_query
-from gpud.sync.agent.web import Refused, Reply, Request, Web
+from gpud.vm.sync.entries import Entry, Expired
+from gpud.vm.sync.objects import metadata_of
+from gpud.vm.sync.signing import encode_query
+from gpud.vm.sync.web import Refused, Reply, Request, Web
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from gpud.clouds.errors import LoginFailed
-from gpud.logins import login_variables
 from gpud.settings.azure import AzureSettings
 from gpud.settings.gcp import GcpSettings
+from gpud.util.logins import login_variables
 
 Token = Callable[[], str]
 

@@ -5,10 +5,10 @@ import json
 import os
 from pathlib import Path
 
-from gpud.files import write_atomically
-from gpud.sync.agent.entries import Entry
-from gpud.sync.agent.web import Refused
 from gpud.sync.buckets.service import Service
+from gpud.util.files import write_atomically
+from gpud.vm.sync.entries import Entry
+from gpud.vm.sync.web import Refused
 
 
 class Uploads:

@@ -9,10 +9,10 @@ from typing import ClassVar
 from urllib.parse import unquote_plus
 from xml.etree.ElementTree import Element
 
-from gpud.sync.agent.entries import FILE, Entry, Problem
-from gpud.sync.agent.threads import started
-from gpud.sync.agent.web import Refused, Request
 from gpud.sync.buckets.service import Service, nanoseconds
+from gpud.vm.sync.entries import FILE, Entry, Problem
+from gpud.vm.sync.threads import started
+from gpud.vm.sync.web import Refused, Request
 
 HOW_TO_PAY = (
     "`gpud sync` and `gpud bucket ls` open it with --requester-pays, "

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpud.lifecycle.fit import misfit
+from gpud.offers.compatibility import misfit
 from tests.clouds.aws.shortcuts import REGION, cheapest, launch_by_hand
 from tests.clouds.driving import launch_running, once_ready, retire, saved_image, wait_for
 from tests.clouds.specs import OWNER, new_tags

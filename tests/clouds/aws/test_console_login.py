@@ -7,9 +7,9 @@ from botocore import credentials
 
 from gpud.clouds.errors import LoginFailed, Throttled
 from gpud.errors import GpudError
-from gpud.logins import without_secrets
 from gpud.settings.aws import AwsSettings
 from gpud.sync.buckets.aws_login import aws_login
+from gpud.util.logins import without_secrets
 from tests.clouds.aws.shortcuts import REGION
 from tests.clouds.specs import OWNER
 

@@ -10,9 +10,9 @@ import pytest
 from gpud.clouds.azure.rights import DEALLOCATE
 from gpud.clouds.errors import Invalid, OutcomeUnknown
 from gpud.errors import UsageError
-from gpud.guard.host import Host, Launch
-from gpud.guard.permission import confirm_permission
 from gpud.settings.azure import AzureSettings
+from gpud.vm.common.host import Host, Launch
+from gpud.vm.guard.providers.azure_permission import confirm_permission
 from tests.clouds.azure.shortcuts import (
     CREATE,
     REGION,

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gpud.clouds.errors import Invalid, Throttled
-from gpud.lifecycle.litter import first_to_go
+from gpud.machines.gc import first_to_go
 from tests.clouds.azure.shortcuts import CREATE, REGION, company_subnet, kinds, writes
 from tests.clouds.driving import delete_all, launch_running, retire
 from tests.clouds.specs import OWNER, new_tags

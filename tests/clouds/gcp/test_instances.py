@@ -4,8 +4,8 @@ import time
 import pytest
 
 from gpud.clouds.errors import Throttled
-from gpud.guard.host import Host, Launch
-from gpud.guard.notices import Notices
+from gpud.vm.common.host import Host, Launch
+from gpud.vm.guard.providers.notices import Notices
 from tests.clouds.driving import find, launch_running, retire, stop_fully, wait_for
 from tests.clouds.gcp.shortcuts import REGION
 from tests.clouds.specs import OWNER, new_tags

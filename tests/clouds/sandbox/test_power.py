@@ -12,7 +12,7 @@ from msgspec import structs
 
 from gpud.clouds.errors import Invalid, Throttled
 from gpud.clouds.sandbox import controls, power
-from gpud.policy import Policy
+from gpud.policy.model import Policy
 from gpud.remote.bundle import guard_bundle
 from tests.clouds.sandbox.rig import is_running
 from tests.support.needs import program

@@ -1,0 +1,240 @@
+"""`gpud up`, `stop` and `rm`."""
+
+import math
+import os
+import sys
+from typing import Any, cast
+
+import click
+
+from gpud.api import MachineView, Plan, UpOptions
+from gpud.cli.filters import (
+    disk_option,
+    filter_options,
+    given_filters,
+    no_preset_option,
+    ranking_options,
+    recipe_option,
+    wait_option,
+)
+from gpud.cli.output import (
+    INTERRUPTED_STATUS,
+    carrying_on,
+    confirm,
+    confirm_by_name,
+    json_option,
+    print_json,
+    print_note,
+    yes_option,
+)
+from gpud.client import Client
+from gpud.errors import GpudError, UsageError
+from gpud.policy.transfers import from_folder
+from gpud.util.wording import ONLY_WATCHING, adopted_stays, describe_plan, hourly, printable
+
+
+@click.command()
+@click.argument("name", required=False)
+@filter_options
+@ranking_options
+@disk_option
+@click.option("--idle", metavar="DURATION|off", help="Stop after this long with nothing to do.")
+@click.option("--policy", metavar="NAME", help="Follow [policies.NAME] of the settings.")
+@recipe_option
+@click.option("--driver", metavar="auto|none", help="Whether an image with no driver gets one.")
+@click.option("--push", multiple=True, metavar="'SRC -> DST'", help="Copy there after each start.")
+@click.option("--pull", multiple=True, metavar="'SRC -> DST'", help="Copy back before each stop.")
+@wait_option
+@click.option("--repin", is_flag=True, help="Read the host key from the cloud again.")
+@click.option("--dry-run", is_flag=True, help="Show the plan and its cost, and start nothing.")
+@no_preset_option
+@yes_option
+@json_option
+@click.pass_context
+def up(
+    context: click.Context,
+    /,
+    name: str | None,
+    no_preset: bool,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Create a machine on the cheapest match, or resume one.
+
+    Returns once the GPU answers. Ctrl-C calls it off. In a project with a gpud.toml, that file
+    gives the name and any option that is left out.
+
+    Example: gpud up lab --gpu L4 --idle 45m
+    """
+    from gpud.cli.presets import filling_for
+
+    client = Client()
+    if filling := None if no_preset else filling_for(context, client):
+        options = _up_options(**flags | filling.flags())
+        plan = filling.plan(options)
+    elif name is None:
+        raise UsageError("Name the machine, as in `gpud up lab`, or give the project a gpud.toml.")
+    else:
+        options = _up_options(**flags)
+        plan = client.plan(name, options)
+    show_plan(plan, dry_run, as_json)
+    if dry_run:
+        return
+    if not yes and plan["action"] != "none":
+        confirm("Go ahead?", "spending money")
+    elif not yes and filling and filling.changes_policy:
+        confirm("Change its policy?", "letting a project's file change a machine")
+
+    show_ready(_bring_up(client, plan, options), as_json)
+
+
+def _up_options(
+    disk: float | None, push: tuple[str, ...], pull: tuple[str, ...], **flags: Any
+) -> UpOptions:
+    given = {key: flags.pop(key) for key in ("idle", "policy", "wait", "recipe", "driver", "repin")}
+    given["filters"] = given_filters(flags)
+    given["disk_gb"] = None if disk is None else math.ceil(disk)
+    if transfers := {key: ";".join(each) for key, each in (("push", push), ("pull", pull)) if each}:
+        given["keys"] = from_folder(transfers, os.getcwd())
+    return cast(UpOptions, {key: value for key, value in given.items() if value is not None})
+
+
+def show_plan(plan: Plan, is_the_result: bool, as_json: bool) -> None:
+    if is_the_result and as_json:
+        print_json(plan)
+    else:
+        for line in describe_plan(plan):
+            click.echo(printable(line), err=as_json)
+
+
+def show_ready(machine: MachineView, as_json: bool) -> None:
+    name = machine["name"]
+    for text in (machine["alert"], "scratch" in machine["reason"] and machine["reason"]):
+        if text:
+            print_note(f"! {text}")
+    if as_json:
+        print_json(machine)
+    else:
+        place = f"{machine['instance_type']} in {machine['cloud']} {machine['region']}"
+        price = (
+            hourly(machine["price_per_hour"]) if machine["price_per_hour"] else "an unknown price"
+        )
+        click.echo(printable(f"{name} is ready: {place} at {price}. Log in with: gpud ssh {name}"))
+
+
+@click.command()
+@click.argument("name")
+@click.option("--discard-scratch", is_flag=True, help="Stop even if scratch files cannot be saved.")
+@yes_option
+@json_option
+def stop(name: str, discard_scratch: bool, yes: bool, as_json: bool) -> None:
+    """Stop a machine and keep its disk.
+
+    Asks first if the machine is working. Returns once the cloud confirms the stop.
+
+    Example: gpud stop lab
+    """
+    client = Client()
+    before = client.machine(name)
+    if before["is_only_watched"]:
+        raise GpudError(ONLY_WATCHING)
+    if before["activity"] in ("busy", "unknown") and not yes:
+        doubt = "is" if before["activity"] == "busy" else "may be"
+        reason = before["reason"].rstrip(".")
+        print_note(f"{name} {doubt} working: {reason}. A stop ends its programs.")
+        confirm("Stop it?", "stopping a working machine")
+    machine = _wait_while(client, client.stop(name, discard_scratch), "stopping", "waiting")
+    if before["state"] == "waiting" and (machine is None or machine["state"] == "removing"):
+        print_note(f"{name} had not launched, so its job ends and it is removed.")
+        return
+    if machine and machine["is_stop_unconfirmed"]:
+        raise GpudError(f"{name} may still be billing. {machine['alert']}")
+    if machine is None or machine["state"] not in ("stopped", "parked", "moving", "failed"):
+        with client.watch(name, before["last_event"] or 1) as updates:
+            events = next(iter(updates))["events"]
+        why = events[-1]["message"].rstrip(".") if events else ""
+        is_scratch = machine and machine["scratch_refused_at"] != before["scratch_refused_at"]
+        way_out = " --discard-scratch stops it anyway." if is_scratch else ""
+        raise GpudError(f"{name} is not stopped: {why}.{way_out}")
+    if as_json:
+        print_json(machine)
+    elif machine["cloud"] == "ssh":
+        click.echo(f"{name} ran its stop command, and no longer answers. Check that billing ended.")
+    else:
+        click.echo(
+            f"{name} is stopped. Its disk costs ${machine['stopped_per_month']:.2f} a month."
+        )
+
+
+@click.command()
+@click.argument("name")
+@click.option("--old-disk", is_flag=True, help="Delete only the disk that was kept after a move.")
+@yes_option
+@json_option
+def rm(name: str, old_disk: bool, yes: bool, as_json: bool) -> None:
+    """Remove a machine and delete its disk.
+
+    Example: gpud rm lab
+    """
+    client = Client()
+    (machine,) = client.status(name)
+    if machine["is_only_watched"]:
+        raise GpudError(ONLY_WATCHING)
+    if old_disk:
+        if not yes:
+            confirm_by_name(name, "deleting its old disk")
+        machine = client.drop_old_disks(name)
+        if as_json:
+            print_json(machine)
+        else:
+            click.echo("Its old disk is being deleted.")
+        return
+    if machine["is_adopted"]:
+        raise GpudError(adopted_stays(name))
+    images = [each for each in client.images() if each["machine"] == name]
+    for image in images:
+        if image["state"] == "failed":
+            print_note(f"! The image {image['name']} does not hold its files: {image['failure']}")
+    if files := client.new_files(name):
+        print_note(f"Written on it since it was set up: {files}.")
+    if not yes:
+        print_note(f"{name} is {machine['state']}. Its disk and every file on it will be deleted.")
+        confirm_by_name(name, "deleting its disk")
+    if kept := _wait_while(client, client.remove(name), "removing"):
+        raise GpudError(f"{name} is not removed. {kept['failure'] or kept['reason']}")
+    if as_json:
+        print_json({"name": name, "removed": True})
+    elif saved := [each for each in images if each["state"] in ("saving", "ready")]:
+        names = ", ".join(each["name"] for each in saved)
+        cost = sum(each["cost_per_month"] for each in saved)
+        click.echo(f"{name} is removed. Its images stay, at up to ${cost:.2f} a month: {names}.")
+    else:
+        click.echo(f"{name} is removed, and nothing of it is left in the cloud.")
+
+
+def _bring_up(client: Client, plan: Plan, options: UpOptions) -> MachineView:
+    from gpud.cli.progress import follow, is_on_its_way, require_ready
+
+    name = plan["name"]
+    try:
+        asked = client.up(name, options, plan)
+        return require_ready(name, follow(client, asked, is_on_its_way))
+    except KeyboardInterrupt:
+        print_note("Calling it off.")
+        machine = client.cancel(name)
+        machine = machine and _wait_while(client, machine, "stopping", "removing")
+        print_note(f"{name} is {machine['state']}." if machine else "Nothing is left in the cloud.")
+        sys.exit(INTERRUPTED_STATUS)
+
+
+def _wait_while(client: Client, asked: MachineView, *states: str) -> MachineView | None:
+    from gpud.cli.progress import follow
+
+    def is_pending(machine: MachineView) -> bool:
+        is_out_of_reach = machine["is_stop_unconfirmed"] and machine["alert"]
+        return machine["state"] in states and not is_out_of_reach
+
+    with carrying_on():
+        return follow(client, asked, is_pending)

@@ -1,0 +1,148 @@
+"""`gpud doctor --launch`: one machine's whole life on a real account, and a report of it."""
+
+import json
+import platform
+import re
+import secrets
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from gpud import __version__
+from gpud.api import EventView, Filters, FindingView, MachineView, Plan, UpOptions
+from gpud.cli.output import confirm, print_note
+from gpud.cli.progress import follow, is_on_its_way, require_ready
+from gpud.client import Client
+from gpud.errors import GpudError
+from gpud.remote.command import run_command
+from gpud.util.durations import format_duration
+from gpud.util.wording import describe_plan, dollars
+
+EXPECTED_HOURS = 0.25
+SELF_STOP_WAIT = "5s"
+SELF_STOP_DEADLINE_S = 20 * 60  # a new Azure role can take ten minutes to work
+
+# Account, subscription and project numbers, addresses, and who is logged in.
+_IDENTIFYING = re.compile(
+    r"arn:\S+|\S+@\S+|(?<=projects/)[^/\s]+|\b[0-9]{12}\b|\b(\d{1,3}\.){3}\d{1,3}\b"
+    r"|\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
+)
+
+
+def prove(
+    client: Client,
+    cloud: str,
+    filters: Filters,
+    yes: bool,
+    report: Path | None,
+    show: Callable[[FindingView], None],
+) -> list[FindingView]:
+    name = f"doctor-{secrets.token_hex(3)}"
+    options = UpOptions(filters={**filters, "clouds": [cloud]}, disk_gb=10)
+    plan = client.plan(name, options)
+    for line in describe_plan(plan):
+        print_note(line)
+    cost = dollars(plan["offer"]["total_per_hour"] * EXPECTED_HOURS)
+    print_note(f"It is launched, stopped, resumed and removed: some 15 minutes, for about {cost}.")
+    if not yes:
+        confirm("Go ahead?", "spending money")
+
+    trial = _Trial(client, plan, options)
+    findings: list[FindingView] = []
+
+    def run(topic: str, step: Callable[[], str]) -> bool:
+        began = time.monotonic()
+        try:
+            is_fine, detail = True, step()
+        except GpudError as error:
+            is_fine, detail = False, str(error)
+        detail += f" ({format_duration(time.monotonic() - began)})"
+        findings.append(
+            FindingView(
+                cloud=cloud, region=None, topic=topic, is_fine=is_fine, detail=detail, fix=None
+            )
+        )
+        show(findings[-1])
+        return is_fine
+
+    steps = {"launch": trial.launch, "ssh": trial.log_in, "gpu": trial.read_gpu}
+    steps |= {"self-stop": trial.self_stop, "resume": trial.resume}
+    try:
+        all(run(topic, step) for topic, step in steps.items())
+    finally:
+        run("remove and check for leftovers", trial.remove)
+
+    content = {
+        "gpud": __version__,
+        "system": f"{platform.system()}, Python {platform.python_version()}",
+        "offer": plan["offer"],
+        "steps": [
+            {**each, "detail": _IDENTIFYING.sub("[hidden]", each["detail"])} for each in findings
+        ],
+        "events": [_IDENTIFYING.sub("[hidden]", each["message"]) for each in trial.events()],
+    }
+    report = report or client.home.folder / f"{name}.json"
+    try:
+        report.write_text(json.dumps(content, indent=2))
+    except OSError as error:
+        raise GpudError(f"The report could not be written to {report}: {error.strerror}.") from None
+    print_note(f"The report is in {report}")
+    return findings
+
+
+class _Trial:
+    def __init__(self, client: Client, plan: Plan, options: UpOptions) -> None:
+        self._client, self._plan, self._options = client, plan, options
+        self._name = plan["name"]
+        self._marker = secrets.token_hex(8)
+
+    def launch(self) -> str:
+        machine = self._up(self._options, self._plan)
+        return f"{machine['instance_type']} in {machine['zone']}"
+
+    def log_in(self) -> str:
+        return self._run(f"echo {self._marker} > marker && uname -srm")
+
+    def read_gpu(self) -> str:
+        if not self._plan["offer"]["gpu"]:
+            return "it has none"
+        return self._run("nvidia-smi --query-gpu=name,memory.total --format=csv,noheader")
+
+    def self_stop(self) -> str:
+        self._wait_until(lambda machine: machine["guarded"], "Its guard cannot stop it")
+        self._client.set_policy(self._name, {"idle": SELF_STOP_WAIT})
+        self._client.leave_alone(self._name)
+        machine = self._wait_until(
+            lambda each: each["state"] == "stopped", "It did not stop itself"
+        )
+        return f"with no help from this computer: {machine['reason']}"
+
+    def resume(self) -> str:
+        options = UpOptions(idle="30m")
+        self._up(options, self._client.plan(self._name, options))
+        if self._run("cat marker") != self._marker:
+            raise GpudError("A file did not survive the stop.")
+        return "a file written before the stop is still there"
+
+    def remove(self) -> str:
+        if any(each["name"] == self._name for each in self._client.status()):
+            follow(self._client, self._client.remove(self._name), lambda machine: True)
+        return "the cloud lists nothing with its tags"
+
+    def events(self) -> list[EventView]:
+        return [each for each in self._client.events(limit=1000) if each["machine"] == self._name]
+
+    def _up(self, options: UpOptions, plan: Plan) -> MachineView:
+        asked = self._client.up(self._name, options, plan)
+        return require_ready(self._name, follow(self._client, asked, is_on_its_way))
+
+    def _run(self, command: str) -> str:
+        return run_command(self._client.access(self._name), command)
+
+    def _wait_until(self, holds: Callable[[MachineView], bool], otherwise: str) -> MachineView:
+        deadline = time.monotonic() + SELF_STOP_DEADLINE_S
+        while not holds(machine := self._client.machine(self._name)):
+            if time.monotonic() > deadline:
+                raise GpudError(f"{otherwise}: {machine['alert'] or machine['reason']}")
+            time.sleep(0.2)
+        return machine

@@ -1,0 +1,1 @@
+"""Named images: saving, building, copying and deleting them."""

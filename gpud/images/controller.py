@@ -1,0 +1,228 @@
+"""Makes, copies and deletes named images, each in a task that carries on after a restart."""
+
+import asyncio
+import contextlib
+import logging
+import uuid
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from operator import methodcaller
+
+import msgspec
+from msgspec.structs import replace
+
+from gpud.clouds.errors import CloudError, Invalid, NotFound, QuotaExceeded
+from gpud.clouds.interface import Image, Resource
+from gpud.errors import UsageError, suggestion
+from gpud.images.model import ImageTable, SavedImage
+from gpud.machines import gc
+from gpud.machines.model import Copy, Note, Place
+from gpud.runtime.accounts import Accounts
+from gpud.store.undo import put_back
+
+LONGEST_PAUSE_S = 60
+LONGEST_COPY_S = 24 * 3600
+FINAL_ERRORS = (Invalid, NotFound, QuotaExceeded)
+
+log = logging.getLogger(__name__)
+
+
+class Images:
+    def __init__(self, accounts: Accounts, table: ImageTable, clock: Callable[[], float]) -> None:
+        self.on_change: Callable[[SavedImage, Note | None], None] = lambda image, note: None
+        self._accounts = accounts
+        self._table = table
+        self._clock = clock
+        self._images = {image.id: image for image in table.everything()}
+        self._stored = {key: msgspec.json.encode(image) for key, image in self._images.items()}
+        self._watched_since: dict[str, float] = {}  # by token, on a clock that stops in sleep
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._nudges: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def start(self) -> None:
+        for image in self._images.values():
+            self._tend(image)
+
+    def put(self, image: SavedImage) -> None:
+        """In place of any record with its id."""
+        if task := self._tasks.pop(image.id, None):
+            task.cancel()
+        self.commit(image)
+
+    def forget(self, image: SavedImage) -> None:
+        """Only the record."""
+        if task := self._tasks.pop(image.id, None):
+            task.cancel()
+        self._table.forget(image)
+        del self._images[image.id], self._stored[image.id]
+        self.on_change(image, None)
+
+    def close(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+
+    def everything(self) -> list[SavedImage]:
+        return sorted(self._images.values(), key=lambda image: (image.name, image.created_at))
+
+    def has(self, image: SavedImage) -> bool:
+        return image.id in self._images
+
+    def get(self, name: str) -> SavedImage | None:
+        """While an image is being built again, its name still means the one that is ready."""
+        named = [each for each in self.everything() if each.name == name and not each.removing]
+        return max(named, key=lambda each: (bool(each.original), each.created_at), default=None)
+
+    def named(self, name: str) -> SavedImage:
+        if image := self.get(name):
+            return image
+        hint = suggestion(name, [each.name for each in self.everything()])
+        raise UsageError(
+            f'No image is called "{name[:64]}".{hint or " `gpud image ls` lists them."}'
+        )
+
+    def is_reading(self, resource: Resource) -> bool:
+        """Whether it is a disk that is being saved, and so must not be deleted yet."""
+        sources = (each.source for each in self._images.values() if each.is_under_way)
+        tokens = (source.disk_token for source in sources if source)
+        return resource.kind == "disk" and resource.tags.token in tokens
+
+    def commit(self, image: SavedImage, note: Note | None = None) -> None:
+        self._store(image)
+        self._tend(image)
+        self.on_change(image, note)
+
+    def want_in(self, image: SavedImage, region: str) -> None:
+        if image.removing or image.failure:
+            raise NotFound(image.failure or f"The image {image.name} is being removed.")
+        if region not in image.copies:
+            image.copies[region] = Copy(token=str(uuid.uuid4()), asked_at=self._clock())
+            self.commit(image)
+
+    def drop_copy(self, image: SavedImage, region: str, note: Note | None = None) -> None:
+        image.dropped[image.copies.pop(region).token] = region
+        self.commit(image, note)
+
+    def remove(self, image: SavedImage) -> None:
+        image.removing = True
+        image.dropped |= {copy.token: region for region, copy in image.copies.items()}
+        self.commit(image)
+
+    async def advance(self, image: SavedImage, region: str) -> Image | None:
+        """Begin or continue one copy. None until it is complete; a final error drops it."""
+        async with self._turns[image.id]:
+            source, copy = image.source, image.copies.get(region)
+            if source is None or copy is None or image.removing:
+                raise NotFound(image.failure or f"the image {image.name} has no copy in {region}.")
+            if copy.ready_image:
+                return copy.ready_image
+            home, tags, original = source.place, image.tags(copy.token), image.original
+            if region == home.region:
+                call = methodcaller("save_disk", region, source.disk_id, source.facts.arch, tags)
+            elif original:
+                call = methodcaller("copy_image", original, home.region, region, tags)
+            else:
+                return None
+            image.unlisted[copy.token] = self._clock()
+            self._store(image)
+            try:
+                copy.image = await self._accounts.call(home.cloud, home.account, call)
+                if not copy.ready_image and self._watched_s(copy) > LONGEST_COPY_S:
+                    raise Invalid("the cloud did not finish it in a day.")
+            except FINAL_ERRORS as error:
+                self._fail(image, region, error)
+                raise
+            if original and original.id == copy.image.id and region != home.region:
+                image.unlisted.pop(copy.token, None)  # images are global, so nothing was made
+            self._store(image)
+            done = Note("image", f"the image {image.name} is ready in {region}")
+            self.on_change(image, done if copy.ready_image else None)
+            return copy.ready_image
+
+    def _watched_s(self, copy: Copy) -> float:
+        """A copy goes in stages that each need a call, so time with no daemon does not count."""
+        now = asyncio.get_running_loop().time()
+        return now - self._watched_since.setdefault(copy.token, now)
+
+    def _store(self, image: SavedImage) -> None:
+        try:
+            self._table.save(image)
+        except Exception:
+            if image.id in self._stored:
+                put_back(image, self._stored[image.id])
+            raise
+        self._images[image.id], self._stored[image.id] = image, msgspec.json.encode(image)
+
+    def _fail(self, image: SavedImage, region: str, error: CloudError) -> None:
+        failure = f"the image {image.name} could not be made in {region}: {error}"
+        is_original = image.source is not None and region == image.source.place.region
+        if is_original:
+            image.failure = failure
+        for each in list(image.copies) if is_original else image.copies.keys() & {region}:
+            image.dropped[image.copies.pop(each).token] = each
+        self.commit(image, Note("failed", failure))
+
+    def _tend(self, image: SavedImage) -> None:
+        self._nudges[image.id].set()
+        if image.id not in self._tasks:
+            self._tasks[image.id] = asyncio.create_task(self._drive(image))
+
+    async def _drive(self, image: SavedImage) -> None:
+        began_at, nudge, poll_s = self._clock(), self._nudges[image.id], 1.0
+        while True:
+            nudge.clear()
+            if self._accounts.keeping.only_watches:
+                del self._tasks[image.id]
+                return
+            try:
+                if image.source and _has_work(image):
+                    poll_s = await self._work_on(image, image.source.place)
+                if not _has_work(image):
+                    if image.removing:
+                        self._table.forget(image)
+                    break
+            except Exception as error:
+                log.warning("the image %s is held up: %r", image.name, error)
+                poll_s = max(poll_s, 1)
+            pause_s = min(max((self._clock() - began_at) / 10, poll_s), LONGEST_PAUSE_S)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(pause_s):
+                    await nudge.wait()
+        del self._tasks[image.id]
+        if image.removing:
+            del self._images[image.id], self._stored[image.id]
+            self.on_change(image, Note("image", f"the image {image.name} is removed"))
+
+    async def _work_on(self, image: SavedImage, home: Place) -> float:
+        """One round of its copies and deletions. Gives how soon the cloud may be asked again."""
+        traits = (await self._accounts.of(home.cloud, home.account)).traits
+        for region in _unfinished(image):
+            with contextlib.suppress(*FINAL_ERRORS):
+                await self.advance(image, region)
+        for region in sorted(set(image.dropped.values())):
+            await self._delete_dropped(image, replace(home, region=region), traits.listing_lag_s)
+        return traits.poll_s
+
+    async def _delete_dropped(self, image: SavedImage, place: Place, lag_s: float) -> None:
+        call = partial(self._accounts.call, place.cloud, place.account)
+        tokens = {token for token, where in image.dropped.items() if where == place.region}
+        async with self._turns[image.id]:  # or a copy that is being asked for could be missed
+            called_since = self._clock() - 2 * lag_s
+            resources = await call(methodcaller("resources", place.region, image.owner))
+            image.unlisted = gc.still_unlisted(image.unlisted, resources, called_since)
+        left = [each for each in resources if each.tags in map(image.tags, tokens)]
+        for resource in gc.first_to_go(left):
+            await call(methodcaller("delete", resource))
+        for token in () if left else tokens - image.unlisted.keys():
+            del image.dropped[token]
+        self._store(image)
+
+
+def _has_work(image: SavedImage) -> bool:
+    return bool(image.dropped or _unfinished(image))
+
+
+def _unfinished(image: SavedImage) -> list[str]:
+    copies = {} if image.removing else image.copies
+    return [region for region, copy in copies.items() if not copy.ready_image]

@@ -1,0 +1,98 @@
+"""The methods that save, build, list, copy and remove images."""
+
+from collections.abc import Mapping
+
+from gpud import api
+from gpud.errors import GpudError, UsageError, suggestion
+from gpud.images.saves import begin_image, save_image
+from gpud.machines.planning import check_name
+from gpud.machines.reconciler import Reconciler
+from gpud.machines.rpc.launch import LaunchApi
+from gpud.machines.rpc.machines import catch_up
+from gpud.machines.views import image_view
+from gpud.remote.setup_command import digest
+from gpud.runtime.settings_source import SettingsSource
+
+MOST_IMAGES = 1000
+
+
+class ImagesApi:
+    def __init__(
+        self, settings: SettingsSource, reconciler: Reconciler, launches: LaunchApi
+    ) -> None:
+        self._settings = settings
+        self._reconciler = reconciler
+        self._launches = launches
+        self._world = reconciler.world
+        self._images = self._world.images
+
+    async def images(self) -> list[api.ImageView]:
+        return list(map(image_view, self._images.everything()))
+
+    async def save_image(self, name: str, image: str) -> api.ImageView:
+        self._check_new_name(image)
+        await catch_up([tracked := self._reconciler.named(name)])
+        return image_view(await save_image(tracked, image))
+
+    async def built_image(self, recipe: str, image: str) -> api.ImageView | None:
+        """The image of this name, if the recipe as it stands has made it or is making it."""
+        wanted = digest(self._settings.current().recipe(recipe))
+        self._check_new_name(image)
+        named = [each for each in self._images.everything() if each.name == image]
+        sound = [each for each in named if not (each.failure or each.removing)]
+        if any(each.recipe_digest is None for each in sound):
+            raise UsageError(f"{image} was saved from a machine. Build under another name.")
+        return next((image_view(each) for each in sound if each.recipe_digest == wanted), None)
+
+    async def build_image(
+        self,
+        login: Mapping[str, str],
+        image: str,
+        builder: str,
+        options: api.UpOptions,
+        price: float,
+    ) -> api.ImageView:
+        recipe = options.get("recipe", "")
+        if built := await self.built_image(recipe, image):
+            return built
+        if self._reconciler.get(builder):
+            raise UsageError(f"There is already a machine called {builder}.")
+        await self._launches.up(login, builder, options, price)
+        tracked = self._reconciler.named(builder)
+        saved = begin_image(tracked, image)
+        saved.recipe_digest = digest(self._settings.current().recipe(recipe))
+        tracked.machine.builds = saved.id
+        tracked.commit()  # first, as a builder with no image is removed
+        self._images.commit(saved)
+        return image_view(saved)
+
+    async def copy_image(self, image: str, region: str) -> api.ImageView:
+        saved = self._images.named(image)
+        if saved.source is None or saved.failure:
+            raise GpudError(saved.failure or f"{image} is still being built.")
+        home, book = saved.source.place, self._world.market.book
+        await book.stock(await self._world.accounts.of(home.cloud, home.account))
+        if region not in (known := list(book.regions(home.cloud))):
+            hint = suggestion(region, known) or f" It has {', '.join(sorted(known)[:20])}."
+            raise UsageError(f'{home.cloud} has no region "{region[:40]}" in the settings.{hint}')
+        self._images.want_in(saved, region)
+        return image_view(saved)
+
+    async def remove_image(self, image: str, region: str | None = None) -> api.ImageView:
+        saved = self._images.named(image)
+        if region is None:
+            for each in self._images.everything():
+                if each.name == image:
+                    self._images.remove(each)
+        elif region not in saved.copies or (saved.source and region == saved.source.place.region):
+            raise UsageError(f"{image} has no copy in {region[:40]} but for its original.")
+        else:
+            self._images.drop_copy(saved, region)
+        return image_view(saved)
+
+    def _check_new_name(self, image: str) -> None:
+        check_name(image)
+        if image in ("default", "ubuntu"):
+            raise UsageError(f'"{image}" names an image that every cloud has. Use another name.')
+        if len(self._images.everything()) >= MOST_IMAGES:
+            raise GpudError(f"gpud keeps at most {MOST_IMAGES} images. Remove some first.")

@@ -1,0 +1,196 @@
+"""A job as the daemon holds it until it is settled."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from gpud.jobs.folder import LONGEST_LOG_BYTES, JobFolder
+from gpud.jobs.machines import is_being_reached, standing_of
+from gpud.jobs.model import Job, JobTables, Node, Outcome
+from gpud.jobs.transfers import Transfers
+from gpud.machines.handle import Tracked
+from gpud.machines.model import Note
+from gpud.machines.reconciler import Reconciler
+from gpud.remote.job_messages import LOG_PAGE_BYTES, JobOrder, JobReport, JobWish
+from gpud.store.undo import put_back
+
+ACTIVE = ("preparing", "running")
+TRIES = 3
+CATCH_UP_S = 3
+PAGES_AT_ONCE = 12
+MOST_PAGES = 2 * LONGEST_LOG_BYTES // LOG_PAGE_BYTES
+
+
+class Workshop(Struct, kw_only=True):
+    """The parts of the daemon that jobs use."""
+
+    reconciler: Reconciler
+    tables: JobTables
+    transfers: Transfers
+    folder: Path
+    files: Path  # where files are brought home to
+    spent_on: Callable[[list[Node]], float]
+    on_change: Callable[[], None]
+
+    def find(self, node: Node) -> Tracked | None:
+        tracked = self.reconciler.get(node.name)
+        return tracked if tracked and tracked.machine.id == node.id else None
+
+
+class OpenJob:
+    def __init__(self, job: Job, workshop: Workshop) -> None:
+        self.job = job
+        self.workshop = workshop
+        self.world = workshop.reconciler.world
+        self.folder = JobFolder(workshop.folder, job.key)
+        self.reason = "queued"  # empty while its machines' own reasons say more
+        self.nudge = asyncio.Event()
+        self.followers: set[asyncio.Event] = set()
+        self.heard_at = 0.0  # when a machine last spoke of it
+        self.sent_at = self.logged_at = self.seen_running_at = 0.0
+        self.has_more_log = False
+        self.pushing: asyncio.Future[list[BaseException | list[str]]] | None = None
+        self.setbacks = 0  # of a push, a pull or a start, in a row
+        self._pages = 0
+        self._committed = msgspec.json.encode(job)
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether it waits to be given a machine that it shares."""
+        job = self.job
+        return not (job.template or job.nodes or job.outcome or job.is_cancelled)
+
+    def take(self, tracked: Tracked) -> None:
+        self.job.nodes = [Node(tracked.machine.id, tracked.machine.name)]
+        self.commit()
+        self.nudge.set()
+
+    def cancel(self) -> None:
+        """Of a job that has ended, only the wait for its machine is called off."""
+        self.job.is_cancelled = True
+        self.job.may_wake &= self.job.outcome is None
+        self.commit()
+        if self.pushing:
+            self.pushing.cancel()
+        self.nudge.set()
+
+    async def catch_up(self) -> None:
+        """Give its machine a moment to bring the log up to date, as after a start of the daemon."""
+        began_at = self.world.clock()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(CATCH_UP_S):
+                while self.job.was_sent and any(x.machine.may_be_billing for x in self.machines()):
+                    if self.heard_at > began_at and not self.has_more_log:
+                        return
+                    await asyncio.sleep(0.01)
+
+    def cost(self) -> float:
+        job = self.job
+        if job.template:
+            return self.workshop.spent_on(job.nodes + job.dropped)
+        return job.per_hour * job.ran_s / 3600
+
+    async def has_failed_too_often(self) -> bool:
+        """After a pause in which the cause may pass, or show itself as a preemption."""
+        machines = self.machines()
+        self.setbacks += 1
+        if self.setbacks < TRIES:
+            await asyncio.sleep(
+                self.setbacks * 10 * max((x.seen.poll_s for x in machines), default=0)
+            )
+        if any(standing_of(each) != "ready" for each in machines):
+            self.setbacks = 0
+        return self.setbacks >= TRIES
+
+    def commit(self, *notes: Note) -> None:
+        """Store the record. If that fails, its changes are undone, so nothing acts on them."""
+        record = msgspec.json.encode(self.job)
+        if record == self._committed and not notes:
+            return
+        try:
+            events = self.workshop.tables.save(self.job, notes, self.world.clock())
+        except Exception:
+            self.roll_back()
+            raise
+        self._committed = record
+        if events:
+            self.world.publish(events[0]["machine"], events)
+        self.tell_followers()
+        self.workshop.on_change()
+
+    def roll_back(self) -> None:
+        put_back(self.job, self._committed)
+
+    def note(self, text: str) -> None:
+        self.commit(Note("job", f"job {self.job.id} {text}"))
+
+    def say(self, reason: str) -> None:
+        if reason != self.reason:
+            self.reason = reason
+            self.tell_followers()
+
+    def end(self, outcome: Outcome, how: str, exit_code: int | None = None) -> None:
+        job = self.job
+        job.outcome, job.ending, job.exit_code = outcome, how, exit_code
+        job.ended_at, self.setbacks = self.world.clock(), 0
+        if exit_code is not None and job.started_at and job.attempts == 1:
+            unseen_since = max(self.seen_running_at, job.started_at + job.ran_s)
+            job.ended_at = min(job.ended_at, unseen_since)
+        self.note(f"{'was ' * (outcome == 'cancelled')}{outcome}: {how}")
+
+    def machines(self) -> list[Tracked]:
+        """By rank, without any that have been removed."""
+        found = map(self.workshop.find, self.job.nodes)
+        return [each for each in found if each and not each.machine.removing]
+
+    async def ask(
+        self, tracked: Tracked, wish: JobWish, order: JobOrder | None = None
+    ) -> JobReport | None:
+        """Also takes in the next page of that node's log."""
+        if not (tracked.link and tracked.seen.live_report):
+            return None
+        rank = [node.id for node in self.job.nodes].index(tracked.machine.id)
+        link, key, offset = tracked.link, self.job.key, self.folder.log_size(rank)
+        if (report := await link.tend_job(key, wish, offset, order)) is None:
+            return None
+        self.heard_at = self.world.clock()
+        if report.state in ACTIVE:
+            self.seen_running_at = self.heard_at
+        if report.state == "unknown":
+            return report
+        self.folder.extend_log(rank, report.log, report.log_size)
+        # The count bounds what a VM can make the daemon fetch by shortening its log again.
+        may_fetch = self._pages < MOST_PAGES * self.job.node_count and offset < LONGEST_LOG_BYTES
+        if len(report.log) == LOG_PAGE_BYTES and may_fetch:
+            self.has_more_log = True
+            starts = range(offset, report.log_size, LOG_PAGE_BYTES)[1:PAGES_AT_ONCE]
+            pages = await asyncio.gather(*(link.tend_job(key, "watch", at) for at in starts))
+            self._pages += 1 + len(pages)
+            for at, page in zip(starts, pages, strict=True):
+                if page and at == self.folder.log_size(rank):
+                    self.folder.extend_log(rank, page.log, page.log_size)
+        if report.log:
+            self.logged_at = self.heard_at
+            self.tell_followers()
+        return report
+
+    async def ask_each(self, machines: list[Tracked], wish: JobWish) -> list[JobReport | None]:
+        self.has_more_log = False
+        return await asyncio.gather(*(self.ask(each, wish) for each in machines))
+
+    async def call_off(self, machines: list[Tracked]) -> list[JobReport | None] | None:
+        """The last reports, or None while it still runs on a machine that is within reach."""
+        if not self.job.was_sent:
+            return []
+        reports = await self.ask_each(machines, "cancel")
+        is_active = any(each and each.state in ACTIVE for each in reports)
+        is_over = not (is_active or self.has_more_log or any(map(is_being_reached, machines)))
+        return reports if is_over else None
+
+    def tell_followers(self) -> None:
+        for follower in self.followers:
+            follower.set()

@@ -1,0 +1,159 @@
+"""What a job or a pool would launch and cost, for a person to accept. It starts nothing."""
+
+import secrets
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpud import api
+from gpud.errors import GpudError
+from gpud.jobs.choices import OTHER_REGIONS, Choices, find_choices
+from gpud.jobs.machines import job_keys, set_keys
+from gpud.jobs.model import Job
+from gpud.jobs.pools import OpenPool
+from gpud.machines import planning
+from gpud.machines.boot_source import origin_of, wish_of
+from gpud.machines.handle import World
+from gpud.machines.model import Machine, price_ceiling
+from gpud.machines.up_request import Drafter
+from gpud.machines.views import plan_view
+from gpud.settings.policies import parse_limit
+from gpud.util.durations import format_duration
+from gpud.util.wording import describe_plan, dollars, hourly
+from pricing.placement import worst_cost
+
+MACHINE_OPTIONS = ("filters", "disk_gb", "recipe", "driver", "policy", "keys")
+
+
+class Template(Struct, frozen=True):
+    machine: Machine
+    accounts: dict[str, str]
+    notes: list[str]
+
+
+def about_preemptions(machine: Machine, choices: Choices) -> list[str]:
+    line = (
+        "  If preempted, a job starts again from its disk where there is room. It may try "
+        f"{OTHER_REGIONS} other regions, at up to {dollars(choices.copy_cost)} a copy."
+    )
+    return [] if machine.requirements.market == "on-demand" else [line]
+
+
+class Planner:
+    def __init__(self, world: World, drafter: Drafter) -> None:
+        self._world = world
+        self._drafter = drafter
+
+    async def template(
+        self, login: Mapping[str, str], options: api.JobOptions | api.PoolOptions, is_group: bool
+    ) -> Template:
+        given = {key: options.get(key) for key in MACHINE_OPTIONS if key in options}
+        ask = self._drafter.draft(f"job-{secrets.token_hex(8)}", api.UpOptions(**given))  # type: ignore[typeddict-item]
+        accounts, notes = await planning.open_accounts(self._world, list(ask.wish.clouds), login)
+        # A group's nodes wait for each other between attempts, and so keep the usual waits.
+        keys = {"start_at": "off"} if is_group else job_keys(self._world)
+        set_keys(self._world, ask.draft, {**ask.draft.own_policy, **keys})
+        return Template(ask.draft, accounts, notes)
+
+    async def launch(self, template: Template, title: str) -> api.Plan:
+        world, machine = self._world, template.machine
+        origin = origin_of(world, machine)
+        wish = wish_of(world, machine, origin, template.accounts)
+        proposal = await planning.propose_launch(world, wish, origin, template.accounts)
+        if machine.requirements.max_price is None:
+            # Or zones that were full a minute ago would have a script accept any price.
+            usable = (each.offer for each in world.market.candidates(wish) if not each.skipped)
+            best = next((each for each in usable if not world.market.shortage(each)), None)
+            if best and proposal.offer.price_per_hour > price_ceiling(
+                wish.requirements, best.price_per_hour
+            ):
+                proposal = replace(proposal, offer=best, notes=[])
+        if objection := world.budget_objection(machine, proposal.offer):
+            raise GpudError(objection)
+        return plan_view(world, replace(machine, name=title), wish, proposal, template.notes)
+
+    async def growth(self, open_pool: OpenPool) -> api.Plan:
+        """A pool that has a machine takes jobs, even if quota or a budget allow it no more."""
+        world, pool = self._world, open_pool.pool
+        title = f"If none is free in {pool.title}, and it is below its --max, a machine"
+        placed = (each.machine for each in open_pool.machines() if each.machine.current_offer)
+        if (machine := next(placed, None)) is None or (offer := machine.current_offer) is None:
+            plan = await self.launch(Template(pool.template, pool.accounts, []), title)
+            if (price := plan["offer"]["price_per_hour"]) > pool.template.ceiling:
+                raise GpudError(
+                    f"A machine now costs {hourly(price)}, above the pool's limit of "
+                    f"{hourly(pool.template.ceiling)}. To accept that: gpud pool create {pool.name}"
+                )
+            return plan
+        wish = wish_of(world, pool.template, origin_of(world, pool.template), pool.accounts)
+        draft = replace(pool.template, name=title, fees=machine.fees)
+        return plan_view(world, draft, wish, planning.Proposal("start", offer, []), [])
+
+    async def own_machines(self, job: Job, template: Template) -> api.JobPlan:
+        count, machine = job.node_count, template.machine
+        title = f"Each of {count} nodes" if count > 1 else "Its machine"
+        if job.deadline:
+            await self.fit_to_deadline(template)
+        plan = await self.launch(template, title)
+        machine.accepted_price = price = machine.accepted_price or plan["offer"]["price_per_hour"]
+        plan["ceiling_per_hour"] = machine.ceiling
+        lines = [line for line in describe_plan(plan) if not line.startswith("  Idle:")]
+        choices = await find_choices(self._world, machine, template.accounts, count)
+        if count > 1:
+            self._check_group(count, plan, bool(choices.offers))
+            each = plan["offer"]["price_per_hour"]
+            lines.insert(2, f"  Together: {hourly(count * each)}, in one zone, all or none")
+        lines += about_preemptions(machine, choices)
+        most_cost = None
+        if job.deadline:
+            situation = choices.situation(job.deadline, 0, None, job.created_at)
+            within_s = job.deadline.at - job.created_at
+            kept = (plan["offer"]["disk_per_hour"] + plan["offer"]["ip_per_hour"]) * within_s / 3600
+            most_cost = round(count * (worst_cost(situation, machine.ceiling) + kept), 4)
+            lines += [
+                f"  Deadline: in {format_duration(within_s)}. It uses spot while there is slack, "
+                f"and on-demand from {hourly(price)} as needed.",
+                f"  At most:  {dollars(most_cost)}, if it takes no more than "
+                f"{format_duration(job.deadline.takes_s)}.",
+                "  Waiting and moving need the daemon, so keep this computer on.",
+            ]
+        return {
+            "lines": lines,
+            "offer": plan["offer"],
+            "price": price,
+            "ceiling_per_hour": plan["ceiling_per_hour"],
+            "most_cost": most_cost,
+            "spends": True,
+        }
+
+    async def fit_to_deadline(self, template: Template) -> None:
+        """`--takes` holds for one kind of GPU, and the price agreed to is its on-demand one."""
+        machine = template.machine
+        asked = machine.requirements
+        machine.requirements = replace(asked, market="on-demand")
+        try:
+            fallback = (await self.launch(template, ""))["offer"]
+        except GpudError as error:
+            first = error.cause.rstrip(".")
+            raise GpudError(
+                f"A deadline needs on-demand to fall back on. {first}. See what stands in the "
+                "way with `gpud offers --market on-demand` and the same filters."
+            ) from None
+        market = "on-demand" if asked.market == "on-demand" else "any"
+        machine.requirements = replace(asked, gpu=fallback["gpu"] or asked.gpu, market=market)
+        machine.accepted_price = fallback["price_per_hour"]
+
+    def _check_group(self, count: int, plan: api.Plan, has_quota: bool) -> None:
+        if not has_quota:
+            raise GpudError(
+                f"No region has the quota for {count} of these at once. "
+                f"Ask for it with `gpud quota request --machines {count}` and the same filters."
+            )
+        budget = self._world.settings().budget
+        for name, need in (
+            ("machines", count),
+            ("hourly", count * plan["offer"]["price_per_hour"]),
+        ):
+            if (most := parse_limit(getattr(budget, name))) is not None and need > most:
+                raise GpudError(f"{count} nodes would pass budget.{name}, which is {most:g}.")

@@ -1,0 +1,185 @@
+"""The methods that plan, take, follow and cancel jobs."""
+
+import asyncio
+import codecs
+import secrets
+import shutil
+from collections.abc import AsyncIterator, Mapping
+
+from gpud import api
+from gpud.errors import GpudError, UsageError
+from gpud.jobs.folder import JobFolder, Secrets
+from gpud.jobs.model import Job, Node
+from gpud.jobs.options import job_from
+from gpud.jobs.plans import Planner
+from gpud.jobs.rpc.pools import pool_named
+from gpud.jobs.scheduler import Board
+from gpud.jobs.views import job_view
+from gpud.machines.planning import holds_a_disk
+from gpud.machines.rpc.launch import LaunchApi
+from gpud.util.logins import redacted
+from gpud.util.wording import describe_plan
+
+MOST_OPEN_JOBS = 5000
+MOST_LISTED = 100_000
+LOG_PAGE_BYTES = 256 * 1024
+UPDATE_GAP_S = 0.01
+
+Login = Mapping[str, str]
+
+
+class JobsApi:
+    def __init__(self, board: Board, launches: LaunchApi, planner: Planner) -> None:
+        self._board = board
+        self._launches = launches
+        self._planner = planner
+        self._workshop = board.workshop
+        self._world = board.workshop.reconciler.world
+
+    async def plan_job(self, login: Login, options: api.JobOptions) -> api.JobPlan:
+        job = job_from(options, self._world.clock())
+        folder_lines, plan = await asyncio.gather(
+            self._workshop.transfers.code.describe(job, options["folder"], login),
+            self._plan_machines(login, job, options),
+        )
+        plan["lines"] += [
+            *folder_lines,
+            f"  After:    {_afterwards(job, options)}",
+        ]
+        return plan
+
+    async def submit(self, login: Login, options: api.JobOptions, price: float) -> api.JobView:
+        job = job_from(options, self._world.clock())
+        job.sync_login = redacted(login)
+        if len(self._board.jobs) >= MOST_OPEN_JOBS:
+            raise GpudError(f"gpud holds at most {MOST_OPEN_JOBS} jobs. Wait for some to end.")
+        if "on" not in options and "pool" not in options:
+            template = await self._planner.template(login, options, job.node_count > 1)
+            if job.deadline:
+                await self._planner.fit_to_deadline(template)
+            job.template, job.accounts = template.machine, template.accounts
+            job.template.accepted_price = price
+        folder = JobFolder(self._workshop.folder, job.key)
+        try:
+            folder.create(Secrets(options.get("env", {}), secrets.token_hex(16)))
+            await self._workshop.transfers.code.copy_folder(job, options["folder"], login, folder)
+            self._accept_shared(job, options, price)
+            job.id = self._workshop.tables.next_id()
+            self._board.add(job)
+            return job_view(job, self._board)
+        except BaseException:
+            if job.id not in self._board.jobs:
+                shutil.rmtree(folder.path, ignore_errors=True)
+            raise
+
+    async def jobs(self, limit: int = 1000) -> list[api.JobView]:
+        settled = self._workshop.tables.latest_settled(min(max(limit, 0), MOST_LISTED))
+        views = {job.id: job_view(job, self._board) for job in settled}
+        views |= {id: job_view(each.job, self._board) for id, each in self._board.jobs.items()}
+        return [views[id] for id in sorted(views)]
+
+    async def job(self, id: int) -> api.JobView:
+        return job_view(self._find(id), self._board)
+
+    async def cancel_job(self, id: int) -> api.JobView:
+        if open_job := self._board.jobs.get(id):
+            open_job.cancel()
+        return await self.job(id)
+
+    async def follow_job(
+        self, id: int, offset: int = 0, node: int = 0, until_settled: bool = True
+    ) -> AsyncIterator[api.JobUpdate]:
+        job, open_job, news = self._find(id), self._board.jobs.get(id), asyncio.Event()
+        if not 0 <= node < job.node_count:
+            raise UsageError(f"Job {id} has no node {node}. Its last is {job.node_count - 1}.")
+        folder = JobFolder(self._workshop.folder, job.key)
+        offset = max(folder.log_size(node) + offset, 0) if offset < 0 else offset
+        if open_job:
+            open_job.followers.add(news)
+            open_job.nudge.set()
+        try:
+            if open_job and not until_settled:
+                await open_job.catch_up()
+            sent = None
+            while True:
+                news.clear()
+                page = folder.read_log(node, offset, LOG_PAGE_BYTES)
+                is_whole = len(page) < LOG_PAGE_BYTES
+                # A character that the page cuts in two waits for its other half.
+                text, size = codecs.utf_8_decode(page, "replace", is_whole and job.is_settled)
+                offset, view = offset + size, job_view(job, self._board)
+                view["is_settled"] &= is_whole  # which is where a follower stops
+                if text or view != sent:
+                    yield {"job": (sent := view), "log": text, "offset": offset}
+                if is_whole and (view["is_settled"] or not until_settled):
+                    return
+                if is_whole:
+                    await news.wait()
+                    await asyncio.sleep(UPDATE_GAP_S)
+        finally:
+            if open_job:
+                open_job.followers.remove(news)
+
+    def _find(self, id: int) -> Job:
+        open_job = self._board.jobs.get(id)
+        job = open_job.job if open_job else 0 < id < 2**63 and self._workshop.tables.get(id)
+        if not job:
+            raise UsageError(f"There is no job {id}. `gpud jobs` lists them.")
+        return job
+
+    async def _plan_machines(self, login: Login, job: Job, options: api.JobOptions) -> api.JobPlan:
+        if "on" in options:
+            name = self._host(options["on"]).name
+            plan = await self._launches.plan(login, name, {"filters": options.get("filters", {})})
+            lines = describe_plan(plan)[: 2 if plan["action"] == "none" else None]
+        elif "pool" in options:
+            plan = await self._planner.growth(pool_named(self._board, options["pool"]))
+            lines = describe_plan(plan)[:2]
+        else:
+            template = await self._planner.template(login, options, job.node_count > 1)
+            return await self._planner.own_machines(job, template)
+        return {
+            "lines": lines,
+            "offer": plan["offer"],
+            "price": plan["offer"]["price_per_hour"],
+            "ceiling_per_hour": plan["ceiling_per_hour"],
+            "most_cost": None,
+            "spends": plan["action"] != "none",
+        }
+
+    def _host(self, name: str) -> Node:
+        machine = self._workshop.reconciler.named(name).machine
+        if machine.made_for or machine.builds:
+            whose = (machine.made_for or "an image's build").partition(":")[0]
+            raise UsageError(f"{name} belongs to {whose}. Name another machine, or use --pool.")
+        if machine.removing or not holds_a_disk(machine):
+            raise GpudError(f"{name} has no disk to run on. Run `gpud up {name}`.")
+        return Node(machine.id, name)
+
+    def _accept_shared(self, job: Job, options: api.JobOptions, price: float) -> None:
+        if "on" in options:
+            job.on = self._host(options["on"])
+            tracked = self._workshop.reconciler.named(job.on.name)
+            if not tracked.machine.may_be_billing:
+                tracked.machine.accepted_price = price
+                tracked.commit()
+        elif "pool" in options:
+            pool = pool_named(self._board, options["pool"]).pool
+            job.pool, job.accounts = pool.name, pool.accounts
+
+
+def _afterwards(job: Job, options: api.JobOptions) -> str:
+    pulled = [f"{each.there} is copied to {each.here}" for each in job.outputs]
+    machines = "its machines are" if job.node_count > 1 else "its machine is"
+    others = "its other files are" if job.outputs else "the files that it writes are"
+    brought = "discarded" if job.removes else "brought home, or above 1 GB kept on its disk"
+    if "on" in options:
+        fate = f"{options['on']} is left to its own policy"
+    elif job.keeps:
+        fate = f"{machines} kept, stopped"
+    elif "pool" in options:
+        fate = f"{others} {brought}"
+    else:
+        later = "" if job.removes else ", a day later if the job failed"
+        fate = f"{others} {brought}; then {machines} removed{later}"
+    return "; ".join([*pulled, fate])

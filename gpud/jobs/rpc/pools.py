@@ -1,0 +1,147 @@
+"""The methods that create, list and remove pools."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from gpud import api
+from gpud.errors import GpudError, UsageError, suggestion
+from gpud.jobs.choices import find_choices
+from gpud.jobs.disposal import ask_disposal
+from gpud.jobs.machines import hand_over, may_be_in_use, standing_of
+from gpud.jobs.model import Pool
+from gpud.jobs.plans import MACHINE_OPTIONS, Planner, Template, about_preemptions
+from gpud.jobs.pools import OpenPool
+from gpud.jobs.scheduler import Board
+from gpud.jobs.views import pool_view
+from gpud.machines.evidence import was_never_opened
+from gpud.machines.planning import LONGEST_NAME, check_name
+from gpud.util.durations import format_duration, parse_duration
+from gpud.util.wording import describe_plan, dollars, hourly
+
+MOST_POOLS = 100
+LARGEST_POOL = 200
+USUAL_IDLE_S = 2 * 60
+LONGEST_POOL_NAME = LONGEST_NAME - 5  # its machines add a number
+_NEEDS = (
+    "requirements",
+    "free_disk_gb",
+    "image",
+    "cuda",
+    "recipe",
+    "rank_by",
+    "wants_driver",
+    "policy_name",
+)
+
+Login = Mapping[str, str]
+
+
+class PoolsApi:
+    def __init__(self, board: Board, planner: Planner) -> None:
+        self._board = board
+        self._planner = planner
+
+    async def plan_pool(self, login: Login, name: str, options: api.PoolOptions) -> api.JobPlan:
+        pool, notes = await self._draft(login, name, options)
+        title = f"Each machine of {pool.title}"
+        plan = await self._planner.launch(Template(pool.template, pool.accounts, notes), title)
+        price = plan["offer"]["price_per_hour"]
+        lines = [line for line in describe_plan(plan) if not line.startswith("  Idle:")]
+        most, idle = hourly(pool.most * plan["ceiling_per_hour"]), format_duration(pool.idle_s)
+        size = f"{pool.least} to {pool.most} machines, so up to {most}"
+        lines.insert(2, f"  Size:     {size}. One with no job goes after {idle}.")
+        world, draft = self._board.workshop.reconciler.world, pool.template
+        lines += about_preemptions(draft, await find_choices(world, draft, pool.accounts, None))
+        if pool.least:
+            daily = dollars(pool.least * price * 24)
+            lines.append(f"  With --min {pool.least} it costs {daily} a day, even with no job.")
+        existing = self._board.pools.get(name)
+        sizes = existing.pool if existing else replace(pool, least=0)
+        return {
+            "lines": [f"The {pool.title} exists, and is reused."] * bool(existing) + lines,
+            "offer": plan["offer"],
+            "price": price,
+            "ceiling_per_hour": plan["ceiling_per_hour"],
+            "most_cost": None,
+            # Until it has a job, which asks for itself, a new pool spends only for its `min`.
+            "spends": pool.least > sizes.least
+            or pool.most > sizes.most
+            or (existing is not None and price > pool.template.accepted_price),
+        }
+
+    async def create_pool(
+        self, login: Login, name: str, options: api.PoolOptions, price: float
+    ) -> api.PoolView:
+        pool, _ = await self._draft(login, name, options)
+        pool.template = replace(pool.template, accepted_price=price)
+        return pool_view(self._board.save_pool(pool), self._board)
+
+    async def pools(self) -> list[api.PoolView]:
+        return [pool_view(each, self._board) for _, each in sorted(self._board.pools.items())]
+
+    async def remove_pool(self, name: str) -> list[str]:
+        open_pool, kept = pool_named(self._board, name), []
+        if ids := [str(id) for id, each in self._board.jobs.items() if each.job.pool == name]:
+            cancel = f"gpud cancel {' '.join(ids[:20])}"
+            raise GpudError(f"The pool still has jobs. Wait for them, or run `{cancel}`.")
+        for tracked in open_pool.machines():
+            if tracked.machine.removing:
+                continue
+            machine, may_go = tracked.machine, not may_be_in_use(tracked)
+            machine.kept_by = open_pool.pool.title
+            hand_over(tracked)
+            is_unknown = standing_of(tracked) == "at rest" and not was_never_opened(tracked)
+            if may_go and not is_unknown:
+                ask_disposal(tracked)
+            if machine.kept_files or not machine.disposal:
+                kept.append(machine.name)
+        self._board.workshop.tables.forget_pool(open_pool.pool)
+        del self._board.pools[name]
+        return kept
+
+    async def _draft(
+        self, login: Login, name: str, options: api.PoolOptions
+    ) -> tuple[Pool, list[str]]:
+        check_name(name)
+        if len(name) > LONGEST_POOL_NAME:
+            raise UsageError(f"A pool's name can have {LONGEST_POOL_NAME} characters at most.")
+        template = await self._planner.template(login, options, is_group=False)
+        if existing := self._board.pools.get(name):
+            pool = replace(existing.pool)
+            names_needs = any(options.get(key) for key in MACHINE_OPTIONS)
+            wanted = template.machine
+            if "max_price" not in options.get("filters", {}):  # The pool keeps the cap that it has.
+                cap = pool.template.requirements.max_price
+                wanted.requirements = replace(wanted.requirements, max_price=cap)
+            asked, has = ([getattr(x, need) for need in _NEEDS] for x in (wanted, pool.template))
+            keys = options.get("keys", {}).items()
+            if names_needs and (asked != has or not keys <= pool.template.own_policy.items()):
+                raise UsageError(
+                    f"The {pool.title} exists with other needs. Leave out the filters to reuse "
+                    "it, or give this one another name."
+                )
+        elif len(self._board.pools) >= MOST_POOLS:
+            raise GpudError(f"gpud keeps at most {MOST_POOLS} pools. Remove some first.")
+        else:
+            pool = Pool(
+                name=name,
+                template=template.machine,
+                accounts=template.accounts,
+                least=0,
+                most=max(options.get("min", 1), 1),
+                idle_s=USUAL_IDLE_S,
+            )
+        pool.least, pool.most = options.get("min", pool.least), options.get("max", pool.most)
+        if not (0 <= pool.least <= pool.most and 1 <= pool.most <= LARGEST_POOL):
+            raise UsageError(f"--max must be from 1 to {LARGEST_POOL}, and --min from 0 to --max.")
+        if "idle" in options:
+            pool.idle_s = 0 if options["idle"].strip() == "0" else parse_duration(options["idle"])
+        return pool, template.notes
+
+
+def pool_named(board: Board, name: str) -> OpenPool:
+    if name not in board.pools:
+        hint = suggestion(name, list(board.pools)) or " `gpud pool create` makes one."
+        raise UsageError(f'No pool is called "{name[:64]}".{hint}')
+    return board.pools[name]

@@ -1,0 +1,94 @@
+"""Keeps the generated SSH config in step with the machines."""
+
+import contextlib
+import logging
+import re
+
+from gpud.home import Home
+from gpud.local.own_ssh_config import OwnSshConfig
+from gpud.local.ssh_config import generate, long_name
+from gpud.machines.handle import Tracked
+from gpud.machines.links import target_of
+from gpud.machines.model import Machine, Note
+from gpud.machines.reconciler import Reconciler
+from gpud.remote.keys import write_known_hosts
+from gpud.store.database import Store
+from gpud.util.files import write_if_changed
+
+# ssh reads the login name before it can ask anything, so that of a stopped machine is remembered.
+_USERS = "ssh_users"
+_CLASHES = "ssh_clashes"  # those that the user has been told of
+# A cloud or an image chose the name, and it goes into a file whose lines can run commands.
+_LOGIN_NAME = re.compile(r"\w[\w.@-]*", re.ASCII)
+
+log = logging.getLogger(__name__)
+
+
+class SshFiles:
+    def __init__(self, home: Home, reconciler: Reconciler) -> None:
+        self._home = home
+        self._reconciler = reconciler
+        self._store = reconciler.world.store
+        self._users = self._store.recall(_USERS, dict[str, str]) or {}
+        self._is_behind = False
+        self._host_keys: dict[str, tuple[str, ...]] = {}
+
+    def note_change(self, tracked: Tracked | None = None) -> None:
+        """Called as the daemon starts, and after each commit of a machine, its last included."""
+        if tracked:
+            self._pin(tracked.machine)
+        if tracked is None:
+            self._users = {k: v for k, v in self._users.items() if self._reconciler.get(k)}
+            for each in self._reconciler.everything():
+                self._learn_user(each)
+        elif not (self._learn_user(tracked) or self._is_behind):
+            return
+        try:
+            self._store.remember(_USERS, self._users)
+            write_ssh_config(self._home, self._reconciler)
+            self._is_behind = False
+        except Exception as error:  # the commit is made, and its caller must go on
+            self._is_behind = True
+            log.warning("the SSH config could not be written: %r", error)
+
+    def _pin(self, machine: Machine) -> None:
+        """Its keys are written at once, as the disk may be full by the first login."""
+        if machine.host_keys not in ((), self._host_keys.get(machine.name)):
+            with contextlib.suppress(OSError):
+                write_host_keys(self._home, self._reconciler)
+                self._host_keys[machine.name] = machine.host_keys
+
+    def _learn_user(self, tracked: Tracked) -> bool:
+        """Whether the machine's entry has changed."""
+        name = tracked.machine.name
+        if tracked.is_forgotten:
+            return self._users.pop(name, None) is not None
+        target = target_of(tracked)
+        if not target or self._users.get(name) == target.user:
+            return False
+        if not _LOGIN_NAME.fullmatch(target.user):
+            return False
+        self._users[name] = target.user
+        return True
+
+
+def write_ssh_config(home: Home, reconciler: Reconciler) -> None:
+    store, own = reconciler.world.store, OwnSshConfig(home)
+    users = store.recall(_USERS, dict[str, str]) or {}
+    clashes = own.clashes(users)
+    write_if_changed(home.ssh_config, generate(home, users, clashes).encode())
+    if own.is_included:
+        for name in _newly_clashing(store, set(clashes)):
+            told = store.record(name, [Note("alert", clashes[name])], reconciler.world.clock())
+            reconciler.world.publish(name, told)
+
+
+def write_host_keys(home: Home, reconciler: Reconciler) -> None:
+    machines = [each.machine for each in reconciler.everything()]
+    write_known_hosts(home.known_hosts, {long_name(x.name): x.host_keys for x in machines})
+
+
+def _newly_clashing(store: Store, names: set[str]) -> list[str]:
+    earlier = store.recall(_CLASHES, set[str]) or set()
+    store.remember(_CLASHES, sorted(names))
+    return sorted(names - earlier)

@@ -1,0 +1,219 @@
+"""What a new instance boots: the default image, a cloud's, a saved one, or a machine's disk."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from operator import methodcaller
+
+from msgspec.structs import replace
+
+from gpud.clouds.errors import CloudError, NotFound
+from gpud.clouds.interface import Image
+from gpud.images.model import SavedImage
+from gpud.machines.handle import World
+from gpud.machines.model import Copy, Disk, Machine, Place
+from gpud.offers.compatibility import misfit, with_known
+from gpud.offers.market import Wish
+from pricing.costs import Outlook
+from pricing.cuda import required_module
+from pricing.offers import Driver, Fees, Offer
+from pricing.regions import in_regions
+
+LOOKUP_LASTS_S = 600
+WAIT_COSTS_PER_HOUR = 1.0
+COPY_S_PER_GB = 20  # a rough figure: the clouds promise none
+UNKNOWN = Image(id="", ready=True)
+
+
+class Origin:
+    """The default GPU image, of which each cloud picks one that suits the offer."""
+
+    what = "the image"
+
+    def __init__(self, world: World, cuda: str | None) -> None:
+        self._world = world
+        self._cuda = cuda
+
+    def shape(self, wish: Wish) -> Wish:
+        """The wish, with what this origin rules out and what it adds to the cost."""
+        return replace(wish, objection=self.objection, learn=self.learn) if self._cuda else wish
+
+    def facts(self, offer: Offer) -> Image:
+        if offer.driver == "proprietary":  # no image of the cloud's has it, so gpud installs it
+            return replace(UNKNOWN, arch=offer.arch, driver="none")
+        found = self._found(offer, "default") if self._cuda else None
+        version = found.driver_version if isinstance(found, Image) else None
+        driver: Driver = "grid" if offer.driver == "grid" else "standard"
+        return replace(UNKNOWN, arch=offer.arch, driver=driver, driver_version=version)
+
+    def objection(self, offer: Offer) -> str | None:
+        return misfit(self.facts(offer), offer, self._cuda, self.what)
+
+    async def learn(self, offers: list[Offer], accounts: Mapping[str, str]) -> bool:
+        """Find out what the first offer would boot. False if that was known already."""
+        return await self._look_up("default", offers[:1], accounts)
+
+    def copy_cost(self, region: str) -> tuple[float, float] | None:
+        """Dollars and seconds, if it must first be copied there."""
+        return None
+
+    def _found(self, offer: Offer, reference: str) -> Image | CloudError | None:
+        at, found = self._world.found_images.get((offer.cloud, offer.region, reference), (0, None))
+        return found if 0 <= self._world.clock() - at < LOOKUP_LASTS_S else None
+
+    async def _look_up(
+        self, reference: str, offers: Iterable[Offer], accounts: Mapping[str, str]
+    ) -> bool:
+        world = self._world
+
+        async def look_up(cloud: str, region: str) -> None:
+            found: Image | CloudError
+            try:
+                call = methodcaller("find_image", region, reference)
+                found = await world.accounts.call(cloud, accounts[cloud], call)
+            except CloudError as error:
+                found = error
+            world.found_images[cloud, region, reference] = world.clock(), found
+
+        unknown = [each for each in offers if self._found(each, reference) is None]
+        places = {(each.cloud, each.region) for each in unknown if each.cloud in accounts}
+        await asyncio.gather(*(look_up(*place) for place in places))
+        return bool(places)
+
+
+class CloudImage(Origin):
+    """A cloud's own image or snapshot, or a vendor's, which is looked up in each region."""
+
+    def __init__(self, world: World, cuda: str | None, reference: str) -> None:
+        super().__init__(world, cuda)
+        self._reference = reference
+
+    def shape(self, wish: Wish) -> Wish:
+        return replace(wish, objection=self.objection, learn=self.learn)
+
+    def facts(self, offer: Offer) -> Image:
+        found = self._found(offer, self._reference)
+        return found if isinstance(found, Image) else UNKNOWN
+
+    def objection(self, offer: Offer) -> str | None:
+        found = self._found(offer, self._reference)
+        return str(found) if isinstance(found, CloudError) else super().objection(offer)
+
+    async def learn(self, offers: list[Offer], accounts: Mapping[str, str]) -> bool:
+        if not await self._look_up(self._reference, offers[:1], accounts):
+            return False
+        if isinstance(self._found(offers[0], self._reference), NotFound):
+            await self._look_up(self._reference, offers, accounts)  # it may be in just one region
+        return True
+
+
+class Copied(Origin):
+    """What lives in one region of one account, and is copied to others."""
+
+    def __init__(
+        self,
+        world: World,
+        cuda: str | None,
+        home: Place,
+        facts: Image,
+        copies: Mapping[str, Copy],
+        fees: Fees,
+    ) -> None:
+        super().__init__(world, cuda)
+        self.home, self._copies, self._fees = home, copies, fees
+        original = copies[home.region].image if home.region in copies else None
+        self._facts = with_known(original, facts) if original else facts
+
+    def shape(self, wish: Wish) -> Wish:
+        cloud, requirements = self.home.cloud, wish.requirements
+        # Waiting for a copy has a price too, so another region must save more than its fee.
+        one_off = {
+            (cloud, name): cost[0] + cost[1] / 3600 * WAIT_COSTS_PER_HOUR
+            for name in self._world.market.book.regions(cloud)
+            if (cost := self.copy_cost(name))
+        }
+        if self._facts.arch not in (None, "x86_64"):
+            requirements = replace(requirements, arch=self._facts.arch)
+        return replace(
+            wish,
+            requirements=requirements,
+            free_disk_gb=wish.free_disk_gb + (self._facts.size_gb or 0) - self._fees.image_gb,
+            outlook=replace(wish.outlook, one_off=one_off),
+            objection=self.objection,
+        )
+
+    def facts(self, offer: Offer) -> Image:
+        return self._facts
+
+    def objection(self, offer: Offer) -> str | None:
+        if offer.cloud != self.home.cloud:
+            return f"{self.what} is on {self.home.cloud}"
+        return super().objection(offer)
+
+    def copy_cost(self, region: str) -> tuple[float, float] | None:
+        if region == self.home.region or region in self._copies:
+            return None
+        size_gb = self._facts.size_gb or 0
+        return size_gb * self._fees.between_regions_gb, size_gb * COPY_S_PER_GB
+
+
+class NamedImage(Copied):
+    def __init__(self, world: World, cuda: str | None, saved: SavedImage) -> None:
+        assert saved.source
+        source = saved.source
+        super().__init__(world, cuda, source.place, source.facts, saved.copies, source.fees)
+        self.saved = saved
+
+
+class KeptDisk(Copied):
+    what = "its disk"
+
+    def __init__(
+        self, world: World, cuda: str | None, disk: Disk, fees: Fees, last_gpu: str | None
+    ) -> None:
+        facts = replace(disk.facts, size_gb=disk.size_gb)
+        if facts.driver == "standard" and last_gpu and required_module(last_gpu) == "proprietary":
+            facts = replace(facts, driver="proprietary")  # older records call both standard
+        super().__init__(world, cuda, disk.place, facts, disk.copies, fees)
+        self.disk = disk
+
+
+def origin_for(world: World, reference: str | None, cuda: str | None) -> Origin:
+    if not reference:
+        return Origin(world, cuda)
+    saved = world.images.get(reference)
+    if saved is None:
+        return CloudImage(world, cuda, reference)
+    if saved.source is None or saved.failure:
+        raise NotFound(saved.failure or f"The image {reference} is still being built.")
+    return NamedImage(world, cuda, saved)
+
+
+def origin_of(world: World, machine: Machine) -> Origin:
+    if machine.disk and machine.fees:
+        gpu = machine.offer.gpu if machine.offer else None
+        return KeptDisk(world, machine.cuda, machine.disk, machine.fees, gpu)
+    return origin_for(world, machine.image, machine.cuda)
+
+
+def wish_of(world: World, machine: Machine, origin: Origin, clouds: Iterable[str]) -> Wish:
+    """What the machine's next instance may be."""
+    requirements = machine.terms.requirements
+    request = machine.request
+    if machine.disk and not (machine.made_for or (request and request.move)):
+        # It leaves its region only when a person, or the settings, say so.
+        home, allowed = machine.disk.place, world.settings().defaults.move_regions
+        asked = requirements.regions
+        others = [
+            region
+            for region in world.market.book.regions(home.cloud)
+            if in_regions(region, allowed) and (not asked or in_regions(region, asked))
+        ]
+        requirements = replace(requirements, clouds=(), regions=(home.region, *others))
+    wish = Wish(
+        clouds=tuple(clouds),
+        requirements=requirements,
+        free_disk_gb=0 if machine.disk else machine.free_disk_gb,
+        outlook=Outlook(data=machine.data, by=machine.rank_by),
+        only=request.only if request else (),
+    )
+    return origin.shape(wish)

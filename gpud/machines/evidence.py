@@ -1,0 +1,87 @@
+"""The one gate for deleting a disk or a snapshot that nobody has asked to delete.
+
+That nobody was seen using a machine proves nothing, as the daemon may have been off and the
+database may be old. The evidence is what the machine itself says of its files in its last boot.
+"""
+
+import asyncio
+
+from gpud.clouds.interface import Resource
+from gpud.machines import gc, intents
+from gpud.machines.handle import Tracked
+from gpud.machines.model import Machine
+from gpud.remote.inventory_messages import AskInventory, Inventory
+from gpud.remote.messages import Report
+
+FRESH_S = 60
+# A cloud may stamp a stop at its end. A later stamp than this could be of another boot.
+LONGEST_STOP_S = 5 * 60
+
+
+async def set_baseline(tracked: Tracked) -> None:
+    """Only before its first use, or what was written until now would pass for gpud's own."""
+    if tracked.link and not tracked.machine.used:
+        await tracked.link.inventory(AskInventory(wish="begin", machine=tracked.machine.id))
+
+
+def was_never_opened(tracked: Tracked) -> bool:
+    """Only the daemon that made a machine knows that, as a record may be from a backup."""
+    machine = tracked.machine
+    has_no_disk = not (machine.disks or machine.instance or machine.attempt)
+    return has_no_disk or (tracked.is_made_here and not machine.used)
+
+
+def is_empty(inventory: Inventory | None) -> bool:
+    return inventory is not None and inventory.files is not None and not inventory.files.count
+
+
+def is_stop_after_listing(machine: Machine) -> bool:
+    """Whether the cloud shows that it has not booted since it listed no new files."""
+    disposal, instance = machine.disposal, machine.instance
+    if not (disposal and disposal.listed_at and machine.generation == disposal.generation):
+        return False
+    if instance is None:
+        return disposal.has_lost_instance
+    if instance.state != "stopped" or instance.stopped_at is None:
+        return False
+    if disposal.stopped_at is not None:
+        return instance.stopped_at == disposal.stopped_at
+    return abs(instance.stopped_at - disposal.listed_at) < LONGEST_STOP_S
+
+
+def remove_if_proven(tracked: Tracked, inventory: Inventory | None = None) -> bool:
+    """`inventory` must have only just been taken."""
+    is_at_rest = tracked.seen.is_fresh or tracked.machine.instance is None
+    is_proven = (
+        was_never_opened(tracked)
+        or is_empty(inventory)
+        or (is_at_rest and is_stop_after_listing(tracked.machine))
+    )
+    if is_proven:
+        tracked.proven_at = tracked.world.clock(), asyncio.get_running_loop().time()
+        intents.ask_removal(tracked, is_unasked=True)
+    return is_proven
+
+
+def still_holds(tracked: Tracked, resources: list[Resource]) -> bool:
+    """Asked before each deletion, as a crash or a sleep may have come since the evidence."""
+    machine = tracked.machine
+    if machine.disposal is None:
+        return True
+    its = [each for each in resources if each.tags.machine_id == machine.id]
+    later = (each.tags.token for each in its if each.tags.generation > machine.generation)
+    if set(later) - set(machine.discarded) and not was_never_opened(tracked):
+        return False
+    can_run = any(each.kind == "instance" for each in its) and not machine.is_being_deleted
+    if not can_run or was_never_opened(tracked):
+        return True
+    if tracked.proven_at is None:
+        return False
+    now = tracked.world.clock(), asyncio.get_running_loop().time()
+    return all(abs(at - then) < FRESH_S for at, then in zip(now, tracked.proven_at, strict=True))
+
+
+def drop_replaced_disks(machine: Machine, report: Report) -> None:
+    """Each goes once the new disk has the marker that the old one was given at its last stop."""
+    for disk in [each for each in machine.old_disks if each.token in report.earlier_instances]:
+        gc.discard_old_disk(machine, disk)

@@ -1,0 +1,107 @@
+"""Which of a machine's cloud resources may be deleted, and in what order.
+
+Outside a removal, a resource goes only if its own token has been written off.
+"""
+
+from typing import get_args
+
+from msgspec.structs import replace
+
+from gpud.clouds.interface import Resource, ResourceKind
+from gpud.machines.model import Disk, Machine, Place
+
+TOKENS_KEPT = 200
+DOUBT_S = 20 * 60
+
+_DELETION_ORDER = get_args(ResourceKind)
+COMPUTE = ("request", "instance")
+SHARED_BY_ATTEMPTS = ("network", "firewall", "identity")
+
+
+def discard(machine: Machine, token: str, place: Place, is_billed: bool = True) -> None:
+    """Write off all that an attempt created."""
+    earlier = machine.discarded if machine.owing else machine.discarded[-TOKENS_KEPT:]
+    machine.discarded = [*earlier, token]
+    if is_billed and place not in machine.owing:
+        machine.owing.append(place)
+    mark_untidy(machine, place)
+
+
+def discard_copy(machine: Machine, disk: Disk, region: str) -> None:
+    if copy := disk.copies.pop(region, None):
+        discard(machine, copy.token, replace(disk.place, region=region))
+
+
+def discard_old_disk(machine: Machine, disk: Disk) -> None:
+    machine.old_disks.remove(disk)
+    for region in list(disk.copies):
+        discard_copy(machine, disk, region)
+    discard(machine, disk.token, disk.place)
+
+
+def places_of(machine: Machine) -> list[Place]:
+    """Wherever something of the machine's that costs money may be."""
+    places = [*filter(None, [machine.place]), *machine.doubted, *machine.owing]
+    for disk in machine.disks:
+        places += [disk.place, *(replace(disk.place, region=region) for region in disk.copies)]
+    return places
+
+
+def retire(machine: Machine, token: str, place: Place) -> None:
+    """Write off an attempt's instance, and whatever could launch another, but not its disk."""
+    machine.retired = [*machine.retired, token][-TOKENS_KEPT:]
+    mark_untidy(machine, place)
+
+
+def doubt(machine: Machine, place: Place, now: float) -> None:
+    """A launch that was never seen is looked for once more, much later."""
+    machine.doubted = [*(each for each in machine.doubted if each != place), place]
+    machine.doubted_until = now + DOUBT_S
+
+
+def still_unlisted(
+    unlisted: dict[str, float], resources: list[Resource], called_since: float
+) -> dict[str, float]:
+    """The copies that were called for so lately that their absence from a listing means nothing."""
+    listed = {each.tags.token for each in resources}
+    return {
+        token: at for token, at in unlisted.items() if token not in listed and at > called_since
+    }
+
+
+def mark_untidy(machine: Machine, place: Place) -> None:
+    if place not in machine.untidy:
+        machine.untidy.append(place)
+
+
+def litter_in(machine: Machine, place: Place, resources: list[Resource]) -> list[Resource]:
+    return [each for each in resources if _is_litter(machine, place, each)]
+
+
+def compute_of(machine: Machine, token: str, resources: list[Resource]) -> list[Resource]:
+    return [
+        each
+        for each in resources
+        if _belongs_to(machine, each) and each.tags.token == token and each.kind in COMPUTE
+    ]
+
+
+def first_to_go(resources: list[Resource]) -> list[Resource]:
+    """One kind at a time: a request would replace its instance, which in turn holds its disk."""
+    first = min((each.kind for each in resources), key=_DELETION_ORDER.index, default=None)
+    return [each for each in resources if each.kind == first]
+
+
+def _belongs_to(machine: Machine, resource: Resource) -> bool:
+    return (resource.tags.owner, resource.tags.machine_id) == (machine.owner, machine.id)
+
+
+def _is_litter(machine: Machine, place: Place, resource: Resource) -> bool:
+    if machine.adoption or not _belongs_to(machine, resource):
+        return False
+    if machine.removing:
+        return True
+    if resource.kind in SHARED_BY_ATTEMPTS:
+        return place != machine.place or not (machine.instance or machine.disk)
+    token = resource.tags.token
+    return token in machine.discarded or (token in machine.retired and resource.kind in COMPUTE)

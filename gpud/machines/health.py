@@ -1,0 +1,114 @@
+"""What is wrong with a machine, in words for its user."""
+
+import math
+
+from gpud.machines import disk_growth
+from gpud.machines.model import Machine
+from gpud.machines.observed import Seen, Setback, Step
+from gpud.remote.link import Trouble
+from gpud.util.wording import hourly
+
+SLOW_STOP_S = 10 * 60
+LONG_SILENCE_S = 2 * 60
+LASTING_SETBACK_S = 5 * 60
+FIRST_CHECK_S = 10  # a new guard asks its cloud whether it may stop the VM
+
+
+def describe_trouble(machine: Machine, trouble: Trouble) -> str:
+    name = machine.name
+    if trouble.kind == "wrong_key" and machine.is_box:
+        return (
+            "Refused to connect: its host key has changed. If you changed it yourself, run "
+            f"`gpud release {name} --force` and adopt it again."
+        )
+    if trouble.kind == "wrong_key":
+        return (
+            f"Refused to connect: {trouble.detail}. If you changed the key yourself, run "
+            f"`gpud stop {name}` and `gpud up {name} --repin`."
+        )
+    if trouble.kind == "no_guard":
+        return f"It is unprotected, as its guard is not working: {trouble.detail}."
+    return f"It is unreachable over SSH: {trouble.detail}."
+
+
+def why_unstoppable(machine: Machine) -> str:
+    if machine.is_box:
+        return "it was adopted with no --stop-command"
+    is_disk_safe = machine.instance and machine.instance.disk_outlives
+    return "a stop would destroy this instance" + ("" if is_disk_safe else "'s disk")
+
+
+def alert_for(machine: Machine, seen: Seen, now: float) -> str | None:
+    """The most pressing problem that needs the user. The text holds still while it lasts."""
+    tidying = seen.setbacks.get(Step.TIDY)
+    is_stuck = tidying and _needs_the_user(tidying, now)
+    leftovers = f"Not all is deleted yet: {tidying.message}" if tidying and is_stuck else None
+    return _problem(machine, seen, now) or leftovers
+
+
+def _needs_the_user(setback: Setback, now: float) -> bool:
+    return not setback.passing or now - setback.since > LASTING_SETBACK_S
+
+
+def _problem(machine: Machine, seen: Seen, now: float) -> str | None:
+    is_running = machine.instance is not None and machine.instance.state == "running"
+    for step, setback in seen.setbacks.items():
+        if step is not Step.TIDY and _needs_the_user(setback, now):
+            if machine.stop and machine.stop.is_left_to_guard:
+                return f"Its guard's stop of it cannot be confirmed: {setback.message}"
+            if step is Step.STOP:
+                return f"The stop failed, and it is still billing: {setback.message}"
+            return setback.message + (" It is still billing." if is_running else "")
+    if machine.stop and now - machine.stop.asked_at > SLOW_STOP_S:
+        if seen.transferring:
+            skip = f"To stop without them: `gpud set {machine.name} --pull off`"
+            return f"Its results are still being pulled, and it is still billing. {skip}."
+        if machine.is_stopping_unbilled:
+            return "The cloud has not finished the stop, though it no longer bills for compute."
+        return "The cloud has not confirmed the stop, so it may still be billing."
+    if machine.adoption and not machine.adoption.is_guarded and not seen.only_watches:
+        is_left = now - machine.created_at > LASTING_SETBACK_S
+        return (
+            f"It is only half adopted. `gpud release {machine.name}` undoes that." * is_left or None
+        )
+    if seen.only_watches or not is_running or machine.request or machine.stop or machine.removing:
+        return None
+    if seen.trouble:
+        has_lasted = now - seen.link_changed_at > LONG_SILENCE_S
+        if seen.trouble.kind == "unreachable":
+            billing = "may still be billing" if machine.is_box else "still billing"
+            return f"It is unreachable over SSH, and {billing}." if has_lasted else None
+        return describe_trouble(machine, seen.trouble) if seen.is_fresh or has_lasted else None
+    if machine.would_lose_disk:
+        return (
+            None if machine.is_box else f"It never stops by itself, as {why_unstoppable(machine)}."
+        )
+    if (report := seen.report) is None:
+        return None
+    if not report.can_stop and now - seen.link_changed_at > FIRST_CHECK_S:
+        return "It is unprotected: its guard cannot stop it while this computer is off."
+    if report.alert and report.scratch_short_gb and machine.disk and machine.offer:
+        if disk_growth.is_under_way(machine, seen, now):
+            return None
+        size_gb = (machine.disk.size_gb or 0) + math.ceil(report.scratch_short_gb / 50) * 50
+        fix = f"Delete some, or run `gpud set {machine.name} --disk {size_gb}`."
+        if (growth := disk_growth.latest(machine)) and growth.failure:
+            fix = (
+                f"The disk could not grow: {growth.failure.rstrip('.')}. Delete some, or copy "
+                f"them off with `gpud sync` and run `gpud stop {machine.name} --discard-scratch`."
+            )
+        return (
+            f"It stays up at {hourly(machine.offer.price_per_hour)}, as its scratch files do not "
+            f"fit on its disk. {fix}"
+        )
+    if report.alert or report.gpu_error:
+        return report.alert or f"A GPU cannot be read: {report.gpu_error}"
+    if machine.old_disks:
+        if any(disk.token in report.earlier_instances for disk in machine.old_disks):
+            return None
+        disks = ", ".join(disk.id or "its parked copy" for disk in machine.old_disks)
+        return (
+            f"Its new disk lacks the marker of the last stop, so {disks} is kept, and billed. "
+            f"If your files are all there: `gpud rm {machine.name} --old-disk`."
+        )
+    return None

@@ -1,0 +1,221 @@
+"""Commands record what a person wants. The reconciler does the rest."""
+
+from msgspec.structs import replace
+
+from gpud.errors import GpudError
+from gpud.machines import gc
+from gpud.machines.handle import Tracked
+from gpud.machines.health import why_unstoppable
+from gpud.machines.model import LAUNCH_CALLED_OFF, Machine, Note, StartRequest, StopRequest, Terms
+from gpud.machines.requests import LONGEST_MOVE_S, START_WINDOW_S
+from gpud.policy import stop_reasons
+from gpud.policy.model import Policy
+from gpud.policy.stop_reasons import StopReason
+from gpud.util.wording import adopted_stays
+
+
+def ask_up(
+    tracked: Tracked,
+    accounts: dict[str, str],
+    price: float,
+    wait_s: float | None,
+    message: str = "asked to bring it up",
+) -> None:
+    machine, now = tracked.machine, tracked.world.clock()
+    require_startable(tracked)
+    earlier = machine.request
+    if not (earlier and earlier.moves_disk):  # or this only joins the move
+        _call_off_stop(machine)
+        machine.accepted_price = price
+        machine.request = StartRequest(
+            asked_at=now,
+            round_at=now,
+            expires_at=now + (wait_s or START_WINDOW_S),
+            waits=bool(wait_s),
+            accounts=accounts,
+            started=bool(earlier and earlier.started),
+            accepted=bool(earlier and earlier.accepted),
+        )
+    machine.wants_park = False
+    machine.failure = machine.disposal = machine.kept_files = None
+    machine.restarts = 0
+    if not (machine.instance and machine.instance.state == "running"):
+        machine.since = now
+    _record(tracked, message)
+
+
+def ask_up_on(
+    tracked: Tracked, accounts: dict[str, str], only: tuple[str, ...], message: str
+) -> None:
+    """Bring a machine that is at rest up on one of these offers, or on any that it may take."""
+    machine, now = tracked.machine, tracked.world.clock()
+    require_startable(tracked)
+    instance, offer = machine.instance, machine.offer
+    is_elsewhere = only and offer and offer.label not in only and not machine.adoption
+    machine.request = StartRequest(
+        asked_at=now,
+        round_at=now,
+        expires_at=now + START_WINDOW_S,
+        waits=False,
+        accounts=accounts,
+        only=only,
+        replaces=instance.tags.token if instance and is_elsewhere else None,
+    )
+    machine.failure, machine.wants_park, machine.since = None, False, now
+    machine.disposal = None
+    _record(tracked, message)
+
+
+def require_startable(tracked: Tracked) -> None:
+    machine, keeping = tracked.machine, tracked.world.accounts.keeping
+    instance, name = machine.instance, machine.name
+    keeping.require()
+    if instance is None:
+        keeping.require_all_found(machine.disk.place.cloud if machine.disk else None)
+    if machine.adoption is None or (instance and instance.state == "running" and not machine.stop):
+        return
+    if machine.is_box:
+        raise GpudError(f"gpud cannot start {name}. Start it yourself, and gpud will see that.")
+    if instance is None:
+        raise GpudError(
+            f"{name}'s VM has gone. If its disk is left, `gpud image save {name} IMAGE` makes an "
+            f"image to start a machine from. `gpud release {name}` forgets it."
+        )
+    if not instance.can_start:
+        raise GpudError(f"Only its cloud can start {name} again, which it does once there is room.")
+
+
+def _call_off_stop(machine: Machine) -> None:
+    """Unless the cloud may have heard of it."""
+    if machine.stop and machine.stop.accepted_at is None and not machine.stop.is_being_sent:
+        machine.stop = None
+
+
+def ask_move(tracked: Tracked, terms: Terms, wait_s: float | None) -> None:
+    machine, now, report = tracked.machine, tracked.world.clock(), tracked.seen.live_report
+    require_replaceable(tracked)
+    assert machine.disk
+    machine.request = StartRequest(
+        asked_at=now,
+        round_at=now,
+        expires_at=now + (wait_s or LONGEST_MOVE_S),
+        waits=bool(wait_s),
+        accounts={machine.disk.place.cloud: machine.disk.place.account},
+        move=terms,
+        replaces=machine.instance.tags.token if machine.instance else None,
+    )
+    if machine.instance and not machine.stop:
+        boot = report.boot if report else None
+        machine.stop = StopRequest(asked_at=now, reason=stop_reasons.MOVE, boot=boot)
+    machine.failure, machine.wants_park, machine.disposal = None, False, None
+    _record(tracked, "asked to move it")
+
+
+def ask_park(tracked: Tracked, message: str = "asked to park it") -> None:
+    machine = tracked.machine
+    require_replaceable(tracked)
+    if machine.may_be_billing or machine.request or machine.removing or machine.disk is None:
+        raise GpudError(f"Only a stopped machine can be parked. Run `gpud stop {machine.name}`.")
+    if not machine.disk.is_parked:
+        machine.wants_park = True
+        _record(tracked, message)
+
+
+def require_replaceable(tracked: Tracked) -> None:
+    """A move and parking both delete the instance."""
+    machine, keeping = tracked.machine, tracked.world.accounts.keeping
+    keeping.require()
+    if machine.adoption:
+        raise GpudError(
+            f"That would delete {machine.name}'s VM, which gpud did not create. To take its "
+            f"files elsewhere: `gpud image save {machine.name} IMAGE`, then `gpud up --image`."
+        )
+    if machine.disk and not machine.instance:
+        keeping.require_all_found(machine.disk.place.cloud)
+    if machine.instance and not machine.instance.disk_outlives:
+        raise GpudError(f"{machine.name}'s disk is set to be deleted along with its instance.")
+
+
+def ask_stop(
+    tracked: Tracked, reason: StopReason = stop_reasons.ASKED, force: bool = False
+) -> None:
+    machine, now = tracked.machine, tracked.world.clock()
+    tracked.world.accounts.keeping.require()
+    if machine.would_lose_disk:
+        if machine.adoption:
+            raise GpudError(f"gpud does not stop {machine.name}, as {why_unstoppable(machine)}.")
+        raise GpudError(
+            f"The cloud cannot stop {machine.name} without destroying its disk. "
+            f"Copy off what you need, then run `gpud rm {machine.name}`."
+        )
+    if machine.removing or (machine.stop and not (machine.stop.idle or machine.request or force)):
+        tracked.seen.not_before.clear()  # asked again, perhaps with a renewed login
+        tracked.nudge.set()
+        return
+    report = tracked.seen.live_report
+    tracked.seen.worked_at = now  # whatever was written since the last pull is wanted too
+    machine.scheduled_until = now  # a start time that has passed does not undo this
+    had_request, machine.request = machine.request, None
+    if machine.instance or machine.attempt:
+        # Even if it was last seen stopped: only a fresh listing can say that it still is.
+        machine.stop = StopRequest(
+            asked_at=now, reason=reason, force=force, boot=report.boot if report else None
+        )
+    elif had_request and not machine.disk:
+        machine.failure = LAUNCH_CALLED_OFF
+    _record(tracked, "asked to stop it")
+
+
+def adopt_policy(machine: Machine, policy: Policy, now: float) -> bool:
+    """Make it the machine's next revision, unless it changes nothing. The caller commits."""
+    if replace(policy, revision=machine.policy.revision) == machine.policy:
+        return False
+    if policy.start_at != machine.policy.start_at:
+        machine.scheduled_until = now
+    machine.policy = replace(policy, revision=machine.policy.revision + 1)
+    return True
+
+
+def ask_removal(tracked: Tracked, is_unasked: bool = False) -> None:
+    """Only `evidence` may remove a machine that no person has asked to remove."""
+    machine = tracked.machine
+    tracked.world.accounts.keeping.require()
+    if machine.adoption:
+        raise GpudError(adopted_stays(machine.name))
+    machine.removing, machine.since = True, tracked.world.clock()
+    saves = (each for each in tracked.world.images.everything() if each.is_under_way)
+    machine.awaited_images = [
+        each.id
+        for each in saves
+        if each.source and each.source.machine_id == machine.id and not each.is_automatic
+    ]
+    machine.request = machine.stop = None
+    machine.disposal = machine.disposal if is_unasked else None
+    for place in gc.places_of(machine):
+        gc.mark_untidy(machine, place)
+    _record(
+        tracked, "nothing exists only on it, so it goes" if is_unasked else "asked to remove it"
+    )
+
+
+def cancel_up(tracked: Tracked) -> None:
+    """Put things back as they were before `up`, without ever deleting work."""
+    machine = tracked.machine
+    request = machine.request
+    if request is None:
+        return
+    if not machine.used:
+        ask_removal(tracked)
+    elif request.started or machine.attempt:
+        ask_stop(tracked)
+    else:
+        machine.request = None
+        if machine.stop and machine.stop.reason.kind == "move":
+            _call_off_stop(machine)
+        _record(tracked, "called off")
+
+
+def _record(tracked: Tracked, message: str) -> None:
+    tracked.commit(Note("asked", message))
+    tracked.seen.not_before.clear()
+    tracked.stir()

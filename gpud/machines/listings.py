@@ -1,0 +1,71 @@
+"""Listings of instances, shared so that the machines of one region cost one call."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from operator import methodcaller
+
+from msgspec import Struct
+
+from gpud.clouds.errors import PartlyListed
+from gpud.clouds.interface import Instance, Resource
+from gpud.machines.model import Place
+from gpud.runtime.accounts import Accounts
+
+LONGEST_TURN_S = 5  # a listing that hangs does not hold up the next for longer
+GATHER_S = 0.02
+
+
+class Listing(Struct, frozen=True):
+    asked_at: float
+    by_machine: dict[str, list[Instance]]
+    gap: PartlyListed | None  # it says nothing of the machines in those zones
+
+
+class Listings:
+    def __init__(self, accounts: Accounts, clock: Callable[[], float]) -> None:
+        self._accounts = accounts
+        self._clock = clock
+        self._latest: dict[tuple[Place, str], tuple[float, asyncio.Task[Listing]]] = {}
+        self._next: dict[tuple[Place, str], asyncio.Task[Listing]] = {}  # not yet asked for
+        self._resources: dict[tuple[Place, str], tuple[float, asyncio.Task[list[Resource]]]] = {}
+
+    async def resources(self, place: Place, owner: str) -> tuple[float, list[Resource]]:
+        """With when it was asked for. Those who ask at the same moment share one call."""
+        key = place, owner
+        await asyncio.sleep(GATHER_S)
+        asked_at, fetching = self._resources.get(key, (0, None))
+        if fetching is None or not 0 <= self._clock() - asked_at < GATHER_S:
+            listing = methodcaller("resources", place.region, owner)
+            fetching = asyncio.create_task(self._accounts.call(place.cloud, place.account, listing))
+            self._resources[key] = asked_at, fetching = self._clock(), fetching
+        return asked_at, await asyncio.shield(fetching)
+
+    async def get(self, place: Place, owner: str, newer_than: float) -> Listing:
+        """A listing that was asked for after `newer_than`."""
+        key = place, owner
+        asked_at, fetching = self._latest.get(key, (0, None))
+        has_failed = fetching and fetching.done() and fetching.exception()
+        if fetching is None or has_failed or not newer_than < asked_at <= self._clock():
+            if key not in self._next:
+                self._next[key] = asyncio.create_task(self._fetch(place, owner, fetching))
+            fetching = self._next[key]
+        return await asyncio.shield(fetching)
+
+    async def _fetch(
+        self, place: Place, owner: str, earlier: asyncio.Task[Listing] | None
+    ) -> Listing:
+        if earlier and not earlier.done():
+            # Those who ask meanwhile share this one, or a burst of launches makes a call each.
+            await asyncio.wait([earlier], timeout=LONGEST_TURN_S)
+        asked_at = self._clock()
+        self._latest[place, owner] = asked_at, self._next.pop((place, owner))
+        try:
+            listing = methodcaller("instances", place.region, owner)
+            instances, gap = await self._accounts.call(place.cloud, place.account, listing), None
+        except PartlyListed as error:
+            instances, gap = error.found, error
+        by_machine = defaultdict(list)
+        for instance in instances:
+            by_machine[instance.tags.machine_id].append(instance)
+        return Listing(asked_at, dict(by_machine), gap)

@@ -1,0 +1,147 @@
+"""What `up` would do and cost. It reads the clouds, and starts nothing."""
+
+import asyncio
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpud.clouds.errors import CloudError
+from gpud.errors import GpudError, UsageError
+from gpud.machines.boot_source import Origin, origin_of, wish_of
+from gpud.machines.handle import Tracked, World
+from gpud.machines.intents import require_startable
+from gpud.machines.model import Machine
+from gpud.machines.steps.start import refresh_price
+from gpud.offers.advice import describe_offer, describe_passed_over, quota_advice
+from gpud.offers.market import Search, Wish
+from gpud.util.durations import format_duration
+from gpud.util.wording import dollars, hourly
+from pricing.advice import what_to_relax
+from pricing.offers import Offer, Requirements
+from pricing.ranking import matches
+
+LONGEST_NAME = 40  # leaves room for a prefix and a suffix in GCP's 63 characters
+
+Action = Literal["create", "start", "restore", "move", "none"]
+
+
+class Proposal(Struct, frozen=True):
+    action: Action
+    offer: Offer
+    notes: list[str]
+    image_gb: int | None = None  # the size of what it boots, if that is not the default image
+
+
+def check_name(name: str) -> None:
+    """Names go into tags, host names and resource names, so they follow the strictest cloud."""
+    if len(name) <= LONGEST_NAME and re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", name):
+        return
+    tidied = re.sub(r"[^a-z0-9]+", "-", name[:200].lower()).lstrip("-0123456789")
+    example = tidied[:LONGEST_NAME].rstrip("-") or "lab"
+    raise UsageError(
+        f'A cloud would refuse the name "{name[:64]}". Use up to {LONGEST_NAME} lower-case '
+        f'letters, digits and inner hyphens, starting with a letter, such as "{example}".'
+    )
+
+
+def holds_a_disk(machine: Machine) -> bool:
+    return bool(machine.instance or machine.disk or machine.attempt)
+
+
+def check_fit(machine: Machine, asked: Requirements | None, free_disk_gb: int) -> None:
+    """Filters given for an existing machine must describe it, or the user means another."""
+    offer = machine.current_offer
+    if (
+        offer
+        and offer.instance_type
+        and asked
+        and not matches(offer, replace(asked, arch=offer.arch))
+    ):
+        raise UsageError(
+            f"{machine.name} already exists as {describe_offer(offer)}, which does not fit these "
+            f"filters. Give them to `gpud move {machine.name}` to take its disk there, or "
+            "give the new machine another name."
+        )
+    if free_disk_gb != machine.free_disk_gb:
+        raise UsageError(f"{machine.name} already has its disk. `gpud set --disk` grows it.")
+
+
+async def open_accounts(
+    world: World, clouds: list[str], environment: Mapping[str, str]
+) -> tuple[dict[str, str], list[str]]:
+    """The account of each cloud that can be launched on, and why the others cannot."""
+    accounts: dict[str, str] = {}
+    problems: list[str] = []
+
+    async def open_account(name: str) -> None:
+        try:
+            accounts[name] = await world.accounts.identify(name, environment)
+            await world.market.book.stock(await world.accounts.of(name, accounts[name]))
+        except CloudError as error:
+            problems.append(str(error))
+
+    await asyncio.gather(*map(open_account, clouds))
+    if not accounts:
+        raise GpudError(" ".join(problems))
+    return accounts, problems
+
+
+async def propose_launch(
+    world: World, wish: Wish, origin: Origin, accounts: Mapping[str, str]
+) -> Proposal:
+    market, now = world.market, world.clock()
+    choice = await market.choose(
+        Search(wish=wish, accounts=accounts, began_at=now, checked_since=now)
+    )
+    notes = [problem for cloud in accounts if (problem := market.book.problem(cloud))]
+    if advice := quota_advice(market, wish):
+        notes.insert(0, advice)
+    if choice.best is None:
+        offers = market.offers(accounts)
+        if any(not each.skipped for each in market.candidates(replace(wish, objection=None))):
+            notes.insert(0, f"No offer will do: {describe_passed_over(choice.passed_over)}.")
+        elif offers or not notes:
+            notes[:0] = "No offer matches.", what_to_relax(offers, wish.requirements)
+        raise GpudError(notes[0], " ".join(notes[1:]))
+    if choice.passed_over:
+        notes.insert(0, f"Passed over: {describe_passed_over(choice.passed_over)}.")
+    offer = choice.best.offer
+    if cost := origin.copy_cost(offer.region):
+        copying = f"{dollars(cost[0])} and roughly {format_duration(cost[1])}"
+        notes.insert(0, f"First {origin.what} is copied to {offer.region}, for {copying}.")
+    return Proposal("create", offer, notes, origin.facts(offer).size_gb)
+
+
+async def propose_resume(tracked: Tracked, max_price: float | None) -> Proposal:
+    machine, world = tracked.machine, tracked.world
+    if machine.attempt:
+        return Proposal("none", machine.attempt.spec.offer, [])
+    assert machine.offer and machine.place
+    require_startable(tracked)
+    instance = machine.instance
+    if instance and instance.state in ("starting", "running") and not machine.stop:
+        return Proposal("none", machine.offer, [])
+    if machine.request and machine.request.moves_disk:
+        return Proposal("none", machine.offer, ["It is being moved."])
+    if machine.disk and (instance is None or not instance.can_start or machine.is_being_deleted):
+        place = machine.disk.place
+        await world.market.book.stock(await tracked.open_cloud(place))
+        origin = origin_of(world, machine)
+        wish = wish_of(world, machine, origin, [place.cloud])
+        wish = replace(wish, requirements=replace(wish.requirements, max_price=max_price))
+        launch = await propose_launch(world, wish, origin, {place.cloud: place.account})
+        note = "It has no instance. A new one boots from a copy of its disk, which takes longer."
+        return Proposal("restore", launch.offer, [note, *launch.notes])
+
+    error = await refresh_price(tracked, since=world.clock())
+    price = machine.offer.price_per_hour
+    if max_price is not None and price > max_price:
+        raise GpudError(
+            f"{machine.name} now costs {hourly(price)}, above its --max-price of "
+            f"{hourly(max_price)}. To accept that: gpud up {machine.name} --max-price {price:g}"
+        )
+    notes = [f"Its price could not be checked: {error}"] if error else []
+    return Proposal("start", machine.offer, notes)

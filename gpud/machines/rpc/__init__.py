@@ -1,0 +1,1 @@
+"""The socket methods for machines."""

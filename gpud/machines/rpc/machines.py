@@ -1,0 +1,184 @@
+"""The methods that report on machines, reach them, stop them and remove them."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+
+from gpud import api
+from gpud.daemon.watchers import EVENTS_HELD, Watchers
+from gpud.errors import GpudError
+from gpud.home import Home
+from gpud.local.ssh_config import long_name
+from gpud.local.ssh_files import write_host_keys
+from gpud.machines import intents
+from gpud.machines.handle import Tracked
+from gpud.machines.health import describe_trouble
+from gpud.machines.inventory_text import describe_files
+from gpud.machines.links import target_of
+from gpud.machines.observed import Step
+from gpud.machines.reconciler import Reconciler
+from gpud.machines.views import machine_view
+from gpud.remote.inventory_messages import AskInventory
+from gpud.util.wording import ONLY_WATCHING
+
+CATCH_UP_S = 3
+NEW_KEY_S = 60
+LISTING_S = 3
+MOST_EVENTS = 10_000
+UPDATE_GAP_S = 0.02  # lets a burst of changes share one message
+
+
+class MachinesApi:
+    def __init__(self, home: Home, reconciler: Reconciler, watchers: Watchers) -> None:
+        self.on_stop: Callable[[str], None] = lambda name: None
+        self._home = home
+        self._reconciler = reconciler
+        self._watchers = watchers
+        self._world = reconciler.world
+
+    async def status(self, name: str | None = None) -> list[api.MachineView]:
+        chosen = self._chosen(name)
+        await catch_up(chosen)
+        return [machine_view(each) for each in chosen if not each.is_forgotten]
+
+    async def machine(self, name: str) -> api.MachineView:
+        await catch_up([tracked := self._reconciler.named(name)])
+        return machine_view(tracked)
+
+    async def why(self, name: str) -> api.Explanation:
+        tracked = self._reconciler.named(name)
+        await catch_up([tracked])
+        events = self._world.store.events(name, 12)
+        return {
+            "machine": machine_view(tracked),
+            "choice": tracked.machine.choice,
+            "events": [each for each in events if each["at"] >= tracked.machine.created_at],
+        }
+
+    async def events(self, name: str | None = None, limit: int = 50) -> list[api.EventView]:
+        events = self._world.store.events(name, min(max(limit, 1), MOST_EVENTS))
+        if name and not events:
+            self._reconciler.named(name)
+        return events
+
+    async def stop(self, name: str, force: bool = False) -> api.MachineView:
+        intents.ask_stop(tracked := self._reconciler.named(name), force=force)
+        self.on_stop(name)
+        return machine_view(tracked)
+
+    async def remove(self, name: str) -> api.MachineView:
+        intents.ask_removal(tracked := self._reconciler.named(name))
+        return machine_view(tracked)
+
+    async def new_files(self, name: str) -> str | None:
+        tracked = self._reconciler.named(name)
+        files = tracked.machine.kept_files
+        if tracked.link and tracked.seen.live_report:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(LISTING_S):
+                    question = AskInventory(wish="list", machine=tracked.machine.id)
+                    inventory = await tracked.link.inventory(question)
+                    files = (inventory and inventory.files) or files
+        return describe_files(files) if files and files.count else None
+
+    async def cancel(self, name: str) -> api.MachineView | None:
+        if (tracked := self._reconciler.get(name)) is None:
+            return None  # the `up` never got as far as a record
+        intents.cancel_up(tracked)
+        return machine_view(tracked)
+
+    async def access(self, name: str) -> api.Access:
+        tracked = self._reconciler.named(name)
+        await catch_up([tracked])
+        if self._world.accounts.keeping.only_watches and not tracked.machine.public_key:
+            raise GpudError(f"{name} does not have this computer's key. {ONLY_WATCHING}")
+        await _await_key(tracked)
+        machine, trouble = tracked.machine, tracked.seen.trouble
+        target = target_of(tracked)
+        is_stopping = machine.stop and not tracked.seen.transferring  # a last pull needs its way in
+        if target is None or is_stopping or machine.removing:
+            view = machine_view(tracked)
+            raise GpudError(f"{name} is {view['state']} ({view['reason']}). Run `gpud up {name}`.")
+        if trouble and trouble.kind == "wrong_key":
+            raise GpudError(describe_trouble(machine, trouble))
+        machine.used = True
+        tracked.commit()
+        try:
+            write_host_keys(self._home, self._reconciler)
+        except OSError as error:
+            raise GpudError(f"{self._home.known_hosts} cannot be written: {error}.") from None
+        return {
+            "address": target.address,
+            "port": target.port,
+            "user": target.user,
+            "key_file": str(self._home.login_key),
+            "known_hosts_file": str(self._home.known_hosts),
+            "host_alias": long_name(name),
+            "host_keys": list(target.host_keys),
+            "proxy_command": target.proxy_command,
+        }
+
+    async def watch(
+        self, name: str | None = None, after_event: int = 0
+    ) -> AsyncIterator[api.Update]:
+        with self._watchers.subscribe(name) as watcher:
+            present = [each for each in self._chosen(None) if name in (None, each.machine.name)]
+            latest = self._world.store.events(name, EVENTS_HELD) if after_event else []
+            missed = [event for event in latest if event["id"] > after_event]
+            yield {"machines": list(map(machine_view, present)), "removed": [], "events": missed}
+            while True:
+                await watcher.has_news.wait()
+                names, events = watcher.take()
+                changed = {each: self._reconciler.get(each) for each in names}
+                yield {
+                    "machines": [machine_view(each) for each in changed.values() if each],
+                    "removed": [each for each, tracked in changed.items() if tracked is None],
+                    "events": events,
+                }
+                await asyncio.sleep(UPDATE_GAP_S)
+
+    def _chosen(self, name: str | None) -> list[Tracked]:
+        return self._reconciler.everything() if name is None else [self._reconciler.named(name)]
+
+
+async def _await_key(tracked: Tracked) -> None:
+    """A machine that was launched with another key is being given this one."""
+    machine, seen = tracked.machine, tracked.seen
+
+    def is_pending() -> bool:
+        if machine.public_key == tracked.world.public_key or seen.only_watches or machine.stop:
+            return False
+        is_running = machine.instance is not None and machine.instance.state == "running"
+        is_unheard = not (seen.report or seen.trouble or tracked.is_left_alone)
+        return is_running and (seen.needs_key or seen.is_guest or is_unheard)
+
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(NEW_KEY_S):
+            while is_pending() and Step.LET_IN not in seen.setbacks:
+                await asyncio.sleep(0.05)
+    if seen.needs_key and (setback := seen.setbacks.get(Step.LET_IN)):
+        raise GpudError(f"{machine.name} could not be given this computer's key: {setback.message}")
+
+
+async def catch_up(machines: list[Tracked]) -> None:
+    """Just after a start or a sleep, give the clouds a moment, so as not to report old news."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(CATCH_UP_S):
+            while any(map(_is_behind, machines)):
+                await asyncio.sleep(0.01)
+
+
+def _is_behind(tracked: Tracked) -> bool:
+    machine, seen = tracked.machine, tracked.seen
+    is_just_awake = tracked.world.clock() - seen.awake_since < CATCH_UP_S
+    if not is_just_awake or machine.instance is None or machine.removing or machine.request:
+        return False
+    if not seen.listed_at:
+        return Step.LOOK not in seen.setbacks
+    if machine.offer and not machine.offer.priced_at and Step.FIND_PRICE not in seen.setbacks:
+        return True
+    if seen.only_watches or machine.instance.state != "running":
+        return False
+    if machine.unread:  # it has just been found
+        return not seen.setbacks and (not seen.trouble or seen.needs_key)
+    return target_of(tracked) is not None and not (seen.report or seen.trouble)

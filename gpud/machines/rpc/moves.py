@@ -1,0 +1,114 @@
+"""The methods that move a machine's disk to another offer, or park it."""
+
+from msgspec.structs import replace
+
+from gpud import api
+from gpud.errors import GpudError, UsageError
+from gpud.machines import gc, intents, planning
+from gpud.machines.boot_source import origin_of, wish_of
+from gpud.machines.handle import Tracked
+from gpud.machines.model import Note, StartRequest, Terms
+from gpud.machines.reconciler import Reconciler
+from gpud.machines.rpc.machines import catch_up
+from gpud.machines.up_request import parse_wait_for_room
+from gpud.machines.views import machine_view, plan_view
+from gpud.offers.filters import apply_filters
+from gpud.util.wording import hourly
+from pricing.offers import Offer, Requirements
+
+
+class MovesApi:
+    def __init__(self, reconciler: Reconciler) -> None:
+        self._reconciler = reconciler
+        self._world = reconciler.world
+
+    async def plan_move(self, name: str, options: api.MoveOptions) -> api.Plan:
+        await catch_up([tracked := self._reconciler.named(name)])
+        world, target = self._world, _target(tracked, options)
+        parse_wait_for_room(options.get("wait"))
+        machine = tracked.machine
+        assert machine.disk and machine.offer
+        home, old = machine.disk.place, machine.offer
+        await world.market.book.stock(await tracked.open_cloud(home))
+        request = StartRequest(
+            asked_at=0, expires_at=0, waits=False, accounts={}, round_at=0, move=Terms(target, 0)
+        )
+        draft = replace(machine, request=request, requirements=target)
+        origin = origin_of(world, draft)
+        wish = wish_of(world, draft, origin, [home.cloud])
+        proposal = await planning.propose_launch(world, wish, origin, {home.cloud: home.account})
+        if proposal.offer.key == old.key and machine.instance:
+            raise GpudError(f"{name} is already on the best offer that matches.")
+        if objection := world.budget_objection(machine, proposal.offer):
+            raise GpudError(objection)
+        once, _ = origin.copy_cost(proposal.offer.region) or (0, 0)
+        steps = (
+            "It is stopped, which ends its programs, then" if machine.may_be_billing else "It is"
+        )
+        notes = [
+            f"{steps} copied and started. The old disk goes once the new one has been checked.",
+            _payback(old, proposal.offer, once),
+        ]
+        return plan_view(world, draft, wish, replace(proposal, action="move"), notes)
+
+    async def move(self, name: str, options: api.MoveOptions, price: float) -> api.MachineView:
+        tracked = self._reconciler.named(name)
+        terms = Terms(_target(tracked, options), price)
+        intents.ask_move(tracked, terms, parse_wait_for_room(options.get("wait")))
+        return machine_view(tracked)
+
+    async def park(self, name: str) -> api.MachineView:
+        await catch_up([tracked := self._reconciler.named(name)])
+        intents.ask_park(tracked)
+        return machine_view(tracked)
+
+    async def drop_old_disks(self, name: str) -> api.MachineView:
+        tracked = self._reconciler.named(name)
+        machine = tracked.machine
+        if not machine.old_disks:
+            raise GpudError(f"{name} keeps no old disk.")
+        if machine.request:
+            raise GpudError(f"{name}'s new disk has not been checked yet. Wait until it is ready.")
+        for disk in list(machine.old_disks):
+            gc.discard_old_disk(machine, disk)
+        tracked.commit(Note("asked", "asked to delete its old disk"))
+        tracked.nudge.set()
+        return machine_view(tracked)
+
+
+def _target(tracked: Tracked, options: api.MoveOptions) -> Requirements:
+    """What is not asked to change stays as it is."""
+    machine, filters = tracked.machine, options.get("filters", {})
+    intents.require_replaceable(tracked)
+    name, disk, offer = machine.name, machine.disk, machine.offer
+    if not (disk and offer) or machine.removing or machine.attempt:
+        raise GpudError(f"{name} has no disk to move now. See `gpud why {name}`.")
+    if not (filters or options.get("cheapest")):
+        raise UsageError("Say where to: --gpu, --region, --market or --cheapest.")
+    regions = () if options.get("cheapest") else (disk.place.region,)
+    base = replace(machine.requirements, clouds=(), regions=regions)
+    if "gpu" in filters or "vram_gb" in filters:
+        # Its sizes and its price cap were chosen for the old GPU.
+        base = Requirements(regions=regions, market=base.market, arch=base.arch)
+    elif base.gpu is None and offer.gpu_count >= 1:
+        base = apply_filters(base, {"gpu": f"{offer.gpu}:{offer.gpu_count:g}"})
+    if "market" in filters:
+        base = replace(base, max_price=None)
+    target = apply_filters(base, filters)
+    if others := [cloud for cloud in target.clouds if cloud != disk.place.cloud]:
+        raise UsageError(
+            f"A disk stays within its cloud, {disk.place.cloud}. To go to {others[0]}, set a new "
+            f"machine up from a recipe and copy the files: `gpud up {name}-2 --cloud {others[0]} "
+            f"--recipe RECIPE`, then `gpud sync {name}: {name}-2:`."
+        )
+    return target
+
+
+def _payback(old: Offer, new: Offer, once: float) -> str:
+    saving = old.price_per_hour - new.price_per_hour
+    if saving <= 0:
+        return f"It then costs {hourly(abs(saving))} more than now."
+    after = (
+        f"pays for itself after {once / saving:.0f} hours of running" if once else "pays at once"
+    )
+    return f"It then costs {hourly(saving)} less than now, so the move {after}."

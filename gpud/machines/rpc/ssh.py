@@ -1,0 +1,47 @@
+"""What lets the user's own SSH tools reach the machines."""
+
+from gpud import api
+from gpud.errors import GpudError
+from gpud.home import Home
+from gpud.local.ssh_files import write_ssh_config
+from gpud.machines import intents
+from gpud.machines.model import Note
+from gpud.machines.reconciler import Reconciler
+from gpud.machines.views import machine_view
+
+_TURNED_AWAY = "a program in the background, such as an editor, tried to connect"
+
+
+class ReachApi:
+    """Each public method is one of the socket's."""
+
+    def __init__(self, home: Home, reconciler: Reconciler) -> None:
+        self._home = home
+        self._reconciler = reconciler
+
+    async def wake(self, name: str, price: float) -> api.MachineView | None:
+        """The accepted price stays, or a run of small rises would each pass unasked."""
+        tracked = self._reconciler.named(name)
+        machine = tracked.machine
+        place = machine.disk.place if machine.disk else machine.place_to_watch
+        if machine.removing or place is None:
+            raise GpudError(f"{name} has no disk to start from. Run `gpud up {name}`.")
+        if price > machine.ceiling:
+            return None
+        machine.used = True  # so calling the start off keeps its disk
+        accounts = {place.cloud: place.account}
+        intents.ask_up(tracked, accounts, machine.accepted_price, None, "a connection wakes it")
+        return machine_view(tracked)
+
+    async def report_turned_away(self, name: str) -> None:
+        tracked = self._reconciler.named(name)
+        if machine_view(tracked)["state"] not in ("stopping", "stopped", "parked"):
+            return
+        if tracked.machine.was_connection_refused:
+            return
+        tracked.machine.was_connection_refused = True
+        advice = f"That does not wake it. To start it: gpud up {name}"
+        tracked.commit(Note("alert", f"{_TURNED_AWAY}. {advice}"))
+
+    async def write_ssh_config(self) -> None:
+        write_ssh_config(self._home, self._reconciler)

@@ -1,0 +1,1 @@
+"""The steps that the reconciler takes. `decide.py` picks the next one."""

@@ -1,0 +1,103 @@
+"""The steps that regain what was lost with this computer's files: a way in, and a policy."""
+
+import contextlib
+import shlex
+from operator import methodcaller
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpud.clouds.errors import Invalid, Throttled
+from gpud.errors import UsageError
+from gpud.machines.handle import Tracked
+from gpud.machines.links import drop_link
+from gpud.machines.model import Machine, Note, Unread
+from gpud.machines.observed import Step
+from gpud.policy.keys import HOOKS
+from gpud.policy.model import Policy
+from gpud.remote.keys import KEY_ADDED, add_key_command
+from gpud.settings import Settings
+from gpud.settings.policies import Value, changed_keys, keys_between
+
+LET_IN_AGAIN_S = 60
+
+
+class _Launch(Struct):
+    policy: Policy
+
+
+async def let_in(tracked: Tracked) -> None:
+    place, instance = tracked.machine.place, tracked.machine.instance
+    assert place and instance and tracked.link
+    instance = replace(instance, user=tracked.link.target.user)
+    await tracked.call(place, methodcaller("let_in", instance, tracked.world.public_key))
+    tracked.seen.is_guest = True
+    tracked.pause(Step.LET_IN, LET_IN_AGAIN_S)
+    drop_link(tracked)  # to try again at once
+
+
+async def keep_key(tracked: Tracked) -> None:
+    """A cloud may let a key in for only a minute."""
+    assert tracked.link
+    key = tracked.world.public_key
+    if KEY_ADDED not in (await tracked.link.run(add_key_command(key)) or ""):
+        raise Throttled("This computer's key could not be added to ~/.ssh/authorized_keys on it.")
+    tracked.machine.public_key, tracked.seen.is_guest = key, False
+    tracked.commit(Note("guard", "it now takes this computer's SSH key"))
+
+
+async def read_policy(tracked: Tracked) -> None:
+    machine, report = tracked.machine, tracked.seen.report
+    assert machine.instance and tracked.link and report
+    output = await tracked.link.run(_read_command(machine.instance.tags.token))
+    if output is None:
+        raise Throttled("The policy on its disk could not be read.")
+    if (unread := machine.unread) is None:
+        return
+    on_disk = _latest_in(output)
+    if report.policy_revision > max(unread.revision, on_disk.revision if on_disk else 0):
+        raise Invalid("The policy on its disk cannot be read. It stays in force as it is.")
+    if on_disk:
+        try:
+            _merge(machine, unread, on_disk, tracked.world.settings())
+        except UsageError as error:
+            raise Invalid(f"The policy on its disk stays in force, unread: {error}") from None
+    machine.unread = None
+    tracked.commit(Note("policy", f"its policy is recovered: it {machine.policy.describe()}"))
+
+
+def _merge(machine: Machine, unread: Unread, on_disk: Policy, settings: Settings) -> None:
+    """What a person has set since the recovery goes on top."""
+    own = machine.own_policy
+    since = {k: own.get(k) for k in unread.own | own if own.get(k) != unread.own.get(k)}
+    is_renamed = machine.policy_name != unread.name
+    name = machine.policy_name if machine.policy_name in settings.policies else None
+    pins: dict[str, Value] = dict(keys_between(settings.policy(name, unread.own), on_disk))
+    if on_disk.revision <= unread.revision or is_renamed:
+        pins = {key: value for key, value in pins.items() if key in HOOKS}
+    own = changed_keys(unread.own | pins, since)
+    policy = settings.policy(name, own)
+    is_same = not keys_between(policy, on_disk)
+    revision = max(machine.policy.revision, on_disk.revision + (not is_same))
+    machine.policy_name, machine.own_policy = name, own
+    machine.policy = replace(policy, revision=revision)
+
+
+def _read_command(token: str) -> str:
+    saved = shlex.quote(f"policy-{token}.json")
+    return (
+        f'cd "$GPUD_ROOT/var/lib/gpud" && {{ cat launch.json; echo; '
+        f"cat {saved} || sudo -n cat {saved}; echo; }} 2>/dev/null"
+    )
+
+
+def _latest_in(output: str) -> Policy | None:
+    """The policy that the guard has saved, or else the waits that it was launched with."""
+    found = None
+    for line in output.splitlines():
+        with contextlib.suppress(ValueError, RecursionError):
+            found = msgspec.json.decode(line, type=_Launch).policy
+        with contextlib.suppress(ValueError, RecursionError):
+            found = msgspec.json.decode(line, type=Policy)
+    return found

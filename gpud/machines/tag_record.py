@@ -1,0 +1,90 @@
+"""The memo that a record calls for."""
+
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpud.clouds.interface import Image
+from gpud.clouds.tags import LONGEST_MEMO
+from gpud.images.model import SavedImage
+from gpud.machines.model import Machine, Terms
+from gpud.policy.keys import HOOKS
+from gpud.recovery.model import Boot, ImageMemo, MachineMemo, Needs, Rules, Shape, pack
+from gpud.settings.policies import BLANK, TRANSFERS, keys_between
+from gpud.store.identity import Claim
+from pricing.offers import Offer
+
+S = TypeVar("S", bound=Struct)
+
+
+def launch_memo(machine: Machine, offer: Offer, facts: Image, claim: Claim) -> str:
+    """As it will be once the launch has been accepted, so that it needs no call of its own."""
+    return _memo(machine, machine.terms, offer, facts, None, claim)
+
+
+def machine_memo(machine: Machine, claim: Claim) -> str:
+    assert machine.offer and machine.boot_facts
+    disk, terms = machine.disk, Terms(machine.requirements, machine.accepted_price)
+    is_copied = disk and (disk.is_parked or machine.wants_park) and not machine.instance
+    copied = (disk.token, disk.place.region) if disk and is_copied else None
+    return _memo(machine, terms, machine.offer, machine.boot_facts, copied, claim)
+
+
+def image_memo(image: SavedImage, claim: Claim) -> str:
+    assert image.source
+    memo = ImageMemo(
+        claim=claim,
+        created_at=image.created_at,
+        machine=image.machine,
+        machine_id=image.source.machine_id,
+        region=image.source.place.region,
+        boot=_part(Boot, image.source.facts),
+        recipe_digest=image.recipe_digest,
+        is_automatic=image.is_automatic,
+    )
+    return pack(memo)
+
+
+def _memo(
+    machine: Machine,
+    terms: Terms,
+    offer: Offer,
+    facts: Image,
+    copied_disk: tuple[str, str] | None,
+    claim: Claim,
+) -> str:
+    memo = MachineMemo(
+        claim=claim,
+        accepted_price=float(terms.accepted_price),
+        needs=_part(Needs, terms.requirements),
+        shape=_part(Shape, offer),
+        boot=_part(Boot, facts),
+        rules=_rules(machine),
+        cuda=machine.cuda,
+        wants_driver=machine.wants_driver,
+        rank_by=machine.rank_by,
+        group=machine.group,
+        copied_disk=copied_disk,
+        is_for_jobs=machine.made_for is not None,
+    )
+    shorter = replace(memo, rules=None, needs=replace(memo.needs, regions=()))
+    return next((text for text in map(pack, (memo, shorter)) if len(text) <= LONGEST_MEMO), "")
+
+
+def _rules(machine: Machine) -> Rules | None:
+    if machine.is_policy_unknown:
+        return None
+    private, own = (*HOOKS, *TRANSFERS), machine.own_policy
+    in_force = keys_between(BLANK, machine.policy)
+    return Rules(
+        revision=machine.policy.revision,
+        name=machine.policy_name,
+        own={key: value for key, value in own.items() if key not in private},
+        in_force={key: value for key, value in in_force.items() if key not in private},
+        had_transfers=any(key in own and getattr(machine.policy, key) for key in TRANSFERS),
+    )
+
+
+def _part(shape: type[S], whole: object) -> S:
+    return shape(*(getattr(whole, field) for field in shape.__struct_fields__))

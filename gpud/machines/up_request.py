@@ -1,0 +1,126 @@
+"""Turns the options of an `up` into the record that the machine would have. It changes nothing."""
+
+import secrets
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpud import api
+from gpud.errors import GpudError, UsageError
+from gpud.machines import intents, planning
+from gpud.machines.handle import Tracked
+from gpud.machines.model import Machine
+from gpud.machines.reconciler import Reconciler
+from gpud.offers.filters import apply_filters
+from gpud.offers.market import Wish
+from gpud.offers.query import cuda_of, require_clouds, wish_from
+from gpud.runtime.settings_source import SettingsSource
+from gpud.settings import LARGEST_DISK_GB
+from gpud.settings.policies import changed_keys
+from gpud.util.durations import parse_duration
+from pricing.offers import Requirements
+
+MOST_MACHINES = 1000
+LONGEST_WAIT_S = 7 * 86400
+
+
+class Ask(Struct, frozen=True):
+    """An `up`, checked, with its gaps filled from the machine or the settings."""
+
+    tracked: Tracked | None
+    draft: Machine  # a copy of the record, with the changes made
+    wish: Wish
+    wait_s: float | None
+
+    @property
+    def is_resume(self) -> bool:
+        return planning.holds_a_disk(self.draft)
+
+
+class Drafter:
+    def __init__(self, settings: SettingsSource, reconciler: Reconciler) -> None:
+        self._settings = settings
+        self._reconciler = reconciler
+        self._world = reconciler.world
+
+    def draft(self, name: str, options: api.UpOptions) -> Ask:
+        planning.check_name(name)
+        settings, filters = self._settings.current(), options.get("filters", {})
+        tracked = self._reconciler.get(name)
+        if tracked and tracked.machine.removing:
+            raise GpudError(f"{name} is being removed. Wait for that, or use another name.")
+        draft = replace(tracked.machine) if tracked else self._new_machine(name)
+        is_resume = planning.holds_a_disk(draft)
+        if tracked and draft.adoption:
+            intents.require_startable(tracked)
+        if draft.is_box and options.get("repin"):
+            raise UsageError(f"No cloud vouches for {name}'s key. Release it, and adopt it again.")
+        keeps_filters = tracked is not None and (is_resume or not filters)
+        wish = wish_from(filters, settings, draft.requirements if keeps_filters else None)
+        if keeps_filters:
+            data = wish.outlook.data or draft.data
+            by = wish.outlook.by if "by" in filters else draft.rank_by
+            wish = replace(wish, outlook=replace(wish.outlook, data=data, by=by))
+        self._choose_software(draft, options, is_resume)
+        wish = replace(wish, free_disk_gb=options.get("disk_gb", draft.free_disk_gb))
+        if not 1 <= options.get("disk_gb", 1) <= LARGEST_DISK_GB:
+            raise UsageError(f"--disk must be from 1 to {LARGEST_DISK_GB} GB.")
+        if is_resume:
+            # Only what was typed counts: a move that went wrong can leave its needs unmet.
+            loose = Requirements(market="any", gpu_count=draft.requirements.gpu_count)
+            typed = apply_filters(loose, filters) if filters else None
+            planning.check_fit(draft, typed, wish.free_disk_gb)
+        else:
+            require_clouds(wish)
+        draft.requirements, draft.free_disk_gb = wish.requirements, wish.free_disk_gb
+        draft.data, draft.rank_by = wish.outlook.data, wish.outlook.by
+
+        if options.keys() & {"idle", "policy", "keys"}:
+            draft.policy_name = options.get("policy", draft.policy_name)
+            idle = {"idle": options["idle"]} if "idle" in options else {}
+            draft.own_policy = changed_keys(draft.own_policy, options.get("keys", {}) | idle)
+            policy = settings.policy(draft.policy_name, draft.own_policy)
+            intents.adopt_policy(draft, policy, self._world.clock())
+        return Ask(tracked, draft, wish, parse_wait_for_room(options.get("wait")))
+
+    def _choose_software(self, draft: Machine, options: api.UpOptions, is_resume: bool) -> None:
+        settings, filters = self._settings.current(), options.get("filters", {})
+        draft.cuda = cuda_of(filters) or draft.cuda
+        if options.get("driver", "auto") not in ("auto", "none"):
+            raise UsageError('--driver is "auto" or "none".')
+        if "driver" in options:
+            draft.wants_driver = options["driver"] == "auto"
+        if "recipe" in options:
+            draft.recipe = settings.recipe(options["recipe"])
+        if is_resume:
+            if filters.get("image", draft.image) != draft.image:
+                raise UsageError(
+                    f"{draft.name} has its disk already. Use --image on a new machine."
+                )
+            return
+        base = draft.recipe.base if draft.recipe else None
+        draft.image = filters.get("image") or base or (None if filters else draft.image)
+        is_saved = draft.image is not None and self._world.images.get(draft.image)
+        draft.free_disk_gb = 0 if is_saved else draft.free_disk_gb or settings.defaults.disk_gb
+
+    def _new_machine(self, name: str) -> Machine:
+        if len(self._reconciler.everything()) >= MOST_MACHINES:
+            raise GpudError(f"gpud keeps at most {MOST_MACHINES} machines. Remove some first.")
+        settings, now = self._settings.current(), self._world.clock()
+        return Machine(
+            id=f"m{secrets.token_hex(6)}",
+            name=name,
+            owner=self._settings.owner(),
+            created_at=now,
+            scheduled_until=now,
+            requirements=wish_from({}, settings).requirements,
+            free_disk_gb=settings.defaults.disk_gb,
+            policy=settings.policy(None, {}),
+        )
+
+
+def parse_wait_for_room(text: str | None) -> float | None:
+    wait_s = None if text is None else parse_duration(text)
+    if wait_s and wait_s > LONGEST_WAIT_S:
+        raise UsageError("--wait can be 7d at most.")
+    return wait_s

@@ -1,0 +1,259 @@
+"""Looks over all the machines together: the ledger, budgets, schedules, policies and hints."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterable, Iterator
+
+from gpud.errors import GpudError, UsageError
+from gpud.images.model import SavedImage
+from gpud.images.saves import ImageCare
+from gpud.machines import intents
+from gpud.machines.handle import Tracked
+from gpud.machines.model import Machine, Note
+from gpud.machines.reconciler import Reconciler
+from gpud.money import hints
+from gpud.money.budgets import Budgets, Standing
+from gpud.money.ledger import Ledger
+from gpud.policy.schedule import instants
+from gpud.policy.stop_reasons import StopReason
+from gpud.remote.messages import SetAllowance
+from gpud.runtime.clock import Correction
+from gpud.util.wording import dollars
+
+REVIEW_EVERY_S = 60
+GATHER_S = 0.05  # lets a burst of changes share one review
+RECORD_EVERY_S = 5 * 60
+PAGES_AT_ONCE = 100
+LATE_START_S = 30 * 60  # a start time that was slept through is still kept this late
+BUDGET_GRACE_S = 6 * 60  # longer than the guard's warning
+ALERT_AGAIN_S = 3600
+
+log = logging.getLogger(__name__)
+
+
+class Steward:
+    def __init__(self, reconciler: Reconciler) -> None:
+        self._reconciler = reconciler
+        self._world = reconciler.world
+        self.ledger = Ledger(self._world)
+        self.budgets = Budgets(self._world, self.ledger.tables, reconciler.everything)
+        self._image_care = ImageCare(reconciler)
+        self._next_review_at = 0.0
+        self._soon: asyncio.TimerHandle | None = None
+        self._fetches: dict[str, tuple[float, asyncio.Task[None]]] = {}
+        self._spent_since: dict[str, float] = {}
+        self._parked_at: dict[str, float] = {}
+        self._reminded_at: dict[str, float] = {}
+
+    def note_change(self, tracked: Tracked) -> None:
+        try:
+            self.ledger.update([tracked])
+        except Exception:
+            log.exception("counting %s failed", tracked.machine.name)  # and must not fail its step
+        if tracked.machine.stop:  # the last chance until its next boot
+            self._fetch_record(tracked)
+        self.review_soon()
+
+    def note_image_change(self, image: SavedImage, note: Note | None) -> None:
+        self.review_soon()
+        self.ledger.update_images([image])
+        if note:
+            self._world.announce(note)
+
+    def note_correction(self, correction: Correction) -> None:
+        self.ledger.correct(correction)
+        for times in (self._spent_since, self._parked_at, self._reminded_at):
+            times.update({key: correction.of(at) for key, at in times.items()})
+        self._fetches = {key: (0, fetching) for key, (_, fetching) in self._fetches.items()}
+        self._reconciler.note_correction(correction)
+        self.review_soon()
+
+    def close(self) -> None:
+        if self._soon:
+            self._soon.cancel()
+        for _, fetching in self._fetches.values():
+            fetching.cancel()
+
+    def review_soon(self) -> None:
+        if self._soon is None:
+            self._soon = asyncio.get_running_loop().call_later(GATHER_S, self.review)
+
+    def review_if_due(self) -> None:
+        if not 0 < self._next_review_at - self._world.clock() <= REVIEW_EVERY_S:
+            self.review()
+
+    def review(self) -> None:
+        if self._soon:
+            self._soon.cancel()
+        self._soon = None
+        self._reconciler.notice_sleep()
+        clock, machines = self._world.clock, self._reconciler.everything()
+        if not any(each.machine.may_be_billing for each in machines):
+            clock.follow_computer_back()
+        elif clock.is_in_doubt:
+            self._next_review_at = 0
+            return  # A VM is about to say whether that much time has really passed.
+        now = clock()
+        self._next_review_at = now + REVIEW_EVERY_S
+        self._count(machines)
+        if self._world.accounts.keeping.only_watches:
+            return
+        shared = self.budgets.shared()
+        self._warn_of(shared)
+        for tracked in machines:
+            try:
+                if tracked.machine.is_policy_unknown:  # what stands in for it must not be acted on
+                    self._keep_budgets(tracked, shared)
+                    continue
+                self._follow_settings(tracked)
+                self._keep_budgets(tracked, shared)
+                self._start_on_schedule(tracked, now)
+                self._park_on_time(tracked, now)
+                self._image_care.look_after(tracked)
+                self._remind(tracked, now)
+                if now - self._fetches.get(tracked.machine.id, (0,))[0] > RECORD_EVERY_S:
+                    self._fetch_record(tracked)
+            except Exception:
+                log.exception("reviewing %s failed", tracked.machine.name)
+        self._image_care.review()
+
+    async def bring_up_to_date(self, machines: Iterable[Tracked], timeout_s: float) -> None:
+        machines = list(machines)
+        self._count(machines)
+        if fetching := list(filter(None, map(self._fetch_record, machines))):
+            await asyncio.wait(fetching, timeout=timeout_s)
+
+    def _count(self, machines: list[Tracked]) -> None:
+        self.ledger.update(machines)
+        self.ledger.update_images(self._world.images.everything())
+
+    def _park_on_time(self, tracked: Tracked, now: float) -> None:
+        machine = tracked.machine
+        after_s, disk = machine.policy.park_after_s, machine.disk
+        if not (after_s and disk) or disk.is_parked or machine.adoption or not _is_at_rest(machine):
+            return
+        if now - max(machine.since, self._parked_at.get(machine.id, 0)) > after_s:
+            self._parked_at[machine.id] = now  # a failure is tried again after as long
+            with _unless_refused(tracked, "its policy could not park it"):
+                intents.ask_park(tracked, "its policy parks it")
+
+    def _follow_settings(self, tracked: Tracked) -> None:
+        machine, settings = tracked.machine, self._world.settings()
+        if tracked.settings_followed is settings:
+            return
+        tracked.nudge.set()  # its route, schedule or webhook may have changed
+        # If its named policy is no longer in the settings, it keeps what it has.
+        with contextlib.suppress(UsageError):
+            policy = settings.policy(machine.policy_name, machine.own_policy)
+            if intents.adopt_policy(machine, policy, self._world.clock()):
+                tracked.commit(Note("policy", f"the settings changed: it {policy.describe()}"))
+        tracked.settings_followed = settings
+
+    def _keep_budgets(self, tracked: Tracked, shared: list[Standing]) -> None:
+        machine, now = tracked.machine, self._world.clock()
+        own = self.budgets.own(machine)
+        self._warn_of(own)
+        allowance = self.budgets.allowance(shared + own)
+        if machine.would_lose_disk or machine.is_box or not machine.may_be_billing:
+            allowance = SetAllowance(None)
+        tracked.seen.is_budget_spent = allowance.run_s == 0
+        if tracked.link:
+            tracked.link.stand(allowance)
+        if allowance.run_s:  # look again in time to warn at 80%
+            self._next_review_at = min(self._next_review_at, now + allowance.run_s / 10)
+
+        # The guard warns and stops. This is for a machine whose guard cannot be told to.
+        if allowance.run_s != 0 or tracked.seen.live_report or machine.may_hold_scratch_files:
+            self._spent_since.pop(machine.id, None)
+        elif now - self._spent_since.setdefault(machine.id, now) > BUDGET_GRACE_S:
+            intents.ask_stop(tracked, StopReason("budget", allowance.reason))
+
+    def _warn_of(self, standings: list[Standing]) -> None:
+        store = self._world.store
+        for standing in standings:
+            if not standing.spent or standing.spent < 0.8 * standing.limit:
+                continue
+            key, stage = (
+                f"warned/{standing.fix}",
+                f"{standing.began} {standing.limit} {standing.is_spent}",
+            )
+            if store.recall(key, str) != stage:
+                store.remember(key, stage)
+                outcome = "Running machines stop" if standing.is_spent else "At 100%, machines stop"
+                message = (
+                    f"{dollars(standing.spent)} of {standing.title} is spent. "
+                    f"{outcome} after a warning, and keep their disks."
+                )
+                self._world.announce(Note("budget", message))
+
+    def _start_on_schedule(self, tracked: Tracked, now: float) -> None:
+        machine = tracked.machine
+        if not machine.policy.start_at:
+            return
+        zone, after = (
+            self._world.settings().zone(),
+            max(machine.scheduled_until, now - LATE_START_S),
+        )
+        due = instants(machine.policy.start_at, zone, after, now + REVIEW_EVERY_S)
+        if due and due[-1] > now:
+            self._next_review_at = min(self._next_review_at, due.pop())
+        if not due or (machine.instance and not tracked.seen.listed_at):
+            return
+        machine.scheduled_until = now
+        tracked.commit()
+        if machine.disk and machine.place and _is_at_rest(machine):
+            accounts = {machine.place.cloud: machine.place.account}
+            price = machine.accepted_price
+            with _unless_refused(tracked, "its schedule could not start it"):
+                intents.ask_up(tracked, accounts, price, LATE_START_S, "its schedule starts it")
+
+    def _remind(self, tracked: Tracked, now: float) -> None:
+        machine, report = tracked.machine, tracked.seen.live_report
+        if not (tracked.alert and report and report.scratch_short_gb):
+            self._reminded_at.pop(machine.id, None)
+        elif now - self._reminded_at.setdefault(machine.id, now) >= ALERT_AGAIN_S:
+            self._reminded_at[machine.id] = now
+            tracked.commit(Note("warning", tracked.alert))
+        if _is_at_rest(machine) and now - machine.since > 86400:
+            compute_cost = self.ledger.tables.spent("", machine.id).compute
+            self._hint(tracked, hints.stopped_hint(machine, compute_cost, now))
+        elif tracked.link is None:
+            self._hint(tracked, None)
+
+    def _hint(self, tracked: Tracked, hint: str | None) -> None:
+        if hint != tracked.machine.hint:
+            tracked.machine.hint = hint
+            tracked.commit(*[Note("hint", hint)] if hint else [])
+
+    def _fetch_record(self, tracked: Tracked) -> asyncio.Task[None] | None:
+        if not (tracked.link and tracked.seen.live_report):
+            return None
+        _, fetching = self._fetches.get(tracked.machine.id, (0, None))
+        if fetching is None or fetching.done():
+            fetching = asyncio.create_task(self._take_record(tracked))
+            self._fetches[tracked.machine.id] = self._world.clock(), fetching
+        return fetching
+
+    async def _take_record(self, tracked: Tracked) -> None:
+        machine = tracked.machine
+        for _ in range(PAGES_AT_ONCE):
+            after = self.ledger.minutes_until(machine)
+            page = await tracked.link.history(after) if tracked.link and after is not None else None
+            if page is None or not self.ledger.take_record(machine, page.minutes):
+                break
+        if not tracked.is_forgotten:
+            last_hour = self.ledger.tables.minutes(machine.id, self._world.clock() - hints.WINDOW_S)
+            self._hint(tracked, hints.running_hint(machine, last_hour))
+
+
+@contextlib.contextmanager
+def _unless_refused(tracked: Tracked, what: str) -> Iterator[None]:
+    try:
+        yield
+    except GpudError as error:
+        tracked.commit(Note("failed", f"{what}: {error}"))
+
+
+def _is_at_rest(machine: Machine) -> bool:
+    return not (machine.may_be_billing or machine.request or machine.removing or machine.wants_park)

@@ -1,0 +1,1 @@
+"""Finds, caches and ranks what the clouds sell."""

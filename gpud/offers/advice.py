@@ -1,0 +1,67 @@
+"""Why an offer was chosen or passed over, and what to do when none will do."""
+
+import shlex
+
+from gpud.offers.market import Market, Wish
+from gpud.util.wording import gpu_label, hourly, place_label
+from pricing.offers import Offer
+from pricing.ranking import RankedOffer
+
+
+def describe_offer(offer: Offer) -> str:
+    return (
+        f"{offer.instance_type} ({gpu_label(offer.gpu, offer.gpu_count)}, {offer.market}) "
+        f"in {offer.cloud} {place_label(offer.region, offer.zone)} "
+        f"at {hourly(offer.price_per_hour)}"
+    )
+
+
+def describe_passed_over(passed_over: list[RankedOffer], most: int = 3) -> str:
+    """Zones of one region that share a reason are named once."""
+    distinct: dict[object, RankedOffer] = {}
+    for each in passed_over:
+        distinct.setdefault((each.offer.cloud, each.offer.region, each.skipped), each)
+    shown = list(distinct.values())[:most]
+    named = [
+        f"{each.offer.instance_type} in {place_label(each.offer.region, each.offer.zone)} at "
+        f"{hourly(each.offer.price_per_hour)} ({each.skipped})"
+        for each in shown
+    ]
+    more = len(passed_over) - len(shown)
+    return "; ".join(named) + (f"; and {more} more" if more else "")
+
+
+def best_behind_quota(market: Market, wish: Wish) -> tuple[RankedOffer | None, RankedOffer | None]:
+    """The best offer that only quota blocks, if it beats the best that quota allows; and that."""
+    blocked = None
+    for each in market.candidates(wish):
+        if not each.skipped:
+            if not market.shortage(each.offer):
+                return blocked, each
+            blocked = blocked or each
+    return blocked, None
+
+
+def quota_advice(market: Market, wish: Wish) -> str | None:
+    blocked, allowed = best_behind_quota(market, wish)
+    if blocked is None:
+        return None
+    command = request_command(blocked.offer)
+    if allowed is None:
+        meanwhile = " Meanwhile, --gpu none gives a machine to prepare on." * bool(
+            blocked.offer.gpu
+        )
+        return f"Quota blocks every offer. Ask for more with `{command}`.{meanwhile}"
+    saving = allowed.total_per_hour - blocked.total_per_hour
+    if saving <= 0:
+        return None
+    return (
+        f"More quota would unlock {describe_offer(blocked.offer)}, which is {hourly(saving)} "
+        f"({saving / allowed.total_per_hour:.0%}) less: `{command}`."
+    )
+
+
+def request_command(offer: Offer) -> str:
+    gpu = (offer.gpu or "none") + (f":{offer.gpu_count:g}" if offer.gpu_count > 1 else "")
+    words = ["--gpu", gpu, "--cloud", offer.cloud, "--region", offer.region]
+    return shlex.join(["gpud", "quota", "request", *words, "--market", offer.market])

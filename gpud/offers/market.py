@@ -1,0 +1,199 @@
+"""Picks offers. `offers`, the prompt before `up` and the launch itself all go by the same rule."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpud.clouds.errors import CloudError, NoCapacity, QuotaExceeded
+from gpud.offers.price_book import PriceBook
+from gpud.offers.refusals import Refusals
+from gpud.util.wording import hourly
+from pricing.costs import Outlook
+from pricing.matching import SkipKind
+from pricing.offers import Offer, Requirements
+from pricing.quotas import Need, amount_in
+from pricing.ranking import RankedOffer, rank, with_signals
+
+# A price that was checked for the prompt is not checked again for a launch that follows at once.
+RECENT_CHECK_S = 5
+LONGEST_CHECK_S = 300
+
+
+class Wish(Struct, frozen=True, kw_only=True):
+    """What offers are ranked for."""
+
+    clouds: tuple[str, ...]
+    requirements: Requirements
+    free_disk_gb: int
+    outlook: Outlook = Outlook()
+    only: tuple[str, ...] = ()  # if any, the labels of the offers that will do
+    objection: Callable[[Offer], str | None] | None = None  # such as an image that will not boot
+    # Given the offers still in the running, finds out more for `objection`. False if it need not.
+    learn: Callable[[list[Offer], Mapping[str, str]], Awaitable[bool]] | None = None
+
+
+class Search(Struct, frozen=True, kw_only=True):
+    wish: Wish
+    accounts: Mapping[str, str]  # by cloud
+    began_at: float  # an offer refused since then is not tried again
+    checked_since: float
+    ceiling: float | None = None
+    accepted_price: float | None = None
+
+
+class Choice(Struct, frozen=True):
+    best: RankedOffer | None
+    passed_over: list[RankedOffer]  # the cheaper ones, or all if there is no best, with reasons
+
+
+class Market:
+    def __init__(self, book: PriceBook, clock: Callable[[], float]) -> None:
+        self.book = book
+        self.refusals = Refusals()
+        self._clock = clock
+
+    def offers(self, clouds: Iterable[str]) -> list[Offer]:
+        return [offer for cloud in clouds for offer in self.book.offers(cloud)]
+
+    def note_refusal(self, offer: Offer, error: CloudError) -> None:
+        self.refusals.add(offer, error, self._clock())
+        if isinstance(error, NoCapacity):
+            self.book.cache.add_mishap(offer, self._clock())
+        if isinstance(error, QuotaExceeded):
+            self.book.doubt_quotas(offer.cloud, offer.region)
+
+    def outlook(self, wish: Wish) -> Outlook:
+        outlook = replace(wish.outlook, mishaps=self.book.cache.mishaps(self._clock()))
+        return with_signals(outlook, self.offers(wish.clouds), wish.requirements)
+
+    def candidates(self, wish: Wish) -> list[RankedOffer]:
+        """The matches, best first, before quotas and refusals are looked at."""
+        offers, outlook = self.offers(wish.clouds), self.outlook(wish)
+        if wish.only:
+            offers = [offer for offer in offers if offer.label in wish.only]
+        ranked = rank(offers, wish.requirements, self.book.fees, wish.free_disk_gb, outlook)
+        if wish.objection:
+            objections = (None if x.skipped else wish.objection(x.offer) for x in ranked)
+            return [
+                _skip(x, "image", no) if no else x for x, no in zip(ranked, objections, strict=True)
+            ]
+        return ranked
+
+    def shortage(self, offer: Offer) -> list[Need]:
+        return [need for need in self.book.needs(offer) if need.shortfall]
+
+    def ranked(self, wish: Wish) -> list[RankedOffer]:
+        """The matches that can be launched now, best first, then the rest with their reasons."""
+        now, has_refusals = self._clock(), bool(self.refusals)
+        usable, skipped = [], []
+        for each in self.candidates(wish):
+            refusal = has_refusals and self.refusals.latest(each.offer)
+            if each.skipped:
+                skipped.append(each)
+            elif shortage := self.shortage(each.offer):
+                skipped.append(_skip(each, "quota", describe_shortage(shortage)))
+            elif refusal and refusal.is_cooling(now):
+                skipped.append(_skip(each, refusal.kind, refusal.describe(now)))
+            else:
+                usable.append(each)
+        return usable + skipped
+
+    async def choose(self, search: Search) -> Choice:
+        """The best offer that may be tried, at a price that has just been checked."""
+        unchecked: dict[tuple[str, str], str] = {}
+        reread: set[tuple[str, str]] = set()
+        has_reconsidered = False
+        while True:
+            choice = self._pick(search, unchecked)
+            since = (now := self._clock()) - LONGEST_CHECK_S
+            if since < search.checked_since <= now:  # It is later only if the clock was corrected.
+                since = search.checked_since
+            # Old news of a quota may keep an offer in the running, but never out of it.
+            passed = (each.offer for each in choice.passed_over)
+            blocked = {(each.cloud, each.region) for each in passed if self.shortage(each)} - reread
+            reread |= blocked
+            if await self.book.reread_quotas(blocked, since):
+                continue
+            if choice.best is None:
+                if has_reconsidered:
+                    return choice
+                has_reconsidered = True
+                await self.reconsider_unfit(search.wish, search.accounts)
+                continue
+            offer = choice.best.offer
+            if await self.learn_more(search.wish, offer, search.accounts):
+                continue
+            if self.book.was_checked(offer, since) or (offer.cloud, offer.region) in unchecked:
+                return choice
+            try:
+                await self.book.recheck(offer, search.accounts[offer.cloud])
+            except CloudError as error:
+                unchecked[offer.cloud, offer.region] = f"its price could not be checked: {error}"
+
+    async def reconsider_unfit(self, wish: Wish, accounts: Mapping[str, str]) -> None:
+        """An account's rights may have changed since a cloud's matches were all cached as unfit.
+
+        The best match for each reason is asked about, and if it is now fit, so is everything.
+        """
+        offers = [each.offer for each in self.candidates(wish)]
+        for cloud, account in accounts.items():
+            matches = [offer for offer in offers if offer.cloud == cloud]
+            if not all(offer.unfit for offer in matches):
+                continue
+            for offer in {offer.unfit: offer for offer in reversed(matches)}.values():
+                with suppress(CloudError):
+                    if await self.book.has_become_fit(offer, account):
+                        await self.book.reread_offers(cloud)
+                        break
+
+    async def learn_more(self, wish: Wish, best: Offer, accounts: Mapping[str, str]) -> bool:
+        if wish.learn is None:
+            return False
+        return await wish.learn([best, *(each.offer for each in self.candidates(wish))], accounts)
+
+    def _pick(self, search: Search, unchecked: Mapping[tuple[str, str], str]) -> Choice:
+        now, requirements = self._clock(), search.wish.requirements
+        passed_over = []
+        last_resort = None
+        for each in self.candidates(search.wish):
+            offer = each.offer
+            refusal = self.refusals.latest(offer)
+            doubt = unchecked.get((offer.cloud, offer.region))
+            if each.skipped:
+                passed_over.append(each)
+            elif search.ceiling is not None and offer.price_per_hour > search.ceiling:
+                passed_over.append(
+                    _skip(each, "price", f"above the limit of {hourly(search.ceiling)}")
+                )
+            elif shortage := self.shortage(offer):
+                passed_over.append(_skip(each, "quota", describe_shortage(shortage)))
+            elif refusal and refusal.at >= search.began_at:
+                passed_over.append(_skip(each, refusal.kind, refusal.describe(now)))
+            elif doubt and not may_go_unchecked(offer, requirements, search.accepted_price):
+                passed_over.append(_skip(each, "price", doubt))
+            elif refusal and refusal.is_cooling(now):
+                last_resort = last_resort or Choice(each, list(passed_over))
+                passed_over.append(_skip(each, refusal.kind, refusal.describe(now)))
+            else:
+                return Choice(each, passed_over)
+        return last_resort or Choice(None, passed_over)
+
+
+def may_go_unchecked(offer: Offer, requirements: Requirements, accepted: float | None) -> bool:
+    """With the feed down, only a price that a person sees, with its age, and no cap to keep."""
+    return requirements.max_price is None and (accepted is None or offer.price_per_hour <= accepted)
+
+
+def describe_shortage(shortage: list[Need]) -> str:
+    return "; ".join(
+        f"quota {need.quota.label}: "
+        f"limit {need.quota.limit:g}, {need.quota.used:g} used, "
+        f"{amount_in(need.quota.unit, need.shortfall)} short"
+        for need in shortage
+    )
+
+
+def _skip(ranked: RankedOffer, kind: SkipKind, reason: str) -> RankedOffer:
+    return RankedOffer(ranked.offer, ranked.total_per_hour, reason, kind)

@@ -1,0 +1,138 @@
+"""Every cloud's offers and quotas, cached with their age and refreshed in the background."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import starmap
+
+from gpud.clouds.errors import CloudError
+from gpud.offers.cache import QUOTA_PATIENCE_S, PriceSource, Shelf, version_of
+from gpud.offers.model import PriceCache, RegionPrices
+from gpud.runtime.accounts import Accounts
+from gpud.settings import Settings
+from pricing.offers import Fees, Offer
+from pricing.quotas import Need
+
+FIRST_FILL_WAIT_S = 45
+REGIONS_NAMED = 5
+
+
+class PriceBook:
+    def __init__(
+        self,
+        accounts: Accounts,
+        cache: PriceCache,
+        settings: Callable[[], Settings],
+        clock: Callable[[], float],
+    ) -> None:
+        self.cache = cache
+        self.fees: dict[str, Fees] = {}
+        self._accounts = accounts
+        self._settings = settings
+        self._clock = clock
+        self._shelves: dict[str, Shelf] = {}
+        self._checked_at: dict[tuple[str, str, str, str], float] = {}
+
+    async def stock(self, source: PriceSource, wait_s: float = FIRST_FILL_WAIT_S) -> None:
+        """Have the cloud's offers at hand. Waits only if there are none yet."""
+        self.fees[source.name] = source.traits.fees
+        table = self._settings().clouds.table(source.name)
+        shelf = self._shelves.get(source.name)
+        if shelf is None or shelf.version != version_of(source, table):
+            if shelf:
+                shelf.close()
+            shelf = Shelf(source, table, self._accounts, self.cache, self._clock)
+            self._shelves[source.name] = shelf
+        shelf.source = source
+        shelf.refresh_if_due()
+        if shelf.filling and wait_s:
+            await asyncio.wait([shelf.filling], timeout=wait_s)
+
+    async def refresh_now(self, cloud: str) -> None:
+        await self._shelves[cloud].refresh_now()
+
+    def regions(self, cloud: str) -> dict[str, RegionPrices]:
+        return self._shelves[cloud].regions if cloud in self._shelves else {}
+
+    def offers(self, cloud: str) -> list[Offer]:
+        return [offer for region in self.regions(cloud).values() for offer in region.offers]
+
+    def is_filling(self, cloud: str) -> bool:
+        return cloud in self._shelves and self._shelves[cloud].filling is not None
+
+    def problem(self, cloud: str) -> str | None:
+        """What is missing or old in the cloud's prices, if anything is."""
+        if self.is_filling(cloud):
+            return f"{cloud} prices are still being read, so some regions are missing."
+        if cloud not in self._shelves or not (errors := self._shelves[cloud].errors):
+            return None
+        names = sorted(errors)
+        where = ", ".join(names[:REGIONS_NAMED]) + (", ..." if names[REGIONS_NAMED:] else "")
+        return (
+            f"{cloud} prices could not be read{f' in {where}' if where else ''}: {errors[names[0]]}"
+        )
+
+    def needs(self, offer: Offer) -> list[Need]:
+        return self._shelves[offer.cloud].needs(offer)
+
+    def on_demand_price(self, offer: Offer) -> float | None:
+        region = self.regions(offer.cloud).get(offer.region)
+        same_type = (each for each in (region.offers if region else ()) if each.market != "spot")
+        return next(
+            (o.price_per_hour for o in same_type if o.instance_type == offer.instance_type), None
+        )
+
+    def doubt_quotas(self, cloud: str, region: str) -> None:
+        """Something has changed what the region's quotas hold. They are read again, unawaited."""
+        if region in self.regions(cloud):
+            self._shelves[cloud].reread_quotas(region)
+
+    async def reread_quotas(self, places: Iterable[tuple[str, str]], since: float) -> bool:
+        """Of these clouds and regions, those last read before `since`. False if there were none."""
+        readings = [
+            self._shelves[cloud].reread_quotas(region)
+            for cloud, region in places
+            if not since <= self.regions(cloud)[region].quotas_at <= self._clock()
+        ]
+        if readings:
+            await asyncio.wait(readings, timeout=2 * QUOTA_PATIENCE_S)
+        return bool(readings)
+
+    def was_checked(self, offer: Offer, since: float) -> bool:
+        return since < self._checked_at.get(_product(offer), 0) <= self._clock()
+
+    async def has_become_fit(self, offer: Offer, account: str) -> bool:
+        current = await self._accounts.call(
+            offer.cloud, account, lambda cloud: cloud.reprice(offer)
+        )
+        return any(each.zone == offer.zone and not each.unfit for each in current)
+
+    async def reread_offers(self, cloud: str) -> None:
+        """However lately they were read, as they are known to be wrong."""
+        shelf = self._shelves[cloud]
+
+        async def reread(name: str, region: RegionPrices) -> None:
+            with suppress(CloudError):  # the region keeps what it had
+                read = partial(shelf.source.offers, name)
+                if offers := await self._accounts.run(f"{cloud} pricing", read):
+                    region.fetched_at, region.offers = self._clock(), offers
+                    shelf.save(name)
+
+        await asyncio.gather(*starmap(reread, shelf.regions.items()))
+
+    async def recheck(self, offer: Offer, account: str) -> list[Offer]:
+        """Today's prices for the offer's type and market, in every zone of its region."""
+        current = await self._accounts.call(
+            offer.cloud, account, lambda cloud: cloud.reprice(offer)
+        )
+        product = _product(offer)
+        self._checked_at[product] = self._clock()
+        if region := self.regions(offer.cloud).get(offer.region):
+            region.offers = [each for each in region.offers if _product(each) != product] + current
+            self._shelves[offer.cloud].save(offer.region)
+        return current
+
+
+def _product(offer: Offer) -> tuple[str, str, str, str]:
+    return offer.cloud, offer.region, offer.instance_type, offer.market

@@ -1,0 +1,184 @@
+"""The methods that show quotas, and ask for more."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpud import api
+from gpud.clouds.errors import CloudError
+from gpud.clouds.interface import QuotaRequest
+from gpud.errors import GpudError, UsageError
+from gpud.machines.handle import World
+from gpud.machines.model import EventKind, Note
+from gpud.machines.planning import open_accounts
+from gpud.offers.advice import describe_offer
+from gpud.offers.market import Wish
+from gpud.offers.query import require_clouds, wish_from
+from pricing.advice import what_to_relax
+from pricing.offers import Offer
+from pricing.quotas import Need, Quota, amount_in, quota_title
+from pricing.regions import in_regions
+
+FRESH_FOR_S = 10
+REQUESTS_KEPT = 50
+MOST_MACHINES = 1000
+
+Login = Mapping[str, str]
+
+
+class _Filed(Struct):
+    account: str
+    at: float
+    request: QuotaRequest
+
+
+class QuotaApi:
+    def __init__(self, world: World) -> None:
+        self._world = world
+
+    async def quotas(self, login: Login, filters: api.Filters) -> api.QuotaList:
+        wish, accounts, notes = await self._read(login, filters)
+        await self.follow_requests()
+        book = self._world.market.book
+        found: dict[tuple[str, str, str], Quota] = {}
+        for cloud, region in self._places(wish, accounts):
+            prices = book.regions(cloud)[region]
+            found |= {(cloud, quota.region, quota.id): quota for quota in prices.quotas}
+            if prices.quota_error:
+                note = f"Some {cloud} quotas are unknown, so they are still tried: "
+                notes += [note + prices.quota_error] * (not any(note in each for each in notes))
+        if "gpu" in filters:
+            offers = (each.offer for each in self._world.market.candidates(wish))
+            drawn_on = {need.quota for offer in offers for need in book.needs(offer)}
+            found = {key: quota for key, quota in found.items() if quota in drawn_on}
+        return {
+            "quotas": [_view(found[key]) for key in sorted(found)],
+            "requests": [_request_view(each.request, each.at) for each in self._filed()],
+            "notes": notes,
+        }
+
+    async def request_quota(
+        self, login: Login, filters: api.Filters, machines: int = 1, file: bool = False
+    ) -> api.QuotaPlan:
+        """Work out what the best match needs for this many more machines; with `file`, ask."""
+        if not 1 <= machines <= MOST_MACHINES:
+            raise UsageError(f"--machines must be from 1 to {MOST_MACHINES}.")
+        wish, accounts, _ = await self._read(login, filters)
+        offer = self._best_match(wish)
+        needs = [Need(n.quota, n.amount * machines) for n in self._world.market.book.needs(offer)]
+        if not needs:
+            raise GpudError(
+                f"The quota for {describe_offer(offer)} cannot be read. See `gpud doctor`."
+            )
+        requests = [
+            QuotaRequest(id="", quota=n.quota, new_limit=n.quota.used + n.amount, status="pending")
+            for n in needs
+            if n.shortfall
+        ]
+        if file:
+            requests = [await self._file(each, accounts[offer.cloud]) for each in requests]
+        now = self._world.clock()
+        return {
+            "offer": describe_offer(offer),
+            "requests": [_request_view(r, now) for r in requests],
+        }
+
+    async def follow_requests(self) -> None:
+        async def follow(filed: _Filed) -> None:
+            asked = filed.request
+            with contextlib.suppress(CloudError):
+                found = await self._world.accounts.call(
+                    asked.quota.cloud,
+                    filed.account,
+                    lambda cloud: cloud.follow_quota_request(asked),
+                )
+                is_news = any(each.request == asked for each in self._filed())
+                if found != asked and is_news:
+                    self._keep(_Filed(filed.account, filed.at, found))
+
+        await asyncio.gather(*(follow(f) for f in self._filed() if f.request.status == "pending"))
+
+    async def _file(self, wanted: QuotaRequest, account: str) -> QuotaRequest:
+        quota = wanted.quota
+        request = await self._world.accounts.call(
+            quota.cloud, account, lambda cloud: cloud.request_quota(quota, wanted.new_limit)
+        )
+        self._keep(_Filed(account, self._world.clock(), request))
+        return request
+
+    def _keep(self, filed: _Filed) -> None:
+        request, quota = filed.request, filed.request.quota
+        others = [
+            f for f in self._filed() if (f.request.id, f.request.quota) != (request.id, quota)
+        ]
+        self._world.store.remember("quota_requests", [*others, filed][-REQUESTS_KEPT:])
+        title = quota_title(quota.name, quota.cloud, quota.region)
+        limit = amount_in(quota.unit, request.new_limit)
+        message = f"the request to raise {title} to {limit} is {request.status}. {_detail(request)}"
+        kind: EventKind = "asked" if request.status == "pending" else "quota"
+        self._world.announce(Note(kind, message.strip()))
+        self._world.market.book.doubt_quotas(quota.cloud, quota.region)
+
+    def _filed(self) -> list[_Filed]:
+        return self._world.store.recall("quota_requests", list[_Filed]) or []
+
+    async def _read(
+        self, login: Login, filters: api.Filters
+    ) -> tuple[Wish, dict[str, str], list[str]]:
+        world = self._world
+        wish = require_clouds(wish_from(filters, world.settings()))
+        since = world.clock() - FRESH_FOR_S
+        accounts, notes = await open_accounts(world, list(wish.clouds), login)
+        await world.market.book.reread_quotas(self._places(wish, accounts), since)
+        return replace(wish, clouds=tuple(accounts)), accounts, notes
+
+    def _places(self, wish: Wish, accounts: Mapping[str, str]) -> list[tuple[str, str]]:
+        asked = wish.requirements.regions
+        return [
+            (cloud, name)
+            for cloud in accounts
+            for name, region in self._world.market.book.regions(cloud).items()
+            if region.offers and (not asked or in_regions(name, asked))
+        ]
+
+    def _best_match(self, wish: Wish) -> Offer:
+        market = self._world.market
+        best = market.candidates(wish)[:1]
+        if not best or best[0].skipped:
+            advice = what_to_relax(market.offers(wish.clouds), wish.requirements)
+            raise GpudError(f"No offer matches. {advice}")
+        return best[0].offer
+
+
+def _view(quota: Quota) -> api.QuotaView:
+    return {
+        "cloud": quota.cloud,
+        "region": quota.region or None,
+        "id": quota.id,
+        "name": quota.name,
+        "unit": quota.unit,
+        "limit": quota.limit,
+        "used": quota.used,
+        "free": quota.free,
+        "holders": list(quota.holders),
+        "caution": quota.caution,
+    }
+
+
+def _detail(request: QuotaRequest) -> str:
+    """Without the cloud's own word for the status, where that is ours too."""
+    return "; ".join(part for part in request.detail.split("; ") if part != request.status)
+
+
+def _request_view(request: QuotaRequest, at: float) -> api.QuotaRequestView:
+    return {
+        "id": request.id or None,
+        "quota": _view(request.quota),
+        "new_limit": request.new_limit,
+        "status": request.status if request.id else "proposed",
+        "detail": _detail(request),
+        "at": at,
+    }

@@ -1,0 +1,1 @@
+"""When a machine stops and starts."""

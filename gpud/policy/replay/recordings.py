@@ -1,0 +1,72 @@
+"""Turns a GPU log or a machine's history into the samples that a guard would have taken."""
+
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from gpud.policy.model import Policy
+from gpud.policy.replay.log import Row
+from gpud.vm.common.gpus import Gpu
+from gpud.vm.guard.activity.rule import LONGEST_GAP_S, Sample
+from gpud.vm.guard.activity.sensor import DRIVER_OWN_MIB
+
+_WORK = "the GPU is in use"
+_PROGRAM = "a program"
+_DOUBT = "it does not report its use"
+_BY_WAIT = {
+    "finished": Sample(),
+    "attended": Sample(logged_in=True),
+    "holding": Sample(programs=(_PROGRAM,)),
+    "unknown": Sample(doubt=_DOUBT),
+}
+
+
+class Recording(NamedTuple):
+    samples: list[tuple[float, Sample]]  # by seconds since it began
+    longest_gap_s: float = LONGEST_GAP_S  # a longer one is a hole, in which anything may have run
+
+
+def from_log(rows: Iterable[Row], policy: Policy) -> Recording:
+    """The rows of each second make one sample, so no row needs to say which GPU it is from."""
+    seconds: dict[int, tuple[float, bool, bool, bool]] = {}
+    began = float("inf")
+    for row in rows:
+        began = min(began, row.at)
+        gpu = Gpu(0, "", row.use_percent, row.memory_mib)
+        seen = (
+            row.at,
+            gpu.is_working and (row.use_percent or 0) > policy.gpu_percent,
+            row.memory_mib is not None and gpu.is_occupied,
+            row.use_percent is None and (row.memory_mib is None or row.memory_mib > DRIVER_OWN_MIB),
+        )
+        at, works, holds, is_unread = map(max, seen, seconds.get(int(row.at), seen))
+        seconds[int(row.at)] = at, bool(works), bool(holds), bool(is_unread)
+
+    is_heeded = "gpu" not in policy.ignore
+    samples = [
+        (
+            at - began,
+            Sample(
+                work=_WORK if works and is_heeded else None,
+                programs=(_PROGRAM,) if holds else (),
+                gpu_holder=_PROGRAM if holds else None,
+                doubt=_DOUBT if is_unread and is_heeded else None,
+            ),
+        )
+        for at, works, holds, is_unread in sorted(seconds.values())
+    ]
+    gaps = [later - at for (at, _), (later, _) in pairwise(samples)]
+    return Recording(samples, max(LONGEST_GAP_S, 2 * statistics.median_low(gaps or [0])))
+
+
+def from_history(minutes: Sequence[Mapping[str, Any]]) -> Recording:
+    """A minute with any activity counts as busy to its end."""
+    began = minutes[0]["at"]
+    samples = [(0.0, Sample())]
+    for minute in minutes:
+        sample = _BY_WAIT.get(minute["wait"], Sample())
+        if minute["busy_s"] or minute["wait"] is None:
+            sample = sample._replace(work="the machine is busy")
+        samples.append((minute["at"] + minute["seconds"] - began, sample))
+    return Recording(samples)

@@ -1,0 +1,93 @@
+"""The methods that change when a machine stops."""
+
+from collections.abc import Mapping
+
+from gpud import api
+from gpud.errors import GpudError, UsageError
+from gpud.machines import intents
+from gpud.machines.health import why_unstoppable
+from gpud.machines.model import Note
+from gpud.machines.reconciler import Reconciler
+from gpud.machines.rpc.machines import catch_up
+from gpud.machines.views import machine_view
+from gpud.settings import LARGEST_DISK_GB
+from gpud.settings.policies import changed_keys
+from gpud.util.durations import format_duration, parse_duration
+from gpud.util.logins import redacted
+
+LONGEST_HOLD_S = 30 * 86400
+
+_STOPPING_KEYS = (
+    *("idle", "finished", "attended", "holding", "unknown"),
+    *("longest_run", "stop_at", "budget"),
+)
+
+
+class PolicyApi:
+    def __init__(self, reconciler: Reconciler) -> None:
+        self._reconciler = reconciler
+        self._world = reconciler.world
+
+    async def set_policy(
+        self,
+        login: Mapping[str, str],
+        name: str,
+        changes: dict[str, str | None],
+        policy: str | None = None,
+    ) -> api.PolicyView:
+        tracked = self._reconciler.named(name)
+        machine = tracked.machine
+        if changes or policy is not None:
+            policy_name = machine.policy_name if policy is None else policy or None
+            own = changed_keys(machine.own_policy, changes)
+            resolved = self._world.settings().policy(policy_name, own)
+            values = (changes.get(key) or "off" for key in _STOPPING_KEYS)
+            if machine.would_lose_disk and any(each.strip().lower() != "off" for each in values):
+                raise GpudError(f"{name} is never stopped, as {why_unstoppable(machine)}.")
+            if (resolved.push, resolved.pull) != (machine.policy.push, machine.policy.pull):
+                machine.sync_login = redacted(login)
+            machine.policy_name, machine.own_policy = policy_name, own
+            intents.adopt_policy(machine, resolved, self._world.clock())
+            tracked.commit(
+                Note("policy", f"its policy changed: it {machine.policy_in_force.describe()}")
+            )
+            tracked.nudge.set()
+            await tracked.until(lambda report: report.policy_revision >= machine.policy.revision)
+        return {
+            "name": machine.policy_name,
+            "own": {key: str(value) for key, value in machine.own_policy.items()},
+            "in_force": machine.policy_in_force.in_words(),
+            "is_on_the_machine": tracked.guard_agrees,
+        }
+
+    async def hold(self, name: str, duration: str) -> api.MachineView:
+        seconds = 0 if duration.strip().lower() == "off" else parse_duration(duration)
+        if seconds > LONGEST_HOLD_S:
+            raise UsageError(f"A hold lasts 30d at most. For longer: gpud set {name} --idle off")
+        tracked = self._reconciler.named(name)
+        await catch_up([tracked])
+        answer = await tracked.link.hold(seconds) if tracked.link else None
+        if answer is None or not answer.go:
+            view = machine_view(tracked)
+            why = answer.reason if answer else f"it is {view['state']} ({view['reason']})"
+            raise GpudError(f"The hold did not reach {name}: {why}.")
+        message = f"held for {format_duration(seconds)}" if seconds else "its hold was ended"
+        tracked.commit(Note("policy", message))
+        await tracked.until(lambda report: bool(report.hold_s) == bool(seconds))
+        return machine_view(tracked)
+
+    async def grow_disk(self, name: str, size_gb: int) -> api.MachineView:
+        tracked = self._reconciler.named(name)
+        machine = tracked.machine
+        instance, place, disk = machine.instance, machine.place, machine.disk
+        if not (instance and place and disk and disk.size_gb):
+            raise GpudError(f"{name} has no instance whose disk could grow. Run `gpud up {name}`.")
+        if not disk.size_gb < size_gb <= LARGEST_DISK_GB:
+            raise UsageError(
+                f"Its disk has {disk.size_gb} GB, and can only grow, up to {LARGEST_DISK_GB}."
+            )
+        await tracked.call(place, lambda cloud: cloud.grow_disk(instance, size_gb))
+        disk.size_gb = size_gb
+        tracked.commit(Note("disk", f"its disk grows to {size_gb} GB"))
+        tracked.stir()
+        return machine_view(tracked)

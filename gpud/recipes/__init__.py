@@ -1,1 +1,0 @@
-"""Setting a machine up from a recipe, and giving it a driver."""

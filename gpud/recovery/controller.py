@@ -1,0 +1,173 @@
+"""Ties recovery into the daemon: what a request waits for, and what it is refused."""
+
+from typing import Any
+
+from gpud.daemon.server import Request
+from gpud.images.model import SavedImage
+from gpud.machines.handle import Tracked
+from gpud.machines.model import Note
+from gpud.machines.reconciler import Reconciler
+from gpud.recovery.adoption import Adopter
+from gpud.recovery.finder import Finder
+from gpud.recovery.repair import GuardRepair
+from gpud.recovery.sweeper import Sweeper
+from gpud.recovery.tag_writer import Scribe
+from gpud.runtime.clock import AGREES_WITHIN_S
+from gpud.runtime.settings_source import SettingsSource
+from gpud.store.damage import KEPT_AS
+from gpud.store.identity import Identity
+from gpud.util.durations import format_duration
+from gpud.util.logins import login_variables
+from gpud.util.wording import ONLY_WATCHING
+
+PATIENCE_S = 45
+NOTICE_LASTS_S = 86400
+
+_ABOUT_THE_DAEMON = {"daemon", "daemon_status", "shutdown", "recover", "notices"}
+# All that a computer which only watches may be asked. Any other method is refused.
+_CHANGES_NOTHING = {
+    *("status", "machine", "why", "events", "access", "watch", "history", "cost", "overview"),
+    *("offers", "offers_as_json", "quotas", "examine", "images", "built_image", "leftovers"),
+    *("jobs", "job", "follow_job", "pools", "write_ssh_config", "report_turned_away"),
+}
+_CREATES = {
+    *("plan", "up", "plan_job", "submit", "plan_pool", "create_pool"),
+    *("build_image", "plan_adoption"),
+}
+_PROMPT = {"watch", "overview", "offers", "offers_as_json"}
+_LAUNCHES = "launches"
+_DAMAGE_NOTICE = "damage_notice"
+_DISK_IS_FULL = (
+    "This computer's disk is full, so the daemon holds its latest records only in memory, and "
+    "launches nothing. Stops, removals and budgets still work. Free some space before it ends."
+)
+
+
+class Recovery:
+    def __init__(
+        self,
+        identity: Identity,
+        settings: SettingsSource,
+        reconciler: Reconciler,
+        adopter: Adopter,
+        is_new: bool,
+    ) -> None:
+        """`is_new` is of the database."""
+        self._reconciler = reconciler
+        self._world = world = reconciler.world
+        self._keeping = world.accounts.keeping
+        self._repair = GuardRepair(reconciler, adopter)
+        self.scribe = Scribe(world)
+        self.finder = Finder(identity, reconciler, settings.known_owner)
+        self.sweeper = Sweeper(world, self.finder)
+        self._keeping.doubt = self.finder.doubt
+        self._keeping.awaits_listings = self.finder.awaits_listings
+        self._keeping.on_change = self._note_keeper
+        self._kept_as = world.store.recall(KEPT_AS, str)
+        self._identity = identity
+        self._instances: set[str] | None = None
+        is_from_backup = (world.store.recall(_LAUNCHES, int) or 0) < identity.facts.launches
+        if is_new or self._kept_as or is_from_backup:
+            self.finder.begin(is_lost=identity.has_past)
+            world.store.remember(_LAUNCHES, identity.facts.launches)
+
+    def start(self) -> None:
+        if self._kept_as:
+            told = (
+                f"The database was damaged, and is kept as {self._kept_as}. What could be read of "
+                "it is in a new one, and the rest is rebuilt from the clouds' tags."
+            )
+            self._world.announce(Note("alert", told))
+            self._world.store.remember(_DAMAGE_NOTICE, [self._world.clock(), told])
+            self._world.store.remember(KEPT_AS, "")
+        instances = (each.machine.instance for each in self._reconciler.everything())
+        self._instances = {each.id for each in instances if each}
+        self.tend()
+        self.note_everything()
+
+    def close(self) -> None:
+        for part in (self.scribe, self.finder, self.sweeper, self._repair):
+            part.close()
+
+    def tend(self) -> None:
+        self.finder.tend()
+        self.sweeper.tend()
+        self._repair.tend()
+
+    def note_machine(self, tracked: Tracked) -> None:
+        self.finder.note(tracked.machine.id)
+        self.scribe.note_machine(tracked)
+        instance = tracked.machine.instance
+        if instance and self._instances is not None and instance.id not in self._instances:
+            self._instances.add(instance.id)
+            self._identity.facts.launches += 1
+            self._world.store.remember(_LAUNCHES, self._identity.facts.launches)
+            self._identity.save()
+
+    def note_image(self, image: SavedImage) -> None:
+        self.finder.note(image.id)
+        self.scribe.note_image(image)
+
+    def note_everything(self) -> None:
+        for tracked in self._reconciler.everything():
+            self.note_machine(tracked)
+        for image in self._world.images.everything():
+            self.note_image(image)
+
+    def notices(self) -> list[str]:
+        at, damage = self._world.store.recall(_DAMAGE_NOTICE, tuple[float, str]) or (0, "")
+        notices = [damage] if self._world.clock() < at + NOTICE_LASTS_S else []
+        if abs(skew_s := self._world.clock.skew_s) > AGREES_WITHIN_S:
+            error = f"{format_duration(abs(skew_s))} {'behind' if skew_s > 0 else 'ahead'}"
+            notices.append(f"This computer's clock seems to be {error}. gpud allows for that.")
+        if self._world.store.db.has_backlog:
+            notices.append(_DISK_IS_FULL)
+        if self._keeping.only_watches:
+            return [*notices, ONLY_WATCHING, *self.finder.problems.values()]
+        return [*notices, *filter(None, [self.finder.doubt(None)])]
+
+    async def admit(self, request: Request) -> None:
+        method, params = request.method, request.params
+        if method in _ABOUT_THE_DAEMON:
+            return
+        is_known = isinstance(name := params.get("name"), str) and self._reconciler.get(name)
+        is_prompt = method in _PROMPT or (is_known and method == "stop")
+        await self.finder.catch_up(0 if is_prompt else PATIENCE_S, self._seeks(method, params))
+        if method in _CREATES and not (is_known and is_known.machine.instance):
+            await self.finder.before_launch(login_variables(request.login), PATIENCE_S)
+        if not _changes_nothing(method, params):
+            self._keeping.require()
+        if method in _CREATES and not is_known and not _option(params, "on"):
+            self._keeping.require_all_found(None)
+
+    def _seeks(self, method: str, params: dict[str, Any]) -> bool:
+        """Whether it takes some machine or image to exist. A first launch does not."""
+        name, filters = params.get("name"), _option(params, "filters")
+        if name is not None and self._reconciler.get(str(name)):
+            return self._keeping.only_watches
+        if method in _CREATES:
+            has_image = isinstance(filters, dict) and "image" in filters
+            return has_image or bool(_option(params, "on")) or (method == "plan" and not filters)
+        is_named = name is not None or "image" in params
+        return is_named or method in ("status", "images", "watch", "leftovers")
+
+    def _note_keeper(self) -> None:
+        for tracked in self._reconciler.everything():
+            tracked.seen.not_before.clear()
+            tracked.stir()
+        if self._keeping.only_watches:
+            self.finder.look_soon()
+            self._world.announce(Note("alert", ONLY_WATCHING))
+        else:
+            self._world.images.start()
+
+
+def _option(params: dict[str, Any], key: str) -> object:
+    options = params.get("options")
+    return options.get(key) if isinstance(options, dict) else None
+
+
+def _changes_nothing(method: str, params: dict[str, Any]) -> bool:
+    if method == "set_policy":
+        return not params.get("changes") and params.get("policy") is None
+    return method in _CHANGES_NOTHING or (method == "request_quota" and not params.get("file"))

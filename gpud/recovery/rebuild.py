@@ -1,0 +1,249 @@
+"""Turns what a cloud lists back into records. No I/O, and nothing is ever written off."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Mapping
+
+from msgspec import Struct, structs
+from msgspec.structs import replace
+
+from gpud.clouds.interface import Image, Instance, Resource
+from gpud.clouds.tags import Tags
+from gpud.errors import UsageError
+from gpud.images.model import IMAGE_PREFIX, SavedImage, Source
+from gpud.machines.boot_source import UNKNOWN
+from gpud.machines.model import ADOPTED_PREFIX, Adoption, Copy, Disk, Machine, Unread
+from gpud.machines.steps.drift import unpriced_offer
+from gpud.policy.keys import HOOKS, WAITS
+from gpud.policy.stop_reasons import StopReason
+from gpud.recovery.leftovers import HOLDS_WORK
+from gpud.recovery.model import ImageMemo, MachineMemo, Memo, unpack
+from gpud.recovery.survey import Survey
+from gpud.settings import Settings
+from gpud.settings.policies import BLANK, apply_layer, keys_between
+from pricing.offers import Requirements
+
+USUAL_ARCH = "x86_64"
+
+
+class Holding(Struct):
+    """All that carries the id of one machine or image."""
+
+    id: str
+    resources: list[Resource]
+    instances: list[Instance]
+
+    @property
+    def is_image(self) -> bool:
+        return self.id.startswith(IMAGE_PREFIX)
+
+    @property
+    def may_hold_work(self) -> bool:
+        return any(each.kind in HOLDS_WORK for each in self.resources)
+
+    @property
+    def tags(self) -> Tags:
+        return max((each.tags for each in self._all), key=lambda tags: tags.generation)
+
+    @property
+    def memo(self) -> Memo | None:
+        """The latest, as a write can be cut short."""
+
+        def lateness(found: tuple[Memo, int]) -> tuple[object, ...]:
+            memo, generation = found
+            rules = memo.rules if isinstance(memo, MachineMemo) else None
+            return generation, rules.revision if rules else 0, memo.claim
+
+        memos = [(memo, each.tags.generation) for each in self._all if (memo := unpack(each.memo))]
+        return max(memos, key=lateness)[0] if memos else None
+
+    @property
+    def _all(self) -> list[Instance | Resource]:
+        return [*self.instances, *self.resources]
+
+
+def holdings_in(survey: Survey) -> list[Holding]:
+    resources, instances = defaultdict(list), defaultdict(list)
+    for resource in survey.resources:
+        resources[resource.tags.machine_id].append(resource)
+    for instance in survey.instances:
+        instances[instance.tags.machine_id].append(instance)
+    # Of two with one name, one that has an instance keeps it.
+    ids = sorted({*resources, *instances}, key=lambda id: (not instances[id], id))
+    return [Holding(id, resources[id], instances[id]) for id in ids]
+
+
+def rebuild_image(
+    holding: Holding, survey: Survey, images: Mapping[str, Image | None], now: float
+) -> SavedImage | None:
+    """`images` says what each listed image is, and None of one that has failed."""
+    memo = holding.memo if isinstance(holding.memo, ImageMemo) else None
+    copies = _copies(holding.resources, images, now)
+    if not (copies and survey.traits):
+        return None
+    region = _home_of(copies, memo.region if memo else None)
+    facts = memo.boot.facts if memo else UNKNOWN
+    return SavedImage(
+        id=holding.id,
+        name=holding.tags.machine_name,
+        owner=holding.tags.owner,
+        created_at=memo.created_at if memo else now,
+        machine=memo.machine if memo else "",
+        source=Source(
+            machine_id=memo.machine_id if memo else "",
+            disk_id="",
+            place=survey.place(region),
+            facts=replace(
+                facts, arch=facts.arch or USUAL_ARCH, size_gb=_size(holding.resources, copies)
+            ),
+            fees=survey.traits.fees,
+        ),
+        recipe_digest=memo.recipe_digest if memo else None,
+        is_automatic=bool(memo and memo.is_automatic),
+        copies=copies,
+    )
+
+
+def rebuild_machine(
+    holding: Holding,
+    survey: Survey,
+    images: Mapping[str, Image | None],
+    settings: Settings,
+    now: float,
+) -> Machine | None:
+    """None if nothing of it can hold work."""
+    memo = holding.memo if isinstance(holding.memo, MachineMemo) else None
+    instance = max(
+        holding.instances, key=lambda i: (i.tags.generation, i.state != "stopped"), default=None
+    )
+    facts = memo.boot.facts if memo else UNKNOWN
+    facts = replace(facts, arch=facts.arch or USUAL_ARCH)
+    disks = _disks(holding, instance, memo, facts, survey, images, now)
+    is_adopted = holding.id.startswith(ADOPTED_PREFIX)
+    if not (disks and survey.traits) or (is_adopted and not instance):
+        return None
+    disk, tags = disks.pop(), holding.tags
+    offer = unpriced_offer(disk.place, "", "", "spot")
+    if memo:
+        known = {"price_per_hour": memo.accepted_price, "source": "its tags"}
+        offer = replace(offer, **structs.asdict(memo.shape), **known)
+    elif instance:
+        kind, market = instance.instance_type or "", instance.market or "spot"
+        offer = unpriced_offer(disk.place, instance.zone, kind, market)
+    machine = Machine(
+        id=holding.id,
+        name=tags.machine_name,
+        owner=tags.owner,
+        created_at=now,
+        requirements=Requirements(**structs.asdict(memo.needs)) if memo else Requirements(),
+        free_disk_gb=settings.defaults.disk_gb,
+        policy=replace(settings.policy(None, {}), revision=0),
+        unread=Unread(0, None, {}),
+        adoption=Adoption(instance=instance, is_guarded=True) if instance and is_adopted else None,
+        place=disk.place,
+        offer=replace(offer, zone=instance.zone) if instance else offer,
+        fees=survey.traits.fees,
+        choice="it was recovered from its tags",
+        generation=tags.generation,
+        instance=instance,
+        launch_sent_at=now,
+        boot_facts=facts,
+        disk=disk,
+        old_disks=disks,
+        saved_at=now,
+        was_ready=True,
+        used=True,
+        since=now,
+        stop_reason=StopReason("other", "it was not running when it was recovered"),
+        scheduled_until=now,
+    )
+    if memo:
+        machine.accepted_price, machine.cuda = memo.accepted_price, memo.cuda
+        machine.wants_driver, machine.rank_by = memo.wants_driver, memo.rank_by
+        machine.group = memo.group
+        with contextlib.suppress(UsageError):  # then it is read from the disk
+            _restore_policy(machine, memo, settings)
+    return machine
+
+
+def _restore_policy(machine: Machine, memo: MachineMemo, settings: Settings) -> None:
+    """Where these settings would give another policy, the difference becomes the machine's own."""
+    if (rules := memo.rules) is None:
+        return
+    name = rules.name if rules.name in settings.policies else None
+    own = {key: value for key, value in rules.own.items() if key not in ("push", "pull")}
+    pins = keys_between(settings.policy(name, own), apply_layer(BLANK, rules.in_force))
+    own |= {key: value for key, value in pins.items() if key not in HOOKS}
+    if memo.is_for_jobs:  # a pool's warm machine would otherwise never stop
+        own = {key: value for key, value in own.items() if key not in WAITS}
+    machine.policy = replace(settings.policy(name, own), revision=rules.revision)
+    machine.policy_name, machine.own_policy = name, own
+    machine.unread = Unread(rules.revision, name, own)
+
+
+def _disks(
+    holding: Holding,
+    instance: Instance | None,
+    memo: MachineMemo | None,
+    facts: Image,
+    survey: Survey,
+    images: Mapping[str, Image | None],
+    now: float,
+) -> list[Disk]:
+    """One for each generation that has left any, with the one that it goes on from last."""
+    generations = {each.tags.generation for each in holding.resources}
+    ranked: list[tuple[tuple[int, int], Disk]] = []
+    if instance:
+        generations.discard(instance.tags.generation)
+        in_use = Disk(token=instance.tags.token, place=survey.place(instance.region), facts=facts)
+        in_use.id, in_use.size_gb = instance.disk_id, instance.disk_gb
+        ranked.append(((2, 0), in_use))
+    for generation in generations:
+        its = [each for each in holding.resources if each.tags.generation == generation]
+        copies = _copies(its, images, now)
+        # A launch that failed can leave a second disk, of which no copy is ever made.
+        volumes = {each.tags.token: each for each in its if each.kind == "disk"}
+        token, region = (memo and memo.copied_disk) or ("", None)
+        for volume in volumes.values():
+            disk = Disk(token=volume.tags.token, place=survey.place(volume.region), facts=facts)
+            disk.id, disk.size_gb = volume.id, volume.size_gb
+            if volume.region in copies and (len(volumes) == 1 or disk.token == token):
+                disk.copies, copies = copies, {}
+            ranked.append(((1, generation), disk))
+        if copies:
+            if token in (each.tags.token for each in holding.resources) or not token:
+                token = f"parked-{generation}"  # no marker names it, so only a person deletes it
+            place = survey.place(_home_of(copies, region))
+            disk = Disk(token=token, place=place, facts=facts, copies=copies, is_parked=True)
+            disk.size_gb = _size(its, copies)
+            ranked.append(((int(disk.is_saved and not volumes), generation), disk))
+    if not any(rank for (rank, _), _ in ranked):
+        return []
+    return [disk for _, disk in sorted(ranked, key=lambda each: each[0])]
+
+
+def _copies(
+    resources: list[Resource], images: Mapping[str, Image | None], now: float
+) -> dict[str, Copy]:
+    """By region. One that is still a snapshot goes on from there, by its token."""
+    failed = {each.tags.token for each in resources if each.kind == "image" and not images[each.id]}
+    copies: dict[str, Copy] = {}
+    for each in resources:
+        if each.kind not in ("image", "snapshot") or each.tags.token in failed:
+            continue
+        image, earlier = images.get(each.id), copies.get(each.region)
+        if earlier is None or (image and not earlier.ready_image):
+            copies[each.region] = Copy(token=each.tags.token, asked_at=now, image=image)
+    return copies
+
+
+def _home_of(copies: dict[str, Copy], told: str | None) -> str:
+    return max(
+        sorted(copies), key=lambda region: (bool(copies[region].ready_image), region == told)
+    )
+
+
+def _size(resources: list[Resource], copies: dict[str, Copy]) -> int | None:
+    sizes = [each.size_gb for each in resources]
+    sizes += [copy.image.size_gb for copy in copies.values() if copy.image]
+    return max(filter(None, sizes), default=None)

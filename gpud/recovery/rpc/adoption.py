@@ -1,0 +1,116 @@
+"""The methods that adopt a VM or a box, and release it."""
+
+from collections.abc import Mapping
+
+from gpud import api
+from gpud.errors import GpudError, UsageError
+from gpud.machines.handle import Tracked
+from gpud.machines.links import route_to
+from gpud.machines.model import Machine
+from gpud.machines.reconciler import Reconciler
+from gpud.machines.rpc.machines import catch_up
+from gpud.machines.views import machine_view
+from gpud.recovery.adoption import Adopter
+from gpud.recovery.candidates import Candidate, find_candidate
+from gpud.runtime.settings_source import SettingsSource
+from gpud.util.wording import hourly
+
+
+class AdoptionApi:
+    def __init__(self, settings: SettingsSource, reconciler: Reconciler, adopter: Adopter) -> None:
+        self._settings = settings
+        self._reconciler = reconciler
+        self._world = reconciler.world
+        self._adopter = adopter
+
+    async def plan_adoption(
+        self, login: Mapping[str, str], options: api.AdoptOptions
+    ) -> api.AdoptionPlan:
+        candidate = await self._candidate(login, options)
+        draft, vm = candidate.draft, candidate.stranger
+        settled = options | {"name": draft.name}
+        if vm and draft.place:
+            settled |= {"target": vm.id, "cloud": draft.place.cloud, "region": vm.region}
+        return {"options": settled, "lines": _describe(candidate)}
+
+    async def begin_adoption(
+        self, login: Mapping[str, str], options: api.AdoptOptions
+    ) -> api.Entrance:
+        tracked = await self._adopter.begin(await self._candidate(login, options))
+        if (target := route_to(tracked)) is None:
+            await self._adopter.undo(tracked)
+            raise GpudError("It has no address that gpud can reach, so it was not adopted.")
+        return {
+            "address": target.address,
+            "port": target.port,
+            "user": target.user,
+            "host_keys": list(target.host_keys),
+            "proxy_command": target.proxy_command,
+            "public_key": self._world.public_key,
+        }
+
+    async def finish_adoption(self, name: str, host_keys: list[str]) -> api.MachineView:
+        await self._adopter.finish(tracked := self._adopted(name), host_keys)
+        return machine_view(tracked)
+
+    async def release(self, name: str, force: bool = False) -> list[str]:
+        await catch_up([tracked := self._adopted(name)])
+        return await self._adopter.release(tracked, force)
+
+    def _adopted(self, name: str) -> Tracked:
+        tracked = self._reconciler.named(name)
+        if tracked.machine.adoption is None:
+            raise UsageError(f"gpud created {name}, so there is nobody to give it back to.")
+        return tracked
+
+    async def _candidate(self, login: Mapping[str, str], options: api.AdoptOptions) -> Candidate:
+        self._refuse_own(options.get("target"))
+        candidate = await find_candidate(self._world, login, self._settings.owner(), options)
+        draft, vm = candidate.draft, candidate.stranger or candidate.draft.instance
+        self._refuse_own(vm.id if vm else None, _proxy_of(draft))
+        if self._reconciler.get(draft.name):
+            raise UsageError(f"There is already a machine called {draft.name}. Give a --name.")
+        return candidate
+
+    def _refuse_own(self, instance_id: str | None, proxy_command: str | None = None) -> None:
+        """Only the same spelling. Behind another jump host, an address is another machine."""
+        for tracked in self._reconciler.everything():
+            machine = tracked.machine
+            instance = machine.instance or (machine.adoption and machine.adoption.instance)
+            if instance and (instance.id, _proxy_of(machine)) == (instance_id, proxy_command):
+                raise UsageError(f"That is already your machine {machine.name}.")
+
+
+def _proxy_of(machine: Machine) -> str | None:
+    return machine.adoption.proxy_command if machine.adoption else None
+
+
+def _describe(candidate: Candidate) -> list[str]:
+    draft, vm, offer = candidate.draft, candidate.stranger, candidate.draft.offer
+    assert offer and draft.place
+    changes = "gets gpud's SSH key, and the guard as a root service"
+    if vm is None:
+        assert draft.adoption
+        command = draft.adoption.stop_command
+        stops = f"by running `{command}` on it, and in no other way" if command else "never"
+        return [
+            f"{draft.adoption.instance.id} will be adopted as {draft.name}.",
+            f"  Changes:  it {changes}",
+            f"  Stops:    {stops}",
+            *[f"  Idle:     {draft.policy.describe()}"] * bool(command),
+            f"  `gpud release {draft.name}` undoes all of this.",
+        ]
+    price = hourly(offer.price_per_hour) if offer.price_per_hour else "at an unknown price"
+    scratch = (
+        f"  A stop erases its {offer.scratch_gb:g} GB local disk, which gpud saves only at the "
+        "cloud's usual path. So it has idle stops only if you give --idle."
+    )
+    return [
+        f"{vm.name or vm.id} will be adopted as {draft.name}: {vm.id}, {vm.instance_type}, "
+        f"{vm.market}, {price}, in {draft.place.cloud} {vm.region}",
+        f"  Changes:  it and its disk are tagged; it {changes}",
+        f"  Idle:     {draft.policy.describe()}",
+        "  A stop ends its programs. If a stop would destroy it or its disk, it is never stopped.",
+        *[scratch] * bool(offer.scratch_gb),
+        f"  gpud never deletes it. `gpud release {draft.name}` undoes all of this.",
+    ]

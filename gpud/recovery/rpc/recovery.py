@@ -1,0 +1,75 @@
+"""The methods that find lost machines, take them over, and sweep."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+
+from gpud import api
+from gpud.errors import UsageError
+from gpud.machines.model import Note
+from gpud.machines.reconciler import Reconciler
+from gpud.offers.query import NO_CLOUD
+from gpud.recovery.controller import Recovery
+
+TELLING_S = 60
+
+Login = Mapping[str, str]
+
+
+class RecoveryApi:
+    def __init__(self, reconciler: Reconciler, recovery: Recovery) -> None:
+        self._world = reconciler.world
+        self._recovery = recovery
+        self._finder = recovery.finder
+        self._keeping = self._world.accounts.keeping
+
+    async def notices(self) -> list[str]:
+        return self._recovery.notices()
+
+    async def recover(
+        self, login: Login, take_over: bool = False, skip_unread: bool = False
+    ) -> api.Recovered:
+        finder, records = self._finder, self._finder.records
+        if not self._world.settings().clouds.enabled:
+            raise UsageError(NO_CLOUD)
+        before = records.ids()
+        notes = [each.problem for each in await finder.look(login, "asked") if each.problem]
+        if skip_unread:
+            finder.skip_unread()
+        if take_over and self._keeping.only_watches:
+            finder.take_over()
+            self._world.announce(Note("daemon", "this computer has taken the machines over"))
+        if take_over:
+            notes += await self._tell_the_other()
+        machines, images = records.machines(), records.images()
+        return {
+            "owner": finder.owner,
+            "only_watches": self._keeping.only_watches,
+            "machines": [each.machine.name for each in machines.values()],
+            "images": [each.name for each in images.values()],
+            "found": len(records.ids() - before),
+            "notes": notes,
+        }
+
+    async def leftovers(self, login: Login) -> api.Sweep:
+        return await self._recovery.sweeper.report(login)
+
+    async def sweep(self, login: Login, keys: list[str]) -> api.Swept:
+        return await self._recovery.sweeper.delete(login, keys)
+
+    async def _tell_the_other(self) -> list[str]:
+        """It learns of this from the tags."""
+        scribe = self._recovery.scribe
+        scribe.hurry()
+        self._recovery.note_everything()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(TELLING_S):
+                while scribe.is_busy:
+                    await asyncio.sleep(0.05)
+        if not (scribe.is_busy or scribe.failures):
+            return []
+        why = next(iter(scribe.failures.values()), "The cloud is slow.")
+        return [
+            f"Not every tag says so yet, so the other computer may go on changing machines. {why} "
+            "It is tried again; meanwhile, run `gpud daemon stop` there."
+        ]

@@ -1,0 +1,178 @@
+"""Keeps the memos in the clouds' tags current, in tasks of its own that hold up no step."""
+
+import asyncio
+import contextlib
+import logging
+import zlib
+from collections.abc import Callable
+from functools import partial
+from operator import methodcaller
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpud.images.model import SavedImage
+from gpud.machines.handle import Tracked, World
+from gpud.machines.model import Copy, Place
+from gpud.machines.tag_record import image_memo, machine_memo
+
+FIRST_RETRY_S = 5
+LONGEST_RETRY_S = 3600
+UNLISTED_TRIES = 7
+STALE_S = 300  # a listing may show the memo before the last one for this long
+
+_WRITTEN = "memos"
+# The instance goes last, so that its memo vouches for the others.
+_KINDS = ("snapshot", "image", "disk", "instance")
+
+log = logging.getLogger(__name__)
+
+
+class _Page(Struct, frozen=True):
+    """A memo, and where it belongs."""
+
+    owner: str
+    memo: str
+    tokens: dict[str, Place]
+    stages: list[object]  # a copy can be a snapshot first, and then an image
+    shown: str | None = None  # on its instance, as last listed
+
+    @property
+    def digest(self) -> int:
+        return zlib.crc32(repr((self.memo, sorted(self.tokens), self.stages)).encode())
+
+
+class Scribe:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._written = world.store.recall(_WRITTEN, dict[str, int]) or {}  # digests, by holder
+        self._written_at: dict[str, float] = {}
+        self._checked_at: dict[str, float] = {}
+        self._tasks: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
+        self.failures: dict[str, str] = {}
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._tasks.keys() - self.failures.keys())
+
+    def close(self) -> None:
+        for task, _ in self._tasks.values():
+            task.cancel()
+
+    def note_machine(self, tracked: Tracked) -> None:
+        if tracked.is_forgotten:
+            self._written.pop(tracked.machine.id, None)
+        self._note(tracked.machine.id, partial(self._machine_page, tracked))
+
+    def note_image(self, image: SavedImage) -> None:
+        if image.removing:
+            self._written.pop(image.id, None)
+        self._note(image.id, partial(self._image_page, image))
+
+    def _machine_page(self, tracked: Tracked) -> _Page | None:
+        machine, instance = tracked.machine, tracked.machine.instance
+        if tracked.is_forgotten or machine.removing or machine.attempt or machine.is_box:
+            return None
+        if machine.adoption and not machine.adoption.is_guarded:
+            return None  # its tags may be about to come off
+        if not (machine.offer and machine.boot_facts and machine.place):
+            return None
+        disk, tokens, stages = machine.disk, {}, []
+        if instance:
+            tokens = {instance.tags.token: machine.place}
+        elif disk and (disk.is_parked or machine.wants_park):
+            tokens, stages = _places_of(disk.copies, disk.place), _stages_of(disk.copies)
+        elif disk:
+            tokens = {disk.token: disk.place}
+        if not tokens:
+            return None
+        memo = machine_memo(machine, self._world.accounts.keeping.claim())
+        return _Page(machine.owner, memo, tokens, stages, instance.memo if instance else None)
+
+    def _image_page(self, image: SavedImage) -> _Page | None:
+        if image.source is None or image.removing:
+            return None
+        memo = image_memo(image, self._world.accounts.keeping.claim())
+        tokens = _places_of(image.copies, image.source.place)
+        return _Page(image.owner, memo, tokens, _stages_of(image.copies))
+
+    def _note(self, holder: str, page_now: Callable[[], _Page | None]) -> None:
+        page = self._if_due(holder, page_now())
+        if page and holder not in self._tasks:
+            nudge = asyncio.Event()
+            self._tasks[holder] = asyncio.create_task(self._keep(holder, page_now, nudge)), nudge
+
+    def hurry(self) -> None:
+        """Try again now what has failed."""
+        self.failures.clear()
+        for _, nudge in self._tasks.values():
+            nudge.set()
+
+    def _if_due(self, holder: str, page: _Page | None) -> _Page | None:
+        if page is None or not page.tokens or self._world.accounts.keeping.only_watches:
+            return None
+        is_recent = self._is_recent(holder)
+        if page.shown == page.memo and not is_recent:
+            self._written[holder] = page.digest  # as after a launch
+            return None
+        is_checked = self._world.clock() - self._checked_at.get(holder, 0) < STALE_S
+        is_overwritten = page.shown is not None and not (is_recent or is_checked)
+        return page if is_overwritten or self._written.get(holder) != page.digest else None
+
+    def _is_recent(self, holder: str) -> bool:
+        return self._world.clock() - self._written_at.get(holder, 0) < STALE_S
+
+    async def _keep(
+        self, holder: str, page_now: Callable[[], _Page | None], nudge: asyncio.Event
+    ) -> None:
+        tries = 0
+        try:
+            while page := self._if_due(holder, page_now()):
+                tries += 1
+                try:
+                    if await self._write(holder, page) or tries >= UNLISTED_TRIES:
+                        self._written[holder], tries = page.digest, 0
+                        self._world.store.remember(_WRITTEN, self._written)
+                        continue
+                except Exception as error:
+                    log.warning("the memo of %s was not written: %r", holder, error)
+                    self.failures[holder] = str(error)
+                nudge.clear()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(min(FIRST_RETRY_S * 2**tries, LONGEST_RETRY_S)):
+                        await nudge.wait()
+                tries = min(tries, 20)
+        finally:
+            del self._tasks[holder]
+            self.failures.pop(holder, None)
+
+    async def _write(self, holder: str, page: _Page) -> bool:
+        """Whether every resource was listed."""
+        world, unlisted, is_stale = self._world, set(page.tokens), self._is_recent(holder)
+        for place in dict.fromkeys(page.tokens.values()):
+            _, listed = await world.listings.resources(place, page.owner)
+            its = [r for r in listed if r.tags.token in page.tokens and r.kind in _KINDS]
+            imaged = {each.tags.token for each in its if each.kind == "image"}
+            its = [r for r in its if r.kind != "snapshot" or r.tags.token not in imaged]
+            for resource in sorted(its, key=lambda each: _KINDS.index(each.kind)):
+                unlisted.discard(resource.tags.token)
+                if resource.memo != page.memo or is_stale:
+                    self._written_at[holder] = world.clock()
+                    write = methodcaller("write_memo", resource, page.memo)
+                    await world.accounts.call(place.cloud, place.account, write)
+        self._checked_at[holder] = world.clock()
+        return not unlisted
+
+
+def _places_of(copies: dict[str, Copy], home: Place) -> dict[str, Place]:
+    """Where images are global, another region's copy is the original."""
+    original = copies[home.region].image if home.region in copies else None
+    return {
+        copy.token: replace(home, region=region)
+        for region, copy in copies.items()
+        if copy.image and (region == home.region or not original or copy.image.id != original.id)
+    }
+
+
+def _stages_of(copies: dict[str, Copy]) -> list[object]:
+    return [(copy.image.id, copy.image.ready) for copy in copies.values() if copy.image]

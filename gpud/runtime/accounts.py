@@ -1,0 +1,165 @@
+"""Open clouds by account, and their calls run off the event loop with a deadline."""
+
+import asyncio
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from gpud.clouds.errors import CloudError, Invalid, LoginFailed, OutcomeUnknown, PartlyListed
+from gpud.clouds.interface import Cloud
+from gpud.machines.model import BOX
+from gpud.runtime.leader import Keeping
+from gpud.store.database import Store
+from gpud.util.logins import (
+    OTHER_LOGIN_PATHS,
+    login_paths,
+    login_variables,
+    renewed,
+    without_secrets,
+)
+
+CALL_DEADLINE_S = 90
+LOGINS_KEPT = 4
+THREADS_PER_LANE = 12
+
+T = TypeVar("T")
+Login = frozenset[tuple[str, str]]
+
+
+class Accounts:
+    """A machine is only ever handled through a login that opens the account it was made in."""
+
+    def __init__(
+        self, open_cloud: Callable[[str, Mapping[str, str]], Cloud], store: Store, keeping: Keeping
+    ) -> None:
+        self.keeping = keeping
+        self._open_cloud = open_cloud
+        self._store = store
+        self._environments: list[Mapping[str, str]] = []  # the most recent first
+        self._opened: dict[tuple[str, Login], asyncio.Task[Cloud]] = {}
+        self._by_account: dict[tuple[str, str], Cloud] = {}
+        self._logged_out: dict[tuple[str, str], str] = {}
+        self.on_logout: Callable[[str, str, LoginFailed], None] = lambda *_: None
+        self._lanes: dict[str, ThreadPoolExecutor] = {}
+
+    def hear_of(self, environment: Mapping[str, str]) -> None:
+        """Note the login variables of a client's shell, in memory only."""
+        others = [each for each in self._environments if each != environment]
+        self._environments = [environment, *others][:LOGINS_KEPT]
+
+    @property
+    def latest_login(self) -> Mapping[str, str]:
+        return next(filter(None, self._environments), {})
+
+    def login_for_syncs(self, stored: Mapping[str, str] | None) -> Mapping[str, str]:
+        """The login of whoever asked for a sync, with the paths of all logins, which it skips."""
+        login = self.latest_login if stored is None else renewed(stored, self._environments)
+        keys = (f"login/{name}/{account}" for name, account in self._by_account)
+        remembered = [self._store.recall(key, dict[str, str]) or {} for key in keys]
+        paths = {path for each in (*self._environments, *remembered) for path in login_paths(each)}
+        # A variable such as GOOGLE_CREDENTIALS may hold the login itself, and not a path.
+        return {**login, OTHER_LOGIN_PATHS: "\n".join(filter(os.path.lexists, paths))}
+
+    def reopen(self) -> None:
+        """Forget the open clouds, as their settings have changed."""
+        self._opened.clear()
+        self._by_account.clear()
+
+    async def open(self, name: str, environment: Mapping[str, str] | None = None) -> Cloud:
+        """The cloud as that shell, or else the latest one, is logged in to it."""
+        if environment is None:
+            environment = self._environments[0] if self._environments else {}
+        login = login_variables(environment, name)
+        key = name, frozenset(login.items())
+        opening = self._opened.pop(key, None)
+        if opening is None or (opening.done() and opening.exception()):
+            opening = asyncio.create_task(self.run(name, lambda: self._open_cloud(name, login)))
+        self._opened[key] = opening
+        for stale in [each for each in self._opened if each[0] == name][: -LOGINS_KEPT - 1]:
+            del self._opened[stale]
+        return await asyncio.shield(opening)
+
+    def scratch_path(self, name: str) -> str:
+        """Of a cloud that is open."""
+        clouds = (cloud for (each, _), cloud in self._by_account.items() if each == name)
+        return next((cloud.traits.scratch_path for cloud in clouds), "") or "its scratch disk"
+
+    async def identify(self, name: str, environment: Mapping[str, str]) -> str:
+        """The account that a shell's login opens."""
+        cloud = await self.open(name, environment)
+        account = await self.run(name, cloud.account)
+        self._by_account[name, account] = cloud
+        pointers = without_secrets(login_variables(environment, name))
+        self._store.remember(f"login/{name}/{account}", pointers)
+        return account
+
+    async def of(self, name: str, account: str) -> Cloud:
+        if cloud := self._by_account.get((name, account)):
+            return cloud
+        if name == BOX.cloud:
+            raise Invalid("It is a box that gpud reaches only over SSH, with no cloud to ask.")
+        remembered = self._store.recall(f"login/{name}/{account}", dict[str, str]) or {}
+        errors: list[CloudError] = []
+        for environment in [*self._environments, remembered]:
+            try:
+                if await self.identify(name, environment) == account:
+                    return self._by_account[name, account]
+                errors.append(_other_account(name, account))
+            except CloudError as error:
+                errors.append(error)
+        # A named profile is the machine's own login, so what is wrong with it matters most.
+        failure = errors[-1 if any("PROFILE" in key for key in remembered) else 0]
+        if isinstance(failure, LoginFailed):
+            self._note_logout(name, account, failure)
+        raise failure
+
+    async def call(self, name: str, account: str, action: Callable[[Cloud], T]) -> T:
+        cloud = await self.of(name, account)
+
+        def in_the_account() -> T:
+            # Another account's empty listing would read as "the machine is gone".
+            if cloud.account() != account:
+                raise _other_account(name, account)
+            return action(self.keeping.restrain(cloud))
+
+        try:
+            result = await self.run(name, in_the_account)
+        except LoginFailed as error:
+            self._note_logout(name, account, error)
+            raise
+        except PartlyListed as error:
+            self.keeping.hear(error.found)
+            raise
+        self._logged_out.pop((name, account), None)
+        if isinstance(result, list):  # any listing may show that another computer has taken over
+            self.keeping.hear(result)
+        return result
+
+    def logout(self, name: str, account: str) -> str | None:
+        """What is wrong with the account's login, if its last call failed for that."""
+        return self._logged_out.get((name, account))
+
+    def _note_logout(self, name: str, account: str, error: LoginFailed) -> None:
+        self._by_account.pop((name, account), None)
+        if (name, account) not in self._logged_out:
+            self._logged_out[name, account] = str(error)
+            self.on_logout(name, account, error)
+
+    async def run(self, lane: str, action: Callable[[], T]) -> T:
+        """Each lane has its own threads, so a cloud that hangs holds up no other."""
+        if lane not in self._lanes:
+            self._lanes[lane] = ThreadPoolExecutor(THREADS_PER_LANE, thread_name_prefix=lane)
+        running = asyncio.get_running_loop().run_in_executor(self._lanes[lane], action)
+        try:
+            async with asyncio.timeout(CALL_DEADLINE_S):
+                return await running
+        except TimeoutError:
+            raise OutcomeUnknown(f"{lane} did not answer within {CALL_DEADLINE_S} s.") from None
+
+
+def _other_account(name: str, account: str) -> LoginFailed:
+    return LoginFailed(
+        f"The machine is in {name} account {account}, but the login opens another. "
+        "Run any gpud command from a shell that is logged in to that account."
+    )

@@ -1,0 +1,96 @@
+"""Of the computers that share an owner, one keeps the machines and the others only watch."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, cast
+
+from gpud.clouds.errors import CloudError
+from gpud.clouds.interface import Cloud, Instance, Resource
+from gpud.errors import GpudError
+from gpud.recovery.model import unpack
+from gpud.store.identity import Claim, Identity
+from gpud.util.wording import ONLY_WATCHING
+
+# Of what no memo speaks for: a computer whose gpud wrote none.
+UNKNOWN_KEEPER = Claim(1, 0, "")
+
+_CHANGES = {
+    *("launch", "start", "stop", "delete", "save_disk", "copy_image", "grow_disk", "admit"),
+    *("let_in", "write_memo", "adopt", "release"),
+}
+
+
+class Keeping:
+    def __init__(self, identity: Identity, clock: Callable[[], float]) -> None:
+        self.on_change: Callable[[], None] = lambda: None
+        # Given a cloud, or None for any: why a machine there may be yet to be found.
+        self.doubt: Callable[[str | None], str | None] = lambda cloud: None
+        # Whether an instance from just before a loss of the records may be yet to be listed.
+        self.awaits_listings: Callable[[], bool] = lambda: False
+        self._identity = identity
+        self._facts = identity.facts
+        self._clock = clock
+
+    @property
+    def only_watches(self) -> bool:
+        return self._facts.claim is not None and not self.is_own(self._facts.claim)
+
+    @property
+    def has_begun(self) -> bool:
+        return self._facts.claim is not None
+
+    def is_own(self, claim: Claim) -> bool:
+        return claim.computer == self._facts.computer
+
+    def claim(self) -> Claim:
+        """The one in force. A computer that knows of none makes the first."""
+        return self._facts.claim or self._make_claim(1)
+
+    def take_over(self) -> None:
+        self._make_claim(self.claim().term + 1)
+
+    def start_afresh(self) -> None:
+        """For another owner."""
+        self._settle(None)
+
+    def hear(self, listed: Iterable[object]) -> None:
+        for each in listed:
+            if isinstance(each, Instance | Resource) and (memo := unpack(each.memo)):
+                self.consider(memo.claim)
+
+    def consider(self, claim: Claim) -> None:
+        if self._facts.claim is None or claim > self._facts.claim:
+            self._settle(claim)
+
+    def require(self) -> None:
+        if self.only_watches:
+            raise GpudError(ONLY_WATCHING)
+
+    def require_all_found(self, cloud: str | None) -> None:
+        """Before a machine is given a new instance, which could be its second."""
+        if doubt := self.doubt(cloud):
+            raise GpudError(doubt)
+
+    def restrain(self, cloud: Cloud) -> Cloud:
+        """Even a step that is under way changes nothing once another computer has taken over."""
+        return cast(Cloud, _ReadOnly(cloud)) if self.only_watches else cloud
+
+    def _make_claim(self, term: int) -> Claim:
+        claim = Claim(term, -int(self._clock()), self._facts.computer)
+        self._settle(claim)
+        return claim
+
+    def _settle(self, claim: Claim | None) -> None:
+        was_watching, self._facts.claim = self.only_watches, claim
+        self._identity.save()
+        if was_watching != self.only_watches:
+            self.on_change()
+
+
+class _ReadOnly:
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _CHANGES:
+            raise CloudError(ONLY_WATCHING)
+        return getattr(self._cloud, name)

@@ -1,0 +1,1 @@
+"""All that runs on a machine. It needs only the standard library of Python 3.8."""

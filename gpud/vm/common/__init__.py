@@ -1,0 +1,1 @@
+"""What the fail-safe, the guard and the other programs on a VM share."""

@@ -1,0 +1,110 @@
+"""Ends a boot, and leaves word of why for the daemon and for the next boot."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+from contextlib import suppress
+from typing import Callable, Sequence
+
+from gpud.vm.common.azure import call_azure
+from gpud.vm.common.host import FAREWELL_ATTRIBUTE, FAREWELL_MARK, Host, Launch, write_json
+from gpud.vm.common.metadata import ask, metadata_url
+from gpud.vm.common.programs import NoAnswer, Program
+
+PATIENCE_S = 5
+POWEROFF_TIMEOUT_S = 15
+RETRY_S = 30
+MOST_NAMED_PROGRAMS = 10
+LAST_STOP = "last-stop.json"
+NO_POWER_OFF = "gpud may not power it off"
+
+
+def stop_record_path(host: Host, launch: Launch) -> str:
+    return host.lasting(f"stop-{launch.instance}.json")
+
+
+def print_to_console(host: Host, lines: list[str]) -> None:
+    """A console can stall."""
+    with suppress(OSError):
+        console = os.open(host.path("/dev/console"), os.O_WRONLY | os.O_APPEND | os.O_NOCTTY)
+        with open(console, "w") as file:
+            file.write("\n".join(["", *lines, ""]))
+
+
+def _side_by_side(*steps: Callable[[], object]) -> None:
+    """Goes on without those that fail or take long."""
+
+    def attempt(step: Callable[[], object]) -> None:
+        with suppress(OSError):
+            step()
+
+    threads = [threading.Thread(target=attempt, args=[step], daemon=True) for step in steps]
+    deadline = time.monotonic() + PATIENCE_S
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(deadline - time.monotonic())
+
+
+class Power:
+    def __init__(self, host: Host, launch: Launch) -> None:
+        self._host = host
+        self._launch = launch
+        self._record = stop_record_path(host, launch)
+        self.is_prepared = os.path.exists(self._record)
+        self.poweroff = Program(host.path("/usr/sbin/poweroff"), POWEROFF_TIMEOUT_S)
+        self.failure: str | None = None  # why the latest attempt to stop failed
+
+    def prepare(self, kind: str, reason: str, programs: Sequence[str] = ()) -> None:
+        """Neither a full disk nor a slow one holds up the stop."""
+        self.is_prepared = True
+        record = {"at": time.time(), "reason": reason, "programs": programs[:MOST_NAMED_PROGRAMS]}
+        _side_by_side(lambda: write_json(self._record, record), *self._farewells(kind, reason))
+        self.flush()
+
+    def flush(self) -> None:
+        if not self._host.contained:  # a contained VM's page cache outlives it
+            _side_by_side(os.sync)
+
+    def withdraw(self) -> None:
+        """The stop that was prepared for has not come."""
+        if self.is_prepared:
+            self.is_prepared = False
+            _side_by_side(lambda: os.unlink(self._record), *self._farewells(None, None))
+
+    def off(self) -> None:
+        """To be called after `prepare`."""
+        try:
+            if not self._launch.may_power_off:
+                raise OSError(NO_POWER_OFF)
+            if self._launch.cloud == "azure":
+                call_azure(self._host, self._launch, "POST", "/deallocate?api-version=2024-07-01")
+            else:
+                status, output = self.poweroff.run()
+                if status > 0:  # one below zero is a signal, which the shutdown may have sent
+                    raise OSError(f"poweroff failed: {output.strip() or status}")
+            self.failure = None
+        except NoAnswer as error:
+            self.failure = f"poweroff {error}"
+        except OSError as error:
+            self.failure = str(error)
+        if self.failure:
+            self.withdraw()
+
+    def _farewells(self, kind: str | None, reason: str | None) -> list[Callable[[], object]]:
+        said = {
+            "instance": self._launch.instance,
+            "at": time.time(),
+            "reason": reason,
+            "kind": kind,
+        }
+        line = FAREWELL_MARK + json.dumps(said)
+        ways: list[Callable[[], object]] = [lambda: print_to_console(self._host, [line])]
+        if self._launch.cloud == "gcp":
+            path = f"/computeMetadata/v1/instance/guest-attributes/{FAREWELL_ATTRIBUTE}"
+            service = metadata_url(self._host, self._launch)
+            ways.append(lambda: ask(service, "PUT", path, "Metadata-Flavor: Google", line))
+        return ways

@@ -1,0 +1,40 @@
+"""Asks systemd for what needs no `daemon-reload`, which can cut containers off from their GPUs."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from gpud.vm.common.host import Host
+from gpud.vm.common.programs import NoAnswer, Program
+
+TIMEOUT_S = 30
+_MANAGER = "org.freedesktop.systemd1 /org/freedesktop/systemd1 org.freedesktop.systemd1.Manager"
+
+
+def start_transient_unit(host: Host, name: str, mode: str, *properties: list[str]) -> None:
+    """Each property is its name, its D-Bus type and its value, in busctl's words."""
+    call = ["--", "call", *_MANAGER.split(), "StartTransientUnit", "ssa(sv)a(sa(sv))", name, mode]
+    call += [str(len(properties)), *(word for each in properties for word in each), "0"]
+    run_tool(host, "busctl", *call)
+
+
+def run_tool(host: Host, name: str, *words: str) -> None:
+    """Raises OSError with the cause."""
+    try:
+        status, output = Program(host.path(f"/usr/bin/{name}"), TIMEOUT_S).run(*words)
+    except NoAnswer as error:
+        raise OSError(f"{name} {error}") from None
+    if status:
+        raise OSError(f"{name} failed: {output.strip()}")
+
+
+def ask_systemctl(host: Host, *words: str) -> list[str]:
+    """The first word of each line that it prints."""
+    with suppress(NoAnswer):
+        _, output = Program(host.path("/usr/bin/systemctl"), TIMEOUT_S).run(*words)
+        return [line.split()[0] for line in output.splitlines() if line.strip()]
+    return []
+
+
+def list_units(host: Host, *choice: str) -> list[str]:
+    return ask_systemctl(host, "list-units", "--plain", "--no-legend", *choice)

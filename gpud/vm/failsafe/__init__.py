@@ -1,0 +1,1 @@
+"""The small service that the launch's user data installs."""

@@ -1,0 +1,1 @@
+"""Measures whether the machine is working, and holds the idle rule."""

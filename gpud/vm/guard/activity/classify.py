@@ -1,0 +1,171 @@
+"""Which processes are the user's, and which of those are logins or hold state."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import NamedTuple
+
+from gpud.vm.common.host import GUARD_ARCHIVE, Host
+from gpud.vm.guard.activity.proc_reader import ProcReader
+from gpud.vm.guard.activity.processes import (
+    EDITOR,
+    JOB,
+    JUPYTER,
+    SHELL,
+    SYNC,
+    Process,
+    ProcessReader,
+    ancestors,
+    script_of,
+)
+from gpud.vm.guard.activity.ps_reader import PsReader
+from gpud.vm.guard.activity.roles import MULTIPLEXER, with_roles
+from gpud.vm.guard.activity.visits import Door
+
+# gpud's own programs and the login banner's scripts. A command line that also runs something else
+# does not match, because everything that descends from a match is ignored.
+_CHORE = re.compile(
+    r"gpud-(guard|failsafe)\.pyz|gpud-guard (attach|install)"
+    r"|run-parts .*update-motd|release-upgrade-motd|check-new-release"
+)
+_SYNC = re.compile(
+    r"from gpud\.sync\.agent\.serving import main|gpud( command)? hold -- cat$", re.M
+)
+_COMPOUND = re.compile(r"[;&|\n]")
+_SSH_SERVER = re.compile(r"sshd(-session|-auth)?")
+_SANDBOX_SERVER = "gpud.clouds.sandbox.vm"
+_SESSION_MANAGER = re.compile(r"systemd|\(sd-\w+\)")
+_CONTAINER_ENGINE = re.compile(r"dockerd|docker-proxy|containerd.*")
+_HOLDS_NOTHING = re.compile(
+    r"sudo|su|login|(ssh|gpg)-agent|keyboxd|dirmngr|dbus-.*|mosh-server|pipewire.*|wireplumber"
+)
+
+
+class Crowd(NamedTuple):
+    """The user's processes at one moment."""
+
+    each: list[Process]
+    logins: list[Process]
+    programs: list[Process]  # those that hold state, the best to name first
+
+    @property
+    def is_in_use(self) -> bool:
+        """By more than gpud's own jobs and syncs."""
+        others = (x for x in self.each if x.in_container or x.role in (JUPYTER, EDITOR))
+        return any(not each.part_of for each in (*self.logins, *self.programs, *others))
+
+
+def reader_for(host: Host) -> ProcessReader:
+    return ProcReader(host) if os.path.exists("/proc/self/stat") else PsReader(host)
+
+
+class Census:
+    def __init__(self, host: Host, reader: ProcessReader | None = None) -> None:
+        self._reader = reader or reader_for(host)
+        self._init = host.init_pid()
+        self._is_contained = host.contained
+        # These are remembered, because a process whose parent ends loses its descent.
+        self._users: set[tuple[int, str]] = set()
+        self._chores: set[tuple[int, str]] = set()
+        self._parts: dict[tuple[int, str], str] = {}
+        self.doors: dict[int, Door] = {}  # as of the latest `take`
+
+    def take(self) -> Crowd:
+        table = {process.pid: process for process in self._reader.read(self._users)}
+        users = with_roles(self._find_users(table))
+        self.doors = self._find_doors(table)
+        alive = [process for process in users if process.state != "Z"]
+        programs = sorted(filter(_holds_state, alive), key=_is_nameless_script)
+        if not any(program.name.startswith("docker") for program in programs):
+            # The engine works for the user only when asked to, as in a pull or a build.
+            users = [process for process in users if not _is_helper(process)]
+        return Crowd(users, [process for process in alive if _is_login(process, table)], programs)
+
+    def _find_doors(self, table: dict[int, Process]) -> dict[int, Door]:
+        """Not the daemon's own connection, whose commands are no visits."""
+        doors = {}
+        for process in table.values():
+            is_sandbox = process.pid == self._init and _SANDBOX_SERVER in process.words
+            is_ours = process.marked or not self._is_contained
+            if is_sandbox or (is_ours and process.words[0].startswith("sshd")):
+                children = [child for child in table.values() if child.parent == process.pid]
+                if is_sandbox or not any(child.key in self._chores for child in children):
+                    is_listener = not is_sandbox and "@" not in process.words[0]
+                    pids = frozenset(child.pid for child in children)
+                    doors[process.pid] = Door(process.reaped, pids, is_listener)
+        return doors
+
+    def _find_users(self, table: dict[int, Process]) -> list[Process]:
+        """Parents before their children."""
+        me = os.getpid()
+        machinery = {self._init, *(ancestors(table[me], table) if me in table else ())}
+        children: dict[int | None, list[Process]] = {}
+        for process in table.values():
+            is_root = process.parent not in table or process.parent == process.pid
+            children.setdefault(None if is_root else process.parent, []).append(process)
+
+        users, chores = [], set()
+        queue = [(process, False, False, "") for process in children.pop(None, [])]
+        for process, is_inside, is_chore, part_of in queue:
+            is_known = process.key in self._users
+            is_inside = is_inside or process.marked or is_known
+            is_chore = is_inside and (
+                is_chore or process.pid == me or process.key in self._chores or _is_chore(process)
+            )
+            part_of = part_of or process.part_of or self._parts.get(process.key, "")
+            if _is_runner(process) and (is_inside or not self._is_contained):
+                is_inside, is_chore, part_of = True, False, JOB
+            elif is_chore:
+                chores.add(process.key)
+            elif (
+                is_inside
+                and (is_known or process.state != "Z")
+                and process.pid not in machinery
+                and not _SSH_SERVER.fullmatch(process.name)
+                and not _SESSION_MANAGER.fullmatch(process.name)
+            ):
+                part_of = part_of or (SYNC if _SYNC.search(" ".join(process.words)) else "")
+                users.append(process._replace(part_of=part_of))
+            queue += [(x, is_inside, is_chore, part_of) for x in children.pop(process.pid, [])]
+        self._parts = {process.key: process.part_of for process in users if process.part_of}
+        self._users, self._chores = {process.key for process in users}, chores
+        return users
+
+
+def _is_login(process: Process, table: dict[int, Process]) -> bool:
+    above = (table[pid] for pid in ancestors(process, table))
+    if process.terminal:
+        return not any(MULTIPLEXER.fullmatch(ancestor.name) for ancestor in above)
+    parent = next(above, None)
+    return bool(parent and _SSH_SERVER.fullmatch(parent.name))
+
+
+def _is_nameless_script(process: Process) -> bool:
+    return bool(SHELL.fullmatch(process.label))
+
+
+def _is_runner(process: Process) -> bool:
+    """Or a fork of one that has yet to become the job's command."""
+    return process.words[4:5] == ("job",) and process.words[3].endswith(GUARD_ARCHIVE)
+
+
+def _is_chore(process: Process) -> bool:
+    command = " ".join(process.words)
+    return bool(_CHORE.search(command)) and not (
+        _COMPOUND.search(command) or MULTIPLEXER.fullmatch(process.name)
+    )
+
+
+def _is_helper(process: Process) -> bool:
+    return process.is_helper or bool(_CONTAINER_ENGINE.fullmatch(process.name))
+
+
+def _holds_state(process: Process) -> bool:
+    name = process.name
+    if not process.is_work or _is_helper(process):
+        return False
+    if SHELL.fullmatch(name):
+        has_text = any(re.fullmatch(r"-[a-z]*[ce][a-z]*|-[Ep]", word) for word in process.words)
+        return has_text or bool(script_of(process.words))
+    return not _HOLDS_NOTHING.fullmatch(name)

@@ -1,0 +1,45 @@
+"""Notices logins and SSH commands that began and ended between two samples."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gpud.vm.common.host import Host
+from gpud.vm.guard.activity.proc_reader import modified
+
+# Written at each login to a terminal.
+LOGIN_RECORDS = ("/var/log/wtmp", "/var/log/wtmp.db")
+# Changes with each connection that authenticates, and so not with a stranger's attempts.
+SESSIONS = "/run/systemd/sessions"
+
+
+class Door(NamedTuple):
+    """A process of the SSH server."""
+
+    reaped: int  # grows whenever one of its children ends
+    children: frozenset[int]
+    is_listener: bool  # its children are connections, and not commands
+
+
+class VisitMeter:
+    def __init__(self, host: Host, doors: dict[int, Door]) -> None:
+        self._host = host
+        self._doors = doors
+        self._records, self._sessions = self._stamps()
+
+    def was_visited(self, doors: dict[int, Door]) -> bool:
+        before, records, sessions = self._doors, self._records, self._sessions
+        self._doors = doors
+        self._records, self._sessions = self._stamps()
+        # A child that a sample has seen, such as the daemon's connection, was judged then.
+        return records != self._records or any(
+            pid in before
+            and door.reaped > before[pid].reaped
+            and door.children == before[pid].children
+            and (not door.is_listener or sessions != self._sessions)
+            for pid, door in doors.items()
+        )
+
+    def _stamps(self) -> tuple[list[float], float]:
+        records = [modified(self._host.path(path)) for path in LOGIN_RECORDS]
+        return records, modified(self._host.path(SESSIONS))

@@ -1,0 +1,108 @@
+"""The stops that are coming: for idleness, the longest run, the schedule and the budget."""
+
+from __future__ import annotations
+
+import math
+from typing import Iterator, NamedTuple
+
+from gpud.vm.common.text import clip, spell
+from gpud.vm.guard.activity.rule import LONGEST_WARNING_S, Verdict
+from gpud.vm.guard.orders import Allowance, Orders
+
+_ADVICE = {
+    "idle": "Press Enter to keep it up.",
+    "schedule": "`gpud hold 2h` postpones that.",
+    "longest_run": "`gpud hold 2h` postpones that.",
+    "budget": "Save your work, or raise the budget.",
+}
+
+
+class Countdown(NamedTuple):
+    kind: str
+    stops_in_s: float
+    reason: str  # as the stop would be recorded
+    forecast: str  # The reason as it reads before the stop.
+    is_near: bool  # whether it is time for its warning
+    warning: str
+    ends_work: bool = False  # whether it comes even in the middle of work
+
+    @classmethod
+    def of(cls, kind: str, stops_in_s: float, reason: str, is_near: bool, why: str) -> Countdown:
+        warning = f"this machine stops in {spell(stops_in_s)}: {why}. {_ADVICE[kind]}"
+        forecast = reason if kind == "idle" else why
+        return cls(kind, stops_in_s, clip(reason), clip(forecast), is_near, warning)
+
+
+class Situation(NamedTuple):
+    now: float
+    wall: float
+    verdict: Verdict
+    is_held: bool
+    quiet_since: float
+    holds_state: bool  # whether a program is still there, however quiet
+
+
+class Countdowns:
+    def __init__(
+        self, orders: Orders, allowance: Allowance, began: float, near_since: dict[str, float]
+    ) -> None:
+        self._orders = orders
+        self._allowance = allowance
+        self._began = began
+        self.near_since = near_since  # by kind, for those whose warning is running
+
+    def running(self, at: Situation) -> list[Countdown]:
+        """The soonest first, and of those that are due, the one that is hardest to call off."""
+        countdowns, near_since = [], {}
+        for kind, due_at, warning_s, reason in self._deadlines(at):
+            is_near = due_at - at.now <= warning_s
+            if is_near:  # however late it became known, a stop has its whole warning
+                # But not past a budget that still has something left: that warning is cut short.
+                begins_at = due_at - warning_s if kind == "budget" and due_at > at.now else at.now
+                near_since[kind] = self.near_since.get(kind, begins_at)
+                due_at = max(due_at, near_since[kind] + warning_s)
+            why = self._allowance.forecast if kind == "budget" else reason
+            countdown = Countdown.of(kind, max(due_at - at.now, 0), reason, is_near, why)
+            countdowns.append(countdown._replace(ends_work=kind != "schedule" or self._is_forced))
+        verdict = at.verdict
+        if verdict.stops_in_s is not None:
+            reason = f"idle for {spell(verdict.wait_s or 0)}: {verdict.reason}"
+            countdowns.append(
+                Countdown.of("idle", verdict.stops_in_s, reason, verdict.is_near, verdict.reason)
+            )
+            if verdict.is_near:
+                near_since["idle"] = self.near_since.get("idle", at.now)
+        self.near_since = near_since
+        return sorted(countdowns, key=lambda countdown: countdown.stops_in_s)
+
+    @property
+    def _is_forced(self) -> bool:
+        return self._orders.text("scheduled_stop") == "force"
+
+    def _deadlines(self, at: Situation) -> Iterator[tuple[str, float, float, str]]:
+        orders = self._orders
+        warning_s = min(LONGEST_WARNING_S, min(orders.waits.in_use, default=math.inf) / 2)
+        if (spent_at := self._allowance.spent_at(at.now, at.wall)) is not None:
+            yield "budget", spent_at, warning_s, self._allowance.reason
+        if at.is_held:
+            return
+        if run_s := orders.seconds("longest_run_s"):
+            reason = f"it has reached its longest run of {spell(run_s)}"
+            yield "longest_run", self._began + run_s, min(warning_s, run_s / 2), reason
+        instants = (instant - at.wall + at.now for instant in orders.stop_times)
+        if (due_at := next((each for each in instants if each >= self._began), None)) is None:
+            return
+        if self._is_forced:
+            yield "schedule", due_at, warning_s, "it is time for its scheduled stop"
+        elif at.verdict.activity == "idle":
+            # A pause in the work is not its end, and should not set off a warning either.
+            quiet_s = orders.waits.holding_s if at.holds_state else 2 * warning_s
+            if quiet_s is None:
+                return
+            due_at = max(due_at, at.quiet_since + quiet_s)
+            yield (
+                "schedule",
+                due_at,
+                warning_s,
+                "its scheduled stop has come, and nothing is working",
+            )

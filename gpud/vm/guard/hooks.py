@@ -1,0 +1,105 @@
+"""Runs one of the user's commands as the login user, for a bounded time. Runs in a child."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import subprocess
+import threading
+import time
+from typing import Sequence
+
+from gpud.vm.common.host import Host
+from gpud.vm.common.programs import kill_group
+
+KEPT_OUTPUT_BYTES = 200
+_START_MARK = "gpud-hook-starts"
+
+
+def run_hook(
+    host: Host,
+    command: str,
+    user: str,
+    timeout_s: float,
+    variables: dict[str, str],
+    is_own: bool = False,
+) -> None:
+    """Raises OSError if it fails. What it leaves running in its group is ended with it.
+
+    A command of gpud's own is POSIX sh, and is kept from the user's shell and profile.
+    """
+    environment = dict(os.environ) if host.contained else become(user)
+    shell = environment.get("SHELL", "/bin/sh")
+    environment.update(variables)
+    if is_own or host.contained:
+        _run(["/bin/sh", "-c", command], environment, timeout_s)
+    else:
+        run_at_login(shell, command, environment, timeout_s)
+
+
+def run_at_login(shell: str, command: str, environment: dict[str, str], timeout_s: float) -> None:
+    """The profile is left out if it starts another shell in its place, and tcsh has no -lc."""
+    began, started = time.monotonic(), threading.Event()
+    try:
+        _run([shell, "-lc", f"echo {_START_MARK}; {command}"], environment, timeout_s, started)
+    except OSError:
+        if started.is_set() or time.monotonic() - began >= timeout_s:
+            raise
+    if not started.is_set():
+        _run([shell, "-c", command], environment, timeout_s - (time.monotonic() - began))
+
+
+def _run(
+    words: list[str],
+    environment: dict[str, str],
+    timeout_s: float,
+    started: threading.Event | None = None,
+) -> None:
+    home = environment.get("HOME") or os.path.expanduser("~")
+    hook = subprocess.Popen(
+        words,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        cwd=home if os.path.isdir(home) else "/",
+        env=environment,
+        start_new_session=True,
+    )
+    output = b""
+
+    def keep_the_end() -> None:
+        nonlocal output
+        while hook.stdout and (more := os.read(hook.stdout.fileno(), 65536)):
+            output += more
+            if started and f"{_START_MARK}\n".encode() in output:
+                started.set()
+                output = output.partition(f"{_START_MARK}\n".encode())[2]
+            output = output[-KEPT_OUTPUT_BYTES:]
+
+    reader = threading.Thread(target=keep_the_end, daemon=True)
+    reader.start()
+    try:
+        status = hook.wait(timeout_s)
+    except subprocess.TimeoutExpired:
+        raise OSError(f"it was ended after {timeout_s:.3g} seconds") from None
+    finally:
+        kill_group(hook)
+    if status or started:
+        reader.join(1)
+    if status:
+        last_lines = output.decode(errors="replace").strip().splitlines()[-1:]
+        raise OSError(": ".join([f"status {status}", *last_lines]))
+
+
+def become(user: str, more_groups: Sequence[int] = ()) -> dict[str, str]:
+    """Gives the user's variables. With no such user, nothing runs as root instead."""
+    try:
+        account = pwd.getpwnam(user)
+    except KeyError:
+        raise OSError(f'there is no user "{user}"') from None
+    os.setgroups([*os.getgrouplist(user, account.pw_gid), *more_groups])
+    os.setgid(account.pw_gid)
+    os.setuid(account.pw_uid)
+    shell = account.pw_shell or "/bin/sh"
+    environment = {"HOME": account.pw_dir, "USER": user, "LOGNAME": user, "SHELL": shell}
+    return {**environment, "PATH": "/usr/local/bin:/usr/bin:/bin"}

@@ -1,0 +1,64 @@
+"""Answers the daemon's questions about the inventory, one at a time and off the guard's loop."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any, Callable
+
+from gpud.vm.common.host import Host, Launch
+from gpud.vm.common.text import clip
+from gpud.vm.guard.orders import Orders
+from gpud.vm.guard.tasks import Errand, Task
+
+LISTING = "its files are being listed"
+PROGRESS_EVERY_S = 5
+BRIEF_S = 0.1
+_WALKING_WISHES = ("list", "gather")
+
+Send = Callable[["dict[str, Any]"], None]
+
+
+class InventoryQuestions:
+    def __init__(self, host: Host, launch: Launch, orders: Orders) -> None:
+        self._host, self._launch, self._orders = host, launch, orders
+        self._questions: deque[tuple[dict[str, Any], Send]] = deque()
+        self._task: Task | None = None
+        self._progress_at = 0.0
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._questions)
+
+    @property
+    def work(self) -> str | None:
+        is_listing = self._questions and self._questions[0][0]["wish"] in _WALKING_WISHES
+        return LISTING if is_listing else None
+
+    def ask(self, message: dict[str, Any], send: Send, now: float) -> None:
+        self._questions.append((message, send))
+        self._progress_at = now + PROGRESS_EVERY_S
+        self.advance(now)
+        if self._task and not self.work:  # Most are done at once, and a job's start waits for them.
+            self._task.wait(BRIEF_S)
+            self.advance(now)
+
+    def advance(self, now: float) -> None:
+        if self._task and self._task.is_done:
+            message, send = self._questions.popleft()
+            fields = self._task.result or {"problem": self._task.error and clip(self._task.error)}
+            send({"type": "inventory", "id": message["id"], **fields})
+            self._task = None
+        if self._questions and self._task is None:
+            self._task = self._start(self._questions[0][0])
+        if self._questions and now >= self._progress_at:
+            self._progress_at = now + PROGRESS_EVERY_S
+            for message, send in self._questions:
+                send({"type": "progress", "id": message["id"], "text": LISTING})
+
+    def _start(self, message: dict[str, Any]) -> Task:
+        user = self._orders.text("user")
+        if message["wish"] in _WALKING_WISHES:
+            return Errand(self._host, self._launch, "inventory", user=user, message=message)
+        from gpud.vm.guard.inventory.commands import grant
+
+        return Task(lambda: grant(self._host, user, message))

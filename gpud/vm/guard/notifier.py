@@ -1,0 +1,74 @@
+"""Tells the user: in the machine's terminals, through the webhook, and by their own commands."""
+
+from __future__ import annotations
+
+import sys
+
+from gpud.vm.common.host import Host, Launch
+from gpud.vm.common.text import clip
+from gpud.vm.guard.activity.processes import Process
+from gpud.vm.guard.activity.terminals import broadcast
+from gpud.vm.guard.orders import Orders
+from gpud.vm.guard.tasks import Errand, Task
+
+HOOK_TIMEOUT_S = 60
+MOST_POSTS = 4  # at one time
+STOP_POST_PATIENCE_S = 10
+
+
+class Herald:
+    def __init__(self, host: Host, launch: Launch, orders: Orders) -> None:
+        self._host = host
+        self._launch = launch
+        self._orders = orders
+        self._posts: list[Task] = []
+        self._on_warning: Task | None = None
+        self.processes: list[Process] = []  # the user's, whose terminals are written to
+
+    def tell(self, text: str) -> None:
+        broadcast(self.processes, clip(text))
+
+    def announce(self, kind: str, text: str) -> Task | None:
+        """Also to the webhook, if there is one. A stop is never left out for those before it."""
+        self.tell(text)
+        self._posts = [post for post in self._posts if not post.is_done]
+        url = self._orders.text("webhook")
+        if not url or (len(self._posts) >= MOST_POSTS and kind in ("warning", "alert")):
+            return None
+        details = {"machine": self._orders.text("machine"), "kind": kind, "text": clip(text)}
+        self._posts.append(Errand(self._host, self._launch, "webhook", url=url, **details))
+        return self._posts[-1]
+
+    def warn(self, stop_kind: str, text: str) -> None:
+        self.announce("warning", text)
+        if self._on_warning is None:
+            self._on_warning = self.start_hook("on_warning", stop_kind, text)
+
+    def tend(self) -> None:
+        if self._on_warning and self._on_warning.is_done:
+            self.note_failure("on_warning", self._on_warning)
+            self._on_warning = None
+
+    def note_failure(self, name: str, hook: Task) -> None:
+        if hook.error:
+            text = f"the {name} command failed ({hook.error})."
+            print(clip(text), file=sys.stderr, flush=True)
+            self.announce("alert", text)
+
+    def start_hook(
+        self, name: str, stop_kind: str, reason: str, longest_s: float = float("inf")
+    ) -> Task | None:
+        """None if the policy has no such command."""
+        orders = self._orders
+        if not orders.text(name):
+            return None
+        variables = {"GPUD_MACHINE": orders.text("machine"), "GPUD_STOP_KIND": stop_kind}
+        return Errand(
+            self._host,
+            self._launch,
+            "hook",
+            command=orders.text(name),
+            user=orders.text("user"),
+            timeout_s=min(orders.seconds("hook_timeout_s") or HOOK_TIMEOUT_S, longest_s),
+            variables={**variables, "GPUD_REASON": clip(reason)},
+        )

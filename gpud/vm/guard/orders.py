@@ -1,0 +1,157 @@
+"""What the daemon has told this instance, kept on its disk and closed to other users."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from contextlib import nullcontext, suppress
+from typing import Any, NamedTuple
+
+from gpud.vm.common.host import BEGAN, Host, Launch, read_json, read_text, write_json
+from gpud.vm.common.secret_files import overwritten_after
+from gpud.vm.common.waits import parse_waits, policy_path, waits_in_force
+
+PRIVATE = 0o600
+ALLOWANCE_SAVED_EVERY_S = 60
+_BESIDE_THE_POLICY = ("machine", "user", "webhook", "stop_command", "gpu_count", "price")
+
+
+def amount(value: Any) -> float | None:
+    """None unless it is a number that the protocol allows."""
+    return value if type(value) in (int, float) and 0 <= value <= 1e12 else None
+
+
+def forget_other_instances(host: Host, launch: Launch) -> None:
+    """A disk made from an image still holds the policy and hooks of the machine that it was."""
+    with suppress(OSError):
+        for name in os.listdir(host.lasting("")):
+            kept_for = re.fullmatch(r"(?:policy|allowance|minutes)-(.+)\.(?:json|bin)", name)
+            if kept_for and kept_for[1] != launch.instance:
+                os.unlink(host.lasting(name))
+
+
+def boot_began(host: Host, now: float) -> float:
+    began = amount(read_json(host.run(BEGAN)))
+    return now if began is None else began
+
+
+class Orders:
+    """A policy and what came with it. The file is flat, so the fail-safe finds the waits in it.
+
+    The webhook's URL is a secret, so it is kept only for this boot, where no image picks it up.
+    """
+
+    def __init__(self, host: Host, launch: Launch) -> None:
+        self._path = policy_path(host, launch)
+        self.waits = waits_in_force(host, launch)
+        saved = read_json(self._path)
+        self.fields: dict[str, Any] = saved if parse_waits(saved) else launch.policy
+        self._webhook_path = host.run("webhook.json")
+        holds_webhook = "webhook" in self.fields  # Version 0.2.0 kept it on the disk.
+        self.fields = {"webhook": read_json(self._webhook_path), **self.fields}
+        self._saved = {} if holds_webhook else self.fields
+        self.save()
+
+    def text(self, field: str) -> str:
+        value = self.fields.get(field)
+        return value if isinstance(value, str) else ""
+
+    def seconds(self, field: str) -> float | None:
+        return amount(self.fields.get(field)) or None
+
+    @property
+    def stop_times(self) -> list[float]:
+        return _instants(self.fields.get("stop_times"))
+
+    def take(self, message: dict[str, Any], booted_at: float, wall: float) -> None:
+        """Unless it is not a whole policy, or an earlier revision."""
+        policy = message.get("policy", {})
+        waits = parse_waits(policy)
+        if not waits or waits.revision < self.waits.revision:
+            return
+        stop_times = _instants(message.get("stop_times"))
+        if policy.get("stop_at") and policy["stop_at"] == self.fields.get("stop_at"):
+            # The daemon lists only the coming ones, and a stop may still be waiting for work.
+            stop_times += [at for at in self.stop_times if booted_at <= at <= wall][:1]
+        others = {field: message.get(field) for field in _BESIDE_THE_POLICY}
+        self.waits, self.fields = waits, {**policy, **others, "stop_times": sorted(set(stop_times))}
+        self.save()
+
+    def save(self) -> None:
+        """On a full disk they still apply, and are saved once there is room."""
+        if self.fields != self._saved:
+            with suppress(OSError):
+                lasting = dict(self.fields)
+                write_json(self._webhook_path, lasting.pop("webhook"), durable=False, mode=PRIVATE)
+                with nullcontext() if self._saved else overwritten_after(self._path):
+                    write_json(self._path, lasting, mode=PRIVATE)
+                self._saved = self.fields
+
+
+def _instants(values: Any) -> list[float]:
+    return sorted(filter(amount, values)) if isinstance(values, (list, tuple)) else []
+
+
+class _Share(NamedTuple):
+    left_s: float
+    reason: str
+    lapses_at: float | None
+    boot: str  # this and the next say when that much was left
+    counted_at: float
+    forecast: str = ""
+
+
+class Allowance:
+    """This machine's share of a budget, counted down while it runs, over any number of boots."""
+
+    def __init__(self, host: Host, launch: Launch, now: float) -> None:
+        self._path = host.lasting(f"allowance-{launch.instance}.json")
+        self._boot = read_text(host.run("boot"))
+        self._share: _Share | None = None
+        self._save_at = math.inf
+        with suppress(TypeError):
+            self._share, self._save_at = _Share(*read_json(self._path)), now
+        if self._share and self._share.boot != self._boot:
+            self._share = self._share._replace(boot=self._boot, counted_at=boot_began(host, now))
+
+    @property
+    def reason(self) -> str:
+        return (self._share and self._share.reason) or "its share of the budget is spent"
+
+    @property
+    def forecast(self) -> str:
+        return (self._share and self._share.forecast) or "its share of the budget is running out"
+
+    def take(self, message: dict[str, Any], now: float) -> None:
+        run_s = message.get("run_s")
+        if isinstance(run_s, (int, float)) and run_s < 1e12:
+            reason, lapses_at = str(message.get("reason", "")), amount(message.get("lapses_at"))
+            forecast = str(message.get("forecast", ""))
+            self._share = _Share(max(run_s, 0), reason, lapses_at, self._boot, now, forecast)
+        else:
+            self._share = None
+        self._save_at = now
+        self.save(now)
+
+    def spent_at(self, now: float, wall: float) -> float | None:
+        """None if there is no limit, or the budget renews first."""
+        if self._share is None:
+            return None
+        spent_at, lapses_at = self._share.counted_at + self._share.left_s, self._share.lapses_at
+        if lapses_at is not None and lapses_at <= wall + max(spent_at - now, 0):
+            return None
+        return spent_at
+
+    def save(self, now: float, at_once: bool = False) -> None:
+        if self._share and (at_once or now >= self._save_at):
+            left_s = max(self._share.counted_at + self._share.left_s - now, 0)
+            self._share = self._share._replace(left_s=left_s, counted_at=now)
+        elif now < self._save_at:
+            return
+        with suppress(OSError):
+            if self._share:
+                write_json(self._path, self._share, durable=False, mode=PRIVATE)
+            elif os.path.exists(self._path):
+                os.unlink(self._path)
+            self._save_at = now + ALLOWANCE_SAVED_EVERY_S if self._share else math.inf

@@ -1,0 +1,1 @@
+"""What the guard asks of each cloud from inside the VM."""

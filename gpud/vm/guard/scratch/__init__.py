@@ -1,0 +1,1 @@
+"""Keeps the files of a scratch disk across a stop."""

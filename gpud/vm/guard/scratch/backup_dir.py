@@ -1,0 +1,54 @@
+"""The place on the lasting disk where scratch files wait out a stop.
+
+Each boot saves into a folder of its own, which holds a tree for each scratch path. They are not
+kept by instance, as the files belong with the disk. Once the files are back, the latest folder
+becomes the new boot's own, so that a preemption does not erase the only copy.
+"""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from gpud.vm.common.host import Host, read_text
+
+SHELF = "scratch"
+RESTORED = "scratch-restored"  # in the run folder
+_SLASH = "%"
+
+
+def own_folder(host: Host) -> str:
+    return host.lasting(f"{SHELF}/{read_text(host.run('boot'))}")
+
+
+def tree_for(folder: str, scratch_path: str) -> str:
+    return f"{folder}/{scratch_path.replace('/', _SLASH)}"
+
+
+def stamps_file(tree: str) -> str:
+    """It holds the stamp that each scratch file had when it was the same as its copy."""
+    folder, name = os.path.split(tree)
+    return f"{folder}/stamps{name}"
+
+
+def trees_in(folder: str) -> dict[str, str]:
+    """By the scratch path that each came from."""
+    names = sorted(name for name in os.listdir(folder) if name.startswith(_SLASH))
+    return {name.replace(_SLASH, "/"): f"{folder}/{name}" for name in names}
+
+
+def earlier_folders(host: Host) -> list[str]:
+    """Those that earlier boots left and this one has not put back, the latest first."""
+    return [] if os.path.exists(host.run(RESTORED)) else _other_folders(host)
+
+
+def restored_folders(host: Host) -> list[str]:
+    """Those that earlier boots left and this one has put back. The next save replaces them."""
+    return _other_folders(host) if os.path.exists(host.run(RESTORED)) else []
+
+
+def _other_folders(host: Host) -> list[str]:
+    folders = []
+    with suppress(OSError):
+        folders = [entry.path for entry in os.scandir(host.lasting(SHELF))]
+    return sorted(set(folders) - {own_folder(host)}, key=os.path.getmtime, reverse=True)

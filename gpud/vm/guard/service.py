@@ -1,0 +1,164 @@
+"""The guard's process: one loop over the sampler, the attached daemons and the VM's users."""
+
+from __future__ import annotations
+
+import fcntl
+import math
+import os
+import select
+import socket
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from gpud.vm.common.host import GUARD_SOCKET, USERS_SOCKET, Host, Launch, read_launch
+from gpud.vm.guard.activity.sampler import Sampler
+from gpud.vm.guard.activity.sensor import Sensor
+from gpud.vm.guard.controller import Keeper
+from gpud.vm.guard.links import Link
+from gpud.vm.guard.maintenance import Upkeep
+from gpud.vm.guard.orders import amount
+from gpud.vm.guard.stop.stopper import Question
+from gpud.vm.guard.system_setup import SystemSetup
+
+LONGEST_SILENCE_S = 5
+TASKS_CHECKED_EVERY_S = 0.1
+MOST_COMMANDS = 64
+MOST_LINKS = 16  # each sleep of a laptop can leave a dead one behind
+
+
+class Service:
+    def __init__(self, host: Host, launch: Launch) -> None:
+        self._host, self._launch = host, launch
+        self._keeper = Keeper(host, launch, time.monotonic())
+        self._upkeep = Upkeep(host, time.monotonic())
+        self._system = SystemSetup(host)
+        self._sensor = Sensor(host, launch)
+        self._sensor.set_policy(self._keeper.orders.fields)
+        self._sampler = Sampler(self._sensor.read)
+        os.chdir(host.run())
+        self._users_listener = _listen(USERS_SOCKET, 0o666)
+        self._daemons_listener = _listen(GUARD_SOCKET, 0o600)
+        self._links: list[Link] = []
+        self._next_sample = self._next_report = 0.0
+        self._job_work: str | None = None
+        self._woken, waker = os.pipe()
+        self._keeper.preemption.watch(lambda: os.write(waker, b"."))
+
+    def turn(self) -> None:
+        now, stopper = time.monotonic(), self._keeper.stopper
+        self._system.tend(self._keeper.orders.text("user"))
+        if self._keeper.advance(now) or now >= self._next_report:
+            self._report(self._links)
+        if self._job_work != self._keeper.job_work:
+            self._job_work, stopper.wants_sample = self._keeper.job_work, True
+        if now >= self._next_sample or stopper.wants_sample:
+            self._next_sample, stopper.wants_sample = math.inf, False
+            self._sampler.request()
+        listeners = [self._daemons_listener, self._users_listener]
+        readers: list[Any] = [self._sampler, self._woken, *listeners]
+        readers += [reader for link in self._links for reader in link.readers]
+        writers = [writer for link in self._links for writer in link.writers]
+        timeout_s = max(min(self._next_sample, self._next_report) - now, 0)
+        if self._keeper.is_waiting:
+            timeout_s = min(timeout_s, TASKS_CHECKED_EVERY_S)
+        readable = select.select(readers, writers, [], timeout_s)[0]
+
+        if self._woken in readable:
+            os.read(self._woken, 1)
+        for link in self._links:
+            was_attached = link.is_attached
+            link.flush()
+            for message in link.receive(readable):
+                self._handle(link, message)
+            if link.is_attached and not was_attached:
+                self._report([link])
+        if self._sampler in readable:
+            self._on_sample()
+        for listener in listeners:
+            if listener in readable:
+                with suppress(OSError):
+                    link = Link(listener.accept()[0], listener is self._daemons_listener)
+                    self._links.append(link)
+                    self._report([link])
+        self._drop_old_links()
+
+    def _on_sample(self) -> None:
+        begun_at, reading = self._sampler.take()
+        now = time.monotonic()
+        self._keeper.observe(reading, begun_at, now)
+        os.write(sys.stdout.fileno(), b".")  # tells the fail-safe; ends us if that has gone
+        self._next_sample = begun_at + self._keeper.pause_s
+        self._report(self._links)
+        is_attached = any(link.is_daemon and link.is_attached for link in self._links)
+        self._keeper.stop_if_due(is_attached, now)
+        if not self._launch.is_adopted:  # its packages and partitions are its owner's
+            self._upkeep.tend(now)
+
+    def _handle(self, link: Link, message: dict[str, Any]) -> None:
+        kind, number, now = message.get("type"), message.get("id"), time.monotonic()
+        if kind == "hold" and isinstance(number, int):
+            self._keeper.hold(message, Question(number, link.send), now)
+            self._report(self._links)
+        elif not link.is_daemon:
+            return
+        elif kind == "policy":
+            self._keeper.set_policy(message, now)
+            self._sensor.set_policy(self._keeper.orders.fields)
+            if (read_launch(self._host) or self._launch).gpu_count != self._launch.gpu_count:
+                os._exit(0)  # the fail-safe starts another, which expects those GPUs
+            self._report([link])
+        elif kind == "allowance":
+            self._keeper.set_allowance(message, now)
+            self._report([link])
+        elif kind == "ask_history" and isinstance(number, int):
+            minutes = self._keeper.minutes.after(amount(message.get("after")) or 0)
+            link.send({"type": "history", "id": number, "minutes": minutes})
+        elif kind == "tend_job" and isinstance(number, int):
+            link.send(self._keeper.tend_job(message, now))
+        elif kind == "ask_inventory" and isinstance(number, int):
+            self._keeper.inventory.ask(message, link.send, now)
+        elif kind == "prepare_stop" and isinstance(number, int):
+            reason = str(message.get("reason", "")) if message.get("idle") is False else None
+            question = Question(number, link.send, reason, message.get("force") is True)
+            self._keeper.stopper.ask(question, now)
+        self._next_sample = min(self._next_sample, now + self._keeper.pause_s)
+
+    def _report(self, links: list[Link]) -> None:
+        if links is self._links:
+            self._next_report = time.monotonic() + LONGEST_SILENCE_S
+        if links and (report := self._keeper.report()):
+            for link in links:
+                link.send(report, droppable=True)
+
+    def _drop_old_links(self) -> None:
+        alive = [link for link in self._links if not link.is_over]
+        kept = [link for link in alive if link.is_daemon][-MOST_LINKS:]
+        kept += [link for link in alive if not link.is_daemon][-MOST_COMMANDS:]
+        for link in self._links:
+            if link not in kept:
+                link.close()
+        self._links = kept
+
+
+def _listen(name: str, mode: int) -> socket.socket:
+    with suppress(FileNotFoundError):
+        os.unlink(name)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(name)
+    os.chmod(name, mode)
+    listener.listen()
+    listener.setblocking(False)
+    return listener
+
+
+def serve(host: Host) -> None:
+    launch = read_launch(host)
+    if launch is None:
+        sys.exit("The guard runs only on a machine that gpud launched.")
+    fcntl.flock(os.open(host.run("guard.lock"), os.O_CREAT | os.O_RDWR, 0o600), fcntl.LOCK_EX)
+    service = Service(host, launch)
+    with suppress(BrokenPipeError):
+        while True:
+            service.turn()

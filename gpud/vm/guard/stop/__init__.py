@@ -1,0 +1,1 @@
+"""Stops the machine, after giving its programs time to checkpoint."""

@@ -1,0 +1,116 @@
+"""Asks the user's own programs for a checkpoint, and waits for it. A job's runner asks the job."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import signal
+import time
+from contextlib import suppress
+
+from gpud.vm.common.holds import birth
+from gpud.vm.common.host import Host, read_json, write_json
+from gpud.vm.guard.activity.processes import SHELL, Process, ancestors
+from gpud.vm.guard.activity.sensor import Reading
+from gpud.vm.guard.stop.parents import HeldParents, innermost
+from gpud.vm.guard.stop.signals import (
+    EXIT_PATIENCE_S,
+    handles,
+    leaders,
+    look,
+    send_and_wake,
+    wait_for,
+)
+from gpud.vm.guard.system_setup import SHUTDOWN_PATIENCE_S
+
+SIGNALLED = "signalled.json"
+SIGNAL_REPEATED_AFTER_S = 300
+
+
+class Checkpoint:
+    """Each program gets the first of `numbers` that it handles. Use it on one thread only."""
+
+    def __init__(
+        self, host: Host, processes: dict[int, Process], work: set[int], *numbers: int
+    ) -> None:
+        self._host = host
+        # What a program has started since its signal, such as an upload, is part of its checkpoint.
+        saving = {pid for _, pid, _ in _signalled_lately(host)}
+        work = work - {x.pid for x in processes.values() if saving & set(ancestors(x, processes))}
+        heeded = {
+            each: number
+            for number in reversed(numbers)
+            for each in leaders(processes, number)
+            if each.pid in work and handles(each, number)
+        }
+        programs = innermost(list(heeded), processes)
+        self._parents = HeldParents(processes, programs, work)
+        self.pids = _signal_once(host, {each: heeded[each] for each in programs})
+
+    def is_over(self) -> bool:
+        """A script is waited for too, as its trap may still copy the checkpoint."""
+        self._parents.end_finished(self._terminate)
+        return all(birth(pid) is None for pid in (*self.pids, *self._parents.pids))
+
+    def wait(self, deadline: float) -> None:
+        while not self.is_over() and time.monotonic() < deadline:
+            time.sleep(0.1)
+        self._parents.release()
+
+    def _terminate(self, parent: Process) -> None:
+        self.pids += _signal_once(self._host, {parent: signal.SIGTERM}, is_parent=True)
+
+
+class Ending:
+    """Ends the user's work before a stop. Each step waits, and so belongs in a task."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self.reading: Reading | None = None  # the latest
+        self._asked: set[tuple[int, str]] = set()
+
+    def let_checkpoint(self) -> None:
+        processes, work = look(self._host, self.reading)
+        checkpoint = Checkpoint(self._host, processes, work, signal.SIGTERM)
+        checkpoint.wait(time.monotonic() + SHUTDOWN_PATIENCE_S)
+        self._asked = {processes[pid].key for pid in checkpoint.pids}
+
+    def end_the_rest(self) -> None:
+        """Only now, as a checkpoint may need a program's workers, pipes and terminal."""
+        processes, work = look(self._host, self.reading)
+        rest = [x for x in processes.values() if x.pid in work and x.key not in self._asked]
+        wait_for(send_and_wake(rest, signal.SIGTERM), time.monotonic() + EXIT_PATIENCE_S)
+
+
+def _signal_once(host: Host, numbers: dict[Process, int], is_parent: bool = False) -> list[int]:
+    """Gives those that are signalled now, or were lately.
+
+    A notice or a stop is followed by a shutdown, and a second signal could abort a checkpoint.
+    """
+    lock = os.open(host.run(), os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        record = _signalled_lately(host)
+        pids, identities = {row[1] for row in record}, {row[2] for row in record}
+        for each, number in numbers.items():
+            if each.pid not in pids and (is_parent or _identity(each) not in identities):
+                send_and_wake([each], number)
+                record.append((time.monotonic(), each.pid, _identity(each)))
+        with suppress(OSError):
+            write_json(host.run(SIGNALLED), record, durable=False)
+    finally:
+        os.close(lock)
+    signalled = {pid for _, pid, _ in record}
+    return [each.pid for each in numbers if each.pid in signalled]
+
+
+def _signalled_lately(host: Host) -> list[tuple[float, int, str]]:
+    """The time, pid and identity of each."""
+    since = time.monotonic() - SIGNAL_REPEATED_AFTER_S
+    return [row for row in read_json(host.run(SIGNALLED)) or [] if row[0] > since]
+
+
+def _identity(process: Process) -> str:
+    """A forked worker that outlives its program has its handler, and must pass for it."""
+    is_script = SHELL.fullmatch(process.name)
+    return f"{process.pid}" if is_script else f"{process.session} {process.label}"

@@ -1,0 +1,126 @@
+"""Holds back what started a program, such as a script, while the program writes a checkpoint.
+
+A parent that ran on would take the program's exit as the cue for its next step. One that ended
+would run its EXIT trap, hang up its terminal, or take its container or its systemd unit with it.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import Callable, Container
+
+from gpud.vm.common.holds import birth
+from gpud.vm.common.host import read_text
+from gpud.vm.guard.activity.processes import SHELL, Process, ancestors
+from gpud.vm.guard.stop.signals import is_launcher, open_files, send, waits_for_child
+
+_PTRACE_DETACH, _PTRACE_SEIZE, _PTRACE_INTERRUPT = 17, 0x4206, 0x4207
+
+
+class HeldParents:
+    """All its methods must be called on the thread that made it."""
+
+    def __init__(
+        self, processes: dict[int, Process], programs: list[Process], work: Container[int]
+    ) -> None:
+        """`programs` are about to be signalled. A shell that is not in `work` is a prompt."""
+        self._processes = processes
+        self._beneath: dict[int, set[int]] = {}
+        for program in programs:
+            inner = {program.pid}
+            for parent in _parents(program, processes):
+                is_prompt = parent.pid not in work and _waits_for(parent, program)
+                if parent not in programs and (parent.pid in work or is_prompt):
+                    self._beneath.setdefault(parent.pid, set()).update(inner)
+                    if is_prompt:
+                        break
+                    inner.add(parent.pid)
+        self.pids = [pid for pid in self._beneath if pid in work]  # These are going to end.
+        held = [processes[pid] for pid in self._beneath]
+        self._is_traced = {each.pid: _freeze(each) for each in held if _may_freeze(each)}
+
+    def end_finished(self, terminate: Callable[[Process], object] | None = None) -> None:
+        """Each gets TERM once all that it was held for has ended, and so from the inside out."""
+        for pid, beneath in list(self._beneath.items()):
+            if any(birth(each) is not None for each in beneath):
+                continue
+            parent = self._processes[pid]
+            if pid not in self.pids:
+                send([parent], signal.SIGINT)  # The prompt drops the rest of its line.
+            elif terminate:
+                terminate(parent)
+            else:
+                send([parent], signal.SIGTERM)
+            self._let_go(pid)
+
+    def release(self) -> None:
+        for pid in list(self._beneath):
+            self._let_go(pid)
+
+    def _let_go(self, pid: int) -> None:
+        del self._beneath[pid]
+        if self._is_traced.get(pid):
+            _ptrace(_PTRACE_DETACH, pid)
+        elif pid in self._is_traced:
+            send([self._processes[pid]], signal.SIGCONT)
+
+
+def innermost(programs: list[Process], processes: dict[int, Process]) -> list[Process]:
+    """Without those that only wait for others among them, and might kill those as they exit."""
+    above = {parent.pid for each in programs for parent in _parents(each, processes)}
+    return [each for each in programs if not (each.pid in above and _only_waits(each))]
+
+
+def _only_waits(parent: Process) -> bool:
+    """A trainer with a helper beneath it, or the first rank of several, has threads at work."""
+    status = read_text(f"/proc/{parent.pid}/status")
+    return bool(
+        SHELL.fullmatch(parent.name)
+        or waits_for_child(parent)
+        or ("\nThreads:\t1\n" in status and "\nState:\tS" in status)
+    )
+
+
+def _parents(program: Process, processes: dict[int, Process]) -> list[Process]:
+    """The nearest first. Any `docker` command may be what started a program in a container."""
+    starts = [program]
+    if program.in_container:
+        starts += [each for each in processes.values() if each.name == "docker"]
+    above = {pid: processes[pid] for each in starts for pid in ancestors(each, processes)}
+    return [each for each in above.values() if not is_launcher(each)]
+
+
+def _waits_for(shell: Process, program: Process) -> bool:
+    """Whether the program is in the foreground of that shell's terminal."""
+    foreground = read_text(f"/proc/{shell.pid}/stat").rpartition(") ")[2].split()[5:6]
+    with suppress(OSError):
+        return bool(SHELL.fullmatch(shell.name)) and foreground == [str(os.getpgid(program.pid))]
+    return False
+
+
+def _may_freeze(parent: Process) -> bool:
+    """Any parent but a shell may be reading a pipe or a socket that the checkpoint would fill."""
+    files = open_files(parent.pid)
+    # Its standard streams lead away from the program.
+    has_channel = any(files[x].startswith(("pipe:", "socket:")) for x in files if x > 2)
+    return bool(SHELL.fullmatch(parent.name) or (files and not has_channel))
+
+
+def _freeze(parent: Process) -> bool:
+    """True if it is stopped as by a debugger, which its own parent does not notice.
+
+    tmux undoes a STOP at once, and a prompt takes its terminal back.
+    """
+    if parent.parent != os.getpid() and _ptrace(_PTRACE_SEIZE, parent.pid):
+        return _ptrace(_PTRACE_INTERRUPT, parent.pid)
+    send([parent], signal.SIGSTOP)
+    return False
+
+
+def _ptrace(request: int, pid: int) -> bool:
+    import ctypes
+
+    return sys.platform == "linux" and not ctypes.CDLL(None).ptrace(request, pid, None, None)

@@ -1,0 +1,69 @@
+"""Whether the guard could end billing by itself."""
+
+from __future__ import annotations
+
+import os
+
+from gpud.vm.common.azure import NO_IDENTITY
+from gpud.vm.common.host import Host, Launch
+from gpud.vm.common.power import NO_POWER_OFF, Power
+from gpud.vm.guard.orders import Orders
+from gpud.vm.guard.tasks import Errand, Task
+
+LONGEST_RETRY_S = 60
+RECHECK_S = 3600
+
+
+class Ability:
+    def __init__(
+        self, host: Host, launch: Launch, power: Power, orders: Orders, now: float
+    ) -> None:
+        self._orders = orders
+        self._host = host
+        self._launch = launch
+        self._power = power
+        self._check: Task | None = None
+        self._checked_at = now
+        self._pause_s = 0.0
+        self._denial: str | None = "Azure has not yet confirmed that it may deallocate itself"
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether trying would only run the hook and tell of a stop that cannot come."""
+        if not self._launch.may_power_off:
+            return not self._orders.text("stop_command")
+        return self._launch.cloud == "azure" and not self._launch.client_id
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._check is not None
+
+    @property
+    def has_failed(self) -> bool:
+        return self._power.failure is not None
+
+    @property
+    def problem(self) -> str | None:
+        if not self._launch.may_power_off:
+            return NO_POWER_OFF if self.is_hopeless else self._power.failure
+        if self.is_hopeless:
+            return NO_IDENTITY
+        if self._power.failure or self._launch.cloud == "azure":
+            return self._power.failure or self._denial
+        path = self._power.poweroff.path
+        permitted = self._host.contained or os.geteuid() == 0
+        usable = permitted and os.path.isfile(path) and os.access(path, os.X_OK)
+        return None if usable else "poweroff cannot be run"
+
+    def tend(self, is_due: bool, now: float) -> None:
+        if self._launch.cloud != "azure" or self.is_hopeless:
+            return
+        if self._check is None:
+            pause_s = min(self._pause_s, LONGEST_RETRY_S) if self.problem else RECHECK_S
+            if now >= self._checked_at + pause_s:
+                self._check = Errand(self._host, self._launch, "permission")
+        elif self._check.is_done:
+            self._denial, self._check, self._checked_at = self._check.error, None, now
+            self._pause_s = min(max(2 * self._pause_s, 1), LONGEST_RETRY_S)
+            if not self._denial and not is_due:
+                self._power.failure = None

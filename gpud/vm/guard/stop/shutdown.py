@@ -1,0 +1,74 @@
+"""Lets the user's work checkpoint as a shutdown begins, while all that it needs still runs."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import time
+from contextlib import suppress
+
+from gpud.vm.common.host import Host, Launch, read_launch, read_text
+from gpud.vm.common.systemd import ask_systemctl, list_units
+from gpud.vm.guard.orders import Orders
+from gpud.vm.guard.providers.notices import HANDLED, Notices
+from gpud.vm.guard.scratch.last_save import save_before
+from gpud.vm.guard.stop.checkpoint import Checkpoint
+from gpud.vm.guard.stop.signals import look, preempt_signal
+from gpud.vm.guard.system_setup import SHUTDOWN_PATIENCE_S
+from gpud.vm.guard.tasks import Task
+from gpud.vm.jobs.files import JOBS, JobFiles, Wish
+
+NOTICE_PATIENCE_S = 3
+CENSUS_PATIENCE_S = 15
+FLUSHED_EVERY_S = 0.5
+SAVE_GRACE_S = 10  # The unit is allowed 20 seconds past the deadline.
+
+
+def run_shutdown(host: Host) -> None:
+    """The unit that calls this may also be stopped by hand, which must end nothing."""
+    launch = read_launch(host)
+    if launch and ask_systemctl(host, "is-system-running") == ["stopping"]:
+        let_work_end(host, launch, time.monotonic() + SHUTDOWN_PATIENCE_S)
+
+
+def let_work_end(host: Host, launch: Launch, deadline: float) -> None:
+    # A preemption's notice can come together with its shutdown.
+    notice = Task(Notices(host, launch).ends_at)
+    notice.wait(NOTICE_PATIENCE_S)
+    is_preempted = notice.result is not None
+    orders = Orders(host, launch)
+    chosen = preempt_signal(orders) or signal.SIGTERM
+
+    jobs = []
+    with suppress(OSError):
+        jobs = [JobFiles(host, key) for key in os.listdir(host.run(JOBS))]
+    wish = Wish("interrupted" if is_preempted else "stopped", chosen, None, is_preempted)
+    jobs = [job for job in jobs if job.reach_runner(wish)]
+
+    processes, work = look(host, None, CENSUS_PATIENCE_S)
+    # systemd has sent its own TERM to a unit that it is already stopping.
+    stopping = set(list_units(host, "--state=deactivating"))
+    work = {pid for pid in work if stopping.isdisjoint(_units_of(pid))}
+    numbers = [chosen, signal.SIGTERM] if is_preempted else [signal.SIGTERM]
+    checkpoint = Checkpoint(host, processes, work, *numbers)
+
+    def is_over() -> bool:
+        return (
+            checkpoint.is_over()
+            and not any(job.reach_runner() for job in jobs)
+            and (not is_preempted or os.path.exists(host.path(HANDLED)))
+        )
+
+    # The cloud may cut the power at any moment, while one program has saved and another has not.
+    while not is_over() and time.monotonic() < deadline:
+        time.sleep(FLUSHED_EVERY_S)
+        if not host.contained:
+            os.sync()
+    checkpoint.wait(deadline=0)  # This lets go of any script that is still frozen.
+    if not is_preempted:  # The guard has then made this save, as it knew how long was left.
+        save_before(host, launch, orders, deadline + SAVE_GRACE_S)
+
+
+def _units_of(pid: int) -> list[str]:
+    return re.split(r"[/\n]", read_text(f"/proc/{pid}/cgroup"))

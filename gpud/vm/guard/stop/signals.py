@@ -1,0 +1,135 @@
+"""Finds the user's work and signals it, so that it can write a checkpoint before the end."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import time
+from contextlib import suppress
+
+from gpud.vm.common.holds import birth
+from gpud.vm.common.host import Host, read_text
+from gpud.vm.guard.activity.classify import Census
+from gpud.vm.guard.activity.processes import JOB, SHELL, Process, ancestors, script_of
+from gpud.vm.guard.activity.sensor import Reading
+from gpud.vm.guard.orders import Orders
+from gpud.vm.guard.tasks import Task
+
+CENSUS_PATIENCE_S = 2
+CHECKPOINT_PATIENCE_S = 30
+EXIT_PATIENCE_S = 3
+# These have nothing to save, and a checkpoint may be on its way through them.
+_CONDUIT = re.compile(r"(auto)?ssh|socat|fusermount3?")
+# Each would pass the signal on, so that it came twice, or would soon kill what it had started.
+_LAUNCHER = re.compile(
+    r"torchrun|torch\.distributed\.(run|launch)|accelerate|deepspeed(\.launcher\.launch)?"
+    r"|horovodrun|mpirun|mpiexec|orterun|prterun|uv|poetry|timeout|sudo|docker(-init)?|tini"
+)
+_SIGNALS = {name: getattr(signal, f"SIG{name}") for name in ("TERM", "INT", "HUP", "USR1", "USR2")}
+
+
+def preempt_signal(orders: Orders) -> int | None:
+    return _SIGNALS.get(orders.text("preempt_signal") or "TERM")
+
+
+def look(
+    host: Host, reading: Reading | None, patience_s: float = CENSUS_PATIENCE_S
+) -> tuple[dict[int, Process], set[int]]:
+    """The user's processes, and which of them are work. A job's are left to its runner.
+
+    The latest sample lacks what has just started, and a new census what has lost its parent.
+    """
+    each = list(reading.processes) if reading else []
+    work = set(reading.user_pids) if reading else set()
+    census = Task(lambda: Census(host).take())
+    census.wait(patience_s)
+    if crowd := census.result:
+        earlier = {process.pid: process.words for process in each}
+        # One that has become another program since, such as a login's shell, is judged anew.
+        work -= {process.pid for process in crowd.each if process.words != earlier.get(process.pid)}
+        each += crowd.each
+        work.update(program.pid for program in crowd.programs if program.part_of != JOB)
+    return {process.pid: process for process in each}, work
+
+
+def send(processes: list[Process], number: int) -> list[int]:
+    pids = [process.pid for process in processes]
+    for pid in pids:
+        with suppress(OSError):
+            os.kill(pid, number)
+    return pids
+
+
+def send_and_wake(processes: list[Process], number: int) -> list[int]:
+    """One that is suspended, as by Ctrl-Z, could not act on the signal."""
+    send(processes, number)
+    return send(processes, signal.SIGCONT)
+
+
+def wait_for(pids: list[int], deadline: float) -> None:
+    while time.monotonic() < deadline and any(birth(pid) is not None for pid in pids):
+        time.sleep(0.1)
+
+
+def leaders(processes: dict[int, Process], number: int) -> list[Process]:
+    """Not a program's own workers, nor what holds its terminal or its files open.
+
+    The end of any of those would abort a checkpoint. Launchers are passed over for the programs
+    beneath them, and so is a program that leaves the signal or the work to its workers.
+    """
+    carriers = {pid for x in processes.values() if x.terminal for pid in ancestors(x, processes)}
+
+    def leads(process: Process) -> bool:
+        if process.pid in carriers or is_launcher(process) or _CONDUIT.fullmatch(process.name):
+            return False
+        worker = process
+        for parent in (processes[pid] for pid in ancestors(process, processes)):
+            if not (parent.words == worker.words or _is_spawned(worker)):
+                break
+            saves_itself = handles(parent, number) and not waits_for_child(parent)
+            if saves_itself or not handles(process, number) or _loads_data(process):
+                return False
+            worker = parent
+        return "/dev/fuse" not in open_files(process.pid).values()
+
+    return list(filter(leads, processes.values()))
+
+
+def is_launcher(process: Process) -> bool:
+    names = process.name, os.path.basename(script_of(process.words))
+    return any(map(_LAUNCHER.fullmatch, names))
+
+
+def waits_for_child(process: Process) -> bool:
+    return read_text(f"/proc/{process.pid}/wchan") == "do_wait"
+
+
+def open_files(pid: int) -> dict[int, str]:
+    files = {}
+    with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as entries:
+        for entry in entries:
+            with suppress(OSError):
+                files[int(entry.name)] = os.readlink(entry)
+    return files
+
+
+def _is_spawned(process: Process) -> bool:
+    return any(word.startswith("from multiprocessing.") for word in process.words)
+
+
+def _loads_data(process: Process) -> bool:
+    """PyTorch's data loaders catch TERM only to die of it. Older ones have no name."""
+    is_named = read_text(f"/proc/{process.pid}/comm").startswith("pt_data_worker")
+    return is_named or (handles(process, signal.SIGBUS) and not handles(process, signal.SIGILL))
+
+
+def handles(process: Process, number: int) -> bool:
+    """Any other would only die sooner, and might take a pipe or a terminal from one that does."""
+    masks = dict(re.findall(r"Sig(Cgt|Blk):\s+(\w+)", read_text(f"/proc/{process.pid}/status")))
+    if not masks:  # It has ended, or this system does not tell.
+        return not (os.path.exists("/proc/self") or SHELL.fullmatch(process.name))
+    caught, blocked = (int(masks[kind], 16) >> (number - 1) & 1 for kind in ("Cgt", "Blk"))
+    # A program may block the signal and wait for it, and the kernel unblocks it during that wait.
+    awaits = blocked or "sigtimedwait" in read_text(f"/proc/{process.pid}/wchan")
+    return bool(caught or (awaits and not SHELL.fullmatch(process.name)))

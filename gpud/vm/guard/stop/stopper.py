@@ -1,0 +1,299 @@
+"""Gets the machine ready for a stop, a step at a time, and answers the daemon or stops it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Callable, Generator, NamedTuple
+
+from gpud.vm.common.power import RETRY_S, Power
+from gpud.vm.common.text import clip
+from gpud.vm.guard.activity.processes import Process
+from gpud.vm.guard.activity.rule import Sample
+from gpud.vm.guard.activity.terminals import TypingMeter
+from gpud.vm.guard.countdowns import Countdown
+from gpud.vm.guard.notifier import STOP_POST_PATIENCE_S, Herald
+from gpud.vm.guard.scratch.status import Safekeeping
+from gpud.vm.guard.stop.checkpoint import Ending
+from gpud.vm.guard.tasks import Task
+from gpud.vm.jobs.manager import Desk
+
+# An attached daemon has this long to stop the VM. It may be a laptop that has gone to sleep.
+DAEMON_GRACE_S = 60
+# A machine that still runs this long after getting ready was not stopped for that reason.
+STOP_EXPECTED_WITHIN_S = 300
+PROGRESS_EVERY_S = 2
+
+_Steps = Generator[None, None, None]
+
+
+class Question(NamedTuple):
+    id: int
+    send: Callable[[dict[str, Any]], None]
+    reason: str | None = None  # None asks about the stop that the guard reported as due
+    force: bool = False
+
+    def answer(self, go: bool, reason: str) -> None:
+        self.send({"type": "answer", "id": self.id, "go": go, "reason": clip(reason)})
+
+
+class _Refusal(Exception):
+    pass
+
+
+class Stopper:
+    """Nothing here waits: `advance` does what can be done now. Every time is monotonic."""
+
+    def __init__(
+        self,
+        power: Power,
+        herald: Herald,
+        scratch: Safekeeping,
+        ending: Ending,
+        jobs: Desk,
+        now: float,
+    ) -> None:
+        self._power = power
+        self._herald = herald
+        self._scratch = scratch
+        self._ending = ending
+        self._jobs = jobs
+        self._now = now
+        self._sample, self._sampled_at = Sample(), -math.inf
+        self._due: Countdown | None = None
+        self._due_since = math.inf
+        self._why_not = "it has not been measured yet"
+
+        self._steps: _Steps | None = None
+        self._questions: list[Question] = []
+        self._task: Task | None = None
+        self._doing = ""
+        self._progress_at = math.inf
+        self._is_final = False  # too late to be called off
+        self._before_hook: tuple[Sample, TypingMeter] | None = None
+        self.wants_sample = False
+
+        # A stop that is tried again is not announced again, and repeats no hook or signal.
+        self._has_run_hook = self._has_signalled = self._has_announced = False
+        self._was_asked_for = False
+        self._ready_at = -math.inf
+        self._withdraw_at = now + STOP_EXPECTED_WITHIN_S if power.is_prepared else math.inf
+
+    @property
+    def is_preparing(self) -> bool:
+        return self._steps is not None
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._task is not None
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.is_preparing or self._now < self._ready_at + STOP_EXPECTED_WITHIN_S
+
+    def without_hook(self, sample: Sample) -> Sample:
+        """A hook may set any program to work, so while it runs only a person's signs count."""
+        if self._before_hook is None:
+            return sample
+        before, typing = self._before_hook
+        work = "someone is typing" if typing.is_typing(self._logins()) else before.work
+        return before._replace(work=work, visited=sample.visited)
+
+    def note_sample(self, sample: Sample, begun_at: float) -> None:
+        self._sample, self._sampled_at = sample, begun_at
+
+    def note_outlook(self, due: Countdown | None, why_not: str, now: float) -> None:
+        if self._due and not due and not self._was_asked_for and not self.is_preparing:
+            self._start_afresh()
+        self._due, self._why_not = due, why_not
+        self._due_since = min(self._due_since, now) if due else math.inf
+
+    def ask(self, question: Question, now: float) -> None:
+        self._questions.append(question)
+        self.advance(now)
+
+    def stop_if_due(self, daemon_is_attached: bool, now: float) -> None:
+        """To be called only straight after a sample."""
+        if self._due and not self._steps:
+            grace_s = DAEMON_GRACE_S if daemon_is_attached else 0
+            if self._is_final:  # its own last attempt did not end the boot
+                start_at = max(self._due_since + grace_s, self._ready_at + RETRY_S)
+            else:
+                start_at = max(self._due_since, self._ready_at) + grace_s
+            if now >= start_at:
+                self._begin(now, is_fresh=True)
+                self.advance(now)
+
+    def advance(self, now: float) -> None:
+        self._now = now
+        if self._questions and not self._steps:
+            self._begin(now, is_fresh=False)
+        if self._steps is None:
+            if now >= self._withdraw_at:
+                self._withdraw_at = math.inf
+                self._was_asked_for = False
+                self._start_afresh()
+                Task(self._power.withdraw)
+            return
+        try:
+            next(self._steps)
+        except StopIteration:
+            self._end()
+        except _Refusal as refusal:
+            if self._task:
+                self._task.cancel()
+            text = f"the stop is called off: {refusal}."
+            if self._has_announced and not self._was_asked_for:
+                self._herald.announce("alert", text)
+            elif self._doing:
+                self._herald.tell(text)
+            self._start_afresh()
+            self._answer(False, str(refusal))
+            self._end()
+        if self._doing and now >= self._progress_at:
+            self._progress_at = now + PROGRESS_EVERY_S
+            text = clip((self._task and self._task.progress) or self._doing)
+            for question in self._questions:
+                question.send({"type": "progress", "id": question.id, "text": text})
+
+    def _start_afresh(self) -> None:
+        self._has_run_hook = self._has_signalled = self._has_announced = False
+
+    def _begin(self, now: float, is_fresh: bool) -> None:
+        self._is_final, self._progress_at = False, now
+        self._steps = self._prepare(is_fresh)
+
+    def _end(self) -> None:
+        self._steps = self._task = self._before_hook = None
+        self._doing = ""
+
+    def _prepare(self, is_fresh: bool) -> _Steps:
+        if not is_fresh:
+            yield from self._next_sample(at_once=True)
+        self._check()
+        if self._scratch.needs_saving:
+            yield from self._make_sure_of_room()
+        kind, reason = self._cause()
+        programs = self._sample.programs
+        hook = None if self._has_run_hook else self._herald.start_hook("before_stop", kind, reason)
+        if hook:
+            yield from self._run_hook(hook)
+        if self._scratch.needs_saving and not self._scratch.blocked:
+            yield from self._save()
+        if self._doing:
+            yield from self._next_sample(at_once=not hook)
+        self._check()
+        if self._ends_work() and self._jobs.work:
+            yield from self._await(Task(self._jobs.stop_all), "waiting for its jobs to end")
+        if self._ends_work() and self._scratch.can_save and not self._has_signalled:
+            yield from self._end_work_and_save()
+        yield from self._commit(programs)
+
+    def _make_sure_of_room(self) -> _Steps:
+        """Before the hook, which should not run for a stop that cannot happen."""
+        measure = self._scratch.start_measure()
+        yield from self._await(measure, "measuring the scratch files")
+        self._scratch.note_measure(measure, self._now)
+        self._check_scratch()
+
+    def _run_hook(self, hook: Task) -> _Steps:
+        self._has_run_hook = True
+        self._before_hook = self._sample, TypingMeter(self._logins())
+        yield from self._await(hook, "running the before_stop command")
+        self._herald.note_failure("before_stop", hook)
+        yield from self._next_sample(at_once=True)  # which still covers the hook's last moments
+        self._before_hook = None
+
+    def _save(self) -> _Steps:
+        save = self._scratch.start_save()
+        yield from self._await(save, "saving the scratch files")
+        if save.error:
+            self._scratch.note_failure(save, self._now)
+            self._check_scratch()
+
+    def _end_work_and_save(self) -> _Steps:
+        """After the first save, so that no work is ended for a stop that it would refuse."""
+        self._has_signalled = True
+        for step in (self._ending.let_checkpoint, self._ending.end_the_rest):
+            yield from self._await(Task(step), "waiting for your programs to end")
+        if self._scratch.needs_saving:
+            yield from self._make_sure_of_room()
+            if not self._scratch.blocked:
+                yield from self._save()
+
+    def _commit(self, programs: tuple[str, ...]) -> _Steps:
+        kind, reason = self._cause()
+        self._was_asked_for = self._asked_reason() is not None
+        text, post = f"this machine is stopping now ({reason}).", None
+        if self._was_asked_for:
+            self._herald.tell(text)
+        elif not self._has_announced:
+            post = self._herald.announce("stop", text)
+        self._has_announced = True
+
+        def get_ready() -> None:
+            self._power.prepare(kind, reason, programs)
+            if post:
+                post.wait(STOP_POST_PATIENCE_S)
+
+        yield from self._await(Task(get_ready), "")
+        self._ready_at, self._withdraw_at = self._now, self._now + STOP_EXPECTED_WITHIN_S
+        self._check()
+        if self._questions:
+            self._answer(True, reason)
+            return
+        self._is_final = True
+        command = self._herald.start_hook("stop_command", *self._cause())
+        yield from self._await(command or Task(self._power.off), "")
+        if command:
+            self._power.failure = command.error and f"its stop command failed ({command.error})"
+            self._ready_at = self._now + STOP_EXPECTED_WITHIN_S  # it may take effect slowly
+
+    def _await(self, task: Task, doing: str) -> _Steps:
+        self._task = task
+        if doing and not self._doing and not self._has_announced:
+            self._herald.tell(f"this machine is getting ready to stop ({self._cause()[1]}).")
+        self._doing = doing or self._doing
+        while not task.is_done:
+            yield
+            if doing:
+                self._check()
+        self._task = None
+
+    def _next_sample(self, at_once: bool) -> _Steps:
+        """A stop that someone asked for does not depend on one, and nvidia-smi may hang."""
+        asked_at = self._now
+        self.wants_sample = at_once and self._asked_reason() is None
+        while self._sampled_at <= asked_at and self._asked_reason() is None:
+            yield
+
+    def _check(self) -> None:
+        if not self._due and self._asked_reason() is None:
+            raise _Refusal(self._why_not)
+
+    def _check_scratch(self) -> None:
+        if self._scratch.blocked and not any(question.force for question in self._questions):
+            raise _Refusal(self._scratch.refusal)
+
+    def _asked_reason(self) -> str | None:
+        reasons = (question.reason for question in self._questions)
+        return next((clip(reason) for reason in reasons if reason is not None), None)
+
+    def _ends_work(self) -> bool:
+        return self._asked_reason() is not None or bool(self._due and self._due.ends_work)
+
+    def _cause(self) -> tuple[str, str]:
+        self._check()
+        reason = self._asked_reason()
+        if reason is None and self._due:
+            return self._due.kind, self._due.reason
+        return "asked", reason or ""
+
+    def _answer(self, go: bool, reason: str) -> None:
+        for question in self._questions:
+            question.answer(go, reason)
+        self._questions = []
+
+    def _logins(self) -> list[Process]:
+        """Not the terminals inside tmux or an editor, into which a hook might type."""
+        pids = {process.pid for process in self._herald.processes}
+        return [process for process in self._herald.processes if process.parent not in pids]

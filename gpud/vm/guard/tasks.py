@@ -1,0 +1,86 @@
+"""Slow work, kept off the guard's loop: on a thread, or in a child whose memory goes with it."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Any, Callable
+
+from gpud.vm.common.host import GUARD_ARCHIVE, Host, Launch
+
+# Not TERM, which a shutdown sends: what has been saved by then must be kept.
+CANCEL = signal.SIGUSR1
+
+
+def leave_shelter(host: Host) -> None:
+    """The guard's shelter from the OOM killer must not pass to the user's commands."""
+    if not host.root:
+        with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+            score.write("0")
+
+
+class Task:
+    def __init__(self, work: Callable[[], Any]) -> None:
+        self.result: Any = None
+        self.error: str | None = None
+        self.progress = ""
+        self._thread = threading.Thread(target=self._do, args=[work], daemon=True)
+        self._thread.start()
+
+    @property
+    def is_done(self) -> bool:
+        return not self._thread.is_alive()
+
+    def wait(self, timeout_s: float | None = None) -> None:
+        self._thread.join(timeout_s)
+
+    def cancel(self) -> None:
+        """Only a child can be interrupted."""
+
+    def _do(self, work: Callable[[], Any]) -> None:
+        try:
+            self.result = work()
+        except Exception as error:
+            self.error = str(error) or type(error).__name__
+
+
+class Errand(Task):
+    """One of `errands`. Its details go through a pipe, as a command line is public."""
+
+    def __init__(self, host: Host, launch: Launch, name: str, **details: Any) -> None:
+        self._child: subprocess.Popen[bytes] | None = None
+        self._is_cancelled = False
+        order = json.dumps([host, launch, details]).encode()
+        super().__init__(lambda: self._run(host, name, order))
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        if self._child:
+            self._child.send_signal(CANCEL)
+
+    def _run(self, host: Host, name: str, order: bytes) -> Any:
+        last: dict[str, Any] = {}
+        with subprocess.Popen(
+            [sys.executable, "-I", "-S", host.lasting(GUARD_ARCHIVE), "errand", name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "GPUD_ROOT": host.root},
+            start_new_session=True,  # so that a hook is still bounded if the guard is replaced
+        ) as child:
+            self._child = child
+            assert child.stdin and child.stdout
+            with suppress(BrokenPipeError), child.stdin:
+                child.stdin.write(order)
+            if self._is_cancelled:
+                child.send_signal(CANCEL)
+            for line in child.stdout:
+                last = json.loads(line)
+                self.progress = last.get("progress", self.progress)
+        if "result" not in last:
+            raise OSError(last.get("error", f"it ended with status {child.returncode}"))
+        return last["result"]

@@ -1,0 +1,145 @@
+"""What a machine keeps of a job, and the pipe through which its runner is reached."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import shutil
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from gpud.vm.common.host import Host, read_json, write_json
+from gpud.vm.common.secret_files import overwritten_after
+from gpud.vm.guard.orders import PRIVATE
+
+JOBS = "jobs"  # in the lasting folder, and in the run folder
+USERS_FOLDER = "gpud-jobs"  # in the home
+UNDER_WAY = ("preparing", "running")
+_RECORD_BYTES = 4096
+
+
+class Record(NamedTuple):
+    state: str = "unknown"
+    phase: str = ""
+    exit_code: int | None = None
+    attempts: int = 0
+    ran_s: float = 0
+    number: int = 0
+    instance: str = ""  # this and the next are where the latest run began
+    boot: str = ""
+    ending: str = ""  # the state that the run ends in, whatever its status
+    had_notice: bool = False
+    blind_restarts: int = 0  # by the guard, in a row, with no notice before them
+    failures: int = 0
+
+    def cut_short(self) -> Record:
+        """As it reads once it has no runner."""
+        if self.state not in UNDER_WAY:
+            return self
+        phase = "" if self.ending else "the machine stopped while it ran"
+        return self._replace(state=self.ending or "interrupted", phase=phase)
+
+
+class Wish(NamedTuple):
+    """Tells a runner to end its job."""
+
+    ending: str
+    signal: int | None
+    patience_s: float | None  # until it is killed; None leaves that to the machine's end
+    is_notice: bool = False
+
+
+def holds_secrets(order: dict[str, Any]) -> bool:
+    return bool(order.get("env") or order.get("group"))
+
+
+class JobFiles:
+    def __init__(self, host: Host, key: str) -> None:
+        self.key = key
+        self.folder = host.lasting(f"{JOBS}/{key}")
+        self.log = f"{self.folder}/log"
+        self.pipe = host.run(f"{JOBS}/{key}")
+        self._record = f"{self.folder}/record"
+        self._order = f"{self.folder}/order"
+        self._secret_order = f"{self.pipe}.order"
+        # The job's user owns this folder. It is in memory, so it may hold the job's variables.
+        self.private = host.run(f"job-files/{key}")
+
+    def record(self) -> Record:
+        try:
+            with open(self._record, "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH)
+                fields = json.loads(file.read())
+        except (OSError, ValueError):
+            return Record()
+        return Record(**{name: fields[name] for name in Record._fields if name in fields})
+
+    def save(self, record: Record, durable: bool = False) -> None:
+        """In place and always at one size, so that only the first takes room on the disk."""
+        data = json.dumps(record._asdict(), ensure_ascii=False).encode().ljust(_RECORD_BYTES)
+        with open(os.open(self._record, os.O_WRONLY | os.O_CREAT, PRIVATE), "wb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(data)
+            file.flush()
+            fcntl.flock(file, fcntl.LOCK_UN)
+            if durable:
+                os.fsync(file.fileno())
+
+    def last_written_ns(self) -> int:
+        """Once it has ended, this is when."""
+        with suppress(FileNotFoundError):
+            return os.stat(self._record).st_mtime_ns
+        return 0
+
+    def flush(self) -> None:
+        for path in (self._order, self._record, self.log, self.folder, f"{self.folder}/.."):
+            with suppress(OSError):
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    def page(self, offset: int, most_bytes: int) -> tuple[bytes, int]:
+        """A part of the log, and the size of the whole."""
+        with suppress(OSError), open(self.log, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            file.seek(min(offset, size))
+            return file.read(min(most_bytes, max(size - offset, 0))), size
+        return b"", 0
+
+    @property
+    def has_order(self) -> bool:
+        """It is kept only for as long as the guard might start the job again."""
+        return os.path.exists(self._order)
+
+    def order(self) -> Any:
+        return read_json(self._secret_order) or read_json(self._order)
+
+    def keep_order(self, order: dict[str, Any]) -> None:
+        """One with secrets is kept only for this boot, after which the daemon sends it again."""
+        self.wipe_order()
+        path = self._secret_order if holds_secrets(order) else self._order
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        write_json(path, order, durable=False, mode=PRIVATE)
+
+    def wipe_order(self) -> None:
+        for path in (self._order, self._secret_order):
+            with suppress(OSError), overwritten_after(path):
+                os.unlink(path)
+
+    def remove_private(self) -> None:
+        shutil.rmtree(self.private, ignore_errors=True)
+
+    def reach_runner(self, wish: Wish | None = None) -> bool:
+        """False if there is none: only a pipe that is being read can be opened in this way."""
+        try:
+            pipe = os.open(self.pipe, os.O_WRONLY | os.O_NONBLOCK)
+        except OSError:
+            return False
+        with suppress(OSError):
+            if wish:
+                os.write(pipe, json.dumps(wish).encode() + b"\n")
+        os.close(pipe)
+        return True

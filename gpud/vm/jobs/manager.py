@@ -1,0 +1,229 @@
+"""The guard's side of jobs: it answers the daemon from their files, and starts their runners."""
+
+from __future__ import annotations
+
+import binascii
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from gpud.vm.common.host import GUARD_ARCHIVE, Host, Launch, read_text
+from gpud.vm.common.text import clip
+from gpud.vm.guard.orders import Orders, amount
+from gpud.vm.guard.stop.signals import CHECKPOINT_PATIENCE_S, EXIT_PATIENCE_S, preempt_signal
+from gpud.vm.guard.system_setup import SHUTDOWN_PATIENCE_S
+from gpud.vm.guard.tasks import Errand
+from gpud.vm.jobs.files import (
+    JOBS,
+    UNDER_WAY,
+    USERS_FOLDER,
+    JobFiles,
+    Record,
+    Wish,
+    holds_secrets,
+)
+
+LOG_PAGE_BYTES = 40_000
+MOST_BLIND_RESTARTS = 3
+ERASE_TIMEOUT_S = 3600
+_KEY = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
+_ERASE = 'rm -rf "$GPUD_FOLDER" || { chmod -R u+rwx "$GPUD_FOLDER"; rm -rf "$GPUD_FOLDER"; }'
+
+
+class Desk:
+    def __init__(self, host: Host, launch: Launch, orders: Orders) -> None:
+        self._host = host
+        self._launch = launch
+        self._orders = orders
+        self._boot = read_text(host.run("boot"))
+        self._running: dict[str, int] = {}  # the number of each, by key
+        self._runners: list[subprocess.Popen[bytes]] = []
+        self._swept: set[str] = set()
+        self._unstarted: dict[str, Record] = {}  # there may be no room for these on the disk
+        self._interrupted: set[str] = set()  # by the end of an earlier boot
+        with suppress(OSError):
+            for key in os.listdir(host.lasting(JOBS)):
+                self._take_stock(JobFiles(host, key))
+
+    @property
+    def work(self) -> str | None:
+        return next((f"job {number} is running" for number in self._running.values()), None)
+
+    def tend(self, may_start: bool) -> None:
+        self._runners = [runner for runner in self._runners if runner.poll() is None]
+        for key in list(self._running):
+            self._is_running(JobFiles(self._host, key))
+        while may_start and self._interrupted:
+            self._restart(JobFiles(self._host, self._interrupted.pop()))
+
+    def answer(self, message: dict[str, Any], may_start: bool) -> dict[str, Any]:
+        key, wish, order = message.get("key"), message.get("wish"), message.get("order")
+        reply = {"type": "job_report", "id": message["id"]}
+        if not isinstance(key, str) or not _KEY.fullmatch(key):
+            return {**reply, "state": "failed", "phase": "the job's key is not a plain name"}
+        job = JobFiles(self._host, key)
+        if self._is_running(job):
+            if wish == "cancel":
+                job.reach_runner(Wish("cancelled", signal.SIGTERM, CHECKPOINT_PATIENCE_S))
+            elif wish == "interrupt":
+                job.reach_runner(self._wish_to_checkpoint("interrupted"))
+        elif wish == "run" and may_start and isinstance(order, dict):
+            self._run(job, order)
+        elif wish in ("cancel", "interrupt"):
+            self._call_off(job, is_final=wish == "cancel")
+        elif wish == "erase":
+            self._erase(job)
+
+        record = self._read(job)  # before the log, which is whole once a run has ended
+        page, size = job.page(int(amount(message.get("offset")) or 0), LOG_PAGE_BYTES)
+        told = ("state", "phase", "exit_code", "attempts", "ran_s")
+        reply.update({name: getattr(record, name) for name in told})
+        return {**reply, "log": binascii.b2a_base64(page, newline=False).decode(), "log_size": size}
+
+    def give_notice(self) -> None:
+        """This and the next two may be called from any thread."""
+        self._tell_all(Wish("interrupted", preempt_signal(self._orders), None, is_notice=True))
+
+    def stop_all(self) -> None:
+        self._tell_all(self._wish_to_checkpoint("stopped"))
+        self.wait(time.monotonic() + SHUTDOWN_PATIENCE_S + 2 * EXIT_PATIENCE_S)
+
+    def wait(self, deadline: float) -> None:
+        while self._tell_all(None) and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+    def _tell_all(self, wish: Wish | None) -> int:
+        return sum(JobFiles(self._host, key).reach_runner(wish) for key in list(self._running))
+
+    def _wish_to_checkpoint(self, ending: str) -> Wish:
+        return Wish(ending, preempt_signal(self._orders) or signal.SIGTERM, SHUTDOWN_PATIENCE_S)
+
+    def _take_stock(self, job: JobFiles) -> None:
+        if not job.has_order and not os.path.exists(job.pipe):
+            return
+        record = job.record()
+        is_ours = record.instance == self._launch.instance
+        if is_ours and (order := job.order()) and job.has_order and holds_secrets(order):
+            with suppress(OSError):
+                job.keep_order(order)  # Version 0.2.0 kept it on the disk.
+        if is_ours and record.boot == self._boot:
+            self._running[job.key] = record.number
+            self._is_running(job)
+        elif is_ours and record.cut_short().state == "interrupted":
+            self._interrupted.add(job.key)
+        else:
+            job.wipe_order()
+
+    def _is_running(self, job: JobFiles) -> bool:
+        """The programs of a runner that was killed are ended before the job counts as over."""
+        if job.key in self._running and not job.reach_runner():
+            if job.record().state in UNDER_WAY and job.key not in self._swept:
+                self._swept.add(job.key)
+                with suppress(OSError):
+                    self._spawn(job, "sweep")
+                    return True
+            del self._running[job.key]
+            self._swept.discard(job.key)
+        return job.key in self._running
+
+    def _read(self, job: JobFiles) -> Record:
+        record = self._unstarted.get(job.key) or job.record()
+        if job.key not in self._running:
+            return record.cut_short()
+        if record.state in UNDER_WAY:
+            return record
+        return record._replace(state="running", phase="", exit_code=None)  # not yet on the disk
+
+    def _run(self, job: JobFiles, order: dict[str, Any]) -> None:
+        record = self._read(job)
+        attempt, number = (int(amount(order.get(name)) or 0) for name in ("attempt", "number"))
+        if attempt > record.attempts:
+            record = record._replace(
+                attempts=attempt,
+                number=number,
+                failures=0 if record.state == "failed" else record.failures,
+                blind_restarts=0 if record.had_notice else record.blind_restarts,
+            )
+            self._start(job, record, {**order, "user": self._orders.text("user")})
+
+    def _restart(self, job: JobFiles) -> None:
+        record = job.record().cut_short()
+        blind = 0 if record.had_notice else record.blind_restarts + 1
+        if not job.order():
+            job.wipe_order()
+        elif blind > MOST_BLIND_RESTARTS:
+            job.wipe_order()
+            with suppress(OSError):
+                phase = f"the machine stopped {blind} times in a row while it ran, with no notice"
+                job.save(record._replace(phase=phase))
+        else:
+            self._start(job, record._replace(attempts=record.attempts + 1, blind_restarts=blind))
+
+    def _start(self, job: JobFiles, earlier: Record, order: dict[str, Any] | None = None) -> None:
+        record = earlier._replace(state="preparing", phase="", exit_code=None, ending="")
+        record = record._replace(instance=self._launch.instance, boot=self._boot, had_notice=False)
+        self._interrupted.discard(job.key)
+        self._unstarted.pop(job.key, None)
+        try:
+            os.makedirs(job.folder, 0o700, exist_ok=True)
+            job.save(record)
+            if order:
+                job.keep_order(order)
+            self._spawn(job, "run")
+        except OSError as error:
+            phase = clip(f"it could not be started: {error.strerror}")
+            self._unstarted[job.key] = record = record._replace(state="failed", phase=phase)
+            job.wipe_order()
+            with suppress(OSError):
+                job.save(record)
+        else:
+            self._running[job.key] = record.number
+
+    def _spawn(self, job: JobFiles, duty: str) -> None:
+        """The runner is handed its pipe open, so it can be reached from its first moment."""
+        os.makedirs(self._host.run(JOBS), 0o700, exist_ok=True)
+        with suppress(FileExistsError):
+            os.mkfifo(job.pipe, 0o600)
+        archive = self._host.lasting(GUARD_ARCHIVE)
+        with open(job.pipe, "r+b", buffering=0) as pipe:
+            runner = subprocess.Popen(
+                [sys.executable, "-I", "-S", archive, "job", duty, job.key],
+                stdin=pipe,
+                stdout=subprocess.DEVNULL,
+                cwd="/",
+                env={**os.environ, "GPUD_ROOT": self._host.root},
+                start_new_session=True,
+            )
+        self._runners.append(runner)
+
+    def _call_off(self, job: JobFiles, is_final: bool) -> None:
+        self._interrupted.discard(job.key)
+        job.wipe_order()
+        record = self._read(job)
+        if is_final and record.state in ("interrupted", "stopped"):
+            with suppress(OSError):
+                job.save(record._replace(state="cancelled", phase=""), durable=True)
+
+    def _erase(self, job: JobFiles) -> None:
+        self._call_off(job, is_final=False)
+        self._unstarted.pop(job.key, None)
+        with suppress(OSError):
+            for entry in os.scandir(job.folder):
+                os.unlink(entry.path)
+            os.rmdir(job.folder)
+            os.unlink(job.pipe)
+        Errand(
+            self._host,
+            self._launch,
+            "hook",
+            command=f"cd && {{ {_ERASE}; }}",
+            is_own=True,
+            user=self._orders.text("user"),
+            timeout_s=ERASE_TIMEOUT_S,
+            variables={"GPUD_FOLDER": f"{USERS_FOLDER}/{job.key}"},
+        )

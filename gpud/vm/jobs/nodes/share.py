@@ -1,0 +1,107 @@
+"""A node's share of the job: what its launcher starts there, and how that is brought to an end."""
+
+from __future__ import annotations
+
+import signal
+import time
+from typing import Collection
+
+from gpud.vm.jobs.nodes.local_processes import Crew, Wrap
+from gpud.vm.jobs.nodes.mpirun import (
+    MPI_WORKER,
+    Unsupported,
+    hide_exits,
+    mpirun_command,
+    mpirun_variables,
+)
+from gpud.vm.jobs.nodes.place import HOSTFILE, Place, log
+from gpud.vm.jobs.nodes.shell_lines import shell_line
+from gpud.vm.jobs.nodes.torchrun import TORCH_WORKER, torchrun_command
+
+AFTER_SIGNAL_S = 120  # the longest notice that a cloud gives
+AFTER_FAULT_S = 30
+# mpirun's daemons fail when any rank does, and it is mpirun that knows the rank's status.
+DAEMON_FAILURE_COUNTS_AFTER_S = 10
+
+_GET_TORCH = "Add torch to the job's environment, or choose another launcher."
+_GET_MPI = "Add Open MPI to the job's environment or image, or choose another launcher."
+
+
+class Share:
+    def __init__(self, place: Place, command: list[str], wrap: Wrap) -> None:
+        self._place = place
+        self._command = command
+        self._serves_mpirun = place.launcher == "mpirun" and place.rank > 0
+        place.write_hosts(HOSTFILE, place.addresses)
+        variables = place.variables()
+        if place.launcher == "mpirun":
+            variables.update(mpirun_variables(place, command))
+        mark = {"torchrun": TORCH_WORKER, "mpirun": MPI_WORKER}.get(place.launcher)
+        self._crew = Crew(variables, mark, wrap)
+        self._passed_on: set[int] = set()
+        self._deadline: float | None = None  # once it is ending
+        self._failed_at: float | None = None
+
+    def start(self, daemon_command: str = "") -> None:
+        """Safe to repeat. mpirun's other nodes have nothing to start until it says what."""
+        if self._crew.is_started or self._deadline is not None:
+            return
+        if self._serves_mpirun:
+            if daemon_command:
+                self._crew.start(["sh", "-c", daemon_command], deaf=True)
+        elif self._place.launcher == "mpirun":
+            try:
+                command = mpirun_command(self._place, self._command)
+            except Unsupported as error:
+                self._crew.refuse(str(error), 2)
+            else:
+                # A shell's other steps would inherit its deafness.
+                self._crew.start(command, _GET_MPI, deaf=not shell_line(command))
+        elif self._place.launcher == "torchrun":
+            self._crew.start(torchrun_command(self._command), _GET_TORCH)
+        else:
+            self._crew.start(self._command)
+
+    def pass_on(self, own: Collection[int], groups: Collection[int] = ()) -> None:
+        """Each of this node's signals once, but of the group's only the first.
+
+        A machine that shuts down gets more, which would cut short a checkpoint on one that stays.
+        """
+        signals = set(own)
+        if groups and not (own or self._passed_on):
+            signals = {signal.SIGTERM if signal.SIGTERM in groups else max(groups)}
+        for number in sorted(signals - self._passed_on, reverse=True):
+            log(f"passing {signal.Signals(number).name} on to this node's programs")
+            self._signal(number, AFTER_SIGNAL_S)
+
+    def end(self) -> None:
+        """Programs that were signalled are left to finish their checkpoints."""
+        if self._deadline is None:
+            self._signal(signal.SIGTERM, AFTER_FAULT_S)
+
+    def _signal(self, number: int, patience_s: float) -> None:
+        self._passed_on.add(number)
+        self._deadline = time.monotonic() + patience_s
+        hide_exits()
+        self._crew.signal(number)
+
+    def failure(self) -> int:
+        """The status, or 0 while there is no failure."""
+        status = self._crew.status() or 0
+        if status and self._serves_mpirun and status not in (126, 127):
+            self._failed_at = self._failed_at or time.monotonic()
+            return (
+                status if time.monotonic() - self._failed_at > DAEMON_FAILURE_COUNTS_AFTER_S else 0
+            )
+        return status
+
+    def is_over(self) -> bool:
+        """An ending does not await the engine, which may wait minutes for a lost peer."""
+        if self._deadline is not None:
+            return time.monotonic() > self._deadline or not self._crew.has_workers()
+        return self._crew.status() is not None or (
+            self._serves_mpirun and not self._crew.is_started
+        )
+
+    def clear(self) -> None:
+        self._crew.clear()

@@ -1,0 +1,66 @@
+"""The processes of one job: how they are found, and which of them a signal is for."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from typing import Iterable
+
+from gpud.vm.common.holds import birth
+from gpud.vm.common.host import Host, read_text
+from gpud.vm.guard.activity.classify import reader_for
+from gpud.vm.guard.activity.processes import JOB_MARK, Process
+from gpud.vm.guard.stop.parents import HeldParents, innermost
+from gpud.vm.guard.stop.signals import handles, leaders, send, send_and_wake
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Family:
+    def __init__(self, host: Host, key: str) -> None:
+        self._host = host
+        self.mark = f"{read_text(host.run('boot'))}-{key}"
+        self._known: set[tuple[int, str]] = set()
+        self.parents = HeldParents({}, [], ())
+        if sys.platform == "linux":
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay ours
+
+    def members(self) -> dict[int, Process]:
+        """This process's descendants, and those with its mark, as in a container."""
+        table = reader_for(self._host).read(())
+        found = {os.getpid()} | {
+            each.pid for each in table if each.key in self._known or self._has_mark(each.pid)
+        }
+        while more := {each.pid for each in table if each.parent in found} - found:
+            found |= more
+        found = set(still_alive(found - {os.getpid()}))
+        self._known = {each.key for each in table if each.pid in found}
+        return {each.pid: each for each in table if each.pid in found}
+
+    def signal_all(self, number: int) -> list[int]:
+        members = list(self.members().values())
+        send(members, number)
+        self.parents.release()
+        return send(members, signal.SIGCONT)
+
+    def signal_command(self, number: int) -> list[int]:
+        """Gives those to wait for. The rest may be needed for a checkpoint, as workers or pipes."""
+        members = self.members()
+        heeding = innermost(
+            [each for each in leaders(members, number) if handles(each, number)], members
+        )
+        if not heeding:
+            return self.signal_all(number)
+        self.parents.release()
+        self.parents = HeldParents(members, heeding, members)
+        return send_and_wake(heeding, number) + self.parents.pids
+
+    def _has_mark(self, pid: int) -> bool:
+        return f"{JOB_MARK}={self.mark}" in read_text(f"/proc/{pid}/environ").split("\0")
+
+
+def still_alive(pids: Iterable[int]) -> list[int]:
+    return [pid for pid in pids if birth(pid) is not None]

@@ -1,0 +1,92 @@
+"""Has uv read and install the project in the working folder."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from pathlib import Path
+
+from gpud.vm.jobs.declaration import (
+    Declaration,
+    has_requirements,
+    is_a_package,
+    is_a_project,
+    requires_python,
+)
+from gpud.vm.jobs.steps import JobSteps
+from gpud.vm.setup.apt import Apt
+from gpud.vm.setup.uv import pip_settings, uv_program, uv_variables
+from gpud.vm.setup.venvs import python_with_pip
+
+_SUITS = """\
+import sys
+sys.path = [each for each in sys.path if each]
+try:
+    import tomllib as toml
+except ImportError:
+    from pip._vendor import tomli as toml
+from pip._vendor.packaging.specifiers import SpecifierSet
+with open("pyproject.toml", encoding="utf-8-sig") as file:
+    wanted = toml.loads(file.read()).get("project", {}).get("requires-python", "")
+print("gpud-suits", ".".join(map(str, sys.version_info[:3])) in SpecifierSet(wanted))
+"""
+
+
+class Uv:
+    """Brings uv to the machine, if the login has none."""
+
+    def __init__(self, steps: JobSteps, folder: Path) -> None:
+        self._steps = steps
+        with open(f"{folder}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self.program = uv_program(steps, Apt(steps), folder)
+            from_pip = uv_variables(steps, pip_settings(steps, Apt(steps), folder))
+        self._from_pip = {k: v for k, v in from_pip.items() if k not in steps.variables}
+        if "XDG_CONFIG_DIRS" in from_pip and (own := steps.variables.get("XDG_CONFIG_DIRS")):
+            self._from_pip["XDG_CONFIG_DIRS"] = f"{own}:{steps.private}"
+
+    def variables(self, path: str) -> dict[str, str]:
+        """For a job that calls uv itself. pip's certificates are not for its other programs."""
+        settings = {k: v for k, v in self._from_pip.items() if k != "SSL_CERT_FILE"}
+        folder = os.path.dirname(self.program)
+        return {**settings, "PATH": path if folder in path.split(":") else f"{path}:{folder}"}
+
+    def run(self, *words: str | Path) -> None:
+        given = (f"{name}={value}" for name, value in self._from_pip.items())
+        self._steps.as_user("uv", "/usr/bin/env", *given, self.program, *words).checked()
+
+    def install(self, declared: Declaration, environment: Path) -> None:
+        if declared.file == "uv.lock":
+            self._check_lock()
+            self.run("sync", "--frozen")
+            return
+        if is_a_project():
+            try:
+                self.run("sync")
+            finally:
+                Path("uv.lock").unlink(missing_ok=True)  # It would pass for a result of the job's.
+        else:
+            self.run("venv", environment)
+        wanted = ["--editable", "."] * (declared.file == "pyproject.toml" and is_a_package())
+        if wanted := ["--requirement", "requirements.txt"] if has_requirements() else wanted:
+            self.run("pip", "install", "--python", environment, *wanted)
+
+    def _check_lock(self) -> None:
+        """A lock that predates a package's source would install the package's namesake.
+
+        pip's indexes are left out at first, as uv also faults a lock that was made with others.
+        """
+        check = ("lock", "--check", "--quiet")
+        is_wanted = "UV_FROZEN" not in self._steps.variables
+        if is_wanted and self._steps.as_user("uv", self.program, *check, logged=False).status:
+            self.run("lock", "--check")
+
+
+def python_suits(steps: JobSteps, folder: Path) -> bool:
+    """Whether the login's `python3` meets the project's `requires-python`. The folder is uv's."""
+    if not requires_python():
+        return True
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        python = python_with_pip(steps, Apt(steps), folder / "pip")
+    return "gpud-suits True" in steps.ask(python, "-c", _SUITS)

@@ -1,0 +1,228 @@
+"""One attempt, as the login user: it gets all ready, and then runs the command."""
+
+from __future__ import annotations
+
+import grp
+import json
+import os
+import pwd
+import resource
+import shutil
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Callable, NoReturn
+
+from gpud.vm.common.host import Host, Launch, write_file
+from gpud.vm.common.text import clip
+from gpud.vm.guard.activity.processes import JOB_MARK
+from gpud.vm.guard.hooks import become
+from gpud.vm.guard.tasks import leave_shelter
+from gpud.vm.jobs.docker import Docker
+from gpud.vm.jobs.environment import prepare_environment
+from gpud.vm.jobs.files import USERS_FOLDER, JobFiles
+from gpud.vm.jobs.log import line
+from gpud.vm.jobs.login import Login, log_in
+from gpud.vm.jobs.nodes.node import run_node
+from gpud.vm.jobs.order import Order, Refusal
+from gpud.vm.jobs.steps import JobSteps
+
+_CAUGHT_OR_IGNORED = ("TERM", "HUP", "INT", "QUIT", "CHLD", "PIPE", "XFSZ")
+
+
+class Worker:
+    def __init__(self, host: Host, launch: Launch, order: Order, job: JobFiles, mark: str) -> None:
+        self._host = host
+        self._launch = launch
+        self._order = order
+        self._key = job.key
+        self._private = job.private
+        self._mark = mark
+        self._news = -1
+        self.leaves_containers = bool(order.docker)
+
+    def live(self, work: Callable[[], int], output: int, news: int) -> NoReturn:
+        """To be called in a fork of the runner."""
+        status, self._news = 1, news
+        try:
+            _stand_alone(output, news)
+            status = work()
+        except Refusal as refusal:
+            self._tell(refusal=clip(str(refusal)))
+        except Exception as error:
+            self._tell(refusal=clip(f"it could not be started: {error}"))
+        finally:
+            os._exit(status)
+
+    def run(self, attempt: int) -> int:
+        order, login = self._order, self._log_in()
+        os.umask(login.umask)
+        folder = f"{_jobs_folder(login.home)}/{self._key}"
+        own = self._furnish(login.home, folder, attempt)
+        command, wrap = list(order.command), None
+        variables = {**login.variables, **own}
+        if order.docker:
+            command = ["/bin/sh", "-c", *command] if len(command) == 1 else command
+            wrap = self._prepare_container(order.docker, login, own).wrap
+        else:
+            steps = JobSteps(variables, order.env.values(), self._announce, self._private)
+            chosen = prepare_environment(self._host, steps, Path(folder), command)
+            for name, value in chosen.items():
+                # An environment may add to a list that --env gave, and replaces no value of it.
+                if name not in order.env or f":{order.env[name]}:" in f":{value}:":
+                    variables[name] = value
+            variables["PATH"] = _with_python(variables["PATH"], folder)
+            call = login.call(command, variables["PATH"], self._private)
+            command, variables = call.words, {**variables, **call.variables}
+        os.environ.clear()
+        os.environ.update(variables, PWD=os.getcwd())
+        self._tell(running=True)
+        if not order.group:
+            return _execute(wrap(command, {}) if wrap else command)
+        signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # a lost peer is not the end of this node
+        status = run_node(order.group, command, wrap)
+        if status is None:
+            self._tell(interrupted=True)
+        return status or 0
+
+    def tidy(self) -> int:
+        login = self._log_in()
+        self._remove_containers(Docker(self._order.docker or "", self._key, login.variables), login)
+        return 0
+
+    def _remove_containers(self, docker: Docker, login: Login) -> None:
+        def say(text: str) -> None:
+            os.write(1, line(text))
+
+        docker.remove_containers(f"{_jobs_folder(login.home)}/{self._key}/container", say)
+
+    def _log_in(self) -> Login:
+        given = {"SHELL": "/bin/sh", "HOME": os.path.expanduser("~"), **os.environ}
+        os.makedirs(os.path.dirname(self._private), exist_ok=True)
+        os.makedirs(self._private, 0o700, exist_ok=True)
+        if not self._host.contained:
+            with suppress(KeyError):  # `become` names the cause.
+                os.chown(self._private, pwd.getpwnam(self._order.user).pw_uid, -1)
+            leave_shelter(self._host)
+            _lift_limits()
+            given = become(self._order.user, _docker_group() if self._order.docker else [])
+        return log_in(self._host, {**given, JOB_MARK: self._mark})
+
+    def _furnish(self, home: str, folder: str, attempt: int) -> dict[str, str]:
+        """Enters the working folder, and gives the job's own variables."""
+        order = self._order
+        facts = {
+            "GPUD_JOB_ID": str(order.number),
+            "GPUD_ATTEMPT": str(attempt),
+            "GPUD_CHECKPOINT_DIR": f"{folder}/checkpoints",
+            JOB_MARK: self._mark,
+        }
+        for name in ("work", "checkpoints"):
+            os.makedirs(f"{folder}/{name}", exist_ok=True)
+        os.chdir(f"{folder}/work")
+        for path, target in order.links.items():
+            _link(os.path.abspath(path), _target(home, target))
+        if order.output:
+            facts["GPUD_OUTPUT_DIR"] = os.path.abspath(order.output)
+            for output in (order.output, *order.more_outputs):
+                os.makedirs(output, exist_ok=True)
+        return {"PYTHONUNBUFFERED": "1", **order.env, **facts}
+
+    def _prepare_container(self, image: str, login: Login, own: dict[str, str]) -> Docker:
+        docker = Docker(image, self._key, login.variables)
+        self._remove_containers(docker, login)  # those of an attempt that lost its power
+        docker.pull(self._announce)
+        jobs = _jobs_folder(login.home)
+        home = f"{jobs}/.container-home"  # the image has no such user, and so none for them
+        os.makedirs(home, exist_ok=True)
+        targets = (_target(login.home, each) for each in self._order.links.values())
+        outside = [each for each in targets if not each.startswith(f"{jobs}/")]
+        hidden = docker.hide({name: own[name] for name in self._order.env}, self._private)
+        docker.furnish(
+            dict.fromkeys([jobs, *filter(os.path.exists, outside)]),
+            [*(name for name in own if name not in hidden), "USER", "LOGNAME", f"HOME={home}"],
+            has_gpus=self._launch.gpu_count > 0,
+            is_group=bool(self._order.group),
+        )
+        return docker
+
+    def _announce(self, phase: str) -> None:
+        os.write(1, line(phase))
+        self._tell(phase=clip(phase))
+
+    def _tell(self, **news: Any) -> None:
+        os.write(self._news, json.dumps(news, ensure_ascii=False).encode() + b"\n")
+
+
+def _stand_alone(output: int, news: int) -> None:
+    os.setsid()
+    signal.set_wakeup_fd(-1)
+    for name in _CAUGHT_OR_IGNORED:
+        signal.signal(getattr(signal, f"SIG{name}"), signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.closerange(3, news)
+    with suppress(OSError):
+        os.fchmod(1, 0o666)  # or the user could not open /dev/stderr
+
+
+def _lift_limits() -> None:
+    """A service gets less than data loaders and NCCL need."""
+    with suppress(OSError, ValueError):
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)
+
+
+def _docker_group() -> list[int]:
+    with suppress(KeyError):
+        return [grp.getgrnam("docker").gr_gid]
+    return []
+
+
+def _jobs_folder(home: str) -> str:
+    return os.path.realpath(f"{home}/{USERS_FOLDER}")
+
+
+def _target(home: str, path: str) -> str:
+    """With no link on the way, which a container might not see."""
+    return os.path.realpath(os.path.join(home, path))
+
+
+def _link(path: str, target: str) -> None:
+    """Relative, so that it holds wherever the disk is mounted."""
+    if os.path.islink(path):
+        os.unlink(path)
+    with suppress(OSError):
+        os.rmdir(path)
+    if os.path.exists(path):
+        name = os.path.relpath(path)
+        os.write(1, line(f"{name} is already in the job's folder, so it is not linked to {target}"))
+        return
+    folder = os.path.dirname(path)
+    os.makedirs(folder, exist_ok=True)
+    os.symlink(os.path.relpath(target, os.path.realpath(folder)), path)
+
+
+def _with_python(path: str, folder: str) -> str:
+    """Ubuntu has only `python3`."""
+    if shutil.which("python", path=path) or not shutil.which("python3", path=path):
+        return path
+    os.makedirs(f"{folder}/bin", exist_ok=True)
+    write_file(f"{folder}/bin/python", b'#!/bin/sh\nexec python3 "$@"\n', durable=False, mode=0o755)
+    return f"{path}:{folder}/bin"
+
+
+def _execute(command: list[str]) -> int:
+    try:
+        os.execvp(command[0], command)
+    except FileNotFoundError:
+        is_there = shutil.which(command[0])
+        cause = "the interpreter on its #! line was not found" if is_there else "command not found"
+        os.write(2, line(f"{command[0]}: {cause}"))
+        return 127
+    except OSError as error:
+        os.write(2, line(f"{command[0]} cannot be run: {error.strerror}"))
+        return 126

@@ -1,0 +1,78 @@
+"""Takes a machine through the stages that it has not finished."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+from gpud.vm.setup import log
+from gpud.vm.setup.apt import Apt
+from gpud.vm.setup.driver import ensure_driver
+from gpud.vm.setup.environments import install_conda, install_pip, with_uv
+from gpud.vm.setup.files import LASTING, Progress, write
+from gpud.vm.setup.request import Login, Request
+from gpud.vm.setup.setup_steps import SetupSteps
+from gpud.vm.setup.steps import Failure
+from gpud.vm.setup.uv import mentions_uv
+
+MOST_STARTS = 3  # a script that reboots each time would never end
+# conda comes before pip, whose packages then join the Python that conda brought.
+_PHASES = {
+    "apt": "installing apt packages",
+    "conda": "installing conda packages",
+    "pip": "installing pip packages",
+    "script": "running the script",
+    "check": "running the check",
+}
+
+
+def set_up(request: Request, login: Login, progress: Progress) -> None:
+    stage = "set-up"
+    try:
+        steps = SetupSteps(progress, login, request.limits)
+        steps.give_to_user(log.LOG)
+        apt = Apt(steps)
+        if request.install_driver:
+            stage = "driver"
+            ensure_driver(steps, apt)
+        for stage, phase in _PHASES.items():
+            if getattr(request, stage) and stage not in progress.finished.get(request.digest, []):
+                _count_start(progress, stage)
+                steps.announce(phase)
+                _work(request, steps, apt)[stage]()
+                os.sync()  # before the stage is recorded as finished
+                progress.finished.setdefault(request.digest, []).append(stage)
+                progress.save()
+        progress.save(state="done", phase="done")
+    except (Failure, OSError) as error:
+        progress.save(state="failed", phase=f"{stage} failed: {error}")
+
+
+def _count_start(progress: Progress, stage: str) -> None:
+    starts = progress.starts.get(stage, 0)
+    if starts == MOST_STARTS:
+        raise Failure(f"the machine restarted {starts} times before it ended")
+    progress.save(starts={**progress.starts, stage: starts + 1})
+
+
+def _work(request: Request, steps: SetupSteps, apt: Apt) -> dict[str, Callable[[], None]]:
+    return {
+        "apt": lambda: apt.install(*request.apt),
+        "conda": lambda: install_conda(steps, request.conda + (["pip"] if request.pip else [])),
+        "pip": lambda: install_pip(steps, apt, request.pip),
+        "script": lambda: _run_script(steps, apt, "script", request.script),
+        "check": lambda: _run_script(steps, apt, "check", request.check),
+    }
+
+
+def _run_script(steps: SetupSteps, apt: Apt, name: str, text: str) -> None:
+    first = with_uv(steps, apt) if mentions_uv(text) else []
+    steps.announce(_PHASES[name])
+    path = LASTING / name
+    write(path, f"{text}\n", 0o700)
+    steps.give_to_user(path)
+    shell = () if text.startswith("#!") else ("bash", "-e", "-o", "pipefail")
+    try:
+        steps.as_user("it", *first, *shell, path).checked()
+    finally:
+        path.unlink()

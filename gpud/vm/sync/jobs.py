@@ -1,0 +1,223 @@
+"""A transfer between the VM and a bucket, which carries on once the connection is gone.
+
+Its access lives in memory and in a file that has no name. Only its results are written down.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import islice
+from typing import IO, Any, NamedTuple
+
+from gpud.vm.sync.checksums import ChecksumsNeeded, part_checksum
+from gpud.vm.sync.copier import Copier
+from gpud.vm.sync.entries import (
+    MIB,
+    Broken,
+    Conflict,
+    Entry,
+    Expired,
+    Outcome,
+    Problem,
+    attempt,
+)
+from gpud.vm.sync.holding import hold_machine
+from gpud.vm.sync.objects import Objects
+from gpud.vm.sync.threads import in_parallel
+from gpud.vm.sync.tree import Tree
+from gpud.vm.sync.web import Refused, Request, Web, with_headers
+
+_TASKS_IN_MEMORY = 20_000
+_STOP_CHECK_S = 0.2
+
+
+ENDINGS = ("done", "expired", "needs checksums", "broken")
+
+
+class Event(NamedTuple):
+    kind: str  # total, bytes, resumed, copied, conflict, failed, or one of ENDINGS
+    name: str = ""
+    size: int = 0
+    text: str = ""  # a reason, or the source's stamp
+    stamp: str = ""
+    files: int = 0
+
+
+class News(NamedTuple):
+    is_running: bool
+    events: list[Event]
+    offset: int
+
+
+def queue(_path: str, tasks: list[Any]) -> None:
+    """Each task is an entry, its requests by step, and the tags of the parts already uploaded."""
+    _queued().writelines(f"{json.dumps(task)}\n" for task in tasks)
+
+
+def launch(path: str, job: str, order: dict[str, Any]) -> None:
+    """Runs the queued tasks in a process of their own."""
+    tasks = _queued()
+    _queued.cache_clear()
+    with tasks, open(_file(job, "log"), "a", buffering=1) as log:
+        try:
+            fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Broken("the same transfer is already running on the machine") from None
+        log.truncate(0)
+        _remove(job, "stop")
+        tasks.seek(0)
+        child = os.fork()
+        if not child:
+            try:
+                _detach()
+                _Job(path, job, order, log).run(tasks)
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+
+
+def news(_path: str, job: str, offset: int) -> News | None:
+    """None if there is no such job."""
+    try:
+        with open(_file(job, "log"), "rb") as log:
+            try:
+                fcntl.flock(log, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                is_running = False
+            except BlockingIOError:
+                is_running = True
+            log.seek(offset)
+            lines = log.read(4 * MIB).split(b"\n")[:-1]
+    except FileNotFoundError:
+        return None
+    events = [Event(*json.loads(line)) for line in lines]
+    return News(is_running, events, offset + sum(len(line) + 1 for line in lines))
+
+
+def stop(_path: str, job: str) -> None:
+    open(_file(job, "stop"), "w").close()
+
+
+def clear(_path: str, job: str) -> None:
+    _remove(job, "log")
+    _remove(job, "stop")
+
+
+def digests(_path: str, tasks: list[Any], order: dict[str, Any]) -> list[Outcome[str]]:
+    objects, entries = _open_tasks(tasks, order, Web())
+    return in_parallel(lambda entry: attempt(objects.digest, entry), entries, 12)
+
+
+def checksums(path: str, parts: list[Any]) -> list[Outcome[str]]:
+    """Each part is an entry and an index."""
+    tree = Tree(path)
+
+    def checksum(part: Any) -> Outcome[str]:
+        entry = Entry(*part[0])
+        return attempt(part_checksum, partial(tree.read_range, entry), entry, part[1])
+
+    return in_parallel(checksum, parts, 12)
+
+
+class _Job:
+    def __init__(self, path: str, job: str, order: dict[str, Any], log: IO[str]) -> None:
+        self._tree = Tree(path)
+        self._stop_file = _file(job, "stop")
+        self._order = order
+        self._log = log
+        self._expires_at = time.monotonic() + order["lasts_s"] * 0.9  # it was signed a while ago
+        self._turn = threading.Lock()
+
+    def run(self, tasks: IO[str]) -> None:
+        hold_machine()
+        threading.Thread(target=self._end_when_called_off, daemon=True).start()
+        order, web = self._order, Web()
+        self._tell(Event("total", size=order["size"], files=order["files"]))
+        try:
+            for batch in iter(lambda: list(map(json.loads, islice(tasks, _TASKS_IN_MEMORY))), []):
+                objects, entries = _open_tasks(batch, order, web)
+                ends: Any = (self._tree, objects) if order["uploads"] else (objects, self._tree)
+                copier = Copier(ends[0], ends[1], self._on_file, self._on_bytes, order["pace"])
+                copier.copy(entries)
+            self._tell(Event("done"))
+        except ChecksumsNeeded as error:
+            self._tell(Event("needs checksums", text=str(error)))
+        except Exception as error:
+            has_expired = isinstance(error, Expired) or time.monotonic() > self._expires_at
+            self._tell(Event("expired" if has_expired else "broken", text=str(error)))
+
+    def _on_file(self, entry: Entry, outcome: Outcome[str]) -> None:
+        if isinstance(outcome, Refused) and self._has_expired(outcome.reply.status):
+            raise Expired(str(outcome))
+        if isinstance(outcome, Problem):
+            kind = "conflict" if isinstance(outcome, Conflict) else "failed"
+            self._tell(Event(kind, entry.name, entry.size, str(outcome)))
+        else:
+            self._tell(Event("copied", entry.name, entry.size, entry.stamp, outcome))
+
+    def _has_expired(self, status: int) -> bool:
+        """Not every cloud says so."""
+        return status == 401 or (status == 403 and time.monotonic() > self._expires_at)
+
+    def _on_bytes(self, size: int, is_resumed: bool) -> None:
+        self._tell(Event("resumed" if is_resumed else "bytes", size=size))
+
+    def _end_when_called_off(self) -> None:
+        while not os.path.exists(self._stop_file):
+            time.sleep(_STOP_CHECK_S)
+        self._tell(Event("broken", text="it was called off"))
+        os._exit(0)
+
+    def _tell(self, event: Event) -> None:
+        with self._turn:
+            self._log.write(f"{json.dumps(event)}\n")
+
+
+def _open_tasks(tasks: list[Any], order: dict[str, Any], web: Web) -> tuple[Objects, list[Entry]]:
+    by_name = {task[0][0]: task for task in tasks}
+    identity = None
+    if order["identity"]:
+        from gpud.vm.sync.identity import Identity
+
+        identity = Identity(*order["identity"])
+
+    def request_for(entry: Entry, step: str, headers: dict[str, str]) -> Request:
+        request = with_headers(Request(*by_name[entry.name][1][step]), headers)
+        return identity.authorize(request) if identity else request
+
+    def parts_of(entry: Entry) -> dict[int, str]:
+        return {int(index): tag for index, tag in by_name[entry.name][2].items()}
+
+    objects = Objects(web, request_for, parts_of, is_presigned=not identity)
+    return objects, [Entry(*task[0]) for task in tasks]
+
+
+def _detach() -> None:
+    os.setsid()
+    if os.fork():
+        os._exit(0)
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for stream in range(3):
+        os.dup2(nowhere, stream)
+
+
+@lru_cache(maxsize=None)
+def _queued() -> IO[str]:
+    return tempfile.TemporaryFile("w+")
+
+
+def _file(job: str, suffix: str) -> str:
+    folder = os.path.expanduser("~/.cache/gpud/sync")
+    os.makedirs(folder, 0o700, exist_ok=True)
+    return f"{folder}/{job}.{suffix}"
+
+
+def _remove(job: str, suffix: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(_file(job, suffix))

@@ -1,0 +1,371 @@
+"""A folder as an end. Below its top, a link is never written through, and read only on request."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import time
+import zlib
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, Callable, ContextManager, Iterator, NamedTuple, Sequence
+
+from gpud.vm.common.stamps import folders_in_memory, settle
+from gpud.vm.sync.checkout import Checkouts, checkout_above
+from gpud.vm.sync.entries import (
+    CHUNK,
+    CRC,
+    FILE,
+    LINK,
+    MIB,
+    SOURCE_CHANGED,
+    Chunks,
+    Conflict,
+    Entry,
+    Holes,
+    Outcome,
+    Problem,
+    Read,
+    T,
+    attempt,
+    chunks_in,
+    count_parts,
+    is_safe_name,
+)
+from gpud.vm.sync.logins import login_in
+from gpud.vm.sync.rules import IGNORE_FILES, Rules
+from gpud.vm.sync.sparse import holes_in, write_sparsely
+from gpud.vm.sync.temporary import Partial, unique_path
+from gpud.vm.sync.threads import Turns
+from gpud.vm.sync.versions import kept_path
+from gpud.vm.sync.walking import Page, entry_of, stamp_of, walk
+
+MOST_GROWTH = MIB  # of a batch, between its listing and its reading
+_UMASK = os.umask(0o022)
+os.umask(_UMASK)
+
+
+class Top(NamedTuple):
+    path: str
+    entry: Entry | None
+    marks: list[str]  # which of .git and the ignore files it holds
+    is_link: bool = False  # the rest then tells of what the link leads to
+    in_memory: Sequence[str] = ()  # the starts of the names whose stamps prove nothing
+    is_in_checkout: bool = False  # whether a folder above it holds a .git
+
+
+class Tree:
+    lanes = read_lanes = 2
+    batch = 256
+
+    def __init__(self, path: str) -> None:
+        self._given = os.path.expanduser(path)
+        self._top = os.path.realpath(self._given)
+        self._turns = Turns()
+
+    def top(self) -> Top:
+        is_link = os.path.islink(self._given.rstrip("/"))
+        try:
+            entry = entry_of("", self._top, os.stat(self._top))
+        except FileNotFoundError:
+            return Top(self._top, None, [], is_link)
+        marks = [name for name in (".git", *IGNORE_FILES) if os.path.lexists(f"{self._top}/{name}")]
+        in_memory = folders_in_memory(self._top)
+        return Top(self._top, entry, marks, is_link, in_memory, bool(checkout_above(self._top)))
+
+    def walk(self, folders: list[str], rules: list[Any]) -> Page:
+        return walk(self._top, folders, Rules(*rules))
+
+    def ignored_by_git(self, names: list[str], looks_above: bool) -> list[str]:
+        return list(Checkouts(self._top, looks_above).ignored(names))
+
+    def targets(self, links: Sequence[str]) -> list[Outcome[Top]]:
+        """What the link at each absolute path leads to."""
+        in_memory: dict[str, list[str]] = {}  # by folder, as a data set may be a million links
+
+        def target(link: str) -> Top:
+            path = os.path.realpath(link)
+            if not os.path.isfile(path):
+                return Tree(link).top()
+            folder = os.path.dirname(path)
+            if folder not in in_memory:
+                in_memory[folder] = [each for each in folders_in_memory(folder) if not each]
+            return Top(path, entry_of("", path, os.stat(path)), [], True, in_memory[folder])
+
+        return [attempt(target, link) for link in links]
+
+    def logins_in(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
+        return self._each(lambda entry, checked: login_in(self._source(entry, checked)), entries)
+
+    def folding(self) -> tuple[bool, bool]:
+        """Whether names that differ only by case, and by how an accent is spelt, are one file."""
+        folder = self._top
+        while not os.path.isdir(folder):
+            folder = os.path.dirname(folder)
+        stem = unique_path(f"{folder}/probe")
+        with open(f"{stem}a\u00e9", "x"):
+            try:
+                return os.path.exists(f"{stem}A\u00e9"), os.path.exists(f"{stem}ae\u0301")
+            finally:
+                os.unlink(f"{stem}a\u00e9")
+
+    def digests(self, files: Sequence[tuple[Entry, int]]) -> list[Outcome[str]]:
+        """MD5, or with a part size, the digest that S3 gives an upload in such parts."""
+        return [attempt(self._digest, entry, part_size) for entry, part_size in files]
+
+    def make_folders(self, entries: Sequence[Entry]) -> list[Outcome[None]]:
+        """The top comes first, and then each folder before those in it."""
+        os.makedirs(self._top, exist_ok=True)
+        return self._each(self._make_folder, entries)
+
+    def read_files(self, entries: Sequence[Entry]) -> list[Outcome[tuple[Entry, bytes]]]:
+        """A file that has changed since it was listed, as a log does, is read as it is now."""
+        checked: set[str] = set()
+        room = MOST_GROWTH
+
+        def read(entry: Entry) -> Outcome[tuple[Entry, bytes]]:
+            nonlocal room
+            file = attempt(self._read_file, entry, checked, entry.size + room)
+            room -= 0 if isinstance(file, Problem) else file[0].size - entry.size
+            return file
+
+        return self._turns.each(read, entries)
+
+    def write_files(self, files: Sequence[tuple[Entry, bytes]]) -> list[Outcome[str]]:
+        checked: set[str] = set()
+        return self._turns.each(lambda f: attempt(self._write_file, f[0], checked, f[1]), files)
+
+    def set_attributes(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
+        return self._each(self._set_attributes, entries)
+
+    def set_aside(self, entries: Sequence[Entry], suffix: str) -> list[Outcome[str]]:
+        """Gives each file a second name in its folder, and returns that name."""
+        return self._each(lambda entry, checked: self._set_aside(entry, checked, suffix), entries)
+
+    def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
+        """False for a folder that still holds something."""
+        return self._each(self._delete, entries)
+
+    def describe(self, entry: Entry) -> Entry:
+        return entry
+
+    def reading(self, entry: Entry, end: int) -> ContextManager[Read]:
+        return nullcontext(lambda offset, length: self.read_range(entry, offset, length))
+
+    def read_range(self, entry: Entry, offset: int, length: int) -> bytes:
+        return self._read(entry, self._source(entry, set()), offset, length)
+
+    def holes(self, entry: Entry) -> Holes:
+        with _opened(entry, self._source(entry, set())) as descriptor, suppress(OSError):
+            return holes_in(descriptor, entry.size)
+        return []  # This file system cannot tell, so every part is read.
+
+    def begin(self, entry: Entry, holes: Holes) -> tuple[int, list[int]]:
+        partial = self._partial(entry, makes_folders=True)
+        if not entry.name:  # in a folder, its listing has shown them
+            partial.remove_other_versions()
+        with _removed_on_error(partial):
+            written = chunks_in(holes).union(partial.resume(entry.size))
+            disk, missing = os.statvfs(partial.data), entry.size - len(written) * CHUNK
+            if holes:  # Its other parts may be mostly holes too, so the room it takes is unknown.
+                partial.leave_holes(holes, entry.size)
+            elif disk.f_blocks and disk.f_bavail * disk.f_frsize < missing:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return CHUNK, list(written)
+
+    def write_part(self, entry: Entry, index: int, chunks: Chunks) -> None:
+        self.write_chunk(entry, index, list(chunks()))
+
+    def write_chunk(self, entry: Entry, index: int, pieces: list[bytes]) -> None:
+        partial = self._partial(entry)
+        with _removed_on_error(partial):
+            partial.write(index, pieces, entry.size)
+
+    def finish(self, entry: Entry) -> str:
+        partial = self._partial(entry)
+        is_whole = os.path.getsize(partial.data) == entry.size
+        try:
+            if not is_whole or partial.count_written() != count_parts(entry.size, CHUNK):
+                raise Problem("parts of it went missing at the destination")
+            _stamp_on(partial.data, entry)
+            return _take_name(partial.data, self._path(entry.name, set()), entry)
+        finally:
+            _remove(partial.data, partial.log)
+
+    def _each(
+        self, action: Callable[[Entry, set[str]], T], entries: Sequence[Entry]
+    ) -> list[Outcome[T]]:
+        checked: set[str] = set()
+        return [attempt(action, entry, checked) for entry in entries]
+
+    def _path(self, name: str, checked: set[str], makes_folders: bool = False) -> str:
+        if not name:
+            if makes_folders:
+                os.makedirs(os.path.dirname(self._top), exist_ok=True)
+            return self._top
+        if not is_safe_name(name):
+            raise Problem("its name leads outside the folder")
+        folder = name.rpartition("/")[0]
+        if folder and folder not in checked:
+            if not stat.S_ISDIR(os.lstat(self._path(folder, checked)).st_mode):
+                raise Problem(f"{folder} is a link or a file there, and not a folder")
+            checked.add(folder)
+        return f"{self._top}/{name}"
+
+    def _source(self, entry: Entry, checked: set[str]) -> str:
+        return entry.origin or self._path(entry.name, checked)
+
+    def _partial(self, entry: Entry, makes_folders: bool = False) -> Partial:
+        return Partial(self._path(entry.name, set(), makes_folders), entry.stamp)
+
+    def _make_folder(self, entry: Entry, checked: set[str]) -> None:
+        with suppress(FileExistsError):
+            os.mkdir(self._path(entry.name, checked), (entry.mode or 0o777) & 0o777 | 0o700)
+
+    def _read_file(self, entry: Entry, checked: set[str], most: int) -> tuple[Entry, bytes]:
+        if entry.kind == LINK:
+            return entry, b""
+        path = self._source(entry, checked)
+        try:
+            return entry, self._read(entry, path, 0, entry.size)
+        except Problem:
+            now = entry_of(entry.name, path, os.lstat(path))._replace(replaces=entry.replaces)
+            if now.kind != FILE or now.size > most:
+                raise
+            return now, self._read(now, path, 0, now.size)
+
+    def _read(self, entry: Entry, path: str, offset: int, length: int) -> bytes:
+        with _opened(entry, path) as descriptor:
+            content = os.pread(descriptor, length, offset)
+        if len(content) != length:
+            raise Problem(SOURCE_CHANGED)
+        return content
+
+    def _digest(self, entry: Entry, part_size: int) -> str:
+        from hashlib import md5
+
+        if part_size == CRC:
+            return str(zlib.crc32(self.read_range(entry, 0, entry.size)))
+        path, step, parts = self._source(entry, set()), part_size or entry.size or 1, []
+        for start in range(0, entry.size or 1, step):
+            end, part = min(start + step, entry.size), md5()
+            for offset in range(start, end, CHUNK):
+                part.update(self._read(entry, path, offset, min(CHUNK, end - offset)))
+            parts.append(part.digest())
+        return f"{md5(b''.join(parts)).hexdigest()}-{len(parts)}" if part_size else parts[0].hex()
+
+    def _write_file(self, entry: Entry, checked: set[str], content: bytes) -> str:
+        path = self._path(entry.name, checked, makes_folders=True)
+        temporary = unique_path(path)
+        try:
+            if entry.kind == LINK:
+                os.symlink(entry.detail, temporary)
+                os.utime(temporary, ns=(time.time_ns(), entry.mtime_ns), follow_symlinks=False)
+            else:
+                descriptor = os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+                try:
+                    if not write_sparsely(descriptor, content, 0):
+                        os.ftruncate(descriptor, len(content))
+                    _stamp_on(descriptor, entry)
+                finally:
+                    os.close(descriptor)
+            return _take_name(temporary, path, entry)
+        except BaseException:
+            _remove(temporary)
+            raise
+
+    def _set_attributes(self, entry: Entry, checked: set[str]) -> str:
+        descriptor = os.open(self._path(entry.name, checked), os.O_RDONLY | os.O_NOFOLLOW)
+        try:
+            if stamp_of(os.fstat(descriptor)) != entry.replaces:
+                raise Problem("it changed at the destination during the sync")
+            _stamp_on(descriptor, entry)
+            return stamp_of(os.fstat(descriptor))
+        finally:
+            os.close(descriptor)
+
+    def _set_aside(self, entry: Entry, checked: set[str], suffix: str) -> str:
+        """With a link, the file keeps its own name too until its replacement is whole."""
+        path = self._path(entry.name, checked)
+        kept = kept_path(path, suffix)
+        try:
+            os.link(path, kept, follow_symlinks=False)
+        except FileExistsError:
+            raise
+        except OSError:  # FAT has no links, and Linux allows none to another user's file.
+            os.rename(path, kept)
+        return os.path.basename(kept)
+
+    def _delete(self, entry: Entry, checked: set[str]) -> bool:
+        try:
+            path = self._path(entry.name, checked)
+            if stat.S_ISDIR(os.lstat(path).st_mode):
+                os.rmdir(path)
+            else:
+                _check_unchanged(path, entry)
+                os.unlink(path)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            if error.errno != errno.ENOTEMPTY:
+                raise
+            return False
+        return True
+
+
+@contextmanager
+def _opened(entry: Entry, path: str) -> Iterator[int]:
+    """Raises at the end unless all that was read is of the entry's version."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        settle(descriptor, path, int(entry.stamp.rpartition(" ")[2]))
+        yield descriptor
+        if stamp_of(os.fstat(descriptor)) != entry.stamp:
+            raise Problem(SOURCE_CHANGED)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _removed_on_error(partial: Partial) -> Iterator[None]:
+    """A full disk is not left full."""
+    try:
+        yield
+    except OSError:
+        _remove(partial.data, partial.log)
+        raise
+
+
+def _stamp_on(file: str | int, entry: Entry) -> None:
+    with suppress(PermissionError):  # FAT and some network drives hold no permissions
+        os.chmod(file, 0o666 & ~_UMASK if entry.mode is None else entry.mode & 0o777)
+    os.utime(file, ns=(time.time_ns(), entry.mtime_ns))
+
+
+def _take_name(temporary: str, path: str, entry: Entry) -> str:
+    written = os.lstat(temporary)
+    _check_unchanged(path, entry)
+    os.replace(temporary, path)
+    named = os.lstat(path)
+    # An edit that came straight after must not pass for our own writing.
+    is_ours = (named.st_size, named.st_mtime_ns) == (written.st_size, written.st_mtime_ns)
+    return stamp_of(named if is_ours else written)
+
+
+def _check_unchanged(path: str, entry: Entry) -> None:
+    if entry.replaces is not None:
+        with suppress(FileNotFoundError):  # Nothing can be lost then.
+            stamp = stamp_of(os.lstat(path))
+            if entry.replaces not in (stamp, without_change_time(stamp)):
+                raise Conflict
+
+
+def without_change_time(stamp: str) -> str:
+    """A sync moves that time itself, when it adds or replaces another name of the same file."""
+    return stamp.rpartition(" ")[0]
+
+
+def _remove(*paths: str) -> None:
+    for path in paths:
+        with suppress(OSError):
+            os.unlink(path)

@@ -1,8 +1,0 @@
-import pytest
-
-from tests.vm import image
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _built_guest():
-    assert image.DISK.exists(), "`make test-vm` builds the guest before it runs these tests"

@@ -1,0 +1,115 @@
+"""Which files a machine counts as existing only on it. tests/real_vm has this on a real system."""
+
+import os
+
+import pytest
+
+from gpud.vm.common.host import Host
+from gpud.vm.guard.inventory.commands import grant
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    class Machine:
+        host = Host(str(tmp_path), contained=True)
+
+        def write(self, path, text="x"):
+            file = tmp_path / path.replace("~", "home/ada").lstrip("/")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text)
+            return file
+
+        def ask(self, wish, machine="m1", **more):
+            usual = {"paths": [], "job": "", "discards": False}
+            return grant(self.host, "ada", {"wish": wish, "machine": machine, **usual, **more})
+
+        def listed(self, **more):
+            return {path for path, _ in self.ask("list", **more)["files"]["largest"]}
+
+    monkeypatch.setenv("HOME", str(tmp_path / "home/ada"))
+    machine = Machine()
+    machine.write("~/from-the-image")
+    os.makedirs(machine.host.lasting(""))
+    machine.ask("begin")
+    return machine
+
+
+def test_only_what_is_neither_the_systems_nor_rebuildable_counts(machine, tmp_path):
+    counted = ["/opt/ml/model", "/var/lib/postgresql/1", "/usr/local/bin/mine", "/home/bob/x"]
+    counted += ["~/work/.cache/embeddings", "~/venv/results.csv", "~/gpud-jobs/k/work/bin/tool"]
+    counted += ["~/venv/lib/model.py", "~/venv/bin/mine", "~/gpud-jobs/k/bin/a"]
+    machine.write("~/venv/lib/python3/site-packages/pip.dist-info/RECORD", "../../../bin/pip,,\n")
+    left_out = ["/usr/lib/x", "/var/lib/dpkg/status", "/etc/hosts", "/var/log/syslog"]
+    left_out += ["~/.cache/pip/x", "~/venv/pyvenv.cfg", "~/venv/bin/pip", "~/a/__pycache__/x"]
+    left_out += ["~/.local/lib/python3/site-packages/x", "~/gpud-jobs/.environments/1/x"]
+    for path in left_out:
+        machine.write(path)
+    assert machine.listed() == set()
+    for count, path in enumerate(counted, 1):
+        machine.write(path)
+        assert machine.ask("list")["files"]["count"] == count, path
+
+
+def test_an_edit_that_keeps_its_size_and_time_counts(machine):
+    before = (machine.write("~/from-the-image", "y")).stat()
+    machine.ask("settle", until_ns=machine.ask("gather")["taken_ns"])
+    assert machine.listed() == set()
+    os.utime(machine.write("~/from-the-image", "z"), ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert machine.listed() == {"from-the-image"}
+
+
+def test_a_file_written_while_others_come_home_is_listed_again(machine):
+    machine.write("~/first")
+    taken_ns = machine.ask("gather")["taken_ns"]
+    machine.write("~/second")
+    machine.ask("settle", until_ns=taken_ns)
+    assert machine.listed() == {"second"}
+
+
+def test_a_second_push_does_not_hide_what_a_job_added_to_its_data(machine):
+    for pushed, added in (("set", "features"), ("more", None)):
+        machine.ask("expect", paths=["data"])
+        machine.write(f"~/data/{pushed}")
+        machine.ask("close")
+        if added:
+            machine.write(f"~/data/{added}")
+            assert machine.listed() == {"data/features"}
+    assert "data/features" in machine.listed()
+
+
+def test_a_link_comes_as_a_link_and_what_has_come_home_leaves_a_pools_data(machine):
+    added = machine.write("~/gpud-jobs/data/1/added")
+    best = machine.write("~/runs/100.pt").with_name("best.pt")
+    best.symlink_to("100.pt")
+    best.with_name("set").symlink_to(added.parent)
+    found = machine.ask("gather")
+    assert found["files"]["count"] == 3
+    assert os.readlink(f"{found['gathered']}/home/runs/best.pt") == "100.pt"
+    later = machine.write("~/gpud-jobs/data/1/later")
+    machine.ask("settle", until_ns=found["taken_ns"], paths=["gpud-jobs/data"])
+    assert (added.exists(), later.exists(), best.exists()) == (False, True, True)
+
+
+def test_rm_discards_only_what_was_in_the_jobs_folder_when_it_ended(machine):
+    machine.write("~/gpud-jobs/k/work/model")
+    machine.write("~/notes")
+    machine.write("/var/lib/gpud/jobs/k/record")
+    machine.ask("list")  # which lets the clock tick
+    machine.write("~/gpud-jobs/k/work/by-hand")
+    assert machine.listed(job="k", discards=True) == {"notes", "gpud-jobs/k/work/by-hand"}
+
+
+def test_scratch_files_that_are_not_back_yet_count(machine):
+    machine.write("/var/lib/gpud/scratch/boot-1/%scratch/shard")
+    machine.write("/run/gpud/boot", "boot-2")
+    assert machine.ask("list")["files"]["count"] == 1
+    machine.write("/run/gpud/scratch-restored")
+    assert machine.listed() == set()
+
+
+def test_a_baseline_is_set_once_and_says_nothing_of_another_machine(machine):
+    machine.write("~/notes")
+    machine.ask("begin")
+    assert machine.listed() == {"notes"}
+    with pytest.raises(OSError, match="no record"):
+        machine.ask("list", machine="made-from-its-image")
