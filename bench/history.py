@@ -8,7 +8,7 @@ from datetime import date, timedelta
 from bench.fleet import MACHINES, launch, many_machines, minutes_between
 from bench.measuring import GPUD, MIB, Row, wall_s
 from gpud.jobs.model import Job, JobTables, Node
-from gpud.machines.model import Note
+from gpud.machines.model import Event
 from gpud.money.ledger import MINUTES_KEPT_S
 from gpud.money.model import LedgerTables
 from gpud.store.database import EVENTS_KEPT, Store, open_database
@@ -56,7 +56,7 @@ def _add_a_year(gpud, numbers):
                 tables.add(day, holder, meter, meter.running.times(24))
             tables.add_minutes(holder, week)
             store.record(
-                meter.name, [Note("stopped", "stopped: idle")] * (EVENTS_KEPT // MACHINES), now
+                meter.name, [Event("stopped", "stopped: idle")] * (EVENTS_KEPT // MACHINES), now
             )
         for id in range(numbers.start * JOBS_EACH + 1, numbers.stop * JOBS_EACH + 1):
             JobTables(store).save(_old_job(id, now - random.uniform(0, 365 * 86400)), [], now)

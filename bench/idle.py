@@ -28,7 +28,7 @@ PLAIN_GPU_PERCENT = 5
 PLAIN_RULES = {"no login terminal for 30 minutes": "login", "GPU under 5% for 30 minutes": "gpu"}
 
 
-class Seen(NamedTuple):
+class Observed(NamedTuple):
     sample: Sample
     login: bool  # this and the next are all that a plain rule looks at
     gpu: bool
@@ -95,7 +95,7 @@ def _look(stage):
     time.sleep(1)
     reading = stage.sensor.read()
     terminals = {process.terminal for process in reading.processes}
-    return Seen(
+    return Observed(
         reading.sample,
         login=any(terminal.path in terminals for terminal in stage.logins),
         gpu=any((gpu.util_percent or 0) >= PLAIN_GPU_PERCENT for gpu in reading.gpus.each),
@@ -107,13 +107,15 @@ def _score(phases):
     for phase, looks in phases:
         steps = range(int(phase.minutes * 60 / STEP_S))
         timeline += [
-            seen._replace(sample=paced(phase, seen.sample, step * STEP_S))
-            for step, seen in zip(steps, cycle(looks))
+            observed._replace(sample=paced(phase, observed.sample, step * STEP_S))
+            for step, observed in zip(steps, cycle(looks))
         ]
         work_ends_s = len(timeline) * STEP_S if phase.is_work else work_ends_s
     stops = {"gpud": _guard_stop_s(timeline)}
     for rule in PLAIN_RULES.values():
-        signs = [(step * STEP_S, getattr(seen, rule)) for step, seen in enumerate(timeline, 1)]
+        signs = [
+            (step * STEP_S, getattr(observed, rule)) for step, observed in enumerate(timeline, 1)
+        ]
         stops[rule] = min(_plain_stops(signs), default=len(timeline) * STEP_S)
     return {
         rule: Score(stop_s < work_ends_s, max(stop_s - work_ends_s, 0) / 3600)
@@ -124,8 +126,8 @@ def _score(phases):
 def _guard_stop_s(timeline):
     count = Count.begin(0)
     waits = Waits(POLICY.finished_s, POLICY.attended_s, POLICY.holding_s, POLICY.unknown_s)
-    for step, seen in enumerate(timeline, 1):
-        count, verdict = judge(count, seen.sample, waits, step * STEP_S)
+    for step, observed in enumerate(timeline, 1):
+        count, verdict = judge(count, observed.sample, waits, step * STEP_S)
         if verdict.is_due:
             return step * STEP_S
     return len(timeline) * STEP_S

@@ -146,8 +146,8 @@ def _cheapest_first(situation, memory):
         return _on_demand(situation, memory)
     full = {
         key
-        for key, setback in memory.setbacks.items()
-        if setback.full_since is not None and setback.at == situation.now
+        for key, retry in memory.setbacks.items()
+        if retry.full_since is not None and retry.at == situation.now
     }
     spot = [option for option in situation.options if option.is_spot and option.key not in full]
     spot.sort(key=lambda option: option.price_per_hour)

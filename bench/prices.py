@@ -59,11 +59,11 @@ def measure():
 def _first_and_last_rows_s(gpud):
     """On a terminal, with the daemon's start included."""
     screen, terminal = pty.openpty()
-    began, first_s, seen = time.perf_counter(), None, b""
+    began, first_s, observed = time.perf_counter(), None, b""
     with subprocess.Popen([GPUD, "offers"], env=gpud.environment, stdout=terminal, stderr=terminal):
-        while b"Prices:" not in seen:
-            seen += os.read(screen, 65536)
-            if first_s is None and b"CLOUD" in seen:
+        while b"Prices:" not in observed:
+            observed += os.read(screen, 65536)
+            if first_s is None and b"CLOUD" in observed:
                 first_s = time.perf_counter() - began
     os.close(screen)
     os.close(terminal)

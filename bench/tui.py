@@ -88,10 +88,10 @@ class Terminal:
         return os.read(self.fd, 65536)
 
     def seconds_until(self, text, keys=b""):
-        began, seen = time.perf_counter(), b""
+        began, observed = time.perf_counter(), b""
         os.write(self.fd, keys)
-        while text.encode() not in seen:
-            seen += self.read()
+        while text.encode() not in observed:
+            observed += self.read()
         return time.perf_counter() - began
 
     def rest(self, seconds):

@@ -24,7 +24,7 @@ RECENT_S = 600
 # Moves end once they have cost this share of the work's on-demand price, so that there is a bound.
 MOVE_SHARE = 0.1
 
-Event = Literal["started", "refused", "preempted"]
+Outcome = Literal["started", "refused", "preempted"]
 
 
 class Option(Struct, frozen=True, gc=False):
@@ -63,7 +63,7 @@ class Decision(Struct, frozen=True):
     reason: str
 
 
-def remember(memory: Memory, now: float, key: str, what: Event, move_cost: float = 0) -> Memory:
+def remember(memory: Memory, now: float, key: str, what: Outcome, move_cost: float = 0) -> Memory:
     """`move_cost` goes with "started": that of the option, as it was before the move."""
     setbacks, last = dict(memory.setbacks), memory.setbacks.get(key)
     if what == "refused":

@@ -23,7 +23,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from gpud.clouds.interface import Farewell, LaunchSpec
+from gpud.clouds.interface import LaunchSpec, StopRecord
 from gpud.policy.model import Policy
 from gpud.policy.stop_reasons import StopReason, StopReasonKind, from_format_1
 from gpud.vm.common import host
@@ -44,7 +44,7 @@ class Provider(Struct, frozen=True, kw_only=True):
     client_id: str = ""  # Azure: the user-assigned identity; empty means it cannot stop itself
 
 
-class _FarewellLine(Struct):
+class _StopRecordLine(Struct):
     instance: str
     at: Annotated[float, Meta(ge=0, le=1e11)]
     reason: Annotated[str, Meta(max_length=500)] | None  # None takes back an earlier farewell
@@ -52,11 +52,11 @@ class _FarewellLine(Struct):
         None  # A VM that 0.2.0 launched keeps its fail-safe, which has none.
     )
 
-    def read(self) -> Farewell | None:
+    def read(self) -> StopRecord | None:
         if self.reason is None:
             return None
         reason = StopReason(self.kind, self.reason) if self.kind else from_format_1(self.reason)
-        return Farewell(self.at, reason)
+        return StopRecord(self.at, reason)
 
 
 # cloud-init's network stage, which runs this script and then makes the host keys, was renamed in
@@ -234,11 +234,11 @@ def host_keys_from_console(text: str) -> list[str]:
     return [" ".join(key) for key in _KEY.findall(blocks[-1])] if blocks else []
 
 
-def farewell_from_console(text: str, token: str) -> Farewell | None:
+def stop_record_from_console(text: str, token: str) -> StopRecord | None:
     """The last one of that instance. The text may also be the value of `FAREWELL_ATTRIBUTE`."""
     for line in reversed(re.findall(rf"{FAREWELL_MARK}(\{{.*)", text)):
         with suppress(msgspec.DecodeError, RecursionError):
-            said = msgspec.json.decode(line[: line.rfind("}") + 1], type=_FarewellLine)
+            said = msgspec.json.decode(line[: line.rfind("}") + 1], type=_StopRecordLine)
             if said.instance == token:
                 return said.read()
     return None

@@ -90,7 +90,7 @@ class Image(Struct, frozen=True, kw_only=True):
     driver_version: str | None = None
 
 
-class Farewell(Struct, frozen=True):
+class StopRecord(Struct, frozen=True):
     """What the guard said as the instance last went down."""
 
     at: float
@@ -125,7 +125,7 @@ class Resource(Struct, frozen=True, kw_only=True):
     memo: str = ""
 
 
-class Stranger(Struct, frozen=True, kw_only=True):
+class UnmanagedVm(Struct, frozen=True, kw_only=True):
     """A VM in the account that is not this owner's."""
 
     id: str
@@ -205,7 +205,7 @@ class Cloud(Protocol):
     def host_keys(self, instance: Instance) -> list[str]:
         """Its public SSH host keys as `type base64`, through the cloud's API. Empty if not yet."""
 
-    def farewell(self, instance: Instance) -> Farewell | None:
+    def farewell(self, instance: Instance) -> StopRecord | None:
         """Read from outside, as the instance is stopped. None if there is none to read."""
 
     def save_disk(self, region: str, disk_id: str, arch: str, tags: Tags) -> Image:
@@ -250,10 +250,10 @@ class Cloud(Protocol):
     def owners(self, region: str) -> list[str]:
         """Everyone who has an instance, a disk or an image of gpud's here."""
 
-    def strangers(self, region: str, owner: str) -> list[Stranger]:
+    def strangers(self, region: str, owner: str) -> list[UnmanagedVm]:
         """The account's other VMs, without those that are gone."""
 
-    def adopt(self, stranger: Stranger, tags: Tags) -> Instance:
+    def adopt(self, stranger: UnmanagedVm, tags: Tags) -> Instance:
         """Tag a VM, its boot disk and any request behind it, so that listings show them.
 
         Nothing else changes. `can_stop` and `disk_outlives` are as that VM is really set up.

@@ -22,12 +22,12 @@ from gpud.jobs.model import Node
 from gpud.jobs.plans import Planner
 from gpud.jobs.rpc.jobs import JobsApi
 from gpud.jobs.rpc.pools import PoolsApi
-from gpud.jobs.scheduler import Board
+from gpud.jobs.scheduler import JobScheduler
 from gpud.jobs.transfers import Transfers
 from gpud.local.ssh_files import SshFiles
-from gpud.machines.handle import Tracked, World
+from gpud.machines.handle import MachineHandle, Services
 from gpud.machines.listings import Listings
-from gpud.machines.model import Note
+from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.rpc.doctor import DoctorApi
 from gpud.machines.rpc.launch import LaunchApi
@@ -35,8 +35,8 @@ from gpud.machines.rpc.machines import MachinesApi
 from gpud.machines.rpc.moves import MovesApi
 from gpud.machines.rpc.ssh import ReachApi
 from gpud.machines.sync_command import Synced, run_sync
-from gpud.machines.up_request import Drafter
-from gpud.money.enforcer import Steward
+from gpud.machines.up_request import UpRequests
+from gpud.money.enforcer import Enforcer
 from gpud.money.rpc import CostApi
 from gpud.offers.market import Market
 from gpud.offers.model import PriceCache
@@ -54,7 +54,7 @@ from gpud.remote.keys import keep_login_key, load_login_key
 from gpud.remote.link import GuardLink
 from gpud.runtime.accounts import Accounts
 from gpud.runtime.clock import Clock
-from gpud.runtime.leader import Keeping
+from gpud.runtime.leader import Leadership
 from gpud.runtime.settings_source import SettingsSource
 from gpud.settings import Settings
 from gpud.store.damage import open_state
@@ -90,7 +90,7 @@ class Daemon:
         clock = Clock(wall, uptime or asyncio.get_running_loop().time, store)
         self._started_at = clock()
         self.settings = SettingsSource(home.config, store, identity)
-        accounts = Accounts(self.open_cloud, store, Keeping(identity, clock))
+        accounts = Accounts(self.open_cloud, store, Leadership(identity, clock))
         self.settings.on_clouds_changed = accounts.reopen
         watchers = Watchers()
 
@@ -102,10 +102,10 @@ class Daemon:
         def publish(machine: str | None, events: Sequence[api.EventView]) -> None:
             watchers.publish(machine, events)
             notifier.tell(events)
-            self.board.hear_of(machine)
+            self.job_scheduler.hear_of(machine)
 
         key = self._key = load_login_key(home.login_key)
-        self.world = World(
+        self.services = Services(
             clock=clock,
             store=store,
             accounts=accounts,
@@ -116,57 +116,64 @@ class Daemon:
             open_link=partial(GuardLink, key=key, handshakes=asyncio.Semaphore(HANDSHAKES_AT_ONCE)),
             challenge=partial(challenge, key=key),
             settings=settings,
-            budget_objection=lambda machine, offer: self.steward.budgets.objection(machine, offer),
+            budget_objection=lambda machine, offer: self.enforcer.budgets.objection(machine, offer),
             on_commit=self._note_change,
             publish=publish,
         )
-        self.reconciler = Reconciler(self.world)
+        self.reconciler = Reconciler(self.services)
         accounts.on_logout = self.reconciler.announce_logout
-        self.steward: Steward = Steward(self.reconciler)
-        clock.on_correction = self.steward.note_correction
-        self.settings.on_change = self.steward.review_soon
-        self.world.images.on_change = self._note_image_change
+        self.enforcer: Enforcer = Enforcer(self.reconciler)
+        clock.on_correction = self.enforcer.note_correction
+        self.settings.on_change = self.enforcer.review_soon
+        self.services.images.on_change = self._note_image_change
         self.adopter = Adopter(self.reconciler, partial(run_on, key=key))
         self.recovery = Recovery(identity, self.settings, self.reconciler, self.adopter, is_new)
         self.recoveries = RecoveryApi(self.reconciler, self.recovery)
         self.adoptions = AdoptionApi(self.settings, self.reconciler, self.adopter)
-        self.offers = OffersApi(self.world)
-        self.quotas = QuotaApi(self.world)
+        self.offers = OffersApi(self.services)
+        self.quotas = QuotaApi(self.services)
         self.doctor = DoctorApi(self.settings, self.reconciler)
         self.policies = PolicyApi(self.reconciler)
-        self.costs = CostApi(self.reconciler, self.steward)
+        self.costs = CostApi(self.reconciler, self.enforcer)
         transfers = Transfers(self.run_sync, home.folder)
-        self.board: Board = Board(self.reconciler, transfers, home, self._spent_on)
+        self.job_scheduler: JobScheduler = JobScheduler(
+            self.reconciler, transfers, home, self._spent_on
+        )
         self.chores = Chores(
-            self.reconciler, self.settings, self.steward, self.quotas, self.board, self.recovery
+            self.reconciler,
+            self.settings,
+            self.enforcer,
+            self.quotas,
+            self.job_scheduler,
+            self.recovery,
         )
         self.machines = MachinesApi(home, self.reconciler, watchers)
-        self.machines.on_stop = self.board.note_stop
-        drafter = Drafter(self.settings, self.reconciler)
-        self.launches = LaunchApi(drafter, self.reconciler)
+        self.machines.on_stop = self.job_scheduler.note_stop
+        up_requests = UpRequests(self.settings, self.reconciler)
+        self.launches = LaunchApi(up_requests, self.reconciler)
         self.reach = ReachApi(home, self.reconciler)
         self._ssh_files = SshFiles(home, self.reconciler)
         self.moves = MovesApi(self.reconciler)
         self.images = ImagesApi(self.settings, self.reconciler, self.launches)
-        planner = Planner(self.world, drafter)
-        self.jobs = JobsApi(self.board, self.launches, planner)
-        self.pools = PoolsApi(self.board, planner)
+        planner = Planner(self.services, up_requests)
+        self.jobs = JobsApi(self.job_scheduler, self.launches, planner)
+        self.pools = PoolsApi(self.job_scheduler, planner)
 
     def start(self) -> None:
         self.reconciler.start()
-        self.world.images.start()
-        self.board.start()
-        self.steward.review_soon()
+        self.services.images.start()
+        self.job_scheduler.start()
+        self.enforcer.review_soon()
         self._ssh_files.note_change()
         self.recovery.start()
 
     async def close(self) -> None:
         self.recovery.close()
-        self.world.images.close()
-        self.board.close()
+        self.services.images.close()
+        self.job_scheduler.close()
         await self.reconciler.close()
-        self.steward.close()
-        self.world.store.db.close()
+        self.enforcer.close()
+        self.services.store.db.close()
 
     def open_cloud(self, name: str, login: Mapping[str, str]) -> Cloud:
         return open_cloud(name, self.settings.last_good.clouds, self.home, login)
@@ -175,7 +182,7 @@ class Daemon:
         self, login: Mapping[str, str] | None, source: str, destination: str, flags: Sequence[str]
     ) -> Synced:
         return await run_sync(
-            self.world.accounts.login_for_syncs(login), source, destination, flags
+            self.services.accounts.login_for_syncs(login), source, destination, flags
         )
 
     def server(self) -> Server:
@@ -195,17 +202,17 @@ class Daemon:
         methods |= {"shutdown": self._shutdown}
         return Server(methods, self._before_each)
 
-    def _note_change(self, tracked: Tracked) -> None:
-        self.steward.note_change(tracked)
-        self._ssh_files.note_change(tracked)
-        self.recovery.note_machine(tracked)
+    def _note_change(self, handle: MachineHandle) -> None:
+        self.enforcer.note_change(handle)
+        self._ssh_files.note_change(handle)
+        self.recovery.note_machine(handle)
 
-    def _note_image_change(self, image: SavedImage, note: Note | None) -> None:
-        self.steward.note_image_change(image, note)
+    def _note_image_change(self, image: SavedImage, note: Event | None) -> None:
+        self.enforcer.note_image_change(image, note)
         self.recovery.note_image(image)
 
     def _spent_on(self, nodes: list[Node]) -> float:
-        return sum(self.steward.ledger.tables.spent("", node.id).total for node in nodes)
+        return sum(self.enforcer.ledger.tables.spent("", node.id).total for node in nodes)
 
     async def _before_each(self, request: Request) -> None:
         self.reconciler.notice_sleep()
@@ -213,7 +220,7 @@ class Daemon:
             self.reserve.leave_room()
         if request.method == "access":  # the user's own SSH is about to read the file
             keep_login_key(self.home.login_key, self._key)
-        self.world.accounts.hear_of(login_variables(request.login))
+        self.services.accounts.hear_of(login_variables(request.login))
         if request.method not in _NEEDS_NO_SETTINGS:
             self.settings.current()
         await self.recovery.admit(request)

@@ -9,10 +9,10 @@ from apscheduler.triggers.interval import IntervalTrigger
 
 from gpud.clouds.errors import CloudError
 from gpud.errors import UsageError
-from gpud.jobs.scheduler import Board
+from gpud.jobs.scheduler import JobScheduler
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.steps.start import refresh_price
-from gpud.money.enforcer import Steward
+from gpud.money.enforcer import Enforcer
 from gpud.offers.rpc.quotas import QuotaApi
 from gpud.recovery.controller import Recovery
 from gpud.runtime.settings_source import SettingsSource
@@ -47,17 +47,17 @@ class Chores:
         self,
         reconciler: Reconciler,
         settings: SettingsSource,
-        steward: Steward,
+        enforcer: Enforcer,
         quotas: QuotaApi,
-        board: Board,
+        job_scheduler: JobScheduler,
         recovery: Recovery,
     ) -> None:
         self._recovery = recovery
-        self._board = board
-        self._steward = steward
+        self._job_scheduler = job_scheduler
+        self._enforcer = enforcer
         self._quotas = quotas
         self._reconciler = reconciler
-        self._world = reconciler.world
+        self._services = reconciler.services
         self._settings = settings
 
     def schedule(self) -> AsyncIOScheduler:
@@ -76,25 +76,25 @@ class Chores:
 
     async def heartbeat(self) -> None:
         self._reconciler.notice_sleep()
-        self._world.store.db.flush()
+        self._services.store.db.flush()
         with contextlib.suppress(UsageError):
             self._settings.current()
         self._recovery.tend()
-        self._steward.review_if_due()
-        self._board.review()
-        self._board.pay_owed_cancels()
+        self._enforcer.review_if_due()
+        self._job_scheduler.review()
+        self._job_scheduler.pay_owed_cancels()
 
     async def refresh_prices(self) -> None:
-        world = self._world
+        services = self._services
         # Only clouds that are in use: opening one loads its SDK.
-        for name in set(self._settings.last_good.clouds.enabled) & world.market.book.fees.keys():
+        for name in set(self._settings.last_good.clouds.enabled) & services.market.book.fees.keys():
             with contextlib.suppress(CloudError):
-                await world.market.book.stock(await world.accounts.open(name), wait_s=0)
-        for tracked in self._reconciler.everything():
-            if tracked.link:
-                await refresh_price(tracked, since=world.clock() - RUNNING_PRICE_AGE_S)
+                await services.market.book.stock(await services.accounts.open(name), wait_s=0)
+        for handle in self._reconciler.everything():
+            if handle.link:
+                await refresh_price(handle, since=services.clock() - RUNNING_PRICE_AGE_S)
 
     async def prune(self) -> None:
-        self._world.store.prune_events()
-        self._world.market.book.cache.prune(self._world.clock())
-        self._steward.ledger.prune()
+        self._services.store.prune_events()
+        self._services.market.book.cache.prune(self._services.clock())
+        self._enforcer.ledger.prune()

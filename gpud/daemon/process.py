@@ -106,7 +106,7 @@ async def _serve(home: Home, lock: IO[str], logins: list[Mapping[str, str]]) -> 
 
     daemon = Daemon(home, uptime=uptime)
     for login in logins:
-        daemon.world.accounts.hear_of(login)
+        daemon.services.accounts.hear_of(login)
     watch = DamageWatch(home.database, daemon.is_done.set)
 
     loop = asyncio.get_running_loop()
@@ -132,6 +132,6 @@ async def _serve(home: Home, lock: IO[str], logins: list[Mapping[str, str]]) -> 
     scheduler.shutdown(wait=False)
     await daemon.close()
     watch.close()
-    logins.append(daemon.world.accounts.latest_login)
+    logins.append(daemon.services.accounts.latest_login)
     log.info("stopped")
     return watch.has_found_damage

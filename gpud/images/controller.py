@@ -17,7 +17,7 @@ from gpud.clouds.interface import Image, Resource
 from gpud.errors import UsageError, suggestion
 from gpud.images.model import ImageTable, SavedImage
 from gpud.machines import gc
-from gpud.machines.model import Copy, Note, Place
+from gpud.machines.model import Copy, Event, Place
 from gpud.runtime.accounts import Accounts
 from gpud.store.undo import put_back
 
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 class Images:
     def __init__(self, accounts: Accounts, table: ImageTable, clock: Callable[[], float]) -> None:
-        self.on_change: Callable[[SavedImage, Note | None], None] = lambda image, note: None
+        self.on_change: Callable[[SavedImage, Event | None], None] = lambda image, note: None
         self._accounts = accounts
         self._table = table
         self._clock = clock
@@ -38,7 +38,7 @@ class Images:
         self._stored = {key: msgspec.json.encode(image) for key, image in self._images.items()}
         self._watched_since: dict[str, float] = {}  # by token, on a clock that stops in sleep
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._nudges: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
+        self._wake_ups: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def start(self) -> None:
@@ -88,7 +88,7 @@ class Images:
         tokens = (source.disk_token for source in sources if source)
         return resource.kind == "disk" and resource.tags.token in tokens
 
-    def commit(self, image: SavedImage, note: Note | None = None) -> None:
+    def commit(self, image: SavedImage, note: Event | None = None) -> None:
         self._store(image)
         self._tend(image)
         self.on_change(image, note)
@@ -100,7 +100,7 @@ class Images:
             image.copies[region] = Copy(token=str(uuid.uuid4()), asked_at=self._clock())
             self.commit(image)
 
-    def drop_copy(self, image: SavedImage, region: str, note: Note | None = None) -> None:
+    def drop_copy(self, image: SavedImage, region: str, note: Event | None = None) -> None:
         image.dropped[image.copies.pop(region).token] = region
         self.commit(image, note)
 
@@ -136,7 +136,7 @@ class Images:
             if original and original.id == copy.image.id and region != home.region:
                 image.unlisted.pop(copy.token, None)  # images are global, so nothing was made
             self._store(image)
-            done = Note("image", f"the image {image.name} is ready in {region}")
+            done = Event("image", f"the image {image.name} is ready in {region}")
             self.on_change(image, done if copy.ready_image else None)
             return copy.ready_image
 
@@ -161,18 +161,18 @@ class Images:
             image.failure = failure
         for each in list(image.copies) if is_original else image.copies.keys() & {region}:
             image.dropped[image.copies.pop(each).token] = each
-        self.commit(image, Note("failed", failure))
+        self.commit(image, Event("failed", failure))
 
     def _tend(self, image: SavedImage) -> None:
-        self._nudges[image.id].set()
+        self._wake_ups[image.id].set()
         if image.id not in self._tasks:
             self._tasks[image.id] = asyncio.create_task(self._drive(image))
 
     async def _drive(self, image: SavedImage) -> None:
-        began_at, nudge, poll_s = self._clock(), self._nudges[image.id], 1.0
+        began_at, wake_up, poll_s = self._clock(), self._wake_ups[image.id], 1.0
         while True:
-            nudge.clear()
-            if self._accounts.keeping.only_watches:
+            wake_up.clear()
+            if self._accounts.leadership.only_watches:
                 del self._tasks[image.id]
                 return
             try:
@@ -188,11 +188,11 @@ class Images:
             pause_s = min(max((self._clock() - began_at) / 10, poll_s), LONGEST_PAUSE_S)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(pause_s):
-                    await nudge.wait()
+                    await wake_up.wait()
         del self._tasks[image.id]
         if image.removing:
             del self._images[image.id], self._stored[image.id]
-            self.on_change(image, Note("image", f"the image {image.name} is removed"))
+            self.on_change(image, Event("image", f"the image {image.name} is removed"))
 
     async def _work_on(self, image: SavedImage, home: Place) -> float:
         """One round of its copies and deletions. Gives how soon the cloud may be asked again."""

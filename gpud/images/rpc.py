@@ -23,16 +23,16 @@ class ImagesApi:
         self._settings = settings
         self._reconciler = reconciler
         self._launches = launches
-        self._world = reconciler.world
-        self._images = self._world.images
+        self._services = reconciler.services
+        self._images = self._services.images
 
     async def images(self) -> list[api.ImageView]:
         return list(map(image_view, self._images.everything()))
 
     async def save_image(self, name: str, image: str) -> api.ImageView:
         self._check_new_name(image)
-        await catch_up([tracked := self._reconciler.named(name)])
-        return image_view(await save_image(tracked, image))
+        await catch_up([handle := self._reconciler.named(name)])
+        return image_view(await save_image(handle, image))
 
     async def built_image(self, recipe: str, image: str) -> api.ImageView | None:
         """The image of this name, if the recipe as it stands has made it or is making it."""
@@ -58,11 +58,11 @@ class ImagesApi:
         if self._reconciler.get(builder):
             raise UsageError(f"There is already a machine called {builder}.")
         await self._launches.up(login, builder, options, price)
-        tracked = self._reconciler.named(builder)
-        saved = begin_image(tracked, image)
+        handle = self._reconciler.named(builder)
+        saved = begin_image(handle, image)
         saved.recipe_digest = digest(self._settings.current().recipe(recipe))
-        tracked.machine.builds = saved.id
-        tracked.commit()  # first, as a builder with no image is removed
+        handle.machine.builds = saved.id
+        handle.commit()  # first, as a builder with no image is removed
         self._images.commit(saved)
         return image_view(saved)
 
@@ -70,8 +70,8 @@ class ImagesApi:
         saved = self._images.named(image)
         if saved.source is None or saved.failure:
             raise GpudError(saved.failure or f"{image} is still being built.")
-        home, book = saved.source.place, self._world.market.book
-        await book.stock(await self._world.accounts.of(home.cloud, home.account))
+        home, book = saved.source.place, self._services.market.book
+        await book.stock(await self._services.accounts.of(home.cloud, home.account))
         if region not in (known := list(book.regions(home.cloud))):
             hint = suggestion(region, known) or f" It has {', '.join(sorted(known)[:20])}."
             raise UsageError(f'{home.cloud} has no region "{region[:40]}" in the settings.{hint}')

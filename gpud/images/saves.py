@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from gpud.errors import GpudError, UsageError
 from gpud.images.model import IMAGE_PREFIX, SavedImage, Source
 from gpud.machines import intents
-from gpud.machines.handle import Tracked
-from gpud.machines.model import Machine, Note
+from gpud.machines.handle import MachineHandle
+from gpud.machines.model import Event, Machine
 from gpud.machines.planning import LONGEST_NAME
 from gpud.machines.reconciler import Reconciler
 from gpud.policy.stop_reasons import StopReason
@@ -19,49 +19,49 @@ from gpud.policy.stop_reasons import StopReason
 FLUSH = 'sync -f "$HOME" 2>/dev/null || sync; echo flushed'
 
 
-def begin_image(tracked: Tracked, name: str) -> SavedImage:
-    machine, world = tracked.machine, tracked.world
+def begin_image(handle: MachineHandle, name: str) -> SavedImage:
+    machine, services = handle.machine, handle.services
     # The oldest saves are deleted, so a new one must be the latest whatever the clock has done.
-    latest_at = max((each.created_at for each in world.images.everything()), default=0)
+    latest_at = max((each.created_at for each in services.images.everything()), default=0)
     return SavedImage(
         id=f"{IMAGE_PREFIX}{secrets.token_hex(6)}",
         name=name,
         owner=machine.owner,
-        created_at=max(world.clock(), latest_at + 1),
+        created_at=max(services.clock(), latest_at + 1),
         machine=machine.name,
     )
 
 
-async def save_image(tracked: Tracked, name: str | None) -> SavedImage:
+async def save_image(handle: MachineHandle, name: str | None) -> SavedImage:
     """A policy's save has no name yet. A running machine only writes out what it has cached."""
-    machine = tracked.machine
+    machine = handle.machine
     if machine.may_be_billing:
-        output = await tracked.link.run(FLUSH) if tracked.link else None
+        output = await handle.link.run(FLUSH) if handle.link else None
         if "flushed" not in (output or ""):
             raise GpudError(
                 f"{machine.name} cannot be reached to flush its disk, so a copy could miss its "
                 "latest files. Stop it first, or try again."
             )
-    images = tracked.world.images.everything()
+    images = handle.services.images.everything()
     taken = {each.name for each in images if not (each.failure or each.removing)}
     if name in taken:
         raise UsageError(f"There is an image called {name}. Remove it, or use another name.")
-    image = begin_image(tracked, name or _dated_name(tracked, taken))
+    image = begin_image(handle, name or _dated_name(handle, taken))
     image.is_automatic = name is None
-    _take_disk(tracked, image)
+    _take_disk(handle, image)
     return image
 
 
-def _dated_name(tracked: Tracked, taken: set[str]) -> str:
+def _dated_name(handle: MachineHandle, taken: set[str]) -> str:
     """Long names are cut, so another machine's save may have had this second."""
-    zone, seconds = tracked.world.settings().zone(), itertools.count(int(tracked.world.clock()))
+    zone, seconds = handle.services.settings().zone(), itertools.count(int(handle.services.clock()))
     stamps = (f"{datetime.fromtimestamp(second, zone):-%y%m%d-%H%M%S}" for second in seconds)
-    names = (tracked.machine.name[: LONGEST_NAME - len(stamp)] + stamp for stamp in stamps)
+    names = (handle.machine.name[: LONGEST_NAME - len(stamp)] + stamp for stamp in stamps)
     return next(name for name in names if name not in taken)
 
 
-def _take_disk(tracked: Tracked, image: SavedImage) -> None:
-    machine = tracked.machine
+def _take_disk(handle: MachineHandle, image: SavedImage) -> None:
+    machine = handle.machine
     disk = machine.disk
     if not (disk and disk.id and machine.fees) or disk.is_parked or machine.removing:
         raise GpudError(f"{machine.name} has no disk to save now. Run `gpud up {machine.name}`.")
@@ -73,17 +73,17 @@ def _take_disk(tracked: Tracked, image: SavedImage) -> None:
         facts=replace(disk.facts, size_gb=disk.size_gb),
         fees=machine.fees,
     )
-    tracked.world.images.want_in(image, disk.place.region)
+    handle.services.images.want_in(image, disk.place.region)
 
 
-class ImageCare:
+class ImageSaves:
     def __init__(self, reconciler: Reconciler) -> None:
         self._reconciler = reconciler
-        self._world = reconciler.world
+        self._services = reconciler.services
         self._saving: dict[str, asyncio.Task[None]] = {}
 
     def review(self) -> None:
-        images = self._world.images
+        images = self._services.images
         being_built = {each.machine.builds for each in self._reconciler.everything()}
         for image in images.everything():
             if image.is_under_way and image.source is None and image.id not in being_built:
@@ -91,18 +91,18 @@ class ImageCare:
             if not image.removing and self._is_outdated(image):
                 images.remove(image)
 
-    def look_after(self, tracked: Tracked) -> None:
-        machine = tracked.machine
+    def look_after(self, handle: MachineHandle) -> None:
+        machine = handle.machine
         if machine.removing:
             return
         if machine.builds:
-            self._see_build_through(tracked)
-        elif self._is_due_a_save(tracked) and machine.id not in self._saving:
-            self._saving[machine.id] = asyncio.create_task(self._save_by_policy(tracked))
+            self._see_build_through(handle)
+        elif self._is_due_a_save(handle) and machine.id not in self._saving:
+            self._saving[machine.id] = asyncio.create_task(self._save_by_policy(handle))
 
-    def _see_build_through(self, builder: Tracked) -> None:
+    def _see_build_through(self, builder: MachineHandle) -> None:
         """Whatever happens, the builder goes."""
-        machine, images = builder.machine, self._world.images.everything()
+        machine, images = builder.machine, self._services.images.everything()
         image = next((each for each in images if each.id == machine.builds), None)
         if image is None or not image.is_under_way:
             intents.ask_removal(builder)
@@ -124,46 +124,46 @@ class ImageCare:
 
     def _fail(self, image: SavedImage, why: str) -> None:
         image.failure = f"the image {image.name} could not be built: {why.rstrip('.')}"
-        self._world.images.commit(image, Note("failed", image.failure))
+        self._services.images.commit(image, Event("failed", image.failure))
 
     def _is_outdated(self, image: SavedImage) -> bool:
         """Only once enough newer ones are complete."""
         newer = [
             each
-            for each in self._world.images.everything()
+            for each in self._services.images.everything()
             if each.original and not each.removing and each.created_at > image.created_at
         ]
         is_replaceable = image.failure or image.recipe_digest
         if is_replaceable and any(each.name == image.name for each in newer):
             return True
-        tracked = self._reconciler.get(image.machine)
-        if not (image.is_automatic and tracked and _is_of(image, tracked.machine)):
+        handle = self._reconciler.get(image.machine)
+        if not (image.is_automatic and handle and _is_of(image, handle.machine)):
             return False
-        if tracked.machine.is_policy_unknown:
+        if handle.machine.is_policy_unknown:
             return False
-        saves = [each for each in newer if each.is_automatic and _is_of(each, tracked.machine)]
-        return len(saves) >= (1 if image.failure else tracked.machine.policy.keep_saves)
+        saves = [each for each in newer if each.is_automatic and _is_of(each, handle.machine)]
+        return len(saves) >= (1 if image.failure else handle.machine.policy.keep_saves)
 
-    def _is_due_a_save(self, tracked: Tracked) -> bool:
-        machine, policy = tracked.machine, tracked.machine.policy
+    def _is_due_a_save(self, handle: MachineHandle) -> bool:
+        machine, policy = handle.machine, handle.machine.policy
         if not machine.was_ready or machine.request or machine.stop:
             return False
         saved_at = machine.saved_at or machine.created_at
-        is_time = self._world.clock() - saved_at >= (policy.save_every_s or float("inf"))
+        is_time = self._services.clock() - saved_at >= (policy.save_every_s or float("inf"))
         if machine.may_be_billing:
-            return is_time and tracked.seen.live_report is not None
+            return is_time and handle.observed.live_report is not None
         has_changed = machine.saved_at < machine.since and not machine.wants_park
         is_there = machine.disk is not None and not machine.disk.is_parked
         return is_there and has_changed and (policy.save_at_stop or is_time)
 
-    async def _save_by_policy(self, tracked: Tracked) -> None:
-        machine = tracked.machine
+    async def _save_by_policy(self, handle: MachineHandle) -> None:
+        machine = handle.machine
         try:
-            machine.saved_at = self._world.clock()
-            tracked.commit()
-            await save_image(tracked, None)
+            machine.saved_at = self._services.clock()
+            handle.commit()
+            await save_image(handle, None)
         except GpudError as error:
-            tracked.commit(Note("failed", f"its disk was not saved: {error}"))
+            handle.commit(Event("failed", f"its disk was not saved: {error}"))
         finally:
             del self._saving[machine.id]
 

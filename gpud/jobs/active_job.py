@@ -9,11 +9,11 @@ import msgspec
 from msgspec import Struct
 
 from gpud.jobs.folder import LONGEST_LOG_BYTES, JobFolder
-from gpud.jobs.machines import is_being_reached, standing_of
+from gpud.jobs.machines import is_being_reached, readiness_of
 from gpud.jobs.model import Job, JobTables, Node, Outcome
 from gpud.jobs.transfers import Transfers
-from gpud.machines.handle import Tracked
-from gpud.machines.model import Note
+from gpud.machines.handle import MachineHandle
+from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.remote.job_messages import LOG_PAGE_BYTES, JobOrder, JobReport, JobWish
 from gpud.store.undo import put_back
@@ -25,7 +25,7 @@ PAGES_AT_ONCE = 12
 MOST_PAGES = 2 * LONGEST_LOG_BYTES // LOG_PAGE_BYTES
 
 
-class Workshop(Struct, kw_only=True):
+class JobServices(Struct, kw_only=True):
     """The parts of the daemon that jobs use."""
 
     reconciler: Reconciler
@@ -36,25 +36,25 @@ class Workshop(Struct, kw_only=True):
     spent_on: Callable[[list[Node]], float]
     on_change: Callable[[], None]
 
-    def find(self, node: Node) -> Tracked | None:
-        tracked = self.reconciler.get(node.name)
-        return tracked if tracked and tracked.machine.id == node.id else None
+    def find(self, node: Node) -> MachineHandle | None:
+        handle = self.reconciler.get(node.name)
+        return handle if handle and handle.machine.id == node.id else None
 
 
-class OpenJob:
-    def __init__(self, job: Job, workshop: Workshop) -> None:
+class ActiveJob:
+    def __init__(self, job: Job, job_services: JobServices) -> None:
         self.job = job
-        self.workshop = workshop
-        self.world = workshop.reconciler.world
-        self.folder = JobFolder(workshop.folder, job.key)
+        self.job_services = job_services
+        self.services = job_services.reconciler.services
+        self.folder = JobFolder(job_services.folder, job.key)
         self.reason = "queued"  # empty while its machines' own reasons say more
-        self.nudge = asyncio.Event()
+        self.wake_up = asyncio.Event()
         self.followers: set[asyncio.Event] = set()
         self.heard_at = 0.0  # when a machine last spoke of it
         self.sent_at = self.logged_at = self.seen_running_at = 0.0
         self.has_more_log = False
         self.pushing: asyncio.Future[list[BaseException | list[str]]] | None = None
-        self.setbacks = 0  # of a push, a pull or a start, in a row
+        self.failures = 0  # of a push, a pull or a start, in a row
         self._pages = 0
         self._committed = msgspec.json.encode(job)
 
@@ -64,10 +64,10 @@ class OpenJob:
         job = self.job
         return not (job.template or job.nodes or job.outcome or job.is_cancelled)
 
-    def take(self, tracked: Tracked) -> None:
-        self.job.nodes = [Node(tracked.machine.id, tracked.machine.name)]
+    def take(self, handle: MachineHandle) -> None:
+        self.job.nodes = [Node(handle.machine.id, handle.machine.name)]
         self.commit()
-        self.nudge.set()
+        self.wake_up.set()
 
     def cancel(self) -> None:
         """Of a job that has ended, only the wait for its machine is called off."""
@@ -76,11 +76,11 @@ class OpenJob:
         self.commit()
         if self.pushing:
             self.pushing.cancel()
-        self.nudge.set()
+        self.wake_up.set()
 
     async def catch_up(self) -> None:
         """Give its machine a moment to bring the log up to date, as after a start of the daemon."""
-        began_at = self.world.clock()
+        began_at = self.services.clock()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(CATCH_UP_S):
                 while self.job.was_sent and any(x.machine.may_be_billing for x in self.machines()):
@@ -91,42 +91,42 @@ class OpenJob:
     def cost(self) -> float:
         job = self.job
         if job.template:
-            return self.workshop.spent_on(job.nodes + job.dropped)
+            return self.job_services.spent_on(job.nodes + job.dropped)
         return job.per_hour * job.ran_s / 3600
 
     async def has_failed_too_often(self) -> bool:
         """After a pause in which the cause may pass, or show itself as a preemption."""
         machines = self.machines()
-        self.setbacks += 1
-        if self.setbacks < TRIES:
+        self.failures += 1
+        if self.failures < TRIES:
             await asyncio.sleep(
-                self.setbacks * 10 * max((x.seen.poll_s for x in machines), default=0)
+                self.failures * 10 * max((x.observed.poll_s for x in machines), default=0)
             )
-        if any(standing_of(each) != "ready" for each in machines):
-            self.setbacks = 0
-        return self.setbacks >= TRIES
+        if any(readiness_of(each) != "ready" for each in machines):
+            self.failures = 0
+        return self.failures >= TRIES
 
-    def commit(self, *notes: Note) -> None:
+    def commit(self, *notes: Event) -> None:
         """Store the record. If that fails, its changes are undone, so nothing acts on them."""
         record = msgspec.json.encode(self.job)
         if record == self._committed and not notes:
             return
         try:
-            events = self.workshop.tables.save(self.job, notes, self.world.clock())
+            events = self.job_services.tables.save(self.job, notes, self.services.clock())
         except Exception:
             self.roll_back()
             raise
         self._committed = record
         if events:
-            self.world.publish(events[0]["machine"], events)
+            self.services.publish(events[0]["machine"], events)
         self.tell_followers()
-        self.workshop.on_change()
+        self.job_services.on_change()
 
     def roll_back(self) -> None:
         put_back(self.job, self._committed)
 
     def note(self, text: str) -> None:
-        self.commit(Note("job", f"job {self.job.id} {text}"))
+        self.commit(Event("job", f"job {self.job.id} {text}"))
 
     def say(self, reason: str) -> None:
         if reason != self.reason:
@@ -136,28 +136,28 @@ class OpenJob:
     def end(self, outcome: Outcome, how: str, exit_code: int | None = None) -> None:
         job = self.job
         job.outcome, job.ending, job.exit_code = outcome, how, exit_code
-        job.ended_at, self.setbacks = self.world.clock(), 0
+        job.ended_at, self.failures = self.services.clock(), 0
         if exit_code is not None and job.started_at and job.attempts == 1:
             unseen_since = max(self.seen_running_at, job.started_at + job.ran_s)
             job.ended_at = min(job.ended_at, unseen_since)
         self.note(f"{'was ' * (outcome == 'cancelled')}{outcome}: {how}")
 
-    def machines(self) -> list[Tracked]:
+    def machines(self) -> list[MachineHandle]:
         """By rank, without any that have been removed."""
-        found = map(self.workshop.find, self.job.nodes)
+        found = map(self.job_services.find, self.job.nodes)
         return [each for each in found if each and not each.machine.removing]
 
     async def ask(
-        self, tracked: Tracked, wish: JobWish, order: JobOrder | None = None
+        self, handle: MachineHandle, wish: JobWish, order: JobOrder | None = None
     ) -> JobReport | None:
         """Also takes in the next page of that node's log."""
-        if not (tracked.link and tracked.seen.live_report):
+        if not (handle.link and handle.observed.live_report):
             return None
-        rank = [node.id for node in self.job.nodes].index(tracked.machine.id)
-        link, key, offset = tracked.link, self.job.key, self.folder.log_size(rank)
+        rank = [node.id for node in self.job.nodes].index(handle.machine.id)
+        link, key, offset = handle.link, self.job.key, self.folder.log_size(rank)
         if (report := await link.tend_job(key, wish, offset, order)) is None:
             return None
-        self.heard_at = self.world.clock()
+        self.heard_at = self.services.clock()
         if report.state in ACTIVE:
             self.seen_running_at = self.heard_at
         if report.state == "unknown":
@@ -178,11 +178,13 @@ class OpenJob:
             self.tell_followers()
         return report
 
-    async def ask_each(self, machines: list[Tracked], wish: JobWish) -> list[JobReport | None]:
+    async def ask_each(
+        self, machines: list[MachineHandle], wish: JobWish
+    ) -> list[JobReport | None]:
         self.has_more_log = False
         return await asyncio.gather(*(self.ask(each, wish) for each in machines))
 
-    async def call_off(self, machines: list[Tracked]) -> list[JobReport | None] | None:
+    async def call_off(self, machines: list[MachineHandle]) -> list[JobReport | None] | None:
         """The last reports, or None while it still runs on a machine that is within reach."""
         if not self.job.was_sent:
             return []

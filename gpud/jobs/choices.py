@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError
 from gpud.jobs.model import Deadline
-from gpud.machines.boot_source import COPY_S_PER_GB, Origin, origin_of, wish_of
-from gpud.machines.handle import World
+from gpud.machines.boot_source import COPY_S_PER_GB, BootSource, boot_source_of, query_for
+from gpud.machines.handle import Services
 from gpud.machines.model import Machine
 from pricing.offers import Offer
 from pricing.placement import Option, Situation
@@ -25,7 +25,7 @@ BOOT_S = 5 * 60
 
 class Choices(Struct, frozen=True):
     offers: list[Offer]  # best first
-    origin: Origin
+    boot_source: BootSource
     disk_gb: int
     copy_cost: float  # of the disk to another region, at most
     pace: float  # how long things take here, as a share of a real cloud's time
@@ -41,7 +41,7 @@ class Choices(Struct, frozen=True):
         start_s = (BOOT_S + self.disk_gb * COPY_S_PER_GB) * self.pace
         options = []
         for offer in self.offers:
-            dollars, copy_s = self.origin.copy_cost(offer.region) or (0, 0)
+            dollars, copy_s = self.boot_source.copy_cost(offer.region) or (0, 0)
             options.append(
                 Option(
                     key=offer.label,
@@ -70,24 +70,24 @@ def accounts_of(machine: Machine, accounts: Mapping[str, str]) -> dict[str, str]
 
 
 async def find_choices(
-    world: World, machine: Machine, accounts: Mapping[str, str], count: int | None
+    services: Services, machine: Machine, accounts: Mapping[str, str], count: int | None
 ) -> Choices:
     """With `count`, only where quota has room for that many."""
-    book, poll_s = world.market.book, 0.0
+    book, poll_s = services.market.book, 0.0
     accounts = accounts_of(machine, accounts)
     for name, account in accounts.items():
         with suppress(CloudError):
-            await book.stock(cloud := await world.accounts.of(name, account))
+            await book.stock(cloud := await services.accounts.of(name, account))
             poll_s = max(poll_s, cloud.traits.poll_s)
-    origin = origin_of(world, machine)
-    wish = wish_of(world, replace(machine, request=None), origin, accounts)
+    boot_source = boot_source_of(services, machine)
+    query = query_for(services, replace(machine, request=None), boot_source, accounts)
     offers = [
         each.offer
-        for each in world.market.candidates(wish)
+        for each in services.market.candidates(query)
         if not each.skipped and each.offer.price_per_hour <= machine.ceiling
     ]
     if count:
-        offers = await _within_quota(world, machine, offers, count)
+        offers = await _within_quota(services, machine, offers, count)
     if disk := machine.disk:
         regions = list(
             dict.fromkeys([disk.place.region, *disk.copies, *(o.region for o in offers)])
@@ -100,7 +100,7 @@ async def find_choices(
     disk_gb = (machine.disk and machine.disk.size_gb) or new_gb
     return Choices(
         offers=[each for each in offers if each in kept],
-        origin=origin,
+        boot_source=boot_source,
         disk_gb=disk_gb,
         copy_cost=disk_gb * max((each.between_regions_gb for each in fees), default=0),
         pace=min((poll_s or REAL_POLL_S) / REAL_POLL_S, 1),
@@ -108,9 +108,9 @@ async def find_choices(
 
 
 async def _within_quota(
-    world: World, machine: Machine, offers: list[Offer], count: int
+    services: Services, machine: Machine, offers: list[Offer], count: int
 ) -> list[Offer]:
-    book = world.market.book
+    book = services.market.book
 
     def fits(offer: Offer) -> bool:
         if machine.disk and offer.region == machine.disk.place.region:
@@ -118,5 +118,5 @@ async def _within_quota(
         return not any(replace(n, amount=n.amount * count).shortfall for n in book.needs(offer))
 
     blocked = {(each.cloud, each.region) for each in offers if not fits(each)}
-    await book.reread_quotas(blocked, world.clock() - QUOTA_LASTS_S)
+    await book.reread_quotas(blocked, services.clock() - QUOTA_LASTS_S)
     return list(filter(fits, offers))

@@ -1,61 +1,61 @@
 """Copies an ended job's outputs to where they belong, and its machines' other files home."""
 
 from gpud.jobs import other_files
-from gpud.jobs.active_job import OpenJob
-from gpud.jobs.machines import is_in_use, standing_of
+from gpud.jobs.active_job import ActiveJob
+from gpud.jobs.machines import is_in_use, readiness_of
 from gpud.jobs.model import Transfer
-from gpud.jobs.placement import Placing
+from gpud.jobs.placement import Placement
 from gpud.jobs.transfers import Output, Pulled, TransferFailed, look_over, output_path
-from gpud.machines.handle import Tracked
+from gpud.machines.handle import MachineHandle
 from gpud.remote.inventory_messages import Inventory
 from gpud.util.wording import counted
 
 
-class Collecting:
-    def __init__(self, open_job: OpenJob, placing: Placing) -> None:
-        self._open = open_job
-        self._job = open_job.job
-        self._placing = placing
-        self._transfers = open_job.workshop.transfers
-        self._home = open_job.workshop.files / f"job-{self._job.id}-{self._job.key}"
+class Collection:
+    def __init__(self, active_job: ActiveJob, placement: Placement) -> None:
+        self._active = active_job
+        self._job = active_job.job
+        self._placement = placement
+        self._transfers = active_job.job_services.transfers
+        self._home = active_job.job_services.files / f"job-{self._job.id}-{self._job.key}"
 
     async def advance(self) -> None:
-        job, machines = self._job, self._open.machines()
+        job, machines = self._job, self._active.machines()
         # For the other nodes of one that failed, and the last lines of all.
-        if await self._open.call_off(machines) is None:
+        if await self._active.call_off(machines) is None:
             return
         was_refused = job.may_wake and job.exit_code is None and not job.ran_s  # by its machine
         if (job.outputs or job.lists_files) and job.was_sent and not was_refused:
-            is_up = [standing_of(each) == "ready" for each in machines]
+            is_up = [readiness_of(each) == "ready" for each in machines]
             if not (job.may_wake or is_up == [True] * job.node_count):
                 self.give_up("its machine is stopped or gone")
                 return
-            if job.may_wake and not await self._placing.is_ready():
+            if job.may_wake and not await self._placement.is_ready():
                 return
             try:
                 await self._collect(machines)
             except TransferFailed as error:
-                if await self._open.has_failed_too_often():
+                if await self._active.has_failed_too_often():
                     self.give_up(str(error))
                 return
         job.is_collected = True
-        self._open.commit()
+        self._active.commit()
 
     def give_up(self, why: str) -> None:
         job = self._job
         job.may_wake, job.is_collected = False, True
         job.output_problem = why if job.outputs and job.was_sent else None
-        self._open.commit()
+        self._active.commit()
 
     async def describe_brought(self) -> list[str]:
         nodes = self._job.nodes if self._job.template else []
         folders = [self._home, *(self._home.with_name(f"{x.name}-{x.id}") for x in nodes)]
         return list(filter(None, [await other_files.describe_folder(each) for each in folders]))
 
-    async def _collect(self, machines: list[Tracked]) -> None:
+    async def _collect(self, machines: list[MachineHandle]) -> None:
         """The listing comes first, so that whatever changes during the copies is listed again."""
         job = self._job
-        self._open.say("pulling its output" if job.outputs else "looking for its files")
+        self._active.say("pulling its output" if job.outputs else "looking for its files")
         found = {x: [await look_over(job, each, x) for each in machines] for x in job.outputs}
         job.has_output = all(any(each.files for each in looks) for looks in found.values())
         job.is_output_partial = any(x.links or x.has_git for each in found.values() for x in each)
@@ -66,45 +66,49 @@ class Collecting:
             await self._pull(output, machines, looks)
         if job.output_problem:
             return
-        for rank, (tracked, inventory) in enumerate(zip(machines, inventories, strict=True)):
-            if inventory and await self._bring_home(tracked, inventory, rank):
+        for rank, (handle, inventory) in enumerate(zip(machines, inventories, strict=True)):
+            if inventory and await self._bring_home(handle, inventory, rank):
                 is_over = job.outcome == "succeeded" or job.removes
-                if job.pool and is_over and not is_in_use(tracked):
-                    await self._open.ask(tracked, "erase")
+                if job.pool and is_over and not is_in_use(handle):
+                    await self._active.ask(handle, "erase")
 
-    async def _gather(self, tracked: Tracked) -> Inventory | None:
+    async def _gather(self, handle: MachineHandle) -> Inventory | None:
         job = self._job
-        if not job.lists_files or is_in_use(tracked):
+        if not job.lists_files or is_in_use(handle):
             return None
         outputs = tuple(output_path(job, each) for each in job.outputs)
         try:
-            return await other_files.gather(tracked, outputs, job.key, job.discards)
+            return await other_files.gather(handle, outputs, job.key, job.discards)
         except TransferFailed as error:
-            self._note_problem(tracked, error)
+            self._note_problem(handle, error)
             return None
 
-    async def _bring_home(self, tracked: Tracked, inventory: Inventory, rank: int) -> bool:
+    async def _bring_home(self, handle: MachineHandle, inventory: Inventory, rank: int) -> bool:
         to = self._home / f"node-{rank}" if rank else self._home
         try:
-            return await other_files.bring_home(tracked, inventory, self._transfers, to)
+            return await other_files.bring_home(handle, inventory, self._transfers, to)
         except TransferFailed as error:
-            self._note_problem(tracked, error)
+            self._note_problem(handle, error)
             return False
 
-    def _note_problem(self, tracked: Tracked, error: TransferFailed) -> None:
+    def _note_problem(self, handle: MachineHandle, error: TransferFailed) -> None:
         """A first failure is tried again, as it may be a preemption that has yet to show."""
-        if not self._open.setbacks or standing_of(tracked) != "ready":
+        if not self._active.failures or readiness_of(handle) != "ready":
             raise error
         self._job.files_problem = str(error)
 
-    async def _pull(self, output: Transfer, machines: list[Tracked], looks: list[Output]) -> None:
+    async def _pull(
+        self, output: Transfer, machines: list[MachineHandle], looks: list[Output]
+    ) -> None:
         job = self._job
         pulls: list[Pulled] = []
-        for rank, (tracked, found) in enumerate(zip(machines, looks, strict=True)):
+        for rank, (handle, found) in enumerate(zip(machines, looks, strict=True)):
             to = output.here.rstrip("/") + f"/node-{rank}" * (rank > 0)
-            source = f"{tracked.machine.name}:{output_path(job, output)}"
+            source = f"{handle.machine.name}:{output_path(job, output)}"
             if found.is_folder:
-                pulls.append(await self._transfers.pull(job, self._open.folder, source, to, found))
+                pulls.append(
+                    await self._transfers.pull(job, self._active.folder, source, to, found)
+                )
             job.output_problem = job.output_problem or found.stray
         if files := sum(each.files for each in pulls):
             job.about_output += [
@@ -113,5 +117,5 @@ class Collecting:
             job.about_output += [remark for each in pulls for remark in each.remarks]
         elif not any(each.stray for each in looks):
             job.about_output += [f"It wrote nothing to {output.there} in its working folder."]
-        for tracked, found in zip(machines, looks, strict=True):
-            job.about_output += found.remarks(tracked.machine.name, output.here)
+        for handle, found in zip(machines, looks, strict=True):
+            job.about_output += found.remarks(handle.machine.name, output.here)

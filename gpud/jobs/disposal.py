@@ -6,108 +6,108 @@ import logging
 
 from gpud.errors import GpudError
 from gpud.jobs import other_files
-from gpud.jobs.active_job import Workshop
-from gpud.jobs.machines import is_in_use, may_be_in_use, park_when_unused, standing_of
+from gpud.jobs.active_job import JobServices
+from gpud.jobs.machines import is_in_use, may_be_in_use, park_when_unused, readiness_of
 from gpud.jobs.transfers import TransferFailed
 from gpud.machines import evidence, intents
-from gpud.machines.handle import Tracked
+from gpud.machines.handle import MachineHandle
 from gpud.machines.inventory_text import describe_files, how_to_fetch
-from gpud.machines.model import Disposal, Note
+from gpud.machines.model import Disposal, Event
 from gpud.policy.stop_reasons import StopReason
 from gpud.remote.inventory_messages import Inventory
 
 ROUNDS = 3  # of bringing files home, while more keep appearing
 LONGEST_SILENCE_S = 2 * 60
-LOOK_EVERY_S = 60
+REFRESH_EVERY_S = 60
 
 log = logging.getLogger(__name__)
 
 
-def ask_disposal(tracked: Tracked, wait_s: float = 0) -> None:
+def ask_disposal(handle: MachineHandle, wait_s: float = 0) -> None:
     """It goes after that wait, if it holds nothing that exists only there."""
-    machine = tracked.machine
+    machine = handle.machine
     if not (machine.disposal or machine.removing):
-        now = tracked.world.clock()
+        now = handle.services.clock()
         machine.disposal = Disposal(asked_at=now, wait_s=wait_s)
-        if not evidence.remove_if_proven(tracked):
-            tracked.commit()
-            tracked.world.publish(machine.name, [])
+        if not evidence.remove_if_proven(handle):
+            handle.commit()
+            handle.services.publish(machine.name, [])
 
 
-def keep_parked(tracked: Tracked) -> None:
+def keep_parked(handle: MachineHandle) -> None:
     """For a machine whose files are too large to bring home."""
-    tracked.machine.disposal = Disposal(asked_at=tracked.world.clock(), parks=True)
-    intents.ask_stop(tracked, StopReason("unneeded", "its disk is being kept"))
+    handle.machine.disposal = Disposal(asked_at=handle.services.clock(), parks=True)
+    intents.ask_stop(handle, StopReason("unneeded", "its disk is being kept"))
 
 
 class Disposing:
-    def __init__(self, tracked: Tracked, workshop: Workshop) -> None:
-        self.nudge = asyncio.Event()
-        self._tracked, self._machine = tracked, tracked.machine
-        self._workshop = workshop
-        self._clock = tracked.world.clock
+    def __init__(self, handle: MachineHandle, job_services: JobServices) -> None:
+        self.wake_up = asyncio.Event()
+        self._handle, self._machine = handle, handle.machine
+        self._job_services = job_services
+        self._clock = handle.services.clock
         self._heard_at: float | None = None
         self._is_stopping = False  # This daemon has asked for the stop that follows the listing.
 
     async def drive(self) -> None:
-        while self._machine.disposal and not self._tracked.is_forgotten:
-            self.nudge.clear()
+        while self._machine.disposal and not self._handle.is_forgotten:
+            self.wake_up.clear()
             try:
-                if self._machine.removing or self._tracked.seen.only_watches:
+                if self._machine.removing or self._handle.observed.only_watches:
                     self._heard_at = None
                 else:
                     await self._advance(self._machine.disposal)
             except Exception:
                 log.exception("disposing of %s failed", self._machine.name)
-                self._tracked.roll_back()
-                await asyncio.sleep(LOOK_EVERY_S)
+                self._handle.roll_back()
+                await asyncio.sleep(REFRESH_EVERY_S)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(LOOK_EVERY_S):
-                    await self.nudge.wait()
+                async with asyncio.timeout(REFRESH_EVERY_S):
+                    await self.wake_up.wait()
 
     async def _advance(self, disposal: Disposal) -> None:
-        tracked, machine = self._tracked, self._machine
-        standing, now = standing_of(tracked), asyncio.get_running_loop().time()
-        if standing != "unreachable" or self._heard_at is None:
+        handle, machine = self._handle, self._machine
+        readiness, now = readiness_of(handle), asyncio.get_running_loop().time()
+        if readiness != "unreachable" or self._heard_at is None:
             self._heard_at = now
         if disposal.listed_at and not self._is_stop_prompt(disposal):
             disposal.listed_at = None
-            tracked.commit()
+            handle.commit()
         if machine.request and machine.used:
-            intents.ask_stop(tracked, StopReason("unneeded", "nothing needs it"))
-        elif standing == "at rest":
+            intents.ask_stop(handle, StopReason("unneeded", "nothing needs it"))
+        elif readiness == "at rest":
             self._at_rest(disposal)
-        elif standing == "changing":
+        elif readiness == "changing":
             return
         elif disposal.parks or disposal.has_stopped:
             self._keep("it is running")
-        elif standing == "unreachable":
+        elif readiness == "unreachable":
             if now - self._heard_at > LONGEST_SILENCE_S:
                 self._keep("its guard did not answer", stops=not machine.used)
-        elif is_in_use(tracked):
+        elif is_in_use(handle):
             self._keep("it is in use")
-        elif not may_be_in_use(tracked):
+        elif not may_be_in_use(handle):
             await self._empty(disposal)
 
     def _is_stop_prompt(self, disposal: Disposal) -> bool:
         """A machine that runs on unwatched after its listing may be worked on."""
-        stop, seen = self._machine.stop, self._tracked.seen
+        stop, observed = self._machine.stop, self._handle.observed
         if stop is None or stop.accepted_at is not None:
             return True
-        is_watched = self._is_stopping and seen.awake_since <= stop.asked_at
-        return is_watched and not is_in_use(self._tracked)
+        is_watched = self._is_stopping and observed.awake_since <= stop.asked_at
+        return is_watched and not is_in_use(self._handle)
 
     async def _empty(self, disposal: Disposal) -> None:
-        tracked, machine = self._tracked, self._machine
+        handle, machine = self._handle, self._machine
         inventory, problem = None, None
         try:
-            await evidence.set_baseline(tracked)
+            await evidence.set_baseline(handle)
             inventory = await self._bring_home()
         except TransferFailed as error:
             problem = str(error)
-        if machine.disposal is not disposal or standing_of(tracked) != "ready":
+        if machine.disposal is not disposal or readiness_of(handle) != "ready":
             return
-        if may_be_in_use(tracked) and not problem:
+        if may_be_in_use(handle) and not problem:
             return
         if inventory is None:
             self._keep(problem or "its files keep changing", stops=True)
@@ -116,45 +116,45 @@ class Disposing:
         elif disposal.wait_s:
             disposal.listed_at, disposal.generation = inventory.taken_ns / 1e9, machine.generation
             self._is_stopping = True
-            intents.ask_stop(tracked, StopReason("unneeded", "its job has ended"))
+            intents.ask_stop(handle, StopReason("unneeded", "its job has ended"))
         else:
-            evidence.remove_if_proven(tracked, inventory)
+            evidence.remove_if_proven(handle, inventory)
 
     async def _bring_home(self) -> Inventory | None:
         """Gives the last listing, which is empty or too large."""
-        tracked, machine, workshop = self._tracked, self._machine, self._workshop
-        to = workshop.files / f"{machine.name}-{machine.id}"
+        handle, machine, job_services = self._handle, self._machine, self._job_services
+        to = job_services.files / f"{machine.name}-{machine.id}"
         for _ in range(ROUNDS):
-            inventory = await other_files.gather(tracked)
+            inventory = await other_files.gather(handle)
             if evidence.is_empty(inventory):
                 return inventory
-            if not await other_files.bring_home(tracked, inventory, workshop.transfers, to):
+            if not await other_files.bring_home(handle, inventory, job_services.transfers, to):
                 return inventory
             if brought := await other_files.describe_folder(to):
-                tracked.commit(Note("alert", brought))
+                handle.commit(Event("alert", brought))
         return None
 
     def _at_rest(self, disposal: Disposal) -> None:
-        tracked, machine = self._tracked, self._machine
+        handle, machine = self._handle, self._machine
         if disposal.parks:
             machine.disposal = None
             with contextlib.suppress(GpudError):  # Then it stays stopped.
-                intents.ask_park(tracked, "its disk is kept in its cheapest form")
-            tracked.commit()
+                intents.ask_park(handle, "its disk is kept in its cheapest form")
+            handle.commit()
             return
         if not disposal.has_stopped:
             disposal.has_stopped = True
             disposal.has_lost_instance = self._is_stopping and machine.instance is None
         if machine.instance and evidence.is_stop_after_listing(machine):
             disposal.stopped_at = machine.instance.stopped_at
-        tracked.commit()
+        handle.commit()
         if disposal.wait_s and self._clock.proven() < disposal.asked_at + disposal.wait_s:
             return
-        if machine.instance and self._clock() - tracked.seen.listed_at > evidence.FRESH_S / 2:
-            tracked.stir()
-        if evidence.remove_if_proven(tracked):
+        if machine.instance and self._clock() - handle.observed.listed_at > evidence.FRESH_S / 2:
+            handle.invalidate()
+        if evidence.remove_if_proven(handle):
             return
-        if tracked.seen.is_fresh or machine.instance is None:
+        if handle.observed.is_fresh or machine.instance is None:
             self._keep("nothing shows which files it had at its last stop")
 
     def _keep_large(self) -> None:
@@ -162,18 +162,18 @@ class Disposing:
         assert machine.kept_files
         holds = f"It is kept, as it holds {describe_files(machine.kept_files)}."
         fetch = how_to_fetch(machine.name, machine.kept_files)
-        self._tracked.commit(Note("alert", f"{holds} {fetch} `gpud rm {machine.name}` drops them."))
+        self._handle.commit(Event("alert", f"{holds} {fetch} `gpud rm {machine.name}` drops them."))
         if machine.is_in_pool:
             machine.disposal = None
-            intents.ask_stop(self._tracked, StopReason("unneeded", "its pool has no job for it"))
+            intents.ask_stop(self._handle, StopReason("unneeded", "its pool has no job for it"))
         else:
-            keep_parked(self._tracked)
+            keep_parked(self._handle)
 
     def _keep(self, why: str, stops: bool = False) -> None:
-        tracked, machine = self._tracked, self._machine
+        handle, machine = self._handle, self._machine
         machine.disposal = None
-        park_when_unused(tracked)
+        park_when_unused(handle)
         drop = f"`gpud rm {machine.name}` deletes it"
-        tracked.commit(Note("alert", f"Its disk is kept, and billed, as {why}. {drop}."))
+        handle.commit(Event("alert", f"Its disk is kept, and billed, as {why}. {drop}."))
         if stops:
-            intents.ask_stop(tracked, StopReason("unneeded", "nothing needs it"))
+            intents.ask_stop(handle, StopReason("unneeded", "nothing needs it"))

@@ -6,10 +6,10 @@ import zlib
 from operator import methodcaller
 
 from gpud.clouds.errors import CloudError
-from gpud.jobs.active_job import ACTIVE, OpenJob
-from gpud.jobs.placement import Placing, Stuck
+from gpud.jobs.active_job import ACTIVE, ActiveJob
+from gpud.jobs.placement import Placement, Stuck
 from gpud.jobs.transfers import TransferFailed, cached_path, working_path
-from gpud.machines.handle import Tracked
+from gpud.machines.handle import MachineHandle
 from gpud.machines.rates import billing_per_hour
 from gpud.remote.inventory_messages import AskInventory, InventoryWish
 from gpud.remote.job_messages import Group, JobOrder, JobReport
@@ -21,31 +21,31 @@ PROGRESS_KEPT_S = 60
 FIRST_PORT, PORTS = 20_000, 12_000
 
 
-class Running:
-    def __init__(self, open_job: OpenJob, placing: Placing) -> None:
-        self._open = open_job
-        self._job = open_job.job
-        self._placing = placing
+class Execution:
+    def __init__(self, active_job: ActiveJob, placement: Placement) -> None:
+        self._active = active_job
+        self._job = active_job.job
+        self._placement = placement
         self._is_leaving = False
         self._shutdowns = 0
         self._boots: list[list[str]] = []  # of its machines, at each of the latest starts
 
     async def advance(self) -> None:
-        job, machines = self._job, self._open.machines()
+        job, machines = self._job, self._active.machines()
         if job.is_cancelled:
             await self._cancel(machines)
             return
         if not job.was_sent:
             self._require_folder()
-        reports = await self._open.ask_each(machines, "watch") if job.was_sent else []
+        reports = await self._active.ask_each(machines, "watch") if job.was_sent else []
         heard = [each for each in reports if each]
         self._take_in(heard)
-        if self._open.has_more_log:
-            self._open.say("running")
-        if self._open.has_more_log or self._has_ended(reports):
+        if self._active.has_more_log:
+            self._active.say("running")
+        if self._active.has_more_log or self._has_ended(reports):
             return
         active = [m for m, r in zip(machines, reports, strict=False) if r and r.state in ACTIVE]
-        is_ready = await self._placing.is_ready()
+        is_ready = await self._placement.is_ready()
         if job.is_cancelled or (is_ready and len(heard) < len(reports)):
             return
         is_broken = job.wanting_since is not None or any(
@@ -53,18 +53,20 @@ class Running:
         )
         if active and (self._is_leaving or (is_broken and job.node_count > 1)):
             # One that has notice keeps all the time that the cloud gives it.
-            others = [x for x in active if not (x.seen.report and x.seen.report.is_preempted)]
-            await self._open.ask_each(others, "interrupt")
+            others = [
+                x for x in active if not (x.observed.report and x.observed.report.is_preempted)
+            ]
+            await self._active.ask_each(others, "interrupt")
         elif is_ready and active:
-            job.is_only_looking, self._open.setbacks = False, 0
+            job.is_only_looking, self._active.failures = False, 0
             first = next(each for each in heard if each.state in ACTIVE)
-            self._open.say(first.phase or first.state)
-            self._is_leaving = await self._placing.should_leave()
+            self._active.say(first.phase or first.state)
+            self._is_leaving = await self._placement.should_leave()
         elif self._is_leaving:
             self._is_leaving = False
-            self._placing.stand_down()
+            self._placement.stand_down()
         elif is_ready:
-            await self._start(self._open.machines(), heard)
+            await self._start(self._active.machines(), heard)
 
     def _take_in(self, reports: list[JobReport]) -> None:
         job = self._job
@@ -73,12 +75,12 @@ class Running:
         ran_s = max([job.ran_s, *(each.ran_s for each in reports)])
         is_over = any(each.state not in ACTIVE for each in reports)
         if attempts > job.attempts:
-            job.attempts, job.started_at = attempts, job.started_at or self._open.world.clock()
-            self._open.note("has started" + f" again (attempt {attempts})" * (attempts > 1))
+            job.attempts, job.started_at = attempts, job.started_at or self._active.services.clock()
+            self._active.note("has started" + f" again (attempt {attempts})" * (attempts > 1))
         is_due = is_over or ran_s // PROGRESS_KEPT_S > job.ran_s // PROGRESS_KEPT_S
         job.ran_s = ran_s
         if is_due:
-            self._open.commit()
+            self._active.commit()
 
     def _has_ended(self, reports: list[JobReport | None]) -> bool:
         """The first node succeeds only once all have."""
@@ -86,26 +88,26 @@ class Running:
         states = {each.state for each in latest}
         failed = next((each for each in latest if each.state == "failed"), None)
         if reports and reports[0] in latest and reports[0] and reports[0].state == "succeeded":
-            self._open.end("succeeded", "it exited with status 0", 0)
+            self._active.end("succeeded", "it exited with status 0", 0)
         elif failed and not states & {"interrupted", "stopped"}:
             how = failed.phase or f"it exited with status {failed.exit_code}"
-            self._open.end("failed", how, failed.exit_code or None)
+            self._active.end("failed", how, failed.exit_code or None)
         elif "cancelled" in states:
-            self._open.end("cancelled", "on its machine")
+            self._active.end("cancelled", "on its machine")
         return self._job.outcome is not None
 
-    async def _cancel(self, machines: list[Tracked]) -> None:
+    async def _cancel(self, machines: list[MachineHandle]) -> None:
         job = self._job
-        self._open.say("being cancelled")
-        if (reports := await self._open.call_off(machines)) is None:
+        self._active.say("being cancelled")
+        if (reports := await self._active.call_off(machines)) is None:
             return
         self._take_in(heard := [each for each in reports if each])
         if all(each.state == "cancelled" for each in heard) or not self._has_ended(reports):
-            self._open.end("cancelled", "you asked for it")
+            self._active.end("cancelled", "you asked for it")
         job.may_wake = False
-        self._open.commit()
+        self._active.commit()
 
-    async def _start(self, machines: list[Tracked], reports: list[JobReport]) -> None:
+    async def _start(self, machines: list[MachineHandle], reports: list[JobReport]) -> None:
         job = self._job
         is_stopped = any(each.state == "stopped" for each in reports)
         if is_stopped and job.is_only_looking:
@@ -115,7 +117,7 @@ class Running:
         lacks_files = not job.has_files or any(each.state == "unknown" for each in reports)
         if lacks_files and not await self._push(machines):
             return
-        boots = [each.seen.report.boot for each in machines if each.seen.report]
+        boots = [each.observed.report.boot for each in machines if each.observed.report]
         # As when a job reboots its machine.
         is_unexplained = is_stopped and not any(each.machine.was_preempted for each in machines)
         repeats = max(self._boots.count(boots), self._shutdowns * is_unexplained)
@@ -128,11 +130,11 @@ class Running:
         if job.template is None:
             job.per_hour = billing_per_hour(machines[0].machine)
         job.was_sent, job.is_only_looking = True, False
-        self._open.commit()
-        self._open.sent_at = self._open.world.clock()
+        self._active.commit()
+        self._active.sent_at = self._active.services.clock()
         orders = [self._order(machines, rank) for rank in range(job.node_count)]
         asking = (
-            self._open.ask(m, "run", order) for m, order in zip(machines, orders, strict=True)
+            self._active.ask(m, "run", order) for m, order in zip(machines, orders, strict=True)
         )
         answers = [each for each in await asyncio.gather(*asking) if each]
         if any(each.attempts > job.attempts for each in answers):
@@ -141,17 +143,17 @@ class Running:
         self._take_in(answers)
 
     def _require_folder(self) -> None:
-        if self._open.folder.is_cleared:
+        if self._active.folder.is_cleared:
             raise Stuck("gpud no longer has its folder, as when the database is from a backup")
 
-    async def _push(self, machines: list[Tracked]) -> bool:
-        job, transfers = self._job, self._open.workshop.transfers
-        self._open.say("pushing its folder" + " and fetching its data" * bool(job.data))
+    async def _push(self, machines: list[MachineHandle]) -> bool:
+        job, transfers = self._job, self._active.job_services.transfers
+        self._active.say("pushing its folder" + " and fetching its data" * bool(job.data))
         paths = (working_path(job), *map(cached_path, job.data))
         if not await _tell_inventories(machines, "expect", paths):
             return False
-        pushes = [transfers.push(job, self._open.folder, each.machine.name) for each in machines]
-        self._open.pushing = pushing = asyncio.gather(*pushes, return_exceptions=True)
+        pushes = [transfers.push(job, self._active.folder, each.machine.name) for each in machines]
+        self._active.pushing = pushing = asyncio.gather(*pushes, return_exceptions=True)
         try:
             await asyncio.wait([pushing])
         finally:
@@ -166,29 +168,29 @@ class Running:
             if isinstance(result, BaseException):
                 raise result
             job.about_data = list(dict.fromkeys(job.about_data + result))
-        job.has_files, self._open.setbacks = True, 0
+        job.has_files, self._active.failures = True, 0
         return True
 
-    async def _connect(self, machines: list[Tracked]) -> bool:
+    async def _connect(self, machines: list[MachineHandle]) -> bool:
         addresses = _addresses(machines)
         try:
             if len(addresses) < len(machines):
                 raise CloudError("the cloud gave one of them no private address")
-            for tracked in machines:
-                assert tracked.machine.place
-                admit = methodcaller("admit", tracked.machine.instance, addresses)
-                await tracked.call(tracked.machine.place, admit)
+            for handle in machines:
+                assert handle.machine.place
+                admit = methodcaller("admit", handle.machine.instance, addresses)
+                await handle.call(handle.machine.place, admit)
         except CloudError as error:
             await self._fail_at_last(f"its nodes could not be connected: {error}")
             return False
         return True
 
     async def _fail_at_last(self, why: str) -> None:
-        if await self._open.has_failed_too_often():
+        if await self._active.has_failed_too_often():
             raise Stuck(why)
 
-    def _order(self, machines: list[Tracked], rank: int) -> JobOrder:
-        job, secrets, group = self._job, self._open.folder.secrets(), None
+    def _order(self, machines: list[MachineHandle], rank: int) -> JobOrder:
+        job, secrets, group = self._job, self._active.folder.secrets(), None
         if job.node_count > 1:
             offer = machines[0].machine.offer
             group = Group(
@@ -214,7 +216,7 @@ class Running:
 
 
 async def _tell_inventories(
-    machines: list[Tracked], wish: InventoryWish, paths: tuple[str, ...] = ()
+    machines: list[MachineHandle], wish: InventoryWish, paths: tuple[str, ...] = ()
 ) -> bool:
     """So that they can tell gpud's copies from what the job writes. False unless all have heard."""
     asking = [
@@ -226,6 +228,6 @@ async def _tell_inventories(
     return len(answers) == len(machines) and None not in answers
 
 
-def _addresses(machines: list[Tracked]) -> tuple[str, ...]:
+def _addresses(machines: list[MachineHandle]) -> tuple[str, ...]:
     instances = (each.machine.instance for each in machines)
     return tuple(each.private_address for each in instances if each and each.private_address)

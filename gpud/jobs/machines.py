@@ -8,8 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from gpud.machines import gc, intents
-from gpud.machines.handle import Tracked, World
-from gpud.machines.model import Machine, Note
+from gpud.machines.handle import MachineHandle, Services
+from gpud.machines.model import Event, Machine
 from gpud.machines.reconciler import Reconciler
 from gpud.policy.keys import WAITS
 from gpud.settings.policies import Value
@@ -18,44 +18,44 @@ BRIEF_WAIT_S = 2 * 60  # from the end of a job to the guard's own stop
 LASTING_USE_S = 7
 PARKED_AFTER = "1d"
 
-Standing = Literal["ready", "changing", "unreachable", "at rest"]
+Readiness = Literal["ready", "changing", "unreachable", "at rest"]
 
 
-def standing_of(tracked: Tracked) -> Standing:
-    machine, report = tracked.machine, tracked.seen.live_report
+def readiness_of(handle: MachineHandle) -> Readiness:
+    machine, report = handle.machine, handle.observed.live_report
     if machine.request or machine.stop or machine.removing or machine.wants_park:
         return "changing"
     if not machine.may_be_billing:
-        is_known = machine.instance is None or tracked.seen.listed_at
+        is_known = machine.instance is None or handle.observed.listed_at
         return "at rest" if is_known else "changing"
     if not machine.instance or machine.instance.state != "running":
         return "changing"
     return "unreachable" if report is None else "changing" if report.is_preempted else "ready"
 
 
-def is_being_reached(tracked: Tracked) -> bool:
+def is_being_reached(handle: MachineHandle) -> bool:
     """As just after a start of the daemon."""
-    return tracked.link is not None and not (tracked.seen.report or tracked.seen.trouble)
+    return handle.link is not None and not (handle.observed.report or handle.observed.link_error)
 
 
-def is_in_use(tracked: Tracked) -> bool:
+def is_in_use(handle: MachineHandle) -> bool:
     """For longer than one sample, which can catch one of gpud's own commands as it starts."""
-    seen = tracked.seen
-    since = seen.in_use_since if may_be_in_use(tracked) else None
-    return since is not None and seen.reported_at - since >= LASTING_USE_S
+    observed = handle.observed
+    since = observed.in_use_since if may_be_in_use(handle) else None
+    return since is not None and observed.reported_at - since >= LASTING_USE_S
 
 
-def may_be_in_use(tracked: Tracked) -> bool:
-    report = tracked.seen.report  # a link that has just dropped says nothing new
+def may_be_in_use(handle: MachineHandle) -> bool:
+    report = handle.observed.report  # a link that has just dropped says nothing new
     return report is not None and report.is_in_use
 
 
 def make_machine(
     reconciler: Reconciler, template: Machine, name: str, made_for: str, group: str | None = None
-) -> Tracked:
+) -> MachineHandle:
     """It is stored, and launches nothing until it is asked up."""
     names = (name + f"-{n}" * (n > 1) for n in itertools.count(1))
-    now = reconciler.world.clock()
+    now = reconciler.services.clock()
     machine = replace(
         msgspec.json.decode(msgspec.json.encode(template), type=Machine),
         id=f"m{secrets.token_hex(6)}",
@@ -65,35 +65,37 @@ def make_machine(
         made_for=made_for,
         group=group,
     )
-    tracked = Tracked(machine, reconciler.world)
-    tracked.is_made_here = True
-    tracked.commit(Note("asked", f"made for {made_for.partition(':')[0]}"))
-    reconciler.track(tracked)
-    return tracked
+    handle = MachineHandle(machine, reconciler.services)
+    handle.is_made_here = True
+    handle.commit(Event("asked", f"made for {made_for.partition(':')[0]}"))
+    reconciler.track(handle)
+    return handle
 
 
-def job_keys(world: World, warm_s: float = 0) -> dict[str, Value]:
+def job_keys(services: Services, warm_s: float = 0) -> dict[str, Value]:
     """The policy keys of a machine that is only for jobs."""
-    usual_s = world.settings().policy(None, {}).finished_s or BRIEF_WAIT_S
+    usual_s = services.settings().policy(None, {}).finished_s or BRIEF_WAIT_S
     return {"start_at": "off", "finished": f"{max(min(usual_s, BRIEF_WAIT_S), warm_s):.0f}s"}
 
 
-def set_keys(world: World, machine: Machine, keys: dict[str, Value]) -> None:
+def set_keys(services: Services, machine: Machine, keys: dict[str, Value]) -> None:
     """The caller commits."""
     machine.own_policy = keys
-    intents.adopt_policy(machine, world.settings().policy(machine.policy_name, keys), world.clock())
+    intents.adopt_policy(
+        machine, services.settings().policy(machine.policy_name, keys), services.clock()
+    )
 
 
-def park_when_unused(tracked: Tracked) -> None:
+def park_when_unused(handle: MachineHandle) -> None:
     """A disk that is kept unasked soon takes its cheapest form. The caller commits."""
-    machine = tracked.machine
+    machine = handle.machine
     if machine.policy.park_after_s is None:
-        set_keys(tracked.world, machine, machine.own_policy | {"park_after": PARKED_AFTER})
+        set_keys(handle.services, machine, machine.own_policy | {"park_after": PARKED_AFTER})
 
 
-def hand_over(tracked: Tracked) -> None:
+def hand_over(handle: MachineHandle) -> None:
     """From here it is a machine like any other."""
-    machine = tracked.machine
+    machine = handle.machine
     if machine.made_for is None:
         return
     machine.made_for = machine.group = None
@@ -105,6 +107,6 @@ def hand_over(tracked: Tracked) -> None:
         machine.requirements = replace(machine.requirements, market=machine.offer.market)
         machine.accepted_price = min(machine.accepted_price, machine.offer.price_per_hour)
     own = {key: value for key, value in machine.own_policy.items() if key not in WAITS}
-    set_keys(tracked.world, machine, own)
-    tracked.commit()
-    tracked.nudge.set()
+    set_keys(handle.services, machine, own)
+    handle.commit()
+    handle.wake_up.set()

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from gpud.api import EventView
-from gpud.machines.model import Machine, Note
+from gpud.machines.model import Event, Machine
 from gpud.remote.job_messages import Launcher
 from gpud.store.database import Store
 from pricing.placement import Memory
@@ -131,7 +131,7 @@ class JobTables:
             self._store.db.execute("SELECT coalesce(max(id), 0) + 1 FROM jobs").fetchone()[0]
         )
 
-    def save(self, job: Job, notes: Sequence[Note], now: float) -> list[EventView]:
+    def save(self, job: Job, notes: Sequence[Event], now: float) -> list[EventView]:
         with self._store.db.atomic():
             row = [job.id, job.is_settled, msgspec.json.encode(job).decode()]
             self._store.db.execute("REPLACE INTO jobs VALUES (?, ?, ?)", row)

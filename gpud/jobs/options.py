@@ -214,7 +214,7 @@ def _name_for(place: str, folder: str) -> str | None:
 
 
 def _inside(path: str, flag: str) -> str:
-    tidy = os.path.normpath(path)
-    if tidy.startswith(("/", "~")) or tidy.split("/")[0] == ".." or "\0" in tidy:
+    clean_up = os.path.normpath(path)
+    if clean_up.startswith(("/", "~")) or clean_up.split("/")[0] == ".." or "\0" in clean_up:
         raise UsageError(f'For {flag}, "{path[:60]}" must be a path inside the working folder.')
-    return tidy
+    return clean_up

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from gpud.jobs.transfers import DATA_ON_MACHINE, TransferFailed, Transfers
-from gpud.machines.handle import Tracked
+from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Machine
 from gpud.remote.inventory_messages import AskInventory, Inventory
 from gpud.util.wording import counted, data_size, printable
@@ -13,13 +13,13 @@ from pricing.offers import HOURS_PER_MONTH
 
 
 async def gather(
-    tracked: Tracked, outputs: tuple[str, ...] = (), job: str = "", discards: bool = False
+    handle: MachineHandle, outputs: tuple[str, ...] = (), job: str = "", discards: bool = False
 ) -> Inventory:
     """Raises TransferFailed unless the machine lists its files."""
     question = AskInventory(
-        wish="gather", machine=tracked.machine.id, paths=outputs, job=job, discards=discards
+        wish="gather", machine=handle.machine.id, paths=outputs, job=job, discards=discards
     )
-    inventory = await tracked.link.inventory(question) if tracked.link else None
+    inventory = await handle.link.inventory(question) if handle.link else None
     if inventory is None or inventory.files is None:
         why = (inventory and inventory.problem) or "its guard did not answer"
         raise TransferFailed(f"its files could not be listed: {why}")
@@ -27,14 +27,14 @@ async def gather(
 
 
 async def bring_home(
-    tracked: Tracked, inventory: Inventory, transfers: Transfers, to: Path
+    handle: MachineHandle, inventory: Inventory, transfers: Transfers, to: Path
 ) -> bool:
     """False if they are too large. The outputs that the listing left out must be safe by now."""
-    machine, files = tracked.machine, inventory.files
+    machine, files = handle.machine, inventory.files
     assert files
     if files.count:
         machine.kept_files = files
-        tracked.commit()
+        handle.commit()
         if inventory.gathered is None:
             return False
         try:
@@ -46,10 +46,10 @@ async def bring_home(
     settle = AskInventory(
         wish="settle", machine=machine.id, paths=paths, until_ns=inventory.taken_ns
     )
-    if not (tracked.link and await tracked.link.inventory(settle)):
+    if not (handle.link and await handle.link.inventory(settle)):
         raise TransferFailed("its guard did not answer")
     machine.kept_files = None
-    tracked.commit()
+    handle.commit()
     return True
 
 

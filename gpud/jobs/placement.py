@@ -1,17 +1,17 @@
 """Gets a job's machines up, all or none, and up again after a preemption."""
 
 from gpud.errors import GpudError
-from gpud.jobs.active_job import OpenJob
+from gpud.jobs.active_job import ActiveJob
 from gpud.jobs.choices import Choices, accounts_of, find_choices
 from gpud.jobs.disposal import ask_disposal
-from gpud.jobs.machines import make_machine, standing_of
+from gpud.jobs.machines import make_machine, readiness_of
 from gpud.jobs.model import Node
 from gpud.machines import intents
-from gpud.machines.handle import Tracked
-from gpud.machines.model import Note
+from gpud.machines.handle import MachineHandle
+from gpud.machines.model import Event
 from gpud.policy import stop_reasons
 from gpud.util.durations import format_duration
-from pricing.placement import Decision, Event, place, remember
+from pricing.placement import Decision, Outcome, place, remember
 
 RESTART_PATIENCE_S = 24 * 3600
 MOST_LOOKS = 3
@@ -27,11 +27,11 @@ class Stopped(Stuck):
     """By a person or a limit."""
 
 
-class Placing:
-    def __init__(self, open_job: OpenJob) -> None:
-        self._open = open_job
-        self._job = open_job.job
-        self._world = open_job.world
+class Placement:
+    def __init__(self, active_job: ActiveJob) -> None:
+        self._active = active_job
+        self._job = active_job.job
+        self._services = active_job.services
         self._tried: set[tuple[str, ...]] = set()  # in this round
         self._next_round_at = 0.0  # in uptime, which no correction of the clock moves
         self._refusal = "No offer matches within its price limit and quota."
@@ -40,70 +40,70 @@ class Placing:
 
     async def is_ready(self) -> bool:
         """Takes a step towards having every machine ready."""
-        job, machines = self._job, self._open.machines()
+        job, machines = self._job, self._active.machines()
         if len(machines) < len(job.nodes):
             raise Stuck("its machine was removed")
-        standings = [standing_of(each) for each in machines]
-        for tracked, standing in zip(machines, standings, strict=True):
-            is_up = standing in ("ready", "unreachable")
-            if job.trying is not None and is_up and tracked.machine.failure:
-                raise Stuck(tracked.machine.failure.cause)
-        if len(machines) == job.node_count and set(standings) == {"ready"}:
+        readinesses = [readiness_of(each) for each in machines]
+        for handle, readiness in zip(machines, readinesses, strict=True):
+            is_up = readiness in ("ready", "unreachable")
+            if job.trying is not None and is_up and handle.machine.failure:
+                raise Stuck(handle.machine.failure.cause)
+        if len(machines) == job.node_count and set(readinesses) == {"ready"}:
             self._arrive()
             return True
-        resting = [each for each in machines if standing_of(each) == "at rest"]
+        resting = [each for each in machines if readiness_of(each) == "at rest"]
         if job.is_stopped and (resting or not machines):
             raise Stopped("you stopped its machine")
         if len(machines) == job.node_count and not resting:
-            self._open.say("")
+            self._active.say("")
         elif job.wanting_since is None and (unseen := next(filter(self._hides_end, resting), None)):
             self._await_person(unseen)
         elif job.wanting_since is None:
             self._heed_stops(resting)
-            job.wanting_since, self._next_round_at = self._world.clock(), 0
-            self._open.commit()
-            self._open.nudge.set()
+            job.wanting_since, self._next_round_at = self._services.clock(), 0
+            self._active.commit()
+            self._active.wake_up.set()
         elif job.trying is not None:
             self._follow_request(machines, resting, job.trying)
-        elif "changing" not in standings and not self._is_dropping():
+        elif "changing" not in readinesses and not self._is_dropping():
             await self._try_next(machines)
         return False
 
     async def should_leave(self) -> bool:
         """Whether a deadline is better served by stopping where it runs."""
-        job, now = self._job, self._world.clock.uptime()
+        job, now = self._job, self._services.clock.uptime()
         if job.deadline is None or now < self._next_round_at:
             return False
-        machine = self._open.machines()[0].machine
+        machine = self._active.machines()[0].machine
         assert machine.offer
-        choices = await find_choices(self._world, machine, job.accounts, job.node_count)
+        choices = await find_choices(self._services, machine, job.accounts, job.node_count)
         self._next_round_at = now + choices.round_s
         decision = self._decide(choices, current := machine.offer.label)
         if decision.keys[:1] == (current,) or not choices.offers:
             return False
-        self._open.note(f"leaves {machine.offer.zone}: {decision.reason}")
+        self._active.note(f"leaves {machine.offer.zone}: {decision.reason}")
         return True
 
     def stand_down(self) -> None:
         """None of its machines runs while it has not got them all."""
         job = self._job
-        machines = self._open.machines()
+        machines = self._active.machines()
         if not job.has_files and job.node_count > 1:
-            for tracked in machines:
-                ask_disposal(tracked)
+            for handle in machines:
+                ask_disposal(handle)
             job.dropped, job.nodes = job.dropped + job.nodes, []
         else:
-            for tracked in machines:
-                if standing_of(tracked) != "at rest":
-                    intents.ask_stop(tracked, stop_reasons.FAILOVER)
-        job.wanting_since = job.wanting_since or self._world.clock()
+            for handle in machines:
+                if readiness_of(handle) != "at rest":
+                    intents.ask_stop(handle, stop_reasons.FAILOVER)
+        job.wanting_since = job.wanting_since or self._services.clock()
         self._next_round_at = 0
-        self._open.commit()
+        self._active.commit()
 
     def _is_dropping(self) -> bool:
         """One whose disk has had to be kept holds nothing up."""
-        found = filter(None, map(self._open.workshop.find, self._job.dropped))
-        return any(each.machine.disposal or standing_of(each) != "at rest" for each in found)
+        found = filter(None, map(self._active.job_services.find, self._job.dropped))
+        return any(each.machine.disposal or readiness_of(each) != "at rest" for each in found)
 
     def _arrive(self) -> None:
         job = self._job
@@ -112,43 +112,43 @@ class Placing:
         job.wanting_since = job.trying = None
         job.is_stopped = job.awaits_person = False
         self._tried.clear()
-        self._open.commit()
+        self._active.commit()
 
-    def _was_watched(self, tracked: Tracked) -> bool:
-        return tracked.machine.since - self._open.heard_at < WATCHED_S
+    def _was_watched(self, handle: MachineHandle) -> bool:
+        return handle.machine.since - self._active.heard_at < WATCHED_S
 
-    def _hides_end(self, tracked: Tracked) -> bool:
+    def _hides_end(self, handle: MachineHandle) -> bool:
         """Whether someone's stop, which stands, may have come after the job had ended."""
-        job, machine = self._job, tracked.machine
+        job, machine = self._job, handle.machine
         is_open = job.template is not None and job.was_sent and job.outcome is None
         is_outside = machine.was_stopped_for("outside")
-        return is_open and is_outside and (job.awaits_person or not self._was_watched(tracked))
+        return is_open and is_outside and (job.awaits_person or not self._was_watched(handle))
 
-    def _await_person(self, tracked: Tracked) -> None:
-        job, name = self._job, tracked.machine.name
+    def _await_person(self, handle: MachineHandle) -> None:
+        job, name = self._job, handle.machine.name
         why = (
             f"{name} was stopped outside gpud, so how the job ended is not known. "
             f"`gpud up {name}` finds out, and `gpud cancel {job.id}` gives up"
         )
-        self._open.say(why)
+        self._active.say(why)
         if not job.awaits_person:
             job.awaits_person = job.is_only_looking = True
-            self._open.commit(Note("alert", f"job {job.id}: {why}"))
+            self._active.commit(Event("alert", f"job {job.id}: {why}"))
 
-    def _heed_stops(self, resting: list[Tracked]) -> None:
+    def _heed_stops(self, resting: list[MachineHandle]) -> None:
         """A preemption is recovered from. A stop that a person or a limit made stands."""
         job = self._job
-        for tracked in resting:
-            machine, reason = tracked.machine, tracked.machine.stop_reason or "no cause is known"
+        for handle in resting:
+            machine, reason = handle.machine, handle.machine.stop_reason or "no cause is known"
             was_asked = machine.instance is not None and machine.instance.cause == "api"
             if machine.was_preempted and machine.offer:
                 job.looks, job.is_only_looking = 0, False
                 self._remember(machine.offer.label, "preempted")
-                self._open.note(f"lost {machine.name} to a preemption")
+                self._active.note(f"lost {machine.name} to a preemption")
             elif machine.was_stopped_for("failover"):
                 continue
             elif machine.was_stopped_for("idle", "powered_off") or not (
-                self._was_watched(tracked) or was_asked
+                self._was_watched(handle) or was_asked
             ):
                 job.looks, job.is_only_looking = job.looks + 1, job.was_sent
                 if job.looks > MOST_LOOKS * job.node_count:
@@ -157,7 +157,7 @@ class Placing:
                 raise Stopped(f"{machine.name} was stopped: {reason}")
 
     def _follow_request(
-        self, machines: list[Tracked], resting: list[Tracked], only: tuple[str, ...]
+        self, machines: list[MachineHandle], resting: list[MachineHandle], only: tuple[str, ...]
     ) -> None:
         job = self._job
         failure = next(filter(None, (each.machine.failure for each in resting)), None)
@@ -173,11 +173,11 @@ class Placing:
             self._remember(only[0], "refused")
         job.trying = None
         self.stand_down()
-        self._open.nudge.set()
+        self._active.wake_up.set()
 
-    async def _try_next(self, machines: list[Tracked]) -> None:
+    async def _try_next(self, machines: list[MachineHandle]) -> None:
         job = self._job
-        if self._world.clock.uptime() < self._next_round_at:
+        if self._services.clock.uptime() < self._next_round_at:
             return
         machine = machines[0].machine if machines else job.template
         assert machine and job.wanting_since is not None
@@ -185,11 +185,11 @@ class Placing:
         is_pinned = job.outcome is None and (job.node_count > 1 or is_timed)
         current = machine.offer.label if machine.offer else None
         count = job.node_count if is_pinned else None
-        choices = await find_choices(self._world, machine, job.accounts, count)
+        choices = await find_choices(self._services, machine, job.accounts, count)
         if (
             job.is_cancelled
             or job.is_stopped
-            or [each.machine.id for each in self._open.machines()]
+            or [each.machine.id for each in self._active.machines()]
             != [each.machine.id for each in machines]
         ):
             return
@@ -208,16 +208,16 @@ class Placing:
         if (only := next((each for each in turns if each not in self._tried), None)) is None:
             self._end_round(machines, choices, why)
             return
-        is_up = [each.machine for each in machines if standing_of(each) != "at rest"]
+        is_up = [each.machine for each in machines if readiness_of(each) != "at rest"]
         if is_pinned and any(each.offer and each.offer.label not in only for each in is_up):
             self.stand_down()
             return
         offer = next((each for each in choices.offers if (each.label,) == only), None)
-        self._move_cost = ((offer and choices.origin.copy_cost(offer.region)) or (0, 0))[0]
+        self._move_cost = ((offer and choices.boot_source.copy_cost(offer.region)) or (0, 0))[0]
         self._ask(machines, only)
 
-    def _end_round(self, machines: list[Tracked], choices: Choices, why: str) -> None:
-        job, now = self._job, self._world.clock()
+    def _end_round(self, machines: list[MachineHandle], choices: Choices, why: str) -> None:
+        job, now = self._job, self._services.clock()
         assert job.wanting_since is not None
         job.wanting_since = min(job.wanting_since, now)  # The clock may have been corrected.
         ends_at = job.wanting_since + (RESTART_PATIENCE_S if job.has_files else job.wait_s)
@@ -225,41 +225,41 @@ class Placing:
             ends_at = max(job.wanting_since, job.deadline.at) + RESTART_PATIENCE_S
         if now >= ends_at:
             raise Stuck(self._refusal)
-        if any(standing_of(each) != "at rest" for each in machines):
+        if any(readiness_of(each) != "at rest" for each in machines):
             self.stand_down()
         self._tried.clear()
         rounds = ROUNDS_SKIPPED if self._has_wasted_boots and not job.deadline else 1
         self._has_wasted_boots = False
-        self._next_round_at = self._world.clock.uptime() + rounds * choices.round_s
+        self._next_round_at = self._services.clock.uptime() + rounds * choices.round_s
         left = f", for up to {format_duration(ends_at - now)} more" * (job.deadline is None)
-        self._open.say(why + left)
+        self._active.say(why + left)
 
-    def _ask(self, machines: list[Tracked], only: tuple[str, ...]) -> None:
+    def _ask(self, machines: list[MachineHandle], only: tuple[str, ...]) -> None:
         job = self._job
         for rank in range(len(machines), job.node_count):
             assert job.template
             is_group = job.node_count > 1
             name = f"job-{job.id}" + f"-node{rank}" * is_group
-            reconciler, group = self._open.workshop.reconciler, job.key if is_group else None
+            reconciler, group = self._active.job_services.reconciler, job.key if is_group else None
             machines.append(new := make_machine(reconciler, job.template, name, job.title, group))
             job.nodes.append(Node(new.machine.id, new.machine.name))
-            self._open.commit()
-        for tracked in machines:
-            if standing_of(tracked) == "at rest":
-                accounts = accounts_of(tracked.machine, job.accounts)
-                intents.ask_up_on(tracked, accounts, only, f"job {job.id} asks for it")
+            self._active.commit()
+        for handle in machines:
+            if readiness_of(handle) == "at rest":
+                accounts = accounts_of(handle.machine, job.accounts)
+                intents.ask_up_on(handle, accounts, only, f"job {job.id} asks for it")
         job.trying = only
-        self._open.commit()
-        self._open.say("")
+        self._active.commit()
+        self._active.say("")
 
     def _decide(self, choices: Choices, current: str | None) -> Decision:
         job = self._job
         assert job.deadline
-        situation = choices.situation(job.deadline, job.ran_s, current, self._world.clock())
+        situation = choices.situation(job.deadline, job.ran_s, current, self._services.clock())
         return place(situation, job.deadline.memory)
 
-    def _remember(self, label: str, event: Event) -> None:
+    def _remember(self, label: str, event: Outcome) -> None:
         """A copy to another region is paid for even if that region then refuses."""
         if deadline := self._job.deadline:
             paid, self._move_cost = self._move_cost, 0
-            deadline.memory = remember(deadline.memory, self._world.clock(), label, event, paid)
+            deadline.memory = remember(deadline.memory, self._services.clock(), label, event, paid)

@@ -11,12 +11,12 @@ from gpud.errors import GpudError
 from gpud.jobs.choices import OTHER_REGIONS, Choices, find_choices
 from gpud.jobs.machines import job_keys, set_keys
 from gpud.jobs.model import Job
-from gpud.jobs.pools import OpenPool
+from gpud.jobs.pools import ActivePool
 from gpud.machines import planning
-from gpud.machines.boot_source import origin_of, wish_of
-from gpud.machines.handle import World
+from gpud.machines.boot_source import boot_source_of, query_for
+from gpud.machines.handle import Services
 from gpud.machines.model import Machine, price_ceiling
-from gpud.machines.up_request import Drafter
+from gpud.machines.up_request import UpRequests
 from gpud.machines.views import plan_view
 from gpud.settings.policies import parse_limit
 from gpud.util.durations import format_duration
@@ -41,43 +41,45 @@ def about_preemptions(machine: Machine, choices: Choices) -> list[str]:
 
 
 class Planner:
-    def __init__(self, world: World, drafter: Drafter) -> None:
-        self._world = world
-        self._drafter = drafter
+    def __init__(self, services: Services, up_requests: UpRequests) -> None:
+        self._services = services
+        self._up_requests = up_requests
 
     async def template(
         self, login: Mapping[str, str], options: api.JobOptions | api.PoolOptions, is_group: bool
     ) -> Template:
         given = {key: options.get(key) for key in MACHINE_OPTIONS if key in options}
-        ask = self._drafter.draft(f"job-{secrets.token_hex(8)}", api.UpOptions(**given))  # type: ignore[typeddict-item]
-        accounts, notes = await planning.open_accounts(self._world, list(ask.wish.clouds), login)
+        ask = self._up_requests.draft(f"job-{secrets.token_hex(8)}", api.UpOptions(**given))  # type: ignore[typeddict-item]
+        accounts, notes = await planning.open_accounts(
+            self._services, list(ask.query.clouds), login
+        )
         # A group's nodes wait for each other between attempts, and so keep the usual waits.
-        keys = {"start_at": "off"} if is_group else job_keys(self._world)
-        set_keys(self._world, ask.draft, {**ask.draft.own_policy, **keys})
+        keys = {"start_at": "off"} if is_group else job_keys(self._services)
+        set_keys(self._services, ask.draft, {**ask.draft.own_policy, **keys})
         return Template(ask.draft, accounts, notes)
 
     async def launch(self, template: Template, title: str) -> api.Plan:
-        world, machine = self._world, template.machine
-        origin = origin_of(world, machine)
-        wish = wish_of(world, machine, origin, template.accounts)
-        proposal = await planning.propose_launch(world, wish, origin, template.accounts)
+        services, machine = self._services, template.machine
+        boot_source = boot_source_of(services, machine)
+        query = query_for(services, machine, boot_source, template.accounts)
+        proposal = await planning.propose_launch(services, query, boot_source, template.accounts)
         if machine.requirements.max_price is None:
             # Or zones that were full a minute ago would have a script accept any price.
-            usable = (each.offer for each in world.market.candidates(wish) if not each.skipped)
-            best = next((each for each in usable if not world.market.shortage(each)), None)
+            usable = (each.offer for each in services.market.candidates(query) if not each.skipped)
+            best = next((each for each in usable if not services.market.shortage(each)), None)
             if best and proposal.offer.price_per_hour > price_ceiling(
-                wish.requirements, best.price_per_hour
+                query.requirements, best.price_per_hour
             ):
                 proposal = replace(proposal, offer=best, notes=[])
-        if objection := world.budget_objection(machine, proposal.offer):
+        if objection := services.budget_objection(machine, proposal.offer):
             raise GpudError(objection)
-        return plan_view(world, replace(machine, name=title), wish, proposal, template.notes)
+        return plan_view(services, replace(machine, name=title), query, proposal, template.notes)
 
-    async def growth(self, open_pool: OpenPool) -> api.Plan:
+    async def growth(self, active_pool: ActivePool) -> api.Plan:
         """A pool that has a machine takes jobs, even if quota or a budget allow it no more."""
-        world, pool = self._world, open_pool.pool
+        services, pool = self._services, active_pool.pool
         title = f"If none is free in {pool.title}, and it is below its --max, a machine"
-        placed = (each.machine for each in open_pool.machines() if each.machine.current_offer)
+        placed = (each.machine for each in active_pool.machines() if each.machine.current_offer)
         if (machine := next(placed, None)) is None or (offer := machine.current_offer) is None:
             plan = await self.launch(Template(pool.template, pool.accounts, []), title)
             if (price := plan["offer"]["price_per_hour"]) > pool.template.ceiling:
@@ -86,9 +88,11 @@ class Planner:
                     f"{hourly(pool.template.ceiling)}. To accept that: gpud pool create {pool.name}"
                 )
             return plan
-        wish = wish_of(world, pool.template, origin_of(world, pool.template), pool.accounts)
+        query = query_for(
+            services, pool.template, boot_source_of(services, pool.template), pool.accounts
+        )
         draft = replace(pool.template, name=title, fees=machine.fees)
-        return plan_view(world, draft, wish, planning.Proposal("start", offer, []), [])
+        return plan_view(services, draft, query, planning.Proposal("start", offer, []), [])
 
     async def own_machines(self, job: Job, template: Template) -> api.JobPlan:
         count, machine = job.node_count, template.machine
@@ -99,7 +103,7 @@ class Planner:
         machine.accepted_price = price = machine.accepted_price or plan["offer"]["price_per_hour"]
         plan["ceiling_per_hour"] = machine.ceiling
         lines = [line for line in describe_plan(plan) if not line.startswith("  Idle:")]
-        choices = await find_choices(self._world, machine, template.accounts, count)
+        choices = await find_choices(self._services, machine, template.accounts, count)
         if count > 1:
             self._check_group(count, plan, bool(choices.offers))
             each = plan["offer"]["price_per_hour"]
@@ -150,7 +154,7 @@ class Planner:
                 f"No region has the quota for {count} of these at once. "
                 f"Ask for it with `gpud quota request --machines {count}` and the same filters."
             )
-        budget = self._world.settings().budget
+        budget = self._services.settings().budget
         for name, need in (
             ("machines", count),
             ("hourly", count * plan["offer"]["price_per_hour"]),

@@ -1,10 +1,10 @@
 """Says what has become of a settled job's files and machines."""
 
-from gpud.jobs.active_job import Workshop
+from gpud.jobs.active_job import JobServices
 from gpud.jobs.model import Job
 from gpud.jobs.other_files import parked_per_month
 from gpud.jobs.transfers import output_path, working_path
-from gpud.machines.handle import Tracked
+from gpud.machines.handle import MachineHandle
 from gpud.machines.inventory_text import describe_files, fetch_command, how_to_fetch
 from gpud.machines.model import Machine
 from gpud.machines.rates import kept_rates
@@ -13,14 +13,14 @@ from gpud.util.wording import printable
 from pricing.offers import HOURS_PER_MONTH
 
 
-def what_is_left(job: Job, workshop: Workshop) -> list[str]:
+def what_is_left(job: Job, job_services: JobServices) -> list[str]:
     about_files = job.about_data + job.about_output
-    if any(map(workshop.find, job.nodes)):
+    if any(map(job_services.find, job.nodes)):
         return about_files + job.about_machines
     return about_files + ["Nothing of it is left in the cloud."] * bool(job.nodes)
 
 
-def about_machines(job: Job, kept: list[Tracked]) -> list[str]:
+def about_machines(job: Job, kept: list[MachineHandle]) -> list[str]:
     machines = [each.machine for each in kept]
     if not machines:
         return []

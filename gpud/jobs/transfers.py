@@ -16,7 +16,7 @@ from gpud.errors import GpudError
 from gpud.jobs.code import Code
 from gpud.jobs.folder import JobFolder
 from gpud.jobs.model import Job, Transfer
-from gpud.machines.handle import Tracked
+from gpud.machines.handle import MachineHandle
 from gpud.machines.inventory_text import fetch_command
 from gpud.machines.sync_command import NO_GIT_HOOKS, Synced
 from gpud.util.wording import printable, some_names
@@ -130,11 +130,11 @@ def output_path(job: Job, output: Transfer) -> str:
     return f"{working_path(job)}/{output.there}"
 
 
-async def look_over(job: Job, tracked: Tracked, output: Transfer) -> Output:
+async def look_over(job: Job, handle: MachineHandle, output: Transfer) -> Output:
     script = Path(output_check.__file__).read_text()
     folder = output_path(job, output)
     command = shlex.join(["python3", "-I", "-c", script, folder, DATA_ON_MACHINE])
-    said = (tracked.link and await tracked.link.run(command)) or ""
+    said = (handle.link and await handle.link.run(command)) or ""
     try:
         return msgspec.json.decode(said.strip().rpartition("\n")[2], type=Output)
     except (msgspec.DecodeError, RecursionError):

@@ -7,9 +7,9 @@ import re
 from gpud.home import Home
 from gpud.local.own_ssh_config import OwnSshConfig
 from gpud.local.ssh_config import generate, long_name
-from gpud.machines.handle import Tracked
+from gpud.machines.handle import MachineHandle
 from gpud.machines.links import target_of
-from gpud.machines.model import Machine, Note
+from gpud.machines.model import Event, Machine
 from gpud.machines.reconciler import Reconciler
 from gpud.remote.keys import write_known_hosts
 from gpud.store.database import Store
@@ -28,20 +28,20 @@ class SshFiles:
     def __init__(self, home: Home, reconciler: Reconciler) -> None:
         self._home = home
         self._reconciler = reconciler
-        self._store = reconciler.world.store
+        self._store = reconciler.services.store
         self._users = self._store.recall(_USERS, dict[str, str]) or {}
         self._is_behind = False
         self._host_keys: dict[str, tuple[str, ...]] = {}
 
-    def note_change(self, tracked: Tracked | None = None) -> None:
+    def note_change(self, handle: MachineHandle | None = None) -> None:
         """Called as the daemon starts, and after each commit of a machine, its last included."""
-        if tracked:
-            self._pin(tracked.machine)
-        if tracked is None:
+        if handle:
+            self._pin(handle.machine)
+        if handle is None:
             self._users = {k: v for k, v in self._users.items() if self._reconciler.get(k)}
             for each in self._reconciler.everything():
                 self._learn_user(each)
-        elif not (self._learn_user(tracked) or self._is_behind):
+        elif not (self._learn_user(handle) or self._is_behind):
             return
         try:
             self._store.remember(_USERS, self._users)
@@ -58,12 +58,12 @@ class SshFiles:
                 write_host_keys(self._home, self._reconciler)
                 self._host_keys[machine.name] = machine.host_keys
 
-    def _learn_user(self, tracked: Tracked) -> bool:
+    def _learn_user(self, handle: MachineHandle) -> bool:
         """Whether the machine's entry has changed."""
-        name = tracked.machine.name
-        if tracked.is_forgotten:
+        name = handle.machine.name
+        if handle.is_forgotten:
             return self._users.pop(name, None) is not None
-        target = target_of(tracked)
+        target = target_of(handle)
         if not target or self._users.get(name) == target.user:
             return False
         if not _LOGIN_NAME.fullmatch(target.user):
@@ -73,14 +73,14 @@ class SshFiles:
 
 
 def write_ssh_config(home: Home, reconciler: Reconciler) -> None:
-    store, own = reconciler.world.store, OwnSshConfig(home)
+    store, own = reconciler.services.store, OwnSshConfig(home)
     users = store.recall(_USERS, dict[str, str]) or {}
     clashes = own.clashes(users)
     write_if_changed(home.ssh_config, generate(home, users, clashes).encode())
     if own.is_included:
         for name in _newly_clashing(store, set(clashes)):
-            told = store.record(name, [Note("alert", clashes[name])], reconciler.world.clock())
-            reconciler.world.publish(name, told)
+            told = store.record(name, [Event("alert", clashes[name])], reconciler.services.clock())
+            reconciler.services.publish(name, told)
 
 
 def write_host_keys(home: Home, reconciler: Reconciler) -> None:

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from gpud.clouds.errors import CloudError, NotFound
 from gpud.clouds.interface import Image
 from gpud.images.model import SavedImage
-from gpud.machines.handle import World
+from gpud.machines.handle import Services
 from gpud.machines.model import Copy, Disk, Machine, Place
 from gpud.offers.compatibility import misfit, with_known
-from gpud.offers.market import Wish
+from gpud.offers.market import OfferQuery
 from pricing.costs import Outlook
 from pricing.cuda import required_module
 from pricing.offers import Driver, Fees, Offer
@@ -24,18 +24,18 @@ COPY_S_PER_GB = 20  # a rough figure: the clouds promise none
 UNKNOWN = Image(id="", ready=True)
 
 
-class Origin:
+class BootSource:
     """The default GPU image, of which each cloud picks one that suits the offer."""
 
     what = "the image"
 
-    def __init__(self, world: World, cuda: str | None) -> None:
-        self._world = world
+    def __init__(self, services: Services, cuda: str | None) -> None:
+        self._services = services
         self._cuda = cuda
 
-    def shape(self, wish: Wish) -> Wish:
+    def shape(self, query: OfferQuery) -> OfferQuery:
         """The wish, with what this origin rules out and what it adds to the cost."""
-        return replace(wish, objection=self.objection, learn=self.learn) if self._cuda else wish
+        return replace(query, objection=self.objection, learn=self.learn) if self._cuda else query
 
     def facts(self, offer: Offer) -> Image:
         if offer.driver == "proprietary":  # no image of the cloud's has it, so gpud installs it
@@ -57,22 +57,24 @@ class Origin:
         return None
 
     def _found(self, offer: Offer, reference: str) -> Image | CloudError | None:
-        at, found = self._world.found_images.get((offer.cloud, offer.region, reference), (0, None))
-        return found if 0 <= self._world.clock() - at < LOOKUP_LASTS_S else None
+        at, found = self._services.found_images.get(
+            (offer.cloud, offer.region, reference), (0, None)
+        )
+        return found if 0 <= self._services.clock() - at < LOOKUP_LASTS_S else None
 
     async def _look_up(
         self, reference: str, offers: Iterable[Offer], accounts: Mapping[str, str]
     ) -> bool:
-        world = self._world
+        services = self._services
 
         async def look_up(cloud: str, region: str) -> None:
             found: Image | CloudError
             try:
                 call = methodcaller("find_image", region, reference)
-                found = await world.accounts.call(cloud, accounts[cloud], call)
+                found = await services.accounts.call(cloud, accounts[cloud], call)
             except CloudError as error:
                 found = error
-            world.found_images[cloud, region, reference] = world.clock(), found
+            services.found_images[cloud, region, reference] = services.clock(), found
 
         unknown = [each for each in offers if self._found(each, reference) is None]
         places = {(each.cloud, each.region) for each in unknown if each.cloud in accounts}
@@ -80,15 +82,15 @@ class Origin:
         return bool(places)
 
 
-class CloudImage(Origin):
+class CloudImage(BootSource):
     """A cloud's own image or snapshot, or a vendor's, which is looked up in each region."""
 
-    def __init__(self, world: World, cuda: str | None, reference: str) -> None:
-        super().__init__(world, cuda)
+    def __init__(self, services: Services, cuda: str | None, reference: str) -> None:
+        super().__init__(services, cuda)
         self._reference = reference
 
-    def shape(self, wish: Wish) -> Wish:
-        return replace(wish, objection=self.objection, learn=self.learn)
+    def shape(self, query: OfferQuery) -> OfferQuery:
+        return replace(query, objection=self.objection, learn=self.learn)
 
     def facts(self, offer: Offer) -> Image:
         found = self._found(offer, self._reference)
@@ -106,38 +108,38 @@ class CloudImage(Origin):
         return True
 
 
-class Copied(Origin):
+class Copied(BootSource):
     """What lives in one region of one account, and is copied to others."""
 
     def __init__(
         self,
-        world: World,
+        services: Services,
         cuda: str | None,
         home: Place,
         facts: Image,
         copies: Mapping[str, Copy],
         fees: Fees,
     ) -> None:
-        super().__init__(world, cuda)
+        super().__init__(services, cuda)
         self.home, self._copies, self._fees = home, copies, fees
         original = copies[home.region].image if home.region in copies else None
         self._facts = with_known(original, facts) if original else facts
 
-    def shape(self, wish: Wish) -> Wish:
-        cloud, requirements = self.home.cloud, wish.requirements
+    def shape(self, query: OfferQuery) -> OfferQuery:
+        cloud, requirements = self.home.cloud, query.requirements
         # Waiting for a copy has a price too, so another region must save more than its fee.
         one_off = {
             (cloud, name): cost[0] + cost[1] / 3600 * WAIT_COSTS_PER_HOUR
-            for name in self._world.market.book.regions(cloud)
+            for name in self._services.market.book.regions(cloud)
             if (cost := self.copy_cost(name))
         }
         if self._facts.arch not in (None, "x86_64"):
             requirements = replace(requirements, arch=self._facts.arch)
         return replace(
-            wish,
+            query,
             requirements=requirements,
-            free_disk_gb=wish.free_disk_gb + (self._facts.size_gb or 0) - self._fees.image_gb,
-            outlook=replace(wish.outlook, one_off=one_off),
+            free_disk_gb=query.free_disk_gb + (self._facts.size_gb or 0) - self._fees.image_gb,
+            outlook=replace(query.outlook, one_off=one_off),
             objection=self.objection,
         )
 
@@ -157,10 +159,10 @@ class Copied(Origin):
 
 
 class NamedImage(Copied):
-    def __init__(self, world: World, cuda: str | None, saved: SavedImage) -> None:
+    def __init__(self, services: Services, cuda: str | None, saved: SavedImage) -> None:
         assert saved.source
         source = saved.source
-        super().__init__(world, cuda, source.place, source.facts, saved.copies, source.fees)
+        super().__init__(services, cuda, source.place, source.facts, saved.copies, source.fees)
         self.saved = saved
 
 
@@ -168,52 +170,54 @@ class KeptDisk(Copied):
     what = "its disk"
 
     def __init__(
-        self, world: World, cuda: str | None, disk: Disk, fees: Fees, last_gpu: str | None
+        self, services: Services, cuda: str | None, disk: Disk, fees: Fees, last_gpu: str | None
     ) -> None:
         facts = replace(disk.facts, size_gb=disk.size_gb)
         if facts.driver == "standard" and last_gpu and required_module(last_gpu) == "proprietary":
             facts = replace(facts, driver="proprietary")  # older records call both standard
-        super().__init__(world, cuda, disk.place, facts, disk.copies, fees)
+        super().__init__(services, cuda, disk.place, facts, disk.copies, fees)
         self.disk = disk
 
 
-def origin_for(world: World, reference: str | None, cuda: str | None) -> Origin:
+def origin_for(services: Services, reference: str | None, cuda: str | None) -> BootSource:
     if not reference:
-        return Origin(world, cuda)
-    saved = world.images.get(reference)
+        return BootSource(services, cuda)
+    saved = services.images.get(reference)
     if saved is None:
-        return CloudImage(world, cuda, reference)
+        return CloudImage(services, cuda, reference)
     if saved.source is None or saved.failure:
         raise NotFound(saved.failure or f"The image {reference} is still being built.")
-    return NamedImage(world, cuda, saved)
+    return NamedImage(services, cuda, saved)
 
 
-def origin_of(world: World, machine: Machine) -> Origin:
+def boot_source_of(services: Services, machine: Machine) -> BootSource:
     if machine.disk and machine.fees:
         gpu = machine.offer.gpu if machine.offer else None
-        return KeptDisk(world, machine.cuda, machine.disk, machine.fees, gpu)
-    return origin_for(world, machine.image, machine.cuda)
+        return KeptDisk(services, machine.cuda, machine.disk, machine.fees, gpu)
+    return origin_for(services, machine.image, machine.cuda)
 
 
-def wish_of(world: World, machine: Machine, origin: Origin, clouds: Iterable[str]) -> Wish:
+def query_for(
+    services: Services, machine: Machine, boot_source: BootSource, clouds: Iterable[str]
+) -> OfferQuery:
     """What the machine's next instance may be."""
     requirements = machine.terms.requirements
     request = machine.request
     if machine.disk and not (machine.made_for or (request and request.move)):
         # It leaves its region only when a person, or the settings, say so.
-        home, allowed = machine.disk.place, world.settings().defaults.move_regions
+        home, allowed = machine.disk.place, services.settings().defaults.move_regions
         asked = requirements.regions
         others = [
             region
-            for region in world.market.book.regions(home.cloud)
+            for region in services.market.book.regions(home.cloud)
             if in_regions(region, allowed) and (not asked or in_regions(region, asked))
         ]
         requirements = replace(requirements, clouds=(), regions=(home.region, *others))
-    wish = Wish(
+    query = OfferQuery(
         clouds=tuple(clouds),
         requirements=requirements,
         free_disk_gb=0 if machine.disk else machine.free_disk_gb,
         outlook=Outlook(data=machine.data, by=machine.rank_by),
         only=request.only if request else (),
     )
-    return origin.shape(wish)
+    return boot_source.shape(query)

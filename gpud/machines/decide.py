@@ -8,11 +8,11 @@ from msgspec import Struct
 from gpud.clouds.interface import Instance
 from gpud.machines import disk_growth
 from gpud.machines.model import Attempt, Disk, Machine, StartRequest, StopRequest
-from gpud.machines.observed import Seen, Step
+from gpud.machines.observed import Observed, Step
 from gpud.remote.messages import Report
 
-LOOK_EVERY_S = 60
-LOOK_AT_DISK_EVERY_S = 3600
+REFRESH_EVERY_S = 60
+REFRESH_DISK_EVERY_S = 3600
 BOOT_DEADLINE_S = 15 * 60
 GPU_DEADLINE_S = 5 * 60  # from the guard's first report: a restored disk loads its driver slowly
 GRID_DEADLINE_S = 25 * 60  # the cloud installs that driver after the boot
@@ -29,34 +29,34 @@ class Wait(Struct, frozen=True):
     until: float
 
 
-def next_step(machine: Machine, seen: Seen, now: float) -> Step | Wait:
+def next_step(machine: Machine, observed: Observed, now: float) -> Step | Wait:
     wake_at = math.inf
-    for step, due_at in _steps(machine, seen, now):
-        due_at = max(due_at, seen.not_before.get(step, _NOW))
+    for step, due_at in _steps(machine, observed, now):
+        due_at = max(due_at, observed.not_before.get(step, _NOW))
         if due_at <= now:
             return step
         wake_at = min(wake_at, due_at)
     return Wait(wake_at)
 
 
-def pending_steps(machine: Machine, seen: Seen, now: float) -> set[Step]:
-    return {step for step, _ in _steps(machine, seen, now)}
+def pending_steps(machine: Machine, observed: Observed, now: float) -> set[Step]:
+    return {step for step, _ in _steps(machine, observed, now)}
 
 
-def look_interval_s(machine: Machine, seen: Seen, now: float) -> float:
+def refresh_interval_s(machine: Machine, observed: Observed, now: float) -> float:
     """Often just after a change, and less and less often if nothing comes of it."""
     instance = machine.instance
     is_settled = (
         instance is not None
         and not (machine.request or machine.stop or machine.missing_since)
         and machine.start_called_at is None
-        and (instance.state == "stopped" or seen.live_report is not None)
+        and (instance.state == "stopped" or observed.live_report is not None)
         and instance.can_start
         and not (machine.wants_park or machine.is_being_deleted)
     )
     if is_settled:
-        return LOOK_EVERY_S
-    return min(max((now - seen.stirred_at) / 8, seen.poll_s), LOOK_EVERY_S)
+        return REFRESH_EVERY_S
+    return min(max((now - observed.invalidated_at) / 8, observed.poll_s), REFRESH_EVERY_S)
 
 
 def gpu_problem(machine: Machine, report: Report) -> str | None:
@@ -68,53 +68,57 @@ def gpu_problem(machine: Machine, report: Report) -> str | None:
     return report.gpu_error or f"{answering} of its {expected} GPUs answer"
 
 
-def _steps(machine: Machine, seen: Seen, now: float) -> _Due:
+def _steps(machine: Machine, observed: Observed, now: float) -> _Due:
     if machine.attempt or (machine.instance and not machine.removing):
-        fresh_until = seen.listed_at + look_interval_s(machine, seen, now)
-        yield Step.LOOK, fresh_until if seen.is_fresh else _NOW
+        fresh_until = observed.listed_at + refresh_interval_s(machine, observed, now)
+        yield Step.REFRESH, fresh_until if observed.is_fresh else _NOW
     if not (machine.attempt or machine.removing):
-        yield from _catch_up(machine, seen)
-    if seen.only_watches:
+        yield from _catch_up(machine, observed)
+    if observed.only_watches:
         return
     if machine.attempt:
-        yield from _settle(machine, machine.attempt, seen, now)
+        yield from _settle(machine, machine.attempt, observed, now)
         return
     if machine.removing:
-        if seen.needs_login_to_delete and seen.live_report and seen.live_report.can_stop:
+        if (
+            observed.needs_login_to_delete
+            and observed.live_report
+            and observed.live_report.can_stop
+        ):
             yield Step.POWER_OFF, _NOW
-        yield Step.TIDY if machine.untidy else Step.FORGET, _NOW
+        yield Step.CLEAN_UP if machine.untidy else Step.FORGET, _NOW
         return
     if machine.instance:
-        yield from _tend(machine, machine.instance, seen, now)
+        yield from _tend(machine, machine.instance, observed, now)
     # A launch that the cloud ended may have left a request that would launch again by itself.
     if machine.request and any(place in machine.doubted for place in machine.untidy):
-        yield Step.TIDY, _NOW
+        yield Step.CLEAN_UP, _NOW
     if machine.request:
-        yield from _bring_up(machine, machine.request, seen, now)
+        yield from _bring_up(machine, machine.request, observed, now)
     elif machine.wants_park and machine.disk and not machine.instance:
         yield _once_alone(machine, machine.disk, Step.PARK), _NOW
     # Tidying waits for a failover to finish, so that a full zone costs one call.
     if machine.untidy and not (machine.request and machine.request.round_at <= now):
-        yield Step.TIDY, _NOW
+        yield Step.CLEAN_UP, _NOW
     if machine.doubted:
-        yield Step.LOOK_AGAIN, machine.doubted_until
+        yield Step.RECHECK_LOST_LAUNCH, machine.doubted_until
 
 
-def _catch_up(machine: Machine, seen: Seen) -> _Due:
+def _catch_up(machine: Machine, observed: Observed) -> _Due:
     """These steps change nothing in the cloud."""
     if machine.is_resized or (machine.offer and not machine.offer.priced_at):
-        is_urgent = machine.stop is not None and not seen.only_watches
+        is_urgent = machine.stop is not None and not observed.only_watches
         yield Step.FIND_PRICE, math.inf if is_urgent else _NOW
     if machine.disk and not machine.instance:
-        is_due = seen.disk_missing_since or seen.disk_listed_at < max(
-            machine.since, seen.awake_since
+        is_due = observed.disk_missing_since or observed.disk_listed_at < max(
+            machine.since, observed.awake_since
         )
-        yield Step.LOOK_AT_DISK, _NOW if is_due else seen.disk_listed_at + LOOK_AT_DISK_EVERY_S
+        yield Step.REFRESH_DISK, _NOW if is_due else observed.disk_listed_at + REFRESH_DISK_EVERY_S
 
 
-def _settle(machine: Machine, attempt: Attempt, seen: Seen, now: float) -> _Due:
+def _settle(machine: Machine, attempt: Attempt, observed: Observed, now: float) -> _Due:
     """Nothing else is tried while a launch is in doubt."""
-    if seen.listed_at > attempt.called_at + 2 * seen.listing_lag_s + 1:
+    if observed.listed_at > attempt.called_at + 2 * observed.listing_lag_s + 1:
         yield Step.DROP_ATTEMPT, _NOW
     elif (
         machine.request
@@ -124,37 +128,37 @@ def _settle(machine: Machine, attempt: Attempt, seen: Seen, now: float) -> _Due:
         yield Step.RESEND, _NOW
 
 
-def _tend(machine: Machine, instance: Instance, seen: Seen, now: float) -> _Due:
-    report = seen.live_report
+def _tend(machine: Machine, instance: Instance, observed: Observed, now: float) -> _Due:
+    report = observed.live_report
     stop = machine.stop if instance.state in ("starting", "running", "halted") else None
-    if seen.is_fresh and _must_go(machine, instance):
+    if observed.is_fresh and _must_go(machine, instance):
         yield Step.RETIRE, _NOW
     if stop and report and stop.boot != report.boot:
         # A stop is meant for one boot. By now that may be over, and someone at work in another.
-        is_over = stop.boot or (_is_old(stop, seen, now) and report.activity == "busy")
+        is_over = stop.boot or (_is_old(stop, observed, now) and report.activity == "busy")
         yield Step.DROP_STOP if is_over else Step.AIM_STOP, _NOW
         return
-    if disk_growth.wanted(machine, seen, now):
+    if disk_growth.wanted(machine, observed, now):
         yield Step.GROW_DISK, _NOW
-    if seen.transferring:
-        yield seen.transferring, _NOW
-    if report and machine.policy.pull and seen.may_have_results and _may_pull(machine):
+    if observed.transferring:
+        yield observed.transferring, _NOW
+    if report and machine.policy.pull and observed.may_have_results and _may_pull(machine):
         # Soon after work ends, as a pull is activity too, and begins the idle wait again.
         is_urgent = machine.stop or report.is_warning or report.stops_in_s == 0
         if is_urgent or report.activity != "busy":
-            yield Step.PULL, _NOW if is_urgent else seen.worked_at + PULL_AFTER_QUIET_S
+            yield Step.PULL, _NOW if is_urgent else observed.worked_at + PULL_AFTER_QUIET_S
         if is_urgent:
             return
     if stop:
         has_link = bool(machine.host_keys) and instance.state != "halted"
-        yield from _bring_down(stop, seen, has_link, now)
+        yield from _bring_down(stop, observed, has_link, now)
     if instance.state != "running":
         return
     if not machine.host_keys and (machine.adoption is None or machine.adoption.is_guarded):
         yield Step.PIN_HOST_KEYS, _NOW
-    if seen.needs_key and seen.is_fresh:
-        yield Step.LET_IN, _NOW
-    if report and seen.is_guest:
+    if observed.needs_key and observed.is_fresh:
+        yield Step.AUTHORIZE_KEY, _NOW
+    if report and observed.is_guest:
         yield Step.KEEP_KEY, _NOW
     if report and machine.unread:
         yield Step.READ_POLICY, _NOW
@@ -177,8 +181,8 @@ def _must_go(machine: Machine, instance: Instance) -> bool:
     return is_stopped and (machine.is_being_replaced or not instance.can_start)
 
 
-def _is_old(stop: StopRequest, seen: Seen, now: float) -> bool:
-    return stop.asked_at < max(seen.awake_since, now - FRESH_STOP_S)
+def _is_old(stop: StopRequest, observed: Observed, now: float) -> bool:
+    return stop.asked_at < max(observed.awake_since, now - FRESH_STOP_S)
 
 
 def _may_pull(machine: Machine) -> bool:
@@ -186,28 +190,28 @@ def _may_pull(machine: Machine) -> bool:
     return not (stop.accepted_at or stop.force or stop.idle) if stop else not machine.request
 
 
-def _bring_down(stop: StopRequest, seen: Seen, has_link: bool, now: float) -> _Due:
-    report, is_old = seen.live_report, _is_old(stop, seen, now)
-    if is_old and not seen.is_fresh:
+def _bring_down(stop: StopRequest, observed: Observed, has_link: bool, now: float) -> _Due:
+    report, is_old = observed.live_report, _is_old(stop, observed, now)
+    if is_old and not observed.is_fresh:
         return
     due_at = _NOW
     if stop.accepted_at is not None:
-        due_at = stop.accepted_at + max(seen.listing_lag_s, STOP_REPEAT_S)
-    if has_link and not report and (is_old or not seen.trouble):
-        due_at = max(due_at, max(seen.link_changed_at, seen.online_since) + GUARD_WAIT_S)
+        due_at = stop.accepted_at + max(observed.listing_lag_s, STOP_REPEAT_S)
+    if has_link and not report and (is_old or not observed.link_error):
+        due_at = max(due_at, max(observed.link_changed_at, observed.online_since) + GUARD_WAIT_S)
     yield Step.STOP, due_at
 
 
-def _bring_up(machine: Machine, request: StartRequest, seen: Seen, now: float) -> _Due:
+def _bring_up(machine: Machine, request: StartRequest, observed: Observed, now: float) -> _Due:
     if request.accepted:
-        yield from _get_ready(machine, request, seen)
+        yield from _get_ready(machine, request, observed)
         return
     yield Step.EXPIRE, request.expires_at
     if machine.stop or now >= request.expires_at:
         return
     if machine.instance:
         can_start = machine.instance.can_start and not machine.is_being_deleted
-        is_listed = seen.is_fresh and not machine.missing_since
+        is_listed = observed.is_fresh and not machine.missing_since
         is_stopped = is_listed and machine.instance.state == "stopped"
         if is_stopped and can_start and not (machine.is_being_replaced or machine.is_resized):
             yield Step.START, request.round_at
@@ -219,32 +223,32 @@ def _bring_up(machine: Machine, request: StartRequest, seen: Seen, now: float) -
 
 def _once_alone(machine: Machine, disk: Disk, copying: Step) -> Step:
     """The old instance must be gone for good before its disk is copied."""
-    return Step.TIDY if disk.place in machine.untidy else copying
+    return Step.CLEAN_UP if disk.place in machine.untidy else copying
 
 
-def _get_ready(machine: Machine, request: StartRequest, seen: Seen) -> _Due:
-    report = seen.live_report
+def _get_ready(machine: Machine, request: StartRequest, observed: Observed) -> _Due:
+    report = observed.live_report
     if report and report.is_restoring_scratch:
         return  # A program that began now would miss its checkpoint, and start from nothing.
     if report and (machine.recipe or machine.needs_driver):
         yield Step.SET_UP, _NOW
     elif report and report.policy_revision >= machine.policy.revision:
         if gpu_problem(machine, report) is None:
-            is_due_a_push = machine.policy.push and request.started and not seen.has_pushed
+            is_due_a_push = machine.policy.push and request.started and not observed.has_pushed
             yield Step.PUSH if is_due_a_push else Step.READY, _NOW
         is_grid = machine.offer is not None and machine.offer.driver == "grid"
         deadline_s = GRID_DEADLINE_S if is_grid else GPU_DEADLINE_S
         if gpu_problem(machine, report):
-            yield Step.FAIL_BOOT, max(seen.link_changed_at, request.asked_at) + deadline_s
-    elif seen.trouble and seen.trouble.kind == "wrong_key" and seen.is_fresh:
+            yield Step.FAIL_BOOT, max(observed.link_changed_at, request.asked_at) + deadline_s
+    elif observed.link_error and observed.link_error.kind == "wrong_key" and observed.is_fresh:
         if machine.launched_at >= request.asked_at:
             yield Step.PIN_HOST_KEYS, _NOW  # a cloud's agent may replace them in the first boot
         # A stale listing can point at an address that another VM has taken.
-        yield Step.FAIL_BOOT, seen.link_changed_at + seen.listing_lag_s + 1
+        yield Step.FAIL_BOOT, observed.link_changed_at + observed.listing_lag_s + 1
     else:
         # Time that the daemon slept through does not count.
         yield (
             Step.FAIL_BOOT,
-            max(machine.since, request.asked_at, seen.awake_since, seen.set_up_at)
+            max(machine.since, request.asked_at, observed.awake_since, observed.set_up_at)
             + BOOT_DEADLINE_S,
         )

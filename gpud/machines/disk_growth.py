@@ -3,7 +3,7 @@
 import math
 
 from gpud.machines.model import DiskGrowth, Machine
-from gpud.machines.observed import Seen
+from gpud.machines.observed import Observed
 from gpud.settings import LARGEST_DISK_GB
 from pricing.offers import HOURS_PER_MONTH
 
@@ -19,9 +19,9 @@ def latest(machine: Machine) -> DiskGrowth | None:
     return growth if growth and growth.asked_at >= machine.since else None
 
 
-def wanted(machine: Machine, seen: Seen, now: float) -> DiskGrowth | None:
+def wanted(machine: Machine, observed: Observed, now: float) -> DiskGrowth | None:
     """The growth to ask the cloud for now."""
-    report, disk, last = seen.live_report, machine.disk, latest(machine)
+    report, disk, last = observed.live_report, machine.disk, latest(machine)
     if not (report and report.scratch_short_gb and disk and disk.size_gb):
         return None
     if machine.adoption or not machine.may_hold_scratch_files or (last and last.failure):
@@ -42,16 +42,16 @@ def wanted(machine: Machine, seen: Seen, now: float) -> DiskGrowth | None:
         count=last.count + 1 if last else 1,
     )
     # Past a budget, anything that is cheaper than leaving the machine up will do.
-    worth_h = HOURS_PER_MONTH if seen.is_budget_spent else 24
+    worth_h = HOURS_PER_MONTH if observed.is_budget_spent else 24
     price = machine.offer.price_per_hour if machine.offer else 0
     is_worth_it = monthly_cost(machine, growth) < worth_h * price
     return growth if is_worth_it and growth.to_gb <= LARGEST_DISK_GB else None
 
 
-def is_under_way(machine: Machine, seen: Seen, now: float) -> bool:
+def is_under_way(machine: Machine, observed: Observed, now: float) -> bool:
     if (last := latest(machine)) and not last.failure and now < last.asked_at + TAKES_EFFECT_S:
         return True
-    growth = wanted(machine, seen, now)
+    growth = wanted(machine, observed, now)
     return growth is not None and growth is not last
 
 

@@ -8,7 +8,7 @@ import asyncio
 
 from gpud.clouds.interface import Resource
 from gpud.machines import gc, intents
-from gpud.machines.handle import Tracked
+from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Machine
 from gpud.remote.inventory_messages import AskInventory, Inventory
 from gpud.remote.messages import Report
@@ -18,17 +18,17 @@ FRESH_S = 60
 LONGEST_STOP_S = 5 * 60
 
 
-async def set_baseline(tracked: Tracked) -> None:
+async def set_baseline(handle: MachineHandle) -> None:
     """Only before its first use, or what was written until now would pass for gpud's own."""
-    if tracked.link and not tracked.machine.used:
-        await tracked.link.inventory(AskInventory(wish="begin", machine=tracked.machine.id))
+    if handle.link and not handle.machine.used:
+        await handle.link.inventory(AskInventory(wish="begin", machine=handle.machine.id))
 
 
-def was_never_opened(tracked: Tracked) -> bool:
+def was_never_opened(handle: MachineHandle) -> bool:
     """Only the daemon that made a machine knows that, as a record may be from a backup."""
-    machine = tracked.machine
+    machine = handle.machine
     has_no_disk = not (machine.disks or machine.instance or machine.attempt)
-    return has_no_disk or (tracked.is_made_here and not machine.used)
+    return has_no_disk or (handle.is_made_here and not machine.used)
 
 
 def is_empty(inventory: Inventory | None) -> bool:
@@ -49,36 +49,36 @@ def is_stop_after_listing(machine: Machine) -> bool:
     return abs(instance.stopped_at - disposal.listed_at) < LONGEST_STOP_S
 
 
-def remove_if_proven(tracked: Tracked, inventory: Inventory | None = None) -> bool:
+def remove_if_proven(handle: MachineHandle, inventory: Inventory | None = None) -> bool:
     """`inventory` must have only just been taken."""
-    is_at_rest = tracked.seen.is_fresh or tracked.machine.instance is None
+    is_at_rest = handle.observed.is_fresh or handle.machine.instance is None
     is_proven = (
-        was_never_opened(tracked)
+        was_never_opened(handle)
         or is_empty(inventory)
-        or (is_at_rest and is_stop_after_listing(tracked.machine))
+        or (is_at_rest and is_stop_after_listing(handle.machine))
     )
     if is_proven:
-        tracked.proven_at = tracked.world.clock(), asyncio.get_running_loop().time()
-        intents.ask_removal(tracked, is_unasked=True)
+        handle.proven_at = handle.services.clock(), asyncio.get_running_loop().time()
+        intents.ask_removal(handle, is_unasked=True)
     return is_proven
 
 
-def still_holds(tracked: Tracked, resources: list[Resource]) -> bool:
+def still_holds(handle: MachineHandle, resources: list[Resource]) -> bool:
     """Asked before each deletion, as a crash or a sleep may have come since the evidence."""
-    machine = tracked.machine
+    machine = handle.machine
     if machine.disposal is None:
         return True
     its = [each for each in resources if each.tags.machine_id == machine.id]
     later = (each.tags.token for each in its if each.tags.generation > machine.generation)
-    if set(later) - set(machine.discarded) and not was_never_opened(tracked):
+    if set(later) - set(machine.discarded) and not was_never_opened(handle):
         return False
     can_run = any(each.kind == "instance" for each in its) and not machine.is_being_deleted
-    if not can_run or was_never_opened(tracked):
+    if not can_run or was_never_opened(handle):
         return True
-    if tracked.proven_at is None:
+    if handle.proven_at is None:
         return False
-    now = tracked.world.clock(), asyncio.get_running_loop().time()
-    return all(abs(at - then) < FRESH_S for at, then in zip(now, tracked.proven_at, strict=True))
+    now = handle.services.clock(), asyncio.get_running_loop().time()
+    return all(abs(at - then) < FRESH_S for at, then in zip(now, handle.proven_at, strict=True))
 
 
 def drop_replaced_disks(machine: Machine, report: Report) -> None:

@@ -24,7 +24,7 @@ def discard(machine: Machine, token: str, place: Place, is_billed: bool = True) 
     machine.discarded = [*earlier, token]
     if is_billed and place not in machine.owing:
         machine.owing.append(place)
-    mark_untidy(machine, place)
+    schedule_cleanup(machine, place)
 
 
 def discard_copy(machine: Machine, disk: Disk, region: str) -> None:
@@ -50,7 +50,7 @@ def places_of(machine: Machine) -> list[Place]:
 def retire(machine: Machine, token: str, place: Place) -> None:
     """Write off an attempt's instance, and whatever could launch another, but not its disk."""
     machine.retired = [*machine.retired, token][-TOKENS_KEPT:]
-    mark_untidy(machine, place)
+    schedule_cleanup(machine, place)
 
 
 def doubt(machine: Machine, place: Place, now: float) -> None:
@@ -69,13 +69,13 @@ def still_unlisted(
     }
 
 
-def mark_untidy(machine: Machine, place: Place) -> None:
+def schedule_cleanup(machine: Machine, place: Place) -> None:
     if place not in machine.untidy:
         machine.untidy.append(place)
 
 
-def litter_in(machine: Machine, place: Place, resources: list[Resource]) -> list[Resource]:
-    return [each for each in resources if _is_litter(machine, place, each)]
+def garbage_in(machine: Machine, place: Place, resources: list[Resource]) -> list[Resource]:
+    return [each for each in resources if _is_garbage(machine, place, each)]
 
 
 def compute_of(machine: Machine, token: str, resources: list[Resource]) -> list[Resource]:
@@ -96,7 +96,7 @@ def _belongs_to(machine: Machine, resource: Resource) -> bool:
     return (resource.tags.owner, resource.tags.machine_id) == (machine.owner, machine.id)
 
 
-def _is_litter(machine: Machine, place: Place, resource: Resource) -> bool:
+def _is_garbage(machine: Machine, place: Place, resource: Resource) -> bool:
     if machine.adoption or not _belongs_to(machine, resource):
         return False
     if machine.removing:

@@ -14,8 +14,8 @@ from gpud.clouds.errors import CloudError
 from gpud.clouds.interface import Cloud, Image, Resource
 from gpud.images.controller import Images
 from gpud.machines.listings import Listings
-from gpud.machines.model import Machine, Note, Place
-from gpud.machines.observed import Seen, Step
+from gpud.machines.model import Event, Machine, Place
+from gpud.machines.observed import Observed, Step
 from gpud.offers.market import Market
 from gpud.remote.challenge import Send
 from gpud.remote.connection import Target
@@ -54,13 +54,13 @@ class Link(Protocol):
     async def inventory(self, question: AskInventory) -> Inventory | None: ...
 
     async def tend_job(
-        self, key: str, wish: JobWish, offset: int, order: JobOrder | None = None
+        self, key: str, query: JobWish, offset: int, order: JobOrder | None = None
     ) -> JobReport | None: ...
 
     def close(self) -> None: ...
 
 
-class World(Struct, kw_only=True):
+class Services(Struct, kw_only=True):
     clock: Clock
     store: Store
     accounts: Accounts
@@ -73,38 +73,38 @@ class World(Struct, kw_only=True):
     open_link: Callable[[Target, Callable[[News], None]], Link]
     challenge: Callable[[Target, str, Send], Awaitable[str | None]]  # gives a proven host key
     budget_objection: Callable[[Machine, Offer], str | None]  # why it may not start on this offer
-    on_commit: Callable[["Tracked"], None]
+    on_commit: Callable[["MachineHandle"], None]
     publish: Callable[[str | None, Sequence[EventView]], None]  # what changed, and its events
 
-    def announce(self, note: Note) -> None:
+    def announce(self, note: Event) -> None:
         """Record an event that is about no one machine."""
         self.publish(None, self.store.record(None, [note], self.clock()))
 
 
-class Tracked:
-    def __init__(self, machine: Machine, world: World) -> None:
-        now = world.clock()
+class MachineHandle:
+    def __init__(self, machine: Machine, services: Services) -> None:
+        now = services.clock()
         self.machine = machine
-        self.world = world
-        self.seen = Seen(awake_since=now, stirred_at=now)
+        self.services = services
+        self.observed = Observed(awake_since=now, invalidated_at=now)
         self.link: Link | None = None
-        self.transfer: asyncio.Task[list[Note]] | None = None
+        self.transfer: asyncio.Task[list[Event]] | None = None
         self.alert: str | None = None
         self.settings_followed: Settings | None = None
         self.orders_basis: object = None  # what the link's policy message was made from
         self.is_left_alone = False  # no link until it next stops, as if this computer were off
         self.last_event = 0
         self.price_checked_at = 0.0
-        self.last_doomed: list[Resource] = []
+        self.last_deleted: list[Resource] = []
         self.is_forgotten = False
         self.is_made_here = False  # by this run of the daemon, for a job or a pool
         self.proven_at: tuple[float, float] | None = None  # that it may go, by both clocks
-        self.nudge = asyncio.Event()
+        self.wake_up = asyncio.Event()
         self._warned_at: list[float] = []
         self._committed = msgspec.json.encode(machine)
         self._tokens = _tokens_of(machine)
 
-    def commit(self, *notes: Note) -> None:
+    def commit(self, *notes: Event) -> None:
         """Store the record. If that fails, its changes are undone, so nothing acts on them."""
         record = msgspec.json.encode(self.machine)
         if self.is_forgotten or (record == self._committed and not notes):
@@ -113,47 +113,47 @@ class Tracked:
         tokens = _tokens_of(self.machine)
         if_full: IfFull = "hold" if tokens <= self._tokens else "fail"
         try:
-            events = self.world.store.save(self.machine, notes, self.world.clock(), if_full)
+            events = self.services.store.save(self.machine, notes, self.services.clock(), if_full)
         except Exception:
             self.roll_back()
             raise
         self._committed, self._tokens = record, tokens
         self.last_event = events[-1]["id"] if events else self.last_event
-        self.world.publish(self.machine.name, events)
-        self.world.on_commit(self)
+        self.services.publish(self.machine.name, events)
+        self.services.on_commit(self)
 
     def show(self, lines: Sequence[str]) -> None:
         """Pass lines of a log to whoever watches, without storing them."""
-        name, now = self.machine.name, self.world.clock()
+        name, now = self.machine.name, self.services.clock()
         events = [
             EventView(id=0, at=now, machine=name, kind="log", message=printable(line))
             for line in lines
         ]
-        self.world.publish(name, events)
+        self.services.publish(name, events)
 
     def roll_back(self) -> None:
         put_back(self.machine, self._committed)
 
-    def stir(self) -> None:
+    def invalidate(self) -> None:
         """Something happened that earlier listings cannot show."""
-        self.seen.stirred_at = self.world.clock()
-        self.nudge.set()
+        self.observed.invalidated_at = self.services.clock()
+        self.wake_up.set()
 
     @property
     def guard_agrees(self) -> bool:
-        report = self.seen.live_report
+        report = self.observed.live_report
         return report is not None and report.policy_revision >= self.machine.policy.revision
 
     async def until(self, holds: Callable[[Report], bool]) -> None:
         """Give a guard that is reporting a moment to show that something has reached it."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(ECHO_WAIT_S):
-                while (report := self.seen.live_report) and not holds(report):
+                while (report := self.observed.live_report) and not holds(report):
                     await asyncio.sleep(0.01)
 
     def may_warn(self) -> bool:
         """A VM is not trusted to decide how many events are stored and notifications shown."""
-        now = self.world.clock()
+        now = self.services.clock()
         self._warned_at = [at for at in self._warned_at if now - at < 3600]
         if len(self._warned_at) >= WARNINGS_PER_HOUR:
             return False
@@ -161,20 +161,20 @@ class Tracked:
         return True
 
     def pause(self, step: Step, seconds: float) -> None:
-        self.seen.not_before[step] = self.world.clock() + seconds
+        self.observed.not_before[step] = self.services.clock() + seconds
 
     async def call(self, place: Place, action: Callable[[Cloud], T]) -> T:
         await self.open_cloud(place)
-        return await self.world.accounts.call(place.cloud, place.account, action)
+        return await self.services.accounts.call(place.cloud, place.account, action)
 
     async def delete(self, place: Place, resources: list[Resource]) -> None:
         for resource in resources:
             await self.call(place, methodcaller("delete", resource))
 
     async def open_cloud(self, place: Place) -> Cloud:
-        cloud = await self.world.accounts.of(place.cloud, place.account)
-        self.seen.poll_s = cloud.traits.poll_s
-        self.seen.listing_lag_s = cloud.traits.listing_lag_s
+        cloud = await self.services.accounts.of(place.cloud, place.account)
+        self.observed.poll_s = cloud.traits.poll_s
+        self.observed.listing_lag_s = cloud.traits.listing_lag_s
         return cloud
 
 

@@ -4,8 +4,8 @@ import math
 
 from gpud.machines import disk_growth
 from gpud.machines.model import Machine
-from gpud.machines.observed import Seen, Setback, Step
-from gpud.remote.link import Trouble
+from gpud.machines.observed import Observed, RetryState, Step
+from gpud.remote.link import LinkError
 from gpud.util.wording import hourly
 
 SLOW_STOP_S = 10 * 60
@@ -14,21 +14,21 @@ LASTING_SETBACK_S = 5 * 60
 FIRST_CHECK_S = 10  # a new guard asks its cloud whether it may stop the VM
 
 
-def describe_trouble(machine: Machine, trouble: Trouble) -> str:
+def describe_link_error(machine: Machine, link_error: LinkError) -> str:
     name = machine.name
-    if trouble.kind == "wrong_key" and machine.is_box:
+    if link_error.kind == "wrong_key" and machine.is_box:
         return (
             "Refused to connect: its host key has changed. If you changed it yourself, run "
             f"`gpud release {name} --force` and adopt it again."
         )
-    if trouble.kind == "wrong_key":
+    if link_error.kind == "wrong_key":
         return (
-            f"Refused to connect: {trouble.detail}. If you changed the key yourself, run "
+            f"Refused to connect: {link_error.detail}. If you changed the key yourself, run "
             f"`gpud stop {name}` and `gpud up {name} --repin`."
         )
-    if trouble.kind == "no_guard":
-        return f"It is unprotected, as its guard is not working: {trouble.detail}."
-    return f"It is unreachable over SSH: {trouble.detail}."
+    if link_error.kind == "no_guard":
+        return f"It is unprotected, as its guard is not working: {link_error.detail}."
+    return f"It is unreachable over SSH: {link_error.detail}."
 
 
 def why_unstoppable(machine: Machine) -> str:
@@ -38,57 +38,67 @@ def why_unstoppable(machine: Machine) -> str:
     return "a stop would destroy this instance" + ("" if is_disk_safe else "'s disk")
 
 
-def alert_for(machine: Machine, seen: Seen, now: float) -> str | None:
+def alert_for(machine: Machine, observed: Observed, now: float) -> str | None:
     """The most pressing problem that needs the user. The text holds still while it lasts."""
-    tidying = seen.setbacks.get(Step.TIDY)
+    tidying = observed.retries.get(Step.CLEAN_UP)
     is_stuck = tidying and _needs_the_user(tidying, now)
     leftovers = f"Not all is deleted yet: {tidying.message}" if tidying and is_stuck else None
-    return _problem(machine, seen, now) or leftovers
+    return _problem(machine, observed, now) or leftovers
 
 
-def _needs_the_user(setback: Setback, now: float) -> bool:
-    return not setback.passing or now - setback.since > LASTING_SETBACK_S
+def _needs_the_user(retry: RetryState, now: float) -> bool:
+    return not retry.passing or now - retry.since > LASTING_SETBACK_S
 
 
-def _problem(machine: Machine, seen: Seen, now: float) -> str | None:
+def _problem(machine: Machine, observed: Observed, now: float) -> str | None:
     is_running = machine.instance is not None and machine.instance.state == "running"
-    for step, setback in seen.setbacks.items():
-        if step is not Step.TIDY and _needs_the_user(setback, now):
+    for step, retry in observed.retries.items():
+        if step is not Step.CLEAN_UP and _needs_the_user(retry, now):
             if machine.stop and machine.stop.is_left_to_guard:
-                return f"Its guard's stop of it cannot be confirmed: {setback.message}"
+                return f"Its guard's stop of it cannot be confirmed: {retry.message}"
             if step is Step.STOP:
-                return f"The stop failed, and it is still billing: {setback.message}"
-            return setback.message + (" It is still billing." if is_running else "")
+                return f"The stop failed, and it is still billing: {retry.message}"
+            return retry.message + (" It is still billing." if is_running else "")
     if machine.stop and now - machine.stop.asked_at > SLOW_STOP_S:
-        if seen.transferring:
+        if observed.transferring:
             skip = f"To stop without them: `gpud set {machine.name} --pull off`"
             return f"Its results are still being pulled, and it is still billing. {skip}."
         if machine.is_stopping_unbilled:
             return "The cloud has not finished the stop, though it no longer bills for compute."
         return "The cloud has not confirmed the stop, so it may still be billing."
-    if machine.adoption and not machine.adoption.is_guarded and not seen.only_watches:
+    if machine.adoption and not machine.adoption.is_guarded and not observed.only_watches:
         is_left = now - machine.created_at > LASTING_SETBACK_S
         return (
             f"It is only half adopted. `gpud release {machine.name}` undoes that." * is_left or None
         )
-    if seen.only_watches or not is_running or machine.request or machine.stop or machine.removing:
+    if (
+        observed.only_watches
+        or not is_running
+        or machine.request
+        or machine.stop
+        or machine.removing
+    ):
         return None
-    if seen.trouble:
-        has_lasted = now - seen.link_changed_at > LONG_SILENCE_S
-        if seen.trouble.kind == "unreachable":
+    if observed.link_error:
+        has_lasted = now - observed.link_changed_at > LONG_SILENCE_S
+        if observed.link_error.kind == "unreachable":
             billing = "may still be billing" if machine.is_box else "still billing"
             return f"It is unreachable over SSH, and {billing}." if has_lasted else None
-        return describe_trouble(machine, seen.trouble) if seen.is_fresh or has_lasted else None
+        return (
+            describe_link_error(machine, observed.link_error)
+            if observed.is_fresh or has_lasted
+            else None
+        )
     if machine.would_lose_disk:
         return (
             None if machine.is_box else f"It never stops by itself, as {why_unstoppable(machine)}."
         )
-    if (report := seen.report) is None:
+    if (report := observed.report) is None:
         return None
-    if not report.can_stop and now - seen.link_changed_at > FIRST_CHECK_S:
+    if not report.can_stop and now - observed.link_changed_at > FIRST_CHECK_S:
         return "It is unprotected: its guard cannot stop it while this computer is off."
     if report.alert and report.scratch_short_gb and machine.disk and machine.offer:
-        if disk_growth.is_under_way(machine, seen, now):
+        if disk_growth.is_under_way(machine, observed, now):
             return None
         size_gb = (machine.disk.size_gb or 0) + math.ceil(report.scratch_short_gb / 50) * 50
         fix = f"Delete some, or run `gpud set {machine.name} --disk {size_gb}`."

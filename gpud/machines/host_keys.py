@@ -6,7 +6,7 @@ from operator import methodcaller
 from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError, Invalid
-from gpud.machines.handle import Tracked
+from gpud.machines.handle import MachineHandle
 from gpud.machines.links import route_to
 from gpud.remote.keys import usable_host_keys
 
@@ -15,29 +15,29 @@ log = logging.getLogger(__name__)
 POLLS_BEFORE_CHALLENGE = 4
 
 
-async def find_host_keys(tracked: Tracked) -> tuple[str, ...]:
+async def find_host_keys(handle: MachineHandle) -> tuple[str, ...]:
     """Empty if neither way gives one yet."""
     try:
-        keys = await _reported(tracked)
+        keys = await _reported(handle)
     except Invalid:
-        if keys := await _challenged(tracked, may_be_reported=False):
+        if keys := await _challenged(handle, may_be_reported=False):
             return keys
         raise
-    return keys or await _challenged(tracked, may_be_reported=True)
+    return keys or await _challenged(handle, may_be_reported=True)
 
 
-async def _reported(tracked: Tracked) -> tuple[str, ...]:
-    place, instance = tracked.machine.place, tracked.machine.instance
+async def _reported(handle: MachineHandle) -> tuple[str, ...]:
+    place, instance = handle.machine.place, handle.machine.instance
     assert place and instance
-    return usable_host_keys(await tracked.call(place, methodcaller("host_keys", instance)))
+    return usable_host_keys(await handle.call(place, methodcaller("host_keys", instance)))
 
 
-async def _challenged(tracked: Tracked, may_be_reported: bool) -> tuple[str, ...]:
-    machine, world, target = tracked.machine, tracked.world, route_to(tracked)
+async def _challenged(handle: MachineHandle, may_be_reported: bool) -> tuple[str, ...]:
+    machine, services, target = handle.machine, handle.services, route_to(handle)
     place, instance = machine.place, machine.instance
     assert place and instance
-    command = (await tracked.open_cloud(place)).traits.read_sent_keys
-    is_due = world.clock() - machine.since > POLLS_BEFORE_CHALLENGE * tracked.seen.poll_s
+    command = (await handle.open_cloud(place)).traits.read_sent_keys
+    is_due = services.clock() - machine.since > POLLS_BEFORE_CHALLENGE * handle.observed.poll_s
     # Each login looks like use to the VM, so these end when the request does.
     if not (command and target and is_due and machine.request) or machine.adoption:
         return ()
@@ -46,13 +46,13 @@ async def _challenged(tracked: Tracked, may_be_reported: bool) -> tuple[str, ...
     async def send(public_key: str) -> bool:
         try:
             # A VM reports its keys at about the time that it begins to answer.
-            if may_be_reported and await _reported(tracked):
+            if may_be_reported and await _reported(handle):
                 return False
-            await tracked.call(place, methodcaller("let_in", login, public_key))
+            await handle.call(place, methodcaller("let_in", login, public_key))
         except CloudError as error:
             log.warning("%s: its host key cannot be challenged: %s", machine.name, error)
             return False
         return True
 
-    proven = await world.challenge(target, command, send)
+    proven = await services.challenge(target, command, send)
     return usable_host_keys([proven]) if proven else ()

@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from gpud.errors import GpudError
 from gpud.machines import gc
-from gpud.machines.handle import Tracked
+from gpud.machines.handle import MachineHandle
 from gpud.machines.health import why_unstoppable
-from gpud.machines.model import LAUNCH_CALLED_OFF, Machine, Note, StartRequest, StopRequest, Terms
+from gpud.machines.model import LAUNCH_CALLED_OFF, Event, Machine, StartRequest, StopRequest, Terms
 from gpud.machines.requests import LONGEST_MOVE_S, START_WINDOW_S
 from gpud.policy import stop_reasons
 from gpud.policy.model import Policy
@@ -15,14 +15,14 @@ from gpud.util.wording import adopted_stays
 
 
 def ask_up(
-    tracked: Tracked,
+    handle: MachineHandle,
     accounts: dict[str, str],
     price: float,
     wait_s: float | None,
     message: str = "asked to bring it up",
 ) -> None:
-    machine, now = tracked.machine, tracked.world.clock()
-    require_startable(tracked)
+    machine, now = handle.machine, handle.services.clock()
+    require_startable(handle)
     earlier = machine.request
     if not (earlier and earlier.moves_disk):  # or this only joins the move
         _call_off_stop(machine)
@@ -41,15 +41,15 @@ def ask_up(
     machine.restarts = 0
     if not (machine.instance and machine.instance.state == "running"):
         machine.since = now
-    _record(tracked, message)
+    _record(handle, message)
 
 
 def ask_up_on(
-    tracked: Tracked, accounts: dict[str, str], only: tuple[str, ...], message: str
+    handle: MachineHandle, accounts: dict[str, str], only: tuple[str, ...], message: str
 ) -> None:
     """Bring a machine that is at rest up on one of these offers, or on any that it may take."""
-    machine, now = tracked.machine, tracked.world.clock()
-    require_startable(tracked)
+    machine, now = handle.machine, handle.services.clock()
+    require_startable(handle)
     instance, offer = machine.instance, machine.offer
     is_elsewhere = only and offer and offer.label not in only and not machine.adoption
     machine.request = StartRequest(
@@ -63,15 +63,15 @@ def ask_up_on(
     )
     machine.failure, machine.wants_park, machine.since = None, False, now
     machine.disposal = None
-    _record(tracked, message)
+    _record(handle, message)
 
 
-def require_startable(tracked: Tracked) -> None:
-    machine, keeping = tracked.machine, tracked.world.accounts.keeping
+def require_startable(handle: MachineHandle) -> None:
+    machine, leadership = handle.machine, handle.services.accounts.leadership
     instance, name = machine.instance, machine.name
-    keeping.require()
+    leadership.require()
     if instance is None:
-        keeping.require_all_found(machine.disk.place.cloud if machine.disk else None)
+        leadership.require_all_found(machine.disk.place.cloud if machine.disk else None)
     if machine.adoption is None or (instance and instance.state == "running" and not machine.stop):
         return
     if machine.is_box:
@@ -91,9 +91,9 @@ def _call_off_stop(machine: Machine) -> None:
         machine.stop = None
 
 
-def ask_move(tracked: Tracked, terms: Terms, wait_s: float | None) -> None:
-    machine, now, report = tracked.machine, tracked.world.clock(), tracked.seen.live_report
-    require_replaceable(tracked)
+def ask_move(handle: MachineHandle, terms: Terms, wait_s: float | None) -> None:
+    machine, now, report = handle.machine, handle.services.clock(), handle.observed.live_report
+    require_replaceable(handle)
     assert machine.disk
     machine.request = StartRequest(
         asked_at=now,
@@ -108,39 +108,39 @@ def ask_move(tracked: Tracked, terms: Terms, wait_s: float | None) -> None:
         boot = report.boot if report else None
         machine.stop = StopRequest(asked_at=now, reason=stop_reasons.MOVE, boot=boot)
     machine.failure, machine.wants_park, machine.disposal = None, False, None
-    _record(tracked, "asked to move it")
+    _record(handle, "asked to move it")
 
 
-def ask_park(tracked: Tracked, message: str = "asked to park it") -> None:
-    machine = tracked.machine
-    require_replaceable(tracked)
+def ask_park(handle: MachineHandle, message: str = "asked to park it") -> None:
+    machine = handle.machine
+    require_replaceable(handle)
     if machine.may_be_billing or machine.request or machine.removing or machine.disk is None:
         raise GpudError(f"Only a stopped machine can be parked. Run `gpud stop {machine.name}`.")
     if not machine.disk.is_parked:
         machine.wants_park = True
-        _record(tracked, message)
+        _record(handle, message)
 
 
-def require_replaceable(tracked: Tracked) -> None:
+def require_replaceable(handle: MachineHandle) -> None:
     """A move and parking both delete the instance."""
-    machine, keeping = tracked.machine, tracked.world.accounts.keeping
-    keeping.require()
+    machine, leadership = handle.machine, handle.services.accounts.leadership
+    leadership.require()
     if machine.adoption:
         raise GpudError(
             f"That would delete {machine.name}'s VM, which gpud did not create. To take its "
             f"files elsewhere: `gpud image save {machine.name} IMAGE`, then `gpud up --image`."
         )
     if machine.disk and not machine.instance:
-        keeping.require_all_found(machine.disk.place.cloud)
+        leadership.require_all_found(machine.disk.place.cloud)
     if machine.instance and not machine.instance.disk_outlives:
         raise GpudError(f"{machine.name}'s disk is set to be deleted along with its instance.")
 
 
 def ask_stop(
-    tracked: Tracked, reason: StopReason = stop_reasons.ASKED, force: bool = False
+    handle: MachineHandle, reason: StopReason = stop_reasons.ASKED, force: bool = False
 ) -> None:
-    machine, now = tracked.machine, tracked.world.clock()
-    tracked.world.accounts.keeping.require()
+    machine, now = handle.machine, handle.services.clock()
+    handle.services.accounts.leadership.require()
     if machine.would_lose_disk:
         if machine.adoption:
             raise GpudError(f"gpud does not stop {machine.name}, as {why_unstoppable(machine)}.")
@@ -149,11 +149,11 @@ def ask_stop(
             f"Copy off what you need, then run `gpud rm {machine.name}`."
         )
     if machine.removing or (machine.stop and not (machine.stop.idle or machine.request or force)):
-        tracked.seen.not_before.clear()  # asked again, perhaps with a renewed login
-        tracked.nudge.set()
+        handle.observed.not_before.clear()  # asked again, perhaps with a renewed login
+        handle.wake_up.set()
         return
-    report = tracked.seen.live_report
-    tracked.seen.worked_at = now  # whatever was written since the last pull is wanted too
+    report = handle.observed.live_report
+    handle.observed.worked_at = now  # whatever was written since the last pull is wanted too
     machine.scheduled_until = now  # a start time that has passed does not undo this
     had_request, machine.request = machine.request, None
     if machine.instance or machine.attempt:
@@ -163,7 +163,7 @@ def ask_stop(
         )
     elif had_request and not machine.disk:
         machine.failure = LAUNCH_CALLED_OFF
-    _record(tracked, "asked to stop it")
+    _record(handle, "asked to stop it")
 
 
 def adopt_policy(machine: Machine, policy: Policy, now: float) -> bool:
@@ -176,14 +176,14 @@ def adopt_policy(machine: Machine, policy: Policy, now: float) -> bool:
     return True
 
 
-def ask_removal(tracked: Tracked, is_unasked: bool = False) -> None:
+def ask_removal(handle: MachineHandle, is_unasked: bool = False) -> None:
     """Only `evidence` may remove a machine that no person has asked to remove."""
-    machine = tracked.machine
-    tracked.world.accounts.keeping.require()
+    machine = handle.machine
+    handle.services.accounts.leadership.require()
     if machine.adoption:
         raise GpudError(adopted_stays(machine.name))
-    machine.removing, machine.since = True, tracked.world.clock()
-    saves = (each for each in tracked.world.images.everything() if each.is_under_way)
+    machine.removing, machine.since = True, handle.services.clock()
+    saves = (each for each in handle.services.images.everything() if each.is_under_way)
     machine.awaited_images = [
         each.id
         for each in saves
@@ -192,30 +192,28 @@ def ask_removal(tracked: Tracked, is_unasked: bool = False) -> None:
     machine.request = machine.stop = None
     machine.disposal = machine.disposal if is_unasked else None
     for place in gc.places_of(machine):
-        gc.mark_untidy(machine, place)
-    _record(
-        tracked, "nothing exists only on it, so it goes" if is_unasked else "asked to remove it"
-    )
+        gc.schedule_cleanup(machine, place)
+    _record(handle, "nothing exists only on it, so it goes" if is_unasked else "asked to remove it")
 
 
-def cancel_up(tracked: Tracked) -> None:
+def cancel_up(handle: MachineHandle) -> None:
     """Put things back as they were before `up`, without ever deleting work."""
-    machine = tracked.machine
+    machine = handle.machine
     request = machine.request
     if request is None:
         return
     if not machine.used:
-        ask_removal(tracked)
+        ask_removal(handle)
     elif request.started or machine.attempt:
-        ask_stop(tracked)
+        ask_stop(handle)
     else:
         machine.request = None
         if machine.stop and machine.stop.reason.kind == "move":
             _call_off_stop(machine)
-        _record(tracked, "called off")
+        _record(handle, "called off")
 
 
-def _record(tracked: Tracked, message: str) -> None:
-    tracked.commit(Note("asked", message))
-    tracked.seen.not_before.clear()
-    tracked.stir()
+def _record(handle: MachineHandle, message: str) -> None:
+    handle.commit(Event("asked", message))
+    handle.observed.not_before.clear()
+    handle.invalidate()

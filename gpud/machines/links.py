@@ -5,13 +5,13 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from gpud.machines.handle import Link, Tracked
-from gpud.machines.model import Note, Unread
-from gpud.machines.observed import Seen, Step
+from gpud.machines.handle import Link, MachineHandle
+from gpud.machines.model import Event, Unread
+from gpud.machines.observed import Observed, Step
 from gpud.machines.steps.drift import UNPRICED
 from gpud.policy.schedule import instants
 from gpud.remote.connection import Target
-from gpud.remote.link import News, Trouble
+from gpud.remote.link import LinkError, News
 from gpud.remote.messages import Progress, Report, SetAllowance, SetPolicy
 from gpud.remote.route import proxy_command
 from gpud.util.durations import format_duration
@@ -21,13 +21,13 @@ DAY_S = 86400
 PULL_ECHO_S = 12
 
 
-def target_of(tracked: Tracked) -> Target | None:
-    return route_to(tracked) if tracked.machine.host_keys else None
+def target_of(handle: MachineHandle) -> Target | None:
+    return route_to(handle) if handle.machine.host_keys else None
 
 
-def route_to(tracked: Tracked) -> Target | None:
+def route_to(handle: MachineHandle) -> Target | None:
     """Even with no host key yet. A box is always tried, as only that can show that it is on."""
-    machine, adoption = tracked.machine, tracked.machine.adoption
+    machine, adoption = handle.machine, handle.machine.adoption
     instance, place = machine.instance, machine.place
     if not (instance and place and instance.address):
         return None
@@ -38,7 +38,7 @@ def route_to(tracked: Tracked) -> Target | None:
     if adoption and machine.is_box:
         proxy = adoption.proxy_command
     else:
-        table = tracked.world.settings().clouds.table(place.cloud)
+        table = handle.services.settings().clouds.table(place.cloud)
         proxy = proxy_command(table, instance.address, instance.port, user)
     return Target(
         address=instance.address,
@@ -50,50 +50,50 @@ def route_to(tracked: Tracked) -> Target | None:
     )
 
 
-def keep_link(tracked: Tracked) -> None:
-    target = target_of(tracked) if _may_link(tracked) else None
-    if tracked.link and tracked.link.target != target:
-        drop_link(tracked)
-    if target and tracked.link is None:
-        tracked.seen.link_changed_at = tracked.world.clock()
-        tracked.link = tracked.world.open_link(target, partial(_hear, tracked))
-        tracked.world.on_commit(tracked)  # its allowance is due
-    if tracked.link:
-        _give_orders(tracked, tracked.link)
+def keep_link(handle: MachineHandle) -> None:
+    target = target_of(handle) if _may_link(handle) else None
+    if handle.link and handle.link.target != target:
+        drop_link(handle)
+    if target and handle.link is None:
+        handle.observed.link_changed_at = handle.services.clock()
+        handle.link = handle.services.open_link(target, partial(_hear, handle))
+        handle.services.on_commit(handle)  # its allowance is due
+    if handle.link:
+        _give_orders(handle, handle.link)
 
 
-def _may_link(tracked: Tracked) -> bool:
+def _may_link(handle: MachineHandle) -> bool:
     """A link gives orders, and only a listing can show that another computer has taken over."""
-    machine, seen = tracked.machine, tracked.seen
-    if tracked.is_left_alone or seen.only_watches:
+    machine, observed = handle.machine, handle.observed
+    if handle.is_left_alone or observed.only_watches:
         return False
     if machine.removing:
-        return seen.needs_login_to_delete
+        return observed.needs_login_to_delete
     if machine.adoption and not machine.adoption.is_guarded:
         return False
-    return bool(seen.listed_at or Step.LOOK in seen.setbacks)
+    return bool(observed.listed_at or Step.REFRESH in observed.retries)
 
 
-def drop_link(tracked: Tracked) -> None:
-    if tracked.link:
-        tracked.link.close()
-    if tracked.transfer:
-        tracked.transfer.cancel()
-    tracked.transfer = tracked.seen.transferring = None
-    tracked.seen.has_pushed = tracked.seen.needs_key = False
-    tracked.link = tracked.orders_basis = tracked.seen.report = tracked.seen.trouble = None
+def drop_link(handle: MachineHandle) -> None:
+    if handle.link:
+        handle.link.close()
+    if handle.transfer:
+        handle.transfer.cancel()
+    handle.transfer = handle.observed.transferring = None
+    handle.observed.has_pushed = handle.observed.needs_key = False
+    handle.link = handle.orders_basis = handle.observed.report = handle.observed.link_error = None
 
 
-def _give_orders(tracked: Tracked, link: Link) -> None:
-    machine, settings, now = tracked.machine, tracked.world.settings(), tracked.world.clock()
+def _give_orders(handle: MachineHandle, link: Link) -> None:
+    machine, settings, now = handle.machine, handle.services.settings(), handle.services.clock()
     offer = machine.offer
     gpu_count = math.ceil(offer.gpu_count) if offer and offer.source != UNPRICED else None
     if machine.adoption:
         gpu_count = gpu_count or None  # it was counted there, and may have more than its type
     basis = machine.policy, machine.would_lose_disk, gpu_count, settings, now // DAY_S
-    if basis == tracked.orders_basis or machine.unread:
+    if basis == handle.orders_basis or machine.unread:
         return
-    tracked.orders_basis = basis
+    handle.orders_basis = basis
     policy = replace(machine.policy_in_force, push=(), pull=())  # this computer's paths stay here
     if machine.would_lose_disk:
         link.stand(SetAllowance(None))
@@ -106,62 +106,62 @@ def _give_orders(tracked: Tracked, link: Link) -> None:
     )
 
 
-def _hear(tracked: Tracked, news: News) -> None:
-    seen, now = tracked.seen, tracked.world.clock()
-    if isinstance(news, Trouble):
-        if seen.trouble is None or seen.trouble.kind != news.kind:
-            seen.link_changed_at = now
-            tracked.stir()  # only the cloud can say whether it stopped
-        seen.trouble = news
-        is_other_key = tracked.machine.public_key != tracked.world.public_key
-        seen.needs_key = news.is_locked_out and is_other_key and not tracked.machine.is_box
+def _hear(handle: MachineHandle, news: News) -> None:
+    observed, now = handle.observed, handle.services.clock()
+    if isinstance(news, LinkError):
+        if observed.link_error is None or observed.link_error.kind != news.kind:
+            observed.link_changed_at = now
+            handle.invalidate()  # only the cloud can say whether it stopped
+        observed.link_error = news
+        is_other_key = handle.machine.public_key != handle.services.public_key
+        observed.needs_key = news.is_locked_out and is_other_key and not handle.machine.is_box
     elif isinstance(news, Progress):
-        seen.progress = news.text
+        observed.progress = news.text
     else:
-        earlier = seen.live_report
+        earlier = observed.live_report
         # A later report may have waited in a buffer, and no cloud keeps a box's clock right.
-        is_fresh = seen.report is None and not tracked.machine.is_box
-        if is_fresh and news.at and tracked.world.clock.check_against_vm(news.at):
+        is_fresh = observed.report is None and not handle.machine.is_box
+        if is_fresh and news.at and handle.services.clock.check_against_vm(news.at):
             return
-        seen.report, seen.reported_at, seen.trouble = news, now, None
-        seen.busy_at = now if news.activity == "busy" else None
-        seen.in_use_since = (seen.in_use_since or now) if news.is_in_use else None
-        seen.needs_key = False
+        observed.report, observed.reported_at, observed.link_error = news, now, None
+        observed.busy_at = now if news.activity == "busy" else None
+        observed.in_use_since = (observed.in_use_since or now) if news.is_in_use else None
+        observed.needs_key = False
         if earlier is None:
-            seen.link_changed_at = now
-            if tracked.machine.is_box:
-                tracked.stir()
-        _note_work(seen, earlier, news, now)
-        if notes := _what_is_new(tracked, earlier, news):
-            tracked.commit(*notes)
-    tracked.nudge.set()
-    tracked.world.publish(tracked.machine.name, [])
+            observed.link_changed_at = now
+            if handle.machine.is_box:
+                handle.invalidate()
+        _note_work(observed, earlier, news, now)
+        if notes := _what_is_new(handle, earlier, news):
+            handle.commit(*notes)
+    handle.wake_up.set()
+    handle.services.publish(handle.machine.name, [])
 
 
-def _note_work(seen: Seen, earlier: Report | None, report: Report, now: float) -> None:
+def _note_work(observed: Observed, earlier: Report | None, report: Report, now: float) -> None:
     """The guard sees a pull as activity, which must not call for another pull."""
-    is_echo = seen.transferring is Step.PULL or now - seen.pulled_at < PULL_ECHO_S
+    is_echo = observed.transferring is Step.PULL or now - observed.pulled_at < PULL_ECHO_S
     is_gpu_at_work = any(gpu.util_percent for gpu in report.gpus)
     if earlier is None or (report.activity == "busy" and (is_gpu_at_work or not is_echo)):
-        seen.worked_at = now
+        observed.worked_at = now
 
 
-def _what_is_new(tracked: Tracked, earlier: Report | None, report: Report) -> list[Note]:
-    machine, notes = tracked.machine, []
+def _what_is_new(handle: MachineHandle, earlier: Report | None, report: Report) -> list[Event]:
+    machine, notes = handle.machine, []
     if earlier is None and report.last_stop and machine.was_stopped_for("powered_off"):
         machine.stop_reason = None
-        notes.append(Note("guard", f"its last stop was the guard's: {report.last_stop.reason}"))
+        notes.append(Event("guard", f"its last stop was the guard's: {report.last_stop.reason}"))
     is_behind = report.policy_revision > machine.policy.revision and not machine.unread
-    if is_behind and tracked.may_warn():  # as with a database from a backup
+    if is_behind and handle.may_warn():  # as with a database from a backup
         machine.unread = Unread(machine.policy.revision, machine.policy_name, machine.own_policy)
-        notes.append(Note("policy", "its guard has a later policy, which is being read"))
+        notes.append(Event("policy", "its guard has a later policy, which is being read"))
     if report.is_preempted and not machine.has_notice:
         machine.has_notice = True
-        notes.append(Note("warning", "the cloud has given notice of a preemption"))
-        tracked.stir()
+        notes.append(Event("warning", "the cloud has given notice of a preemption"))
+        handle.invalidate()
     is_new_warning = report.is_warning and not (earlier and earlier.is_warning)
-    if is_new_warning and report.stops_in_s and tracked.may_warn():
+    if is_new_warning and report.stops_in_s and handle.may_warn():
         when, why = format_duration(report.stops_in_s), report.stop_forecast or report.reason
         keep = f" `gpud hold {machine.name} 1h` keeps it up." * (report.stop_kind != "budget")
-        notes.append(Note("warning", f"it stops in {when} ({why}).{keep}"))
+        notes.append(Event("warning", f"it stops in {when} ({why}).{keep}"))
     return notes

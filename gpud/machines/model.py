@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpud.clouds.interface import Farewell, Image, Instance, LaunchSpec
+from gpud.clouds.interface import Image, Instance, LaunchSpec, StopRecord
 from gpud.clouds.tags import Tags
 from gpud.policy.model import Policy
 from gpud.policy.stop_reasons import StopReason, StopReasonKind
@@ -240,7 +240,7 @@ class Machine(Struct, kw_only=True):
 
     since: float = 0
     has_notice: bool = False  # of a preemption
-    farewell: Farewell | None = None  # until the stop that it explains is confirmed
+    farewell: StopRecord | None = None  # until the stop that it explains is confirmed
     stop_reason: StopReason | None = None
     stopped_at: float | None = None  # if the cloud or the guard said when
     scheduled_until: float = 0  # start times up to here have been dealt with
@@ -388,7 +388,7 @@ EventKind = Literal[
 ]
 
 
-class Note(Struct, frozen=True):
+class Event(Struct, frozen=True):
     """An event, before it is given its time and machine."""
 
     kind: EventKind

@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from gpud.clouds.errors import Invalid
-from gpud.clouds.interface import Farewell, Instance, StopCause
+from gpud.clouds.interface import Instance, StopCause, StopRecord
 from gpud.machines import gc
-from gpud.machines.model import Attempt, Disk, Failure, Machine, Note, StartRequest, StopRequest
-from gpud.machines.observed import Seen
+from gpud.machines.model import Attempt, Disk, Event, Failure, Machine, StartRequest, StopRequest
+from gpud.machines.observed import Observed
 from gpud.machines.requests import note_refusal
 from gpud.policy import stop_reasons
 from gpud.policy.stop_reasons import StopReason
@@ -27,7 +27,7 @@ _REASONS: dict[StopCause | None, StopReason] = {
 }
 
 
-def accept_launch(machine: Machine, attempt: Attempt, instance: Instance, now: float) -> Note:
+def accept_launch(machine: Machine, attempt: Attempt, instance: Instance, now: float) -> Event:
     machine.attempt = None
     machine.place = attempt.place
     machine.offer = attempt.spec.offer
@@ -46,24 +46,28 @@ def accept_launch(machine: Machine, attempt: Attempt, instance: Instance, now: f
     if move := attempt.move:
         machine.requirements, machine.accepted_price = move.requirements, move.accepted_price
     if machine.removing:
-        gc.mark_untidy(machine, attempt.place)
-    return Note("launched", f"launched {instance.short_id} in {instance.zone}")
+        gc.schedule_cleanup(machine, attempt.place)
+    return Event("launched", f"launched {instance.short_id} in {instance.zone}")
 
 
 def absorb(
-    machine: Machine, listed: list[Instance], farewell: Farewell | None, seen: Seen, now: float
-) -> list[Note]:
+    machine: Machine,
+    listed: list[Instance],
+    farewell: StopRecord | None,
+    observed: Observed,
+    now: float,
+) -> list[Event]:
     notes = []
     is_late = any(each.tags.token in machine.discarded and each.state != "gone" for each in listed)
     if is_late and machine.place_to_watch:
-        gc.mark_untidy(machine, machine.place_to_watch)
+        gc.schedule_cleanup(machine, machine.place_to_watch)
     if attempt := machine.attempt:
         launched = next((each for each in listed if each.tags == attempt.spec.tags), None)
         if launched is None:
             return []
         notes.append(accept_launch(machine, attempt, launched, now))
     known = machine.instance
-    if known is None or (found := _find(machine, known, listed, seen)) is None:
+    if known is None or (found := _find(machine, known, listed, observed)) is None:
         return notes
     if farewell and farewell.at >= machine.since - CLOCK_SKEW_S:  # or it is an earlier boot's
         machine.farewell = farewell
@@ -71,11 +75,11 @@ def absorb(
         machine.since = now
     machine.instance = found
     if found.state == "gone":
-        return notes + _note_gone(machine, known, found, seen, now)
+        return notes + _note_gone(machine, known, found, observed, now)
     if found.state not in ("starting", "stopping"):  # a failed launch also goes through those
         _claim_disk(machine, found)
     if found.state == "stopped":
-        return notes + _note_stopped(machine, known, found, seen, now)
+        return notes + _note_stopped(machine, known, found, observed, now)
     if found.state == "halted" and machine.stop is None:
         machine.stop = StopRequest(asked_at=now, reason=stop_reasons.POWERED_OFF)
     if found.state == "running" and machine.stop is None:
@@ -85,35 +89,37 @@ def absorb(
         if machine.is_being_replaced and not machine.is_being_deleted:
             machine.request, machine.wants_park = None, False
             machine.failure = Failure("disk", "It is running, so its disk was not moved.")
-            notes.append(Note("failed", machine.failure.cause))
+            notes.append(Event("failed", machine.failure.cause))
         elif machine.is_being_replaced:
             pass  # it is booting in the middle of its deletion, which goes on
         elif machine.request:
             machine.request.accepted = True
         elif known.state == "stopped":
             machine.failure = None
-            notes.append(Note("started", "started outside gpud; its idle policy applies"))
+            notes.append(Event("started", "started outside gpud; its idle policy applies"))
     return notes
 
 
-def _find(machine: Machine, known: Instance, listed: list[Instance], seen: Seen) -> Instance | None:
+def _find(
+    machine: Machine, known: Instance, listed: list[Instance], observed: Observed
+) -> Instance | None:
     """The instance as the listing has it, or None if the listing may only be behind."""
     found = next((each for each in listed if each.id == known.id), None)
     if found is None:
-        machine.missing_since = machine.missing_since or seen.listed_at
+        machine.missing_since = machine.missing_since or observed.listed_at
         # Absence is weak evidence, unless it is gpud that is deleting the instance.
-        patience_s = 0 if machine.is_being_deleted else 5 * seen.listing_lag_s
+        patience_s = 0 if machine.is_being_deleted else 5 * observed.listing_lag_s
         # The clock may have been set while the daemon was off, so only its own watch counts.
-        missing_s = seen.listed_at - max(machine.missing_since, seen.awake_since)
-        if seen.live_report or (patience_s and missing_s < patience_s):
+        missing_s = observed.listed_at - max(machine.missing_since, observed.awake_since)
+        if observed.live_report or (patience_s and missing_s < patience_s):
             return None
         found = replace(known, state="gone", cause=None)
     machine.missing_since = None
     if machine.start_called_at is not None:
-        since_call_s = seen.listed_at - machine.start_called_at
-        if found.state == "stopped" and since_call_s < seen.listing_lag_s:
+        since_call_s = observed.listed_at - machine.start_called_at
+        if found.state == "stopped" and since_call_s < observed.listing_lag_s:
             return None
-        if machine.request and since_call_s > seen.listing_lag_s + WHOLE_BOOT_S:
+        if machine.request and since_call_s > observed.listing_lag_s + WHOLE_BOOT_S:
             machine.request.accepted = True  # it may have run and stopped again, unseen
         machine.start_called_at = None
     return found
@@ -133,20 +139,20 @@ def _claim_disk(machine: Machine, instance: Instance) -> None:
 
 
 def _note_gone(
-    machine: Machine, known: Instance, found: Instance, seen: Seen, now: float
-) -> list[Note]:
+    machine: Machine, known: Instance, found: Instance, observed: Observed, now: float
+) -> list[Event]:
     assert machine.place
     token = found.tags.token
     machine.instance = machine.start_called_at = None
     machine.host_keys = ()
-    was_watched = now - machine.launch_sent_at < 5 * seen.listing_lag_s + WHOLE_BOOT_S
+    was_watched = now - machine.launch_sent_at < 5 * observed.listing_lag_s + WHOLE_BOOT_S
     if not was_watched and (found.cause or known.cause) != "no_capacity":
         _claim_disk(machine, known)
     if machine.disk and machine.disk.token == token:
         gc.retire(machine, token, machine.place)
-        notes = _note_stopped(machine, known, found, seen, now)
+        notes = _note_stopped(machine, known, found, observed, now)
         fate = "its disk is kept" if known.disk_outlives else "its disk was set to go with it"
-        return [*notes, Note("disk", f"{found.short_id} is gone, and {fate}")]
+        return [*notes, Event("disk", f"{found.short_id} is gone, and {fate}")]
 
     # It was watched, and never seen to boot, so nobody can have logged in.
     gc.discard(machine, token, machine.place)
@@ -158,12 +164,12 @@ def _note_gone(
         return [note_refusal(machine, found.zone, Invalid(found.boot_failure or ended))]
     machine.request = None
     machine.failure = Failure("not_ready", f"{found.short_id} was deleted before it booted.")
-    return [Note("failed", machine.failure.cause)]
+    return [Event("failed", machine.failure.cause)]
 
 
 def _note_stopped(
-    machine: Machine, known: Instance, found: Instance, seen: Seen, now: float
-) -> list[Note]:
+    machine: Machine, known: Instance, found: Instance, observed: Observed, now: float
+) -> list[Event]:
     stop, request = machine.stop, machine.request
     machine.stop = None
     is_old_news = known.state == "stopped" or (machine.is_being_deleted and not stop)
@@ -173,7 +179,7 @@ def _note_stopped(
         return []
     if request and found.cause == "no_capacity" and known.state != "running":
         request.accepted, request.is_stranded = False, True
-        return [Note("refused", f"{found.zone}: the cloud found no room to start it")]
+        return [Event("refused", f"{found.zone}: the cloud found no room to start it")]
     machine.failure = None
     cause = "preempted" if machine.has_notice else found.cause or known.cause
     reason = _REASONS.get(cause, StopReason("other", "the cloud stopped it"))
@@ -189,26 +195,28 @@ def _note_stopped(
     was_preempted = reason.kind == "preempted"
     late_s = now - (machine.stopped_at or now)
     when = f" {format_duration(late_s)} earlier" if late_s > SEEN_LATE_S else ""
-    notes = [Note("preempted" if was_preempted else "stopped", f"stopped{when}: {reason}")]
+    notes = [Event("preempted" if was_preempted else "stopped", f"stopped{when}: {reason}")]
 
     # A request starts one boot at most. If that boot is over, so is the request.
     if request and request.accepted:
         machine.request = None
         machine.failure = Failure("not_ready", f"It stopped before it was ready: {reason}.")
-    elif was_preempted and not (stop or request or machine.made_for) and _was_busy(seen, now):
+    elif was_preempted and not (stop or request or machine.made_for) and _was_busy(observed, now):
         needs_replacing = not (machine.instance and found.can_start)
         notes += [] if machine.adoption and needs_replacing else [_ask_for_restart(machine, now)]
     return notes
 
 
-def _was_busy(seen: Seen, now: float) -> bool:
-    return seen.busy_at is not None and now - seen.busy_at < LATEST_USEFUL_REPORT_S
+def _was_busy(observed: Observed, now: float) -> bool:
+    return observed.busy_at is not None and now - observed.busy_at < LATEST_USEFUL_REPORT_S
 
 
-def _ask_for_restart(machine: Machine, now: float) -> Note:
+def _ask_for_restart(machine: Machine, now: float) -> Event:
     assert machine.place
     if machine.restarts >= MOST_RESTARTS:
-        return Note("alert", f"preempted again after {MOST_RESTARTS} restarts, so it stays stopped")
+        return Event(
+            "alert", f"preempted again after {MOST_RESTARTS} restarts, so it stays stopped"
+        )
     machine.restarts += 1
     machine.request = StartRequest(
         asked_at=now,
@@ -217,4 +225,4 @@ def _ask_for_restart(machine: Machine, now: float) -> Note:
         waits=True,
         accounts={machine.place.cloud: machine.place.account},
     )
-    return Note("asked", f"it was working: restart {machine.restarts} of {MOST_RESTARTS} at most")
+    return Event("asked", f"it was working: restart {machine.restarts} of {MOST_RESTARTS} at most")

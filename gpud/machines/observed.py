@@ -4,15 +4,15 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from gpud.remote.link import Trouble
+from gpud.remote.link import LinkError
 from gpud.remote.messages import Report
 
 
 class Step(Enum):
-    LOOK = auto()  # ask the cloud about the instance
-    LOOK_AT_DISK = auto()  # if it has no instance
+    REFRESH = auto()  # ask the cloud about the instance
+    REFRESH_DISK = auto()  # if it has no instance
     FIND_PRICE = auto()  # of an instance that was resized, or recovered
-    LET_IN = auto()  # have the cloud let a new login key in
+    AUTHORIZE_KEY = auto()  # have the cloud let a new login key in
     KEEP_KEY = auto()
     READ_POLICY = auto()  # from the disk of a recovered machine
     LAUNCH = auto()
@@ -36,12 +36,12 @@ class Step(Enum):
     POWER_OFF = auto()  # from inside, as a failed login holds up its removal
     DROP_STOP = auto()
     RETIRE = auto()  # delete the instance and keep its disk
-    TIDY = auto()
-    LOOK_AGAIN = auto()  # for a launch that was given up, in case it has shown up since
+    CLEAN_UP = auto()
+    RECHECK_LOST_LAUNCH = auto()  # for a launch that was given up, in case it has shown up since
     FORGET = auto()
 
 
-class Setback(Struct, frozen=True):
+class RetryState(Struct, frozen=True):
     message: str
     count: int
     since: float
@@ -49,9 +49,9 @@ class Setback(Struct, frozen=True):
     is_login: bool = False  # announced once for its account, and not for each machine
 
 
-class Seen(Struct, kw_only=True):
+class Observed(Struct, kw_only=True):
     awake_since: float  # when the daemon started, or the computer last woke
-    stirred_at: float  # when something last happened that a listing should reflect
+    invalidated_at: float  # when something last happened that a listing should reflect
     listed_at: float = 0  # when the latest listing was asked for
     online_since: float = 0  # when listings began to work, after a sleep or a failure
     poll_s: float = 1
@@ -67,7 +67,7 @@ class Seen(Struct, kw_only=True):
     reported_at: float = 0
     busy_at: float | None = None  # when the last report came, if it said busy
     in_use_since: float | None = None  # every report since has said so
-    trouble: Trouble | None = None
+    link_error: LinkError | None = None
     progress: str | None = None  # what the guard is doing to get ready for a stop
     link_changed_at: float = 0  # when reports began or ceased, or the kind of trouble changed
 
@@ -82,16 +82,16 @@ class Seen(Struct, kw_only=True):
     pulled_at: float = 0
 
     not_before: dict[Step, float] = {}
-    setbacks: dict[Step, Setback] = {}
+    retries: dict[Step, RetryState] = {}
 
     @property
     def is_fresh(self) -> bool:
-        return self.listed_at > self.stirred_at
+        return self.listed_at > self.invalidated_at
 
     @property
     def needs_login_to_delete(self) -> bool:
-        setback = self.setbacks.get(Step.TIDY)
-        return setback is not None and setback.is_login
+        retry = self.retries.get(Step.CLEAN_UP)
+        return retry is not None and retry.is_login
 
     @property
     def may_have_results(self) -> bool:
@@ -99,4 +99,4 @@ class Seen(Struct, kw_only=True):
 
     @property
     def live_report(self) -> Report | None:
-        return None if self.trouble else self.report
+        return None if self.link_error else self.report

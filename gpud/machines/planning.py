@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError
 from gpud.errors import GpudError, UsageError
-from gpud.machines.boot_source import Origin, origin_of, wish_of
-from gpud.machines.handle import Tracked, World
+from gpud.machines.boot_source import BootSource, boot_source_of, query_for
+from gpud.machines.handle import MachineHandle, Services
 from gpud.machines.intents import require_startable
 from gpud.machines.model import Machine
 from gpud.machines.steps.start import refresh_price
 from gpud.offers.advice import describe_offer, describe_passed_over, quota_advice
-from gpud.offers.market import Search, Wish
+from gpud.offers.market import OfferQuery, OfferSearch
 from gpud.util.durations import format_duration
 from gpud.util.wording import dollars, hourly
 from pricing.advice import what_to_relax
@@ -70,7 +70,7 @@ def check_fit(machine: Machine, asked: Requirements | None, free_disk_gb: int) -
 
 
 async def open_accounts(
-    world: World, clouds: list[str], environment: Mapping[str, str]
+    services: Services, clouds: list[str], environment: Mapping[str, str]
 ) -> tuple[dict[str, str], list[str]]:
     """The account of each cloud that can be launched on, and why the others cannot."""
     accounts: dict[str, str] = {}
@@ -78,8 +78,8 @@ async def open_accounts(
 
     async def open_account(name: str) -> None:
         try:
-            accounts[name] = await world.accounts.identify(name, environment)
-            await world.market.book.stock(await world.accounts.of(name, accounts[name]))
+            accounts[name] = await services.accounts.identify(name, environment)
+            await services.market.book.stock(await services.accounts.of(name, accounts[name]))
         except CloudError as error:
             problems.append(str(error))
 
@@ -90,37 +90,37 @@ async def open_accounts(
 
 
 async def propose_launch(
-    world: World, wish: Wish, origin: Origin, accounts: Mapping[str, str]
+    services: Services, query: OfferQuery, boot_source: BootSource, accounts: Mapping[str, str]
 ) -> Proposal:
-    market, now = world.market, world.clock()
+    market, now = services.market, services.clock()
     choice = await market.choose(
-        Search(wish=wish, accounts=accounts, began_at=now, checked_since=now)
+        OfferSearch(query=query, accounts=accounts, began_at=now, checked_since=now)
     )
     notes = [problem for cloud in accounts if (problem := market.book.problem(cloud))]
-    if advice := quota_advice(market, wish):
+    if advice := quota_advice(market, query):
         notes.insert(0, advice)
     if choice.best is None:
         offers = market.offers(accounts)
-        if any(not each.skipped for each in market.candidates(replace(wish, objection=None))):
+        if any(not each.skipped for each in market.candidates(replace(query, objection=None))):
             notes.insert(0, f"No offer will do: {describe_passed_over(choice.passed_over)}.")
         elif offers or not notes:
-            notes[:0] = "No offer matches.", what_to_relax(offers, wish.requirements)
+            notes[:0] = "No offer matches.", what_to_relax(offers, query.requirements)
         raise GpudError(notes[0], " ".join(notes[1:]))
     if choice.passed_over:
         notes.insert(0, f"Passed over: {describe_passed_over(choice.passed_over)}.")
     offer = choice.best.offer
-    if cost := origin.copy_cost(offer.region):
+    if cost := boot_source.copy_cost(offer.region):
         copying = f"{dollars(cost[0])} and roughly {format_duration(cost[1])}"
-        notes.insert(0, f"First {origin.what} is copied to {offer.region}, for {copying}.")
-    return Proposal("create", offer, notes, origin.facts(offer).size_gb)
+        notes.insert(0, f"First {boot_source.what} is copied to {offer.region}, for {copying}.")
+    return Proposal("create", offer, notes, boot_source.facts(offer).size_gb)
 
 
-async def propose_resume(tracked: Tracked, max_price: float | None) -> Proposal:
-    machine, world = tracked.machine, tracked.world
+async def propose_resume(handle: MachineHandle, max_price: float | None) -> Proposal:
+    machine, services = handle.machine, handle.services
     if machine.attempt:
         return Proposal("none", machine.attempt.spec.offer, [])
     assert machine.offer and machine.place
-    require_startable(tracked)
+    require_startable(handle)
     instance = machine.instance
     if instance and instance.state in ("starting", "running") and not machine.stop:
         return Proposal("none", machine.offer, [])
@@ -128,15 +128,15 @@ async def propose_resume(tracked: Tracked, max_price: float | None) -> Proposal:
         return Proposal("none", machine.offer, ["It is being moved."])
     if machine.disk and (instance is None or not instance.can_start or machine.is_being_deleted):
         place = machine.disk.place
-        await world.market.book.stock(await tracked.open_cloud(place))
-        origin = origin_of(world, machine)
-        wish = wish_of(world, machine, origin, [place.cloud])
-        wish = replace(wish, requirements=replace(wish.requirements, max_price=max_price))
-        launch = await propose_launch(world, wish, origin, {place.cloud: place.account})
+        await services.market.book.stock(await handle.open_cloud(place))
+        boot_source = boot_source_of(services, machine)
+        query = query_for(services, machine, boot_source, [place.cloud])
+        query = replace(query, requirements=replace(query.requirements, max_price=max_price))
+        launch = await propose_launch(services, query, boot_source, {place.cloud: place.account})
         note = "It has no instance. A new one boots from a copy of its disk, which takes longer."
         return Proposal("restore", launch.offer, [note, *launch.notes])
 
-    error = await refresh_price(tracked, since=world.clock())
+    error = await refresh_price(handle, since=services.clock())
     price = machine.offer.price_per_hour
     if max_price is not None and price > max_price:
         raise GpudError(

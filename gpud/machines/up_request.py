@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from gpud import api
 from gpud.errors import GpudError, UsageError
 from gpud.machines import intents, planning
-from gpud.machines.handle import Tracked
+from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Machine
 from gpud.machines.reconciler import Reconciler
 from gpud.offers.filters import apply_filters
-from gpud.offers.market import Wish
+from gpud.offers.market import OfferQuery
 from gpud.offers.query import cuda_of, require_clouds, wish_from
 from gpud.runtime.settings_source import SettingsSource
 from gpud.settings import LARGEST_DISK_GB
@@ -24,12 +24,12 @@ MOST_MACHINES = 1000
 LONGEST_WAIT_S = 7 * 86400
 
 
-class Ask(Struct, frozen=True):
+class UpRequest(Struct, frozen=True):
     """An `up`, checked, with its gaps filled from the machine or the settings."""
 
-    tracked: Tracked | None
+    handle: MachineHandle | None
     draft: Machine  # a copy of the record, with the changes made
-    wish: Wish
+    query: OfferQuery
     wait_s: float | None
 
     @property
@@ -37,51 +37,51 @@ class Ask(Struct, frozen=True):
         return planning.holds_a_disk(self.draft)
 
 
-class Drafter:
+class UpRequests:
     def __init__(self, settings: SettingsSource, reconciler: Reconciler) -> None:
         self._settings = settings
         self._reconciler = reconciler
-        self._world = reconciler.world
+        self._services = reconciler.services
 
-    def draft(self, name: str, options: api.UpOptions) -> Ask:
+    def draft(self, name: str, options: api.UpOptions) -> UpRequest:
         planning.check_name(name)
         settings, filters = self._settings.current(), options.get("filters", {})
-        tracked = self._reconciler.get(name)
-        if tracked and tracked.machine.removing:
+        handle = self._reconciler.get(name)
+        if handle and handle.machine.removing:
             raise GpudError(f"{name} is being removed. Wait for that, or use another name.")
-        draft = replace(tracked.machine) if tracked else self._new_machine(name)
+        draft = replace(handle.machine) if handle else self._new_machine(name)
         is_resume = planning.holds_a_disk(draft)
-        if tracked and draft.adoption:
-            intents.require_startable(tracked)
+        if handle and draft.adoption:
+            intents.require_startable(handle)
         if draft.is_box and options.get("repin"):
             raise UsageError(f"No cloud vouches for {name}'s key. Release it, and adopt it again.")
-        keeps_filters = tracked is not None and (is_resume or not filters)
-        wish = wish_from(filters, settings, draft.requirements if keeps_filters else None)
+        keeps_filters = handle is not None and (is_resume or not filters)
+        query = wish_from(filters, settings, draft.requirements if keeps_filters else None)
         if keeps_filters:
-            data = wish.outlook.data or draft.data
-            by = wish.outlook.by if "by" in filters else draft.rank_by
-            wish = replace(wish, outlook=replace(wish.outlook, data=data, by=by))
+            data = query.outlook.data or draft.data
+            by = query.outlook.by if "by" in filters else draft.rank_by
+            query = replace(query, outlook=replace(query.outlook, data=data, by=by))
         self._choose_software(draft, options, is_resume)
-        wish = replace(wish, free_disk_gb=options.get("disk_gb", draft.free_disk_gb))
+        query = replace(query, free_disk_gb=options.get("disk_gb", draft.free_disk_gb))
         if not 1 <= options.get("disk_gb", 1) <= LARGEST_DISK_GB:
             raise UsageError(f"--disk must be from 1 to {LARGEST_DISK_GB} GB.")
         if is_resume:
             # Only what was typed counts: a move that went wrong can leave its needs unmet.
             loose = Requirements(market="any", gpu_count=draft.requirements.gpu_count)
             typed = apply_filters(loose, filters) if filters else None
-            planning.check_fit(draft, typed, wish.free_disk_gb)
+            planning.check_fit(draft, typed, query.free_disk_gb)
         else:
-            require_clouds(wish)
-        draft.requirements, draft.free_disk_gb = wish.requirements, wish.free_disk_gb
-        draft.data, draft.rank_by = wish.outlook.data, wish.outlook.by
+            require_clouds(query)
+        draft.requirements, draft.free_disk_gb = query.requirements, query.free_disk_gb
+        draft.data, draft.rank_by = query.outlook.data, query.outlook.by
 
         if options.keys() & {"idle", "policy", "keys"}:
             draft.policy_name = options.get("policy", draft.policy_name)
             idle = {"idle": options["idle"]} if "idle" in options else {}
             draft.own_policy = changed_keys(draft.own_policy, options.get("keys", {}) | idle)
             policy = settings.policy(draft.policy_name, draft.own_policy)
-            intents.adopt_policy(draft, policy, self._world.clock())
-        return Ask(tracked, draft, wish, parse_wait_for_room(options.get("wait")))
+            intents.adopt_policy(draft, policy, self._services.clock())
+        return UpRequest(handle, draft, query, parse_wait_for_room(options.get("wait")))
 
     def _choose_software(self, draft: Machine, options: api.UpOptions, is_resume: bool) -> None:
         settings, filters = self._settings.current(), options.get("filters", {})
@@ -100,13 +100,13 @@ class Drafter:
             return
         base = draft.recipe.base if draft.recipe else None
         draft.image = filters.get("image") or base or (None if filters else draft.image)
-        is_saved = draft.image is not None and self._world.images.get(draft.image)
+        is_saved = draft.image is not None and self._services.images.get(draft.image)
         draft.free_disk_gb = 0 if is_saved else draft.free_disk_gb or settings.defaults.disk_gb
 
     def _new_machine(self, name: str) -> Machine:
         if len(self._reconciler.everything()) >= MOST_MACHINES:
             raise GpudError(f"gpud keeps at most {MOST_MACHINES} machines. Remove some first.")
-        settings, now = self._settings.current(), self._world.clock()
+        settings, now = self._settings.current(), self._services.clock()
         return Machine(
             id=f"m{secrets.token_hex(6)}",
             name=name,

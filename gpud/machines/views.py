@@ -12,15 +12,15 @@ from gpud.api import (
 )
 from gpud.images.model import SavedImage
 from gpud.machines.decide import gpu_problem
-from gpud.machines.handle import Tracked, World
-from gpud.machines.health import describe_trouble
+from gpud.machines.handle import MachineHandle, Services
+from gpud.machines.health import describe_link_error
 from gpud.machines.inventory_text import describe_files
 from gpud.machines.model import Machine, StartRequest, price_ceiling
-from gpud.machines.observed import Seen, Step
+from gpud.machines.observed import Observed, Step
 from gpud.machines.planning import Proposal
 from gpud.machines.rates import billing_per_hour, kept_rates
 from gpud.machines.steps.drift import UNPRICED
-from gpud.offers.market import Wish
+from gpud.offers.market import OfferQuery
 from gpud.remote.messages import Report
 from gpud.util.durations import format_duration
 from gpud.util.wording import printable
@@ -60,24 +60,24 @@ def offer_view(ranked: RankedOffer, costs: Parts, now: float) -> OfferView:
 
 
 def plan_view(
-    world: World, draft: Machine, wish: Wish, proposal: Proposal, notes: list[str]
+    services: Services, draft: Machine, query: OfferQuery, proposal: Proposal, notes: list[str]
 ) -> Plan:
     """`draft` is the machine's record as it would be."""
-    offer, market = proposal.offer, world.market
+    offer, market = proposal.offer, services.market
     fees = market.book.fees.get(offer.cloud) or draft.fees
     assert fees
     disk_gb = draft.free_disk_gb + (proposal.image_gb or fees.image_gb)
     disk_gb = draft.disk.size_gb or disk_gb if draft.disk else disk_gb
     all_fees = {**market.book.fees, offer.cloud: fees}
-    costs = parts(offer, all_fees, disk_gb - fees.image_gb, market.outlook(wish))
+    costs = parts(offer, all_fees, disk_gb - fees.image_gb, market.outlook(query))
     if offer.scratch_gb:
-        path = world.accounts.scratch_path(offer.cloud)
+        path = services.accounts.scratch_path(offer.cloud)
         saved = "saved at a stop" if draft.policy.scratch == "save" else "erased by a stop"
         notes = [*notes, f"Files in {path} are {saved}. A preemption erases them."]
     return {
         "name": draft.name,
         "action": proposal.action,
-        "offer": offer_view(RankedOffer(offer, costs.total, None), costs, world.clock()),
+        "offer": offer_view(RankedOffer(offer, costs.total, None), costs, services.clock()),
         "ceiling_per_hour": price_ceiling(draft.requirements, offer.price_per_hour),
         "disk_gb": disk_gb,
         "stopped_per_month": round(
@@ -88,17 +88,17 @@ def plan_view(
     }
 
 
-def machine_view(tracked: Tracked) -> MachineView:
-    machine, seen, now = tracked.machine, tracked.seen, tracked.world.clock()
+def machine_view(handle: MachineHandle) -> MachineView:
+    machine, observed, now = handle.machine, handle.observed, handle.services.clock()
     offer = machine.current_offer
     state = _state(machine)
-    report = seen.live_report
+    report = observed.live_report
     activity: Activity | None = None
     stops_in_s = None
     if state == "running":
         activity = report.activity if report else "unknown"
         if report and report.stops_in_s is not None:
-            stops_in_s = round(max(0, report.stops_in_s - max(0, now - seen.reported_at)), 1)
+            stops_in_s = round(max(0, report.stops_in_s - max(0, now - observed.reported_at)), 1)
     return {
         "id": machine.id,
         "name": machine.name,
@@ -118,7 +118,7 @@ def machine_view(tracked: Tracked) -> MachineView:
         "old_disks": len(machine.old_disks),
         "stopped_per_month": round(kept_rates(machine).total * HOURS_PER_MONTH, 2),
         "activity": activity,
-        "reason": printable(_reason(machine, seen, state, now)),
+        "reason": printable(_reason(machine, observed, state, now)),
         "stops_in_s": stops_in_s,
         "stop_kind": report.stop_kind if report and stops_in_s is not None else None,
         "stop_reason": printable(report.stop_reason or "") or None if report else None,
@@ -137,17 +137,17 @@ def machine_view(tracked: Tracked) -> MachineView:
             for gpu in (report.gpus if report else ())
         ],
         "since": machine.since,
-        "last_event": tracked.last_event,
+        "last_event": handle.last_event,
         "idle": _describe_policy(machine),
-        "alert": printable(tracked.alert) if tracked.alert else None,
+        "alert": printable(handle.alert) if handle.alert else None,
         "warning": _warning(report),
         "hint": machine.hint,
         "failure": printable(str(machine.failure)) if machine.failure else None,
         "is_stop_unconfirmed": bool(
-            machine.stop and machine.stop.is_left_to_guard and seen.trouble
+            machine.stop and machine.stop.is_left_to_guard and observed.link_error
         ),
         "is_adopted": machine.adoption is not None,
-        "is_only_watched": tracked.world.accounts.keeping.only_watches,
+        "is_only_watched": handle.services.accounts.leadership.only_watches,
         "scratch_refused_at": machine.scratch_refused_at or None,
     }
 
@@ -228,32 +228,32 @@ def _state(machine: Machine) -> MachineState:
     )
 
 
-def _reason(machine: Machine, seen: Seen, state: MachineState, now: float) -> str:
+def _reason(machine: Machine, observed: Observed, state: MachineState, now: float) -> str:
     if state == "removing":
         return "settling a launch first" if machine.attempt else "deleting its instance and disk"
-    if seen.transferring and state != "running":
-        return "pushing its files" if seen.transferring is Step.PUSH else "pulling its results"
+    if observed.transferring and state != "running":
+        return "pushing its files" if observed.transferring is Step.PUSH else "pulling its results"
     if state == "stopping":
         phase = "stopping" if machine.is_stopping_unbilled else "stopping, still billing"
-        return phase + (f": {seen.progress or machine.stop.reason}" if machine.stop else "")
+        return phase + (f": {observed.progress or machine.stop.reason}" if machine.stop else "")
     if state == "running":
-        if seen.only_watches:
+        if observed.only_watches:
             return "another computer looks after it"
-        if seen.needs_key:
+        if observed.needs_key:
             return "giving it this computer's key"
-        if seen.trouble:
-            return describe_trouble(machine, seen.trouble)
-        return seen.report.reason if seen.report else "connecting to its guard"
+        if observed.link_error:
+            return describe_link_error(machine, observed.link_error)
+        return observed.report.reason if observed.report else "connecting to its guard"
     if machine.wants_park:
         return "copying its disk, to park it"
     if state in ("stopped", "parked", "failed") or (state == "waiting" and not machine.request):
         return str(machine.failure or machine.stop_reason or "it has no instance")
-    return _phase(machine, seen, machine.request, now)
+    return _phase(machine, observed, machine.request, now)
 
 
-def _phase(machine: Machine, seen: Seen, request: StartRequest | None, now: float) -> str:
+def _phase(machine: Machine, observed: Observed, request: StartRequest | None, now: float) -> str:
     if attempt := machine.attempt:
-        if Step.LAUNCH in seen.setbacks or Step.RESEND in seen.setbacks or request is None:
+        if Step.LAUNCH in observed.retries or Step.RESEND in observed.retries or request is None:
             return f"finding out whether the launch in {attempt.spec.offer.zone} took place"
         return f"launching in {attempt.spec.offer.zone}"
     if machine.stop:
@@ -264,7 +264,7 @@ def _phase(machine: Machine, seen: Seen, request: StartRequest | None, now: floa
         if request.copying_to:
             return f"copying to {request.copying_to}"
         if machine.instance and machine.instance.can_start and not machine.is_being_replaced:
-            is_too_soon = Step.START in seen.setbacks
+            is_too_soon = Step.START in observed.retries
             return "waiting until the cloud can start it" if is_too_soon else "starting"
         if machine.disk and not machine.disk.is_saved:
             return "copying its disk"
@@ -273,8 +273,8 @@ def _phase(machine: Machine, seen: Seen, request: StartRequest | None, now: floa
         return "booting"
     if not machine.host_keys:
         return "waiting for its host key"
-    if (report := seen.live_report) is None:
+    if (report := observed.live_report) is None:
         return "waiting for SSH"
     if machine.recipe or machine.needs_driver:
-        return f"setting up: {seen.setup_phase or 'starting'}"
+        return f"setting up: {observed.setup_phase or 'starting'}"
     return "waiting for the GPU" if gpu_problem(machine, report) else "setting up the guard"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from gpud.machines.handle import Tracked, World
+from gpud.machines.handle import MachineHandle, Services
 from gpud.machines.model import Machine
 from gpud.machines.rates import billing_per_hour
 from gpud.money.calendar import Period, end_of, first_day
@@ -17,7 +17,7 @@ from pricing.offers import Offer
 PERIODS_AHEAD = 40  # a machine that works for weeks with this computer off meets each day's budget
 
 
-class Standing(Struct, frozen=True):
+class BudgetStatus(Struct, frozen=True):
     """One budget, in its present period."""
 
     title: str  # such as "the monthly budget of $200.00"
@@ -36,16 +36,16 @@ class Standing(Struct, frozen=True):
 class Budgets:
     def __init__(
         self,
-        world: World,
+        services: Services,
         tables: LedgerTables,
-        machines: Callable[[], list[Tracked]],
+        machines: Callable[[], list[MachineHandle]],
     ) -> None:
-        self._world = world
+        self._services = services
         self._tables = tables
         self._machines = machines
 
-    def shared(self) -> list[Standing]:
-        budget = self._world.settings().budget
+    def shared(self) -> list[BudgetStatus]:
+        budget = self._services.settings().budget
         limits: dict[Period, float | None] = {
             "day": parse_limit(budget.day),
             "month": parse_limit(budget.month),
@@ -56,7 +56,7 @@ class Budgets:
             if limit is not None
         ]
 
-    def own(self, machine: Machine) -> list[Standing]:
+    def own(self, machine: Machine) -> list[BudgetStatus]:
         if (limit := machine.policy.budget) is None:
             return []
         fix = f"it with `gpud set {machine.name} --budget`"
@@ -64,13 +64,13 @@ class Budgets:
 
     def objection(self, machine: Machine, offer: Offer) -> str | None:
         """Why the machine may not start on this offer."""
-        for standing in (*self.shared(), *self.own(machine)):
-            if standing.is_spent:
+        for status in (*self.shared(), *self.own(machine)):
+            if status.is_spent:
                 return (
-                    f"Nothing is left of {standing.title} ({dollars(standing.spent)} spent). "
-                    f"Raise {standing.fix}, or wait for the next {standing.period}."
+                    f"Nothing is left of {status.title} ({dollars(status.spent)} spent). "
+                    f"Raise {status.fix}, or wait for the next {status.period}."
                 )
-        budget = self._world.settings().budget
+        budget = self._services.settings().budget
         others = [each.machine for each in self._machines() if each.machine.id != machine.id]
         running = [other.name for other in others if other.may_be_billing]
         if (most := parse_limit(budget.machines)) is not None and len(running) >= most:
@@ -84,32 +84,34 @@ class Budgets:
             )
         return None
 
-    def allowance(self, standings: list[Standing]) -> SetAllowance:
+    def allowance(self, statuses: list[BudgetStatus]) -> SetAllowance:
         """Each machine draws at its own price, so a fair share is the same time for all."""
-        ends = [end for standing in standings for end in self._runs_out(standing)]
+        ends = [end for status in statuses for end in self._runs_out(status)]
         return min(ends, key=lambda end: end.run_s or 0, default=SetAllowance(None))
 
-    def _runs_out(self, standing: Standing) -> Iterator[SetAllowance]:
-        now, zone = self._world.clock(), self._world.settings().zone()
-        began_at, left = now, max(standing.limit - standing.spent, 0)
-        for _ in range(PERIODS_AHEAD if standing.per_hour else 0):
-            renews_at = end_of(standing.period, began_at, zone)
-            runs_out_at = began_at + left / standing.per_hour * 3600
+    def _runs_out(self, status: BudgetStatus) -> Iterator[SetAllowance]:
+        now, zone = self._services.clock(), self._services.settings().zone()
+        began_at, left = now, max(status.limit - status.spent, 0)
+        for _ in range(PERIODS_AHEAD if status.per_hour else 0):
+            renews_at = end_of(status.period, began_at, zone)
+            runs_out_at = began_at + left / status.per_hour * 3600
             if runs_out_at < renews_at:
                 spent, running_out = (
-                    f"{standing.title} is spent",
-                    f"{standing.title} is running out",
+                    f"{status.title} is spent",
+                    f"{status.title} is running out",
                 )
                 yield SetAllowance(runs_out_at - now, spent, renews_at, running_out)
                 return
-            began_at, left = renews_at, standing.limit
+            began_at, left = renews_at, status.limit
 
     def _standing(
         self, whose: str, fix: str, period: Period, limit: float, machine: Machine | None
-    ) -> Standing:
-        began = first_day(period, self._world.clock(), self._world.settings().zone()).isoformat()
+    ) -> BudgetStatus:
+        began = first_day(
+            period, self._services.clock(), self._services.settings().zone()
+        ).isoformat()
         drawing = [machine] if machine else [each.machine for each in self._machines()]
-        return Standing(
+        return BudgetStatus(
             title=f"{whose} budget of {dollars(limit)}",
             fix=fix,
             period=period,

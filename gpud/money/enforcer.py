@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 
 from gpud.errors import GpudError, UsageError
 from gpud.images.model import SavedImage
-from gpud.images.saves import ImageCare
+from gpud.images.saves import ImageSaves
 from gpud.machines import intents
-from gpud.machines.handle import Tracked
-from gpud.machines.model import Machine, Note
+from gpud.machines.handle import MachineHandle
+from gpud.machines.model import Event, Machine
 from gpud.machines.reconciler import Reconciler
 from gpud.money import hints
-from gpud.money.budgets import Budgets, Standing
+from gpud.money.budgets import Budgets, BudgetStatus
 from gpud.money.ledger import Ledger
 from gpud.policy.schedule import instants
 from gpud.policy.stop_reasons import StopReason
@@ -32,13 +32,13 @@ ALERT_AGAIN_S = 3600
 log = logging.getLogger(__name__)
 
 
-class Steward:
+class Enforcer:
     def __init__(self, reconciler: Reconciler) -> None:
         self._reconciler = reconciler
-        self._world = reconciler.world
-        self.ledger = Ledger(self._world)
-        self.budgets = Budgets(self._world, self.ledger.tables, reconciler.everything)
-        self._image_care = ImageCare(reconciler)
+        self._services = reconciler.services
+        self.ledger = Ledger(self._services)
+        self.budgets = Budgets(self._services, self.ledger.tables, reconciler.everything)
+        self._image_care = ImageSaves(reconciler)
         self._next_review_at = 0.0
         self._soon: asyncio.TimerHandle | None = None
         self._fetches: dict[str, tuple[float, asyncio.Task[None]]] = {}
@@ -46,20 +46,20 @@ class Steward:
         self._parked_at: dict[str, float] = {}
         self._reminded_at: dict[str, float] = {}
 
-    def note_change(self, tracked: Tracked) -> None:
+    def note_change(self, handle: MachineHandle) -> None:
         try:
-            self.ledger.update([tracked])
+            self.ledger.update([handle])
         except Exception:
-            log.exception("counting %s failed", tracked.machine.name)  # and must not fail its step
-        if tracked.machine.stop:  # the last chance until its next boot
-            self._fetch_record(tracked)
+            log.exception("counting %s failed", handle.machine.name)  # and must not fail its step
+        if handle.machine.stop:  # the last chance until its next boot
+            self._fetch_record(handle)
         self.review_soon()
 
-    def note_image_change(self, image: SavedImage, note: Note | None) -> None:
+    def note_image_change(self, image: SavedImage, note: Event | None) -> None:
         self.review_soon()
         self.ledger.update_images([image])
         if note:
-            self._world.announce(note)
+            self._services.announce(note)
 
     def note_correction(self, correction: Correction) -> None:
         self.ledger.correct(correction)
@@ -80,7 +80,7 @@ class Steward:
             self._soon = asyncio.get_running_loop().call_later(GATHER_S, self.review)
 
     def review_if_due(self) -> None:
-        if not 0 < self._next_review_at - self._world.clock() <= REVIEW_EVERY_S:
+        if not 0 < self._next_review_at - self._services.clock() <= REVIEW_EVERY_S:
             self.review()
 
     def review(self) -> None:
@@ -88,7 +88,7 @@ class Steward:
             self._soon.cancel()
         self._soon = None
         self._reconciler.notice_sleep()
-        clock, machines = self._world.clock, self._reconciler.everything()
+        clock, machines = self._services.clock, self._reconciler.everything()
         if not any(each.machine.may_be_billing for each in machines):
             clock.follow_computer_back()
         elif clock.is_in_doubt:
@@ -97,162 +97,164 @@ class Steward:
         now = clock()
         self._next_review_at = now + REVIEW_EVERY_S
         self._count(machines)
-        if self._world.accounts.keeping.only_watches:
+        if self._services.accounts.leadership.only_watches:
             return
         shared = self.budgets.shared()
         self._warn_of(shared)
-        for tracked in machines:
+        for handle in machines:
             try:
-                if tracked.machine.is_policy_unknown:  # what stands in for it must not be acted on
-                    self._keep_budgets(tracked, shared)
+                if handle.machine.is_policy_unknown:  # what stands in for it must not be acted on
+                    self._keep_budgets(handle, shared)
                     continue
-                self._follow_settings(tracked)
-                self._keep_budgets(tracked, shared)
-                self._start_on_schedule(tracked, now)
-                self._park_on_time(tracked, now)
-                self._image_care.look_after(tracked)
-                self._remind(tracked, now)
-                if now - self._fetches.get(tracked.machine.id, (0,))[0] > RECORD_EVERY_S:
-                    self._fetch_record(tracked)
+                self._follow_settings(handle)
+                self._keep_budgets(handle, shared)
+                self._start_on_schedule(handle, now)
+                self._park_on_time(handle, now)
+                self._image_care.look_after(handle)
+                self._remind(handle, now)
+                if now - self._fetches.get(handle.machine.id, (0,))[0] > RECORD_EVERY_S:
+                    self._fetch_record(handle)
             except Exception:
-                log.exception("reviewing %s failed", tracked.machine.name)
+                log.exception("reviewing %s failed", handle.machine.name)
         self._image_care.review()
 
-    async def bring_up_to_date(self, machines: Iterable[Tracked], timeout_s: float) -> None:
+    async def bring_up_to_date(self, machines: Iterable[MachineHandle], timeout_s: float) -> None:
         machines = list(machines)
         self._count(machines)
         if fetching := list(filter(None, map(self._fetch_record, machines))):
             await asyncio.wait(fetching, timeout=timeout_s)
 
-    def _count(self, machines: list[Tracked]) -> None:
+    def _count(self, machines: list[MachineHandle]) -> None:
         self.ledger.update(machines)
-        self.ledger.update_images(self._world.images.everything())
+        self.ledger.update_images(self._services.images.everything())
 
-    def _park_on_time(self, tracked: Tracked, now: float) -> None:
-        machine = tracked.machine
+    def _park_on_time(self, handle: MachineHandle, now: float) -> None:
+        machine = handle.machine
         after_s, disk = machine.policy.park_after_s, machine.disk
         if not (after_s and disk) or disk.is_parked or machine.adoption or not _is_at_rest(machine):
             return
         if now - max(machine.since, self._parked_at.get(machine.id, 0)) > after_s:
             self._parked_at[machine.id] = now  # a failure is tried again after as long
-            with _unless_refused(tracked, "its policy could not park it"):
-                intents.ask_park(tracked, "its policy parks it")
+            with _unless_refused(handle, "its policy could not park it"):
+                intents.ask_park(handle, "its policy parks it")
 
-    def _follow_settings(self, tracked: Tracked) -> None:
-        machine, settings = tracked.machine, self._world.settings()
-        if tracked.settings_followed is settings:
+    def _follow_settings(self, handle: MachineHandle) -> None:
+        machine, settings = handle.machine, self._services.settings()
+        if handle.settings_followed is settings:
             return
-        tracked.nudge.set()  # its route, schedule or webhook may have changed
+        handle.wake_up.set()  # its route, schedule or webhook may have changed
         # If its named policy is no longer in the settings, it keeps what it has.
         with contextlib.suppress(UsageError):
             policy = settings.policy(machine.policy_name, machine.own_policy)
-            if intents.adopt_policy(machine, policy, self._world.clock()):
-                tracked.commit(Note("policy", f"the settings changed: it {policy.describe()}"))
-        tracked.settings_followed = settings
+            if intents.adopt_policy(machine, policy, self._services.clock()):
+                handle.commit(Event("policy", f"the settings changed: it {policy.describe()}"))
+        handle.settings_followed = settings
 
-    def _keep_budgets(self, tracked: Tracked, shared: list[Standing]) -> None:
-        machine, now = tracked.machine, self._world.clock()
+    def _keep_budgets(self, handle: MachineHandle, shared: list[BudgetStatus]) -> None:
+        machine, now = handle.machine, self._services.clock()
         own = self.budgets.own(machine)
         self._warn_of(own)
         allowance = self.budgets.allowance(shared + own)
         if machine.would_lose_disk or machine.is_box or not machine.may_be_billing:
             allowance = SetAllowance(None)
-        tracked.seen.is_budget_spent = allowance.run_s == 0
-        if tracked.link:
-            tracked.link.stand(allowance)
+        handle.observed.is_budget_spent = allowance.run_s == 0
+        if handle.link:
+            handle.link.stand(allowance)
         if allowance.run_s:  # look again in time to warn at 80%
             self._next_review_at = min(self._next_review_at, now + allowance.run_s / 10)
 
         # The guard warns and stops. This is for a machine whose guard cannot be told to.
-        if allowance.run_s != 0 or tracked.seen.live_report or machine.may_hold_scratch_files:
+        if allowance.run_s != 0 or handle.observed.live_report or machine.may_hold_scratch_files:
             self._spent_since.pop(machine.id, None)
         elif now - self._spent_since.setdefault(machine.id, now) > BUDGET_GRACE_S:
-            intents.ask_stop(tracked, StopReason("budget", allowance.reason))
+            intents.ask_stop(handle, StopReason("budget", allowance.reason))
 
-    def _warn_of(self, standings: list[Standing]) -> None:
-        store = self._world.store
-        for standing in standings:
-            if not standing.spent or standing.spent < 0.8 * standing.limit:
+    def _warn_of(self, statuses: list[BudgetStatus]) -> None:
+        store = self._services.store
+        for status in statuses:
+            if not status.spent or status.spent < 0.8 * status.limit:
                 continue
             key, stage = (
-                f"warned/{standing.fix}",
-                f"{standing.began} {standing.limit} {standing.is_spent}",
+                f"warned/{status.fix}",
+                f"{status.began} {status.limit} {status.is_spent}",
             )
             if store.recall(key, str) != stage:
                 store.remember(key, stage)
-                outcome = "Running machines stop" if standing.is_spent else "At 100%, machines stop"
+                outcome = "Running machines stop" if status.is_spent else "At 100%, machines stop"
                 message = (
-                    f"{dollars(standing.spent)} of {standing.title} is spent. "
+                    f"{dollars(status.spent)} of {status.title} is spent. "
                     f"{outcome} after a warning, and keep their disks."
                 )
-                self._world.announce(Note("budget", message))
+                self._services.announce(Event("budget", message))
 
-    def _start_on_schedule(self, tracked: Tracked, now: float) -> None:
-        machine = tracked.machine
+    def _start_on_schedule(self, handle: MachineHandle, now: float) -> None:
+        machine = handle.machine
         if not machine.policy.start_at:
             return
         zone, after = (
-            self._world.settings().zone(),
+            self._services.settings().zone(),
             max(machine.scheduled_until, now - LATE_START_S),
         )
         due = instants(machine.policy.start_at, zone, after, now + REVIEW_EVERY_S)
         if due and due[-1] > now:
             self._next_review_at = min(self._next_review_at, due.pop())
-        if not due or (machine.instance and not tracked.seen.listed_at):
+        if not due or (machine.instance and not handle.observed.listed_at):
             return
         machine.scheduled_until = now
-        tracked.commit()
+        handle.commit()
         if machine.disk and machine.place and _is_at_rest(machine):
             accounts = {machine.place.cloud: machine.place.account}
             price = machine.accepted_price
-            with _unless_refused(tracked, "its schedule could not start it"):
-                intents.ask_up(tracked, accounts, price, LATE_START_S, "its schedule starts it")
+            with _unless_refused(handle, "its schedule could not start it"):
+                intents.ask_up(handle, accounts, price, LATE_START_S, "its schedule starts it")
 
-    def _remind(self, tracked: Tracked, now: float) -> None:
-        machine, report = tracked.machine, tracked.seen.live_report
-        if not (tracked.alert and report and report.scratch_short_gb):
+    def _remind(self, handle: MachineHandle, now: float) -> None:
+        machine, report = handle.machine, handle.observed.live_report
+        if not (handle.alert and report and report.scratch_short_gb):
             self._reminded_at.pop(machine.id, None)
         elif now - self._reminded_at.setdefault(machine.id, now) >= ALERT_AGAIN_S:
             self._reminded_at[machine.id] = now
-            tracked.commit(Note("warning", tracked.alert))
+            handle.commit(Event("warning", handle.alert))
         if _is_at_rest(machine) and now - machine.since > 86400:
             compute_cost = self.ledger.tables.spent("", machine.id).compute
-            self._hint(tracked, hints.stopped_hint(machine, compute_cost, now))
-        elif tracked.link is None:
-            self._hint(tracked, None)
+            self._hint(handle, hints.stopped_hint(machine, compute_cost, now))
+        elif handle.link is None:
+            self._hint(handle, None)
 
-    def _hint(self, tracked: Tracked, hint: str | None) -> None:
-        if hint != tracked.machine.hint:
-            tracked.machine.hint = hint
-            tracked.commit(*[Note("hint", hint)] if hint else [])
+    def _hint(self, handle: MachineHandle, hint: str | None) -> None:
+        if hint != handle.machine.hint:
+            handle.machine.hint = hint
+            handle.commit(*[Event("hint", hint)] if hint else [])
 
-    def _fetch_record(self, tracked: Tracked) -> asyncio.Task[None] | None:
-        if not (tracked.link and tracked.seen.live_report):
+    def _fetch_record(self, handle: MachineHandle) -> asyncio.Task[None] | None:
+        if not (handle.link and handle.observed.live_report):
             return None
-        _, fetching = self._fetches.get(tracked.machine.id, (0, None))
+        _, fetching = self._fetches.get(handle.machine.id, (0, None))
         if fetching is None or fetching.done():
-            fetching = asyncio.create_task(self._take_record(tracked))
-            self._fetches[tracked.machine.id] = self._world.clock(), fetching
+            fetching = asyncio.create_task(self._take_record(handle))
+            self._fetches[handle.machine.id] = self._services.clock(), fetching
         return fetching
 
-    async def _take_record(self, tracked: Tracked) -> None:
-        machine = tracked.machine
+    async def _take_record(self, handle: MachineHandle) -> None:
+        machine = handle.machine
         for _ in range(PAGES_AT_ONCE):
             after = self.ledger.minutes_until(machine)
-            page = await tracked.link.history(after) if tracked.link and after is not None else None
+            page = await handle.link.history(after) if handle.link and after is not None else None
             if page is None or not self.ledger.take_record(machine, page.minutes):
                 break
-        if not tracked.is_forgotten:
-            last_hour = self.ledger.tables.minutes(machine.id, self._world.clock() - hints.WINDOW_S)
-            self._hint(tracked, hints.running_hint(machine, last_hour))
+        if not handle.is_forgotten:
+            last_hour = self.ledger.tables.minutes(
+                machine.id, self._services.clock() - hints.WINDOW_S
+            )
+            self._hint(handle, hints.running_hint(machine, last_hour))
 
 
 @contextlib.contextmanager
-def _unless_refused(tracked: Tracked, what: str) -> Iterator[None]:
+def _unless_refused(handle: MachineHandle, what: str) -> Iterator[None]:
     try:
         yield
     except GpudError as error:
-        tracked.commit(Note("failed", f"{what}: {error}"))
+        handle.commit(Event("failed", f"{what}: {error}"))
 
 
 def _is_at_rest(machine: Machine) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from gpud.images.model import SavedImage
-from gpud.machines.handle import Tracked, World
+from gpud.machines.handle import MachineHandle, Services
 from gpud.machines.model import Copy, Machine
 from gpud.machines.rates import kept_rates, running_rates
 from gpud.money.calendar import day_of, split_by_day
@@ -20,19 +20,19 @@ RECOUNTED_S = 31 * 86400
 
 
 class Ledger:
-    def __init__(self, world: World) -> None:
-        self.tables = LedgerTables(world.store.db)
-        self._world = world
+    def __init__(self, services: Services) -> None:
+        self.tables = LedgerTables(services.store.db)
+        self._services = services
         self._meters = self.tables.meters()
 
-    def update(self, machines: Iterable[Tracked]) -> None:
+    def update(self, machines: Iterable[MachineHandle]) -> None:
         """Count up to now at the old rates, and take up the new ones."""
         with self._transaction():
-            for tracked in machines:
-                self._update(tracked)
+            for handle in machines:
+                self._update(handle)
 
     def update_images(self, images: Iterable[SavedImage]) -> None:
-        now = self._world.clock()
+        now = self._services.clock()
         with self._transaction():
             for image in filter(lambda each: each.source, images):
                 assert image.source
@@ -47,7 +47,7 @@ class Ledger:
                 fee = (source.facts.size_gb or 0) * source.fees.between_regions_gb
                 self._count_copies(image.id, meter, image.copies, source.place.region, fee)
                 self.tables.save_meter(image.id, meter)
-                if not self._world.images.has(image):
+                if not self._services.images.has(image):
                     del self._meters[image.id]
                     self.tables.close_meter(image.id)
 
@@ -58,12 +58,12 @@ class Ledger:
                 self._correct(holder, meter, correction)
                 self.tables.save_meter(holder, meter)
             if not correction.was_always_wrong:
-                today = day_of(correction.now, self._world.settings().zone())
+                today = day_of(correction.now, self._services.settings().zone())
                 self.tables.drop_after(today.isoformat())
 
     def count_transfer(self, machine: Machine, dollars: float) -> None:
         if meter := self._meters.get(machine.id):
-            day = day_of(self._world.clock(), self._world.settings().zone()).isoformat()
+            day = day_of(self._services.clock(), self._services.settings().zone()).isoformat()
             self.tables.add(day, machine.id, meter, Amounts(transfer=dollars))
 
     def minutes_until(self, machine: Machine) -> float | None:
@@ -72,10 +72,10 @@ class Ledger:
 
     def take_record(self, machine: Machine, minutes: Sequence[Minute]) -> bool:
         """Take in rows of the guard's own record. False if none of them was new."""
-        meter, now = self._meters.get(machine.id), self._world.clock()
+        meter, now = self._meters.get(machine.id), self._services.clock()
         if meter is None:
             return False
-        zone, new = self._world.settings().zone(), []
+        zone, new = self._services.settings().zone(), []
         with self._transaction():
             for minute in minutes:
                 if meter.minutes_until + 1 <= minute.at <= now:
@@ -94,7 +94,7 @@ class Ledger:
 
     def prune(self) -> None:
         """Old minutes go, unless a gap has yet to be settled by them."""
-        now = self._world.clock()
+        now = self._services.clock()
         gaps = [gap.began_at - 3600 for meter in self._meters.values() for gap in meter.gaps]
         self.tables.prune(max(min([now - MINUTES_KEPT_S, *gaps]), now - RECORD_LASTS_S))
 
@@ -105,13 +105,13 @@ class Ledger:
             with self.tables.db.atomic():
                 yield
                 if self._meters:  # A later daemon must know by which time they were counted.
-                    self._world.clock.save()
+                    self._services.clock.save()
         except Exception:
             self._meters = self.tables.meters()
             raise
 
-    def _update(self, tracked: Tracked) -> None:
-        machine, now = tracked.machine, self._world.clock()
+    def _update(self, handle: MachineHandle) -> None:
+        machine, now = handle.machine, self._services.clock()
         meter = self._meters.get(machine.id)
         if meter is None:
             # A machine that is recovered may have only a disk, or only its parked copy.
@@ -129,8 +129,8 @@ class Ledger:
             self._count_copies(machine.id, meter, disk.copies, disk.place.region, fee)
         if machine.instance and meter.instance != machine.instance.tags.token:
             self._begin_instance(machine, meter)
-        self._count_running(tracked, meter, now)
-        if tracked.is_forgotten:
+        self._count_running(handle, meter, now)
+        if handle.is_forgotten:
             del self._meters[machine.id]
             self.tables.close_meter(machine.id)
         else:
@@ -170,7 +170,7 @@ class Ledger:
             copy.token for region, copy in copies.items() if region != home and copy.ready_image
         ]
         if new := set(paid) - set(meter.copies_paid):
-            day = day_of(self._world.clock(), self._world.settings().zone()).isoformat()
+            day = day_of(self._services.clock(), self._services.settings().zone()).isoformat()
             self.tables.add(day, holder, meter, Amounts(images=fee * len(new)))
         meter.copies_paid = paid
 
@@ -183,22 +183,22 @@ class Ledger:
             began_at = machine.launch_sent_at - RECOUNTED_S
             self._add_gap(meter, began_at, machine.launch_sent_at, counted_until=began_at)
 
-    def _count_running(self, tracked: Tracked, meter: Meter, now: float) -> None:
-        machine, seen = tracked.machine, tracked.seen
-        instance = None if tracked.is_forgotten else machine.instance
+    def _count_running(self, handle: MachineHandle, meter: Meter, now: float) -> None:
+        machine, observed = handle.machine, handle.observed
+        instance = None if handle.is_forgotten else machine.instance
         state = instance.state if instance else "gone"
         is_starting = state == "starting" or (state == "stopped" and machine.start_called_at)
         if not (is_starting or (instance and instance.is_billed)):
             if meter.running_until is not None:
                 self._end_run(machine, meter, meter.running_until, now)
-            meter.stopped_until = max(seen.listed_at, meter.stopped_until or 0)
+            meter.stopped_until = max(observed.listed_at, meter.stopped_until or 0)
             return
         if meter.running_until is None:
             meter.running_until, meter.running = now, running_rates(machine)
             meter.run_began_at = now
             if not is_starting and meter.stopped_until:  # someone else started it, at some time
                 self._add_gap(meter, meter.stopped_until, now, counted_until=meter.stopped_until)
-        confirmed_at = max(seen.listed_at, seen.reported_at)
+        confirmed_at = max(observed.listed_at, observed.reported_at)
         if not is_starting and confirmed_at > meter.running_until:
             self._count(machine.id, meter, meter.running, meter.running_until, confirmed_at)
             self._add_gap(meter, meter.running_until, confirmed_at, counted_until=confirmed_at)
@@ -234,7 +234,7 @@ class Ledger:
             for minute in self.tables.minutes(holder, gap.began_at - 3600)
             if minute.at < gap.ended_at and minute.at + minute.seconds > gap.began_at
         ]
-        if spans and gap.began_at > self._world.clock() - RECORD_LASTS_S:
+        if spans and gap.began_at > self._services.clock() - RECORD_LASTS_S:
             self._count(holder, meter, gap.rates.times(-1), gap.began_at, gap.counted_until)
         counted_until = gap.began_at
         for began_at, ended_at in spans:
@@ -245,5 +245,5 @@ class Ledger:
         self, holder: str, meter: Meter, hourly: Amounts, began_at: float, ended_at: float
     ) -> None:
         if hourly != Amounts():
-            for day, seconds in split_by_day(began_at, ended_at, self._world.settings().zone()):
+            for day, seconds in split_by_day(began_at, ended_at, self._services.settings().zone()):
                 self.tables.add(day, holder, meter, hourly.times(seconds / 3600))

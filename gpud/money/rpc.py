@@ -12,7 +12,7 @@ from gpud.errors import UsageError
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.rpc.machines import catch_up
 from gpud.money.calendar import PERIODS, day_of, first_day
-from gpud.money.enforcer import Steward
+from gpud.money.enforcer import Enforcer
 from gpud.money.model import Amounts, Grouping
 
 LOGIN_WAIT_S = 5
@@ -24,18 +24,18 @@ _GROUPINGS: dict[api.CostGrouping, Grouping] = {"machine": "name", "day": "day",
 
 
 class CostApi:
-    def __init__(self, reconciler: Reconciler, steward: Steward) -> None:
+    def __init__(self, reconciler: Reconciler, enforcer: Enforcer) -> None:
         self._reconciler = reconciler
-        self._steward = steward
-        self._world = reconciler.world
+        self._enforcer = enforcer
+        self._services = reconciler.services
 
     async def cost(
         self, by: api.CostGrouping = "machine", days: int | None = None, name: str | None = None
     ) -> api.CostReport:
-        machines, tables = self._reconciler.everything(), self._steward.ledger.tables
+        machines, tables = self._reconciler.everything(), self._enforcer.ledger.tables
         await catch_up(machines)
-        await self._steward.bring_up_to_date(machines, RECORD_WAIT_S)
-        now, zone = self._world.clock(), self._world.settings().zone()
+        await self._enforcer.bring_up_to_date(machines, RECORD_WAIT_S)
+        now, zone = self._services.clock(), self._services.settings().zone()
         since = first_day("month", now, zone)
         if days:
             since = day_of(now, zone) - timedelta(min(max(days, 1), LONGEST_REPORT_DAYS) - 1)
@@ -55,14 +55,14 @@ class CostApi:
     async def count_transfer(self, name: str, dollars: float) -> None:
         if not 0 <= dollars <= LARGEST_FEE:
             raise UsageError(f"A transfer's fee is from $0 to ${LARGEST_FEE:,}.")
-        self._steward.ledger.count_transfer(self._reconciler.named(name).machine, dollars)
-        self._steward.review_soon()
+        self._enforcer.ledger.count_transfer(self._reconciler.named(name).machine, dollars)
+        self._enforcer.review_soon()
 
     async def overview(self, login: Mapping[str, str]) -> api.Overview:
         now, settings, tables = (
-            self._world.clock(),
-            self._world.settings(),
-            self._steward.ledger.tables,
+            self._services.clock(),
+            self._services.settings(),
+            self._enforcer.ledger.tables,
         )
         today, month = (
             tables.spent(first_day(each, now, settings.zone()).isoformat()) for each in PERIODS
@@ -78,9 +78,9 @@ class CostApi:
         }
 
     async def history(self, name: str, since: float = 0) -> list[api.MinuteView]:
-        tracked = self._reconciler.named(name)
-        await self._steward.bring_up_to_date([tracked], RECORD_WAIT_S)
-        minutes = self._steward.ledger.tables.minutes(tracked.machine.id, since)
+        handle = self._reconciler.named(name)
+        await self._enforcer.bring_up_to_date([handle], RECORD_WAIT_S)
+        minutes = self._enforcer.ledger.tables.minutes(handle.machine.id, since)
         return [api.MinuteView(**structs.asdict(minute)) for minute in minutes]  # type: ignore[typeddict-item]
 
     def _budgets(self) -> list[api.BudgetView]:
@@ -91,11 +91,11 @@ class CostApi:
                 "limit": each.limit,
                 "spent": round(each.spent, 6),
             }
-            for each in self._steward.budgets.shared()
+            for each in self._enforcer.budgets.shared()
         ]
 
     async def _cloud(self, name: str, login: Mapping[str, str]) -> api.CloudView:
-        accounts, book, account = self._world.accounts, self._world.market.book, None
+        accounts, book, account = self._services.accounts, self._services.market.book, None
         try:
             async with asyncio.timeout(LOGIN_WAIT_S):
                 account = await accounts.identify(name, login)
@@ -110,7 +110,7 @@ class CostApi:
             "name": name,
             "account": None if account and accounts.logout(name, account) else account,
             "problem": problem,
-            "prices_age_s": fetched_at and round(self._world.clock() - fetched_at),
+            "prices_age_s": fetched_at and round(self._services.clock() - fetched_at),
         }
 
 

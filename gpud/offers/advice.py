@@ -2,7 +2,7 @@
 
 import shlex
 
-from gpud.offers.market import Market, Wish
+from gpud.offers.market import Market, OfferQuery
 from gpud.util.wording import gpu_label, hourly, place_label
 from pricing.offers import Offer
 from pricing.ranking import RankedOffer
@@ -31,10 +31,12 @@ def describe_passed_over(passed_over: list[RankedOffer], most: int = 3) -> str:
     return "; ".join(named) + (f"; and {more} more" if more else "")
 
 
-def best_behind_quota(market: Market, wish: Wish) -> tuple[RankedOffer | None, RankedOffer | None]:
+def best_behind_quota(
+    market: Market, query: OfferQuery
+) -> tuple[RankedOffer | None, RankedOffer | None]:
     """The best offer that only quota blocks, if it beats the best that quota allows; and that."""
     blocked = None
-    for each in market.candidates(wish):
+    for each in market.candidates(query):
         if not each.skipped:
             if not market.shortage(each.offer):
                 return blocked, each
@@ -42,8 +44,8 @@ def best_behind_quota(market: Market, wish: Wish) -> tuple[RankedOffer | None, R
     return blocked, None
 
 
-def quota_advice(market: Market, wish: Wish) -> str | None:
-    blocked, allowed = best_behind_quota(market, wish)
+def quota_advice(market: Market, query: OfferQuery) -> str | None:
+    blocked, allowed = best_behind_quota(market, query)
     if blocked is None:
         return None
     command = request_command(blocked.offer)

@@ -39,7 +39,7 @@ class PriceSource(Protocol):
     def needs(self, offer: Offer, quotas: Sequence[Quota]) -> list[Need]: ...
 
 
-class Shelf:
+class OfferCache:
     def __init__(
         self,
         source: PriceSource,

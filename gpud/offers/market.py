@@ -21,7 +21,7 @@ RECENT_CHECK_S = 5
 LONGEST_CHECK_S = 300
 
 
-class Wish(Struct, frozen=True, kw_only=True):
+class OfferQuery(Struct, frozen=True, kw_only=True):
     """What offers are ranked for."""
 
     clouds: tuple[str, ...]
@@ -34,8 +34,8 @@ class Wish(Struct, frozen=True, kw_only=True):
     learn: Callable[[list[Offer], Mapping[str, str]], Awaitable[bool]] | None = None
 
 
-class Search(Struct, frozen=True, kw_only=True):
-    wish: Wish
+class OfferSearch(Struct, frozen=True, kw_only=True):
+    query: OfferQuery
     accounts: Mapping[str, str]  # by cloud
     began_at: float  # an offer refused since then is not tried again
     checked_since: float
@@ -64,18 +64,18 @@ class Market:
         if isinstance(error, QuotaExceeded):
             self.book.doubt_quotas(offer.cloud, offer.region)
 
-    def outlook(self, wish: Wish) -> Outlook:
-        outlook = replace(wish.outlook, mishaps=self.book.cache.mishaps(self._clock()))
-        return with_signals(outlook, self.offers(wish.clouds), wish.requirements)
+    def outlook(self, query: OfferQuery) -> Outlook:
+        outlook = replace(query.outlook, mishaps=self.book.cache.mishaps(self._clock()))
+        return with_signals(outlook, self.offers(query.clouds), query.requirements)
 
-    def candidates(self, wish: Wish) -> list[RankedOffer]:
+    def candidates(self, query: OfferQuery) -> list[RankedOffer]:
         """The matches, best first, before quotas and refusals are looked at."""
-        offers, outlook = self.offers(wish.clouds), self.outlook(wish)
-        if wish.only:
-            offers = [offer for offer in offers if offer.label in wish.only]
-        ranked = rank(offers, wish.requirements, self.book.fees, wish.free_disk_gb, outlook)
-        if wish.objection:
-            objections = (None if x.skipped else wish.objection(x.offer) for x in ranked)
+        offers, outlook = self.offers(query.clouds), self.outlook(query)
+        if query.only:
+            offers = [offer for offer in offers if offer.label in query.only]
+        ranked = rank(offers, query.requirements, self.book.fees, query.free_disk_gb, outlook)
+        if query.objection:
+            objections = (None if x.skipped else query.objection(x.offer) for x in ranked)
             return [
                 _skip(x, "image", no) if no else x for x, no in zip(ranked, objections, strict=True)
             ]
@@ -84,11 +84,11 @@ class Market:
     def shortage(self, offer: Offer) -> list[Need]:
         return [need for need in self.book.needs(offer) if need.shortfall]
 
-    def ranked(self, wish: Wish) -> list[RankedOffer]:
+    def ranked(self, query: OfferQuery) -> list[RankedOffer]:
         """The matches that can be launched now, best first, then the rest with their reasons."""
         now, has_refusals = self._clock(), bool(self.refusals)
         usable, skipped = [], []
-        for each in self.candidates(wish):
+        for each in self.candidates(query):
             refusal = has_refusals and self.refusals.latest(each.offer)
             if each.skipped:
                 skipped.append(each)
@@ -100,7 +100,7 @@ class Market:
                 usable.append(each)
         return usable + skipped
 
-    async def choose(self, search: Search) -> Choice:
+    async def choose(self, search: OfferSearch) -> Choice:
         """The best offer that may be tried, at a price that has just been checked."""
         unchecked: dict[tuple[str, str], str] = {}
         reread: set[tuple[str, str]] = set()
@@ -120,10 +120,10 @@ class Market:
                 if has_reconsidered:
                     return choice
                 has_reconsidered = True
-                await self.reconsider_unfit(search.wish, search.accounts)
+                await self.reconsider_unfit(search.query, search.accounts)
                 continue
             offer = choice.best.offer
-            if await self.learn_more(search.wish, offer, search.accounts):
+            if await self.learn_more(search.query, offer, search.accounts):
                 continue
             if self.book.was_checked(offer, since) or (offer.cloud, offer.region) in unchecked:
                 return choice
@@ -132,12 +132,12 @@ class Market:
             except CloudError as error:
                 unchecked[offer.cloud, offer.region] = f"its price could not be checked: {error}"
 
-    async def reconsider_unfit(self, wish: Wish, accounts: Mapping[str, str]) -> None:
+    async def reconsider_unfit(self, query: OfferQuery, accounts: Mapping[str, str]) -> None:
         """An account's rights may have changed since a cloud's matches were all cached as unfit.
 
         The best match for each reason is asked about, and if it is now fit, so is everything.
         """
-        offers = [each.offer for each in self.candidates(wish)]
+        offers = [each.offer for each in self.candidates(query)]
         for cloud, account in accounts.items():
             matches = [offer for offer in offers if offer.cloud == cloud]
             if not all(offer.unfit for offer in matches):
@@ -148,16 +148,16 @@ class Market:
                         await self.book.reread_offers(cloud)
                         break
 
-    async def learn_more(self, wish: Wish, best: Offer, accounts: Mapping[str, str]) -> bool:
-        if wish.learn is None:
+    async def learn_more(self, query: OfferQuery, best: Offer, accounts: Mapping[str, str]) -> bool:
+        if query.learn is None:
             return False
-        return await wish.learn([best, *(each.offer for each in self.candidates(wish))], accounts)
+        return await query.learn([best, *(each.offer for each in self.candidates(query))], accounts)
 
-    def _pick(self, search: Search, unchecked: Mapping[tuple[str, str], str]) -> Choice:
-        now, requirements = self._clock(), search.wish.requirements
+    def _pick(self, search: OfferSearch, unchecked: Mapping[tuple[str, str], str]) -> Choice:
+        now, requirements = self._clock(), search.query.requirements
         passed_over = []
         last_resort = None
-        for each in self.candidates(search.wish):
+        for each in self.candidates(search.query):
             offer = each.offer
             refusal = self.refusals.latest(offer)
             doubt = unchecked.get((offer.cloud, offer.region))

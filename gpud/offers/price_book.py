@@ -7,7 +7,7 @@ from functools import partial
 from itertools import starmap
 
 from gpud.clouds.errors import CloudError
-from gpud.offers.cache import QUOTA_PATIENCE_S, PriceSource, Shelf, version_of
+from gpud.offers.cache import QUOTA_PATIENCE_S, OfferCache, PriceSource, version_of
 from gpud.offers.model import PriceCache, RegionPrices
 from gpud.runtime.accounts import Accounts
 from gpud.settings import Settings
@@ -31,41 +31,41 @@ class PriceBook:
         self._accounts = accounts
         self._settings = settings
         self._clock = clock
-        self._shelves: dict[str, Shelf] = {}
+        self._caches: dict[str, OfferCache] = {}
         self._checked_at: dict[tuple[str, str, str, str], float] = {}
 
     async def stock(self, source: PriceSource, wait_s: float = FIRST_FILL_WAIT_S) -> None:
         """Have the cloud's offers at hand. Waits only if there are none yet."""
         self.fees[source.name] = source.traits.fees
         table = self._settings().clouds.table(source.name)
-        shelf = self._shelves.get(source.name)
-        if shelf is None or shelf.version != version_of(source, table):
-            if shelf:
-                shelf.close()
-            shelf = Shelf(source, table, self._accounts, self.cache, self._clock)
-            self._shelves[source.name] = shelf
-        shelf.source = source
-        shelf.refresh_if_due()
-        if shelf.filling and wait_s:
-            await asyncio.wait([shelf.filling], timeout=wait_s)
+        offer_cache = self._caches.get(source.name)
+        if offer_cache is None or offer_cache.version != version_of(source, table):
+            if offer_cache:
+                offer_cache.close()
+            offer_cache = OfferCache(source, table, self._accounts, self.cache, self._clock)
+            self._caches[source.name] = offer_cache
+        offer_cache.source = source
+        offer_cache.refresh_if_due()
+        if offer_cache.filling and wait_s:
+            await asyncio.wait([offer_cache.filling], timeout=wait_s)
 
     async def refresh_now(self, cloud: str) -> None:
-        await self._shelves[cloud].refresh_now()
+        await self._caches[cloud].refresh_now()
 
     def regions(self, cloud: str) -> dict[str, RegionPrices]:
-        return self._shelves[cloud].regions if cloud in self._shelves else {}
+        return self._caches[cloud].regions if cloud in self._caches else {}
 
     def offers(self, cloud: str) -> list[Offer]:
         return [offer for region in self.regions(cloud).values() for offer in region.offers]
 
     def is_filling(self, cloud: str) -> bool:
-        return cloud in self._shelves and self._shelves[cloud].filling is not None
+        return cloud in self._caches and self._caches[cloud].filling is not None
 
     def problem(self, cloud: str) -> str | None:
         """What is missing or old in the cloud's prices, if anything is."""
         if self.is_filling(cloud):
             return f"{cloud} prices are still being read, so some regions are missing."
-        if cloud not in self._shelves or not (errors := self._shelves[cloud].errors):
+        if cloud not in self._caches or not (errors := self._caches[cloud].errors):
             return None
         names = sorted(errors)
         where = ", ".join(names[:REGIONS_NAMED]) + (", ..." if names[REGIONS_NAMED:] else "")
@@ -74,7 +74,7 @@ class PriceBook:
         )
 
     def needs(self, offer: Offer) -> list[Need]:
-        return self._shelves[offer.cloud].needs(offer)
+        return self._caches[offer.cloud].needs(offer)
 
     def on_demand_price(self, offer: Offer) -> float | None:
         region = self.regions(offer.cloud).get(offer.region)
@@ -86,12 +86,12 @@ class PriceBook:
     def doubt_quotas(self, cloud: str, region: str) -> None:
         """Something has changed what the region's quotas hold. They are read again, unawaited."""
         if region in self.regions(cloud):
-            self._shelves[cloud].reread_quotas(region)
+            self._caches[cloud].reread_quotas(region)
 
     async def reread_quotas(self, places: Iterable[tuple[str, str]], since: float) -> bool:
         """Of these clouds and regions, those last read before `since`. False if there were none."""
         readings = [
-            self._shelves[cloud].reread_quotas(region)
+            self._caches[cloud].reread_quotas(region)
             for cloud, region in places
             if not since <= self.regions(cloud)[region].quotas_at <= self._clock()
         ]
@@ -110,16 +110,16 @@ class PriceBook:
 
     async def reread_offers(self, cloud: str) -> None:
         """However lately they were read, as they are known to be wrong."""
-        shelf = self._shelves[cloud]
+        offer_cache = self._caches[cloud]
 
         async def reread(name: str, region: RegionPrices) -> None:
             with suppress(CloudError):  # the region keeps what it had
-                read = partial(shelf.source.offers, name)
+                read = partial(offer_cache.source.offers, name)
                 if offers := await self._accounts.run(f"{cloud} pricing", read):
                     region.fetched_at, region.offers = self._clock(), offers
-                    shelf.save(name)
+                    offer_cache.save(name)
 
-        await asyncio.gather(*starmap(reread, shelf.regions.items()))
+        await asyncio.gather(*starmap(reread, offer_cache.regions.items()))
 
     async def recheck(self, offer: Offer, account: str) -> list[Offer]:
         """Today's prices for the offer's type and market, in every zone of its region."""
@@ -130,7 +130,7 @@ class PriceBook:
         self._checked_at[product] = self._clock()
         if region := self.regions(offer.cloud).get(offer.region):
             region.offers = [each for each in region.offers if _product(each) != product] + current
-            self._shelves[offer.cloud].save(offer.region)
+            self._caches[offer.cloud].save(offer.region)
         return current
 
 

@@ -5,7 +5,7 @@ from typing import Literal, cast
 from gpud.api import Filters
 from gpud.errors import UsageError
 from gpud.offers.filters import apply_filters
-from gpud.offers.market import Wish
+from gpud.offers.market import OfferQuery
 from gpud.settings import Settings
 from pricing.costs import Data, Outlook
 from pricing.cuda import parse_cuda
@@ -15,7 +15,7 @@ from pricing.offers import Requirements
 NO_CLOUD = "No cloud is set up. Run `gpud init`, or `gpud demo` to try gpud with no account."
 
 
-def wish_from(filters: Filters, settings: Settings, base: Requirements | None = None) -> Wish:
+def wish_from(filters: Filters, settings: Settings, base: Requirements | None = None) -> OfferQuery:
     """Its clouds are empty if the settings have none."""
     requirements = apply_filters(base or Requirements(market=settings.defaults.market), filters)
     enabled = settings.clouds.enabled
@@ -26,7 +26,7 @@ def wish_from(filters: Filters, settings: Settings, base: Requirements | None = 
     if by not in ("cost", "perf"):
         raise UsageError(f'--by is "cost" or "perf", not "{by[:40]}".')
     data = filters.get("data")
-    return Wish(
+    return OfferQuery(
         clouds=tuple(cloud for cloud in enabled if cloud in (requirements.clouds or enabled)),
         requirements=requirements,
         free_disk_gb=settings.defaults.disk_gb,
@@ -44,7 +44,7 @@ def cuda_of(filters: Filters) -> str | None:
         raise UsageError(str(error)) from None
 
 
-def require_clouds(wish: Wish) -> Wish:
-    if not wish.clouds:
+def require_clouds(query: OfferQuery) -> OfferQuery:
+    if not query.clouds:
         raise UsageError(NO_CLOUD)
-    return wish
+    return query

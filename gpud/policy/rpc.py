@@ -6,7 +6,7 @@ from gpud import api
 from gpud.errors import GpudError, UsageError
 from gpud.machines import intents
 from gpud.machines.health import why_unstoppable
-from gpud.machines.model import Note
+from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.rpc.machines import catch_up
 from gpud.machines.views import machine_view
@@ -26,7 +26,7 @@ _STOPPING_KEYS = (
 class PolicyApi:
     def __init__(self, reconciler: Reconciler) -> None:
         self._reconciler = reconciler
-        self._world = reconciler.world
+        self._services = reconciler.services
 
     async def set_policy(
         self,
@@ -35,50 +35,50 @@ class PolicyApi:
         changes: dict[str, str | None],
         policy: str | None = None,
     ) -> api.PolicyView:
-        tracked = self._reconciler.named(name)
-        machine = tracked.machine
+        handle = self._reconciler.named(name)
+        machine = handle.machine
         if changes or policy is not None:
             policy_name = machine.policy_name if policy is None else policy or None
             own = changed_keys(machine.own_policy, changes)
-            resolved = self._world.settings().policy(policy_name, own)
+            resolved = self._services.settings().policy(policy_name, own)
             values = (changes.get(key) or "off" for key in _STOPPING_KEYS)
             if machine.would_lose_disk and any(each.strip().lower() != "off" for each in values):
                 raise GpudError(f"{name} is never stopped, as {why_unstoppable(machine)}.")
             if (resolved.push, resolved.pull) != (machine.policy.push, machine.policy.pull):
                 machine.sync_login = redacted(login)
             machine.policy_name, machine.own_policy = policy_name, own
-            intents.adopt_policy(machine, resolved, self._world.clock())
-            tracked.commit(
-                Note("policy", f"its policy changed: it {machine.policy_in_force.describe()}")
+            intents.adopt_policy(machine, resolved, self._services.clock())
+            handle.commit(
+                Event("policy", f"its policy changed: it {machine.policy_in_force.describe()}")
             )
-            tracked.nudge.set()
-            await tracked.until(lambda report: report.policy_revision >= machine.policy.revision)
+            handle.wake_up.set()
+            await handle.until(lambda report: report.policy_revision >= machine.policy.revision)
         return {
             "name": machine.policy_name,
             "own": {key: str(value) for key, value in machine.own_policy.items()},
             "in_force": machine.policy_in_force.in_words(),
-            "is_on_the_machine": tracked.guard_agrees,
+            "is_on_the_machine": handle.guard_agrees,
         }
 
     async def hold(self, name: str, duration: str) -> api.MachineView:
         seconds = 0 if duration.strip().lower() == "off" else parse_duration(duration)
         if seconds > LONGEST_HOLD_S:
             raise UsageError(f"A hold lasts 30d at most. For longer: gpud set {name} --idle off")
-        tracked = self._reconciler.named(name)
-        await catch_up([tracked])
-        answer = await tracked.link.hold(seconds) if tracked.link else None
+        handle = self._reconciler.named(name)
+        await catch_up([handle])
+        answer = await handle.link.hold(seconds) if handle.link else None
         if answer is None or not answer.go:
-            view = machine_view(tracked)
+            view = machine_view(handle)
             why = answer.reason if answer else f"it is {view['state']} ({view['reason']})"
             raise GpudError(f"The hold did not reach {name}: {why}.")
         message = f"held for {format_duration(seconds)}" if seconds else "its hold was ended"
-        tracked.commit(Note("policy", message))
-        await tracked.until(lambda report: bool(report.hold_s) == bool(seconds))
-        return machine_view(tracked)
+        handle.commit(Event("policy", message))
+        await handle.until(lambda report: bool(report.hold_s) == bool(seconds))
+        return machine_view(handle)
 
     async def grow_disk(self, name: str, size_gb: int) -> api.MachineView:
-        tracked = self._reconciler.named(name)
-        machine = tracked.machine
+        handle = self._reconciler.named(name)
+        machine = handle.machine
         instance, place, disk = machine.instance, machine.place, machine.disk
         if not (instance and place and disk and disk.size_gb):
             raise GpudError(f"{name} has no instance whose disk could grow. Run `gpud up {name}`.")
@@ -86,8 +86,8 @@ class PolicyApi:
             raise UsageError(
                 f"Its disk has {disk.size_gb} GB, and can only grow, up to {LARGEST_DISK_GB}."
             )
-        await tracked.call(place, lambda cloud: cloud.grow_disk(instance, size_gb))
+        await handle.call(place, lambda cloud: cloud.grow_disk(instance, size_gb))
         disk.size_gb = size_gb
-        tracked.commit(Note("disk", f"its disk grows to {size_gb} GB"))
-        tracked.stir()
-        return machine_view(tracked)
+        handle.commit(Event("disk", f"its disk grows to {size_gb} GB"))
+        handle.invalidate()
+        return machine_view(handle)

@@ -16,10 +16,10 @@ from gpud.clouds.boot import launch_settings
 from gpud.clouds.errors import CloudError, NotFound
 from gpud.clouds.interface import Instance
 from gpud.errors import GpudError, UsageError
-from gpud.machines.handle import Tracked
-from gpud.machines.health import describe_trouble
+from gpud.machines.handle import MachineHandle
+from gpud.machines.health import describe_link_error
 from gpud.machines.links import drop_link, route_to
-from gpud.machines.model import Adoption, Disk, Note
+from gpud.machines.model import Adoption, Disk, Event
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.steps.cleanup import drop_record
 from gpud.recovery.candidates import Candidate
@@ -39,70 +39,70 @@ class Adopter:
     def __init__(self, reconciler: Reconciler, run_there: RunThere) -> None:
         self.run_there = run_there
         self._reconciler = reconciler
-        self._world = reconciler.world
+        self._services = reconciler.services
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._adopting = asyncio.Lock()  # or two adoptions could each find one VM unguarded
 
-    async def begin(self, candidate: Candidate) -> Tracked:
+    async def begin(self, candidate: Candidate) -> MachineHandle:
         """Records it, tags it, and asks its cloud for its host keys. Its disk is not touched."""
         machine, vm = candidate.draft, candidate.stranger
-        tracked = Tracked(machine, self._world)
+        handle = MachineHandle(machine, self._services)
         assert machine.place and machine.boot_facts
         tags = machine.tags(str(uuid.uuid4()), 1)
         if vm:
-            seen = Instance(id=vm.id, tags=tags, region=vm.region, zone=vm.zone, state=vm.state)
-            machine.adoption = Adoption(instance=seen)
-        tracked.commit(Note("asked", "asked to adopt it"))
-        self._reconciler.track(tracked)
+            observed = Instance(id=vm.id, tags=tags, region=vm.region, zone=vm.zone, state=vm.state)
+            machine.adoption = Adoption(instance=observed)
+        handle.commit(Event("asked", "asked to adopt it"))
+        self._reconciler.track(handle)
         if vm is None:
-            return tracked
+            return handle
         try:
-            instance = await tracked.call(machine.place, methodcaller("adopt", vm, tags))
+            instance = await handle.call(machine.place, methodcaller("adopt", vm, tags))
         except CloudError:
-            await self.undo(tracked)
+            await self.undo(handle)
             raise
         machine.instance, machine.adoption = instance, Adoption(instance=instance)
         machine.disk = Disk(token=tags.token, place=machine.place, facts=machine.boot_facts)
         machine.disk.id, machine.disk.size_gb = instance.disk_id, instance.disk_gb
-        tracked.commit()
-        tracked.stir()
+        handle.commit()
+        handle.invalidate()
         with contextlib.suppress(CloudError):  # then a person vouches for one
-            keys = await tracked.call(machine.place, methodcaller("host_keys", instance))
+            keys = await handle.call(machine.place, methodcaller("host_keys", instance))
             machine.host_keys = usable_host_keys(keys)
-            tracked.commit()
-        return tracked
+            handle.commit()
+        return handle
 
-    async def finish(self, tracked: Tracked, host_keys: list[str]) -> None:
-        machine, adoption = tracked.machine, tracked.machine.adoption
+    async def finish(self, handle: MachineHandle, host_keys: list[str]) -> None:
+        machine, adoption = handle.machine, handle.machine.adoption
         assert adoption
         if machine.instance is None or adoption.is_guarded:
             raise GpudError(f"{machine.name} is not being adopted.")
         machine.host_keys = machine.host_keys or usable_host_keys(host_keys)
-        tracked.commit()
+        handle.commit()
         async with self._turns[machine.id], self._adopting:
-            same_as, is_clone = await self._identify(tracked)
+            same_as, is_clone = await self._identify(handle)
             if same_as:
                 raise UsageError(_already_ours(same_as))
-            await self._install(tracked, is_clone)
+            await self._install(handle, is_clone)
         adoption.is_guarded = machine.was_ready = True
-        machine.public_key = self._world.public_key
-        tracked.commit(Note("ready", f"adopted: it {machine.policy_in_force.describe()}"))
-        tracked.stir()
-        await self._await_guard(tracked)
+        machine.public_key = self._services.public_key
+        handle.commit(Event("ready", f"adopted: it {machine.policy_in_force.describe()}"))
+        handle.invalidate()
+        await self._await_guard(handle)
 
-    async def reinstall(self, tracked: Tracked) -> None:
-        async with self._turns[tracked.machine.id]:
-            if tracked.link:  # or it has been released meanwhile
-                await self._install(tracked, is_clone=False)
+    async def reinstall(self, handle: MachineHandle) -> None:
+        async with self._turns[handle.machine.id]:
+            if handle.link:  # or it has been released meanwhile
+                await self._install(handle, is_clone=False)
 
-    async def launch_of(self, tracked: Tracked, gpus: int = 0) -> Launch:
+    async def launch_of(self, handle: MachineHandle, gpus: int = 0) -> Launch:
         """The guard's settings, as far as the machine's record tells them."""
-        machine = tracked.machine
+        machine = handle.machine
         instance, offer = machine.instance, machine.offer
         if not (instance and offer and machine.place):
             raise GpudError(f"{machine.name} has no instance.")
         scratch = (
-            "" if machine.is_box else (await tracked.open_cloud(machine.place)).traits.scratch_path
+            "" if machine.is_box else (await handle.open_cloud(machine.place)).traits.scratch_path
         )
         launch = launch_settings(
             instance.tags.token,
@@ -114,41 +114,41 @@ class Adopter:
             is_adopted=machine.adoption is not None,
             may_power_off=not (machine.is_box or machine.would_lose_disk),
         )
-        if isinstance(table := self._world.settings().clouds.table(launch.cloud), CloudSettings):
+        if isinstance(table := self._services.settings().clouds.table(launch.cloud), CloudSettings):
             launch = launch._replace(metadata_url=table.vm_metadata_url)
         return launch
 
-    async def _install(self, tracked: Tracked, is_clone: bool) -> None:
+    async def _install(self, handle: MachineHandle, is_clone: bool) -> None:
         examine = f"is_clone={'yes' * is_clone}\n{adopted_boot.EXAMINE}"
-        counted = (await self.as_root(tracked, examine)).split()[-1:]
+        counted = (await self.as_root(handle, examine)).split()[-1:]
         gpus = int(counted[0]) if counted and counted[0].isdecimal() and len(counted[0]) < 3 else 0
-        await self._run(tracked, add_key_command(self._world.public_key))
-        launch = await self.launch_of(tracked, gpus)
-        await self.as_root(tracked, adopted_boot.adoption_script(launch))
+        await self._run(handle, add_key_command(self._services.public_key))
+        launch = await self.launch_of(handle, gpus)
+        await self.as_root(handle, adopted_boot.adoption_script(launch))
 
-    async def _identify(self, tracked: Tracked) -> Identity:
-        return await identify(tracked, self._reconciler.everything(), self.as_root)
+    async def _identify(self, handle: MachineHandle) -> Identity:
+        return await identify(handle, self._reconciler.everything(), self.as_root)
 
-    async def release(self, tracked: Tracked, force: bool) -> list[str]:
+    async def release(self, handle: MachineHandle, force: bool) -> list[str]:
         """Gives what had to be left on it."""
-        async with self._turns[tracked.machine.id]:
-            return await self._release(tracked, force)
+        async with self._turns[handle.machine.id]:
+            return await self._release(handle, force)
 
-    async def _release(self, tracked: Tracked, force: bool) -> list[str]:
-        machine, left = tracked.machine, []
+    async def _release(self, handle: MachineHandle, force: bool) -> list[str]:
+        machine, left = handle.machine, []
         adoption = machine.adoption
         assert adoption and machine.place
         was_guarded = adoption.is_guarded
         adoption.is_guarded = False  # so that no link puts the guard back
-        drop_link(tracked)
+        drop_link(handle)
         try:
             if machine.instance and machine.host_keys:
-                await self._uninstall(tracked, was_guarded)
+                await self._uninstall(handle, was_guarded)
         except GpudError as error:
             if was_guarded and not force:
                 adoption.is_guarded = True
-                tracked.commit()
-                tracked.stir()
+                handle.commit()
+                handle.invalidate()
                 raise GpudError(
                     f"{error} Its guard cannot be removed, so it was not released. "
                     "--force releases it with the guard still on it."
@@ -158,46 +158,46 @@ class Adopter:
                 "idle. To end that, run there: sudo systemctl disable --now gpud"
             )
         machine.request = machine.stop = None
-        tracked.commit()
+        handle.commit()
         if not machine.is_box:
             with contextlib.suppress(NotFound):
                 release = methodcaller("release", machine.instance or adoption.instance)
-                await tracked.call(machine.place, release)
-        drop_record(tracked, "released: gpud no longer looks after it")
+                await handle.call(machine.place, release)
+        drop_record(handle, "released: gpud no longer looks after it")
         return left
 
-    async def _uninstall(self, tracked: Tracked, was_guarded: bool) -> None:
+    async def _uninstall(self, handle: MachineHandle, was_guarded: bool) -> None:
         """What another of the machines needs on the same VM stays there."""
         async with self._adopting:
-            same_as = (await self._identify(tracked)).same_as
+            same_as = (await self._identify(handle)).same_as
             if same_as is None:
-                await self.as_root(tracked, adopted_boot.RELEASE)
-        if same_as and not await self._has_own_home(tracked, same_as):
+                await self.as_root(handle, adopted_boot.RELEASE)
+        if same_as and not await self._has_own_home(handle, same_as):
             return
         # If it was refused, the others may be those of whoever looks after it.
-        keys = ANY_GPUD_KEY if was_guarded else self._world.public_key
-        await self._run(tracked, remove_keys_command(keys))
+        keys = ANY_GPUD_KEY if was_guarded else self._services.public_key
+        await self._run(handle, remove_keys_command(keys))
 
-    async def _has_own_home(self, tracked: Tracked, other: Tracked) -> bool:
+    async def _has_own_home(self, handle: MachineHandle, other: MachineHandle) -> bool:
         """Two logins of one VM may share their file of keys."""
         with contextlib.suppress(GpudError):
             where = 'ls -iL "$HOME/.ssh/authorized_keys"'
-            ours, theirs = [(await self._run(each, where)).split()[:1] for each in (tracked, other)]
+            ours, theirs = [(await self._run(each, where)).split()[:1] for each in (handle, other)]
             return ours != theirs
         return False
 
-    async def undo(self, tracked: Tracked) -> None:
+    async def undo(self, handle: MachineHandle) -> None:
         """If this fails too, the record stays, and its alert says how to give it back."""
         with contextlib.suppress(GpudError):
-            await self.release(tracked, force=True)
+            await self.release(handle, force=True)
 
-    async def as_root(self, tracked: Tracked, script: str) -> str:
-        owner = shlex.quote(tracked.machine.owner)
-        return await self._run(tracked, adopted_boot.AS_ROOT, f"owner={owner}\n{script}")
+    async def as_root(self, handle: MachineHandle, script: str) -> str:
+        owner = shlex.quote(handle.machine.owner)
+        return await self._run(handle, adopted_boot.AS_ROOT, f"owner={owner}\n{script}")
 
-    async def _run(self, tracked: Tracked, command: str, script: str = "") -> str:
-        machine = tracked.machine
-        target = route_to(tracked)
+    async def _run(self, handle: MachineHandle, command: str, script: str = "") -> str:
+        machine = handle.machine
+        target = route_to(handle)
         if target is None or not target.host_keys:
             lack = "is not running, or has no address" if target is None else "has no host key"
             raise GpudError(f"{machine.name} {lack}.")
@@ -209,8 +209,8 @@ class Adopter:
         assert machine.place and machine.instance
         instance = replace(machine.instance, user=target.user)
         try:
-            await tracked.call(
-                machine.place, methodcaller("let_in", instance, self._world.public_key)
+            await handle.call(
+                machine.place, methodcaller("let_in", instance, self._services.public_key)
             )
             return await self.run_there(target, command, script)
         except (LockedOut, CloudError) as error:
@@ -218,20 +218,24 @@ class Adopter:
                 f"{error} Give its login with --user, and its key with --key."
             ) from None
 
-    async def _await_guard(self, tracked: Tracked) -> None:
+    async def _await_guard(self, handle: MachineHandle) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(GUARD_WAIT_S):
-                while not tracked.guard_agrees:
+                while not handle.guard_agrees:
                     await asyncio.sleep(0.05)
                 return
-        trouble = tracked.seen.trouble
-        why = describe_trouble(tracked.machine, trouble) if trouble else "Its guard is silent."
+        link_error = handle.observed.link_error
+        why = (
+            describe_link_error(handle.machine, link_error)
+            if link_error
+            else "Its guard is silent."
+        )
         raise GpudError(why)
 
 
-def _already_ours(tracked: Tracked) -> str:
-    name = tracked.machine.name
-    if tracked.seen.live_report or not tracked.machine.adoption:
+def _already_ours(handle: MachineHandle) -> str:
+    name = handle.machine.name
+    if handle.observed.live_report or not handle.machine.adoption:
         return f"That is already your machine {name}."
     return (
         f"That has the guard of your machine {name}, which gpud cannot reach. If its address has "

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from gpud import api
 from gpud.clouds.errors import CloudError
-from gpud.clouds.interface import Instance, Stranger
+from gpud.clouds.interface import Instance, UnmanagedVm
 from gpud.errors import GpudError, UsageError, suggestion
 from gpud.machines.boot_source import UNKNOWN
-from gpud.machines.handle import World
+from gpud.machines.handle import Services
 from gpud.machines.model import ADOPTED_PREFIX, BOX, Adoption, Machine, Place
 from gpud.machines.planning import LONGEST_NAME, check_name
 from gpud.machines.steps.drift import find_offer, needs_of, unpriced_offer
@@ -29,43 +29,45 @@ _ADDRESS = re.compile(r"[\w:][\w.:-]{0,252}", re.ASCII)
 
 class Candidate(Struct, frozen=True):
     draft: Machine
-    stranger: Stranger | None  # None for a box
+    stranger: UnmanagedVm | None  # None for a box
 
 
 async def find_candidate(
-    world: World, login: Mapping[str, str], owner: str, options: api.AdoptOptions
+    services: Services, login: Mapping[str, str], owner: str, options: api.AdoptOptions
 ) -> Candidate:
     user = options.get("user")
     if user is not None and not _LOGIN_NAME.fullmatch(user):
         raise UsageError(f'"{user[:70]}" is not a login name.')
     if "box" in options:
-        return Candidate(_box(world, owner, options), None)
+        return Candidate(_box(services, owner, options), None)
     if "stop_command" in options:
         raise UsageError("--stop-command is for an ssh:// box. A cloud stops its own VMs.")
-    place, stranger = await _find_vm(world, login, owner, options)
+    place, stranger = await _find_vm(services, login, owner, options)
     offer = unpriced_offer(place, stranger.zone, stranger.instance_type, stranger.market)
     with contextlib.suppress(CloudError):  # it is looked up again later
-        offer = await find_offer(world, place, offer) or offer
-    draft = _draft(world, owner, options, stranger.name or stranger.id, place, offer)
-    draft.fees = (await world.accounts.of(place.cloud, place.account)).traits.fees
-    draft.on_demand_price = world.market.book.on_demand_price(offer)
+        offer = await find_offer(services, place, offer) or offer
+    draft = _draft(services, owner, options, stranger.name or stranger.id, place, offer)
+    draft.fees = (await services.accounts.of(place.cloud, place.account)).traits.fees
+    draft.on_demand_price = services.market.book.on_demand_price(offer)
     return Candidate(draft, stranger)
 
 
 async def _find_vm(
-    world: World, login: Mapping[str, str], owner: str, options: api.AdoptOptions
-) -> tuple[Place, Stranger]:
-    target, enabled = options.get("target", "").strip(), world.settings().clouds.enabled
+    services: Services, login: Mapping[str, str], owner: str, options: api.AdoptOptions
+) -> tuple[Place, UnmanagedVm]:
+    target, enabled = options.get("target", "").strip(), services.settings().clouds.enabled
     cloud, region = options.get("cloud", "").lower(), options.get("region", "").lower()
     if not enabled or cloud not in ("", *enabled):
         missing = f"{cloud[:40]} is not set up" if enabled else "No cloud is set up"
         raise UsageError(f"{missing}. Run `gpud init`.")
     problems: list[str] = []
 
-    async def read(name: str) -> list[tuple[Place, Stranger]]:
-        survey = await open_survey(world, name, login)
+    async def read(name: str) -> list[tuple[Place, UnmanagedVm]]:
+        survey = await open_survey(services, name, login)
         regions = [region] if region and survey.account else survey.regions
-        found: list[Stranger] = await in_each_region(world, survey, regions, "strangers", owner)
+        found: list[UnmanagedVm] = await in_each_region(
+            services, survey, regions, "strangers", owner
+        )
         problems.extend(filter(None, [survey.problem]))
         return [(survey.place(each.region), each) for each in found]
 
@@ -91,7 +93,7 @@ async def _find_vm(
     return place, vm
 
 
-def _box(world: World, owner: str, options: api.AdoptOptions) -> Machine:
+def _box(services: Services, owner: str, options: api.AdoptOptions) -> Machine:
     box, command = options["box"], options.get("stop_command", "").strip() or None
     if not (_ADDRESS.fullmatch(box["address"]) and 0 < box["port"] < 65536 and "user" in options):
         raise UsageError("Give the box as ssh://[user@]host[:port].")
@@ -100,8 +102,8 @@ def _box(world: World, owner: str, options: api.AdoptOptions) -> Machine:
     if not command and options.get("idle", "off").strip().lower() != "off":
         raise UsageError("--idle needs a --stop-command, as gpud stops a box in no other way.")
     offer = unpriced_offer(replace(BOX, region=box["address"]), "", "box", "on-demand")
-    offer = replace(offer, priced_at=world.clock())
-    draft = _draft(world, owner, options, options.get("target", ""), BOX, offer)
+    offer = replace(offer, priced_at=services.clock())
+    draft = _draft(services, owner, options, options.get("target", ""), BOX, offer)
     instance = Instance(
         id=f"{box['address']}:{box['port']}",
         tags=draft.tags(str(uuid.uuid4()), 1),
@@ -120,7 +122,12 @@ def _box(world: World, owner: str, options: api.AdoptOptions) -> Machine:
 
 
 def _draft(
-    world: World, owner: str, options: api.AdoptOptions, title: str, place: Place, offer: Offer
+    services: Services,
+    owner: str,
+    options: api.AdoptOptions,
+    title: str,
+    place: Place,
+    offer: Offer,
 ) -> Machine:
     words = re.sub(r"[^a-z0-9]+", "-", title[:200].lower()).strip("-")
     name = (words if words[:1].isalpha() else f"vm-{words}")[:LONGEST_NAME].rstrip("-")
@@ -128,7 +135,7 @@ def _draft(
     own: dict[str, Value] = {"idle": options["idle"]} if "idle" in options else {}
     if offer.scratch_gb and not own:
         own = {"idle": "off"}  # where its local disk is mounted is not known
-    now, settings = world.clock(), world.settings()
+    now, settings = services.clock(), services.settings()
     return Machine(
         id=f"{ADOPTED_PREFIX}{secrets.token_hex(6)}",
         name=name,

@@ -4,14 +4,14 @@ from typing import Any
 
 from gpud.daemon.server import Request
 from gpud.images.model import SavedImage
-from gpud.machines.handle import Tracked
-from gpud.machines.model import Note
+from gpud.machines.handle import MachineHandle
+from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.recovery.adoption import Adopter
 from gpud.recovery.finder import Finder
 from gpud.recovery.repair import GuardRepair
 from gpud.recovery.sweeper import Sweeper
-from gpud.recovery.tag_writer import Scribe
+from gpud.recovery.tag_writer import TagWriter
 from gpud.runtime.clock import AGREES_WITHIN_S
 from gpud.runtime.settings_source import SettingsSource
 from gpud.store.damage import KEPT_AS
@@ -54,22 +54,22 @@ class Recovery:
     ) -> None:
         """`is_new` is of the database."""
         self._reconciler = reconciler
-        self._world = world = reconciler.world
-        self._keeping = world.accounts.keeping
+        self._services = services = reconciler.services
+        self._keeping = services.accounts.leadership
         self._repair = GuardRepair(reconciler, adopter)
-        self.scribe = Scribe(world)
+        self.tag_writer = TagWriter(services)
         self.finder = Finder(identity, reconciler, settings.known_owner)
-        self.sweeper = Sweeper(world, self.finder)
+        self.sweeper = Sweeper(services, self.finder)
         self._keeping.doubt = self.finder.doubt
         self._keeping.awaits_listings = self.finder.awaits_listings
         self._keeping.on_change = self._note_keeper
-        self._kept_as = world.store.recall(KEPT_AS, str)
+        self._kept_as = services.store.recall(KEPT_AS, str)
         self._identity = identity
         self._instances: set[str] | None = None
-        is_from_backup = (world.store.recall(_LAUNCHES, int) or 0) < identity.facts.launches
+        is_from_backup = (services.store.recall(_LAUNCHES, int) or 0) < identity.facts.launches
         if is_new or self._kept_as or is_from_backup:
             self.finder.begin(is_lost=identity.has_past)
-            world.store.remember(_LAUNCHES, identity.facts.launches)
+            services.store.remember(_LAUNCHES, identity.facts.launches)
 
     def start(self) -> None:
         if self._kept_as:
@@ -77,16 +77,16 @@ class Recovery:
                 f"The database was damaged, and is kept as {self._kept_as}. What could be read of "
                 "it is in a new one, and the rest is rebuilt from the clouds' tags."
             )
-            self._world.announce(Note("alert", told))
-            self._world.store.remember(_DAMAGE_NOTICE, [self._world.clock(), told])
-            self._world.store.remember(KEPT_AS, "")
+            self._services.announce(Event("alert", told))
+            self._services.store.remember(_DAMAGE_NOTICE, [self._services.clock(), told])
+            self._services.store.remember(KEPT_AS, "")
         instances = (each.machine.instance for each in self._reconciler.everything())
         self._instances = {each.id for each in instances if each}
         self.tend()
         self.note_everything()
 
     def close(self) -> None:
-        for part in (self.scribe, self.finder, self.sweeper, self._repair):
+        for part in (self.tag_writer, self.finder, self.sweeper, self._repair):
             part.close()
 
     def tend(self) -> None:
@@ -94,33 +94,33 @@ class Recovery:
         self.sweeper.tend()
         self._repair.tend()
 
-    def note_machine(self, tracked: Tracked) -> None:
-        self.finder.note(tracked.machine.id)
-        self.scribe.note_machine(tracked)
-        instance = tracked.machine.instance
+    def note_machine(self, handle: MachineHandle) -> None:
+        self.finder.note(handle.machine.id)
+        self.tag_writer.note_machine(handle)
+        instance = handle.machine.instance
         if instance and self._instances is not None and instance.id not in self._instances:
             self._instances.add(instance.id)
             self._identity.facts.launches += 1
-            self._world.store.remember(_LAUNCHES, self._identity.facts.launches)
+            self._services.store.remember(_LAUNCHES, self._identity.facts.launches)
             self._identity.save()
 
     def note_image(self, image: SavedImage) -> None:
         self.finder.note(image.id)
-        self.scribe.note_image(image)
+        self.tag_writer.note_image(image)
 
     def note_everything(self) -> None:
-        for tracked in self._reconciler.everything():
-            self.note_machine(tracked)
-        for image in self._world.images.everything():
+        for handle in self._reconciler.everything():
+            self.note_machine(handle)
+        for image in self._services.images.everything():
             self.note_image(image)
 
     def notices(self) -> list[str]:
-        at, damage = self._world.store.recall(_DAMAGE_NOTICE, tuple[float, str]) or (0, "")
-        notices = [damage] if self._world.clock() < at + NOTICE_LASTS_S else []
-        if abs(skew_s := self._world.clock.skew_s) > AGREES_WITHIN_S:
+        at, damage = self._services.store.recall(_DAMAGE_NOTICE, tuple[float, str]) or (0, "")
+        notices = [damage] if self._services.clock() < at + NOTICE_LASTS_S else []
+        if abs(skew_s := self._services.clock.skew_s) > AGREES_WITHIN_S:
             error = f"{format_duration(abs(skew_s))} {'behind' if skew_s > 0 else 'ahead'}"
             notices.append(f"This computer's clock seems to be {error}. gpud allows for that.")
-        if self._world.store.db.has_backlog:
+        if self._services.store.db.has_backlog:
             notices.append(_DISK_IS_FULL)
         if self._keeping.only_watches:
             return [*notices, ONLY_WATCHING, *self.finder.problems.values()]
@@ -152,14 +152,14 @@ class Recovery:
         return is_named or method in ("status", "images", "watch", "leftovers")
 
     def _note_keeper(self) -> None:
-        for tracked in self._reconciler.everything():
-            tracked.seen.not_before.clear()
-            tracked.stir()
+        for handle in self._reconciler.everything():
+            handle.observed.not_before.clear()
+            handle.invalidate()
         if self._keeping.only_watches:
             self.finder.look_soon()
-            self._world.announce(Note("alert", ONLY_WATCHING))
+            self._services.announce(Event("alert", ONLY_WATCHING))
         else:
-            self._world.images.start()
+            self._services.images.start()
 
 
 def _option(params: dict[str, Any], key: str) -> object:

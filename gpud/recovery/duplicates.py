@@ -12,17 +12,19 @@ from typing import NamedTuple
 
 from gpud.clouds import adopted_boot
 from gpud.errors import GpudError
-from gpud.machines.handle import Tracked
+from gpud.machines.handle import MachineHandle
 
-AsRoot = Callable[[Tracked, str], Awaitable[str]]
+AsRoot = Callable[[MachineHandle, str], Awaitable[str]]
 
 
 class Identity(NamedTuple):
-    same_as: Tracked | None
+    same_as: MachineHandle | None
     is_clone: bool  # its disk is a copy, with the guard of another machine on it
 
 
-async def identify(candidate: Tracked, machines: Iterable[Tracked], as_root: AsRoot) -> Identity:
+async def identify(
+    candidate: MachineHandle, machines: Iterable[MachineHandle], as_root: AsRoot
+) -> Identity:
     said = await as_root(candidate, adopted_boot.IDENTIFY)
     is_clone = adopted_boot.OTHER_HARDWARE in said.splitlines()
     for other in machines:
@@ -36,7 +38,7 @@ async def identify(candidate: Tracked, machines: Iterable[Tracked], as_root: AsR
     return Identity(None, is_clone)
 
 
-async def _share_files(first: Tracked, second: Tracked, as_root: AsRoot) -> bool:
+async def _share_files(first: MachineHandle, second: MachineHandle, as_root: AsRoot) -> bool:
     run, name = '"$GPUD_ROOT/run/gpud"', f"mark-{secrets.token_hex(8)}"
     await as_root(first, f"mkdir -p {run} && rm -f {run}/mark-* && : >{run}/{name}")
     return name in await as_root(second, f"ls {run} 2>/dev/null; exit 0")

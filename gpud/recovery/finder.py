@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gpud.clouds.errors import CloudError
-from gpud.machines.model import Note
+from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.recovery.rebuild import Holding, holdings_in
 from gpud.recovery.records import Records, drop_wishes
@@ -49,9 +49,11 @@ class Finder:
         self.records = Records(reconciler)
         self.problems: dict[str, str] = {}  # by cloud
         self._identity, self._owner = identity, owner
-        self._world = reconciler.world
-        self._keeping = self._world.accounts.keeping
-        self._search = self._world.store.recall(_KEY, Search) or Search(owner=owner(), kind="none")
+        self._services = reconciler.services
+        self._keeping = self._services.accounts.leadership
+        self._search = self._services.store.recall(_KEY, Search) or Search(
+            owner=owner(), kind="none"
+        )
         self._task: asyncio.Task[None] | None = None
         self._turn = asyncio.Lock()
         self._ever_known: set[str] = set()  # a lagging listing must not bring them back
@@ -108,7 +110,7 @@ class Finder:
     def tend(self) -> None:
         """Called every few seconds."""
         self._follow_owner()
-        now = self._world.clock()
+        now = self._services.clock()
         if self._looked_at > now:  # The clock has been corrected, so no wait is meant any more.
             self._looked_at = self._retry_at = 0
             self._once_more_at = now if self._once_more_at < math.inf else math.inf
@@ -127,7 +129,7 @@ class Finder:
         """Before a request is answered. `is_sought` if its answer depends on what there is."""
         self._is_wanted |= is_sought
         self.tend()
-        is_stale = self._world.clock() > self._looked_at + FRESH_VIEW_S
+        is_stale = self._services.clock() > self._looked_at + FRESH_VIEW_S
         if self._keeping.only_watches and is_sought and is_stale:
             self._start()
         if self._task and is_stale and (is_sought or self.is_lost) and not self.problems:
@@ -144,12 +146,12 @@ class Finder:
         async with self._turn:
             self._follow_owner()
             owner, search = self._owner(), self._search
-            clouds = self._world.settings().clouds.enabled if owner else []
+            clouds = self._services.settings().clouds.enabled if owner else []
             self._ever_known |= self.records.ids()
-            if self._world.clock() >= self._once_more_at:
+            if self._services.clock() >= self._once_more_at:
                 self._once_more_at, why = math.inf, "refresh" if why == "unread" else why
             found = await asyncio.gather(*(self._look_in(c, login, why) for c in clouds))
-            self._looked_at = self._world.clock()
+            self._looked_at = self._services.clock()
             self._retry_at = self._looked_at + self._retry_s
             self._retry_s = min(self._retry_s * 2, LONGEST_RETRY_S)
             if not self.is_unsettled:
@@ -164,12 +166,12 @@ class Finder:
         self._save()
 
     def take_over(self) -> None:
-        for tracked in self.records.machines().values():
-            drop_wishes(tracked.machine)
-            tracked.commit()
+        for handle in self.records.machines().values():
+            drop_wishes(handle.machine)
+            handle.commit()
         for image in self.records.images().values():
             image.removing, image.dropped = False, {}
-            self._world.images.put(image)
+            self._services.images.put(image)
         self._search.partial |= self.records.ids() if self.is_unsettled else set()
         self._save()
         self._keeping.take_over()
@@ -188,7 +190,7 @@ class Finder:
 
     def _start(self) -> None:
         if self._task is None or self._task.done():
-            login = self._world.accounts.latest_login
+            login = self._services.accounts.latest_login
             why: Why = "refresh" if self._keeping.only_watches else "unread"
             self._task = asyncio.create_task(self._quietly(login, why))
 
@@ -200,17 +202,17 @@ class Finder:
             log.log(
                 logging.WARNING if is_disk_full else logging.ERROR, "a search failed", exc_info=True
             )
-            self._looked_at = self._world.clock()
+            self._looked_at = self._services.clock()
             self._retry_at = self._looked_at + FIRST_RETRY_S
 
     async def _look_in(self, cloud: str, login: Login, why: Why) -> Survey | None:
-        world, search = self._world, self._search
+        services, search = self._services, self._search
         if why == "unread" and any(each == cloud for each, _ in search.read):
             with contextlib.suppress(CloudError):
-                if (cloud, await world.accounts.identify(cloud, login)) in search.read:
+                if (cloud, await services.accounts.identify(cloud, login)) in search.read:
                     return None
-        survey = await open_survey(world, cloud, login, self.records.places())
-        holdings = holdings_in(await read_holdings(world, survey, search.owner))
+        survey = await open_survey(services, cloud, login, self.records.places())
+        holdings = holdings_in(await read_holdings(services, survey, search.owner))
         if search is not self._search:
             return None
         holdings = self._judge_unclaimed(holdings, cloud, is_asked=why == "asked")
@@ -218,7 +220,7 @@ class Finder:
         if survey.problem:
             if self.is_lost and cloud not in self.problems and cloud in self._unread_clouds():
                 later = "Any machines there are not shown yet, and it will be tried again."
-                world.announce(Note("alert", f"{survey.problem} {later}"))
+                services.announce(Event("alert", f"{survey.problem} {later}"))
             self.problems[cloud] = survey.problem
             return survey
         self.problems.pop(cloud, None)
@@ -226,7 +228,9 @@ class Finder:
             self._drop_missing(survey, holdings)
         lag_s = survey.traits.listing_lag_s if survey.traits else 0
         if (cloud, survey.account) not in search.read and lag_s and self.is_lost:
-            self._once_more_at = world.clock() + 2 * lag_s  # for what was made at the last moment
+            self._once_more_at = (
+                services.clock() + 2 * lag_s
+            )  # for what was made at the last moment
         search.read.add((cloud, survey.account))
         return survey
 
@@ -245,7 +249,7 @@ class Finder:
         names = ", ".join(sorted({each.tags.machine_name for each in new}))
         told = f"An earlier gpud with this owner made {names}, and may still look after that"
         if is_first_look:
-            self._world.announce(Note("alert", f"{told}. If not, run `gpud recover`."))
+            self._services.announce(Event("alert", f"{told}. If not, run `gpud recover`."))
         return [each for each in holdings if each not in new]
 
     async def _take_in(self, holdings: list[Holding], survey: Survey) -> None:
@@ -289,7 +293,7 @@ class Finder:
         if self._search.kind == "none":
             return []
         read = {cloud for cloud, _ in self._search.read}
-        return [cloud for cloud in self._world.settings().clouds.enabled if cloud not in read]
+        return [cloud for cloud in self._services.settings().clouds.enabled if cloud not in read]
 
     def _follow_owner(self) -> None:
         if self._owner() == self._search.owner:
@@ -301,4 +305,4 @@ class Finder:
         self.begin(is_lost=False)
 
     def _save(self) -> None:
-        self._world.store.remember(_KEY, self._search)
+        self._services.store.remember(_KEY, self._search)

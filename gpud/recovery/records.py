@@ -10,8 +10,8 @@ from gpud.clouds.interface import Image
 from gpud.errors import UsageError
 from gpud.images.model import SavedImage
 from gpud.machines import gc
-from gpud.machines.handle import Tracked
-from gpud.machines.model import Machine, Note, Place
+from gpud.machines.handle import MachineHandle
+from gpud.machines.model import Event, Machine, Place
 from gpud.machines.planning import LONGEST_NAME, check_name
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.steps.cleanup import drop_record
@@ -33,70 +33,74 @@ _WHEREABOUTS = ("place", "offer", "generation", "instance", "boot_facts", "disk"
 class Records:
     def __init__(self, reconciler: Reconciler) -> None:
         self._reconciler = reconciler
-        self._world = reconciler.world
+        self._services = reconciler.services
 
-    def machines(self) -> dict[str, Tracked]:
+    def machines(self) -> dict[str, MachineHandle]:
         return {each.machine.id: each for each in self._reconciler.everything()}
 
     def images(self) -> dict[str, SavedImage]:
-        return {each.id: each for each in self._world.images.everything()}
+        return {each.id: each for each in self._services.images.everything()}
 
     def ids(self) -> set[str]:
         return {*self.machines(), *self.images()}
 
     def places(self) -> set[Place]:
         places = set()
-        for tracked in self._reconciler.everything():
-            places |= {*gc.places_of(tracked.machine), *tracked.machine.untidy}
-        for image in self._world.images.everything():
+        for handle in self._reconciler.everything():
+            places |= {*gc.places_of(handle.machine), *handle.machine.untidy}
+        for image in self._services.images.everything():
             if source := image.source:
                 places |= {replace(source.place, region=region) for region in image.copies}
         return places
 
     async def rebuild(self, holding: Holding, survey: Survey) -> Machine | SavedImage | None:
         """A failure to read one of its images is noted in the survey."""
-        world = self._world
+        services = self._services
         images: dict[str, Image | None] = {}
         for each in holding.resources:
             if each.kind == "image":
                 find = methodcaller("find_image", each.region, each.id)
                 try:
-                    images[each.id] = await world.accounts.call(survey.cloud, survey.account, find)
+                    images[each.id] = await services.accounts.call(
+                        survey.cloud, survey.account, find
+                    )
                 except (Invalid, NotFound):
                     images[each.id] = None
                 except CloudError as error:
                     survey.unread[each.region] = str(error)
                     return None
         if holding.is_image:
-            return rebuild_image(holding, survey, images, world.clock())
-        return rebuild_machine(holding, survey, images, world.settings(), world.clock())
+            return rebuild_image(holding, survey, images, services.clock())
+        return rebuild_machine(holding, survey, images, services.settings(), services.clock())
 
     def add(self, found: Machine | SavedImage, holding: Holding) -> None:
         if isinstance(found, SavedImage):
             found.name = _plain(found.name, f"recovered-{len(self.images()) + 1}")
-            self._world.images.commit(found, Note("image", f"the image {found.name} is recovered"))
+            self._services.images.commit(
+                found, Event("image", f"the image {found.name} is recovered")
+            )
             return
         tagged, found.name = found.name, self._free_name(found.name)
-        notes = [Note("daemon", "recovered from its tags")]
+        notes = [Event("daemon", "recovered from its tags")]
         if found.name != tagged:
-            notes.append(Note("alert", f'It was called "{tagged}", which it cannot be here.'))
+            notes.append(Event("alert", f'It was called "{tagged}", which it cannot be here.'))
         memo = holding.memo
         if isinstance(memo, MachineMemo) and memo.rules and memo.rules.had_transfers:
             lost = "Its --push and --pull are not kept in the cloud. Give them again"
-            notes.append(Note("alert", f"{lost} with `gpud set {found.name}`."))
-        tracked = Tracked(found, self._world)
-        tracked.commit(*notes)
-        self._reconciler.track(tracked)
+            notes.append(Event("alert", f"{lost} with `gpud set {found.name}`."))
+        handle = MachineHandle(found, self._services)
+        handle.commit(*notes)
+        self._reconciler.track(handle)
 
     def renew(self, found: Machine | SavedImage) -> None:
         """The tags know better than the record, as when another computer has had it since."""
         if isinstance(found, SavedImage):
-            self._world.images.put(found)
+            self._services.images.put(found)
             return
-        tracked = self.machines()[found.id]
-        machine = tracked.machine
+        handle = self.machines()[found.id]
+        machine = handle.machine
         drop_wishes(machine)
-        _relocate(tracked, found)
+        _relocate(handle, found)
         if not found.is_policy_unknown and found.policy.revision >= machine.policy.revision:
             private = (*HOOKS, *TRANSFERS)
             own = found.own_policy | {k: v for k, v in machine.own_policy.items() if k in private}
@@ -107,11 +111,11 @@ class Records:
             machine.policy_name, machine.own_policy = found.policy_name, own
             machine.unread = replace(found.unread, own=own)
             machine.requirements, machine.accepted_price = found.requirements, found.accepted_price
-        tracked.commit()
+        handle.commit()
 
     def is_behind(self, holding: Holding) -> bool:
-        tracked = self.machines().get(holding.id)
-        return bool(tracked and any(is_ahead_of(tracked.machine, r) for r in holding.resources))
+        handle = self.machines().get(holding.id)
+        return bool(handle and any(is_ahead_of(handle.machine, r) for r in holding.resources))
 
     def top_up(self, found: Machine | SavedImage) -> None:
         """With what a region has shown that could not be read before, or that listed it late."""
@@ -120,10 +124,10 @@ class Records:
             more = {k: v for k, v in found.copies.items() if v.token not in image.dropped}
             if more.keys() - image.copies.keys() and not image.removing:
                 image.copies = more | image.copies
-                self._world.images.commit(image)
+                self._services.images.commit(image)
             return
-        tracked = self.machines()[found.id]
-        machine = tracked.machine
+        handle = self.machines()[found.id]
+        machine = handle.machine
         if machine.removing or machine.attempt or machine.request or machine.wants_park:
             return
         is_unseen = found.instance and found.instance.tags.token not in machine.retired
@@ -131,18 +135,18 @@ class Records:
             known = {*machine.discarded, *(t for disk in machine.disks for t in disk.tokens)}
             machine.old_disks += [disk for disk in found.old_disks if not known & disk.tokens]
         elif is_unseen or not (machine.discarded or machine.retired):
-            _relocate(tracked, found)
+            _relocate(handle, found)
             if found.policy.revision > machine.policy.revision:
                 machine.policy, machine.policy_name = found.policy, found.policy_name
                 machine.own_policy, machine.unread = found.own_policy, found.unread
-        tracked.commit()
+        handle.commit()
 
     def drop(self, holder: str, why: str) -> None:
         """Only the record."""
-        if tracked := self.machines().get(holder):
-            drop_record(tracked, why)
+        if handle := self.machines().get(holder):
+            drop_record(handle, why)
         else:
-            self._world.images.forget(self.images()[holder])
+            self._services.images.forget(self.images()[holder])
 
     def _free_name(self, name: str) -> str:
         name = _plain(name, "recovered")
@@ -172,8 +176,8 @@ def drop_wishes(machine: Machine) -> None:
     machine.used, machine.builds, machine.made_for = True, None, None
 
 
-def _relocate(tracked: Tracked, found: Machine) -> None:
-    machine = tracked.machine
+def _relocate(handle: MachineHandle, found: Machine) -> None:
+    machine = handle.machine
     if machine.instance and found.instance and machine.instance.id == found.instance.id:
         machine.old_disks = found.old_disks
         return
@@ -181,4 +185,4 @@ def _relocate(tracked: Tracked, found: Machine) -> None:
         setattr(machine, field, getattr(found, field))
     machine.host_keys, machine.public_key, machine.failure = (), "", None
     machine.launch_sent_at = found.launch_sent_at
-    tracked.stir()
+    handle.invalidate()

@@ -12,9 +12,9 @@ import msgspec
 
 from gpud.clouds import guard_repair
 from gpud.errors import GpudError
-from gpud.machines.handle import Tracked
+from gpud.machines.handle import MachineHandle
 from gpud.machines.links import drop_link
-from gpud.machines.model import Note
+from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.recovery.adoption import Adopter
 from gpud.vm.common.host import Launch
@@ -44,36 +44,36 @@ class GuardRepair:
 
     def tend(self) -> None:
         now = asyncio.get_running_loop().time()
-        for tracked in self._reconciler.everything():
-            last = self._attempts.get(tracked.machine.id)
+        for handle in self._reconciler.everything():
+            last = self._attempts.get(handle.machine.id)
             if last and not last.task.done():
                 continue
             if last and now > last.began_at + 2 * LONGEST_PAUSE_S:
                 last = None
-            if _is_broken(tracked) and not (last and now < last.began_at + last.pause_s):
+            if _is_broken(handle) and not (last and now < last.began_at + last.pause_s):
                 pause_s = min(2 * last.pause_s, LONGEST_PAUSE_S) if last else FIRST_PAUSE_S
-                task = asyncio.create_task(self._repair(tracked))
-                self._attempts[tracked.machine.id] = _Attempt(task, now, pause_s)
+                task = asyncio.create_task(self._repair(handle))
+                self._attempts[handle.machine.id] = _Attempt(task, now, pause_s)
 
-    async def _repair(self, tracked: Tracked) -> None:
+    async def _repair(self, handle: MachineHandle) -> None:
         try:
-            if tracked.machine.adoption:
-                await self._adopter.reinstall(tracked)
+            if handle.machine.adoption:
+                await self._adopter.reinstall(handle)
             else:
-                script = guard_repair.repair_script(await self._launch_of(tracked))
-                await self._adopter.as_root(tracked, script)
+                script = guard_repair.repair_script(await self._launch_of(handle))
+                await self._adopter.as_root(handle, script)
         except GpudError as error:  # its alert already says that it is unprotected
-            log.warning("%s: its guard was not reinstalled: %s", tracked.machine.name, error)
+            log.warning("%s: its guard was not reinstalled: %s", handle.machine.name, error)
             return
-        if not tracked.seen.live_report:
-            drop_link(tracked)
-        tracked.stir()
-        tracked.commit(Note("guard", "its guard was not working, so it has been installed again"))
+        if not handle.observed.live_report:
+            drop_link(handle)
+        handle.invalidate()
+        handle.commit(Event("guard", "its guard was not working, so it has been installed again"))
 
-    async def _launch_of(self, tracked: Tracked) -> Launch:
+    async def _launch_of(self, handle: MachineHandle) -> Launch:
         """The VM's own copy comes first, as only that says how an Azure VM stops itself."""
-        rebuilt = await self._adopter.launch_of(tracked)
-        for line in (await self._adopter.as_root(tracked, guard_repair.READ_LAUNCH)).splitlines():
+        rebuilt = await self._adopter.launch_of(handle)
+        for line in (await self._adopter.as_root(handle, guard_repair.READ_LAUNCH)).splitlines():
             with contextlib.suppress(TypeError, RecursionError, msgspec.DecodeError):
                 launch = msgspec.convert(list(Launch(**msgspec.json.decode(line))), Launch)
                 if launch.instance == rebuilt.instance:
@@ -81,10 +81,10 @@ class GuardRepair:
         return rebuilt
 
 
-def _is_broken(tracked: Tracked) -> bool:
-    machine, seen = tracked.machine, tracked.seen
-    if not (tracked.link and seen.trouble and seen.trouble.kind == "no_guard"):
+def _is_broken(handle: MachineHandle) -> bool:
+    machine, observed = handle.machine, handle.observed
+    if not (handle.link and observed.link_error and observed.link_error.kind == "no_guard"):
         return False
     if not machine.was_ready or (machine.stop and machine.stop.accepted_at):
         return False  # its boot script may still be running, or it is going down
-    return tracked.world.clock() - seen.link_changed_at > PATIENCE_S
+    return handle.services.clock() - observed.link_changed_at > PATIENCE_S

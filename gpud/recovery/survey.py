@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError
 from gpud.clouds.interface import Instance, Resource, Traits
-from gpud.machines.handle import World
+from gpud.machines.handle import Services
 from gpud.machines.model import Place
 from gpud.offers.cache import is_allowed
 
@@ -38,19 +38,19 @@ class Survey(Struct, kw_only=True):
 
 
 async def open_survey(
-    world: World,
+    services: Services,
     cloud: str,
     login: Mapping[str, str],
     in_use: Iterable[Place] = (),
     account: str | None = None,
 ) -> Survey:
     """The regions of that account, or else of the login's, with nothing read yet."""
-    survey, table = Survey(cloud=cloud), world.settings().clouds.table(cloud)
+    survey, table = Survey(cloud=cloud), services.settings().clouds.table(cloud)
     try:
-        survey.account = account or await world.accounts.identify(cloud, login)
-        opened = await world.accounts.of(cloud, survey.account)
+        survey.account = account or await services.accounts.identify(cloud, login)
+        opened = await services.accounts.of(cloud, survey.account)
         # Not by `call`: they may be cached, and so say nothing of whether the login works.
-        survey.traits, regions = opened.traits, await world.accounts.run(cloud, opened.regions)
+        survey.traits, regions = opened.traits, await services.accounts.run(cloud, opened.regions)
     except CloudError as error:
         survey.unread[""] = str(error)
         return survey
@@ -60,7 +60,7 @@ async def open_survey(
 
 
 async def in_each_region(
-    world: World, survey: Survey, regions: Iterable[str], method: str, owner: str
+    services: Services, survey: Survey, regions: Iterable[str], method: str, owner: str
 ) -> list:  # type: ignore[type-arg]
     """What a listing gives in them all. Those that fail are noted in the survey."""
     turns = asyncio.Semaphore(REGIONS_AT_ONCE)
@@ -69,7 +69,7 @@ async def in_each_region(
         try:
             async with turns:
                 listing = methodcaller(method, region, owner)
-                return list(await world.accounts.call(survey.cloud, survey.account, listing))
+                return list(await services.accounts.call(survey.cloud, survey.account, listing))
         except CloudError as error:
             survey.unread[region] = str(error)
             return []
@@ -77,12 +77,12 @@ async def in_each_region(
     return [each for listed in await asyncio.gather(*map(read, regions)) for each in listed]
 
 
-async def read_holdings(world: World, survey: Survey, owner: str) -> Survey:
+async def read_holdings(services: Services, survey: Survey, owner: str) -> Survey:
     resources: list[Resource] = await in_each_region(
-        world, survey, survey.regions, "resources", owner
+        services, survey, survey.regions, "resources", owner
     )
     with_vms = sorted({each.region for each in resources if each.kind in ("instance", "disk")})
-    instances: list[Instance] = await in_each_region(world, survey, with_vms, "instances", owner)
+    instances: list[Instance] = await in_each_region(services, survey, with_vms, "instances", owner)
     survey.instances = [each for each in instances if each.state != "gone"]
     survey.resources = [each for each in resources if each.region not in survey.unread]
     return survey

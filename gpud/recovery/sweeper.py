@@ -9,12 +9,12 @@ from operator import methodcaller
 
 from gpud import api
 from gpud.clouds.errors import CloudError, Throttled
-from gpud.clouds.interface import Instance, Resource, Stranger
+from gpud.clouds.interface import Instance, Resource, UnmanagedVm
 from gpud.errors import GpudError
 from gpud.machines import gc
-from gpud.machines.handle import World
+from gpud.machines.handle import Services
 from gpud.machines.inventory_text import describe_files
-from gpud.machines.model import BOX, Note
+from gpud.machines.model import BOX, Event
 from gpud.machines.rates import kept_rates
 from gpud.machines.steps.drift import find_offer, unpriced_offer
 from gpud.recovery.finder import Finder
@@ -23,7 +23,7 @@ from gpud.recovery.survey import Survey, in_each_region, open_survey, read_holdi
 from gpud.util.wording import dollars, printable
 from pricing.offers import HOURS_PER_MONTH
 
-LOOK_EVERY_S = 86400
+REFRESH_EVERY_S = 86400
 LOOK_AGAIN_S = 3600  # if it could not be done
 SETTLING_S = 600  # after the daemon's start
 DELETING_S = 90  # less than a client waits for its reply
@@ -34,13 +34,13 @@ log = logging.getLogger(__name__)
 
 
 class Sweeper:
-    def __init__(self, world: World, finder: Finder) -> None:
-        self._world = world
+    def __init__(self, services: Services, finder: Finder) -> None:
+        self._services = services
         self._finder = finder
         self._records = finder.records
-        self._keeping = world.accounts.keeping
-        looked_at = world.store.recall(_LOOKED_AT, float) or 0
-        self._due_at = max(looked_at + LOOK_EVERY_S, world.clock() + SETTLING_S)
+        self._keeping = services.accounts.leadership
+        looked_at = services.store.recall(_LOOKED_AT, float) or 0
+        self._due_at = max(looked_at + REFRESH_EVERY_S, services.clock() + SETTLING_S)
         self._tried_at = 0.0
         self._task: asyncio.Task[None] | None = None
 
@@ -49,9 +49,11 @@ class Sweeper:
             self._task.cancel()
 
     def tend(self) -> None:
-        now = self._world.clock()
-        self._due_at = min(self._due_at, now + LOOK_EVERY_S)  # The clock may have been corrected.
-        if any(each.seen.disk_missing_since for each in self._records.machines().values()):
+        now = self._services.clock()
+        self._due_at = min(
+            self._due_at, now + REFRESH_EVERY_S
+        )  # The clock may have been corrected.
+        if any(each.observed.disk_missing_since for each in self._records.machines().values()):
             # Another computer may have taken it over, and moved it.
             self._due_at = min(self._due_at, self._tried_at + LOOK_AGAIN_S)
         if not self._keeping.has_begun or self._keeping.only_watches:
@@ -76,7 +78,7 @@ class Sweeper:
     async def delete(self, login: Mapping[str, str], keys: list[str]) -> api.Swept:
         """Each round lists and judges afresh, and deletes one kind in each region."""
         self._keeping.require()
-        world, deadline = self._world, self._world.clock() + DELETING_S
+        services, deadline = self._services, self._services.clock() + DELETING_S
         surveys = await self._survey(login)
         outcome: dict[str, str | None] = dict.fromkeys(keys, "it is no longer a leftover")
         while surveys:
@@ -85,13 +87,15 @@ class Sweeper:
                 if regions := await self._delete_once(survey, outcome):
                     survey.regions = regions
                     unfinished.append(survey)
-            if not unfinished or world.clock() > deadline:
+            if not unfinished or services.clock() > deadline:
                 break
             await asyncio.sleep(max(each.traits.poll_s for each in unfinished if each.traits))
-            surveys = [await read_holdings(world, each, self._finder.owner) for each in unfinished]
+            surveys = [
+                await read_holdings(services, each, self._finder.owner) for each in unfinished
+            ]
         deleted = [key for key, why in outcome.items() if why is None]
         if deleted:
-            world.announce(Note("removed", f"swept away: {', '.join(deleted)}"))
+            services.announce(Event("removed", f"swept away: {', '.join(deleted)}"))
         return {"deleted": deleted, "left": {key: why for key, why in outcome.items() if why}}
 
     async def _delete_once(self, survey: Survey, outcome: dict[str, str | None]) -> list[str]:
@@ -103,42 +107,44 @@ class Sweeper:
                 if key.startswith(prefix):
                     outcome[key] = None
             here = [each for each in self._leftovers(survey) if each.region == region]
-            doomed = [each for each in here if _key(survey, each) in outcome]
+            to_delete = [each for each in here if _key(survey, each) in outcome]
             # On AWS, to cancel a stopped instance's request is to delete the instance.
-            spared = {each.tags for each in here if each.kind == "instance" and each not in doomed}
-            for resource in [each for each in doomed if each.tags in spared]:
+            spared = {
+                each.tags for each in here if each.kind == "instance" and each not in to_delete
+            }
+            for resource in [each for each in to_delete if each.tags in spared]:
                 outcome[_key(survey, resource)] = "its instance, which is kept, needs it"
-                doomed.remove(resource)
-            for resource in doomed:
+                to_delete.remove(resource)
+            for resource in to_delete:
                 outcome[_key(survey, resource)] = "the cloud still lists it"
             is_refused = False
-            for resource in gc.first_to_go(doomed):
+            for resource in gc.first_to_go(to_delete):
                 try:
                     delete = methodcaller("delete", resource)
-                    await self._world.accounts.call(survey.cloud, survey.account, delete)
+                    await self._services.accounts.call(survey.cloud, survey.account, delete)
                 except CloudError as error:
                     outcome[_key(survey, resource)] = str(error)
                     is_refused |= not isinstance(error, Throttled)
-            unfinished += [region] if doomed and not is_refused else []
+            unfinished += [region] if to_delete and not is_refused else []
         return unfinished
 
     async def _survey(self, login: Mapping[str, str]) -> list[Survey]:
-        world, finder = self._world, self._finder
+        services, finder = self._services, self._finder
         if finder.is_unsettled:
             await finder.look(login, "refresh")
         places = self._records.places() - {BOX}
-        clouds = sorted({*world.settings().clouds.enabled, *(each.cloud for each in places)})
+        clouds = sorted({*services.settings().clouds.enabled, *(each.cloud for each in places)})
         if not clouds:
             raise GpudError("No cloud is set up. Run `gpud init`.")
         owner = finder.owner or "-"
 
         async def read(cloud: str) -> list[Survey]:
             """The shell's account, and any other that holds a machine or an image."""
-            own = await open_survey(world, cloud, login, places)
+            own = await open_survey(services, cloud, login, places)
             others = {each.account for each in places if each.cloud == cloud} - {own.account}
-            opened = [await open_survey(world, cloud, login, places, each) for each in others]
+            opened = [await open_survey(services, cloud, login, places, each) for each in others]
             opened += [own] if own.account or not others else []
-            return [await read_holdings(world, each, owner) for each in opened]
+            return [await read_holdings(services, each, owner) for each in opened]
 
         surveys = [each for some in await asyncio.gather(*map(read, clouds)) for each in some]
         await finder.take_in_strays(surveys)
@@ -196,8 +202,8 @@ class Sweeper:
     async def _strangers(self, survey: Survey) -> list[api.StrangerView]:
         regions = [region for region in survey.regions if region not in survey.unread]
         owner = self._finder.owner or "-"
-        found: Iterable[Stranger] = await in_each_region(
-            self._world, survey, regions, "strangers", owner
+        found: Iterable[UnmanagedVm] = await in_each_region(
+            self._services, survey, regions, "strangers", owner
         )
         views = []
         for each in found:
@@ -217,20 +223,20 @@ class Sweeper:
                 )
         return views
 
-    async def _price(self, survey: Survey, vm: Instance | Stranger) -> float | None:
+    async def _price(self, survey: Survey, vm: Instance | UnmanagedVm) -> float | None:
         place = survey.place(vm.region)
         like = unpriced_offer(place, vm.zone, vm.instance_type or "", vm.market or "spot")
         with contextlib.suppress(CloudError):
-            if offer := await find_offer(self._world, place, like):
+            if offer := await find_offer(self._services, place, like):
                 return offer.price_per_hour
         return None
 
     async def _look_daily(self) -> None:
-        world = self._world
+        services = self._services
         try:
-            report = await self.report(world.accounts.latest_login, with_strangers=False)
-            world.store.remember(_LOOKED_AT, world.clock())
-            self._due_at = world.clock() + LOOK_EVERY_S
+            report = await self.report(services.accounts.latest_login, with_strangers=False)
+            services.store.remember(_LOOKED_AT, services.clock())
+            self._due_at = services.clock() + REFRESH_EVERY_S
             billing = [
                 each
                 for each in report["leftovers"]
@@ -240,7 +246,7 @@ class Sweeper:
                 cost = dollars(sum(each["cost_per_month"] or 0 for each in billing))
                 kinds = ", ".join(sorted({each["kind"] for each in billing}))
                 what = f"What gpud made and no machine needs costs {cost} a month ({kinds})"
-                world.announce(Note("alert", f"{what}. `gpud sweep` lists it."))
+                services.announce(Event("alert", f"{what}. `gpud sweep` lists it."))
         except (GpudError, sqlite3.OperationalError) as error:  # such as a full disk
             log.warning("the daily look for leftovers failed: %s", error)
         except Exception:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpud.images.model import SavedImage
-from gpud.machines.handle import Tracked, World
+from gpud.machines.handle import MachineHandle, Services
 from gpud.machines.model import Copy, Place
 from gpud.machines.tag_record import image_memo, machine_memo
 
@@ -42,10 +42,10 @@ class _Page(Struct, frozen=True):
         return zlib.crc32(repr((self.memo, sorted(self.tokens), self.stages)).encode())
 
 
-class Scribe:
-    def __init__(self, world: World) -> None:
-        self._world = world
-        self._written = world.store.recall(_WRITTEN, dict[str, int]) or {}  # digests, by holder
+class TagWriter:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._written = services.store.recall(_WRITTEN, dict[str, int]) or {}  # digests, by holder
         self._written_at: dict[str, float] = {}
         self._checked_at: dict[str, float] = {}
         self._tasks: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
@@ -59,19 +59,19 @@ class Scribe:
         for task, _ in self._tasks.values():
             task.cancel()
 
-    def note_machine(self, tracked: Tracked) -> None:
-        if tracked.is_forgotten:
-            self._written.pop(tracked.machine.id, None)
-        self._note(tracked.machine.id, partial(self._machine_page, tracked))
+    def note_machine(self, handle: MachineHandle) -> None:
+        if handle.is_forgotten:
+            self._written.pop(handle.machine.id, None)
+        self._note(handle.machine.id, partial(self._machine_page, handle))
 
     def note_image(self, image: SavedImage) -> None:
         if image.removing:
             self._written.pop(image.id, None)
         self._note(image.id, partial(self._image_page, image))
 
-    def _machine_page(self, tracked: Tracked) -> _Page | None:
-        machine, instance = tracked.machine, tracked.machine.instance
-        if tracked.is_forgotten or machine.removing or machine.attempt or machine.is_box:
+    def _machine_page(self, handle: MachineHandle) -> _Page | None:
+        machine, instance = handle.machine, handle.machine.instance
+        if handle.is_forgotten or machine.removing or machine.attempt or machine.is_box:
             return None
         if machine.adoption and not machine.adoption.is_guarded:
             return None  # its tags may be about to come off
@@ -86,44 +86,47 @@ class Scribe:
             tokens = {disk.token: disk.place}
         if not tokens:
             return None
-        memo = machine_memo(machine, self._world.accounts.keeping.claim())
+        memo = machine_memo(machine, self._services.accounts.leadership.claim())
         return _Page(machine.owner, memo, tokens, stages, instance.memo if instance else None)
 
     def _image_page(self, image: SavedImage) -> _Page | None:
         if image.source is None or image.removing:
             return None
-        memo = image_memo(image, self._world.accounts.keeping.claim())
+        memo = image_memo(image, self._services.accounts.leadership.claim())
         tokens = _places_of(image.copies, image.source.place)
         return _Page(image.owner, memo, tokens, _stages_of(image.copies))
 
     def _note(self, holder: str, page_now: Callable[[], _Page | None]) -> None:
         page = self._if_due(holder, page_now())
         if page and holder not in self._tasks:
-            nudge = asyncio.Event()
-            self._tasks[holder] = asyncio.create_task(self._keep(holder, page_now, nudge)), nudge
+            wake_up = asyncio.Event()
+            self._tasks[holder] = (
+                asyncio.create_task(self._keep(holder, page_now, wake_up)),
+                wake_up,
+            )
 
     def hurry(self) -> None:
         """Try again now what has failed."""
         self.failures.clear()
-        for _, nudge in self._tasks.values():
-            nudge.set()
+        for _, wake_up in self._tasks.values():
+            wake_up.set()
 
     def _if_due(self, holder: str, page: _Page | None) -> _Page | None:
-        if page is None or not page.tokens or self._world.accounts.keeping.only_watches:
+        if page is None or not page.tokens or self._services.accounts.leadership.only_watches:
             return None
         is_recent = self._is_recent(holder)
         if page.shown == page.memo and not is_recent:
             self._written[holder] = page.digest  # as after a launch
             return None
-        is_checked = self._world.clock() - self._checked_at.get(holder, 0) < STALE_S
+        is_checked = self._services.clock() - self._checked_at.get(holder, 0) < STALE_S
         is_overwritten = page.shown is not None and not (is_recent or is_checked)
         return page if is_overwritten or self._written.get(holder) != page.digest else None
 
     def _is_recent(self, holder: str) -> bool:
-        return self._world.clock() - self._written_at.get(holder, 0) < STALE_S
+        return self._services.clock() - self._written_at.get(holder, 0) < STALE_S
 
     async def _keep(
-        self, holder: str, page_now: Callable[[], _Page | None], nudge: asyncio.Event
+        self, holder: str, page_now: Callable[[], _Page | None], wake_up: asyncio.Event
     ) -> None:
         tries = 0
         try:
@@ -132,15 +135,15 @@ class Scribe:
                 try:
                     if await self._write(holder, page) or tries >= UNLISTED_TRIES:
                         self._written[holder], tries = page.digest, 0
-                        self._world.store.remember(_WRITTEN, self._written)
+                        self._services.store.remember(_WRITTEN, self._written)
                         continue
                 except Exception as error:
                     log.warning("the memo of %s was not written: %r", holder, error)
                     self.failures[holder] = str(error)
-                nudge.clear()
+                wake_up.clear()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(min(FIRST_RETRY_S * 2**tries, LONGEST_RETRY_S)):
-                        await nudge.wait()
+                        await wake_up.wait()
                 tries = min(tries, 20)
         finally:
             del self._tasks[holder]
@@ -148,19 +151,19 @@ class Scribe:
 
     async def _write(self, holder: str, page: _Page) -> bool:
         """Whether every resource was listed."""
-        world, unlisted, is_stale = self._world, set(page.tokens), self._is_recent(holder)
+        services, unlisted, is_stale = self._services, set(page.tokens), self._is_recent(holder)
         for place in dict.fromkeys(page.tokens.values()):
-            _, listed = await world.listings.resources(place, page.owner)
+            _, listed = await services.listings.resources(place, page.owner)
             its = [r for r in listed if r.tags.token in page.tokens and r.kind in _KINDS]
             imaged = {each.tags.token for each in its if each.kind == "image"}
             its = [r for r in its if r.kind != "snapshot" or r.tags.token not in imaged]
             for resource in sorted(its, key=lambda each: _KINDS.index(each.kind)):
                 unlisted.discard(resource.tags.token)
                 if resource.memo != page.memo or is_stale:
-                    self._written_at[holder] = world.clock()
+                    self._written_at[holder] = services.clock()
                     write = methodcaller("write_memo", resource, page.memo)
-                    await world.accounts.call(place.cloud, place.account, write)
-        self._checked_at[holder] = world.clock()
+                    await services.accounts.call(place.cloud, place.account, write)
+        self._checked_at[holder] = services.clock()
         return not unlisted
 
 

@@ -49,13 +49,13 @@ _decoder: msgspec.json.Decoder[_Message] = msgspec.json.Decoder(_Message)
 R = TypeVar("R", Answer, History, JobReport, Inventory)
 
 
-class Trouble(Struct, frozen=True):
+class LinkError(Struct, frozen=True):
     kind: Literal["unreachable", "wrong_key", "no_guard"]
     detail: str
     is_locked_out: bool = False  # it is the right machine, and does not take the login key
 
 
-News = Report | Progress | Trouble
+News = Report | Progress | LinkError
 
 
 class _NoGuard(Exception):
@@ -177,7 +177,7 @@ class GuardLink:
                 trouble = await self._attach_once()
             except Exception as error:
                 log.exception("the link to %s broke", self.target.address)
-                trouble = Trouble("unreachable", repr(error))
+                trouble = LinkError("unreachable", repr(error))
             if trouble.kind != "unreachable":
                 self._booting_until = 0
             self._on_news(trouble)
@@ -186,7 +186,7 @@ class GuardLink:
             )
             self._retry_s = min(self._retry_s * 1.3, LONGEST_RETRY_S)
 
-    async def _attach_once(self) -> Trouble:
+    async def _attach_once(self) -> LinkError:
         try:
             connection = self._connection = await self._connect()
             try:
@@ -197,16 +197,16 @@ class GuardLink:
                 self._connection = None
                 connection.abort()
         except asyncssh.HostKeyNotVerifiable:
-            return Trouble("wrong_key", "its host key is not the one that the cloud gave for it")
+            return LinkError("wrong_key", "its host key is not the one that the cloud gave for it")
         except asyncssh.PermissionDenied:
-            return Trouble("unreachable", "it does not take this computer's key", True)
+            return LinkError("unreachable", "it does not take this computer's key", True)
         except (BrokenStream, _NoGuard) as error:
-            return Trouble("no_guard", str(error))
+            return LinkError("no_guard", str(error))
         except TimeoutError:
-            return Trouble("unreachable", "no answer in time")
+            return LinkError("unreachable", "no answer in time")
         except (OSError, asyncssh.Error) as error:
-            return Trouble("unreachable", str(error))
-        return Trouble("unreachable", "the connection closed")
+            return LinkError("unreachable", str(error))
+        return LinkError("unreachable", "the connection closed")
 
     async def _connect(self) -> asyncssh.SSHClientConnection:
         if self._may_be_booting and self._retry_s > FIRST_RETRY_S and not self.target.proxy_command:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from gpud.clouds.errors import CloudError, Invalid, LoginFailed, OutcomeUnknown, PartlyListed
 from gpud.clouds.interface import Cloud
 from gpud.machines.model import BOX
-from gpud.runtime.leader import Keeping
+from gpud.runtime.leader import Leadership
 from gpud.store.database import Store
 from gpud.util.logins import (
     OTHER_LOGIN_PATHS,
@@ -31,9 +31,12 @@ class Accounts:
     """A machine is only ever handled through a login that opens the account it was made in."""
 
     def __init__(
-        self, open_cloud: Callable[[str, Mapping[str, str]], Cloud], store: Store, keeping: Keeping
+        self,
+        open_cloud: Callable[[str, Mapping[str, str]], Cloud],
+        store: Store,
+        leadership: Leadership,
     ) -> None:
-        self.keeping = keeping
+        self.leadership = leadership
         self._open_cloud = open_cloud
         self._store = store
         self._environments: list[Mapping[str, str]] = []  # the most recent first
@@ -121,7 +124,7 @@ class Accounts:
             # Another account's empty listing would read as "the machine is gone".
             if cloud.account() != account:
                 raise _other_account(name, account)
-            return action(self.keeping.restrain(cloud))
+            return action(self.leadership.restrain(cloud))
 
         try:
             result = await self.run(name, in_the_account)
@@ -129,11 +132,11 @@ class Accounts:
             self._note_logout(name, account, error)
             raise
         except PartlyListed as error:
-            self.keeping.hear(error.found)
+            self.leadership.hear(error.found)
             raise
         self._logged_out.pop((name, account), None)
         if isinstance(result, list):  # any listing may show that another computer has taken over
-            self.keeping.hear(result)
+            self.leadership.hear(result)
         return result
 
     def logout(self, name: str, account: str) -> str | None:

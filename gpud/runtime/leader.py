@@ -19,7 +19,7 @@ _CHANGES = {
 }
 
 
-class Keeping:
+class Leadership:
     def __init__(self, identity: Identity, clock: Callable[[], float]) -> None:
         self.on_change: Callable[[], None] = lambda: None
         # Given a cloud, or None for any: why a machine there may be yet to be found.

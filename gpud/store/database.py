@@ -11,7 +11,7 @@ from sqlite_utils import Database
 
 from gpud.api import EventView
 from gpud.errors import GpudError
-from gpud.machines.model import Machine, Note
+from gpud.machines.model import Event, Machine
 from gpud.store.backlog import BackloggedDatabase, IfFull, is_out_of_room
 from gpud.store.schema import migrations
 from gpud.util.wording import printable
@@ -75,7 +75,7 @@ class Store:
         return [msgspec.json.decode(record, type=Machine) for (record,) in rows]
 
     def save(
-        self, machine: Machine, notes: Sequence[Note], now: float, if_full: IfFull = "hold"
+        self, machine: Machine, notes: Sequence[Event], now: float, if_full: IfFull = "hold"
     ) -> list[EventView]:
         """Commit the record together with the events that explain its change."""
         with self.db.atomic(if_full):
@@ -86,12 +86,12 @@ class Store:
             )
             return self.record(machine.name, notes, now)
 
-    def forget(self, machine: Machine, notes: Sequence[Note], now: float) -> list[EventView]:
+    def forget(self, machine: Machine, notes: Sequence[Event], now: float) -> list[EventView]:
         with self.db.atomic():
             self.db.execute("DELETE FROM machines WHERE id = ?", [machine.id])
             return self.record(machine.name, notes, now)
 
-    def record(self, machine: str | None, notes: Sequence[Note], now: float) -> list[EventView]:
+    def record(self, machine: str | None, notes: Sequence[Event], now: float) -> list[EventView]:
         events: list[EventView] = []
         with self.db.atomic():
             for note in notes:

@@ -6,7 +6,7 @@ Only this module names a record's fields. A machine is built by a chain, such as
 
 from msgspec.structs import replace
 
-from gpud.clouds.interface import Farewell, Image, Instance, LaunchSpec, Resource
+from gpud.clouds.interface import Image, Instance, LaunchSpec, Resource, StopRecord
 from gpud.clouds.tags import Tags
 from gpud.machines import views
 from gpud.machines.model import (
@@ -21,10 +21,10 @@ from gpud.machines.model import (
     StopRequest,
     Terms,
 )
-from gpud.machines.observed import Seen
+from gpud.machines.observed import Observed
 from gpud.policy.model import Policy
 from gpud.policy.stop_reasons import ASKED, StopReason
-from gpud.remote.link import Trouble
+from gpud.remote.link import LinkError
 from gpud.remote.messages import GpuReading, Report
 from gpud.settings.recipe import Recipe
 from pricing.offers import Offer, Requirements
@@ -56,7 +56,7 @@ def resource(kind, token=TOKEN, **whose):
 
 
 def stop_record(at):
-    return Farewell(at, StopReason("idle", "idle"))
+    return StopRecord(at, StopReason("idle", "idle"))
 
 
 def new():
@@ -102,9 +102,9 @@ class Case:
             policy=_POLICY,
             accepted_price=1,
         )
-        self.seen = Seen(
+        self.observed = Observed(
             awake_since=LONG_AGO,
-            stirred_at=LONG_AGO,
+            invalidated_at=LONG_AGO,
             listed_at=NOW,
             disk_listed_at=NOW,
             listing_lag_s=LAG_S,
@@ -205,9 +205,9 @@ class Case:
     # What the daemon has observed since it started.
 
     def reporting(self, activity="idle", stops_in_s=600, gpus=1, has_old_files=False):
-        self.seen.link_changed_at = self.seen.reported_at = NOW
-        self.seen.busy_at = NOW if activity == "busy" else None
-        self.seen.report = Report(
+        self.observed.link_changed_at = self.observed.reported_at = NOW
+        self.observed.busy_at = NOW if activity == "busy" else None
+        self.observed.report = Report(
             instance=TOKEN,
             boot="this",
             policy_revision=1,
@@ -221,23 +221,23 @@ class Case:
         return self
 
     def unreachable(self):
-        self.seen.trouble = Trouble("unreachable", "")
+        self.observed.link_error = LinkError("unreachable", "")
         return self
 
     def not_listed_lately(self):
-        self.seen.stirred_at = NOW
+        self.observed.invalidated_at = NOW
         return self
 
     def just_awake(self):
-        self.seen.awake_since = NOW
+        self.observed.awake_since = NOW
         return self
 
     def only_watched(self):
-        self.seen.only_watches = True
+        self.observed.only_watches = True
         return self
 
     def backing_off(self, step, for_s):
-        self.seen.not_before[step] = NOW + for_s
+        self.observed.not_before[step] = NOW + for_s
         return self
 
     # Results.

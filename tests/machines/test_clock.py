@@ -59,7 +59,7 @@ def test_a_stopped_disk_is_counted_once_and_no_wait_ends_early(lab, error_s):
     lab.ask("stop")
     lab.wait(5 * MINUTE)
     set_clock(lab, error_s, off_s=25 * MINUTE)
-    assert lab.daemon.world.clock.proven() == approx(lab.cloud.clock(), abs=1)
+    assert lab.daemon.services.clock.proven() == approx(lab.cloud.clock(), abs=1)
     set_clock(lab, 0, off_s=30 * MINUTE)
     (day,) = cost(lab, "day")["rows"]
     assert day["disk"] == approx(DISK_PER_HOUR, rel=0.02)
@@ -78,7 +78,7 @@ def test_a_sleep_that_uptime_misses_is_counted(lab):
     lab.booted_at += 3 * HOUR  # as when gpud runs in a VM whose host sleeps
     lab.wait(MINUTE)
     assert cost(lab)["total"]["hours"] == approx(3.03, abs=0.02)
-    assert lab.daemon.world.clock.proven() == approx(lab.cloud.clock(), abs=1)
+    assert lab.daemon.services.clock.proven() == approx(lab.cloud.clock(), abs=1)
 
 
 @pytest.mark.parametrize("error_s", [-40 * DAY, 40 * DAY])
@@ -88,7 +88,7 @@ def test_a_vm_with_a_wrong_clock_changes_nothing(lab, monkeypatch, error_s):
     monkeypatch.setattr(link, "Report", lambda at, **rest: report(at=at + error_s, **rest))
     lab.restart_daemon()
     lab.wait(MINUTE)
-    assert (lab.view()["guarded"], lab.daemon.world.clock.skew_s) == (True, 0)
+    assert (lab.view()["guarded"], lab.daemon.services.clock.skew_s) == (True, 0)
 
 
 def test_the_latest_save_is_kept_whatever_the_clock_said_at_an_earlier_one(lab):
@@ -152,7 +152,7 @@ def test_time_that_a_vm_and_this_computer_both_had_wrong_keeps_its_length(lab, m
     set_clock(lab, 40 * DAY, off_s=5 * MINUTE)
     set_clock(lab, 0, "off", off_s=5 * MINUTE)
     lab.wait(MINUTE)
-    assert lab.daemon.world.clock() == approx(lab.cloud.clock(), abs=1)
+    assert lab.daemon.services.clock() == approx(lab.cloud.clock(), abs=1)
     assert cost(lab)["total"]["hours"] == approx(21.5 / 60, abs=0.02)
 
 

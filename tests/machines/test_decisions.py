@@ -4,7 +4,7 @@ import pytest
 
 from gpud.machines.decide import Wait, next_step
 from gpud.machines.evidence import is_stop_after_listing
-from gpud.machines.gc import first_to_go, litter_in
+from gpud.machines.gc import first_to_go, garbage_in
 from gpud.machines.observe import absorb
 from gpud.machines.observed import Step
 from tests.machines.records import (
@@ -48,14 +48,14 @@ STEPS = {
     "a step that is backing off": (new().starting().backing_off(Step.LAUNCH, 5), WAIT),
     "another computer's request": (new().starting().only_watched(), WAIT),
     "failover goes before cleanup": (new().starting().needing_cleanup(), Step.LAUNCH),
-    "cleanup between rounds": (new().starting(next_round_in=30).needing_cleanup(), Step.TIDY),
+    "cleanup between rounds": (new().starting(next_round_in=30).needing_cleanup(), Step.CLEAN_UP),
     "a lost launch is cleaned up before the next": (
         new().starting().needing_cleanup().with_lost_launch(600),
-        Step.TIDY,
+        Step.CLEAN_UP,
     ),
     "a lost launch, too soon": (new().with_lost_launch(1), WAIT),
-    "a lost launch is looked for again": (new().with_lost_launch(0), Step.LOOK_AGAIN),
-    "in doubt, with no listing": (in_doubt().not_listed_lately(), Step.LOOK),
+    "a lost launch is looked for again": (new().with_lost_launch(0), Step.RECHECK_LOST_LAUNCH),
+    "in doubt, with no listing": (in_doubt().not_listed_lately(), Step.REFRESH),
     "in doubt, and not listed": (in_doubt(called_ago=2 * LAG_S), Step.RESEND),
     "in doubt, past twice the lag": (in_doubt(called_ago=2 * LAG_S + 2), Step.DROP_ATTEMPT),
     "in doubt, above the ceiling": (in_doubt(price=1.3), WAIT),
@@ -68,7 +68,7 @@ STEPS = {
     "its GPU does not answer yet": (coming_up().reporting(gpus=0), WAIT),
     "stopped, and nobody has asked": (stopped(), WAIT),
     "a start": (stopped().starting(), Step.START),
-    "a start needs a fresh listing": (stopped().starting().not_listed_lately(), Step.LOOK),
+    "a start needs a fresh listing": (stopped().starting().not_listed_lately(), Step.REFRESH),
     "a start of what is missing": (stopped().starting().missing(1), WAIT),
     "a start waits for a stop": (stopped().starting().stopping(), WAIT),
     "counting down": (running().reporting(stops_in_s=1), WAIT),
@@ -90,7 +90,10 @@ STEPS = {
     "a move never deletes what runs": (running().reporting().moving(), WAIT),
     "a move deletes the instance": (stopped().moving(), Step.RETIRE),
     "a move, as it may be starting": (stopped().moving().start_called(1), WAIT),
-    "a move cleans up before it copies": (without_instance().moving().needing_cleanup(), Step.TIDY),
+    "a move cleans up before it copies": (
+        without_instance().moving().needing_cleanup(),
+        Step.CLEAN_UP,
+    ),
     "a move copies": (without_instance().moving(), Step.SAVE_DISK),
     "a move launches": (without_instance(copied=True).moving(), Step.LAUNCH),
     "the old disk is not proven": (running().with_old_disk().reporting(), WAIT),
@@ -99,10 +102,10 @@ STEPS = {
         Step.CHECK_DISK,
     ),
     "parking deletes the instance": (stopped().parking(), Step.RETIRE),
-    "parking cleans up first": (without_instance().parking().needing_cleanup(), Step.TIDY),
+    "parking cleans up first": (without_instance().parking().needing_cleanup(), Step.CLEAN_UP),
     "parking copies": (without_instance().parking(), Step.PARK),
     "parked": (without_instance(parked=True), WAIT),
-    "a removal": (running().removing().needing_cleanup(), Step.TIDY),
+    "a removal": (running().removing().needing_cleanup(), Step.CLEAN_UP),
     "a removal with nothing left": (without_instance().removing(), Step.FORGET),
     "a removal outranks parking": (without_instance().parking().removing(), Step.FORGET),
 }
@@ -110,7 +113,7 @@ STEPS = {
 
 @table(("case", "expected"), STEPS)
 def test_the_next_step(case, expected):
-    step = next_step(case.machine, case.seen, NOW)
+    step = next_step(case.machine, case.observed, NOW)
     assert (WAIT if isinstance(step, Wait) else step) is expected
 
 
@@ -125,15 +128,15 @@ WAITS = {
 
 @table(("case", "seconds"), WAITS)
 def test_how_long_it_waits(case, seconds):
-    assert next_step(case.machine, case.seen, NOW) == Wait(NOW + seconds)
+    assert next_step(case.machine, case.observed, NOW) == Wait(NOW + seconds)
 
 
 @pytest.mark.parametrize(("reports", "deadline_s"), [(False, 15 * 60), (True, 5 * 60)])
 def test_a_boot_fails_at_its_deadline(reports, deadline_s):
     case = coming_up().reporting(gpus=0) if reports else coming_up()
-    case.backing_off(Step.LOOK, 3600)
-    assert next_step(case.machine, case.seen, NOW) == Wait(NOW + deadline_s)
-    assert next_step(case.machine, case.seen, NOW + deadline_s) is Step.FAIL_BOOT
+    case.backing_off(Step.REFRESH, 3600)
+    assert next_step(case.machine, case.observed, NOW) == Wait(NOW + deadline_s)
+    assert next_step(case.machine, case.observed, NOW + deadline_s) is Step.FAIL_BOOT
 
 
 UP, DOWN = instance("running"), instance("stopped")
@@ -211,7 +214,7 @@ LISTINGS = {
 
 @table(("case", "listed", "state", "kinds", "facts"), LISTINGS)
 def test_what_a_listing_changes(case, listed, state, kinds, facts):
-    notes = absorb(case.machine, listed, None, case.seen, NOW)
+    notes = absorb(case.machine, listed, None, case.observed, NOW)
     assert (case.state, [note.kind for note in notes], case.facts) == (state, kinds, facts)
 
 
@@ -233,7 +236,7 @@ PREEMPTIONS = {
 
 @table(("case", "found", "kinds"), PREEMPTIONS)
 def test_a_preemption(case, found, kinds):
-    notes = absorb(case.machine, [found], None, case.seen, NOW)
+    notes = absorb(case.machine, [found], None, case.observed, NOW)
     assert [note.kind for note in notes] == kinds
     assert case.state == ("launching" if "asked" in kinds else "stopped")
     assert ("preempted" in case.facts) is ("preempted" in kinds)
@@ -242,19 +245,19 @@ def test_a_preemption(case, found, kinds):
 @pytest.mark.parametrize(("at", "counts"), [(NOW - 600, True), (LONG_AGO - 600, False)])
 def test_only_this_boots_stop_record_dates_the_stop(at, counts):
     case = running()
-    absorb(case.machine, [DOWN], stop_record(at), case.seen, NOW)
+    absorb(case.machine, [DOWN], stop_record(at), case.observed, NOW)
     assert ("stop time" in case.facts) is counts
 
 
 def test_a_halted_instance_is_stopped_through_the_cloud():
     case = running()
-    absorb(case.machine, [instance("halted")], None, case.seen, NOW)
-    assert next_step(case.machine, case.seen, NOW) is Step.STOP
+    absorb(case.machine, [instance("halted")], None, case.observed, NOW)
+    assert next_step(case.machine, case.observed, NOW) is Step.STOP
 
 
 def test_a_new_instances_first_boot_keeps_the_disk_before_it():
     case = without_instance(copied=True, token=OLD_TOKEN).moving().launch_in_doubt()
-    absorb(case.machine, [UP], None, case.seen, NOW)
+    absorb(case.machine, [UP], None, case.observed, NOW)
     assert case.facts == WHOLE | {"old disk"}
 
 
@@ -275,7 +278,7 @@ DELETIONS = {
 @table(("case", "place", "kinds"), DELETIONS)
 def test_what_may_be_deleted(case, place, kinds):
     others = [resource(x, **whose) for x in KINDS for whose in ({"owner": "bo"}, {"machine": "m2"})]
-    found = litter_in(case.machine, place, [*map(resource, KINDS), *others])
+    found = garbage_in(case.machine, place, [*map(resource, KINDS), *others])
     assert found == list(map(resource, kinds))
 
 

@@ -74,7 +74,7 @@ def test_running_time_is_counted_once_if_the_daemon_dies_with_records_in_memory(
 
 def test_the_reserve_is_given_up_so_that_a_removal_reaches_the_disk(lab):
     lab.up()
-    reserve, db = lab.daemon.reserve, lab.daemon.world.store.db
+    reserve, db = lab.daemon.reserve, lab.daemon.services.store.db
     reserve.fill()
     with no_room() as free_space:
         db.make_room = lambda: reserve.release() and not free_space()

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from gpud.clouds.interface import Image
 from gpud.errors import GpudError
-from gpud.machines.boot_source import origin_of
+from gpud.machines.boot_source import boot_source_of
 from gpud.offers.compatibility import misfit
 
 
@@ -35,8 +35,8 @@ def test_a_disk_that_an_earlier_release_ran_on_a_v100_still_fits_one(with_v100):
     with_v100.up(filters={"gpu": "L4"})
     machine = tracked_machine(with_v100)
     machine.offer = replace(machine.offer, gpu="V100-16GB")
-    origin = origin_of(with_v100.daemon.world, machine)
-    assert origin.objection(replace(machine.offer, driver="proprietary")) is None
+    boot_source = boot_source_of(with_v100.daemon.services, machine)
+    assert boot_source.objection(replace(machine.offer, driver="proprietary")) is None
 
 
 @pytest.mark.parametrize(("gpu", "fits"), [("T4", True), ("B200", False), ("RTX-PRO-6000", False)])

@@ -236,7 +236,7 @@ def test_a_gpu_that_never_answers_is_never_ready_and_its_machine_is_stopped(lab)
 
 
 def test_an_attempt_that_cannot_be_stored_is_not_sent(lab, caplog):
-    db = lab.daemon.world.store.db
+    db = lab.daemon.services.store.db
     db.execute(
         "CREATE TRIGGER full BEFORE INSERT ON events WHEN new.kind = 'attempt' "
         "BEGIN SELECT RAISE(ABORT, 'database or disk is full'); END"

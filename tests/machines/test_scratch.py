@@ -91,7 +91,7 @@ def test_a_spent_budget_is_left_to_a_guard_that_cannot_be_reached(lab):
 def overfill(lab, short_gb, uses_new_room=True):
     lab.up()
     lab.cloud.vm.scratch_short_gb, lab.cloud.vm.uses_new_room = short_gb, uses_new_room
-    lab.wait_until(lambda: lab.daemon.reconciler.get("lab").seen.report.scratch_short_gb)
+    lab.wait_until(lambda: lab.daemon.reconciler.get("lab").observed.report.scratch_short_gb)
 
 
 def test_a_failed_job_whose_scratch_does_not_fit_gets_a_larger_disk_and_stops(lab):

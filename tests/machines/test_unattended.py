@@ -16,8 +16,8 @@ def pulls(monkeypatch):
     """When each transfer began. It takes five minutes."""
     began = []
 
-    async def transfer(tracked, pairs):
-        began.append(tracked.world.clock())
+    async def transfer(handle, pairs):
+        began.append(handle.services.clock())
         await asyncio.sleep(5 * MINUTE)
         return []
 
@@ -62,7 +62,7 @@ def test_a_pull_that_hangs_is_named_with_the_way_round_it(lab, monkeypatch):
 
 
 def test_a_pull_that_breaks_does_not_block_a_stop(lab, monkeypatch):
-    async def transfer(tracked, pairs):
+    async def transfer(handle, pairs):
         raise OSError("Too many open files")
 
     monkeypatch.setattr(sync, "_transfer", transfer)

@@ -15,7 +15,7 @@ from gpud.daemon.server import Request
 from gpud.home import Home
 from gpud.remote.command import LockedOut
 from gpud.remote.keys import KEY_ADDED
-from gpud.remote.link import Trouble
+from gpud.remote.link import LinkError
 from tests.simulation.lab import MINUTE, SETTINGS
 from tests.simulation.link import FakeLink
 
@@ -45,7 +45,7 @@ class KeyedLink(FakeLink):
         vm = self._vm()
         self._is_in = vm is not None and (self._is_in or opens(self._cloud, vm, self._key))
         if vm and not self._is_in:
-            return Trouble("unreachable", "it does not take the key", is_locked_out=True)
+            return LinkError("unreachable", "it does not take the key", is_locked_out=True)
         return super()._news()
 
 
@@ -73,8 +73,8 @@ class Computer:
 
         async def start():
             self.daemon = daemon = OnFakeCloud(self.home, self.lab.loop.wall)
-            daemon.world.store.db.execute("PRAGMA synchronous=OFF")
-            daemon.world.open_link = partial(KeyedLink, daemon.world.public_key, cloud)
+            daemon.services.store.db.execute("PRAGMA synchronous=OFF")
+            daemon.services.open_link = partial(KeyedLink, daemon.services.public_key, cloud)
             daemon.adopter.run_there = self._run_there
             daemon.start()
             self._server = daemon.server()
@@ -142,7 +142,7 @@ class Computer:
 
     async def _run_there(self, target, command, script):
         vm = next(vm for vm in self.cloud.live if vm.address == target.address)
-        key = self.daemon.world.public_key
+        key = self.daemon.services.public_key
         if not opens(self.cloud, vm, key):
             raise LockedOut("It does not take gpud's key.")
         if "grep -vx" in command:

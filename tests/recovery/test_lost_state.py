@@ -140,7 +140,7 @@ def test_a_new_key_is_let_in_and_kept(lab, cloud, laptop):
     laptop.up(idle="off")
     laptop.lose("keys")
     laptop("access", name="lab")
-    assert laptop.daemon.world.public_key in cloud.vm.keys
+    assert laptop.daemon.services.public_key in cloud.vm.keys
     laptop.shut_down()
     lab.wait(HOUR)
     laptop.start()

@@ -11,7 +11,7 @@ from gpud.remote import link as link_module
 from gpud.remote.bundle import guard_bundle
 from gpud.remote.connection import Target
 from gpud.remote.keys import usable_host_keys
-from gpud.remote.link import GuardLink, Trouble
+from gpud.remote.link import GuardLink, LinkError
 from gpud.remote.messages import Report, SetPolicy
 from gpud.remote.shell import START_MARK
 from gpud.settings import IdleWaits
@@ -129,7 +129,7 @@ async def test_scenario_24_silence_is_noticed_and_the_link_comes_back(attach, mo
     link, news = await attach(sends(REPORT_LINE))
     assert await news.get() == REPORT
     assert await link.prepare_stop(True, "idle", force=False) is None
-    assert await news.get() == Trouble("unreachable", "no answer in time")
+    assert await news.get() == LinkError("unreachable", "no answer in time")
     assert await news.get() == REPORT
 
 

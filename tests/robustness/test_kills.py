@@ -31,12 +31,12 @@ def test_the_audit_sees_each_kind_of_harm(gpud):
 
     assert (harm(), harm("running")) == (set(), {"mismatch", "processes"})
     stranger = replace(disk.tags, token=secrets.token_hex())
-    for record, seen in (
+    for record, observed in (
         (replace(disk, id="disk-0", tags=stranger), {"untracked", "disks"}),
         (replace(vm, id="instance-0", tags=stranger), {"untracked", "duplicate", "mismatch"}),
     ):
         state.write(record)
-        assert harm() == seen
+        assert harm() == observed
         shutil.rmtree(state.path(record.id))
     (state.root(disk.id) / HOME / audit.MARKER).write_text("an earlier one")
     assert harm() == {"lost"}

@@ -9,8 +9,8 @@ from datetime import UTC
 import msgspec
 import pytest
 
-from gpud.clouds.boot import farewell_from_console, host_keys_from_console
-from gpud.clouds.interface import Farewell
+from gpud.clouds.boot import host_keys_from_console, stop_record_from_console
+from gpud.clouds.interface import StopRecord
 from gpud.errors import UsageError
 from gpud.local.preset import find_preset
 from gpud.policy.keys import POLICY_KEYS
@@ -188,8 +188,8 @@ def test_a_console_gives_only_keys_that_are_one_line_each():
 def test_a_console_gives_a_farewell_or_none():
     lines = spoilt_json({"instance": "a", "at": 5, "reason": "idle"})
     texts = (FAREWELL_MARK + line.decode(errors="replace") for line in lines)
-    found = outcomes(lambda text: farewell_from_console(text, "a"), texts, ())
-    assert None in found and Farewell(5, StopReason("other", "idle")) in found
+    found = outcomes(lambda text: stop_record_from_console(text, "a"), texts, ())
+    assert None in found and StopRecord(5, StopReason("other", "idle")) in found
 
 
 @pytest.mark.parametrize("start", [FAREWELL_MARK + "{", "-----BEGIN SSH HOST KEY KEYS-----"])
@@ -197,5 +197,5 @@ def test_a_console_full_of_beginnings_is_read_in_one_pass(start):
     """Read again from each, it would hold the whole daemon for longer than a test may take."""
     said = FAREWELL_MARK + json.dumps({"instance": "a", "at": 5, "reason": "idle"})
     console = f"{said}\n{start * 300_000}"
-    assert farewell_from_console(console, "a") == Farewell(5, StopReason("other", "idle"))
+    assert stop_record_from_console(console, "a") == StopRecord(5, StopReason("other", "idle"))
     assert host_keys_from_console(console) == []

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from gpud.daemon.chores import Chores
 from gpud.remote import connection
-from gpud.remote.link import GuardLink, Trouble
+from gpud.remote.link import GuardLink, LinkError
 from gpud.vm.guard.activity.rule import Sample
 from tests.remote.test_link import LOGIN_KEY, REPORT, REPORT_LINE, sends
 from tests.simulation.lab import HOUR, MINUTE
@@ -45,7 +45,9 @@ def test_scenario_3_an_unknown_machine_has_one_alert_and_keeps_its_longest_run(v
 
 def test_scenario_4_a_dead_guard_is_shown_as_unprotected(lab, wire, monkeypatch):
     assert lab.up()["guarded"]
-    monkeypatch.setattr(FakeLink, "_news", lambda _: Trouble("no_guard", "it ended with status 1"))
+    monkeypatch.setattr(
+        FakeLink, "_news", lambda _: LinkError("no_guard", "it ended with status 1")
+    )
     lab.wait(MINUTE)
     assert "unprotected" in wire.command("status")[1]
     assert not lab.view()["guarded"]
@@ -67,7 +69,7 @@ async def test_scenario_24_a_host_that_is_silent_from_the_start_holds_up_no_othe
         stack.callback(
             GuardLink(target, silent_news.put_nowait, key=LOGIN_KEY, handshakes=turns).close
         )
-        assert await silent_news.get() == Trouble("unreachable", "no answer in time")
+        assert await silent_news.get() == LinkError("unreachable", "no answer in time")
 
 
 def test_scenario_27_the_command_reaches_the_daemon_without_the_proxy(gpud):

@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from gpud.clouds.errors import NoCapacity, NotFound, OutcomeUnknown, Throttled
 from gpud.clouds.interface import (
-    Farewell,
     Image,
     Instance,
     LaunchSpec,
     QuotaRequest,
     Resource,
-    Stranger,
+    StopRecord,
     Traits,
+    UnmanagedVm,
 )
 from gpud.clouds.tags import Tags
 from gpud.policy.model import Policy
@@ -273,7 +273,7 @@ class FakeCloud:
     def farewell(self, instance):
         vm = self._vm(instance.id)
         return (
-            Farewell(vm.changed_at, from_format_1(vm.next_stop[1]))
+            StopRecord(vm.changed_at, from_format_1(vm.next_stop[1]))
             if vm.cause == "guest" and self.tells
             else None
         )
@@ -441,7 +441,7 @@ class FakeCloud:
     def strangers(self, region, owner):
         self._called("strangers", region)
         return [
-            Stranger(
+            UnmanagedVm(
                 **{key: getattr(vm.spec.offer, key) for key in _WHERE_AND_WHAT},
                 id=vm.id,
                 name=vm.name,

@@ -50,8 +50,8 @@ class FilePeople(JobPeople):
 
     async def write(self, name):
         await self._lab.daemon.machines.access(name)
-        if tracked := self._lab.daemon.reconciler.get(name):
-            self.write_on(self._promises.vm_of(tracked.machine.id))
+        if handle := self._lab.daemon.reconciler.get(name):
+            self.write_on(self._promises.vm_of(handle.machine.id))
 
     def write_on(self, vm):
         files = self._lab.runner.files
@@ -131,7 +131,7 @@ class FileWalker(JobWalker):
 
     def _back_up(self):
         backup = sqlite3.connect(":memory:")
-        self._lab.daemon.world.store.db.conn.backup(backup)
+        self._lab.daemon.services.store.db.conn.backup(backup)
         self._backups.append(backup.serialize())
         backup.close()
 

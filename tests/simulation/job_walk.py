@@ -118,7 +118,9 @@ class JobWalker(Walker):
         self._check_what_is_kept()
         promises.check_files()
         for id, options in promises.jobs.items():
-            job = job_view(lab.daemon.board.workshop.tables.get(id), lab.daemon.board)
+            job = job_view(
+                lab.daemon.job_scheduler.job_services.tables.get(id), lab.daemon.job_scheduler
+            )
             if job["state"] == "succeeded":
                 is_true = id in lab.runner.finished and len(options["command"]) == 2
                 promises.require(is_true, "a job is shown as succeeded, and did not")
@@ -129,7 +131,7 @@ class JobWalker(Walker):
         self._check_removal()
 
     def _are_jobs_over(self):
-        jobs = self._lab.daemon.board.jobs
+        jobs = self._lab.daemon.job_scheduler.jobs
         for each in [each for each in jobs.values() if each.job.awaits_person]:
             self._lab.run(self._lab.daemon.jobs.cancel_job(each.job.id))
         return not jobs

@@ -47,7 +47,7 @@ class Lab:
                 return cloud
 
             async def run_sync(self, login, source, destination, flags):
-                cloud.runner.logins[source] = self.world.accounts.login_for_syncs(login)
+                cloud.runner.logins[source] = self.services.accounts.login_for_syncs(login)
                 return await cloud.runner.sync(source, destination, flags)
 
         async def beat(daemon):
@@ -62,8 +62,8 @@ class Lab:
                 lambda: self.loop.wall() + self.clock_error_s,
                 lambda: self.loop.wall() - self.booted_at,
             )
-            self.daemon.world.store.db.execute("PRAGMA synchronous=OFF")
-            self.daemon.world.open_link = partial(FakeLink, cloud)
+            self.daemon.services.store.db.execute("PRAGMA synchronous=OFF")
+            self.daemon.services.open_link = partial(FakeLink, cloud)
             self.daemon.start()
             self._beating = asyncio.create_task(beat(self.daemon))
 
@@ -71,9 +71,9 @@ class Lab:
 
     def kill_daemon(self):
         """Like kill -9: nothing more is written, wherever each step has got to."""
-        self.daemon.steward.close()
-        self.daemon.board.close()
-        self.daemon.world.store.db.close()
+        self.daemon.enforcer.close()
+        self.daemon.job_scheduler.close()
+        self.daemon.services.store.db.close()
         self.daemon = None
         tasks = asyncio.all_tasks(self.loop)
         for task in tasks:
@@ -87,7 +87,7 @@ class Lab:
 
     def fill_disk(self, is_full=True):
         """Every write to the database fails, until the daemon's next start at the latest."""
-        self.daemon.world.store.db.execute(f"PRAGMA query_only={is_full}")
+        self.daemon.services.store.db.execute(f"PRAGMA query_only={is_full}")
 
     def close(self):
         if self.daemon:
@@ -149,18 +149,18 @@ class Lab:
         return self.run(getattr(self.daemon.machines, method)(name))
 
     def view(self, name="lab"):
-        tracked = self.daemon.reconciler.get(name)
-        return tracked and machine_view(tracked)
+        handle = self.daemon.reconciler.get(name)
+        return handle and machine_view(handle)
 
     def views(self):
         return list(map(machine_view, self.daemon.reconciler.everything()))
 
     def images(self):
-        return list(map(image_view, self.daemon.world.images.everything()))
+        return list(map(image_view, self.daemon.services.images.everything()))
 
     def state(self, name="lab"):
         return (self.view(name) or {"state": "removed"})["state"]
 
     def messages(self, kind=None):
-        events = self.daemon.world.store.events(None, 1000)
+        events = self.daemon.services.store.events(None, 1000)
         return [each["message"] for each in events if kind in (None, each["kind"])]

@@ -6,7 +6,7 @@ import sqlite3
 
 import msgspec
 
-from gpud.remote.link import Trouble
+from gpud.remote.link import LinkError
 from gpud.remote.messages import Answer, GpuReading, History, Minute, Report, SetPolicy
 from gpud.remote.setup_command import STATE_MARK, SetupState
 
@@ -80,7 +80,7 @@ class FakeLink:
             try:
                 self._on_news(self._news())
             except sqlite3.OperationalError as error:  # a full disk breaks the real link too
-                self._on_news(Trouble("unreachable", repr(error)))
+                self._on_news(LinkError("unreachable", repr(error)))
             await asyncio.sleep(REPORT_EVERY_S)
 
     def _vm(self):
@@ -90,9 +90,9 @@ class FakeLink:
     def _news(self):
         vm = self._vm()
         if vm is None:
-            return Trouble("unreachable", "no answer in time")
+            return LinkError("unreachable", "no answer in time")
         if vm.host_key not in self.target.host_keys:
-            return Trouble("wrong_key", "its host key is not the one that the cloud gave for it")
+            return LinkError("wrong_key", "its host key is not the one that the cloud gave for it")
         vm.has_guard = True
         while self._orders:
             order, given_at = self._orders.pop(0)

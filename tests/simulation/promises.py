@@ -79,8 +79,8 @@ class Promises:
 
     def check_secrets(self):
         """Every statement that the database is given from here on, and all that the cloud has."""
-        self._lab.daemon.world.accounts.hear_of(LOGIN)
-        self._lab.daemon.world.store.db.conn.set_trace_callback(self.hear_text)
+        self._lab.daemon.services.accounts.hear_of(LOGIN)
+        self._lab.daemon.services.store.db.conn.set_trace_callback(self.hear_text)
         for vm in self._cloud.vms[self._vms_checked :]:
             self.hear_text(repr(vm.spec))
         self._vms_checked = len(self._cloud.vms)
@@ -214,6 +214,6 @@ class Promises:
         machine_id = vm.spec.tags.machine_id
         wishes = self.wishes[machine_id]
         is_asked = wishes.is_removed or (vm.id, vm.boots) in wishes.stoppable
-        counted = self._lab.daemon.steward.ledger.tables.spent("", machine_id).total
+        counted = self._lab.daemon.enforcer.ledger.tables.spent("", machine_id).total
         is_spent = counted > 0.9 * wishes.least_budget
         self.require(is_asked or is_spent, "a working machine was stopped unasked")

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from gpud.jobs.pools import OpenPool
+from gpud.jobs.pools import ActivePool
 from gpud.machines import evidence
 from tests.simulation.file_walk import FileWalker
 from tests.simulation.job_walk import JobWalker
@@ -26,9 +26,9 @@ def remove_every_jobs_machine(patch):
 
 
 def count_no_machine_towards_max(patch):
-    grow = OpenPool._grow
+    grow = ActivePool._grow
     patch.setattr(
-        OpenPool, "_grow", lambda pool, wanted, resting, _: grow(pool, wanted, resting, 0)
+        ActivePool, "_grow", lambda pool, wanted, resting, _: grow(pool, wanted, resting, 0)
     )
 
 

@@ -58,7 +58,7 @@ def ignore_budgets_at_a_start(patch):
 def keep_the_login_in_an_event(patch):
     record = intents._record
     patch.setattr(
-        intents, "_record", lambda t, text: record(t, f"{text} {t.world.accounts.latest_login}")
+        intents, "_record", lambda t, text: record(t, f"{text} {t.services.accounts.latest_login}")
     )
 
 

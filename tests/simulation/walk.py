@@ -79,7 +79,7 @@ def walk(seed, kind=None):
     return None
 
 
-async def _transfer(tracked, pairs):
+async def _transfer(handle, pairs):
     await asyncio.sleep(20)
     return []
 
@@ -151,7 +151,7 @@ class Walker:
             raise Broken(f"removal left {left}")
 
     def history(self):
-        store = self._lab.daemon.world.store if self._lab.daemon else None
+        store = self._lab.daemon.services.store if self._lab.daemon else None
         events = store.events(None, 1000) if store else []
         said = [(each["at"], f"    {each['machine']}: {each['message']}") for each in events]
         began_at = self._steps[0][0]

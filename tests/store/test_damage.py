@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gpud.machines.model import Note
+from gpud.machines.model import Event
 from gpud.money.model import LedgerTables
 from gpud.store.damage import KEPT_AS, is_sound, open_state, renew
 from gpud.store.database import Store, open_database
@@ -18,7 +18,7 @@ def path(tmp_path):
     with closing(sqlite3.connect(path)) as old:
         old.executescript("PRAGMA synchronous=OFF;" + DUMP.read_text())
     with closing(open_database(path)) as db:
-        Store(db).record(None, [Note("daemon", f"event {n} " * 20) for n in range(500)], 1.0)
+        Store(db).record(None, [Event("daemon", f"event {n} " * 20) for n in range(500)], 1.0)
     return path
 
 

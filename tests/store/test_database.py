@@ -1,7 +1,7 @@
 import pytest
 
 from gpud.errors import GpudError
-from gpud.machines.model import Note
+from gpud.machines.model import Event
 from gpud.store import database
 from gpud.store.database import Store, open_database
 
@@ -31,6 +31,6 @@ def test_opening_a_damaged_database_names_it_and_changes_nothing(tmp_path):
 def test_events_are_bounded_and_cannot_steer_a_terminal(tmp_path, monkeypatch):
     monkeypatch.setattr(database, "EVENTS_KEPT", 2)
     store = Store(open_database(tmp_path / "state.db"))
-    store.record("lab", [Note("guard", text) for text in ("old", "a\x1b[2J\nb", "x" * 9999)], 1.0)
+    store.record("lab", [Event("guard", text) for text in ("old", "a\x1b[2J\nb", "x" * 9999)], 1.0)
     store.prune_events()
     assert [each["message"] for each in store.events("lab", 10)] == ["a [2J b", "x" * 2000]

@@ -17,12 +17,12 @@ async def notes_of(source, destination, *shells):
     accounts = Accounts(None, None, None)
     for shell in shells:
         accounts.hear_of(shell)
-    world, machine = (
+    services, machine = (
         SimpleNamespace(accounts=accounts),
         SimpleNamespace(name="lab", own_policy={"push": ""}),
     )
-    tracked = SimpleNamespace(world=world, machine=machine)
-    notes = await sync._transfer(tracked, [(source, destination)])
+    handle = SimpleNamespace(services=services, machine=machine)
+    notes = await sync._transfer(handle, [(source, destination)])
     return [note.message.partition(" left out ")[2] for note in notes[1:]]
 
 

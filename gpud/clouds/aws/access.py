@@ -7,9 +7,9 @@ from gpud.clouds.aws.connection import Connection
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.image_records import image_name
 from gpud.clouds.aws.instances import find_record
-from gpud.clouds.boot import farewell_from_console, host_keys_from_console
+from gpud.clouds.boot import host_keys_from_console, stop_record_from_console
 from gpud.clouds.errors import Invalid, NotFound, Throttled
-from gpud.clouds.interface import Farewell, Instance
+from gpud.clouds.interface import Instance, StopRecord
 
 _NEARLY_FULL_CONSOLE = 60_000  # EC2 keeps the last 64 KB
 # EC2 takes a key for any instance, and only the image's name tells whether sshd will ask for it.
@@ -46,10 +46,10 @@ def host_keys(connection: Connection, instance: Instance) -> list[str]:
     return keys
 
 
-def farewell(connection: Connection, instance: Instance) -> Farewell | None:
+def farewell(connection: Connection, instance: Instance) -> StopRecord | None:
     for is_latest in (True, False):
         if text := _console(connection, instance, is_latest):
-            return farewell_from_console(text, instance.tags.token)
+            return stop_record_from_console(text, instance.tags.token)
     return None
 
 

@@ -26,7 +26,7 @@ from gpud.clouds.aws.tagging import (
     where,
 )
 from gpud.clouds.errors import Invalid, NotFound, Throttled
-from gpud.clouds.interface import Instance, Stranger
+from gpud.clouds.interface import Instance, UnmanagedVm
 from gpud.clouds.tags import OWNER_KEY, Tags
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def owners(ec2: "EC2Client") -> list[str]:
     return sorted({tags.owner for record in records if (tags := tags_of(record))})
 
 
-def strangers(ec2: "EC2Client", owner: str) -> list[Stranger]:
+def strangers(ec2: "EC2Client", owner: str) -> list[UnmanagedVm]:
     # The instance that a spot request has launched in another's place has no tags of its own.
     by_request = {each[REQUEST_ID]: tags_of(each) for each in stream(ec2, "request", _ANYONE_S)}
     others = []
@@ -56,7 +56,7 @@ def strangers(ec2: "EC2Client", owner: str) -> list[Stranger]:
     types = describe_any_of(ec2, "type", "instance-type", names)
     with_gpus = {each["InstanceType"] for each in types if "GpuInfo" in each}
     return [
-        Stranger(
+        UnmanagedVm(
             id=record["InstanceId"],
             name=labels_of(record).get("Name") or record["InstanceId"],
             region=ec2.meta.region_name,

@@ -19,15 +19,15 @@ from gpud.clouds.aws.prices import Prices
 from gpud.clouds.aws.saving import Saver
 from gpud.clouds.errors import CloudError
 from gpud.clouds.interface import (
-    Farewell,
     Finding,
     Image,
     Instance,
     LaunchSpec,
     QuotaRequest,
     Resource,
-    Stranger,
+    StopRecord,
     Traits,
+    UnmanagedVm,
 )
 from gpud.clouds.tags import Tags
 from gpud.settings.aws import AwsSettings
@@ -130,7 +130,7 @@ class AwsCloud:
     def host_keys(self, instance: Instance) -> list[str]:
         return access.host_keys(self._connection, instance)
 
-    def farewell(self, instance: Instance) -> Farewell | None:
+    def farewell(self, instance: Instance) -> StopRecord | None:
         return access.farewell(self._connection, instance)
 
     def save_disk(self, region: str, disk_id: str, arch: str, tags: Tags) -> Image:
@@ -163,11 +163,11 @@ class AwsCloud:
         with self._connection.ec2(region) as ec2:
             return adoption.owners(ec2)
 
-    def strangers(self, region: str, owner: str) -> list[Stranger]:
+    def strangers(self, region: str, owner: str) -> list[UnmanagedVm]:
         with self._connection.ec2(region) as ec2:
             return adoption.strangers(ec2, owner)
 
-    def adopt(self, stranger: Stranger, tags: Tags) -> Instance:
+    def adopt(self, stranger: UnmanagedVm, tags: Tags) -> Instance:
         with self._connection.ec2(stranger.region) as ec2:
             return adoption.adopt(ec2, stranger.id, tags, self._settings.public_ip)
 

@@ -23,7 +23,7 @@ from gpud.clouds.azure.records import (
 from gpud.clouds.azure.states import Status, all_statuses
 from gpud.clouds.azure.tagging import Labels, retag
 from gpud.clouds.errors import Invalid, NotFound
-from gpud.clouds.interface import Instance, Stranger
+from gpud.clouds.interface import Instance, UnmanagedVm
 from gpud.clouds.tags import Tags
 
 _HAS_GPU = re.compile(r"standard_n[cdgv]", re.IGNORECASE)  # NM and NP have other accelerators
@@ -35,14 +35,14 @@ class Adoption:
         self._instances = instances
         self._agent = agent
 
-    def strangers(self, region: str, owner: str) -> list[Stranger]:
+    def strangers(self, region: str, owner: str) -> list[UnmanagedVm]:
         vms = [vm for vm in compute.vms(self._connection) if region_of(vm) == region]
         statuses = all_statuses(self._connection) if vms else {}
         found = [_stranger(vm, statuses[id_in(vm)]) for vm in vms if id_in(vm) in statuses]
         found += self._in_uniform_sets(region)
         return [each for each in found if each.owner != owner and each.state != "gone"]
 
-    def adopt(self, stranger: Stranger, tags: Tags) -> Instance:
+    def adopt(self, stranger: UnmanagedVm, tags: Tags) -> Instance:
         if "/virtualmachinescalesets/" in stranger.id:
             raise Invalid(
                 f"{stranger.name!r:.80} is in a uniform scale set, whose VMs take no tags of "
@@ -87,9 +87,9 @@ class Adoption:
             raise Invalid(f"{vm['name']} has no user to log in as. Add one that may use sudo.")
         return user
 
-    def _in_uniform_sets(self, region: str) -> list[Stranger]:
+    def _in_uniform_sets(self, region: str) -> list[UnmanagedVm]:
         """Those are missing from the listing of VMs. A Kubernetes cluster's nodes are such."""
-        found: list[Stranger] = []
+        found: list[UnmanagedVm] = []
         with suppress(Denied):
             for each in compute.listed(
                 self._connection, lambda client: client.virtual_machine_scale_sets.list_all
@@ -99,7 +99,7 @@ class Adoption:
                     found += self._members(each)
         return found
 
-    def _members(self, scale_set: Record) -> list[Stranger]:
+    def _members(self, scale_set: Record) -> list[UnmanagedVm]:
         shared = {
             "hardwareProfile": {"vmSize": dig(scale_set, "sku", "name")},
             "priority": dig(scale_set, "properties", "virtualMachineProfile", "priority"),
@@ -120,8 +120,8 @@ class Adoption:
         return []
 
 
-def _stranger(vm: Record, status: Status) -> Stranger:
-    return Stranger(
+def _stranger(vm: Record, status: Status) -> UnmanagedVm:
+    return UnmanagedVm(
         id=id_in(vm),
         name=vm["name"],
         region=region_of(vm),

@@ -23,17 +23,17 @@ from gpud.clouds.azure.quotas import Quotas, needs
 from gpud.clouds.azure.records import region_of
 from gpud.clouds.azure.resources import Resources
 from gpud.clouds.azure.self_stop import SelfStop
-from gpud.clouds.boot import farewell_from_console
+from gpud.clouds.boot import stop_record_from_console
 from gpud.clouds.interface import (
-    Farewell,
     Finding,
     Image,
     Instance,
     LaunchSpec,
     QuotaRequest,
     Resource,
-    Stranger,
+    StopRecord,
     Traits,
+    UnmanagedVm,
 )
 from gpud.clouds.tags import Tags
 from gpud.settings.azure import AzureSettings
@@ -130,8 +130,8 @@ class AzureCloud:
                 log.warning("%s: %s", instance.short_id, refusal)
         return host_keys.read(self._instances, self._agent, instance)
 
-    def farewell(self, instance: Instance) -> Farewell | None:
-        return farewell_from_console(self._instances.logs.read(instance.id), instance.tags.token)
+    def farewell(self, instance: Instance) -> StopRecord | None:
+        return stop_record_from_console(self._instances.logs.read(instance.id), instance.tags.token)
 
     def save_disk(self, region: str, disk_id: str, arch: str, tags: Tags) -> Image:
         return images.save(self._connection, region, disk_id, tags)
@@ -159,10 +159,10 @@ class AzureCloud:
     def owners(self, region: str) -> list[str]:
         return self._resources.owners(region)
 
-    def strangers(self, region: str, owner: str) -> list[Stranger]:
+    def strangers(self, region: str, owner: str) -> list[UnmanagedVm]:
         return self._adoption.strangers(region, owner)
 
-    def adopt(self, stranger: Stranger, tags: Tags) -> Instance:
+    def adopt(self, stranger: UnmanagedVm, tags: Tags) -> Instance:
         return self._adoption.adopt(stranger, tags)
 
     def release(self, instance: Instance) -> None:

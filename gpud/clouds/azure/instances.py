@@ -27,7 +27,7 @@ from gpud.clouds.azure.records import (
 )
 from gpud.clouds.azure.serial_log import SerialLogs
 from gpud.clouds.azure.states import Status, all_statuses
-from gpud.clouds.boot import farewell_from_console
+from gpud.clouds.boot import stop_record_from_console
 from gpud.clouds.errors import CloudError, Invalid, NoCapacity, NotFound, Throttled
 from gpud.clouds.interface import Instance, StopCause
 from gpud.clouds.tags import Tags, memo_in
@@ -248,7 +248,7 @@ class Instances:
     def _read_farewell(self, vm: Record, tags: Tags, since: datetime) -> Stop:
         """The activity log runs minutes behind, which is too late to restart a working machine."""
         with suppress(CloudError):
-            said = farewell_from_console(self.logs.read(id_in(vm)), tags.token)
+            said = stop_record_from_console(self.logs.read(id_in(vm)), tags.token)
             if said and said.reason.kind == "preempted" and said.at >= since.timestamp():
                 return "preempted", None
         return None, None

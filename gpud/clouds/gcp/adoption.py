@@ -8,13 +8,13 @@ from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.instances import Instances, boot_disk_id, market_of, state_of, type_of
 from gpud.clouds.gcp.labels import LOGIN_KEY, Labels, login_label, relabel
 from gpud.clouds.gcp.naming import zonal_path
-from gpud.clouds.interface import Instance, Stranger
+from gpud.clouds.interface import Instance, UnmanagedVm
 from gpud.clouds.tags import Tags
 
 
-def strangers(api: Api, region: str, owner: str) -> list[Stranger]:
+def strangers(api: Api, region: str, owner: str) -> list[UnmanagedVm]:
     return [
-        Stranger(
+        UnmanagedVm(
             id=f"{zone}/{vm.name}",
             name=vm.name,
             region=region,
@@ -31,7 +31,7 @@ def strangers(api: Api, region: str, owner: str) -> list[Stranger]:
     ]
 
 
-def adopt(api: Api, instances: Instances, stranger: Stranger, tags: Tags) -> Instance:
+def adopt(api: Api, instances: Instances, stranger: UnmanagedVm, tags: Tags) -> Instance:
     path = zonal_path("instances", stranger.id)
     vm = api.get(path, wire.Vm)
     if any({"type": "WINDOWS"} in disk.guest_os_features for disk in vm.disks if disk.boot):

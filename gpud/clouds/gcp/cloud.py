@@ -26,15 +26,15 @@ from gpud.clouds.gcp.quotas import Quotas, needs
 from gpud.clouds.gcp.saving import Saver
 from gpud.clouds.gcp.startup import SCRATCH_PATH
 from gpud.clouds.interface import (
-    Farewell,
     Finding,
     Image,
     Instance,
     LaunchSpec,
     QuotaRequest,
     Resource,
-    Stranger,
+    StopRecord,
     Traits,
+    UnmanagedVm,
 )
 from gpud.clouds.tags import Tags
 from gpud.settings.gcp import GcpSettings
@@ -118,7 +118,7 @@ class GcpCloud:
     def host_keys(self, instance: Instance) -> list[str]:
         return self._output.host_keys(instance)
 
-    def farewell(self, instance: Instance) -> Farewell | None:
+    def farewell(self, instance: Instance) -> StopRecord | None:
         return self._output.farewell(instance)
 
     def save_disk(self, region: str, disk_id: str, arch: str, tags: Tags) -> Image:
@@ -145,10 +145,10 @@ class GcpCloud:
     def owners(self, region: str) -> list[str]:
         return resources.owners(self._api, region)
 
-    def strangers(self, region: str, owner: str) -> list[Stranger]:
+    def strangers(self, region: str, owner: str) -> list[UnmanagedVm]:
         return adoption.strangers(self._api, region, owner)
 
-    def adopt(self, stranger: Stranger, tags: Tags) -> Instance:
+    def adopt(self, stranger: UnmanagedVm, tags: Tags) -> Instance:
         return adoption.adopt(self._api, self._instances, stranger, tags)
 
     def release(self, instance: Instance) -> None:

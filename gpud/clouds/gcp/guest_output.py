@@ -2,12 +2,12 @@
 
 import time
 
-from gpud.clouds.boot import FAREWELL_ATTRIBUTE, farewell_from_console, host_keys_from_console
+from gpud.clouds.boot import FAREWELL_ATTRIBUTE, host_keys_from_console, stop_record_from_console
 from gpud.clouds.errors import Invalid, NotFound, Throttled
 from gpud.clouds.gcp import wire
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.naming import is_adopted, zonal_path
-from gpud.clouds.interface import Farewell, Instance
+from gpud.clouds.interface import Instance, StopRecord
 
 _ATTRIBUTE_GAP_S = 10  # Google allows ten queries a minute for each VM
 
@@ -40,10 +40,10 @@ class GuestOutput:
             return printed
         return list(dict.fromkeys([*printed, *(self._published_keys(instance) or ())]))
 
-    def farewell(self, instance: Instance) -> Farewell | None:
+    def farewell(self, instance: Instance) -> StopRecord | None:
         namespace, key = FAREWELL_ATTRIBUTE.split("/")
         line = (self._attributes(instance, namespace) or {}).get(key, "")
-        return farewell_from_console(line, instance.tags.token)
+        return stop_record_from_console(line, instance.tags.token)
 
     def _published_keys(self, instance: Instance) -> list[str] | None:
         read_at, keys = self._published.get(instance.id, (0, None))

@@ -7,18 +7,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpud.clouds.boot import farewell_from_console, host_keys_from_console
+from gpud.clouds.boot import host_keys_from_console, stop_record_from_console
 from gpud.clouds.errors import Invalid, NotFound, OutcomeUnknown, Throttled
 from gpud.clouds.interface import (
-    Farewell,
     Finding,
     Image,
     Instance,
     LaunchSpec,
     QuotaRequest,
     Resource,
-    Stranger,
+    StopRecord,
     Traits,
+    UnmanagedVm,
 )
 from gpud.clouds.sandbox import images, launching, power
 from gpud.clouds.sandbox.checks import examine
@@ -119,9 +119,9 @@ class SandboxCloud:
         with self._call("host_keys"):
             return host_keys_from_console(self._console(instance))
 
-    def farewell(self, instance: Instance) -> Farewell | None:
+    def farewell(self, instance: Instance) -> StopRecord | None:
         with self._call("farewell"):
-            return farewell_from_console(self._console(instance), instance.tags.token)
+            return stop_record_from_console(self._console(instance), instance.tags.token)
 
     def save_disk(self, region: str, disk_id: str, arch: str, tags: Tags) -> Image:
         with self._call("save_disk"):
@@ -177,11 +177,11 @@ class SandboxCloud:
             here = [each for each in self._state.everything() if _exists_in(each, region)]
             return sorted({each.tags.owner for each in here if each.tags})
 
-    def strangers(self, region: str, owner: str) -> list[Stranger]:
+    def strangers(self, region: str, owner: str) -> list[UnmanagedVm]:
         with self._call("strangers"):
             return [_stranger(vm) for vm in self._vms(region) if not _tags_if_owned(vm, owner)]
 
-    def adopt(self, stranger: Stranger, tags: Tags) -> Instance:
+    def adopt(self, stranger: UnmanagedVm, tags: Tags) -> Instance:
         with self._call("adopt"), self._locked_vm(stranger.id) as vm:
             self._tag(vm, tags)
             return _instance(vm, tags)
@@ -289,8 +289,8 @@ def _tags_if_owned(record: Record, owner: str) -> Tags | None:
     return record.tags if record.tags and record.tags.owner == owner else None
 
 
-def _stranger(vm: VmRecord) -> Stranger:
-    return Stranger(
+def _stranger(vm: VmRecord) -> UnmanagedVm:
+    return UnmanagedVm(
         id=vm.id,
         name=vm.name or vm.machine,
         region=vm.region,

@@ -13,7 +13,7 @@ from gpud.jobs.model import Job, Node
 from gpud.jobs.options import job_from
 from gpud.jobs.plans import Planner
 from gpud.jobs.rpc.pools import pool_named
-from gpud.jobs.scheduler import Board
+from gpud.jobs.scheduler import JobScheduler
 from gpud.jobs.views import job_view
 from gpud.machines.planning import holds_a_disk
 from gpud.machines.rpc.launch import LaunchApi
@@ -29,17 +29,17 @@ Login = Mapping[str, str]
 
 
 class JobsApi:
-    def __init__(self, board: Board, launches: LaunchApi, planner: Planner) -> None:
-        self._board = board
+    def __init__(self, job_scheduler: JobScheduler, launches: LaunchApi, planner: Planner) -> None:
+        self._job_scheduler = job_scheduler
         self._launches = launches
         self._planner = planner
-        self._workshop = board.workshop
-        self._world = board.workshop.reconciler.world
+        self._job_services = job_scheduler.job_services
+        self._services = job_scheduler.job_services.reconciler.services
 
     async def plan_job(self, login: Login, options: api.JobOptions) -> api.JobPlan:
-        job = job_from(options, self._world.clock())
+        job = job_from(options, self._services.clock())
         folder_lines, plan = await asyncio.gather(
-            self._workshop.transfers.code.describe(job, options["folder"], login),
+            self._job_services.transfers.code.describe(job, options["folder"], login),
             self._plan_machines(login, job, options),
         )
         plan["lines"] += [
@@ -49,9 +49,9 @@ class JobsApi:
         return plan
 
     async def submit(self, login: Login, options: api.JobOptions, price: float) -> api.JobView:
-        job = job_from(options, self._world.clock())
+        job = job_from(options, self._services.clock())
         job.sync_login = redacted(login)
-        if len(self._board.jobs) >= MOST_OPEN_JOBS:
+        if len(self._job_scheduler.jobs) >= MOST_OPEN_JOBS:
             raise GpudError(f"gpud holds at most {MOST_OPEN_JOBS} jobs. Wait for some to end.")
         if "on" not in options and "pool" not in options:
             template = await self._planner.template(login, options, job.node_count > 1)
@@ -59,47 +59,52 @@ class JobsApi:
                 await self._planner.fit_to_deadline(template)
             job.template, job.accounts = template.machine, template.accounts
             job.template.accepted_price = price
-        folder = JobFolder(self._workshop.folder, job.key)
+        folder = JobFolder(self._job_services.folder, job.key)
         try:
             folder.create(Secrets(options.get("env", {}), secrets.token_hex(16)))
-            await self._workshop.transfers.code.copy_folder(job, options["folder"], login, folder)
+            await self._job_services.transfers.code.copy_folder(
+                job, options["folder"], login, folder
+            )
             self._accept_shared(job, options, price)
-            job.id = self._workshop.tables.next_id()
-            self._board.add(job)
-            return job_view(job, self._board)
+            job.id = self._job_services.tables.next_id()
+            self._job_scheduler.add(job)
+            return job_view(job, self._job_scheduler)
         except BaseException:
-            if job.id not in self._board.jobs:
+            if job.id not in self._job_scheduler.jobs:
                 shutil.rmtree(folder.path, ignore_errors=True)
             raise
 
     async def jobs(self, limit: int = 1000) -> list[api.JobView]:
-        settled = self._workshop.tables.latest_settled(min(max(limit, 0), MOST_LISTED))
-        views = {job.id: job_view(job, self._board) for job in settled}
-        views |= {id: job_view(each.job, self._board) for id, each in self._board.jobs.items()}
+        settled = self._job_services.tables.latest_settled(min(max(limit, 0), MOST_LISTED))
+        views = {job.id: job_view(job, self._job_scheduler) for job in settled}
+        views |= {
+            id: job_view(each.job, self._job_scheduler)
+            for id, each in self._job_scheduler.jobs.items()
+        }
         return [views[id] for id in sorted(views)]
 
     async def job(self, id: int) -> api.JobView:
-        return job_view(self._find(id), self._board)
+        return job_view(self._find(id), self._job_scheduler)
 
     async def cancel_job(self, id: int) -> api.JobView:
-        if open_job := self._board.jobs.get(id):
-            open_job.cancel()
+        if active_job := self._job_scheduler.jobs.get(id):
+            active_job.cancel()
         return await self.job(id)
 
     async def follow_job(
         self, id: int, offset: int = 0, node: int = 0, until_settled: bool = True
     ) -> AsyncIterator[api.JobUpdate]:
-        job, open_job, news = self._find(id), self._board.jobs.get(id), asyncio.Event()
+        job, active_job, news = self._find(id), self._job_scheduler.jobs.get(id), asyncio.Event()
         if not 0 <= node < job.node_count:
             raise UsageError(f"Job {id} has no node {node}. Its last is {job.node_count - 1}.")
-        folder = JobFolder(self._workshop.folder, job.key)
+        folder = JobFolder(self._job_services.folder, job.key)
         offset = max(folder.log_size(node) + offset, 0) if offset < 0 else offset
-        if open_job:
-            open_job.followers.add(news)
-            open_job.nudge.set()
+        if active_job:
+            active_job.followers.add(news)
+            active_job.wake_up.set()
         try:
-            if open_job and not until_settled:
-                await open_job.catch_up()
+            if active_job and not until_settled:
+                await active_job.catch_up()
             sent = None
             while True:
                 news.clear()
@@ -107,7 +112,7 @@ class JobsApi:
                 is_whole = len(page) < LOG_PAGE_BYTES
                 # A character that the page cuts in two waits for its other half.
                 text, size = codecs.utf_8_decode(page, "replace", is_whole and job.is_settled)
-                offset, view = offset + size, job_view(job, self._board)
+                offset, view = offset + size, job_view(job, self._job_scheduler)
                 view["is_settled"] &= is_whole  # which is where a follower stops
                 if text or view != sent:
                     yield {"job": (sent := view), "log": text, "offset": offset}
@@ -117,12 +122,12 @@ class JobsApi:
                     await news.wait()
                     await asyncio.sleep(UPDATE_GAP_S)
         finally:
-            if open_job:
-                open_job.followers.remove(news)
+            if active_job:
+                active_job.followers.remove(news)
 
     def _find(self, id: int) -> Job:
-        open_job = self._board.jobs.get(id)
-        job = open_job.job if open_job else 0 < id < 2**63 and self._workshop.tables.get(id)
+        active_job = self._job_scheduler.jobs.get(id)
+        job = active_job.job if active_job else 0 < id < 2**63 and self._job_services.tables.get(id)
         if not job:
             raise UsageError(f"There is no job {id}. `gpud jobs` lists them.")
         return job
@@ -133,7 +138,7 @@ class JobsApi:
             plan = await self._launches.plan(login, name, {"filters": options.get("filters", {})})
             lines = describe_plan(plan)[: 2 if plan["action"] == "none" else None]
         elif "pool" in options:
-            plan = await self._planner.growth(pool_named(self._board, options["pool"]))
+            plan = await self._planner.growth(pool_named(self._job_scheduler, options["pool"]))
             lines = describe_plan(plan)[:2]
         else:
             template = await self._planner.template(login, options, job.node_count > 1)
@@ -148,7 +153,7 @@ class JobsApi:
         }
 
     def _host(self, name: str) -> Node:
-        machine = self._workshop.reconciler.named(name).machine
+        machine = self._job_services.reconciler.named(name).machine
         if machine.made_for or machine.builds:
             whose = (machine.made_for or "an image's build").partition(":")[0]
             raise UsageError(f"{name} belongs to {whose}. Name another machine, or use --pool.")
@@ -159,12 +164,12 @@ class JobsApi:
     def _accept_shared(self, job: Job, options: api.JobOptions, price: float) -> None:
         if "on" in options:
             job.on = self._host(options["on"])
-            tracked = self._workshop.reconciler.named(job.on.name)
-            if not tracked.machine.may_be_billing:
-                tracked.machine.accepted_price = price
-                tracked.commit()
+            handle = self._job_services.reconciler.named(job.on.name)
+            if not handle.machine.may_be_billing:
+                handle.machine.accepted_price = price
+                handle.commit()
         elif "pool" in options:
-            pool = pool_named(self._board, options["pool"]).pool
+            pool = pool_named(self._job_scheduler, options["pool"]).pool
             job.pool, job.accounts = pool.name, pool.accounts
 
 

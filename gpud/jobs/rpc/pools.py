@@ -8,11 +8,11 @@ from gpud import api
 from gpud.errors import GpudError, UsageError, suggestion
 from gpud.jobs.choices import find_choices
 from gpud.jobs.disposal import ask_disposal
-from gpud.jobs.machines import hand_over, may_be_in_use, standing_of
+from gpud.jobs.machines import hand_over, may_be_in_use, readiness_of
 from gpud.jobs.model import Pool
 from gpud.jobs.plans import MACHINE_OPTIONS, Planner, Template, about_preemptions
-from gpud.jobs.pools import OpenPool
-from gpud.jobs.scheduler import Board
+from gpud.jobs.pools import ActivePool
+from gpud.jobs.scheduler import JobScheduler
 from gpud.jobs.views import pool_view
 from gpud.machines.evidence import was_never_opened
 from gpud.machines.planning import LONGEST_NAME, check_name
@@ -38,8 +38,8 @@ Login = Mapping[str, str]
 
 
 class PoolsApi:
-    def __init__(self, board: Board, planner: Planner) -> None:
-        self._board = board
+    def __init__(self, job_scheduler: JobScheduler, planner: Planner) -> None:
+        self._job_scheduler = job_scheduler
         self._planner = planner
 
     async def plan_pool(self, login: Login, name: str, options: api.PoolOptions) -> api.JobPlan:
@@ -51,12 +51,12 @@ class PoolsApi:
         most, idle = hourly(pool.most * plan["ceiling_per_hour"]), format_duration(pool.idle_s)
         size = f"{pool.least} to {pool.most} machines, so up to {most}"
         lines.insert(2, f"  Size:     {size}. One with no job goes after {idle}.")
-        world, draft = self._board.workshop.reconciler.world, pool.template
-        lines += about_preemptions(draft, await find_choices(world, draft, pool.accounts, None))
+        services, draft = self._job_scheduler.job_services.reconciler.services, pool.template
+        lines += about_preemptions(draft, await find_choices(services, draft, pool.accounts, None))
         if pool.least:
             daily = dollars(pool.least * price * 24)
             lines.append(f"  With --min {pool.least} it costs {daily} a day, even with no job.")
-        existing = self._board.pools.get(name)
+        existing = self._job_scheduler.pools.get(name)
         sizes = existing.pool if existing else replace(pool, least=0)
         return {
             "lines": [f"The {pool.title} exists, and is reused."] * bool(existing) + lines,
@@ -75,29 +75,34 @@ class PoolsApi:
     ) -> api.PoolView:
         pool, _ = await self._draft(login, name, options)
         pool.template = replace(pool.template, accepted_price=price)
-        return pool_view(self._board.save_pool(pool), self._board)
+        return pool_view(self._job_scheduler.save_pool(pool), self._job_scheduler)
 
     async def pools(self) -> list[api.PoolView]:
-        return [pool_view(each, self._board) for _, each in sorted(self._board.pools.items())]
+        return [
+            pool_view(each, self._job_scheduler)
+            for _, each in sorted(self._job_scheduler.pools.items())
+        ]
 
     async def remove_pool(self, name: str) -> list[str]:
-        open_pool, kept = pool_named(self._board, name), []
-        if ids := [str(id) for id, each in self._board.jobs.items() if each.job.pool == name]:
+        active_pool, kept = pool_named(self._job_scheduler, name), []
+        if ids := [
+            str(id) for id, each in self._job_scheduler.jobs.items() if each.job.pool == name
+        ]:
             cancel = f"gpud cancel {' '.join(ids[:20])}"
             raise GpudError(f"The pool still has jobs. Wait for them, or run `{cancel}`.")
-        for tracked in open_pool.machines():
-            if tracked.machine.removing:
+        for handle in active_pool.machines():
+            if handle.machine.removing:
                 continue
-            machine, may_go = tracked.machine, not may_be_in_use(tracked)
-            machine.kept_by = open_pool.pool.title
-            hand_over(tracked)
-            is_unknown = standing_of(tracked) == "at rest" and not was_never_opened(tracked)
+            machine, may_go = handle.machine, not may_be_in_use(handle)
+            machine.kept_by = active_pool.pool.title
+            hand_over(handle)
+            is_unknown = readiness_of(handle) == "at rest" and not was_never_opened(handle)
             if may_go and not is_unknown:
-                ask_disposal(tracked)
+                ask_disposal(handle)
             if machine.kept_files or not machine.disposal:
                 kept.append(machine.name)
-        self._board.workshop.tables.forget_pool(open_pool.pool)
-        del self._board.pools[name]
+        self._job_scheduler.job_services.tables.forget_pool(active_pool.pool)
+        del self._job_scheduler.pools[name]
         return kept
 
     async def _draft(
@@ -107,7 +112,7 @@ class PoolsApi:
         if len(name) > LONGEST_POOL_NAME:
             raise UsageError(f"A pool's name can have {LONGEST_POOL_NAME} characters at most.")
         template = await self._planner.template(login, options, is_group=False)
-        if existing := self._board.pools.get(name):
+        if existing := self._job_scheduler.pools.get(name):
             pool = replace(existing.pool)
             names_needs = any(options.get(key) for key in MACHINE_OPTIONS)
             wanted = template.machine
@@ -121,7 +126,7 @@ class PoolsApi:
                     f"The {pool.title} exists with other needs. Leave out the filters to reuse "
                     "it, or give this one another name."
                 )
-        elif len(self._board.pools) >= MOST_POOLS:
+        elif len(self._job_scheduler.pools) >= MOST_POOLS:
             raise GpudError(f"gpud keeps at most {MOST_POOLS} pools. Remove some first.")
         else:
             pool = Pool(
@@ -140,8 +145,8 @@ class PoolsApi:
         return pool, template.notes
 
 
-def pool_named(board: Board, name: str) -> OpenPool:
-    if name not in board.pools:
-        hint = suggestion(name, list(board.pools)) or " `gpud pool create` makes one."
+def pool_named(job_scheduler: JobScheduler, name: str) -> ActivePool:
+    if name not in job_scheduler.pools:
+        hint = suggestion(name, list(job_scheduler.pools)) or " `gpud pool create` makes one."
         raise UsageError(f'No pool is called "{name[:64]}".{hint}')
-    return board.pools[name]
+    return job_scheduler.pools[name]

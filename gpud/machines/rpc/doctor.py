@@ -12,7 +12,7 @@ from gpud.clouds.errors import CloudError, LoginFailed
 from gpud.clouds.interface import Finding
 from gpud.machines.reconciler import Reconciler
 from gpud.offers.advice import describe_offer, request_command
-from gpud.offers.market import Wish
+from gpud.offers.market import OfferQuery
 from gpud.offers.query import require_clouds, wish_from
 from gpud.runtime.settings_source import SettingsSource
 
@@ -23,33 +23,33 @@ class DoctorApi:
     def __init__(self, settings: SettingsSource, reconciler: Reconciler) -> None:
         self._settings = settings
         self._reconciler = reconciler
-        self._world = reconciler.world
+        self._services = reconciler.services
 
     async def examine(
         self, login: Mapping[str, str], filters: api.Filters
     ) -> list[api.FindingView]:
-        wish = require_clouds(wish_from(filters, self._world.settings()))
-        wishes = [replace(wish, clouds=(cloud,)) for cloud in wish.clouds]
+        query = require_clouds(wish_from(filters, self._services.settings()))
+        wishes = [replace(query, clouds=(cloud,)) for cloud in query.clouds]
         by_cloud = await asyncio.gather(*(self._examine(each, login) for each in wishes))
         return [finding for findings in by_cloud for finding in findings]
 
     async def leave_alone(self, name: str) -> None:
         """Hang up on its guard until it stops, to see it do so by itself."""
-        tracked = self._reconciler.named(name)
-        tracked.is_left_alone = True
-        tracked.stir()
+        handle = self._reconciler.named(name)
+        handle.is_left_alone = True
+        handle.invalidate()
 
-    async def _examine(self, wish: Wish, login: Mapping[str, str]) -> list[api.FindingView]:
-        world, (cloud,), began_at = self._world, wish.clouds, self._world.clock()
-        book = world.market.book
+    async def _examine(self, query: OfferQuery, login: Mapping[str, str]) -> list[api.FindingView]:
+        services, (cloud,), began_at = self._services, query.clouds, self._services.clock()
+        book = services.market.book
         try:
-            account = await world.accounts.identify(cloud, login)
-            await book.stock(await world.accounts.of(cloud, account))
-            logged_in = await self._login_finding(wish, account)
+            account = await services.accounts.identify(cloud, login)
+            await book.stock(await services.accounts.of(cloud, account))
+            logged_in = await self._login_finding(query, account)
         except CloudError as error:
             return [_view(cloud, None, Finding(topic="login", is_fine=False, detail=str(error)))]
         await book.refresh_now(cloud)
-        await world.market.reconsider_unfit(wish, {cloud: account})
+        await services.market.reconsider_unfit(query, {cloud: account})
         await book.reread_quotas([(cloud, region) for region in book.regions(cloud)], began_at)
         count = f"{len(book.offers(cloud))} offers in {len(book.regions(cloud))} regions"
         overall = [
@@ -57,26 +57,26 @@ class DoctorApi:
             Finding(
                 topic="prices", is_fine=not book.problem(cloud), detail=book.problem(cloud) or count
             ),
-            self._quota_finding(wish),
+            self._quota_finding(query),
         ]
 
         async def in_region(region: str) -> list[api.FindingView]:
             try:
                 examine = methodcaller("examine", region, self._settings.owner())
-                findings = await world.accounts.call(cloud, account, examine)
+                findings = await services.accounts.call(cloud, account, examine)
             except CloudError as error:
                 findings = [Finding(topic="permissions", is_fine=False, detail=str(error))]
             return [_view(cloud, region, finding) for finding in findings]
 
-        by_region = await asyncio.gather(*map(in_region, self._regions(wish)))
+        by_region = await asyncio.gather(*map(in_region, self._regions(query)))
         return [*(_view(cloud, None, each) for each in overall), *chain(*by_region)]
 
-    async def _login_finding(self, wish: Wish, account: str) -> Finding:
+    async def _login_finding(self, query: OfferQuery, account: str) -> Finding:
         """The account's name is remembered, so only a call that needs the login can vouch."""
-        regions, owner = self._regions(wish), self._settings.owner()
+        regions, owner = self._regions(query), self._settings.owner()
         call = methodcaller("instances", regions[0], owner) if regions else methodcaller("regions")
         try:
-            await self._world.accounts.call(wish.clouds[0], account, call)
+            await self._services.accounts.call(query.clouds[0], account, call)
         except LoginFailed:
             raise
         except CloudError as error:
@@ -84,16 +84,16 @@ class DoctorApi:
             return Finding(topic="login", is_fine=None, detail=detail)
         return Finding(topic="login", is_fine=True, detail=f"account {account}")
 
-    def _regions(self, wish: Wish) -> list[str]:
+    def _regions(self, query: OfferQuery) -> list[str]:
         """Those that were asked for, or else those that `up` would try first."""
-        market = self._world.market
-        ranked = dict.fromkeys(each.offer.region for each in market.ranked(wish))
-        regions = list(ranked or market.book.regions(wish.clouds[0]))
-        return regions if wish.requirements.regions else regions[:REGIONS_EXAMINED]
+        market = self._services.market
+        ranked = dict.fromkeys(each.offer.region for each in market.ranked(query))
+        regions = list(ranked or market.book.regions(query.clouds[0]))
+        return regions if query.requirements.regions else regions[:REGIONS_EXAMINED]
 
-    def _quota_finding(self, wish: Wish) -> Finding:
-        market = self._world.market
-        offers = [each.offer for each in market.candidates(wish) if not each.skipped]
+    def _quota_finding(self, query: OfferQuery) -> Finding:
+        market = self._services.market
+        offers = [each.offer for each in market.candidates(query) if not each.skipped]
         allowed = [offer for offer in offers if not market.shortage(offer)]
         for offer in allowed:
             needs = market.book.needs(offer)
@@ -102,10 +102,10 @@ class DoctorApi:
                 return Finding(topic="quota", is_fine=True, detail=detail)
         if offers and not allowed:
             fix = request_command(offers[0])
-            asked = wish.requirements.market
+            asked = query.requirements.market
             detail = "it blocks every GPU" if asked == "any" else f"it blocks every {asked} GPU"
             return Finding(topic="quota", is_fine=False, detail=detail, fix=fix)
-        regions = market.book.regions(wish.clouds[0]).values()
+        regions = market.book.regions(query.clouds[0]).values()
         why = next((each.quota_error for each in regions if each.quota_error), "no GPU is on offer")
         return Finding(topic="quota", is_fine=None, detail=f"unknown, so launches are tried: {why}")
 

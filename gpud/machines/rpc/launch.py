@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from gpud import api
 from gpud.errors import GpudError, suggestion
 from gpud.machines import intents, planning
-from gpud.machines.boot_source import origin_of
-from gpud.machines.handle import Tracked
+from gpud.machines.boot_source import boot_source_of
+from gpud.machines.handle import MachineHandle
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.rpc.machines import catch_up
-from gpud.machines.up_request import Drafter
+from gpud.machines.up_request import UpRequests
 from gpud.machines.views import machine_view, plan_view
 from gpud.util.logins import redacted
 
@@ -25,50 +25,54 @@ Login = Mapping[str, str]
 
 
 class LaunchApi:
-    def __init__(self, drafter: Drafter, reconciler: Reconciler) -> None:
-        self._drafter = drafter
+    def __init__(self, up_requests: UpRequests, reconciler: Reconciler) -> None:
+        self._up_requests = up_requests
         self._reconciler = reconciler
-        self._world = reconciler.world
+        self._services = reconciler.services
 
     async def plan(self, login: Login, name: str, options: api.UpOptions) -> api.Plan:
-        world = self._world
-        if tracked := self._reconciler.get(name):
-            await catch_up([tracked])
-        ask = self._drafter.draft(name, options)
+        services = self._services
+        if handle := self._reconciler.get(name):
+            await catch_up([handle])
+        ask = self._up_requests.draft(name, options)
         notes: list[str] = []
-        wish = ask.wish
-        if ask.tracked and ask.is_resume:
-            proposal = await planning.propose_resume(ask.tracked, ask.wish.requirements.max_price)
+        query = ask.query
+        if ask.handle and ask.is_resume:
+            proposal = await planning.propose_resume(ask.handle, ask.query.requirements.max_price)
         else:
-            accounts, notes = await planning.open_accounts(world, list(ask.wish.clouds), login)
-            origin = origin_of(world, ask.draft)
-            wish = origin.shape(replace(wish, clouds=tuple(accounts)))
-            proposal = await planning.propose_launch(world, wish, origin, accounts)
+            accounts, notes = await planning.open_accounts(services, list(ask.query.clouds), login)
+            boot_source = boot_source_of(services, ask.draft)
+            query = boot_source.shape(replace(query, clouds=tuple(accounts)))
+            proposal = await planning.propose_launch(services, query, boot_source, accounts)
             if ask.draft.was_ready:
                 notes.append("Its earlier disk is gone, so it starts with none of its files.")
             others = [each.machine.name for each in self._reconciler.everything()]
             if near := suggestion(name, [other for other in others if other != name], 0.7):
                 notes.append(f"This is a new machine.{near}")
-        if proposal.action != "none" and (no := world.budget_objection(ask.draft, proposal.offer)):
+        if proposal.action != "none" and (
+            no := services.budget_objection(ask.draft, proposal.offer)
+        ):
             raise GpudError(no)
-        return plan_view(world, ask.draft, wish, proposal, notes)
+        return plan_view(services, ask.draft, query, proposal, notes)
 
     async def up(
         self, login: Login, name: str, options: api.UpOptions, price: float, may_create: bool = True
     ) -> api.MachineView:
-        ask = self._drafter.draft(name, options)
+        ask = self._up_requests.draft(name, options)
         accounts: dict[str, str] = {}
         if not ask.is_resume:
             if not may_create:
                 raise GpudError(f"{name} has just been removed. Run `gpud up` again for a new one.")
-            accounts, _ = await planning.open_accounts(self._world, list(ask.wish.clouds), login)
-            ask = self._drafter.draft(name, options)  # another client may have been quicker
+            accounts, _ = await planning.open_accounts(
+                self._services, list(ask.query.clouds), login
+            )
+            ask = self._up_requests.draft(name, options)  # another client may have been quicker
 
-        tracked = ask.tracked or Tracked(ask.draft, self._world)
-        intents.require_startable(tracked)
-        machine = tracked.machine
+        handle = ask.handle or MachineHandle(ask.draft, self._services)
+        intents.require_startable(handle)
+        machine = handle.machine
         transfers = machine.policy.push, machine.policy.pull
-        if ask.tracked is None or transfers != (ask.draft.policy.push, ask.draft.policy.pull):
+        if ask.handle is None or transfers != (ask.draft.policy.push, ask.draft.policy.pull):
             machine.sync_login = redacted(login)
         for field in _ASKED:
             setattr(machine, field, getattr(ask.draft, field))
@@ -76,7 +80,7 @@ class LaunchApi:
             accounts = {place.cloud: place.account}
         if options.get("repin"):
             machine.host_keys = ()
-        intents.ask_up(tracked, accounts, price, ask.wait_s)
-        if ask.tracked is None:
-            self._reconciler.track(tracked)
-        return machine_view(tracked)
+        intents.ask_up(handle, accounts, price, ask.wait_s)
+        if ask.handle is None:
+            self._reconciler.track(handle)
+        return machine_view(handle)

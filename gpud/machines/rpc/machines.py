@@ -11,8 +11,8 @@ from gpud.home import Home
 from gpud.local.ssh_config import long_name
 from gpud.local.ssh_files import write_host_keys
 from gpud.machines import intents
-from gpud.machines.handle import Tracked
-from gpud.machines.health import describe_trouble
+from gpud.machines.handle import MachineHandle
+from gpud.machines.health import describe_link_error
 from gpud.machines.inventory_text import describe_files
 from gpud.machines.links import target_of
 from gpud.machines.observed import Step
@@ -34,7 +34,7 @@ class MachinesApi:
         self._home = home
         self._reconciler = reconciler
         self._watchers = watchers
-        self._world = reconciler.world
+        self._services = reconciler.services
 
     async def status(self, name: str | None = None) -> list[api.MachineView]:
         chosen = self._chosen(name)
@@ -42,67 +42,69 @@ class MachinesApi:
         return [machine_view(each) for each in chosen if not each.is_forgotten]
 
     async def machine(self, name: str) -> api.MachineView:
-        await catch_up([tracked := self._reconciler.named(name)])
-        return machine_view(tracked)
+        await catch_up([handle := self._reconciler.named(name)])
+        return machine_view(handle)
 
     async def why(self, name: str) -> api.Explanation:
-        tracked = self._reconciler.named(name)
-        await catch_up([tracked])
-        events = self._world.store.events(name, 12)
+        handle = self._reconciler.named(name)
+        await catch_up([handle])
+        events = self._services.store.events(name, 12)
         return {
-            "machine": machine_view(tracked),
-            "choice": tracked.machine.choice,
-            "events": [each for each in events if each["at"] >= tracked.machine.created_at],
+            "machine": machine_view(handle),
+            "choice": handle.machine.choice,
+            "events": [each for each in events if each["at"] >= handle.machine.created_at],
         }
 
     async def events(self, name: str | None = None, limit: int = 50) -> list[api.EventView]:
-        events = self._world.store.events(name, min(max(limit, 1), MOST_EVENTS))
+        events = self._services.store.events(name, min(max(limit, 1), MOST_EVENTS))
         if name and not events:
             self._reconciler.named(name)
         return events
 
     async def stop(self, name: str, force: bool = False) -> api.MachineView:
-        intents.ask_stop(tracked := self._reconciler.named(name), force=force)
+        intents.ask_stop(handle := self._reconciler.named(name), force=force)
         self.on_stop(name)
-        return machine_view(tracked)
+        return machine_view(handle)
 
     async def remove(self, name: str) -> api.MachineView:
-        intents.ask_removal(tracked := self._reconciler.named(name))
-        return machine_view(tracked)
+        intents.ask_removal(handle := self._reconciler.named(name))
+        return machine_view(handle)
 
     async def new_files(self, name: str) -> str | None:
-        tracked = self._reconciler.named(name)
-        files = tracked.machine.kept_files
-        if tracked.link and tracked.seen.live_report:
+        handle = self._reconciler.named(name)
+        files = handle.machine.kept_files
+        if handle.link and handle.observed.live_report:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(LISTING_S):
-                    question = AskInventory(wish="list", machine=tracked.machine.id)
-                    inventory = await tracked.link.inventory(question)
+                    question = AskInventory(wish="list", machine=handle.machine.id)
+                    inventory = await handle.link.inventory(question)
                     files = (inventory and inventory.files) or files
         return describe_files(files) if files and files.count else None
 
     async def cancel(self, name: str) -> api.MachineView | None:
-        if (tracked := self._reconciler.get(name)) is None:
+        if (handle := self._reconciler.get(name)) is None:
             return None  # the `up` never got as far as a record
-        intents.cancel_up(tracked)
-        return machine_view(tracked)
+        intents.cancel_up(handle)
+        return machine_view(handle)
 
     async def access(self, name: str) -> api.Access:
-        tracked = self._reconciler.named(name)
-        await catch_up([tracked])
-        if self._world.accounts.keeping.only_watches and not tracked.machine.public_key:
+        handle = self._reconciler.named(name)
+        await catch_up([handle])
+        if self._services.accounts.leadership.only_watches and not handle.machine.public_key:
             raise GpudError(f"{name} does not have this computer's key. {ONLY_WATCHING}")
-        await _await_key(tracked)
-        machine, trouble = tracked.machine, tracked.seen.trouble
-        target = target_of(tracked)
-        is_stopping = machine.stop and not tracked.seen.transferring  # a last pull needs its way in
+        await _await_key(handle)
+        machine, link_error = handle.machine, handle.observed.link_error
+        target = target_of(handle)
+        is_stopping = (
+            machine.stop and not handle.observed.transferring
+        )  # a last pull needs its way in
         if target is None or is_stopping or machine.removing:
-            view = machine_view(tracked)
+            view = machine_view(handle)
             raise GpudError(f"{name} is {view['state']} ({view['reason']}). Run `gpud up {name}`.")
-        if trouble and trouble.kind == "wrong_key":
-            raise GpudError(describe_trouble(machine, trouble))
+        if link_error and link_error.kind == "wrong_key":
+            raise GpudError(describe_link_error(machine, link_error))
         machine.used = True
-        tracked.commit()
+        handle.commit()
         try:
             write_host_keys(self._home, self._reconciler)
         except OSError as error:
@@ -123,7 +125,7 @@ class MachinesApi:
     ) -> AsyncIterator[api.Update]:
         with self._watchers.subscribe(name) as watcher:
             present = [each for each in self._chosen(None) if name in (None, each.machine.name)]
-            latest = self._world.store.events(name, EVENTS_HELD) if after_event else []
+            latest = self._services.store.events(name, EVENTS_HELD) if after_event else []
             missed = [event for event in latest if event["id"] > after_event]
             yield {"machines": list(map(machine_view, present)), "removed": [], "events": missed}
             while True:
@@ -132,35 +134,39 @@ class MachinesApi:
                 changed = {each: self._reconciler.get(each) for each in names}
                 yield {
                     "machines": [machine_view(each) for each in changed.values() if each],
-                    "removed": [each for each, tracked in changed.items() if tracked is None],
+                    "removed": [each for each, handle in changed.items() if handle is None],
                     "events": events,
                 }
                 await asyncio.sleep(UPDATE_GAP_S)
 
-    def _chosen(self, name: str | None) -> list[Tracked]:
+    def _chosen(self, name: str | None) -> list[MachineHandle]:
         return self._reconciler.everything() if name is None else [self._reconciler.named(name)]
 
 
-async def _await_key(tracked: Tracked) -> None:
+async def _await_key(handle: MachineHandle) -> None:
     """A machine that was launched with another key is being given this one."""
-    machine, seen = tracked.machine, tracked.seen
+    machine, observed = handle.machine, handle.observed
 
     def is_pending() -> bool:
-        if machine.public_key == tracked.world.public_key or seen.only_watches or machine.stop:
+        if (
+            machine.public_key == handle.services.public_key
+            or observed.only_watches
+            or machine.stop
+        ):
             return False
         is_running = machine.instance is not None and machine.instance.state == "running"
-        is_unheard = not (seen.report or seen.trouble or tracked.is_left_alone)
-        return is_running and (seen.needs_key or seen.is_guest or is_unheard)
+        is_unheard = not (observed.report or observed.link_error or handle.is_left_alone)
+        return is_running and (observed.needs_key or observed.is_guest or is_unheard)
 
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(NEW_KEY_S):
-            while is_pending() and Step.LET_IN not in seen.setbacks:
+            while is_pending() and Step.AUTHORIZE_KEY not in observed.retries:
                 await asyncio.sleep(0.05)
-    if seen.needs_key and (setback := seen.setbacks.get(Step.LET_IN)):
-        raise GpudError(f"{machine.name} could not be given this computer's key: {setback.message}")
+    if observed.needs_key and (retry := observed.retries.get(Step.AUTHORIZE_KEY)):
+        raise GpudError(f"{machine.name} could not be given this computer's key: {retry.message}")
 
 
-async def catch_up(machines: list[Tracked]) -> None:
+async def catch_up(machines: list[MachineHandle]) -> None:
     """Just after a start or a sleep, give the clouds a moment, so as not to report old news."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(CATCH_UP_S):
@@ -168,17 +174,17 @@ async def catch_up(machines: list[Tracked]) -> None:
                 await asyncio.sleep(0.01)
 
 
-def _is_behind(tracked: Tracked) -> bool:
-    machine, seen = tracked.machine, tracked.seen
-    is_just_awake = tracked.world.clock() - seen.awake_since < CATCH_UP_S
+def _is_behind(handle: MachineHandle) -> bool:
+    machine, observed = handle.machine, handle.observed
+    is_just_awake = handle.services.clock() - observed.awake_since < CATCH_UP_S
     if not is_just_awake or machine.instance is None or machine.removing or machine.request:
         return False
-    if not seen.listed_at:
-        return Step.LOOK not in seen.setbacks
-    if machine.offer and not machine.offer.priced_at and Step.FIND_PRICE not in seen.setbacks:
+    if not observed.listed_at:
+        return Step.REFRESH not in observed.retries
+    if machine.offer and not machine.offer.priced_at and Step.FIND_PRICE not in observed.retries:
         return True
-    if seen.only_watches or machine.instance.state != "running":
+    if observed.only_watches or machine.instance.state != "running":
         return False
     if machine.unread:  # it has just been found
-        return not seen.setbacks and (not seen.trouble or seen.needs_key)
-    return target_of(tracked) is not None and not (seen.report or seen.trouble)
+        return not observed.retries and (not observed.link_error or observed.needs_key)
+    return target_of(handle) is not None and not (observed.report or observed.link_error)

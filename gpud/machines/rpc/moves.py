@@ -5,9 +5,9 @@ from msgspec.structs import replace
 from gpud import api
 from gpud.errors import GpudError, UsageError
 from gpud.machines import gc, intents, planning
-from gpud.machines.boot_source import origin_of, wish_of
-from gpud.machines.handle import Tracked
-from gpud.machines.model import Note, StartRequest, Terms
+from gpud.machines.boot_source import boot_source_of, query_for
+from gpud.machines.handle import MachineHandle
+from gpud.machines.model import Event, StartRequest, Terms
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.rpc.machines import catch_up
 from gpud.machines.up_request import parse_wait_for_room
@@ -20,28 +20,30 @@ from pricing.offers import Offer, Requirements
 class MovesApi:
     def __init__(self, reconciler: Reconciler) -> None:
         self._reconciler = reconciler
-        self._world = reconciler.world
+        self._services = reconciler.services
 
     async def plan_move(self, name: str, options: api.MoveOptions) -> api.Plan:
-        await catch_up([tracked := self._reconciler.named(name)])
-        world, target = self._world, _target(tracked, options)
+        await catch_up([handle := self._reconciler.named(name)])
+        services, target = self._services, _target(handle, options)
         parse_wait_for_room(options.get("wait"))
-        machine = tracked.machine
+        machine = handle.machine
         assert machine.disk and machine.offer
         home, old = machine.disk.place, machine.offer
-        await world.market.book.stock(await tracked.open_cloud(home))
+        await services.market.book.stock(await handle.open_cloud(home))
         request = StartRequest(
             asked_at=0, expires_at=0, waits=False, accounts={}, round_at=0, move=Terms(target, 0)
         )
         draft = replace(machine, request=request, requirements=target)
-        origin = origin_of(world, draft)
-        wish = wish_of(world, draft, origin, [home.cloud])
-        proposal = await planning.propose_launch(world, wish, origin, {home.cloud: home.account})
+        boot_source = boot_source_of(services, draft)
+        query = query_for(services, draft, boot_source, [home.cloud])
+        proposal = await planning.propose_launch(
+            services, query, boot_source, {home.cloud: home.account}
+        )
         if proposal.offer.key == old.key and machine.instance:
             raise GpudError(f"{name} is already on the best offer that matches.")
-        if objection := world.budget_objection(machine, proposal.offer):
+        if objection := services.budget_objection(machine, proposal.offer):
             raise GpudError(objection)
-        once, _ = origin.copy_cost(proposal.offer.region) or (0, 0)
+        once, _ = boot_source.copy_cost(proposal.offer.region) or (0, 0)
         steps = (
             "It is stopped, which ends its programs, then" if machine.may_be_billing else "It is"
         )
@@ -49,37 +51,37 @@ class MovesApi:
             f"{steps} copied and started. The old disk goes once the new one has been checked.",
             _payback(old, proposal.offer, once),
         ]
-        return plan_view(world, draft, wish, replace(proposal, action="move"), notes)
+        return plan_view(services, draft, query, replace(proposal, action="move"), notes)
 
     async def move(self, name: str, options: api.MoveOptions, price: float) -> api.MachineView:
-        tracked = self._reconciler.named(name)
-        terms = Terms(_target(tracked, options), price)
-        intents.ask_move(tracked, terms, parse_wait_for_room(options.get("wait")))
-        return machine_view(tracked)
+        handle = self._reconciler.named(name)
+        terms = Terms(_target(handle, options), price)
+        intents.ask_move(handle, terms, parse_wait_for_room(options.get("wait")))
+        return machine_view(handle)
 
     async def park(self, name: str) -> api.MachineView:
-        await catch_up([tracked := self._reconciler.named(name)])
-        intents.ask_park(tracked)
-        return machine_view(tracked)
+        await catch_up([handle := self._reconciler.named(name)])
+        intents.ask_park(handle)
+        return machine_view(handle)
 
     async def drop_old_disks(self, name: str) -> api.MachineView:
-        tracked = self._reconciler.named(name)
-        machine = tracked.machine
+        handle = self._reconciler.named(name)
+        machine = handle.machine
         if not machine.old_disks:
             raise GpudError(f"{name} keeps no old disk.")
         if machine.request:
             raise GpudError(f"{name}'s new disk has not been checked yet. Wait until it is ready.")
         for disk in list(machine.old_disks):
             gc.discard_old_disk(machine, disk)
-        tracked.commit(Note("asked", "asked to delete its old disk"))
-        tracked.nudge.set()
-        return machine_view(tracked)
+        handle.commit(Event("asked", "asked to delete its old disk"))
+        handle.wake_up.set()
+        return machine_view(handle)
 
 
-def _target(tracked: Tracked, options: api.MoveOptions) -> Requirements:
+def _target(handle: MachineHandle, options: api.MoveOptions) -> Requirements:
     """What is not asked to change stays as it is."""
-    machine, filters = tracked.machine, options.get("filters", {})
-    intents.require_replaceable(tracked)
+    machine, filters = handle.machine, options.get("filters", {})
+    intents.require_replaceable(handle)
     name, disk, offer = machine.name, machine.disk, machine.offer
     if not (disk and offer) or machine.removing or machine.attempt:
         raise GpudError(f"{name} has no disk to move now. See `gpud why {name}`.")

@@ -5,7 +5,7 @@ from gpud.errors import GpudError
 from gpud.home import Home
 from gpud.local.ssh_files import write_ssh_config
 from gpud.machines import intents
-from gpud.machines.model import Note
+from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.views import machine_view
 
@@ -21,8 +21,8 @@ class ReachApi:
 
     async def wake(self, name: str, price: float) -> api.MachineView | None:
         """The accepted price stays, or a run of small rises would each pass unasked."""
-        tracked = self._reconciler.named(name)
-        machine = tracked.machine
+        handle = self._reconciler.named(name)
+        machine = handle.machine
         place = machine.disk.place if machine.disk else machine.place_to_watch
         if machine.removing or place is None:
             raise GpudError(f"{name} has no disk to start from. Run `gpud up {name}`.")
@@ -30,18 +30,18 @@ class ReachApi:
             return None
         machine.used = True  # so calling the start off keeps its disk
         accounts = {place.cloud: place.account}
-        intents.ask_up(tracked, accounts, machine.accepted_price, None, "a connection wakes it")
-        return machine_view(tracked)
+        intents.ask_up(handle, accounts, machine.accepted_price, None, "a connection wakes it")
+        return machine_view(handle)
 
     async def report_turned_away(self, name: str) -> None:
-        tracked = self._reconciler.named(name)
-        if machine_view(tracked)["state"] not in ("stopping", "stopped", "parked"):
+        handle = self._reconciler.named(name)
+        if machine_view(handle)["state"] not in ("stopping", "stopped", "parked"):
             return
-        if tracked.machine.was_connection_refused:
+        if handle.machine.was_connection_refused:
             return
-        tracked.machine.was_connection_refused = True
+        handle.machine.was_connection_refused = True
         advice = f"That does not wake it. To start it: gpud up {name}"
-        tracked.commit(Note("alert", f"{_TURNED_AWAY}. {advice}"))
+        handle.commit(Event("alert", f"{_TURNED_AWAY}. {advice}"))
 
     async def write_ssh_config(self) -> None:
         write_ssh_config(self._home, self._reconciler)

@@ -3,72 +3,74 @@
 from gpud.clouds.errors import CloudError, PartlyListed
 from gpud.clouds.interface import Resource
 from gpud.machines import evidence, gc
-from gpud.machines.handle import Tracked
-from gpud.machines.model import Failure, Note, Place
+from gpud.machines.handle import MachineHandle
+from gpud.machines.model import Event, Failure, Place
 from gpud.machines.observed import Step
 
 TRIES = 4  # in a region that only ever refused the machine
 
 
-async def tidy(tracked: Tracked) -> None:
-    machine = tracked.machine
+async def clean_up(handle: MachineHandle) -> None:
+    machine = handle.machine
     place = machine.untidy[0]
-    was_removing, asked_at = machine.removing, tracked.world.clock()
+    was_removing, asked_at = machine.removing, handle.services.clock()
     try:
-        resources = await _list(tracked, place)
-        doomed = gc.first_to_go(gc.litter_in(machine, place, resources))
-        called_since = asked_at - 2 * tracked.seen.listing_lag_s
+        resources = await _list(handle, place)
+        to_delete = gc.first_to_go(gc.garbage_in(machine, place, resources))
+        called_since = asked_at - 2 * handle.observed.listing_lag_s
         machine.unlisted = gc.still_unlisted(machine.unlisted, resources, called_since)
-        if any(each.kind == "disk" for each in doomed) and _keep_unsaved_disk(tracked):
+        if any(each.kind == "disk" for each in to_delete) and _keep_unsaved_disk(handle):
             return
-        if machine.removing and not evidence.still_holds(tracked, resources):
+        if machine.removing and not evidence.still_holds(handle, resources):
             machine.removing = False
-            tracked.commit(Note("disk", "its removal waits, as it may have been used since"))
-            tracked.stir()
+            handle.commit(Event("disk", "its removal waits, as it may have been used since"))
+            handle.invalidate()
             return
-        is_needed = tracked.world.images.is_reading
-        await tracked.delete(place, [each for each in doomed if not is_needed(each)])
+        is_needed = handle.services.images.is_reading
+        await handle.delete(place, [each for each in to_delete if not is_needed(each)])
         # Nobody can work on it from here, so an unasked removal needs no fresh evidence.
-        machine.is_being_deleted |= machine.removing and any(x.kind == "instance" for x in doomed)
+        machine.is_being_deleted |= machine.removing and any(
+            x.kind == "instance" for x in to_delete
+        )
     except CloudError as error:
-        setback = tracked.seen.setbacks.get(Step.TIDY)
-        if place in gc.places_of(machine) or not (setback and setback.count >= TRIES):
+        retry = handle.observed.retries.get(Step.CLEAN_UP)
+        if place in gc.places_of(machine) or not (retry and retry.count >= TRIES):
             raise
-        doomed = []
+        to_delete = []
         left = f"{place.region} cannot be checked, and may keep a firewall rule, which is free"
-        tracked.commit(Note("disk", f"{left}: {error}"))
+        handle.commit(Event("disk", f"{left}: {error}"))
     finally:
         # A region that fails, or takes long, must not keep the others waiting.
         machine.untidy = [*(each for each in machine.untidy if each != place), place]
 
-    if machine.instance and any(each.id == machine.instance.id for each in doomed):
+    if machine.instance and any(each.id == machine.instance.id for each in to_delete):
         machine.instance = None
-    if doomed or _may_be_unlisted(tracked, place):
-        is_repeat = doomed == tracked.last_doomed
-        tracked.last_doomed = doomed
-        tracked.pause(Step.TIDY, tracked.seen.poll_s if is_repeat else 0)
+    if to_delete or _may_be_unlisted(handle, place):
+        is_repeat = to_delete == handle.last_deleted
+        handle.last_deleted = to_delete
+        handle.pause(Step.CLEAN_UP, handle.observed.poll_s if is_repeat else 0)
     elif was_removing == machine.removing:
         machine.untidy.remove(place)
         machine.owing = [each for each in machine.owing if each != place]
-        if place in machine.doubted and tracked.world.clock() > machine.doubted_until:
+        if place in machine.doubted and handle.services.clock() > machine.doubted_until:
             machine.doubted.remove(place)
-    tracked.commit()
+    handle.commit()
 
 
-async def _list(tracked: Tracked, place: Place) -> list[Resource]:
+async def _list(handle: MachineHandle, place: Place) -> list[Resource]:
     """A part of the region will do for deleting, but not to show that nothing is left."""
-    machine = tracked.machine
+    machine = handle.machine
     try:
-        return await tracked.call(place, lambda cloud: cloud.resources(place.region, machine.owner))
+        return await handle.call(place, lambda cloud: cloud.resources(place.region, machine.owner))
     except PartlyListed as error:
-        if gc.litter_in(machine, place, error.found):
+        if gc.garbage_in(machine, place, error.found):
             return error.found
         raise
 
 
-def _keep_unsaved_disk(tracked: Tracked) -> bool:
+def _keep_unsaved_disk(handle: MachineHandle) -> bool:
     """A removal was asked for in the belief that an image would hold the disk's files."""
-    machine, images = tracked.machine, tracked.world.images.everything()
+    machine, images = handle.machine, handle.services.images.everything()
     failed = [each for each in images if each.id in machine.awaited_images and each.failure]
     if not (machine.removing and machine.disk and failed):
         return False
@@ -81,37 +83,37 @@ def _keep_unsaved_disk(tracked: Tracked) -> bool:
         f"Its disk is kept, as {str(failed[0].failure).rstrip('.')}.",
         f"Save it again, or delete it with `gpud rm {machine.name}`.",
     )
-    tracked.commit(Note("failed", str(machine.failure)))
+    handle.commit(Event("failed", str(machine.failure)))
     return True
 
 
-async def look_again(tracked: Tracked) -> None:
-    machine = tracked.machine
+async def recheck_lost_launch(handle: MachineHandle) -> None:
+    machine = handle.machine
     for place in machine.doubted:
-        gc.mark_untidy(machine, place)
-    tracked.pause(Step.LOOK_AGAIN, gc.DOUBT_S)
-    tracked.commit()
+        gc.schedule_cleanup(machine, place)
+    handle.pause(Step.RECHECK_LOST_LAUNCH, gc.DOUBT_S)
+    handle.commit()
 
 
-def _may_be_unlisted(tracked: Tracked, place: Place) -> bool:
+def _may_be_unlisted(handle: MachineHandle, place: Place) -> bool:
     """An instance or a copy that was begun moments ago can be missing from the listings."""
-    machine = tracked.machine
+    machine = handle.machine
     if any(machine.removing or token in machine.discarded for token in machine.unlisted):
         return True
-    is_new = tracked.world.clock() - machine.launched_at < 5 * tracked.seen.listing_lag_s
+    is_new = handle.services.clock() - machine.launched_at < 5 * handle.observed.listing_lag_s
     return machine.removing and machine.instance is not None and place == machine.place and is_new
 
 
-async def forget(tracked: Tracked) -> None:
-    drop_record(tracked, "removed; nothing of it is left in the cloud")
+async def forget(handle: MachineHandle) -> None:
+    drop_record(handle, "removed; nothing of it is left in the cloud")
 
 
-def drop_record(tracked: Tracked, why: str) -> None:
-    world, machine = tracked.world, tracked.machine
-    events = world.store.forget(machine, [Note("removed", why)], world.clock())
-    tracked.is_forgotten = True
-    tracked.nudge.set()
-    world.publish(machine.name, events)
-    world.on_commit(tracked)
+def drop_record(handle: MachineHandle, why: str) -> None:
+    services, machine = handle.services, handle.machine
+    events = services.store.forget(machine, [Event("removed", why)], services.clock())
+    handle.is_forgotten = True
+    handle.wake_up.set()
+    services.publish(machine.name, events)
+    services.on_commit(handle)
     if machine.place:
-        world.market.book.doubt_quotas(machine.place.cloud, machine.place.region)
+        services.market.book.doubt_quotas(machine.place.cloud, machine.place.region)

@@ -7,68 +7,68 @@ from gpud.clouds.errors import NotFound
 from gpud.clouds.interface import Image
 from gpud.images.controller import FINAL_ERRORS
 from gpud.machines import evidence, gc
-from gpud.machines.handle import Tracked
-from gpud.machines.model import Copy, Disk, Failure, Note, count_billed
+from gpud.machines.handle import MachineHandle
+from gpud.machines.model import Copy, Disk, Event, Failure, count_billed
 from gpud.machines.observed import Step
 from gpud.machines.requests import give_up, keep_waiting
 
 
-async def save_disk(tracked: Tracked) -> None:
+async def save_disk(handle: MachineHandle) -> None:
     """Turn the disk into an image that any zone of its region can boot."""
-    await _save(tracked, Step.SAVE_DISK)
+    await _save(handle, Step.SAVE_DISK)
 
 
-async def park(tracked: Tracked) -> None:
-    machine = tracked.machine
-    if not (await _save(tracked, Step.PARK) and machine.wants_park and machine.disk):
+async def park(handle: MachineHandle) -> None:
+    machine = handle.machine
+    if not (await _save(handle, Step.PARK) and machine.wants_park and machine.disk):
         return
     machine.disk.is_parked, machine.wants_park = True, False
     gc.discard(machine, machine.disk.token, machine.disk.place)
-    tracked.commit(Note("disk", "parked: the cloud has a complete copy, so its disk is deleted"))
+    handle.commit(Event("disk", "parked: the cloud has a complete copy, so its disk is deleted"))
 
 
-async def _save(tracked: Tracked, step: Step) -> bool:
+async def _save(handle: MachineHandle, step: Step) -> bool:
     """Whether the cloud has just now reported the disk's copy complete."""
-    machine = tracked.machine
+    machine = handle.machine
     disk, request = machine.disk, machine.request
     assert disk
     try:
-        if await copy_disk(tracked, disk, disk.place.region):
+        if await copy_disk(handle, disk, disk.place.region):
             return True
-        keep_waiting(tracked, step, disk.copies[disk.place.region].asked_at)
+        keep_waiting(handle, step, disk.copies[disk.place.region].asked_at)
     except FINAL_ERRORS as error:
-        tracked.commit()
+        handle.commit()
         has_fallback = isinstance(error, NotFound) and (machine.old_disks or not machine.used)
-        is_lost = has_fallback and await _find_disk(tracked, disk) is None
+        is_lost = has_fallback and await _find_disk(handle, disk) is None
         machine.wants_park = False
         if is_lost:
             for region in list(disk.copies):
                 gc.discard_copy(machine, disk, region)
             machine.disk = machine.old_disks.pop() if machine.old_disks else None
             instead = "the one before it" if machine.disk else "a new one, as it was never used"
-            tracked.commit(Note("disk", f"its last disk does not exist, so it gets {instead}"))
+            handle.commit(Event("disk", f"its last disk does not exist, so it gets {instead}"))
         elif request:
             cause = f"Its disk is kept, but could not be copied: {error}"
-            give_up(tracked, request, Failure("disk", cause))
+            give_up(handle, request, Failure("disk", cause))
         else:
-            tracked.commit(Note("failed", f"its disk is kept, but could not be copied: {error}"))
+            handle.commit(Event("failed", f"its disk is kept, but could not be copied: {error}"))
     return False
 
 
-async def copy_disk(tracked: Tracked, disk: Disk, region: str) -> Image | None:
+async def copy_disk(handle: MachineHandle, disk: Disk, region: str) -> Image | None:
     """Begin or continue the disk's copy in a region. None until the cloud reports it complete."""
-    machine, home, clock = tracked.machine, disk.place, tracked.world.clock
+    machine, home, clock = handle.machine, disk.place, handle.services.clock
     notes = []
     if region not in disk.copies:
         disk.copies[region] = Copy(token=str(uuid.uuid4()), asked_at=clock())
-        notes.append(Note("disk", "copying its disk" + f" to {region}" * (region != home.region)))
+        notes.append(Event("disk", "copying its disk" + f" to {region}" * (region != home.region)))
     copy = disk.copies[region]
     machine.unlisted[copy.token] = clock()
-    tracked.commit(*notes)
+    handle.commit(*notes)
     tags = machine.tags(copy.token, machine.generation)
     try:
         if region == home.region:
-            disk.id = disk.id or await _find_disk(tracked, disk)
+            disk.id = disk.id or await _find_disk(handle, disk)
             if disk.id is None:
                 raise NotFound("the cloud has no disk of it.")
             call = methodcaller("save_disk", region, disk.id, disk.facts.arch, tags)
@@ -76,28 +76,28 @@ async def copy_disk(tracked: Tracked, disk: Disk, region: str) -> Image | None:
             call = methodcaller(
                 "copy_image", disk.copies[home.region].image, home.region, region, tags
             )
-        copy.image = await tracked.call(home, call)
+        copy.image = await handle.call(home, call)
     except FINAL_ERRORS:
         gc.discard_copy(machine, disk, region)
         raise
     if count_billed(disk.copies) < len(disk.copies) and region != home.region:
         machine.unlisted.pop(copy.token, None)  # images are global, so nothing was made
-    tracked.commit()
+    handle.commit()
     return copy.ready_image
 
 
-async def check_disk(tracked: Tracked) -> None:
+async def check_disk(handle: MachineHandle) -> None:
     """The new disk holds the marker that the old instance wrote as it last stopped."""
-    machine, report = tracked.machine, tracked.seen.report
+    machine, report = handle.machine, handle.observed.report
     assert report
     evidence.drop_replaced_disks(machine, report)
-    tracked.commit(Note("disk", "the new disk has the last stop's marker, so the old disk goes"))
+    handle.commit(Event("disk", "the new disk has the last stop's marker, so the old disk goes"))
 
 
-async def _find_disk(tracked: Tracked, disk: Disk) -> str | None:
+async def _find_disk(handle: MachineHandle, disk: Disk) -> str | None:
     """Its id, which is not known if its instance was gone before any listing named it."""
-    listing = methodcaller("resources", disk.place.region, tracked.machine.owner)
-    for each in await tracked.call(disk.place, listing):
+    listing = methodcaller("resources", disk.place.region, handle.machine.owner)
+    for each in await handle.call(disk.place, listing):
         if each.kind == "disk" and each.tags.token == disk.token:
             return str(each.id)
     return None

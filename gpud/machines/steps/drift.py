@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from gpud.clouds.errors import Invalid, NotFound
 from gpud.clouds.interface import Resource
 from gpud.machines import gc
-from gpud.machines.handle import Tracked, World
-from gpud.machines.model import Copy, Disk, Failure, Machine, Note, Place
+from gpud.machines.handle import MachineHandle, Services
+from gpud.machines.model import Copy, Disk, Event, Failure, Machine, Place
 from gpud.machines.observed import Step
 from gpud.offers.advice import describe_offer
 from gpud.policy.stop_reasons import StopReason
@@ -25,15 +25,15 @@ def unpriced_offer(place: Place, zone: str, instance_type: str, market: Market) 
 _NO_SHAPE = (None, 0, 0, 0, 0)
 
 
-async def find_offer(world: World, place: Place, like: Offer) -> Offer | None:
+async def find_offer(services: Services, place: Place, like: Offer) -> Offer | None:
     """That type and market, in the same zone if it is sold there."""
-    book = world.market.book
-    await book.stock(await world.accounts.of(place.cloud, place.account), wait_s=0)
+    book = services.market.book
+    await book.stock(await services.accounts.of(place.cloud, place.account), wait_s=0)
     if cached := book.regions(place.cloud).get(place.region):
         offers = cached.offers
     else:
         listing = methodcaller("offers", place.region)
-        offers = await world.accounts.call(place.cloud, place.account, listing)
+        offers = await services.accounts.call(place.cloud, place.account, listing)
     same = [o for o in offers if (o.instance_type, o.market) == (like.instance_type, like.market)]
     best = max(same, key=lambda offer: offer.zone == like.zone, default=None)
     return best and replace(best, zone=like.zone)
@@ -43,20 +43,20 @@ def needs_of(offer: Offer) -> Requirements:
     return Requirements(gpu=offer.gpu, gpu_count=math.ceil(offer.gpu_count), market=offer.market)
 
 
-async def find_price(tracked: Tracked) -> None:
+async def find_price(handle: MachineHandle) -> None:
     """Of an instance that was resized, or found."""
-    machine, world = tracked.machine, tracked.world
+    machine, services = handle.machine, handle.services
     old, place, instance = machine.offer, machine.place, machine.instance
     assert old and place
     like, is_resized = old, machine.is_resized
     if instance and is_resized:
         kind, market = instance.instance_type or old.instance_type, instance.market or old.market
         like = replace(old, instance_type=kind, market=market)
-    offer = await find_offer(world, place, like)
+    offer = await find_offer(services, place, like)
     if machine.offer is not old:
         return
-    machine.offer = offer or replace(like, priced_at=world.clock(), source=UNPRICED)
-    machine.on_demand_price = world.market.book.on_demand_price(machine.offer)
+    machine.offer = offer or replace(like, priced_at=services.clock(), source=UNPRICED)
+    machine.on_demand_price = services.market.book.on_demand_price(machine.offer)
     if offer and (is_resized or not machine.accepted_price):
         # A person chose it, so that is what it needs and may cost from now on.
         kept = {key: getattr(machine.requirements, key) for key in ("regions", "max_price")}
@@ -65,37 +65,37 @@ async def find_price(tracked: Tracked) -> None:
         if not (machine.request and machine.accepted_price):
             machine.accepted_price = offer.price_per_hour
     if not is_resized:
-        tracked.commit()
+        handle.commit()
     elif offer:
         machine.choice = f"{describe_offer(offer)}, chosen outside gpud"
-        tracked.commit(Note("disk", f"resized outside gpud, to {describe_offer(offer)}"))
+        handle.commit(Event("disk", f"resized outside gpud, to {describe_offer(offer)}"))
     else:
         resized = f"It was resized outside gpud, to {like.instance_type}"
-        tracked.commit(Note("alert", f"{resized}. As {UNPRICED}, it is counted at its old price."))
+        handle.commit(Event("alert", f"{resized}. As {UNPRICED}, it is counted at its old price."))
 
 
-async def look_at_disk(tracked: Tracked) -> None:
+async def refresh_disk(handle: MachineHandle) -> None:
     """A machine with no instance is in no listing of instances."""
-    machine, seen, world = tracked.machine, tracked.seen, tracked.world
+    machine, observed, services = handle.machine, handle.observed, handle.services
     disk = machine.disk
     assert disk
-    await tracked.open_cloud(disk.place)
-    asked_at, resources = await world.listings.resources(disk.place, machine.owner)
-    seen.disk_listed_at = asked_at
+    await handle.open_cloud(disk.place)
+    asked_at, resources = await services.listings.resources(disk.place, machine.owner)
+    observed.disk_listed_at = asked_at
     if machine.disk is not disk or _is_there(disk, resources):
-        seen.disk_missing_since = None
+        observed.disk_missing_since = None
         return
-    if await _find_parked_copy(tracked, disk, resources):
-        seen.disk_missing_since = None
+    if await _find_parked_copy(handle, disk, resources):
+        observed.disk_missing_since = None
         return
-    seen.disk_missing_since = seen.disk_missing_since or asked_at
-    if asked_at - seen.disk_missing_since <= 5 * seen.listing_lag_s:
-        tracked.pause(Step.LOOK_AT_DISK, max(seen.listing_lag_s, seen.poll_s))
+    observed.disk_missing_since = observed.disk_missing_since or asked_at
+    if asked_at - observed.disk_missing_since <= 5 * observed.listing_lag_s:
+        handle.pause(Step.REFRESH_DISK, max(observed.listing_lag_s, observed.poll_s))
     elif machine.request or machine.wants_park:
-        seen.disk_missing_since = None  # the step that needs the disk says what it finds
+        observed.disk_missing_since = None  # the step that needs the disk says what it finds
     else:
-        seen.disk_missing_since = None
-        tracked.commit(Note("alert", _lose_disk(machine, disk)))
+        observed.disk_missing_since = None
+        handle.commit(Event("alert", _lose_disk(machine, disk)))
 
 
 def unknown_copies(machine: Machine, resources: list[Resource]) -> list[Resource]:
@@ -111,24 +111,24 @@ def unknown_copies(machine: Machine, resources: list[Resource]) -> list[Resource
     ]
 
 
-async def _find_parked_copy(tracked: Tracked, disk: Disk, resources: list[Resource]) -> bool:
-    machine, region = tracked.machine, disk.place.region
+async def _find_parked_copy(handle: MachineHandle, disk: Disk, resources: list[Resource]) -> bool:
+    machine, region = handle.machine, disk.place.region
     images = [each for each in unknown_copies(machine, resources) if each.kind == "image"]
     if not (found := max(images, key=lambda each: each.tags.generation, default=None)):
         return False
     try:
-        image = await tracked.call(disk.place, methodcaller("find_image", region, found.id))
+        image = await handle.call(disk.place, methodcaller("find_image", region, found.id))
     except (Invalid, NotFound):
         return False
     if machine.disk is not disk or not image.ready:
         return False
-    now = tracked.world.clock()
+    now = handle.services.clock()
     disk.copies = {region: Copy(token=found.tags.token, asked_at=now, image=image)}
     disk.is_parked, machine.generation = True, found.tags.generation
     kind = machine.stop_reason.kind if machine.stop_reason else "other"
     machine.stop_reason = StopReason(kind, "it is parked")
     machine.failure, machine.wants_park = None, False
-    tracked.commit(Note("disk", "its disk has gone, and the cloud has a copy of it: it is parked"))
+    handle.commit(Event("disk", "its disk has gone, and the cloud has a copy of it: it is parked"))
     return True
 
 
@@ -151,7 +151,7 @@ def _lose_disk(machine: Machine, disk: Disk) -> str:
     machine.disk = machine.old_disks.pop() if machine.old_disks else None
     if machine.disk:
         return f"{lost}. It has the one before it again, which lacks any later work."
-    gc.mark_untidy(machine, disk.place)
+    gc.schedule_cleanup(machine, disk.place)
     ending = "release" if machine.adoption else "rm"
     machine.failure = Failure("disk", f"{lost}.", f"`gpud {ending} {machine.name}` forgets it.")
     return str(machine.failure)

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from gpud.clouds.errors import Invalid, Throttled
 from gpud.errors import UsageError
-from gpud.machines.handle import Tracked
+from gpud.machines.handle import MachineHandle
 from gpud.machines.links import drop_link
-from gpud.machines.model import Machine, Note, Unread
+from gpud.machines.model import Event, Machine, Unread
 from gpud.machines.observed import Step
 from gpud.policy.keys import HOOKS
 from gpud.policy.model import Policy
@@ -27,30 +27,30 @@ class _Launch(Struct):
     policy: Policy
 
 
-async def let_in(tracked: Tracked) -> None:
-    place, instance = tracked.machine.place, tracked.machine.instance
-    assert place and instance and tracked.link
-    instance = replace(instance, user=tracked.link.target.user)
-    await tracked.call(place, methodcaller("let_in", instance, tracked.world.public_key))
-    tracked.seen.is_guest = True
-    tracked.pause(Step.LET_IN, LET_IN_AGAIN_S)
-    drop_link(tracked)  # to try again at once
+async def let_in(handle: MachineHandle) -> None:
+    place, instance = handle.machine.place, handle.machine.instance
+    assert place and instance and handle.link
+    instance = replace(instance, user=handle.link.target.user)
+    await handle.call(place, methodcaller("let_in", instance, handle.services.public_key))
+    handle.observed.is_guest = True
+    handle.pause(Step.AUTHORIZE_KEY, LET_IN_AGAIN_S)
+    drop_link(handle)  # to try again at once
 
 
-async def keep_key(tracked: Tracked) -> None:
+async def keep_key(handle: MachineHandle) -> None:
     """A cloud may let a key in for only a minute."""
-    assert tracked.link
-    key = tracked.world.public_key
-    if KEY_ADDED not in (await tracked.link.run(add_key_command(key)) or ""):
+    assert handle.link
+    key = handle.services.public_key
+    if KEY_ADDED not in (await handle.link.run(add_key_command(key)) or ""):
         raise Throttled("This computer's key could not be added to ~/.ssh/authorized_keys on it.")
-    tracked.machine.public_key, tracked.seen.is_guest = key, False
-    tracked.commit(Note("guard", "it now takes this computer's SSH key"))
+    handle.machine.public_key, handle.observed.is_guest = key, False
+    handle.commit(Event("guard", "it now takes this computer's SSH key"))
 
 
-async def read_policy(tracked: Tracked) -> None:
-    machine, report = tracked.machine, tracked.seen.report
-    assert machine.instance and tracked.link and report
-    output = await tracked.link.run(_read_command(machine.instance.tags.token))
+async def read_policy(handle: MachineHandle) -> None:
+    machine, report = handle.machine, handle.observed.report
+    assert machine.instance and handle.link and report
+    output = await handle.link.run(_read_command(machine.instance.tags.token))
     if output is None:
         raise Throttled("The policy on its disk could not be read.")
     if (unread := machine.unread) is None:
@@ -60,11 +60,11 @@ async def read_policy(tracked: Tracked) -> None:
         raise Invalid("The policy on its disk cannot be read. It stays in force as it is.")
     if on_disk:
         try:
-            _merge(machine, unread, on_disk, tracked.world.settings())
+            _merge(machine, unread, on_disk, handle.services.settings())
         except UsageError as error:
             raise Invalid(f"The policy on its disk stays in force, unread: {error}") from None
     machine.unread = None
-    tracked.commit(Note("policy", f"its policy is recovered: it {machine.policy.describe()}"))
+    handle.commit(Event("policy", f"its policy is recovered: it {machine.policy.describe()}"))
 
 
 def _merge(machine: Machine, unread: Unread, on_disk: Policy, settings: Settings) -> None:

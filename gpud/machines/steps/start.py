@@ -5,10 +5,10 @@ from msgspec.structs import replace
 from gpud.clouds.errors import CloudError, NoCapacity, OutcomeUnknown, QuotaExceeded, Throttled
 from gpud.machines import evidence
 from gpud.machines.decide import BOOT_DEADLINE_S, gpu_problem
-from gpud.machines.handle import Tracked
-from gpud.machines.health import describe_trouble
+from gpud.machines.handle import MachineHandle
+from gpud.machines.health import describe_link_error
 from gpud.machines.host_keys import find_host_keys
-from gpud.machines.model import Failure, Note, StartRequest, StopRequest
+from gpud.machines.model import Event, Failure, StartRequest, StopRequest
 from gpud.machines.observed import Step
 from gpud.machines.requests import START_WINDOW_S, end_round, give_up, note_refusal
 from gpud.machines.steps.launch import elsewhere, search_for
@@ -19,92 +19,92 @@ from gpud.util.durations import format_duration
 from gpud.util.wording import hourly
 
 
-async def start(tracked: Tracked) -> None:
-    machine, clock = tracked.machine, tracked.world.clock
+async def start(handle: MachineHandle) -> None:
+    machine, clock = handle.machine, handle.services.clock
     request, place, instance = machine.request, machine.place, machine.instance
     assert request and place and instance
     if request.is_stranded:
-        await _find_room(tracked, request)
+        await _find_room(handle, request)
         return
-    objection = await price_objection(tracked, request)
+    objection = await price_objection(handle, request)
     if machine.request is not request or clock() >= request.expires_at:
         return
     if objection:
-        end_round(tracked, request, Failure("other", objection))
+        end_round(handle, request, Failure("other", objection))
         return
 
     earlier_call_at, machine.start_called_at = machine.start_called_at, clock()
     request.started = True
-    tracked.commit()
+    handle.commit()
     try:
-        await tracked.call(place, lambda cloud: cloud.start(instance))
+        await handle.call(place, lambda cloud: cloud.start(instance))
     except OutcomeUnknown:
         raise
     except CloudError as error:
         machine.start_called_at = earlier_call_at
         if isinstance(error, Throttled):
-            tracked.commit()
+            handle.commit()
             raise
         request.is_stranded = isinstance(error, NoCapacity | QuotaExceeded)
-        tracked.commit(note_refusal(machine, instance.zone, error))
+        handle.commit(note_refusal(machine, instance.zone, error))
         if not request.is_stranded:
             cause = f"It could not start, and its disk is kept: {error}"
-            give_up(tracked, request, Failure("other", cause))
+            give_up(handle, request, Failure("other", cause))
     else:
         request.accepted = True
         machine.start_called_at = machine.since = clock()
-        tracked.commit(Note("started", f"starting {instance.short_id}"))
+        handle.commit(Event("started", f"starting {instance.short_id}"))
     finally:
-        tracked.stir()
+        handle.invalidate()
 
 
-async def _find_room(tracked: Tracked, request: StartRequest) -> None:
+async def _find_room(handle: MachineHandle, request: StartRequest) -> None:
     """Its own zone is full. Move the disk only if there is something else to try."""
-    machine, market = tracked.machine, tracked.world.market
+    machine, market = handle.machine, handle.services.market
     instance = machine.instance
     assert instance and machine.offer
     market.note_refusal(machine.offer, NoCapacity())
-    _, search = await search_for(tracked, request)
+    _, search = await search_for(handle, request)
     may_move = instance.disk_outlives and not machine.adoption
     other = (await market.choose(search)).best if may_move else None
     if machine.request is not request:
         return
     if other:
         request.replaces = instance.tags.token
-        request.expires_at = max(request.expires_at, tracked.world.clock() + START_WINDOW_S)
-        tracked.commit(Note("disk", f"moving its disk, to try {describe_offer(other.offer)}"))
+        request.expires_at = max(request.expires_at, handle.services.clock() + START_WINDOW_S)
+        handle.commit(Event("disk", f"moving its disk, to try {describe_offer(other.offer)}"))
         return
     refusal = request.refusals[-1].rstrip(".") if request.refusals else f"{instance.zone} is full"
     cause = f"It could not start, and its disk is kept: {refusal}."
-    advice = f"Add --wait 1h to wait for room. {elsewhere(tracked, search.wish) or ''}"
-    end_round(tracked, request, Failure("no_capacity", cause, advice))
+    advice = f"Add --wait 1h to wait for room. {elsewhere(handle, search.query) or ''}"
+    end_round(handle, request, Failure("no_capacity", cause, advice))
 
 
-async def refresh_price(tracked: Tracked, since: float) -> CloudError | None:
+async def refresh_price(handle: MachineHandle, since: float) -> CloudError | None:
     """Bring the price of the machine's instance up to date. Gives the error if the feed is down."""
-    machine, book = tracked.machine, tracked.world.market.book
+    machine, book = handle.machine, handle.services.market.book
     offer, place = machine.offer, machine.place
     assert offer and place
-    if not since < tracked.price_checked_at <= tracked.world.clock():
+    if not since < handle.price_checked_at <= handle.services.clock():
         try:
             current = await book.recheck(offer, place.account)
         except CloudError as error:
             return error
-        tracked.price_checked_at = tracked.world.clock()
+        handle.price_checked_at = handle.services.clock()
         if machine.offer is offer:
             machine.offer = next((each for each in current if each.key == offer.key), offer)
-            tracked.commit()
+            handle.commit()
     return None
 
 
-async def price_objection(tracked: Tracked, request: StartRequest) -> str | None:
-    machine = tracked.machine
-    error = await refresh_price(tracked, since=request.round_at - RECENT_CHECK_S)
+async def price_objection(handle: MachineHandle, request: StartRequest) -> str | None:
+    machine = handle.machine
+    error = await refresh_price(handle, since=request.round_at - RECENT_CHECK_S)
     assert machine.offer
     price = machine.offer.price_per_hour
     if error and not may_go_unchecked(machine.offer, machine.requirements, machine.accepted_price):
         return f"Its price could not be checked against the limit: {error}"
-    if objection := tracked.world.budget_objection(machine, machine.offer):
+    if objection := handle.services.budget_objection(machine, machine.offer):
         return objection
     if price > machine.ceiling:
         return (
@@ -114,29 +114,29 @@ async def price_objection(tracked: Tracked, request: StartRequest) -> str | None
     return None
 
 
-async def pin_host_keys(tracked: Tracked) -> None:
-    machine = tracked.machine
+async def pin_host_keys(handle: MachineHandle) -> None:
+    machine = handle.machine
     earlier = machine.host_keys
-    keys = await find_host_keys(tracked)
+    keys = await find_host_keys(handle)
     machine.host_keys = keys or machine.host_keys
-    tracked.commit()
+    handle.commit()
     if machine.host_keys == earlier:
-        waited_s = tracked.world.clock() - machine.since
-        tracked.pause(Step.PIN_HOST_KEYS, min(max(tracked.seen.poll_s, waited_s / 10), 60))
+        waited_s = handle.services.clock() - machine.since
+        handle.pause(Step.PIN_HOST_KEYS, min(max(handle.observed.poll_s, waited_s / 10), 60))
 
 
-async def mark_ready(tracked: Tracked) -> None:
-    machine, report = tracked.machine, tracked.seen.report
+async def mark_ready(handle: MachineHandle) -> None:
+    machine, report = handle.machine, handle.observed.report
     assert machine.request and report
     request = machine.request
-    await evidence.set_baseline(tracked)
+    await evidence.set_baseline(handle)
     if machine.request is not request:
         return
     notes = []
     if machine.request.started:
-        took = format_duration(tracked.world.clock() - machine.request.asked_at)
+        took = format_duration(handle.services.clock() - machine.request.asked_at)
         answer = f"{report.gpus[0].name} answers" if report.gpus else "the guard answers"
-        notes.append(Note("ready", f"ready after {took}: {answer}"))
+        notes.append(Event("ready", f"ready after {took}: {answer}"))
     machine.request = machine.failure = None
     machine.used = machine.was_ready = True
     if machine.disk and (version := next((gpu.driver_version for gpu in report.gpus), None)):
@@ -146,36 +146,36 @@ async def mark_ready(tracked: Tracked) -> None:
             driver = "proprietary"
         machine.disk.facts = replace(facts, driver=driver, driver_version=version)
     if machine.place and notes:
-        tracked.world.market.book.doubt_quotas(machine.place.cloud, machine.place.region)
-    tracked.commit(*notes)
+        handle.services.market.book.doubt_quotas(machine.place.cloud, machine.place.region)
+    handle.commit(*notes)
 
 
-async def fail_boot(tracked: Tracked) -> None:
-    machine, seen = tracked.machine, tracked.seen
-    request, report = machine.request, seen.live_report
+async def fail_boot(handle: MachineHandle) -> None:
+    machine, observed = handle.machine, handle.observed
+    request, report = machine.request, observed.live_report
     assert request
     is_running = machine.instance is not None and machine.instance.state == "running"
     if is_running and request.started and not (machine.host_keys or machine.adoption):
         # Nobody has been let in, and a disk that does not boot has no fail-safe to stop it.
         waited = format_duration(BOOT_DEADLINE_S)
         reason = StopReason("not_ready", f"it gave no host key within {waited}")
-        machine.stop = StopRequest(asked_at=tracked.world.clock(), reason=reason, force=True)
-        setback = seen.setbacks.get(Step.PIN_HOST_KEYS)
-        why = setback.message if setback else "Its image may not boot, or may not run cloud-init."
+        machine.stop = StopRequest(asked_at=handle.services.clock(), reason=reason, force=True)
+        retry = observed.retries.get(Step.PIN_HOST_KEYS)
+        why = retry.message if retry else "Its image may not boot, or may not run cloud-init."
         cause = f"It is being stopped, as {reason}. Its disk is kept. {why}"
-        give_up(tracked, request, Failure("not_ready", cause))
+        give_up(handle, request, Failure("not_ready", cause))
         return
     if report is None:
         # It may be working, out of our sight, so the decision to stop is left to the VM.
         problem = f"It was not reachable within {format_duration(BOOT_DEADLINE_S)}."
-        if seen.trouble:
-            problem = describe_trouble(machine, seen.trouble)
+        if observed.link_error:
+            problem = describe_link_error(machine, observed.link_error)
         advice = f"It is still billing: `gpud stop {machine.name}`."
-        give_up(tracked, request, Failure("not_ready", problem, advice))
+        give_up(handle, request, Failure("not_ready", problem, advice))
         return
     problem = gpu_problem(machine, report) or "its guard is behind"
     reason, advice = StopReason("not_ready", f"its GPU does not answer: {problem}"), ""
     if request.started and report.activity != "busy":
-        machine.stop = StopRequest(asked_at=tracked.world.clock(), reason=reason)
+        machine.stop = StopRequest(asked_at=handle.services.clock(), reason=reason)
         advice = "It is being stopped, and its disk is kept."
-    give_up(tracked, request, Failure("not_ready", f"It is not ready, as {reason}.", advice))
+    give_up(handle, request, Failure("not_ready", f"It is not ready, as {reason}.", advice))

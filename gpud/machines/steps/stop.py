@@ -6,8 +6,8 @@ from gpud.clouds.boot import POWER_OFF_COMMAND
 from gpud.clouds.errors import Invalid, LoginFailed
 from gpud.images.controller import FINAL_ERRORS
 from gpud.machines import disk_growth, gc
-from gpud.machines.handle import Tracked
-from gpud.machines.model import Failure, Note, StopRequest
+from gpud.machines.handle import MachineHandle
+from gpud.machines.model import Event, Failure, StopRequest
 from gpud.machines.observed import Step
 from gpud.policy.stop_reasons import StopReason
 from gpud.util.wording import dollars
@@ -18,176 +18,178 @@ POLLS_PER_MEASURE = 10
 LONGEST_SILENCE_S = 2 * 60  # of a guard that has scratch files to save
 
 
-async def ask_idle_stop(tracked: Tracked) -> None:
-    report = tracked.seen.report
+async def ask_idle_stop(handle: MachineHandle) -> None:
+    report = handle.observed.report
     assert report
-    now = tracked.world.clock()
-    tracked.pause(Step.ASK_IDLE_STOP, ASK_AGAIN_S)
+    now = handle.services.clock()
+    handle.pause(Step.ASK_IDLE_STOP, ASK_AGAIN_S)
     reason = StopReason(report.stop_kind, report.stop_reason or f"idle: {report.reason}")
-    tracked.machine.stop = StopRequest(asked_at=now, reason=reason, idle=True, boot=report.boot)
-    tracked.commit()
+    handle.machine.stop = StopRequest(asked_at=now, reason=reason, idle=True, boot=report.boot)
+    handle.commit()
 
 
-async def grow_disk(tracked: Tracked) -> None:
-    machine, clock = tracked.machine, tracked.world.clock
-    growth = disk_growth.wanted(machine, tracked.seen, clock())
+async def grow_disk(handle: MachineHandle) -> None:
+    machine, clock = handle.machine, handle.services.clock
+    growth = disk_growth.wanted(machine, handle.observed, clock())
     place, instance, disk = machine.place, machine.instance, machine.disk
     assert growth and place and instance and disk
     machine.growth = growth
-    tracked.commit()
+    handle.commit()
     try:
-        await tracked.call(place, lambda cloud: cloud.grow_disk(instance, growth.to_gb))
+        await handle.call(place, lambda cloud: cloud.grow_disk(instance, growth.to_gb))
     except FINAL_ERRORS as error:
         growth.failure = str(error)
-        tracked.commit()
+        handle.commit()
         return
     disk.size_gb = growth.to_gb
-    tracked.pause(Step.GROW_DISK, 2 * tracked.seen.listing_lag_s)  # listings show the old size
+    handle.pause(Step.GROW_DISK, 2 * handle.observed.listing_lag_s)  # listings show the old size
     extra = dollars(disk_growth.monthly_cost(machine, growth))
     told = (
         f"Its scratch files did not fit on its disk, so that grows from {growth.from_gb} to "
         f"{growth.to_gb} GB, for {extra} more a month, and the machine can stop."
     )
-    tracked.commit(Note("alert", told))
+    handle.commit(Event("alert", told))
 
 
-async def aim_stop(tracked: Tracked) -> None:
-    assert tracked.machine.stop and tracked.seen.report
-    tracked.machine.stop.boot = tracked.seen.report.boot
-    tracked.commit()
+async def aim_stop(handle: MachineHandle) -> None:
+    assert handle.machine.stop and handle.observed.report
+    handle.machine.stop.boot = handle.observed.report.boot
+    handle.commit()
 
 
-async def stop(tracked: Tracked) -> None:
+async def stop(handle: MachineHandle) -> None:
     try:
-        await _stop_through_cloud(tracked)
+        await _stop_through_cloud(handle)
     except LoginFailed:
-        await _leave_to_guard(tracked)
+        await _leave_to_guard(handle)
         raise
 
 
-async def _leave_to_guard(tracked: Tracked) -> None:
+async def _leave_to_guard(handle: MachineHandle) -> None:
     """It needs no login. Its own stops it makes anyway."""
-    machine, report = tracked.machine, tracked.seen.live_report
+    machine, report = handle.machine, handle.observed.live_report
     request, instance = machine.stop, machine.instance
     if not (request and report and report.can_stop and instance and instance.can_stop):
         return
     if request.idle or request.accepted_at or request.is_left_to_guard:
         return
-    if await guard_allows(tracked, request) and tracked.link:
+    if await guard_allows(handle, request) and handle.link:
         request.is_left_to_guard = True
-        tracked.commit(Note("stopping", "the login has failed, so its guard stops it"))
-        await tracked.link.run(POWER_OFF_COMMAND)
+        handle.commit(Event("stopping", "the login has failed, so its guard stops it"))
+        await handle.link.run(POWER_OFF_COMMAND)
 
 
-async def power_off(tracked: Tracked) -> None:
+async def power_off(handle: MachineHandle) -> None:
     """Its compute need not bill until the user has logged in again."""
-    machine, link = tracked.machine, tracked.link
-    tracked.pause(Step.POWER_OFF, LONGEST_SILENCE_S)
+    machine, link = handle.machine, handle.link
+    handle.pause(Step.POWER_OFF, LONGEST_SILENCE_S)
     if link and machine.instance and not machine.would_lose_disk:
-        tracked.commit(Note("stopping", "the login has failed, so its guard stops it meanwhile"))
+        handle.commit(Event("stopping", "the login has failed, so its guard stops it meanwhile"))
         await link.run(POWER_OFF_COMMAND)
 
 
-async def _stop_through_cloud(tracked: Tracked) -> None:
-    machine, clock = tracked.machine, tracked.world.clock
+async def _stop_through_cloud(handle: MachineHandle) -> None:
+    machine, clock = handle.machine, handle.services.clock
     request, place, instance = machine.stop, machine.place, machine.instance
     assert request and place and instance
     if machine.would_lose_disk:
         machine.stop = None
-        tracked.commit(Note("alert", f"not stopped: stopping {instance.id} would destroy its disk"))
+        handle.commit(Event("alert", f"not stopped: stopping {instance.id} would destroy its disk"))
         return
-    await tracked.open_cloud(place)  # first, so that little time passes after the go-ahead
-    if not await guard_allows(tracked, request):
+    await handle.open_cloud(place)  # first, so that little time passes after the go-ahead
+    if not await guard_allows(handle, request):
         return
     request.is_being_sent = True
     try:
         if instance.can_stop:
-            await tracked.call(place, lambda cloud: cloud.stop(instance))
+            await handle.call(place, lambda cloud: cloud.stop(instance))
         else:
-            await _delete_compute(tracked)
+            await _delete_compute(handle)
     finally:
         request.is_being_sent = False
-        tracked.stir()
+        handle.invalidate()
     is_first = request.accepted_at is None
     request.accepted_at = clock()
-    tracked.commit(*[Note("stopping", f"stopping: {request.reason}")] if is_first else [])
+    handle.commit(*[Event("stopping", f"stopping: {request.reason}")] if is_first else [])
 
 
-async def drop_stop(tracked: Tracked) -> None:
-    tracked.machine.stop = None
-    tracked.commit(
-        Note("started", "it has booted again since the stop was asked for, so it stays up")
+async def drop_stop(handle: MachineHandle) -> None:
+    handle.machine.stop = None
+    handle.commit(
+        Event("started", "it has booted again since the stop was asked for, so it stays up")
     )
 
 
-async def retire(tracked: Tracked) -> None:
+async def retire(handle: MachineHandle) -> None:
     try:
-        await _delete_compute(tracked)
+        await _delete_compute(handle)
     finally:
-        tracked.stir()
-    tracked.pause(Step.RETIRE, tracked.seen.poll_s)
+        handle.invalidate()
+    handle.pause(Step.RETIRE, handle.observed.poll_s)
 
 
-async def guard_allows(tracked: Tracked, request: StopRequest) -> bool:
+async def guard_allows(handle: MachineHandle, request: StopRequest) -> bool:
     """A guard's silence blocks its own stops, and any that could erase scratch files."""
-    machine, report, answer = tracked.machine, tracked.seen.live_report, None
-    slept_s = _time_asleep(tracked)
-    if tracked.link and report:
-        answer = await tracked.link.prepare_stop(request.idle, request.reason.text, request.force)
-        tracked.seen.progress = None
+    machine, report, answer = handle.machine, handle.observed.live_report, None
+    slept_s = _time_asleep(handle)
+    if handle.link and report:
+        answer = await handle.link.prepare_stop(request.idle, request.reason.text, request.force)
+        handle.observed.progress = None
     if answer and not (answer.go or request.idle):
-        await tracked.until(lambda report: bool(report.scratch_short_gb))  # it follows the answer
+        await handle.until(lambda report: bool(report.scratch_short_gb))  # it follows the answer
     if machine.stop is not request:
         return False
-    if abs(_time_asleep(tracked) - slept_s) > GO_AHEAD_LASTS_S:
+    if abs(_time_asleep(handle) - slept_s) > GO_AHEAD_LASTS_S:
         return False  # whatever the guard said is old now
     risks_files = machine.may_hold_scratch_files and not (
         request.force or request.accepted_at or request.is_left_to_guard
     )
     if answer.go if answer else not (request.idle or risks_files):
         return True
-    if answer is None and _may_yet_answer(tracked, request):
-        tracked.pause(Step.STOP, ASK_AGAIN_S)
+    if answer is None and _may_yet_answer(handle, request):
+        handle.pause(Step.STOP, ASK_AGAIN_S)
         return False
-    if not request.idle and disk_growth.is_under_way(machine, tracked.seen, tracked.world.clock()):
-        tracked.seen.progress = "growing its disk, so that its scratch files fit"
-        tracked.pause(Step.STOP, POLLS_PER_MEASURE * tracked.seen.poll_s)
+    if not request.idle and disk_growth.is_under_way(
+        machine, handle.observed, handle.services.clock()
+    ):
+        handle.observed.progress = "growing its disk, so that its scratch files fit"
+        handle.pause(Step.STOP, POLLS_PER_MEASURE * handle.observed.poll_s)
         return False
     machine.stop = None
     why = answer.reason if answer else "the guard did not answer"
     if answer is None and not request.idle:
         why += ", so its scratch files could not be saved"
     if not request.idle:  # nothing else calls off a stop that was asked for
-        machine.scratch_refused_at = tracked.world.clock()
+        machine.scratch_refused_at = handle.services.clock()
     if machine.is_being_replaced and not machine.is_being_deleted:
         machine.request, machine.failure = None, Failure("disk", f"It was not moved: {why}.")
-    tracked.commit(Note("guard" if request.idle else "failed", f"the stop was called off: {why}"))
+    handle.commit(Event("guard" if request.idle else "failed", f"the stop was called off: {why}"))
     return False
 
 
-def _may_yet_answer(tracked: Tracked, request: StopRequest) -> bool:
+def _may_yet_answer(handle: MachineHandle, request: StopRequest) -> bool:
     if request.accepted_at is not None:
         return True  # the silence may be the stop taking effect
-    seen = tracked.seen
-    silent_since = max(request.asked_at, seen.reported_at, seen.online_since, tracked.machine.since)
-    return not request.idle and tracked.world.clock() - silent_since < LONGEST_SILENCE_S
+    observed = handle.observed
+    silent_since = max(
+        request.asked_at, observed.reported_at, observed.online_since, handle.machine.since
+    )
+    return not request.idle and handle.services.clock() - silent_since < LONGEST_SILENCE_S
 
 
-def _time_asleep(tracked: Tracked) -> float:
+def _time_asleep(handle: MachineHandle) -> float:
     """Grows while the computer sleeps, as the event loop's clock then stands still."""
-    return tracked.world.clock() - asyncio.get_running_loop().time()
+    return handle.services.clock() - asyncio.get_running_loop().time()
 
 
-async def _delete_compute(tracked: Tracked) -> None:
-    machine = tracked.machine
+async def _delete_compute(handle: MachineHandle) -> None:
+    machine = handle.machine
     place, instance = machine.place, machine.instance
     assert place and instance
     if not instance.disk_outlives:
         raise Invalid(f"{instance.id} cannot be replaced, as its disk would be deleted with it.")
-    resources = await tracked.call(
-        place, lambda cloud: cloud.resources(place.region, machine.owner)
-    )
+    resources = await handle.call(place, lambda cloud: cloud.resources(place.region, machine.owner))
     compute = gc.compute_of(machine, instance.tags.token, resources)
     machine.is_being_deleted = True
-    tracked.commit()
-    await tracked.delete(place, gc.first_to_go(compute))
+    handle.commit()
+    await handle.delete(place, gc.first_to_go(compute))

@@ -3,65 +3,65 @@
 import asyncio
 from pathlib import Path
 
-from gpud.machines.handle import Tracked
-from gpud.machines.model import Note
+from gpud.machines.handle import MachineHandle
+from gpud.machines.model import Event
 from gpud.machines.observed import Step
 from gpud.machines.sync_command import NO_GIT_HOOKS, Synced, run_sync
 from gpud.policy.transfers import link_in_project, split_transfer
 from gpud.util.wording import some_names
 
 
-async def push(tracked: Tracked) -> None:
-    name = tracked.machine.name
-    pairs = map(split_transfer, tracked.machine.policy.push)
-    if _is_done(tracked, Step.PUSH, [(here, f"{name}:{there}") for here, there in pairs]):
-        tracked.seen.has_pushed = True
+async def push(handle: MachineHandle) -> None:
+    name = handle.machine.name
+    pairs = map(split_transfer, handle.machine.policy.push)
+    if _is_done(handle, Step.PUSH, [(here, f"{name}:{there}") for here, there in pairs]):
+        handle.observed.has_pushed = True
 
 
-async def pull(tracked: Tracked) -> None:
-    name = tracked.machine.name
-    pairs = map(split_transfer, tracked.machine.policy.pull)
-    if _is_done(tracked, Step.PULL, [(f"{name}:{there}", here) for there, here in pairs]):
-        tracked.seen.pulled_at = tracked.world.clock()
+async def pull(handle: MachineHandle) -> None:
+    name = handle.machine.name
+    pairs = map(split_transfer, handle.machine.policy.pull)
+    if _is_done(handle, Step.PULL, [(f"{name}:{there}", here) for there, here in pairs]):
+        handle.observed.pulled_at = handle.services.clock()
 
 
-def _is_done(tracked: Tracked, step: Step, pairs: list[tuple[str, str]]) -> bool:
+def _is_done(handle: MachineHandle, step: Step, pairs: list[tuple[str, str]]) -> bool:
     """The transfer is a task of its own, so that the machine is still watched meanwhile."""
-    if tracked.transfer is None:
-        tracked.transfer = asyncio.create_task(_transfer(tracked, pairs))
-        tracked.transfer.add_done_callback(lambda _: _come_back(tracked))
-        tracked.seen.transferring = step
-    if not tracked.transfer.done() or tracked.seen.transferring is not step:
-        tracked.pause(step, 60)
+    if handle.transfer is None:
+        handle.transfer = asyncio.create_task(_transfer(handle, pairs))
+        handle.transfer.add_done_callback(lambda _: _come_back(handle))
+        handle.observed.transferring = step
+    if not handle.transfer.done() or handle.observed.transferring is not step:
+        handle.pause(step, 60)
         return False
-    transfer, tracked.transfer, tracked.seen.transferring = tracked.transfer, None, None
+    transfer, handle.transfer, handle.observed.transferring = handle.transfer, None, None
     if error := transfer.exception():  # a start or a stop goes on, as when the sync itself fails
-        tracked.commit(Note("alert", f"the sync could not be run: {error!r}"))
+        handle.commit(Event("alert", f"the sync could not be run: {error!r}"))
     else:
-        tracked.commit(*transfer.result())
+        handle.commit(*transfer.result())
     return True
 
 
-def _come_back(tracked: Tracked) -> None:
+def _come_back(handle: MachineHandle) -> None:
     for each in (Step.PUSH, Step.PULL):
-        tracked.pause(each, 0)
-    tracked.nudge.set()
+        handle.pause(each, 0)
+    handle.wake_up.set()
 
 
-async def _transfer(tracked: Tracked, pairs: list[tuple[str, str]]) -> list[Note]:
+async def _transfer(handle: MachineHandle, pairs: list[tuple[str, str]]) -> list[Event]:
     notes = []
     for source, destination in pairs:
-        is_pull = source.startswith(f"{tracked.machine.name}:")
+        is_pull = source.startswith(f"{handle.machine.name}:")
         # The settings' own transfers are the user's word, but these may come from a gpud.toml.
-        is_own = ("pull" if is_pull else "push") in tracked.machine.own_policy
+        is_own = ("pull" if is_pull else "push") in handle.machine.own_policy
         if is_own and (link := link_in_project(destination if is_pull else source)):
             why = f"{link} is now a link. If you trust it, give the path again with `gpud set`"
-            notes.append(Note("alert", f"{source} was not synced to {destination}, as {why}"))
+            notes.append(Event("alert", f"{source} was not synced to {destination}, as {why}"))
             continue
         flags = ["--keep-changed", *(NO_GIT_HOOKS if is_pull else ())]
         if is_own and not is_pull and (project := _project_of(source)):
             flags += ["--links-within", project]
-        login = tracked.world.accounts.login_for_syncs(tracked.machine.sync_login)
+        login = handle.services.accounts.login_for_syncs(handle.machine.sync_login)
         synced = await run_sync(login, source, destination, flags)
         notes += _outcome(f"{source} to {destination}", synced)
     return notes
@@ -73,15 +73,15 @@ def _project_of(source: str) -> str | None:
     return next((str(each.resolve()) for each in folders if (each / "gpud.toml").exists()), None)
 
 
-def _outcome(what: str, synced: Synced) -> list[Note]:
+def _outcome(what: str, synced: Synced) -> list[Event]:
     notes = []
     if synced.problem:
-        notes.append(Note("alert", f"the sync of {what} failed: {synced.problem}"))
+        notes.append(Event("alert", f"the sync of {what} failed: {synced.problem}"))
     if synced.copied:
-        notes.append(Note("sync", f"synced {what}: {len(synced.copied)} files"))
-    notes += [Note("sync", f"the sync of {what} left out {each}") for each in synced.left_out()]
+        notes.append(Event("sync", f"synced {what}: {len(synced.copied)} files"))
+    notes += [Event("sync", f"the sync of {what} left out {each}") for each in synced.left_out()]
     if conflicts := synced.conflicts:
         named = some_names(each.path for each in conflicts)
         left = f"{len(conflicts)} files were changed at the destination, and are left as they are"
-        notes.append(Note("alert", f"in the sync of {what}, {left}: {named}"))
+        notes.append(Event("alert", f"in the sync of {what}, {left}: {named}"))
     return notes

@@ -10,12 +10,12 @@ from gpud import api
 from gpud.clouds.errors import CloudError
 from gpud.errors import GpudError
 from gpud.machines.boot_source import origin_for
-from gpud.machines.handle import World
+from gpud.machines.handle import Services
 from gpud.machines.planning import open_accounts
 from gpud.machines.views import offer_view
 from gpud.offers.advice import quota_advice
 from gpud.offers.cache import PriceSource
-from gpud.offers.market import Wish
+from gpud.offers.market import OfferQuery
 from gpud.offers.price_book import FIRST_FILL_WAIT_S
 from gpud.offers.query import cuda_of, wish_from
 from pricing.advice import what_to_relax
@@ -27,8 +27,8 @@ MOST_HISTORIES = 100
 
 
 class OffersApi:
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, services: Services) -> None:
+        self._services = services
         self._public: tuple[object, list[PriceSource]] = None, []
 
     async def offers(
@@ -39,25 +39,27 @@ class OffersApi:
         hurry: bool = False,
         history: bool = False,
     ) -> api.OfferList:
-        market = self._world.market
-        wish, notes = await self._stock(wish_from(filters, self._world.settings()), login, hurry)
-        wish = origin_for(self._world, filters.get("image"), cuda_of(filters)).shape(wish)
-        ranked = market.ranked(wish)
-        if wish.learn and self._world.settings().clouds.enabled:
-            accounts, _ = await open_accounts(self._world, list(wish.clouds), login)
-            while ranked and await market.learn_more(wish, ranked[0].offer, accounts):
-                ranked = market.ranked(wish)
-        is_complete = not any(map(market.book.is_filling, wish.clouds))
-        if ranked and ranked[-1].skipped and (advice := quota_advice(market, wish)):
+        market = self._services.market
+        query, notes = await self._stock(
+            wish_from(filters, self._services.settings()), login, hurry
+        )
+        query = origin_for(self._services, filters.get("image"), cuda_of(filters)).shape(query)
+        ranked = market.ranked(query)
+        if query.learn and self._services.settings().clouds.enabled:
+            accounts, _ = await open_accounts(self._services, list(query.clouds), login)
+            while ranked and await market.learn_more(query, ranked[0].offer, accounts):
+                ranked = market.ranked(query)
+        is_complete = not any(map(market.book.is_filling, query.clouds))
+        if ranked and ranked[-1].skipped and (advice := quota_advice(market, query)):
             notes.insert(0, advice)
         has_none = is_complete and (not ranked or ranked[0].skipped)
-        if has_none and not any(not each.skipped for each in market.candidates(wish)[:1]):
-            if not (known := market.offers(wish.clouds)):
+        if has_none and not any(not each.skipped for each in market.candidates(query)[:1]):
+            if not (known := market.offers(query.clouds)):
                 raise GpudError(" ".join(notes) or "The clouds sell nothing in these regions.")
-            plain = market.candidates(replace(wish, objection=None))
+            plain = market.candidates(replace(query, objection=None))
             if not plain or plain[0].skipped:
-                notes.insert(0, what_to_relax(known, wish.requirements))
-        views = self._views(wish, ranked[:limit])
+                notes.insert(0, what_to_relax(known, query.requirements))
+        views = self._views(query, ranked[:limit])
         for view, each in zip(views[: MOST_HISTORIES * history], ranked, strict=False):
             view["history"] = market.book.cache.history(each.offer)
         return {"offers": views, "matches": len(ranked), "notes": notes, "is_complete": is_complete}
@@ -69,44 +71,44 @@ class OffersApi:
         return msgspec.json.encode(found["offers"]).decode(), found["notes"]
 
     async def _stock(
-        self, wish: Wish, login: Mapping[str, str], hurry: bool = False
-    ) -> tuple[Wish, list[str]]:
+        self, query: OfferQuery, login: Mapping[str, str], hurry: bool = False
+    ) -> tuple[OfferQuery, list[str]]:
         """Have prices at hand for the wish. In a hurry, the first that match are enough."""
-        world, book = self._world, self._world.market.book
+        services, book = self._services, self._services.market.book
         notes: list[str] = []
-        public = {} if wish.clouds else {each.name: each for each in self._public_sources()}
+        public = {} if query.clouds else {each.name: each for each in self._public_sources()}
         if public:
             notes.append("These are public prices. To launch, log in and run `gpud init`.")
-            asked = wish.requirements.clouds or public
-            wish = replace(wish, clouds=tuple(name for name in public if name in asked))
+            asked = query.requirements.clouds or public
+            query = replace(query, clouds=tuple(name for name in public if name in asked))
 
         async def stock(name: str) -> None:
             try:
-                source = public.get(name) or await world.accounts.open(name, login)
+                source = public.get(name) or await services.accounts.open(name, login)
                 await book.stock(source, wait_s=0 if hurry else FIRST_FILL_WAIT_S)
             except CloudError as error:
                 notes.append(str(error))
 
-        await asyncio.gather(*map(stock, wish.clouds))
-        began_at = world.clock()
-        while hurry and any(map(book.is_filling, wish.clouds)):
-            waited_s = world.clock() - began_at
+        await asyncio.gather(*map(stock, query.clouds))
+        began_at = services.clock()
+        while hurry and any(map(book.is_filling, query.clouds)):
+            waited_s = services.clock() - began_at
             if waited_s > FIRST_FILL_WAIT_S or (
-                waited_s > FIRST_ROWS_S and world.market.ranked(wish)
+                waited_s > FIRST_ROWS_S and services.market.ranked(query)
             ):
                 break
             await asyncio.sleep(0.02 if waited_s < FIRST_ROWS_S else 0.2)
-        return wish, notes + list(filter(None, map(book.problem, wish.clouds)))
+        return query, notes + list(filter(None, map(book.problem, query.clouds)))
 
-    def _views(self, wish: Wish, ranked: list[RankedOffer]) -> list[api.OfferView]:
-        market, now = self._world.market, self._world.clock()
-        costing = Costing(market.book.fees, wish.free_disk_gb, market.outlook(wish))
+    def _views(self, query: OfferQuery, ranked: list[RankedOffer]) -> list[api.OfferView]:
+        market, now = self._services.market, self._services.clock()
+        costing = Costing(market.book.fees, query.free_disk_gb, market.outlook(query))
         return [offer_view(each, costing.parts(each.offer), now) for each in ranked]
 
     def _public_sources(self) -> list[PriceSource]:
         from gpud.clouds.public import public_sources  # only someone with no account needs it
 
-        urls = self._world.settings().public_prices
+        urls = self._services.settings().public_prices
         if self._public[0] != urls:
             self._public = urls, list(public_sources(urls))
         return self._public[1]

@@ -11,11 +11,11 @@ from gpud import api
 from gpud.clouds.errors import CloudError
 from gpud.clouds.interface import QuotaRequest
 from gpud.errors import GpudError, UsageError
-from gpud.machines.handle import World
-from gpud.machines.model import EventKind, Note
+from gpud.machines.handle import Services
+from gpud.machines.model import Event, EventKind
 from gpud.machines.planning import open_accounts
 from gpud.offers.advice import describe_offer
-from gpud.offers.market import Wish
+from gpud.offers.market import OfferQuery
 from gpud.offers.query import require_clouds, wish_from
 from pricing.advice import what_to_relax
 from pricing.offers import Offer
@@ -36,22 +36,22 @@ class _Filed(Struct):
 
 
 class QuotaApi:
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, services: Services) -> None:
+        self._services = services
 
     async def quotas(self, login: Login, filters: api.Filters) -> api.QuotaList:
-        wish, accounts, notes = await self._read(login, filters)
+        query, accounts, notes = await self._read(login, filters)
         await self.follow_requests()
-        book = self._world.market.book
+        book = self._services.market.book
         found: dict[tuple[str, str, str], Quota] = {}
-        for cloud, region in self._places(wish, accounts):
+        for cloud, region in self._places(query, accounts):
             prices = book.regions(cloud)[region]
             found |= {(cloud, quota.region, quota.id): quota for quota in prices.quotas}
             if prices.quota_error:
                 note = f"Some {cloud} quotas are unknown, so they are still tried: "
                 notes += [note + prices.quota_error] * (not any(note in each for each in notes))
         if "gpu" in filters:
-            offers = (each.offer for each in self._world.market.candidates(wish))
+            offers = (each.offer for each in self._services.market.candidates(query))
             drawn_on = {need.quota for offer in offers for need in book.needs(offer)}
             found = {key: quota for key, quota in found.items() if quota in drawn_on}
         return {
@@ -66,9 +66,11 @@ class QuotaApi:
         """Work out what the best match needs for this many more machines; with `file`, ask."""
         if not 1 <= machines <= MOST_MACHINES:
             raise UsageError(f"--machines must be from 1 to {MOST_MACHINES}.")
-        wish, accounts, _ = await self._read(login, filters)
-        offer = self._best_match(wish)
-        needs = [Need(n.quota, n.amount * machines) for n in self._world.market.book.needs(offer)]
+        query, accounts, _ = await self._read(login, filters)
+        offer = self._best_match(query)
+        needs = [
+            Need(n.quota, n.amount * machines) for n in self._services.market.book.needs(offer)
+        ]
         if not needs:
             raise GpudError(
                 f"The quota for {describe_offer(offer)} cannot be read. See `gpud doctor`."
@@ -80,7 +82,7 @@ class QuotaApi:
         ]
         if file:
             requests = [await self._file(each, accounts[offer.cloud]) for each in requests]
-        now = self._world.clock()
+        now = self._services.clock()
         return {
             "offer": describe_offer(offer),
             "requests": [_request_view(r, now) for r in requests],
@@ -90,7 +92,7 @@ class QuotaApi:
         async def follow(filed: _Filed) -> None:
             asked = filed.request
             with contextlib.suppress(CloudError):
-                found = await self._world.accounts.call(
+                found = await self._services.accounts.call(
                     asked.quota.cloud,
                     filed.account,
                     lambda cloud: cloud.follow_quota_request(asked),
@@ -103,10 +105,10 @@ class QuotaApi:
 
     async def _file(self, wanted: QuotaRequest, account: str) -> QuotaRequest:
         quota = wanted.quota
-        request = await self._world.accounts.call(
+        request = await self._services.accounts.call(
             quota.cloud, account, lambda cloud: cloud.request_quota(quota, wanted.new_limit)
         )
-        self._keep(_Filed(account, self._world.clock(), request))
+        self._keep(_Filed(account, self._services.clock(), request))
         return request
 
     def _keep(self, filed: _Filed) -> None:
@@ -114,41 +116,41 @@ class QuotaApi:
         others = [
             f for f in self._filed() if (f.request.id, f.request.quota) != (request.id, quota)
         ]
-        self._world.store.remember("quota_requests", [*others, filed][-REQUESTS_KEPT:])
+        self._services.store.remember("quota_requests", [*others, filed][-REQUESTS_KEPT:])
         title = quota_title(quota.name, quota.cloud, quota.region)
         limit = amount_in(quota.unit, request.new_limit)
         message = f"the request to raise {title} to {limit} is {request.status}. {_detail(request)}"
         kind: EventKind = "asked" if request.status == "pending" else "quota"
-        self._world.announce(Note(kind, message.strip()))
-        self._world.market.book.doubt_quotas(quota.cloud, quota.region)
+        self._services.announce(Event(kind, message.strip()))
+        self._services.market.book.doubt_quotas(quota.cloud, quota.region)
 
     def _filed(self) -> list[_Filed]:
-        return self._world.store.recall("quota_requests", list[_Filed]) or []
+        return self._services.store.recall("quota_requests", list[_Filed]) or []
 
     async def _read(
         self, login: Login, filters: api.Filters
-    ) -> tuple[Wish, dict[str, str], list[str]]:
-        world = self._world
-        wish = require_clouds(wish_from(filters, world.settings()))
-        since = world.clock() - FRESH_FOR_S
-        accounts, notes = await open_accounts(world, list(wish.clouds), login)
-        await world.market.book.reread_quotas(self._places(wish, accounts), since)
-        return replace(wish, clouds=tuple(accounts)), accounts, notes
+    ) -> tuple[OfferQuery, dict[str, str], list[str]]:
+        services = self._services
+        query = require_clouds(wish_from(filters, services.settings()))
+        since = services.clock() - FRESH_FOR_S
+        accounts, notes = await open_accounts(services, list(query.clouds), login)
+        await services.market.book.reread_quotas(self._places(query, accounts), since)
+        return replace(query, clouds=tuple(accounts)), accounts, notes
 
-    def _places(self, wish: Wish, accounts: Mapping[str, str]) -> list[tuple[str, str]]:
-        asked = wish.requirements.regions
+    def _places(self, query: OfferQuery, accounts: Mapping[str, str]) -> list[tuple[str, str]]:
+        asked = query.requirements.regions
         return [
             (cloud, name)
             for cloud in accounts
-            for name, region in self._world.market.book.regions(cloud).items()
+            for name, region in self._services.market.book.regions(cloud).items()
             if region.offers and (not asked or in_regions(name, asked))
         ]
 
-    def _best_match(self, wish: Wish) -> Offer:
-        market = self._world.market
-        best = market.candidates(wish)[:1]
+    def _best_match(self, query: OfferQuery) -> Offer:
+        market = self._services.market
+        best = market.candidates(query)[:1]
         if not best or best[0].skipped:
-            advice = what_to_relax(market.offers(wish.clouds), wish.requirements)
+            advice = what_to_relax(market.offers(query.clouds), query.requirements)
             raise GpudError(f"No offer matches. {advice}")
         return best[0].offer
 

@@ -34,13 +34,13 @@ def from_log(rows: Iterable[Row], policy: Policy) -> Recording:
     for row in rows:
         began = min(began, row.at)
         gpu = Gpu(0, "", row.use_percent, row.memory_mib)
-        seen = (
+        observed = (
             row.at,
             gpu.is_working and (row.use_percent or 0) > policy.gpu_percent,
             row.memory_mib is not None and gpu.is_occupied,
             row.use_percent is None and (row.memory_mib is None or row.memory_mib > DRIVER_OWN_MIB),
         )
-        at, works, holds, is_unread = map(max, seen, seconds.get(int(row.at), seen))
+        at, works, holds, is_unread = map(max, observed, seconds.get(int(row.at), observed))
         seconds[int(row.at)] = at, bool(works), bool(holds), bool(is_unread)
 
     is_heeded = "gpu" not in policy.ignore

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from gpud import api
 from gpud.errors import GpudError, UsageError
-from gpud.machines.handle import Tracked
+from gpud.machines.handle import MachineHandle
 from gpud.machines.links import route_to
 from gpud.machines.model import Machine
 from gpud.machines.reconciler import Reconciler
@@ -20,7 +20,7 @@ class AdoptionApi:
     def __init__(self, settings: SettingsSource, reconciler: Reconciler, adopter: Adopter) -> None:
         self._settings = settings
         self._reconciler = reconciler
-        self._world = reconciler.world
+        self._services = reconciler.services
         self._adopter = adopter
 
     async def plan_adoption(
@@ -36,9 +36,9 @@ class AdoptionApi:
     async def begin_adoption(
         self, login: Mapping[str, str], options: api.AdoptOptions
     ) -> api.Entrance:
-        tracked = await self._adopter.begin(await self._candidate(login, options))
-        if (target := route_to(tracked)) is None:
-            await self._adopter.undo(tracked)
+        handle = await self._adopter.begin(await self._candidate(login, options))
+        if (target := route_to(handle)) is None:
+            await self._adopter.undo(handle)
             raise GpudError("It has no address that gpud can reach, so it was not adopted.")
         return {
             "address": target.address,
@@ -46,26 +46,26 @@ class AdoptionApi:
             "user": target.user,
             "host_keys": list(target.host_keys),
             "proxy_command": target.proxy_command,
-            "public_key": self._world.public_key,
+            "public_key": self._services.public_key,
         }
 
     async def finish_adoption(self, name: str, host_keys: list[str]) -> api.MachineView:
-        await self._adopter.finish(tracked := self._adopted(name), host_keys)
-        return machine_view(tracked)
+        await self._adopter.finish(handle := self._adopted(name), host_keys)
+        return machine_view(handle)
 
     async def release(self, name: str, force: bool = False) -> list[str]:
-        await catch_up([tracked := self._adopted(name)])
-        return await self._adopter.release(tracked, force)
+        await catch_up([handle := self._adopted(name)])
+        return await self._adopter.release(handle, force)
 
-    def _adopted(self, name: str) -> Tracked:
-        tracked = self._reconciler.named(name)
-        if tracked.machine.adoption is None:
+    def _adopted(self, name: str) -> MachineHandle:
+        handle = self._reconciler.named(name)
+        if handle.machine.adoption is None:
             raise UsageError(f"gpud created {name}, so there is nobody to give it back to.")
-        return tracked
+        return handle
 
     async def _candidate(self, login: Mapping[str, str], options: api.AdoptOptions) -> Candidate:
         self._refuse_own(options.get("target"))
-        candidate = await find_candidate(self._world, login, self._settings.owner(), options)
+        candidate = await find_candidate(self._services, login, self._settings.owner(), options)
         draft, vm = candidate.draft, candidate.stranger or candidate.draft.instance
         self._refuse_own(vm.id if vm else None, _proxy_of(draft))
         if self._reconciler.get(draft.name):
@@ -74,8 +74,8 @@ class AdoptionApi:
 
     def _refuse_own(self, instance_id: str | None, proxy_command: str | None = None) -> None:
         """Only the same spelling. Behind another jump host, an address is another machine."""
-        for tracked in self._reconciler.everything():
-            machine = tracked.machine
+        for handle in self._reconciler.everything():
+            machine = handle.machine
             instance = machine.instance or (machine.adoption and machine.adoption.instance)
             if instance and (instance.id, _proxy_of(machine)) == (instance_id, proxy_command):
                 raise UsageError(f"That is already your machine {machine.name}.")

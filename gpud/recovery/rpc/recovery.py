@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from gpud import api
 from gpud.errors import UsageError
-from gpud.machines.model import Note
+from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.offers.query import NO_CLOUD
 from gpud.recovery.controller import Recovery
@@ -18,10 +18,10 @@ Login = Mapping[str, str]
 
 class RecoveryApi:
     def __init__(self, reconciler: Reconciler, recovery: Recovery) -> None:
-        self._world = reconciler.world
+        self._services = reconciler.services
         self._recovery = recovery
         self._finder = recovery.finder
-        self._keeping = self._world.accounts.keeping
+        self._keeping = self._services.accounts.leadership
 
     async def notices(self) -> list[str]:
         return self._recovery.notices()
@@ -30,7 +30,7 @@ class RecoveryApi:
         self, login: Login, take_over: bool = False, skip_unread: bool = False
     ) -> api.Recovered:
         finder, records = self._finder, self._finder.records
-        if not self._world.settings().clouds.enabled:
+        if not self._services.settings().clouds.enabled:
             raise UsageError(NO_CLOUD)
         before = records.ids()
         notes = [each.problem for each in await finder.look(login, "asked") if each.problem]
@@ -38,7 +38,7 @@ class RecoveryApi:
             finder.skip_unread()
         if take_over and self._keeping.only_watches:
             finder.take_over()
-            self._world.announce(Note("daemon", "this computer has taken the machines over"))
+            self._services.announce(Event("daemon", "this computer has taken the machines over"))
         if take_over:
             notes += await self._tell_the_other()
         machines, images = records.machines(), records.images()
@@ -59,16 +59,16 @@ class RecoveryApi:
 
     async def _tell_the_other(self) -> list[str]:
         """It learns of this from the tags."""
-        scribe = self._recovery.scribe
-        scribe.hurry()
+        tag_writer = self._recovery.tag_writer
+        tag_writer.hurry()
         self._recovery.note_everything()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(TELLING_S):
-                while scribe.is_busy:
+                while tag_writer.is_busy:
                     await asyncio.sleep(0.05)
-        if not (scribe.is_busy or scribe.failures):
+        if not (tag_writer.is_busy or tag_writer.failures):
             return []
-        why = next(iter(scribe.failures.values()), "The cloud is slow.")
+        why = next(iter(tag_writer.failures.values()), "The cloud is slow.")
         return [
             f"Not every tag says so yet, so the other computer may go on changing machines. {why} "
             "It is tried again; meanwhile, run `gpud daemon stop` there."

@@ -1,4 +1,4 @@
-"""The child's side of an `Errand`. Each imports only what it needs."""
+"""The child's side of an `ChildTask`. Each imports only what it needs."""
 
 from __future__ import annotations
 

@@ -17,16 +17,16 @@ from gpud.vm.guard.banner import Banner
 from gpud.vm.guard.countdowns import Countdown, Countdowns, Situation
 from gpud.vm.guard.history import Minutes
 from gpud.vm.guard.inventory.responder import InventoryQuestions
-from gpud.vm.guard.notifier import Herald
+from gpud.vm.guard.notifier import Notifier
 from gpud.vm.guard.orders import Allowance, Orders, amount, boot_began, forget_other_instances
 from gpud.vm.guard.reports import Reporter
-from gpud.vm.guard.scratch.status import Safekeeping
+from gpud.vm.guard.scratch.status import ScratchStatus
 from gpud.vm.guard.slow_alert import slow_work_alert
 from gpud.vm.guard.stop.checkpoint import Ending
 from gpud.vm.guard.stop.preemption import Preemption
-from gpud.vm.guard.stop.self_stop_check import Ability
+from gpud.vm.guard.stop.self_stop_check import SelfStopCheck
 from gpud.vm.guard.stop.stopper import Question, Stopper
-from gpud.vm.jobs.manager import Desk
+from gpud.vm.jobs.manager import JobManager
 
 SLOWEST_SAMPLING_S = 5.0
 FASTEST_SAMPLING_S = 0.5
@@ -38,7 +38,7 @@ COUNT_FILE = "count.json"
 REPEATED_EVERY_S = {"power": 3600, "scratch": 3600, "restore": 3600, "gpu": 86400, "slow": 86400}
 
 
-class Keeper:
+class Controller:
     """Every time is monotonic and passed in."""
 
     def __init__(
@@ -54,12 +54,12 @@ class Keeper:
         self._allowance = Allowance(host, launch, now)
         self._holds = Holds(host)
         self._countdowns = Countdowns(orders, self._allowance, self._began, near_since)
-        self._herald = Herald(host, launch, orders)
-        self._scratch = Safekeeping(host, launch, orders, now)
+        self._herald = Notifier(host, launch, orders)
+        self._scratch = ScratchStatus(host, launch, orders, now)
         self._power = power = Power(host, launch)
-        self._ability = Ability(host, launch, power, orders, now)
+        self._ability = SelfStopCheck(host, launch, power, orders, now)
         self._ending = Ending(host)
-        self._jobs = jobs = Desk(host, launch, orders)
+        self._jobs = jobs = JobManager(host, launch, orders)
         self.stopper = Stopper(power, self._herald, self._scratch, self._ending, jobs, now)
         self.preemption = Preemption(host, launch, orders, self._herald, power, jobs)
         self.inventory = InventoryQuestions(host, launch, orders)

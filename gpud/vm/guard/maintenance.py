@@ -22,7 +22,7 @@ _DRIVER_OR_KERNEL = re.compile(
 )
 
 
-class Upkeep:
+class Maintenance:
     """One job at a time, in the background."""
 
     def __init__(self, host: Host, now: float) -> None:

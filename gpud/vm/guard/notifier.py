@@ -9,14 +9,14 @@ from gpud.vm.common.text import clip
 from gpud.vm.guard.activity.processes import Process
 from gpud.vm.guard.activity.terminals import broadcast
 from gpud.vm.guard.orders import Orders
-from gpud.vm.guard.tasks import Errand, Task
+from gpud.vm.guard.tasks import ChildTask, Task
 
 HOOK_TIMEOUT_S = 60
 MOST_POSTS = 4  # at one time
 STOP_POST_PATIENCE_S = 10
 
 
-class Herald:
+class Notifier:
     def __init__(self, host: Host, launch: Launch, orders: Orders) -> None:
         self._host = host
         self._launch = launch
@@ -36,7 +36,7 @@ class Herald:
         if not url or (len(self._posts) >= MOST_POSTS and kind in ("warning", "alert")):
             return None
         details = {"machine": self._orders.text("machine"), "kind": kind, "text": clip(text)}
-        self._posts.append(Errand(self._host, self._launch, "webhook", url=url, **details))
+        self._posts.append(ChildTask(self._host, self._launch, "webhook", url=url, **details))
         return self._posts[-1]
 
     def warn(self, stop_kind: str, text: str) -> None:
@@ -63,7 +63,7 @@ class Herald:
         if not orders.text(name):
             return None
         variables = {"GPUD_MACHINE": orders.text("machine"), "GPUD_STOP_KIND": stop_kind}
-        return Errand(
+        return ChildTask(
             self._host,
             self._launch,
             "hook",

@@ -15,9 +15,9 @@ from typing import Any
 from gpud.vm.common.host import GUARD_SOCKET, USERS_SOCKET, Host, Launch, read_launch
 from gpud.vm.guard.activity.sampler import Sampler
 from gpud.vm.guard.activity.sensor import Sensor
-from gpud.vm.guard.controller import Keeper
+from gpud.vm.guard.controller import Controller
 from gpud.vm.guard.links import Link
-from gpud.vm.guard.maintenance import Upkeep
+from gpud.vm.guard.maintenance import Maintenance
 from gpud.vm.guard.orders import amount
 from gpud.vm.guard.stop.stopper import Question
 from gpud.vm.guard.system_setup import SystemSetup
@@ -31,8 +31,8 @@ MOST_LINKS = 16  # each sleep of a laptop can leave a dead one behind
 class Service:
     def __init__(self, host: Host, launch: Launch) -> None:
         self._host, self._launch = host, launch
-        self._keeper = Keeper(host, launch, time.monotonic())
-        self._upkeep = Upkeep(host, time.monotonic())
+        self._keeper = Controller(host, launch, time.monotonic())
+        self._upkeep = Maintenance(host, time.monotonic())
         self._system = SystemSetup(host)
         self._sensor = Sensor(host, launch)
         self._sensor.set_policy(self._keeper.orders.fields)

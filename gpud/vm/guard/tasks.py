@@ -49,7 +49,7 @@ class Task:
             self.error = str(error) or type(error).__name__
 
 
-class Errand(Task):
+class ChildTask(Task):
     """One of `errands`. Its details go through a pipe, as a command line is public."""
 
     def __init__(self, host: Host, launch: Launch, name: str, **details: Any) -> None:

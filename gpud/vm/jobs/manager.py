@@ -17,7 +17,7 @@ from gpud.vm.common.text import clip
 from gpud.vm.guard.orders import Orders, amount
 from gpud.vm.guard.stop.signals import CHECKPOINT_PATIENCE_S, EXIT_PATIENCE_S, preempt_signal
 from gpud.vm.guard.system_setup import SHUTDOWN_PATIENCE_S
-from gpud.vm.guard.tasks import Errand
+from gpud.vm.guard.tasks import ChildTask
 from gpud.vm.jobs.files import (
     JOBS,
     UNDER_WAY,
@@ -35,7 +35,7 @@ _KEY = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 _ERASE = 'rm -rf "$GPUD_FOLDER" || { chmod -R u+rwx "$GPUD_FOLDER"; rm -rf "$GPUD_FOLDER"; }'
 
 
-class Desk:
+class JobManager:
     def __init__(self, host: Host, launch: Launch, orders: Orders) -> None:
         self._host = host
         self._launch = launch
@@ -217,7 +217,7 @@ class Desk:
                 os.unlink(entry.path)
             os.rmdir(job.folder)
             os.unlink(job.pipe)
-        Errand(
+        ChildTask(
             self._host,
             self._launch,
             "hook",

@@ -17,7 +17,7 @@ from gpud.vm.guard.stop.signals import handles, leaders, send, send_and_wake
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-class Family:
+class ProcessTree:
     def __init__(self, host: Host, key: str) -> None:
         self._host = host
         self.mark = f"{read_text(host.run('boot'))}-{key}"

@@ -23,7 +23,7 @@ from gpud.vm.guard.system_setup import SHUTDOWN_PATIENCE_S
 from gpud.vm.jobs.files import JobFiles, Wish
 from gpud.vm.jobs.log import Log
 from gpud.vm.jobs.order import Order
-from gpud.vm.jobs.process_tree import Family, still_alive
+from gpud.vm.jobs.process_tree import ProcessTree, still_alive
 from gpud.vm.jobs.worker import Worker
 
 SAVED_EVERY_S = 5
@@ -44,7 +44,7 @@ class Runner:
         self._launch = launch
         self._job = job
         self._record = job.record()
-        self._family = Family(host, job.key)
+        self._family = ProcessTree(host, job.key)
         self._log: Log | None = None
         self._readers: dict[int, Callable[[bytes], None]] = {_WISHES: self._hear_wishes}
         self._worker: int | None = None  # while it lives

@@ -8,7 +8,7 @@ from gpud.vm.common.gpus import Gpus
 from gpud.vm.failsafe.service import begin_boot
 from gpud.vm.guard.activity.rule import Sample
 from gpud.vm.guard.activity.sensor import Reading
-from gpud.vm.guard.controller import Keeper
+from gpud.vm.guard.controller import Controller
 from gpud.vm.guard.stop.stopper import Question
 from tests.support.waiting import eventually
 from tests.vm.guard.contained import DEFAULT
@@ -29,7 +29,9 @@ class Guard:
         self.restart()
 
     def restart(self):
-        self.keeper = Keeper(self.vm.host, self.launch, self.now, lambda: self.booted_at + self.now)
+        self.keeper = Controller(
+            self.vm.host, self.launch, self.now, lambda: self.booted_at + self.now
+        )
 
     def run(self, for_s, sample=QUIET, attached=False, gpus=NO_GPUS, cpu_percent=0):
         for _ in range(for_s // 10):

@@ -15,7 +15,7 @@ from contextlib import suppress
 import msgspec
 import psutil
 
-from gpud.clouds.boot import boot_script, farewell_from_console
+from gpud.clouds.boot import boot_script, stop_record_from_console
 from gpud.clouds.interface import LaunchSpec
 from gpud.clouds.tags import Tags
 from gpud.policy.model import Policy
@@ -201,7 +201,7 @@ class Vm:
         return self.attach()
 
     def farewell(self):
-        return farewell_from_console((self.root / "dev/console").read_text(), TOKEN)
+        return stop_record_from_console((self.root / "dev/console").read_text(), TOKEN)
 
     def banner(self):
         return self.run([self.root / "etc/update-motd.d/99-gpud"], text=True).stdout

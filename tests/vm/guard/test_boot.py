@@ -9,10 +9,10 @@ from gpud.clouds.boot import (
     boot_script,
     cloud_config,
     compressed,
-    farewell_from_console,
     host_keys_from_console,
+    stop_record_from_console,
 )
-from gpud.clouds.interface import Farewell
+from gpud.clouds.interface import StopRecord
 from gpud.policy.stop_reasons import StopReason
 from tests.support.needs import program
 from tests.support.waiting import eventually
@@ -38,9 +38,9 @@ def test_the_farewell_is_the_last_whole_one_of_that_instance():
 
     console = said("a", "first") + "[ 9.1] " + said("a", "second", 7) + said("b", "other")
     console += said("a", "x" * 501) + said("a", "cut short")[:-9]
-    assert farewell_from_console(console, "a") == Farewell(7, StopReason("other", "second"))
-    assert farewell_from_console(console, "c") is None
-    assert farewell_from_console(console + "\n" + said("a", None), "a") is None
+    assert stop_record_from_console(console, "a") == StopRecord(7, StopReason("other", "second"))
+    assert stop_record_from_console(console, "c") is None
+    assert stop_record_from_console(console + "\n" + said("a", None), "a") is None
 
 
 def test_the_user_data_holds_the_key_and_the_script():

@@ -92,7 +92,7 @@ def test_a_real_vm_records_the_reason_and_then_flushes_its_disks(vm, monkeypatch
     flushed = []
     monkeypatch.setattr(os, "sync", lambda: flushed.append((vm.stop_record()["reason"], vm.is_off)))
     power = Power(vm.host._replace(contained=False), vm.boot(start=False))
-    power.prepare("idle")
+    power.prepare("idle", "idle")
     power.off()
     assert flushed == [("idle", False)] and vm.is_off
 

@@ -77,7 +77,7 @@ def test_the_first_failure_ends_the_others_and_is_the_result_of_all(nodes, faili
 
 
 def test_a_program_that_will_not_end_is_killed(nodes):
-    limits = {"share.AFTER_FAULT_S": 0.1, "crew.LAST_WORDS_S": 0.1}
+    limits = {"share.AFTER_FAULT_S": 0.1, "local_processes.LAST_WORDS_S": 0.1}
     failed = nodes.start(0, f"{until('go')}; kill -SEGV $$")
     nodes.start(1, f"trap '' TERM; {WAIT}", limits=limits).wait_for("ready")
     (failed.work / "go").touch()
@@ -177,7 +177,7 @@ def test_a_signal_ends_the_wait_for_a_node(nodes):
 
 
 def test_strangers_neither_join_nor_get_in_the_way(nodes):
-    first = nodes.start(0, "true", limits={"first.MOST_STRANGERS": 4})
+    first = nodes.start(0, "true", limits={"leader.MOST_STRANGERS": 4})
     with ExitStack() as stack:
         for words in [b"", b"GET / HTTP/1.1\r\n\r\n", b"\xff\n{}\n", b"x" * 3 * LONGEST_LINE] * 3:
             with suppress(ConnectionError):

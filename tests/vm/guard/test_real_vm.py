@@ -7,7 +7,7 @@ import pytest
 
 from gpud.vm.common.host import Host
 from gpud.vm.common.scratch_files import scratch_in_use
-from gpud.vm.guard.activity.classify import Census
+from gpud.vm.guard.activity.classify import Classifier
 from gpud.vm.guard.activity.proc_reader import ProcReader
 from gpud.vm.guard.activity.processes import Process
 from gpud.vm.guard.activity.usage import UsageMeter
@@ -27,7 +27,7 @@ class FakeVm:
         self.write("proc/uptime", "5000.00 9000.00")
         self.write("var/lib/gpud/first-boot", "", modified=2000)
         self.init = self.add("/sbin/init", "/init.scope", parent=0)
-        self.census = Census(self.host, ProcReader(self.host, f"{root}/proc"))
+        self.census = Classifier(self.host, ProcReader(self.host, f"{root}/proc"))
 
     def write(self, place, text, modified=None):
         (self.root / place).parent.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from gpud.clouds.boot import FAREWELL_ATTRIBUTE, POWER_OFF_COMMAND, farewell_from_console
+from gpud.clouds.boot import FAREWELL_ATTRIBUTE, POWER_OFF_COMMAND, stop_record_from_console
 from gpud.remote.messages import AskHistory, History
 from tests.support.waiting import eventually
 from tests.vm.guard.contained import TOKEN
@@ -65,6 +65,6 @@ def test_the_old_fail_safe_runs_todays_guard_on_the_old_files(vm):
 
 def test_the_old_guards_last_words_are_read():
     for text in (OLD["console line"], OLD["guest attributes"][FAREWELL_ATTRIBUTE]):
-        said = farewell_from_console(text, TOKEN)
+        said = stop_record_from_console(text, TOKEN)
         at = json.loads(text.removeprefix("gpud-farewell "))["at"]
         assert (said.at, said.reason.kind, said.reason.text) == (at, "asked", "you asked for it")

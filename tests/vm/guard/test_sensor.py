@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from gpud.vm.common.ps import cpu_seconds
-from gpud.vm.guard.activity.classify import Census
+from gpud.vm.guard.activity.classify import Classifier
 from gpud.vm.guard.activity.proc_reader import ProcReader
 from gpud.vm.guard.activity.ps_reader import PsReader, parse_line
 from gpud.vm.guard.activity.sensor import Sensor
@@ -32,7 +32,7 @@ def sensor(vm):
 def census(vm, request):
     if request.param is PsReader:
         program("ps")
-    return Census(vm.host, request.param(vm.host))
+    return Classifier(vm.host, request.param(vm.host))
 
 
 def sees_work(sensor, text):

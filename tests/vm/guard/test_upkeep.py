@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gpud.vm.guard.maintenance import RETRY_S, Upkeep
+from gpud.vm.guard.maintenance import RETRY_S, Maintenance
 from tests.support.waiting import eventually
 
 HELD = ["libnvidia-compute-570", "linux-aws", "linux-image-6.8.0-1021-aws", "nvidia-driver-570"]
@@ -31,13 +31,13 @@ def tend(upkeep, now):
 def test_the_driver_and_kernel_are_held_once_apt_is_free_and_never_again(vm, calls):
     listing = "".join(f"ii  {name}\n" for name in HELD + OTHERS) + "rc  nvidia-driver-535\n"
     vm.stand_in("usr/bin/dpkg-query", f"printf '{listing}'")
-    upkeep = Upkeep(vm.host, 0)
+    upkeep = Maintenance(vm.host, 0)
     tend(upkeep, 0)
     assert calls() == []
     for attempt, status in enumerate([100, 0], start=1):
         record(vm, "usr/bin/apt-mark", status)
         tend(upkeep, attempt * RETRY_S)
-    tend(Upkeep(vm.host, 0), 0)
+    tend(Maintenance(vm.host, 0), 0)
     assert calls() == [f"apt-mark hold {' '.join(HELD)}"] * 2
 
 
@@ -59,7 +59,7 @@ def test_the_file_system_follows_a_disk_that_has_grown(vm, calls, kind, containe
     vm.write("proc/self/mountinfo", f"25 1 {numbers} / / rw shared:1 - {kind} /dev/root rw\n")
     for program in ("usr/bin/growpart", "sbin/resize2fs", "sbin/xfs_growfs"):
         record(vm, program)
-    upkeep = Upkeep(vm.host._replace(contained=contained), 0)
+    upkeep = Maintenance(vm.host._replace(contained=contained), 0)
     for now, sectors in enumerate(["1000", "1000", "2000"]):
         vm.write(f"{disk}/size", sectors)
         tend(upkeep, now)

@@ -60,7 +60,7 @@ def reader_for(host: Host) -> ProcessReader:
     return ProcReader(host) if os.path.exists("/proc/self/stat") else PsReader(host)
 
 
-class Census:
+class Classifier:
     def __init__(self, host: Host, reader: ProcessReader | None = None) -> None:
         self._reader = reader or reader_for(host)
         self._init = host.init_pid()

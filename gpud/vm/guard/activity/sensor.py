@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gpud.vm.common.gpus import Gpu, Gpus
 from gpud.vm.common.host import Host, Launch
-from gpud.vm.guard.activity.classify import Census, Crowd
+from gpud.vm.guard.activity.classify import Classifier, Crowd
 from gpud.vm.guard.activity.gpu_watch import GpuWatch
 from gpud.vm.guard.activity.kernels import KernelMeter
 from gpud.vm.guard.activity.network import NetworkMeter, Traffic
@@ -37,7 +37,7 @@ class Sensor:
         self.set_policy(launch.policy)
         self._gpus = GpuWatch(host, launch.gpu_count)
         self._doubt = Doubt()
-        self._census = Census(host)
+        self._census = Classifier(host)
         crowd, now = self._census.take(), time.monotonic()
         self._usage = UsageMeter(crowd.each, now)
         self._network = NetworkMeter(crowd.each, now)

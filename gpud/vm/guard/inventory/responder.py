@@ -8,7 +8,7 @@ from typing import Any, Callable
 from gpud.vm.common.host import Host, Launch
 from gpud.vm.common.text import clip
 from gpud.vm.guard.orders import Orders
-from gpud.vm.guard.tasks import Errand, Task
+from gpud.vm.guard.tasks import ChildTask, Task
 
 LISTING = "its files are being listed"
 PROGRESS_EVERY_S = 5
@@ -58,7 +58,7 @@ class InventoryQuestions:
     def _start(self, message: dict[str, Any]) -> Task:
         user = self._orders.text("user")
         if message["wish"] in _WALKING_WISHES:
-            return Errand(self._host, self._launch, "inventory", user=user, message=message)
+            return ChildTask(self._host, self._launch, "inventory", user=user, message=message)
         from gpud.vm.guard.inventory.commands import grant
 
         return Task(lambda: grant(self._host, user, message))

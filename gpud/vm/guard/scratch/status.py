@@ -9,7 +9,7 @@ from gpud.vm.common.host import Host, Launch
 from gpud.vm.common.scratch_files import is_mounted, scratch_in_use
 from gpud.vm.guard.orders import Orders
 from gpud.vm.guard.scratch.backup_dir import SHELF, earlier_folders, own_folder, trees_in
-from gpud.vm.guard.tasks import Errand, Task
+from gpud.vm.guard.tasks import ChildTask, Task
 
 MOUNT_PATIENCE_S = 300
 # In samples, so that a policy with short waits looks again sooner.
@@ -18,7 +18,7 @@ SAVE_RETRIED_EVERY = 720
 MEASURING_SHARE = 0.002  # of a core, on a real VM
 
 
-class Safekeeping:
+class ScratchStatus:
     def __init__(self, host: Host, launch: Launch, orders: Orders, now: float) -> None:
         self._host = host
         self._launch = launch
@@ -88,14 +88,14 @@ class Safekeeping:
 
     def start_measure(self) -> Task:
         self._measured_disk_bytes = self._disk_bytes()
-        return Errand(self._host, self._launch, "measure")
+        return ChildTask(self._host, self._launch, "measure")
 
     def start_save(self) -> Task:
         """What has not been put back stays where it is, which is safe from a stop."""
         if self._restore:
             self._restore.cancel()
             self._restore = None
-        return Errand(self._host, self._launch, "save")
+        return ChildTask(self._host, self._launch, "save")
 
     def note_measure(self, measure: Task, now: float) -> None:
         if measure.error:
@@ -147,7 +147,9 @@ class Safekeeping:
                 self._note_restore_problem(f"no disk is mounted at {unmounted[0]}")
             elif not unmounted and not self._has_restore_failed:
                 keeps_copy = not self.is_disposable
-                self._restore = Errand(self._host, self._launch, "restore", keeps_copy=keeps_copy)
+                self._restore = ChildTask(
+                    self._host, self._launch, "restore", keeps_copy=keeps_copy
+                )
                 self.restore_problem = None
         elif self._restore.is_done:
             if self._restore.error:

@@ -13,14 +13,14 @@ from gpud.vm.common.host import Host, Launch, write_file
 from gpud.vm.common.power import PATIENCE_S, Power
 from gpud.vm.common.text import spell
 from gpud.vm.guard.activity.sensor import Reading
-from gpud.vm.guard.notifier import Herald
+from gpud.vm.guard.notifier import Notifier
 from gpud.vm.guard.orders import Orders
 from gpud.vm.guard.providers.notices import HANDLED, Notices
 from gpud.vm.guard.scratch.last_save import save_before
 from gpud.vm.guard.stop.checkpoint import Checkpoint
 from gpud.vm.guard.stop.signals import look, preempt_signal
 from gpud.vm.guard.tasks import Task
-from gpud.vm.jobs.manager import Desk
+from gpud.vm.jobs.manager import JobManager
 
 REASON = "the cloud preempted it"
 ASKED_EVERY_S = 1
@@ -30,7 +30,13 @@ SPARED_AFTER_S = 600
 
 class Preemption:
     def __init__(
-        self, host: Host, launch: Launch, orders: Orders, herald: Herald, power: Power, jobs: Desk
+        self,
+        host: Host,
+        launch: Launch,
+        orders: Orders,
+        herald: Notifier,
+        power: Power,
+        jobs: JobManager,
     ) -> None:
         self._host = host
         self._launch = launch

@@ -8,13 +8,13 @@ from gpud.vm.common.azure import NO_IDENTITY
 from gpud.vm.common.host import Host, Launch
 from gpud.vm.common.power import NO_POWER_OFF, Power
 from gpud.vm.guard.orders import Orders
-from gpud.vm.guard.tasks import Errand, Task
+from gpud.vm.guard.tasks import ChildTask, Task
 
 LONGEST_RETRY_S = 60
 RECHECK_S = 3600
 
 
-class Ability:
+class SelfStopCheck:
     def __init__(
         self, host: Host, launch: Launch, power: Power, orders: Orders, now: float
     ) -> None:
@@ -61,7 +61,7 @@ class Ability:
         if self._check is None:
             pause_s = min(self._pause_s, LONGEST_RETRY_S) if self.problem else RECHECK_S
             if now >= self._checked_at + pause_s:
-                self._check = Errand(self._host, self._launch, "permission")
+                self._check = ChildTask(self._host, self._launch, "permission")
         elif self._check.is_done:
             self._denial, self._check, self._checked_at = self._check.error, None, now
             self._pause_s = min(max(2 * self._pause_s, 1), LONGEST_RETRY_S)

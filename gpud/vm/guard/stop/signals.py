@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from gpud.vm.common.holds import birth
 from gpud.vm.common.host import Host, read_text
-from gpud.vm.guard.activity.classify import Census
+from gpud.vm.guard.activity.classify import Classifier
 from gpud.vm.guard.activity.processes import JOB, SHELL, Process, ancestors, script_of
 from gpud.vm.guard.activity.sensor import Reading
 from gpud.vm.guard.orders import Orders
@@ -42,7 +42,7 @@ def look(
     """
     each = list(reading.processes) if reading else []
     work = set(reading.user_pids) if reading else set()
-    census = Task(lambda: Census(host).take())
+    census = Task(lambda: Classifier(host).take())
     census.wait(patience_s)
     if crowd := census.result:
         earlier = {process.pid: process.words for process in each}

@@ -11,11 +11,11 @@ from gpud.vm.guard.activity.processes import Process
 from gpud.vm.guard.activity.rule import Sample
 from gpud.vm.guard.activity.terminals import TypingMeter
 from gpud.vm.guard.countdowns import Countdown
-from gpud.vm.guard.notifier import STOP_POST_PATIENCE_S, Herald
-from gpud.vm.guard.scratch.status import Safekeeping
+from gpud.vm.guard.notifier import STOP_POST_PATIENCE_S, Notifier
+from gpud.vm.guard.scratch.status import ScratchStatus
 from gpud.vm.guard.stop.checkpoint import Ending
 from gpud.vm.guard.tasks import Task
-from gpud.vm.jobs.manager import Desk
+from gpud.vm.jobs.manager import JobManager
 
 # An attached daemon has this long to stop the VM. It may be a laptop that has gone to sleep.
 DAEMON_GRACE_S = 60
@@ -46,10 +46,10 @@ class Stopper:
     def __init__(
         self,
         power: Power,
-        herald: Herald,
-        scratch: Safekeeping,
+        herald: Notifier,
+        scratch: ScratchStatus,
         ending: Ending,
-        jobs: Desk,
+        jobs: JobManager,
         now: float,
     ) -> None:
         self._power = power

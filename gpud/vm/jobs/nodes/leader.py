@@ -18,7 +18,7 @@ MOST_STRANGERS = 128
 PARTING_PATIENCE_S = 10
 
 
-class First:
+class Leader:
     def __init__(self, place: Place, share: Share, alarms: Alarms) -> None:
         self._place = place
         self._share = share

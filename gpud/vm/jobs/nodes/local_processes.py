@@ -24,7 +24,7 @@ _MARK = "GPUD_NODE_RUN"
 _HAS_PROC = os.path.exists("/proc/self/environ")
 
 
-class Crew:
+class LocalProcesses:
     """Workers run the user's program; the engine, if any, is what started them.
 
     Signals go to the workers themselves. mpirun would kill them a second after a SIGTERM, and

@@ -8,11 +8,11 @@ from contextlib import ExitStack
 from typing import Any
 
 from gpud.vm.jobs.nodes.alarms import Alarms
-from gpud.vm.jobs.nodes.leader import First
+from gpud.vm.jobs.nodes.leader import Leader
 from gpud.vm.jobs.nodes.local_processes import Wrap
 from gpud.vm.jobs.nodes.place import FOLDER, Place, log
 from gpud.vm.jobs.nodes.share import Share
-from gpud.vm.jobs.nodes.worker import Follower
+from gpud.vm.jobs.nodes.worker import Worker
 
 # One node may have its environment cached while another pulls a large image.
 ARRIVAL_PATIENCE_S = 30 * 60
@@ -33,5 +33,5 @@ def run_node(group: dict[str, Any], command: list[str], wrap: Wrap = None) -> in
         share = Share(place, command, wrap)
         cleanup.callback(share.clear)
         log(f"node {place.rank} of {place.nodes} is ready, and starts when all are")
-        role = Follower if place.rank else First
+        role = Worker if place.rank else Leader
         return role(place, share, alarms).run(ARRIVAL_PATIENCE_S)

@@ -6,7 +6,7 @@ import signal
 import time
 from typing import Collection
 
-from gpud.vm.jobs.nodes.local_processes import Crew, Wrap
+from gpud.vm.jobs.nodes.local_processes import LocalProcesses, Wrap
 from gpud.vm.jobs.nodes.mpirun import (
     MPI_WORKER,
     Unsupported,
@@ -37,7 +37,7 @@ class Share:
         if place.launcher == "mpirun":
             variables.update(mpirun_variables(place, command))
         mark = {"torchrun": TORCH_WORKER, "mpirun": MPI_WORKER}.get(place.launcher)
-        self._crew = Crew(variables, mark, wrap)
+        self._crew = LocalProcesses(variables, mark, wrap)
         self._passed_on: set[int] = set()
         self._deadline: float | None = None  # once it is ending
         self._failed_at: float | None = None

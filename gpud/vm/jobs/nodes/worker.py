@@ -14,7 +14,7 @@ from gpud.vm.jobs.nodes.share import Share
 CONNECT_PATIENCE_S = 2
 
 
-class Follower:
+class Worker:
     def __init__(self, place: Place, share: Share, alarms: Alarms) -> None:
         self._place = place
         self._share = share
