@@ -7,7 +7,7 @@ from datetime import date, timedelta
 
 from bench.fleet import MACHINES, launch, many_machines, minutes_between
 from bench.measuring import GPUD, MIB, Row, wall_s
-from gpud.jobs.model import Job, JobTables, Node
+from gpud.jobs.model import Job, JobSpec, JobTables, Node, Result, Run
 from gpud.machines.model import Event
 from gpud.money.ledger import MINUTES_KEPT_S
 from gpud.money.model import LedgerTables
@@ -68,12 +68,9 @@ def _old_job(id, at):
         id=id,
         key=f"{id:08x}",
         created_at=at,
-        command=("python", "train.py", f"--seed={id}"),
+        spec=JobSpec(command=("python", "train.py", f"--seed={id}")),
         nodes=[Node(f"m{id:012x}", f"job-{id}")],
-        outcome="succeeded",
-        ending="it exited with status 0",
-        exit_code=0,
-        started_at=at + 100,
-        ended_at=at + 900,
+        run=Run(started_at=at + 100),
+        result=Result("succeeded", "it exited with status 0", at + 900, 0),
         cost=random.random(),
     )

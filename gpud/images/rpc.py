@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from gpud import api
 from gpud.errors import GpudError, UsageError, suggestion
 from gpud.images.saves import begin_image, save_image
+from gpud.machines import updates
 from gpud.machines.planning import check_name
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.rpc.launch import LaunchApi
@@ -61,8 +62,7 @@ class ImagesApi:
         handle = self._reconciler.named(builder)
         saved = begin_image(handle, image)
         saved.recipe_digest = digest(self._settings.current().recipe(recipe))
-        handle.machine.builds = saved.id
-        handle.commit()  # first, as a builder with no image is removed
+        updates.make_builder(handle, saved.id)  # After a crash, a builder with no image is removed.
         self._images.commit(saved)
         return image_view(saved)
 

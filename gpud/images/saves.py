@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpud.errors import GpudError, UsageError
 from gpud.images.model import IMAGE_PREFIX, SavedImage, Source
-from gpud.machines import intents
+from gpud.machines import intents, updates
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event, Machine
 from gpud.machines.planning import LONGEST_NAME
@@ -63,7 +63,7 @@ def _dated_name(handle: MachineHandle, taken: set[str]) -> str:
 def _take_disk(handle: MachineHandle, image: SavedImage) -> None:
     machine = handle.machine
     disk = machine.disk
-    if not (disk and disk.id and machine.fees) or disk.is_parked or machine.removing:
+    if not (disk and disk.id and machine.launch.fees) or disk.is_parked or machine.removing:
         raise GpudError(f"{machine.name} has no disk to save now. Run `gpud up {machine.name}`.")
     image.source = Source(
         machine_id=machine.id,
@@ -71,7 +71,7 @@ def _take_disk(handle: MachineHandle, image: SavedImage) -> None:
         disk_token=disk.token,
         place=disk.place,
         facts=replace(disk.facts, size_gb=disk.size_gb),
-        fees=machine.fees,
+        fees=machine.launch.fees,
     )
     handle.services.images.want_in(image, disk.place.region)
 
@@ -84,7 +84,7 @@ class ImageSaves:
 
     def review(self) -> None:
         images = self._services.images
-        being_built = {each.machine.builds for each in self._reconciler.everything()}
+        being_built = {each.machine.purpose.builds for each in self._reconciler.everything()}
         for image in images.everything():
             if image.is_under_way and image.source is None and image.id not in being_built:
                 self._fail(image, "its builder was removed")
@@ -95,7 +95,7 @@ class ImageSaves:
         machine = handle.machine
         if machine.removing:
             return
-        if machine.builds:
+        if machine.purpose.builds:
             self._see_build_through(handle)
         elif self._is_due_a_save(handle) and machine.id not in self._saving:
             self._saving[machine.id] = asyncio.create_task(self._save_by_policy(handle))
@@ -103,15 +103,15 @@ class ImageSaves:
     def _see_build_through(self, builder: MachineHandle) -> None:
         """Whatever happens, the builder goes."""
         machine, images = builder.machine, self._services.images.everything()
-        image = next((each for each in images if each.id == machine.builds), None)
+        image = next((each for each in images if each.id == machine.purpose.builds), None)
         if image is None or not image.is_under_way:
             intents.ask_removal(builder)
         elif image.source or machine.request or machine.stop:
             return
-        elif machine.recipe or machine.failure or not machine.was_ready:
+        elif machine.spec.recipe or machine.status.failure or not machine.status.was_ready:
             # A stop clears the failure, and keeps its cause as the stop's reason.
-            stopped = f"its builder stopped: {machine.stop_reason or 'it was not set up'}"
-            self._fail(image, machine.failure.cause if machine.failure else stopped)
+            stopped = f"its builder stopped: {machine.status.stop_reason or 'it was not set up'}"
+            self._fail(image, machine.status.failure.cause if machine.status.failure else stopped)
         elif machine.may_be_billing:
             intents.ask_stop(
                 builder, StopReason("unneeded", "its image is about to be saved"), force=True
@@ -142,25 +142,24 @@ class ImageSaves:
         if handle.machine.is_policy_unknown:
             return False
         saves = [each for each in newer if each.is_automatic and _is_of(each, handle.machine)]
-        return len(saves) >= (1 if image.failure else handle.machine.policy.keep_saves)
+        return len(saves) >= (1 if image.failure else handle.machine.spec.policy.keep_saves)
 
     def _is_due_a_save(self, handle: MachineHandle) -> bool:
-        machine, policy = handle.machine, handle.machine.policy
-        if not machine.was_ready or machine.request or machine.stop:
+        machine, policy = handle.machine, handle.machine.spec.policy
+        if not machine.status.was_ready or machine.request or machine.stop:
             return False
-        saved_at = machine.saved_at or machine.created_at
+        saved_at = machine.status.saved_at or machine.created_at
         is_time = self._services.clock() - saved_at >= (policy.save_every_s or float("inf"))
         if machine.may_be_billing:
             return is_time and handle.observed.live_report is not None
-        has_changed = machine.saved_at < machine.since and not machine.wants_park
+        has_changed = machine.status.saved_at < machine.status.since and not machine.wants_park
         is_there = machine.disk is not None and not machine.disk.is_parked
         return is_there and has_changed and (policy.save_at_stop or is_time)
 
     async def _save_by_policy(self, handle: MachineHandle) -> None:
         machine = handle.machine
         try:
-            machine.saved_at = self._services.clock()
-            handle.commit()
+            updates.note_policy_save(handle)
             await save_image(handle, None)
         except GpudError as error:
             handle.commit(Event("failed", f"its disk was not saved: {error}"))

@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from gpud.jobs.folder import LONGEST_LOG_BYTES, JobFolder
-from gpud.jobs.machines import is_being_reached, readiness_of
-from gpud.jobs.model import Job, JobTables, Node, Outcome
+from gpud.jobs.model import Job, JobTables, Node, Outcome, Result
 from gpud.jobs.transfers import Transfers
 from gpud.machines.handle import MachineHandle
+from gpud.machines.managed import is_being_reached, readiness_of
 from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.remote.job_messages import LOG_PAGE_BYTES, JobOrder, JobReport, JobWish
@@ -60,9 +60,7 @@ class ActiveJob:
 
     @property
     def is_queued(self) -> bool:
-        """Whether it waits to be given a machine that it shares."""
-        job = self.job
-        return not (job.template or job.nodes or job.outcome or job.is_cancelled)
+        return self.job.phase == "queued"
 
     def take(self, handle: MachineHandle) -> None:
         self.job.nodes = [Node(handle.machine.id, handle.machine.name)]
@@ -72,7 +70,7 @@ class ActiveJob:
     def cancel(self) -> None:
         """Of a job that has ended, only the wait for its machine is called off."""
         self.job.is_cancelled = True
-        self.job.may_wake &= self.job.outcome is None
+        self.job.placing.may_wake &= self.job.outcome is None
         self.commit()
         if self.pushing:
             self.pushing.cancel()
@@ -83,7 +81,9 @@ class ActiveJob:
         began_at = self.services.clock()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(CATCH_UP_S):
-                while self.job.was_sent and any(x.machine.may_be_billing for x in self.machines()):
+                while self.job.run.was_sent and any(
+                    x.machine.may_be_billing for x in self.machines()
+                ):
                     if self.heard_at > began_at and not self.has_more_log:
                         return
                     await asyncio.sleep(0.01)
@@ -91,8 +91,8 @@ class ActiveJob:
     def cost(self) -> float:
         job = self.job
         if job.template:
-            return self.job_services.spent_on(job.nodes + job.dropped)
-        return job.per_hour * job.ran_s / 3600
+            return self.job_services.spent_on(job.nodes + job.placing.dropped)
+        return job.run.per_hour * job.run.ran_s / 3600
 
     async def has_failed_too_often(self) -> bool:
         """After a pause in which the cause may pass, or show itself as a preemption."""
@@ -134,12 +134,11 @@ class ActiveJob:
             self.tell_followers()
 
     def end(self, outcome: Outcome, how: str, exit_code: int | None = None) -> None:
-        job = self.job
-        job.outcome, job.ending, job.exit_code = outcome, how, exit_code
-        job.ended_at, self.failures = self.services.clock(), 0
-        if exit_code is not None and job.started_at and job.attempts == 1:
-            unseen_since = max(self.seen_running_at, job.started_at + job.ran_s)
-            job.ended_at = min(job.ended_at, unseen_since)
+        job, ended_at, self.failures = self.job, self.services.clock(), 0
+        if exit_code is not None and job.run.started_at and job.run.attempts == 1:
+            unseen_since = max(self.seen_running_at, job.run.started_at + job.run.ran_s)
+            ended_at = min(ended_at, unseen_since)
+        job.result = Result(outcome, how, ended_at, exit_code)
         self.note(f"{'was ' * (outcome == 'cancelled')}{outcome}: {how}")
 
     def machines(self) -> list[MachineHandle]:
@@ -164,7 +163,9 @@ class ActiveJob:
             return report
         self.folder.extend_log(rank, report.log, report.log_size)
         # The count bounds what a VM can make the daemon fetch by shortening its log again.
-        may_fetch = self._pages < MOST_PAGES * self.job.node_count and offset < LONGEST_LOG_BYTES
+        may_fetch = (
+            self._pages < MOST_PAGES * self.job.spec.node_count and offset < LONGEST_LOG_BYTES
+        )
         if len(report.log) == LOG_PAGE_BYTES and may_fetch:
             self.has_more_log = True
             starts = range(offset, report.log_size, LOG_PAGE_BYTES)[1:PAGES_AT_ONCE]
@@ -186,7 +187,7 @@ class ActiveJob:
 
     async def call_off(self, machines: list[MachineHandle]) -> list[JobReport | None] | None:
         """The last reports, or None while it still runs on a machine that is within reach."""
-        if not self.job.was_sent:
+        if not self.job.run.was_sent:
             return []
         reports = await self.ask_each(machines, "cancel")
         is_active = any(each and each.state in ACTIVE for each in reports)

@@ -80,7 +80,7 @@ async def find_choices(
             await book.stock(cloud := await services.accounts.of(name, account))
             poll_s = max(poll_s, cloud.traits.poll_s)
     boot_source = boot_source_of(services, machine)
-    query = query_for(services, replace(machine, request=None), boot_source, accounts)
+    query = query_for(services, replace(machine, goal=None), boot_source, accounts)
     offers = [
         each.offer
         for each in services.market.candidates(query)
@@ -96,7 +96,7 @@ async def find_choices(
     spot = [each for each in offers if each.market == "spot"][:MOST_OFFERS]
     kept = {*spot, *[each for each in offers if each.market != "spot"][:MOST_OFFERS]}
     fees = [book.fees[name] for name in accounts if name in book.fees]
-    new_gb = machine.free_disk_gb + max((each.image_gb for each in fees), default=0)
+    new_gb = machine.spec.free_disk_gb + max((each.image_gb for each in fees), default=0)
     disk_gb = (machine.disk and machine.disk.size_gb) or new_gb
     return Choices(
         offers=[each for each in offers if each in kept],

@@ -64,7 +64,7 @@ class Code:
         left_out = [*filter(None, [ignored]), *chosen.never_sent, *_held_back(selection, "")]
         if broken := _arrows(_broken_links(selection)):
             left_out.append(f"what these links lead to: {broken}")
-        for data in job.data:
+        for data in job.spec.data:
             left_out += self._left_out_of_data(data.here, folder, login)
         return lines + [f"  Left out: {each}" for each in left_out]
 
@@ -73,7 +73,7 @@ class Code:
         top = side.top()
         if places.has(top.path):
             raise UsageError(f"{folder} holds a login, and would be sent. Run from another folder.")
-        if not job.docker:
+        if not job.spec.docker:
             refuse_lone_member(Path(top.path))
         patterns, never_sent = self._never_sent(job, Path(top.path))
         flags = flag_rules([(pattern, False) for pattern in patterns])
@@ -122,7 +122,7 @@ class Code:
 
     def _never_sent(self, job: Job, source: Path) -> tuple[list[str], list[str]]:
         """Returns the patterns, and words for those that the user did not ask for."""
-        own = [*job.data, *job.outputs]
+        own = [*job.spec.data, *job.spec.outputs]
         paths = [Path(each.here).resolve() for each in own if "://" not in each.here]
         paths.append(self._home.folder)
         inside = [each.relative_to(source) for each in paths if source in each.parents]

@@ -1,12 +1,13 @@
 """Copies an ended job's outputs to where they belong, and its machines' other files home."""
 
-from gpud.jobs import other_files
 from gpud.jobs.active_job import ActiveJob
-from gpud.jobs.machines import is_in_use, readiness_of
 from gpud.jobs.model import Transfer
 from gpud.jobs.placement import Placement
-from gpud.jobs.transfers import Output, Pulled, TransferFailed, look_over, output_path
+from gpud.jobs.transfers import Output, Pulled, look_over, output_path
+from gpud.machines import other_files
 from gpud.machines.handle import MachineHandle
+from gpud.machines.managed import is_in_use, readiness_of
+from gpud.machines.other_files import TransferFailed
 from gpud.remote.inventory_messages import Inventory
 from gpud.util.wording import counted
 
@@ -24,13 +25,15 @@ class Collection:
         # For the other nodes of one that failed, and the last lines of all.
         if await self._active.call_off(machines) is None:
             return
-        was_refused = job.may_wake and job.exit_code is None and not job.ran_s  # by its machine
-        if (job.outputs or job.lists_files) and job.was_sent and not was_refused:
+        was_refused = (
+            job.placing.may_wake and job.exit_code is None and not job.run.ran_s
+        )  # by its machine
+        if (job.spec.outputs or job.lists_files) and job.run.was_sent and not was_refused:
             is_up = [readiness_of(each) == "ready" for each in machines]
-            if not (job.may_wake or is_up == [True] * job.node_count):
+            if not (job.placing.may_wake or is_up == [True] * job.spec.node_count):
                 self.give_up("its machine is stopped or gone")
                 return
-            if job.may_wake and not await self._placement.is_ready():
+            if job.placing.may_wake and not await self._placement.is_ready():
                 return
             try:
                 await self._collect(machines)
@@ -38,13 +41,13 @@ class Collection:
                 if await self._active.has_failed_too_often():
                     self.give_up(str(error))
                 return
-        job.is_collected = True
+        job.collected.is_done = True
         self._active.commit()
 
     def give_up(self, why: str) -> None:
         job = self._job
-        job.may_wake, job.is_collected = False, True
-        job.output_problem = why if job.outputs and job.was_sent else None
+        job.placing.may_wake, job.collected.is_done = False, True
+        job.collected.output_problem = why if job.spec.outputs and job.run.was_sent else None
         self._active.commit()
 
     async def describe_brought(self) -> list[str]:
@@ -55,20 +58,24 @@ class Collection:
     async def _collect(self, machines: list[MachineHandle]) -> None:
         """The listing comes first, so that whatever changes during the copies is listed again."""
         job = self._job
-        self._active.say("pulling its output" if job.outputs else "looking for its files")
-        found = {x: [await look_over(job, each, x) for each in machines] for x in job.outputs}
-        job.has_output = all(any(each.files for each in looks) for looks in found.values())
-        job.is_output_partial = any(x.links or x.has_git for each in found.values() for x in each)
-        job.output_problem = job.files_problem = None
+        self._active.say("pulling its output" if job.spec.outputs else "looking for its files")
+        found = {x: [await look_over(job, each, x) for each in machines] for x in job.spec.outputs}
+        job.collected.has_output = all(
+            any(each.files for each in looks) for looks in found.values()
+        )
+        job.collected.is_output_partial = any(
+            x.links or x.has_git for each in found.values() for x in each
+        )
+        job.collected.output_problem = job.collected.files_problem = None
         inventories = [await self._gather(each) for each in machines]
-        job.about_output = []
+        job.collected.about_output = []
         for output, looks in found.items():
             await self._pull(output, machines, looks)
-        if job.output_problem:
+        if job.collected.output_problem:
             return
         for rank, (handle, inventory) in enumerate(zip(machines, inventories, strict=True)):
             if inventory and await self._bring_home(handle, inventory, rank):
-                is_over = job.outcome == "succeeded" or job.removes
+                is_over = job.outcome == "succeeded" or job.spec.removes
                 if job.pool and is_over and not is_in_use(handle):
                     await self._active.ask(handle, "erase")
 
@@ -76,7 +83,7 @@ class Collection:
         job = self._job
         if not job.lists_files or is_in_use(handle):
             return None
-        outputs = tuple(output_path(job, each) for each in job.outputs)
+        outputs = tuple(output_path(job, each) for each in job.spec.outputs)
         try:
             return await other_files.gather(handle, outputs, job.key, job.discards)
         except TransferFailed as error:
@@ -86,7 +93,7 @@ class Collection:
     async def _bring_home(self, handle: MachineHandle, inventory: Inventory, rank: int) -> bool:
         to = self._home / f"node-{rank}" if rank else self._home
         try:
-            return await other_files.bring_home(handle, inventory, self._transfers, to)
+            return await other_files.bring_home(handle, inventory, self._transfers.fetch, to)
         except TransferFailed as error:
             self._note_problem(handle, error)
             return False
@@ -95,7 +102,7 @@ class Collection:
         """A first failure is tried again, as it may be a preemption that has yet to show."""
         if not self._active.failures or readiness_of(handle) != "ready":
             raise error
-        self._job.files_problem = str(error)
+        self._job.collected.files_problem = str(error)
 
     async def _pull(
         self, output: Transfer, machines: list[MachineHandle], looks: list[Output]
@@ -109,13 +116,15 @@ class Collection:
                 pulls.append(
                     await self._transfers.pull(job, self._active.folder, source, to, found)
                 )
-            job.output_problem = job.output_problem or found.stray
+            job.collected.output_problem = job.collected.output_problem or found.stray
         if files := sum(each.files for each in pulls):
-            job.about_output += [
+            job.collected.about_output += [
                 f"Its output is in {output.here} ({counted(files, 'file')}, verified)."
             ]
-            job.about_output += [remark for each in pulls for remark in each.remarks]
+            job.collected.about_output += [remark for each in pulls for remark in each.remarks]
         elif not any(each.stray for each in looks):
-            job.about_output += [f"It wrote nothing to {output.there} in its working folder."]
+            job.collected.about_output += [
+                f"It wrote nothing to {output.there} in its working folder."
+            ]
         for handle, found in zip(machines, looks, strict=True):
-            job.about_output += found.remarks(handle.machine.name, output.here)
+            job.collected.about_output += found.remarks(handle.machine.name, output.here)

@@ -5,12 +5,18 @@ from operator import methodcaller
 from gpud.clouds.errors import CloudError
 from gpud.jobs.active_job import ActiveJob
 from gpud.jobs.collection import Collection
-from gpud.jobs.disposal import ask_disposal, keep_parked
-from gpud.jobs.machines import hand_over, is_in_use, may_be_in_use, park_when_unused, readiness_of
 from gpud.jobs.placement import Placement
 from gpud.jobs.summary import about_machines, what_is_left
 from gpud.machines import intents
+from gpud.machines.disposal import ask_disposal, keep_parked
 from gpud.machines.handle import MachineHandle
+from gpud.machines.managed import (
+    hand_over,
+    is_in_use,
+    may_be_in_use,
+    park_when_unused,
+    readiness_of,
+)
 from gpud.machines.model import Event
 from gpud.policy.stop_reasons import StopReason
 from gpud.util.wording import dollars, printable
@@ -26,12 +32,11 @@ class Completion:
         self.collection = Collection(active_job, placement)
 
     async def advance(self) -> None:
-        job = self._job
-        if not job.is_collected:
+        if self._job.phase == "collecting":
             await self.collection.advance()
-        if job.is_collected and job.fate is None:
+        if self._job.phase == "releasing":
             await self._choose_fate()
-        if job.fate:
+        if self._job.phase == "settling":
             await self._settle()
 
     async def _choose_fate(self) -> None:
@@ -39,39 +44,44 @@ class Completion:
         job, machines = self._job, self._active.machines()
         if job.template is None:
             self._owe_cancels(machines)
-            if job.on and job.has_files and (job.discards or not job.was_sent) and job.removes:
+            if (
+                job.on
+                and job.run.has_files
+                and (job.discards or not job.run.was_sent)
+                and job.spec.removes
+            ):
                 await self._active.ask_each(machines, "erase")
-            job.fate = "leave"
+            job.collected.fate = "leave"
         elif any(map(is_in_use, machines)):
-            job.fate = "leave"
+            job.collected.fate = "leave"
         elif any(each.observed.live_report and may_be_in_use(each) for each in machines):
             return  # the next sample tells
         elif any(map(may_be_in_use, machines)):
-            job.fate = "leave"
+            job.collected.fate = "leave"
         else:
             self._owe_cancels(machines)
             for handle in machines:
                 self._let_go(handle)
-            job.fate = "stop"
+            job.collected.fate = "stop"
         self._active.commit()
-        for handle in machines if job.node_count > 1 else ():
+        for handle in machines if job.spec.node_count > 1 else ():
             if not handle.machine.removing:
                 await _close_to_peers(handle)
 
     def _let_go(self, handle: MachineHandle) -> None:
         job, machine = self._job, handle.machine
-        is_cut_off = job.was_sent and readiness_of(handle) != "ready"
+        is_cut_off = job.run.was_sent and readiness_of(handle) != "ready"
         if machine.disposal or machine.removing:
             return
-        if job.keeps and job.was_sent:
+        if job.spec.keeps and job.run.was_sent:
             self._stop(handle)
-        elif job.output_problem or job.files_problem or is_cut_off:
+        elif job.collected.output_problem or job.collected.files_problem or is_cut_off:
             park_when_unused(handle)
             self._stop(handle)
-        elif machine.kept_files:
+        elif machine.status.kept_files:
             keep_parked(handle)
         else:
-            is_prompt = job.outcome == "succeeded" or job.removes or not job.was_sent
+            is_prompt = job.outcome == "succeeded" or job.spec.removes or not job.run.was_sent
             ask_disposal(handle, 0 if is_prompt else KEPT_AFTER_FAILURE_S)
 
     def _stop(self, handle: MachineHandle) -> None:
@@ -81,27 +91,34 @@ class Completion:
     def _owe_cancels(self, machines: list[MachineHandle]) -> None:
         """Or a guard that could not be told would start the job again at its next boot."""
         store = self._active.services.store
-        if self._job.was_sent and (unheard := [x for x in machines if not x.observed.live_report]):
+        if self._job.run.was_sent and (
+            unheard := [x for x in machines if not x.observed.live_report]
+        ):
             owed = store.recall(OWED_CANCELS, list[tuple[str, str]]) or []
             store.remember(OWED_CANCELS, owed + [(x.machine.id, self._job.key) for x in unheard])
 
     async def _settle(self) -> None:
         job, job_services = self._job, self._active.job_services
-        present = list(filter(None, map(job_services.find, job.nodes + job.dropped)))
+        present = list(filter(None, map(job_services.find, job.nodes + job.placing.dropped)))
         if job.template and (busy := next(filter(_is_being_dealt_with, present), None)):
             machine = busy.machine
             verb = "removing" if machine.removing else "stopping" if machine.stop else "checking"
-            self._active.say(f"{verb} its machine{'s' * (job.node_count > 1)}")
+            self._active.say(f"{verb} its machine{'s' * (job.spec.node_count > 1)}")
             return
         brought = await self.collection.describe_brought()
         for handle in present if job.template else ():
-            handle.machine.kept_by = f"job {job.id}"
             hand_over(handle)
-        if job.output_problem:
-            missed = "Not all of it was copied" if job.about_output else "Its output was not copied"
-            job.about_output += [f"{missed}: {printable(job.output_problem).rstrip('.')[:500]}."]
-        job.about_output += brought
-        job.about_machines = about_machines(job, present)
+        if job.collected.output_problem:
+            missed = (
+                "Not all of it was copied"
+                if job.collected.about_output
+                else "Its output was not copied"
+            )
+            job.collected.about_output += [
+                f"{missed}: {printable(job.collected.output_problem).rstrip('.')[:500]}."
+            ]
+        job.collected.about_output += brought
+        job.collected.about_machines = about_machines(job, present)
         job.cost = self._active.cost()
         summary = f"job {job.id} {job.outcome}, for {dollars(job.cost)}."
         self._active.commit(

@@ -8,8 +8,9 @@ from operator import methodcaller
 from gpud.clouds.errors import CloudError
 from gpud.jobs.active_job import ACTIVE, ActiveJob
 from gpud.jobs.placement import Placement, Stuck
-from gpud.jobs.transfers import TransferFailed, cached_path, working_path
+from gpud.jobs.transfers import cached_path, working_path
 from gpud.machines.handle import MachineHandle
+from gpud.machines.other_files import TransferFailed
 from gpud.machines.rates import billing_per_hour
 from gpud.remote.inventory_messages import AskInventory, InventoryWish
 from gpud.remote.job_messages import Group, JobOrder, JobReport
@@ -35,9 +36,9 @@ class Execution:
         if job.is_cancelled:
             await self._cancel(machines)
             return
-        if not job.was_sent:
+        if not job.run.was_sent:
             self._require_folder()
-        reports = await self._active.ask_each(machines, "watch") if job.was_sent else []
+        reports = await self._active.ask_each(machines, "watch") if job.run.was_sent else []
         heard = [each for each in reports if each]
         self._take_in(heard)
         if self._active.has_more_log:
@@ -48,17 +49,17 @@ class Execution:
         is_ready = await self._placement.is_ready()
         if job.is_cancelled or (is_ready and len(heard) < len(reports)):
             return
-        is_broken = job.wanting_since is not None or any(
+        is_broken = job.placing.wanting_since is not None or any(
             each.state in ("unknown", "interrupted", "stopped") for each in heard
         )
-        if active and (self._is_leaving or (is_broken and job.node_count > 1)):
+        if active and (self._is_leaving or (is_broken and job.spec.node_count > 1)):
             # One that has notice keeps all the time that the cloud gives it.
             others = [
                 x for x in active if not (x.observed.report and x.observed.report.is_preempted)
             ]
             await self._active.ask_each(others, "interrupt")
         elif is_ready and active:
-            job.is_only_looking, self._active.failures = False, 0
+            job.placing.is_only_looking, self._active.failures = False, 0
             first = next(each for each in heard if each.state in ACTIVE)
             self._active.say(first.phase or first.state)
             self._is_leaving = await self._placement.should_leave()
@@ -70,21 +71,24 @@ class Execution:
 
     def _take_in(self, reports: list[JobReport]) -> None:
         job = self._job
-        attempts = max([job.attempts, *(each.attempts for each in reports)])
-        attempts = min(attempts, MOST_ATTEMPTS + job.retries + 1)  # each costs an event
-        ran_s = max([job.ran_s, *(each.ran_s for each in reports)])
+        attempts = max([job.run.attempts, *(each.attempts for each in reports)])
+        attempts = min(attempts, MOST_ATTEMPTS + job.spec.retries + 1)  # each costs an event
+        ran_s = max([job.run.ran_s, *(each.ran_s for each in reports)])
         is_over = any(each.state not in ACTIVE for each in reports)
-        if attempts > job.attempts:
-            job.attempts, job.started_at = attempts, job.started_at or self._active.services.clock()
+        if attempts > job.run.attempts:
+            job.run.attempts, job.run.started_at = (
+                attempts,
+                job.run.started_at or self._active.services.clock(),
+            )
             self._active.note("has started" + f" again (attempt {attempts})" * (attempts > 1))
-        is_due = is_over or ran_s // PROGRESS_KEPT_S > job.ran_s // PROGRESS_KEPT_S
-        job.ran_s = ran_s
+        is_due = is_over or ran_s // PROGRESS_KEPT_S > job.run.ran_s // PROGRESS_KEPT_S
+        job.run.ran_s = ran_s
         if is_due:
             self._active.commit()
 
     def _has_ended(self, reports: list[JobReport | None]) -> bool:
         """The first node succeeds only once all have."""
-        latest = [each for each in reports if each and each.attempts >= self._job.attempts]
+        latest = [each for each in reports if each and each.attempts >= self._job.run.attempts]
         states = {each.state for each in latest}
         failed = next((each for each in latest if each.state == "failed"), None)
         if reports and reports[0] in latest and reports[0] and reports[0].state == "succeeded":
@@ -104,40 +108,40 @@ class Execution:
         self._take_in(heard := [each for each in reports if each])
         if all(each.state == "cancelled" for each in heard) or not self._has_ended(reports):
             self._active.end("cancelled", "you asked for it")
-        job.may_wake = False
+        job.placing.may_wake = False
         self._active.commit()
 
     async def _start(self, machines: list[MachineHandle], reports: list[JobReport]) -> None:
         job = self._job
         is_stopped = any(each.state == "stopped" for each in reports)
-        if is_stopped and job.is_only_looking:
-            why = next(filter(None, (each.machine.stop_reason for each in machines)), None)
+        if is_stopped and job.placing.is_only_looking:
+            why = next(filter(None, (each.machine.status.stop_reason for each in machines)), None)
             raise Stuck(f"a stop ended it: {why or 'it was powered off from inside'}")
         self._require_folder()
-        lacks_files = not job.has_files or any(each.state == "unknown" for each in reports)
+        lacks_files = not job.run.has_files or any(each.state == "unknown" for each in reports)
         if lacks_files and not await self._push(machines):
             return
         boots = [each.observed.report.boot for each in machines if each.observed.report]
         # As when a job reboots its machine.
         is_unexplained = is_stopped and not any(each.machine.was_preempted for each in machines)
         repeats = max(self._boots.count(boots), self._shutdowns * is_unexplained)
-        if job.attempts > MOST_ATTEMPTS + job.retries or repeats > MOST_REPEATS:
-            raise Stuck(f"it was interrupted too often ({job.attempts} attempts)")
-        if job.node_count > 1 and not await self._connect(machines):
+        if job.run.attempts > MOST_ATTEMPTS + job.spec.retries or repeats > MOST_REPEATS:
+            raise Stuck(f"it was interrupted too often ({job.run.attempts} attempts)")
+        if job.spec.node_count > 1 and not await self._connect(machines):
             return
         if not await _tell_inventories(machines, "close") or job.is_cancelled:
             return
         if job.template is None:
-            job.per_hour = billing_per_hour(machines[0].machine)
-        job.was_sent, job.is_only_looking = True, False
+            job.run.per_hour = billing_per_hour(machines[0].machine)
+        job.run.was_sent, job.placing.is_only_looking = True, False
         self._active.commit()
         self._active.sent_at = self._active.services.clock()
-        orders = [self._order(machines, rank) for rank in range(job.node_count)]
+        orders = [self._order(machines, rank) for rank in range(job.spec.node_count)]
         asking = (
             self._active.ask(m, "run", order) for m, order in zip(machines, orders, strict=True)
         )
         answers = [each for each in await asyncio.gather(*asking) if each]
-        if any(each.attempts > job.attempts for each in answers):
+        if any(each.attempts > job.run.attempts for each in answers):
             self._boots = [*self._boots[-MOST_REPEATS:], boots]
             self._shutdowns += is_unexplained
         self._take_in(answers)
@@ -148,8 +152,8 @@ class Execution:
 
     async def _push(self, machines: list[MachineHandle]) -> bool:
         job, transfers = self._job, self._active.job_services.transfers
-        self._active.say("pushing its folder" + " and fetching its data" * bool(job.data))
-        paths = (working_path(job), *map(cached_path, job.data))
+        self._active.say("pushing its folder" + " and fetching its data" * bool(job.spec.data))
+        paths = (working_path(job), *map(cached_path, job.spec.data))
         if not await _tell_inventories(machines, "expect", paths):
             return False
         pushes = [transfers.push(job, self._active.folder, each.machine.name) for each in machines]
@@ -167,8 +171,8 @@ class Execution:
                 return False
             if isinstance(result, BaseException):
                 raise result
-            job.about_data = list(dict.fromkeys(job.about_data + result))
-        job.has_files, self._active.failures = True, 0
+            job.collected.about_data = list(dict.fromkeys(job.collected.about_data + result))
+        job.run.has_files, self._active.failures = True, 0
         return True
 
     async def _connect(self, machines: list[MachineHandle]) -> bool:
@@ -191,26 +195,26 @@ class Execution:
 
     def _order(self, machines: list[MachineHandle], rank: int) -> JobOrder:
         job, secrets, group = self._job, self._active.folder.secrets(), None
-        if job.node_count > 1:
+        if job.spec.node_count > 1:
             offer = machines[0].machine.offer
             group = Group(
                 rank=rank,
                 addresses=_addresses(machines),
-                port=FIRST_PORT + zlib.crc32(f"{job.key} {job.attempts}".encode()) % PORTS,
+                port=FIRST_PORT + zlib.crc32(f"{job.key} {job.run.attempts}".encode()) % PORTS,
                 secret=secrets.group,
-                launcher=job.launcher,
-                per_node=job.per_node or max(math.ceil(offer.gpu_count if offer else 1), 1),
+                launcher=job.spec.launcher,
+                per_node=job.spec.per_node or max(math.ceil(offer.gpu_count if offer else 1), 1),
             )
         return JobOrder(
             number=job.id,
-            attempt=job.attempts + 1,
-            command=job.command,
+            attempt=job.run.attempts + 1,
+            command=job.spec.command,
             env=secrets.env,
-            docker=job.docker,
-            output=job.outputs[0].there if job.outputs else None,
-            more_outputs=tuple(each.there for each in job.outputs[1:]),
-            links={each.there: cached_path(each) for each in job.data},
-            retries=job.retries,
+            docker=job.spec.docker,
+            output=job.spec.outputs[0].there if job.spec.outputs else None,
+            more_outputs=tuple(each.there for each in job.spec.outputs[1:]),
+            links={each.there: cached_path(each) for each in job.spec.data},
+            retries=job.spec.retries,
             group=group,
         )
 

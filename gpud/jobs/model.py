@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gpud.api import EventView
-from gpud.machines.model import Event, Machine
+from gpud.machines.model import Event, Machine, MadeFor
 from gpud.remote.job_messages import Launcher
 from gpud.store.database import Store
 from pricing.placement import Memory
@@ -31,10 +31,9 @@ class Deadline(Struct, kw_only=True):
     memory: Memory = Memory()
 
 
-class Job(Struct, kw_only=True):
-    id: int
-    key: str  # unlike the id, never used again if the database is lost
-    created_at: float
+class JobSpec(Struct, kw_only=True):
+    """What was submitted."""
+
     command: tuple[str, ...]
     docker: str | None = None
     data: tuple[Transfer, ...] = ()
@@ -44,69 +43,120 @@ class Job(Struct, kw_only=True):
     removes: bool = False
     keeps: bool = False
     wait_s: float = 0
-    deadline: Deadline | None = None
-
-    # One of these three says where it runs.
-    template: Machine | None = None  # for machines of its own
-    on: Node | None = None
-    pool: str | None = None
     accounts: dict[str, str] = {}
     node_count: int = 1
     launcher: Launcher = "torchrun"
     per_node: int | None = None
 
-    nodes: list[Node] = []  # by rank
-    dropped: list[Node] = []  # of a group that could not be completed
-    wanting_since: float | None = None  # while its machines are being brought up
-    trying: tuple[str, ...] | None = None  # the offers of the request that is out
-    is_only_looking: bool = False  # they stopped unwatched, and are woken to say how it went
+
+class Placing(Struct, kw_only=True):
+    """How far the job has come in getting its machines up."""
+
+    dropped: list[Node] = []  # The machines of a group that could not be completed.
+    wanting_since: float | None = None  # This is set while its machines are being brought up.
+    trying: tuple[str, ...] | None = None  # The labels of the offers that are being tried.
+    is_only_looking: bool = False  # Its machines stopped unwatched, and are woken for the result.
     looks: int = 0
-    is_stopped: bool = False  # a person has asked one of its machines to stop
-    awaits_person: bool = False  # to start a machine that was stopped in the console
-    has_files: bool = False
-    was_sent: bool = False  # so it may have run
+    is_stopped: bool = False  # A person has asked one of its machines to stop.
+    awaits_person: bool = False  # A machine was stopped in the console, and that stop stands.
+    may_wake: bool = True  # This is False once the job has given up on its machines.
+
+
+class Run(Struct, kw_only=True):
+    has_files: bool = False  # Its folder and data have been pushed.
+    was_sent: bool = False  # A guard may have had the order, so the command may have run.
     attempts: int = 0
     ran_s: float = 0
-    per_hour: float = 0  # of a machine that it shares
+    per_hour: float = 0  # The hourly cost of a machine that the job shares with others.
     started_at: float | None = None
 
-    is_cancelled: bool = False
-    outcome: Outcome | None = None
+
+class Result(Struct, frozen=True):
+    outcome: Outcome
+    reason: str
+    ended_at: float
     exit_code: int | None = None
-    ending: str = ""
-    ended_at: float | None = None
-    may_wake: bool = True  # False once it has given up on its machines
-    is_collected: bool = False
-    has_output: bool = False  # in each of its output folders
-    is_output_partial: bool = False  # as a link or a .git in it could not be copied
+
+
+class Collected(Struct, kw_only=True):
+    """What has become of an ended job's files and machines."""
+
+    is_done: bool = False
+    has_output: bool = False  # The job wrote something in each of its output folders.
+    is_output_partial: bool = False  # A link or a .git in an output could not be copied.
     output_problem: str | None = None
-    files_problem: str | None = None  # why its other files could not be brought home
-    fate: Literal["stop", "leave"] | None = None  # of its machines; a removal begins as a stop
+    files_problem: str | None = None  # Why its other files could not be brought home.
+    fate: Literal["stop", "leave"] | None = None  # A machine's removal also begins as a stop.
     about_data: list[str] = []
     about_output: list[str] = []
-    about_machines: list[str] = []  # true for as long as one of them is left
-    cost: float | None = None  # once it is settled
+    about_machines: list[str] = []  # These lines hold for as long as one of its machines is left.
+
+
+JobPhase = Literal["queued", "active", "collecting", "releasing", "settling", "settled"]
+
+
+class Job(Struct, kw_only=True):
+    id: int
+    key: str  # Unlike the id, the key is never used again after the database is lost.
+    created_at: float
+    spec: JobSpec
+    deadline: Deadline | None = None
+
+    # One of these three says where the job runs. A template is for machines of its own.
+    template: Machine | None = None
+    on: Node | None = None
+    pool: str | None = None
+
+    nodes: list[Node] = []  # These are in the order of their ranks.
+    placing: Placing = field(default_factory=Placing)
+    run: Run = field(default_factory=Run)
+    is_cancelled: bool = False
+    result: Result | None = None
+    collected: Collected = field(default_factory=Collected)
+    cost: float | None = None  # This is set when the job is settled.
 
     @property
-    def title(self) -> str:
-        """What its machines are made for."""
-        return f"job {self.id}:{self.key}"
+    def phase(self) -> JobPhase:
+        """A queued job waits to be given a machine that it shares with others."""
+        if self.cost is not None:
+            return "settled"
+        if self.result is None:
+            return "active" if self.template or self.nodes or self.is_cancelled else "queued"
+        if not self.collected.is_done:
+            return "collecting"
+        return "settling" if self.collected.fate else "releasing"
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self.result.outcome if self.result else None
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.result.exit_code if self.result else None
+
+    @property
+    def title(self) -> MadeFor:
+        return MadeFor("job", str(self.id), self.key)
 
     @property
     def is_settled(self) -> bool:
-        return self.cost is not None
+        return self.phase == "settled"
 
     @property
     def lists_files(self) -> bool:
         """Whether its machines may go, and so must say what else they hold."""
-        return self.on is None and not self.keeps
+        return self.on is None and not self.spec.keeps
 
     @property
     def discards(self) -> bool:
         """Whether what it wrote in its own folder, beyond its outputs, may go."""
         # A success that wrote no output has probably written it elsewhere.
-        is_astray = self.outcome == "succeeded" and self.outputs and not self.has_output
-        return self.removes and not (self.output_problem or self.is_output_partial or is_astray)
+        is_astray = (
+            self.outcome == "succeeded" and self.spec.outputs and not self.collected.has_output
+        )
+        return self.spec.removes and not (
+            self.collected.output_problem or self.collected.is_output_partial or is_astray
+        )
 
 
 class Pool(Struct, kw_only=True):
@@ -118,8 +168,8 @@ class Pool(Struct, kw_only=True):
     idle_s: float
 
     @property
-    def title(self) -> str:
-        return f"pool {self.name}"
+    def title(self) -> MadeFor:
+        return MadeFor("pool", self.name)
 
 
 class JobTables:

@@ -10,7 +10,7 @@ import msgspec
 
 from gpud.api import JobOptions
 from gpud.errors import UsageError
-from gpud.jobs.model import Deadline, Job, Transfer
+from gpud.jobs.model import Deadline, Job, JobSpec, Transfer
 from gpud.machines.up_request import parse_wait_for_room
 from gpud.policy.transfers import split_transfer, whole_place
 from gpud.remote.job_messages import Launcher
@@ -49,18 +49,20 @@ def job_from(options: JobOptions, now: float) -> Job:
         id=0,
         key=secrets.token_hex(4),
         created_at=now,
-        command=tuple(command),
-        docker=docker,
-        data=_data(options.get("data", []), folder, outputs),
-        outputs=outputs,
-        retries=_count(options, "retries", 0, MOST_RETRIES) or 0,
-        removes=options.get("rm", False),
-        keeps=options.get("keep", False),
-        wait_s=parse_wait_for_room(options.get("wait")) or 0,
         deadline=_deadline(options, now),
-        node_count=_count(options, "nodes", 1, MOST_NODES) or 1,
-        launcher=cast(Launcher, launcher),
-        per_node=_count(options, "per_node", 1, MOST_PER_NODE),
+        spec=JobSpec(
+            command=tuple(command),
+            docker=docker,
+            data=_data(options.get("data", []), folder, outputs),
+            outputs=outputs,
+            retries=_count(options, "retries", 0, MOST_RETRIES) or 0,
+            removes=options.get("rm", False),
+            keeps=options.get("keep", False),
+            wait_s=parse_wait_for_room(options.get("wait")) or 0,
+            node_count=_count(options, "nodes", 1, MOST_NODES) or 1,
+            launcher=cast(Launcher, launcher),
+            per_node=_count(options, "per_node", 1, MOST_PER_NODE),
+        ),
     )
 
 

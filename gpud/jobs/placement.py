@@ -3,11 +3,11 @@
 from gpud.errors import GpudError
 from gpud.jobs.active_job import ActiveJob
 from gpud.jobs.choices import Choices, accounts_of, find_choices
-from gpud.jobs.disposal import ask_disposal
-from gpud.jobs.machines import make_machine, readiness_of
 from gpud.jobs.model import Node
 from gpud.machines import intents
+from gpud.machines.disposal import ask_disposal
 from gpud.machines.handle import MachineHandle
+from gpud.machines.managed import make_machine, readiness_of
 from gpud.machines.model import Event
 from gpud.policy import stop_reasons
 from gpud.util.durations import format_duration
@@ -46,25 +46,27 @@ class Placement:
         readinesses = [readiness_of(each) for each in machines]
         for handle, readiness in zip(machines, readinesses, strict=True):
             is_up = readiness in ("ready", "unreachable")
-            if job.trying is not None and is_up and handle.machine.failure:
-                raise Stuck(handle.machine.failure.cause)
-        if len(machines) == job.node_count and set(readinesses) == {"ready"}:
+            if job.placing.trying is not None and is_up and handle.machine.status.failure:
+                raise Stuck(handle.machine.status.failure.cause)
+        if len(machines) == job.spec.node_count and set(readinesses) == {"ready"}:
             self._arrive()
             return True
         resting = [each for each in machines if readiness_of(each) == "at rest"]
-        if job.is_stopped and (resting or not machines):
+        if job.placing.is_stopped and (resting or not machines):
             raise Stopped("you stopped its machine")
-        if len(machines) == job.node_count and not resting:
+        if len(machines) == job.spec.node_count and not resting:
             self._active.say("")
-        elif job.wanting_since is None and (unseen := next(filter(self._hides_end, resting), None)):
+        elif job.placing.wanting_since is None and (
+            unseen := next(filter(self._hides_end, resting), None)
+        ):
             self._await_person(unseen)
-        elif job.wanting_since is None:
+        elif job.placing.wanting_since is None:
             self._heed_stops(resting)
-            job.wanting_since, self._next_round_at = self._services.clock(), 0
+            job.placing.wanting_since, self._next_round_at = self._services.clock(), 0
             self._active.commit()
             self._active.wake_up.set()
-        elif job.trying is not None:
-            self._follow_request(machines, resting, job.trying)
+        elif job.placing.trying is not None:
+            self._follow_request(machines, resting, job.placing.trying)
         elif "changing" not in readinesses and not self._is_dropping():
             await self._try_next(machines)
         return False
@@ -76,7 +78,9 @@ class Placement:
             return False
         machine = self._active.machines()[0].machine
         assert machine.offer
-        choices = await find_choices(self._services, machine, job.accounts, job.node_count)
+        choices = await find_choices(
+            self._services, machine, job.spec.accounts, job.spec.node_count
+        )
         self._next_round_at = now + choices.round_s
         decision = self._decide(choices, current := machine.offer.label)
         if decision.keys[:1] == (current,) or not choices.offers:
@@ -88,41 +92,43 @@ class Placement:
         """None of its machines runs while it has not got them all."""
         job = self._job
         machines = self._active.machines()
-        if not job.has_files and job.node_count > 1:
+        if not job.run.has_files and job.spec.node_count > 1:
             for handle in machines:
                 ask_disposal(handle)
-            job.dropped, job.nodes = job.dropped + job.nodes, []
+            job.placing.dropped, job.nodes = job.placing.dropped + job.nodes, []
         else:
             for handle in machines:
                 if readiness_of(handle) != "at rest":
                     intents.ask_stop(handle, stop_reasons.FAILOVER)
-        job.wanting_since = job.wanting_since or self._services.clock()
+        job.placing.wanting_since = job.placing.wanting_since or self._services.clock()
         self._next_round_at = 0
         self._active.commit()
 
     def _is_dropping(self) -> bool:
         """One whose disk has had to be kept holds nothing up."""
-        found = filter(None, map(self._active.job_services.find, self._job.dropped))
+        found = filter(None, map(self._active.job_services.find, self._job.placing.dropped))
         return any(each.machine.disposal or readiness_of(each) != "at rest" for each in found)
 
     def _arrive(self) -> None:
         job = self._job
-        if job.trying:
-            self._remember(job.trying[0], "started")
-        job.wanting_since = job.trying = None
-        job.is_stopped = job.awaits_person = False
+        if job.placing.trying:
+            self._remember(job.placing.trying[0], "started")
+        job.placing.wanting_since = job.placing.trying = None
+        job.placing.is_stopped = job.placing.awaits_person = False
         self._tried.clear()
         self._active.commit()
 
     def _was_watched(self, handle: MachineHandle) -> bool:
-        return handle.machine.since - self._active.heard_at < WATCHED_S
+        return handle.machine.status.since - self._active.heard_at < WATCHED_S
 
     def _hides_end(self, handle: MachineHandle) -> bool:
         """Whether someone's stop, which stands, may have come after the job had ended."""
         job, machine = self._job, handle.machine
-        is_open = job.template is not None and job.was_sent and job.outcome is None
+        is_open = job.template is not None and job.run.was_sent and job.outcome is None
         is_outside = machine.was_stopped_for("outside")
-        return is_open and is_outside and (job.awaits_person or not self._was_watched(handle))
+        return (
+            is_open and is_outside and (job.placing.awaits_person or not self._was_watched(handle))
+        )
 
     def _await_person(self, handle: MachineHandle) -> None:
         job, name = self._job, handle.machine.name
@@ -131,18 +137,21 @@ class Placement:
             f"`gpud up {name}` finds out, and `gpud cancel {job.id}` gives up"
         )
         self._active.say(why)
-        if not job.awaits_person:
-            job.awaits_person = job.is_only_looking = True
+        if not job.placing.awaits_person:
+            job.placing.awaits_person = job.placing.is_only_looking = True
             self._active.commit(Event("alert", f"job {job.id}: {why}"))
 
     def _heed_stops(self, resting: list[MachineHandle]) -> None:
         """A preemption is recovered from. A stop that a person or a limit made stands."""
         job = self._job
         for handle in resting:
-            machine, reason = handle.machine, handle.machine.stop_reason or "no cause is known"
+            machine, reason = (
+                handle.machine,
+                handle.machine.status.stop_reason or "no cause is known",
+            )
             was_asked = machine.instance is not None and machine.instance.cause == "api"
             if machine.was_preempted and machine.offer:
-                job.looks, job.is_only_looking = 0, False
+                job.placing.looks, job.placing.is_only_looking = 0, False
                 self._remember(machine.offer.label, "preempted")
                 self._active.note(f"lost {machine.name} to a preemption")
             elif machine.was_stopped_for("failover"):
@@ -150,8 +159,11 @@ class Placement:
             elif machine.was_stopped_for("idle", "powered_off") or not (
                 self._was_watched(handle) or was_asked
             ):
-                job.looks, job.is_only_looking = job.looks + 1, job.was_sent
-                if job.looks > MOST_LOOKS * job.node_count:
+                job.placing.looks, job.placing.is_only_looking = (
+                    job.placing.looks + 1,
+                    job.run.was_sent,
+                )
+                if job.placing.looks > MOST_LOOKS * job.spec.node_count:
                     raise Stuck(f"{machine.name} keeps stopping: {reason}")
             else:
                 raise Stopped(f"{machine.name} was stopped: {reason}")
@@ -160,18 +172,18 @@ class Placement:
         self, machines: list[MachineHandle], resting: list[MachineHandle], only: tuple[str, ...]
     ) -> None:
         job = self._job
-        failure = next(filter(None, (each.machine.failure for each in resting)), None)
+        failure = next(filter(None, (each.machine.status.failure for each in resting)), None)
         if failure is None:  # it came up, and went down again before the rest were ready
             self._heed_stops([each for each in resting if each.machine.disk])
             self._ask(machines, only)
             return
-        waits_already = failure.kind == "no_capacity" and (job.wait_s or job.has_files)
+        waits_already = failure.kind == "no_capacity" and (job.spec.wait_s or job.run.has_files)
         self._refusal = failure.cause if waits_already else str(failure)
         self._tried.add(only)
         self._has_wasted_boots |= any(each.machine.may_be_billing for each in machines)
         if only:
             self._remember(only[0], "refused")
-        job.trying = None
+        job.placing.trying = None
         self.stand_down()
         self._active.wake_up.set()
 
@@ -180,15 +192,15 @@ class Placement:
         if self._services.clock.uptime() < self._next_round_at:
             return
         machine = machines[0].machine if machines else job.template
-        assert machine and job.wanting_since is not None
-        is_timed = job.deadline is not None and not job.is_only_looking
-        is_pinned = job.outcome is None and (job.node_count > 1 or is_timed)
+        assert machine and job.placing.wanting_since is not None
+        is_timed = job.deadline is not None and not job.placing.is_only_looking
+        is_pinned = job.outcome is None and (job.spec.node_count > 1 or is_timed)
         current = machine.offer.label if machine.offer else None
-        count = job.node_count if is_pinned else None
-        choices = await find_choices(self._services, machine, job.accounts, count)
+        count = job.spec.node_count if is_pinned else None
+        choices = await find_choices(self._services, machine, job.spec.accounts, count)
         if (
             job.is_cancelled
-            or job.is_stopped
+            or job.placing.is_stopped
             or [each.machine.id for each in self._active.machines()]
             != [each.machine.id for each in machines]
         ):
@@ -202,7 +214,9 @@ class Placement:
         elif is_pinned:
             turns = [(each,) for each in sorted(labels, key=lambda label: label != current)]
         else:
-            turns = [(current, *labels) if current and machine.disk and machine.made_for else ()]
+            turns = [
+                (current, *labels) if current and machine.disk and machine.purpose.made_for else ()
+            ]
         if not is_pinned and self._tried:
             turns = []  # one request has had them all, though their order may have changed since
         if (only := next((each for each in turns if each not in self._tried), None)) is None:
@@ -218,11 +232,15 @@ class Placement:
 
     def _end_round(self, machines: list[MachineHandle], choices: Choices, why: str) -> None:
         job, now = self._job, self._services.clock()
-        assert job.wanting_since is not None
-        job.wanting_since = min(job.wanting_since, now)  # The clock may have been corrected.
-        ends_at = job.wanting_since + (RESTART_PATIENCE_S if job.has_files else job.wait_s)
+        assert job.placing.wanting_since is not None
+        job.placing.wanting_since = min(
+            job.placing.wanting_since, now
+        )  # The clock may have been corrected.
+        ends_at = job.placing.wanting_since + (
+            RESTART_PATIENCE_S if job.run.has_files else job.spec.wait_s
+        )
         if job.deadline:
-            ends_at = max(job.wanting_since, job.deadline.at) + RESTART_PATIENCE_S
+            ends_at = max(job.placing.wanting_since, job.deadline.at) + RESTART_PATIENCE_S
         if now >= ends_at:
             raise Stuck(self._refusal)
         if any(readiness_of(each) != "at rest" for each in machines):
@@ -236,9 +254,9 @@ class Placement:
 
     def _ask(self, machines: list[MachineHandle], only: tuple[str, ...]) -> None:
         job = self._job
-        for rank in range(len(machines), job.node_count):
+        for rank in range(len(machines), job.spec.node_count):
             assert job.template
-            is_group = job.node_count > 1
+            is_group = job.spec.node_count > 1
             name = f"job-{job.id}" + f"-node{rank}" * is_group
             reconciler, group = self._active.job_services.reconciler, job.key if is_group else None
             machines.append(new := make_machine(reconciler, job.template, name, job.title, group))
@@ -246,16 +264,16 @@ class Placement:
             self._active.commit()
         for handle in machines:
             if readiness_of(handle) == "at rest":
-                accounts = accounts_of(handle.machine, job.accounts)
+                accounts = accounts_of(handle.machine, job.spec.accounts)
                 intents.ask_up_on(handle, accounts, only, f"job {job.id} asks for it")
-        job.trying = only
+        job.placing.trying = only
         self._active.commit()
         self._active.say("")
 
     def _decide(self, choices: Choices, current: str | None) -> Decision:
         job = self._job
         assert job.deadline
-        situation = choices.situation(job.deadline, job.ran_s, current, self._services.clock())
+        situation = choices.situation(job.deadline, job.run.ran_s, current, self._services.clock())
         return place(situation, job.deadline.memory)
 
     def _remember(self, label: str, event: Outcome) -> None:

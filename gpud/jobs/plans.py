@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from gpud import api
 from gpud.errors import GpudError
 from gpud.jobs.choices import OTHER_REGIONS, Choices, find_choices
-from gpud.jobs.machines import job_keys, set_keys
 from gpud.jobs.model import Job
 from gpud.jobs.pools import ActivePool
 from gpud.machines import planning
 from gpud.machines.boot_source import boot_source_of, query_for
 from gpud.machines.handle import Services
-from gpud.machines.model import Machine, price_ceiling
+from gpud.machines.managed import job_keys, set_keys
+from gpud.machines.model import Launch, Machine, price_ceiling
 from gpud.machines.up_request import UpRequests
 from gpud.machines.views import plan_view
 from gpud.settings.policies import parse_limit
@@ -37,7 +37,7 @@ def about_preemptions(machine: Machine, choices: Choices) -> list[str]:
         "  If preempted, a job starts again from its disk where there is room. It may try "
         f"{OTHER_REGIONS} other regions, at up to {dollars(choices.copy_cost)} a copy."
     )
-    return [] if machine.requirements.market == "on-demand" else [line]
+    return [] if machine.spec.requirements.market == "on-demand" else [line]
 
 
 class Planner:
@@ -55,7 +55,7 @@ class Planner:
         )
         # A group's nodes wait for each other between attempts, and so keep the usual waits.
         keys = {"start_at": "off"} if is_group else job_keys(self._services)
-        set_keys(self._services, ask.draft, {**ask.draft.own_policy, **keys})
+        set_keys(self._services, ask.draft, {**ask.draft.spec.own_policy, **keys})
         return Template(ask.draft, accounts, notes)
 
     async def launch(self, template: Template, title: str) -> api.Plan:
@@ -63,7 +63,7 @@ class Planner:
         boot_source = boot_source_of(services, machine)
         query = query_for(services, machine, boot_source, template.accounts)
         proposal = await planning.propose_launch(services, query, boot_source, template.accounts)
-        if machine.requirements.max_price is None:
+        if machine.spec.requirements.max_price is None:
             # Or zones that were full a minute ago would have a script accept any price.
             usable = (each.offer for each in services.market.candidates(query) if not each.skipped)
             best = next((each for each in usable if not services.market.shortage(each)), None)
@@ -91,16 +91,18 @@ class Planner:
         query = query_for(
             services, pool.template, boot_source_of(services, pool.template), pool.accounts
         )
-        draft = replace(pool.template, name=title, fees=machine.fees)
+        draft = replace(pool.template, name=title, launch=Launch(fees=machine.launch.fees))
         return plan_view(services, draft, query, planning.Proposal("start", offer, []), [])
 
     async def own_machines(self, job: Job, template: Template) -> api.JobPlan:
-        count, machine = job.node_count, template.machine
+        count, machine = job.spec.node_count, template.machine
         title = f"Each of {count} nodes" if count > 1 else "Its machine"
         if job.deadline:
             await self.fit_to_deadline(template)
         plan = await self.launch(template, title)
-        machine.accepted_price = price = machine.accepted_price or plan["offer"]["price_per_hour"]
+        machine.spec.accepted_price = price = (
+            machine.spec.accepted_price or plan["offer"]["price_per_hour"]
+        )
         plan["ceiling_per_hour"] = machine.ceiling
         lines = [line for line in describe_plan(plan) if not line.startswith("  Idle:")]
         choices = await find_choices(self._services, machine, template.accounts, count)
@@ -134,8 +136,8 @@ class Planner:
     async def fit_to_deadline(self, template: Template) -> None:
         """`--takes` holds for one kind of GPU, and the price agreed to is its on-demand one."""
         machine = template.machine
-        asked = machine.requirements
-        machine.requirements = replace(asked, market="on-demand")
+        asked = machine.spec.requirements
+        machine.spec.requirements = replace(asked, market="on-demand")
         try:
             fallback = (await self.launch(template, ""))["offer"]
         except GpudError as error:
@@ -145,8 +147,8 @@ class Planner:
                 "way with `gpud offers --market on-demand` and the same filters."
             ) from None
         market = "on-demand" if asked.market == "on-demand" else "any"
-        machine.requirements = replace(asked, gpu=fallback["gpu"] or asked.gpu, market=market)
-        machine.accepted_price = fallback["price_per_hour"]
+        machine.spec.requirements = replace(asked, gpu=fallback["gpu"] or asked.gpu, market=market)
+        machine.spec.accepted_price = fallback["price_per_hour"]
 
     def _check_group(self, count: int, plan: api.Plan, has_quota: bool) -> None:
         if not has_quota:

@@ -2,12 +2,14 @@
 
 import itertools
 
-from msgspec.structs import replace
-
 from gpud.jobs.active_job import ActiveJob
 from gpud.jobs.choices import ROUND_S, accounts_of
-from gpud.jobs.disposal import ask_disposal
-from gpud.jobs.machines import (
+from gpud.jobs.model import Pool
+from gpud.machines import intents
+from gpud.machines.disposal import ask_disposal
+from gpud.machines.evidence import was_never_opened
+from gpud.machines.handle import MachineHandle
+from gpud.machines.managed import (
     PARKED_AFTER,
     job_keys,
     make_machine,
@@ -15,10 +17,6 @@ from gpud.jobs.machines import (
     readiness_of,
     set_keys,
 )
-from gpud.jobs.model import Pool
-from gpud.machines import intents
-from gpud.machines.evidence import was_never_opened
-from gpud.machines.handle import MachineHandle
 from gpud.machines.reconciler import Reconciler
 
 LONGEST_PAUSE_S = 3600
@@ -42,7 +40,7 @@ class ActivePool:
     def machines(self) -> list[MachineHandle]:
         """With those that are being removed, as they count towards `max` until they are gone."""
         everything = self._reconciler.everything()
-        return [each for each in everything if each.machine.made_for == self.pool.title]
+        return [each for each in everything if each.machine.purpose.made_for == self.pool.title]
 
     def review(self, queued: list[ActiveJob], taken: set[str]) -> None:
         machines = self.machines()
@@ -73,17 +71,19 @@ class ActivePool:
 
     def _keep_least_up(self, machines: list[MachineHandle]) -> None:
         up = [each.machine for each in machines if each.machine.may_be_billing]
-        up.sort(key=lambda machine: (machine.own_policy.get("idle") != "off", machine.created_at))
+        up.sort(
+            key=lambda machine: (machine.spec.own_policy.get("idle") != "off", machine.created_at)
+        )
         always = {machine.id for machine in up[: self.pool.least]}
         for handle in machines:
             machine = handle.machine
-            own = {key: value for key, value in machine.own_policy.items() if key != "idle"}
+            own = {key: value for key, value in machine.spec.own_policy.items() if key != "idle"}
             keys = own | job_keys(self._services, self.pool.idle_s)
-            if machine.policy.park_after_s is None:
+            if machine.spec.policy.park_after_s is None:
                 keys |= {"park_after": PARKED_AFTER}
             if machine.id in always:
                 keys |= {"idle": "off", "finished": "off"}
-            if keys != machine.own_policy:
+            if keys != machine.spec.own_policy:
                 set_keys(self._services, machine, keys)
                 handle.commit()
                 handle.wake_up.set()
@@ -98,14 +98,16 @@ class ActivePool:
                 self.refusal, self._bad_boots = None, 0
                 self._stranded.discard(machine.id)
                 continue
-            if machine.was_ready and machine.id not in self._stranded:
+            if machine.status.was_ready and machine.id not in self._stranded:
                 self._stranded.add(machine.id)
                 if len(machines) < self.pool.most:
                     continue  # a new one can go anywhere
             self._is_hopeless = True
-            self.refusal = str(machine.failure or f"{machine.name} stopped: {machine.stop_reason}.")
+            self.refusal = str(
+                machine.status.failure or f"{machine.name} stopped: {machine.status.stop_reason}."
+            )
             pause_s = min(ROUND_S, 30 * handle.observed.poll_s)
-            if machine.disk and not machine.was_ready:  # which costs money each time
+            if machine.disk and not machine.status.was_ready:  # which costs money each time
                 self._bad_boots += 1
                 pause_s = min(pause_s * 4**self._bad_boots, LONGEST_PAUSE_S)
                 ask_disposal(handle)
@@ -118,11 +120,11 @@ class ActivePool:
         for _ in range(min(wanted - len(resting), pool.most - size)):
             names = (f"{pool.name}-{n}" for n in itertools.count(1))
             name = next(each for each in names if self._reconciler.get(each) is None)
-            template = replace(pool.template)
+            template = pool.template.copy()
             set_keys(
                 self._services,
                 template,
-                template.own_policy | job_keys(self._services, pool.idle_s),
+                template.spec.own_policy | job_keys(self._services, pool.idle_s),
             )
             resting.append(make_machine(self._reconciler, template, name, pool.title))
         for handle in (resting + stranded)[:wanted]:
@@ -168,7 +170,7 @@ class ActivePool:
             self._is_hopeless = False
         is_over = self._is_hopeless and not any(each.request for each in records)
         for each in queued:
-            if self.refusal and is_over and now >= each.job.created_at + each.job.wait_s:
+            if self.refusal and is_over and now >= each.job.created_at + each.job.spec.wait_s:
                 each.end("failed", self.refusal)
                 each.wake_up.set()
             else:
@@ -179,7 +181,7 @@ class ActivePool:
 
 
 def _is_warm(handle: MachineHandle) -> bool:
-    return readiness_of(handle) == "ready" and not handle.machine.failure
+    return readiness_of(handle) == "ready" and not handle.machine.status.failure
 
 
 def _counts_as_warm(handle: MachineHandle) -> bool:

@@ -9,13 +9,13 @@ from typing import Any
 from gpud.home import Home
 from gpud.jobs.active_job import ActiveJob, JobServices
 from gpud.jobs.completion import OWED_CANCELS, Completion
-from gpud.jobs.disposal import Disposing
 from gpud.jobs.execution import Execution
 from gpud.jobs.folder import clear_all_but
 from gpud.jobs.model import Job, JobTables, Node, Pool
 from gpud.jobs.placement import Placement, Stopped, Stuck
 from gpud.jobs.pools import ActivePool
 from gpud.jobs.transfers import Transfers
+from gpud.machines.disposal import Disposing
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
@@ -61,8 +61,10 @@ class JobScheduler:
         made = [each.machine for each in reconciler.everything() if not each.machine.removing]
         for job in self.job_services.tables.unsettled():
             if job.template and job.outcome is None:  # a crash can fall between the two records
-                own = [Node(each.id, each.name) for each in made if each.made_for == job.title]
-                job.nodes += [each for each in own if each not in job.nodes + job.dropped]
+                own = [
+                    Node(each.id, each.name) for each in made if each.purpose.made_for == job.title
+                ]
+                job.nodes += [each for each in own if each not in job.nodes + job.placing.dropped]
             self._active(job)
         clear_all_but(self.job_services.folder, {each.job.key for each in self.jobs.values()})
         for handle in reconciler.everything():
@@ -95,7 +97,7 @@ class JobScheduler:
         """Its record has changed, or its guard has reported."""
         for active_job in self.jobs.values():
             job = active_job.job
-            if any(node.name == machine for node in job.nodes or job.dropped):
+            if any(node.name == machine for node in job.nodes or job.placing.dropped):
                 active_job.wake_up.set()
                 active_job.tell_followers()
         if machine and (handle := self.job_services.reconciler.get(machine)):
@@ -107,7 +109,7 @@ class JobScheduler:
         """A person's stop stands, even of a machine that is already down and waiting for room."""
         for active_job in self.jobs.values():
             if any(node.name == machine for node in active_job.job.nodes):
-                active_job.job.is_stopped = True
+                active_job.job.placing.is_stopped = True
                 active_job.commit()
                 active_job.wake_up.set()
 
@@ -147,7 +149,9 @@ class JobScheduler:
         if disposing := self._disposing.get(handle):
             disposing.wake_up.set()
         elif handle.machine.disposal:
-            self._disposing[handle] = Disposing(handle, self.job_services)
+            self._disposing[handle] = Disposing(
+                handle, self.job_services.transfers.fetch, self.job_services.files
+            )
             self._spawn(self._dispose(handle))
 
     async def _dispose(self, handle: MachineHandle) -> None:
@@ -173,7 +177,7 @@ class JobScheduler:
         elif node.id in taken:
             active_job.say(f"waiting for its turn on {node.name}")
         else:
-            active_job.job.wanting_since = self._services.clock()
+            active_job.job.placing.wanting_since = self._services.clock()
             active_job.take(handle)
             taken.add(node.id)
 
@@ -217,7 +221,7 @@ class JobScheduler:
             if job.outcome:
                 await ending.advance()
         except Stuck as stuck:
-            job.may_wake = False
+            job.placing.may_wake = False
             if job.outcome:
                 ending.collection.give_up(str(stuck))
             else:

@@ -2,11 +2,11 @@
 
 from gpud.jobs.active_job import JobServices
 from gpud.jobs.model import Job
-from gpud.jobs.other_files import parked_per_month
 from gpud.jobs.transfers import output_path, working_path
 from gpud.machines.handle import MachineHandle
 from gpud.machines.inventory_text import describe_files, fetch_command, how_to_fetch
 from gpud.machines.model import Machine
+from gpud.machines.other_files import parked_per_month
 from gpud.machines.rates import kept_rates
 from gpud.util.durations import format_duration
 from gpud.util.wording import printable
@@ -14,9 +14,9 @@ from pricing.offers import HOURS_PER_MONTH
 
 
 def what_is_left(job: Job, job_services: JobServices) -> list[str]:
-    about_files = job.about_data + job.about_output
+    about_files = job.collected.about_data + job.collected.about_output
     if any(map(job_services.find, job.nodes)):
-        return about_files + job.about_machines
+        return about_files + job.collected.about_machines
     return about_files + ["Nothing of it is left in the cloud."] * bool(job.nodes)
 
 
@@ -26,26 +26,30 @@ def about_machines(job: Job, kept: list[MachineHandle]) -> list[str]:
         return []
     lines = _about_files(job, machines[0])
     for machine in machines:
-        if (files := machine.kept_files) and not job.on:
+        if (files := machine.status.kept_files) and not job.on:
             lines += [f"Only {machine.name} has {describe_files(files)}."]
             lines += [how_to_fetch(machine.name, files)]
         if not (job.on or job.pool):
             lines.append(_about_disk(machine))
-        elif job.pool and (machine.kept_files or job.output_problem or job.files_problem):
+        elif job.pool and (
+            machine.status.kept_files or job.collected.output_problem or job.collected.files_problem
+        ):
             lines.append(f"{machine.name} is kept in its pool: {_disk_cost(machine)}.")
     return lines
 
 
 def _about_files(job: Job, machine: Machine) -> list[str]:
     name, lines = machine.name, []
-    if job.files_problem:
-        lines.append(f"{name} cannot be removed, as {printable(job.files_problem)[:600]}.")
-    is_problem = job.output_problem or job.files_problem
+    if job.collected.files_problem:
+        lines.append(
+            f"{name} cannot be removed, as {printable(job.collected.files_problem)[:600]}."
+        )
+    is_problem = job.collected.output_problem or job.collected.files_problem
     is_erased = job.discards if job.on else job.pool and not is_problem
-    if job.has_files and not (is_erased or machine.kept_files):
+    if job.run.has_files and not (is_erased or machine.status.kept_files):
         lines.append(f"Its files are in {name}:{working_path(job)}.")
-    if job.output_problem and job.has_files:
-        fetches = (fetch_command(name, output_path(job, x), x.here) for x in job.outputs)
+    if job.collected.output_problem and job.run.has_files:
+        fetches = (fetch_command(name, output_path(job, x), x.here) for x in job.spec.outputs)
         lines.append(f"To fetch its output: `{'; '.join(fetches)}`.")
     return lines
 

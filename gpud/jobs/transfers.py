@@ -12,26 +12,21 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from gpud.errors import GpudError
 from gpud.jobs.code import Code
 from gpud.jobs.folder import JobFolder
 from gpud.jobs.model import Job, Transfer
 from gpud.machines.handle import MachineHandle
 from gpud.machines.inventory_text import fetch_command
+from gpud.machines.other_files import DATA_ON_MACHINE, TransferFailed
 from gpud.machines.sync_command import NO_GIT_HOOKS, Synced
 from gpud.util.wording import printable, some_names
 from gpud.vm.jobs import output_check
 
 ON_MACHINE = "gpud-jobs"
-DATA_ON_MACHINE = f"{ON_MACHINE}/data"
 ROUNDS = 5  # of copying and comparing, for an output that others write to as well
 _WHOLE = ("--no-ignore-files", "--no-follow-links", "--flush")
 
 RunSync = Callable[[Mapping[str, str] | None, str, str, Sequence[str]], Awaitable[Synced]]
-
-
-class TransferFailed(GpudError):
-    pass
 
 
 class Pulled(Struct, frozen=True):
@@ -67,13 +62,13 @@ class Transfers:
     async def push(self, job: Job, folder: JobFolder, name: str) -> list[str]:
         """Gives remarks on the files of its data that were left out or set aside."""
         remarks = []
-        for each in job.data:
+        for each in job.spec.data:
             # The copy is kept for the machine's next job, along with what a job has added to it.
             ends = each.here, f"{name}:{cached_path(each)}"
             flags = ["--no-ignore-files", "--follow-links", "--delete", "--only-copies"]
-            synced = await self._run_sync(job.sync_login, *ends, flags)
+            synced = await self._run_sync(job.spec.sync_login, *ends, flags)
             if synced.is_misuse:  # The source is a single file.
-                synced = await self._run_sync(job.sync_login, *ends, [])
+                synced = await self._run_sync(job.spec.sync_login, *ends, [])
             remarks += [f"Its copy of {each.here} lacks {x}" for x in _require(synced).left_out()]
             if kept := some_names(x.kept_as for x in synced.kept):
                 remarks.append(f"What was edited in its copy of {each.here} is kept as {kept}")
@@ -91,7 +86,7 @@ class Transfers:
         async with self._turns.setdefault(to, asyncio.Lock()):
             for round_ in range(ROUNDS):
                 options = flags + ["--checksum"] * (round_ > 0)
-                synced = _require(await self._run_sync(job.sync_login, source, to, options))
+                synced = _require(await self._run_sync(job.spec.sync_login, source, to, options))
                 if synced.skipped:
                     first = synced.skipped[0]
                     raise TransferFailed(f"{first.path} could not be copied: {first.reason}")

@@ -4,11 +4,11 @@ import shlex
 
 from gpud.api import JobView, PoolView
 from gpud.jobs.active_job import ActiveJob
-from gpud.jobs.machines import readiness_of
 from gpud.jobs.model import Job
 from gpud.jobs.pools import ActivePool
 from gpud.jobs.scheduler import JobScheduler
 from gpud.jobs.summary import what_is_left
+from gpud.machines.managed import readiness_of
 from gpud.machines.rates import billing_per_hour
 from gpud.machines.views import machine_view
 from gpud.util.wording import gpu_label, hourly, printable
@@ -17,24 +17,27 @@ from gpud.util.wording import gpu_label, hourly, printable
 def job_view(job: Job, job_scheduler: JobScheduler) -> JobView:
     active_job = None if job.is_settled else job_scheduler.jobs[job.id]
     left = "" if active_job else " ".join(what_is_left(job, job_scheduler.job_services))
-    command = job.command[0] if len(job.command) == 1 else shlex.join(job.command)
+    command = job.spec.command[0] if len(job.spec.command) == 1 else shlex.join(job.spec.command)
     return {
         "id": job.id,
-        "state": job.outcome or ("queued" if job.started_at is None else "running"),
+        "state": job.outcome or ("queued" if job.run.started_at is None else "running"),
         "command": printable(command),
-        "reason": printable(_reason(active_job) if active_job else job.ending),
+        "reason": printable(
+            _reason(active_job) if active_job else job.result.reason if job.result else ""
+        ),
         "exit_code": job.exit_code,
-        "attempts": job.attempts,
+        "attempts": job.run.attempts,
         "cost": round(active_job.cost() if active_job else job.cost or 0, 6),
         "machines": [node.name for node in job.nodes],
         "pool": job.pool,
         "created_at": job.created_at,
-        "started_at": job.started_at,
-        "ended_at": job.ended_at,
+        "started_at": job.run.started_at,
+        "ended_at": job.result.ended_at if job.result else None,
         "deadline": job.deadline.at if job.deadline else None,
-        "output": job.outputs[0].here if job.outputs else None,
-        "outputs": [each.here for each in job.outputs],
-        "is_output_missing": job.output_problem is not None or job.is_output_partial,
+        "output": job.spec.outputs[0].here if job.spec.outputs else None,
+        "outputs": [each.here for each in job.spec.outputs],
+        "is_output_missing": job.collected.output_problem is not None
+        or job.collected.is_output_partial,
         "is_settled": job.is_settled,
         "left": printable(left) or None,
     }
@@ -51,7 +54,7 @@ def _reason(active_job: ActiveJob) -> str:
 def pool_view(active_pool: ActivePool, job_scheduler: JobScheduler) -> PoolView:
     pool, machines = active_pool.pool, [each.machine for each in active_pool.machines()]
     jobs = [each for each in job_scheduler.jobs.values() if each.job.pool == pool.name]
-    needs = pool.template.requirements
+    needs = pool.template.spec.requirements
     gpu = gpu_label(needs.gpu or "any GPU", needs.gpu_count)
     where = [*needs.clouds, *needs.regions]
     return {

@@ -53,10 +53,10 @@ class SshFiles:
 
     def _pin(self, machine: Machine) -> None:
         """Its keys are written at once, as the disk may be full by the first login."""
-        if machine.host_keys not in ((), self._host_keys.get(machine.name)):
+        if machine.launch.host_keys not in ((), self._host_keys.get(machine.name)):
             with contextlib.suppress(OSError):
                 write_host_keys(self._home, self._reconciler)
-                self._host_keys[machine.name] = machine.host_keys
+                self._host_keys[machine.name] = machine.launch.host_keys
 
     def _learn_user(self, handle: MachineHandle) -> bool:
         """Whether the machine's entry has changed."""
@@ -85,7 +85,7 @@ def write_ssh_config(home: Home, reconciler: Reconciler) -> None:
 
 def write_host_keys(home: Home, reconciler: Reconciler) -> None:
     machines = [each.machine for each in reconciler.everything()]
-    write_known_hosts(home.known_hosts, {long_name(x.name): x.host_keys for x in machines})
+    write_known_hosts(home.known_hosts, {long_name(x.name): x.launch.host_keys for x in machines})
 
 
 def _newly_clashing(store: Store, names: set[str]) -> list[str]:

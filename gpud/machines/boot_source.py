@@ -191,10 +191,10 @@ def origin_for(services: Services, reference: str | None, cuda: str | None) -> B
 
 
 def boot_source_of(services: Services, machine: Machine) -> BootSource:
-    if machine.disk and machine.fees:
+    if machine.disk and machine.launch.fees:
         gpu = machine.offer.gpu if machine.offer else None
-        return KeptDisk(services, machine.cuda, machine.disk, machine.fees, gpu)
-    return origin_for(services, machine.image, machine.cuda)
+        return KeptDisk(services, machine.spec.cuda, machine.disk, machine.launch.fees, gpu)
+    return origin_for(services, machine.spec.image, machine.spec.cuda)
 
 
 def query_for(
@@ -203,7 +203,7 @@ def query_for(
     """What the machine's next instance may be."""
     requirements = machine.terms.requirements
     request = machine.request
-    if machine.disk and not (machine.made_for or (request and request.move)):
+    if machine.disk and not (machine.purpose.made_for or (request and request.move)):
         # It leaves its region only when a person, or the settings, say so.
         home, allowed = machine.disk.place, services.settings().defaults.move_regions
         asked = requirements.regions
@@ -216,8 +216,8 @@ def query_for(
     query = OfferQuery(
         clouds=tuple(clouds),
         requirements=requirements,
-        free_disk_gb=0 if machine.disk else machine.free_disk_gb,
-        outlook=Outlook(data=machine.data, by=machine.rank_by),
+        free_disk_gb=0 if machine.disk else machine.spec.free_disk_gb,
+        outlook=Outlook(data=machine.spec.data, by=machine.spec.rank_by),
         only=request.only if request else (),
     )
     return boot_source.shape(query)

@@ -6,22 +6,24 @@ from gpud.machines.gc import DOUBT_S
 from gpud.machines.model import Machine
 from gpud.runtime.clock import Correction
 
-_PAST_TIMES = (
-    *("since", "launch_sent_at", "launched_at", "start_called_at"),
-    *("missing_since", "saved_at", "scheduled_until"),
-)
-
 
 def correct_times(machine: Machine, correction: Correction) -> None:
     """A time that was left in the future would hold up a stop, a start or a removal until then."""
-    _correct(machine, _PAST_TIMES, correction)
+    _correct(machine.status, ("since", "saved_at"), correction)
+    _correct(machine.spec, ("scheduled_until",), correction)
+    launch_times = "sent_at", "accepted_at", "start_called_at", "missing_since"
+    _correct(machine.launch, launch_times, correction)
     _correct(machine.stop, ("asked_at", "accepted_at"), correction)
     _correct(machine.disposal, ("asked_at",), correction)
-    _correct(machine.growth, ("asked_at",), correction)
+    _correct(machine.status.growth, ("asked_at",), correction)
     _correct(machine.attempt, ("called_at",), correction)
     machine.created_at = min(machine.created_at, correction.now)
-    machine.unlisted = {token: correction.of(at) for token, at in machine.unlisted.items()}
-    machine.doubted_until = min(machine.doubted_until, correction.now + DOUBT_S)
+    machine.cleanup.unlisted = {
+        token: correction.of(at) for token, at in machine.cleanup.unlisted.items()
+    }
+    machine.cleanup.lost_launches_until = min(
+        machine.cleanup.lost_launches_until, correction.now + DOUBT_S
+    )
     if request := machine.request:
         lasts_s = request.expires_at - request.asked_at
         _correct(request, ("asked_at", "round_at"), correction)

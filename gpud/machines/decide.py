@@ -48,11 +48,11 @@ def refresh_interval_s(machine: Machine, observed: Observed, now: float) -> floa
     instance = machine.instance
     is_settled = (
         instance is not None
-        and not (machine.request or machine.stop or machine.missing_since)
-        and machine.start_called_at is None
+        and not (machine.request or machine.stop or machine.launch.missing_since)
+        and machine.launch.start_called_at is None
         and (instance.state == "stopped" or observed.live_report is not None)
         and instance.can_start
-        and not (machine.wants_park or machine.is_being_deleted)
+        and not (machine.wants_park or machine.launch.is_being_deleted)
     )
     if is_settled:
         return REFRESH_EVERY_S
@@ -61,7 +61,9 @@ def refresh_interval_s(machine: Machine, observed: Observed, now: float) -> floa
 
 def gpu_problem(machine: Machine, report: Report) -> str | None:
     """Why the machine's GPUs cannot be used yet, or None if they all answer."""
-    expected = math.ceil(machine.offer.gpu_count) if machine.offer and machine.wants_driver else 0
+    expected = (
+        math.ceil(machine.offer.gpu_count) if machine.offer and machine.spec.wants_driver else 0
+    )
     answering = sum(gpu.memory_total_mib is not None for gpu in report.gpus)
     if answering >= expected:
         return None
@@ -86,22 +88,24 @@ def _steps(machine: Machine, observed: Observed, now: float) -> _Due:
             and observed.live_report.can_stop
         ):
             yield Step.POWER_OFF, _NOW
-        yield Step.CLEAN_UP if machine.untidy else Step.FORGET, _NOW
+        yield Step.CLEAN_UP if machine.cleanup.places else Step.FORGET, _NOW
         return
     if machine.instance:
         yield from _tend(machine, machine.instance, observed, now)
     # A launch that the cloud ended may have left a request that would launch again by itself.
-    if machine.request and any(place in machine.doubted for place in machine.untidy):
+    if machine.request and any(
+        place in machine.cleanup.lost_launches for place in machine.cleanup.places
+    ):
         yield Step.CLEAN_UP, _NOW
     if machine.request:
         yield from _bring_up(machine, machine.request, observed, now)
     elif machine.wants_park and machine.disk and not machine.instance:
         yield _once_alone(machine, machine.disk, Step.PARK), _NOW
     # Tidying waits for a failover to finish, so that a full zone costs one call.
-    if machine.untidy and not (machine.request and machine.request.round_at <= now):
+    if machine.cleanup.places and not (machine.request and machine.request.round_at <= now):
         yield Step.CLEAN_UP, _NOW
-    if machine.doubted:
-        yield Step.RECHECK_LOST_LAUNCH, machine.doubted_until
+    if machine.cleanup.lost_launches:
+        yield Step.RECHECK_LOST_LAUNCH, machine.cleanup.lost_launches_until
 
 
 def _catch_up(machine: Machine, observed: Observed) -> _Due:
@@ -111,7 +115,7 @@ def _catch_up(machine: Machine, observed: Observed) -> _Due:
         yield Step.FIND_PRICE, math.inf if is_urgent else _NOW
     if machine.disk and not machine.instance:
         is_due = observed.disk_missing_since or observed.disk_listed_at < max(
-            machine.since, observed.awake_since
+            machine.status.since, observed.awake_since
         )
         yield Step.REFRESH_DISK, _NOW if is_due else observed.disk_listed_at + REFRESH_DISK_EVERY_S
 
@@ -142,7 +146,7 @@ def _tend(machine: Machine, instance: Instance, observed: Observed, now: float) 
         yield Step.GROW_DISK, _NOW
     if observed.transferring:
         yield observed.transferring, _NOW
-    if report and machine.policy.pull and observed.may_have_results and _may_pull(machine):
+    if report and machine.spec.policy.pull and observed.may_have_results and _may_pull(machine):
         # Soon after work ends, as a pull is activity too, and begins the idle wait again.
         is_urgent = machine.stop or report.is_warning or report.stops_in_s == 0
         if is_urgent or report.activity != "busy":
@@ -150,11 +154,11 @@ def _tend(machine: Machine, instance: Instance, observed: Observed, now: float) 
         if is_urgent:
             return
     if stop:
-        has_link = bool(machine.host_keys) and instance.state != "halted"
+        has_link = bool(machine.launch.host_keys) and instance.state != "halted"
         yield from _bring_down(stop, observed, has_link, now)
     if instance.state != "running":
         return
-    if not machine.host_keys and (machine.adoption is None or machine.adoption.is_guarded):
+    if not machine.launch.host_keys and (machine.adoption is None or machine.adoption.is_guarded):
         yield Step.PIN_HOST_KEYS, _NOW
     if observed.needs_key and observed.is_fresh:
         yield Step.AUTHORIZE_KEY, _NOW
@@ -173,10 +177,12 @@ def _must_go(machine: Machine, instance: Instance) -> bool:
     if machine.adoption:
         return False
     if instance.state == "running":
-        return machine.is_being_deleted and machine.stop is not None and not instance.can_stop
-    if machine.is_being_deleted:
+        return (
+            machine.launch.is_being_deleted and machine.stop is not None and not instance.can_stop
+        )
+    if machine.launch.is_being_deleted:
         return instance.state != "stopping"
-    is_stopped = instance.state == "stopped" and machine.start_called_at is None
+    is_stopped = instance.state == "stopped" and machine.launch.start_called_at is None
     # One that only the cloud can start would be restarted unasked.
     return is_stopped and (machine.is_being_replaced or not instance.can_start)
 
@@ -210,8 +216,8 @@ def _bring_up(machine: Machine, request: StartRequest, observed: Observed, now: 
     if machine.stop or now >= request.expires_at:
         return
     if machine.instance:
-        can_start = machine.instance.can_start and not machine.is_being_deleted
-        is_listed = observed.is_fresh and not machine.missing_since
+        can_start = machine.instance.can_start and not machine.launch.is_being_deleted
+        is_listed = observed.is_fresh and not machine.launch.missing_since
         is_stopped = is_listed and machine.instance.state == "stopped"
         if is_stopped and can_start and not (machine.is_being_replaced or machine.is_resized):
             yield Step.START, request.round_at
@@ -223,25 +229,25 @@ def _bring_up(machine: Machine, request: StartRequest, observed: Observed, now: 
 
 def _once_alone(machine: Machine, disk: Disk, copying: Step) -> Step:
     """The old instance must be gone for good before its disk is copied."""
-    return Step.CLEAN_UP if disk.place in machine.untidy else copying
+    return Step.CLEAN_UP if disk.place in machine.cleanup.places else copying
 
 
 def _get_ready(machine: Machine, request: StartRequest, observed: Observed) -> _Due:
     report = observed.live_report
     if report and report.is_restoring_scratch:
         return  # A program that began now would miss its checkpoint, and start from nothing.
-    if report and (machine.recipe or machine.needs_driver):
+    if report and (machine.spec.recipe or machine.launch.needs_driver):
         yield Step.SET_UP, _NOW
-    elif report and report.policy_revision >= machine.policy.revision:
+    elif report and report.policy_revision >= machine.spec.policy.revision:
         if gpu_problem(machine, report) is None:
-            is_due_a_push = machine.policy.push and request.started and not observed.has_pushed
+            is_due_a_push = machine.spec.policy.push and request.started and not observed.has_pushed
             yield Step.PUSH if is_due_a_push else Step.READY, _NOW
         is_grid = machine.offer is not None and machine.offer.driver == "grid"
         deadline_s = GRID_DEADLINE_S if is_grid else GPU_DEADLINE_S
         if gpu_problem(machine, report):
             yield Step.FAIL_BOOT, max(observed.link_changed_at, request.asked_at) + deadline_s
     elif observed.link_error and observed.link_error.kind == "wrong_key" and observed.is_fresh:
-        if machine.launched_at >= request.asked_at:
+        if machine.launch.accepted_at >= request.asked_at:
             yield Step.PIN_HOST_KEYS, _NOW  # a cloud's agent may replace them in the first boot
         # A stale listing can point at an address that another VM has taken.
         yield Step.FAIL_BOOT, observed.link_changed_at + observed.listing_lag_s + 1
@@ -249,6 +255,6 @@ def _get_ready(machine: Machine, request: StartRequest, observed: Observed) -> _
         # Time that the daemon slept through does not count.
         yield (
             Step.FAIL_BOOT,
-            max(machine.since, request.asked_at, observed.awake_since, observed.set_up_at)
+            max(machine.status.since, request.asked_at, observed.awake_since, observed.set_up_at)
             + BOOT_DEADLINE_S,
         )

@@ -15,8 +15,8 @@ STEP_GB = 10
 
 def latest(machine: Machine) -> DiskGrowth | None:
     """Only one of the present run."""
-    growth = machine.growth
-    return growth if growth and growth.asked_at >= machine.since else None
+    growth = machine.status.growth
+    return growth if growth and growth.asked_at >= machine.status.since else None
 
 
 def wanted(machine: Machine, observed: Observed, now: float) -> DiskGrowth | None:
@@ -56,6 +56,6 @@ def is_under_way(machine: Machine, observed: Observed, now: float) -> bool:
 
 
 def monthly_cost(machine: Machine, growth: DiskGrowth) -> float:
-    if (fees := machine.fees) is None:
+    if (fees := machine.launch.fees) is None:
         return math.inf
     return (fees.disk_per_hour(growth.to_gb) - fees.disk_per_hour(growth.from_gb)) * HOURS_PER_MONTH

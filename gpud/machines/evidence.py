@@ -20,7 +20,7 @@ LONGEST_STOP_S = 5 * 60
 
 async def set_baseline(handle: MachineHandle) -> None:
     """Only before its first use, or what was written until now would pass for gpud's own."""
-    if handle.link and not handle.machine.used:
+    if handle.link and not handle.machine.status.used:
         await handle.link.inventory(AskInventory(wish="begin", machine=handle.machine.id))
 
 
@@ -28,7 +28,7 @@ def was_never_opened(handle: MachineHandle) -> bool:
     """Only the daemon that made a machine knows that, as a record may be from a backup."""
     machine = handle.machine
     has_no_disk = not (machine.disks or machine.instance or machine.attempt)
-    return has_no_disk or (handle.is_made_here and not machine.used)
+    return has_no_disk or (handle.is_made_here and not machine.status.used)
 
 
 def is_empty(inventory: Inventory | None) -> bool:
@@ -38,7 +38,7 @@ def is_empty(inventory: Inventory | None) -> bool:
 def is_stop_after_listing(machine: Machine) -> bool:
     """Whether the cloud shows that it has not booted since it listed no new files."""
     disposal, instance = machine.disposal, machine.instance
-    if not (disposal and disposal.listed_at and machine.generation == disposal.generation):
+    if not (disposal and disposal.listed_at and machine.launch.generation == disposal.generation):
         return False
     if instance is None:
         return disposal.has_lost_instance
@@ -69,10 +69,10 @@ def still_holds(handle: MachineHandle, resources: list[Resource]) -> bool:
     if machine.disposal is None:
         return True
     its = [each for each in resources if each.tags.machine_id == machine.id]
-    later = (each.tags.token for each in its if each.tags.generation > machine.generation)
-    if set(later) - set(machine.discarded) and not was_never_opened(handle):
+    later = (each.tags.token for each in its if each.tags.generation > machine.launch.generation)
+    if set(later) - set(machine.cleanup.discarded) and not was_never_opened(handle):
         return False
-    can_run = any(each.kind == "instance" for each in its) and not machine.is_being_deleted
+    can_run = any(each.kind == "instance" for each in its) and not machine.launch.is_being_deleted
     if not can_run or was_never_opened(handle):
         return True
     if handle.proven_at is None:

@@ -20,10 +20,14 @@ SHARED_BY_ATTEMPTS = ("network", "firewall", "identity")
 
 def discard(machine: Machine, token: str, place: Place, is_billed: bool = True) -> None:
     """Write off all that an attempt created."""
-    earlier = machine.discarded if machine.owing else machine.discarded[-TOKENS_KEPT:]
-    machine.discarded = [*earlier, token]
-    if is_billed and place not in machine.owing:
-        machine.owing.append(place)
+    earlier = (
+        machine.cleanup.discarded
+        if machine.cleanup.billed_places
+        else machine.cleanup.discarded[-TOKENS_KEPT:]
+    )
+    machine.cleanup.discarded = [*earlier, token]
+    if is_billed and place not in machine.cleanup.billed_places:
+        machine.cleanup.billed_places.append(place)
     schedule_cleanup(machine, place)
 
 
@@ -41,7 +45,11 @@ def discard_old_disk(machine: Machine, disk: Disk) -> None:
 
 def places_of(machine: Machine) -> list[Place]:
     """Wherever something of the machine's that costs money may be."""
-    places = [*filter(None, [machine.place]), *machine.doubted, *machine.owing]
+    places = [
+        *filter(None, [machine.place]),
+        *machine.cleanup.lost_launches,
+        *machine.cleanup.billed_places,
+    ]
     for disk in machine.disks:
         places += [disk.place, *(replace(disk.place, region=region) for region in disk.copies)]
     return places
@@ -49,14 +57,17 @@ def places_of(machine: Machine) -> list[Place]:
 
 def retire(machine: Machine, token: str, place: Place) -> None:
     """Write off an attempt's instance, and whatever could launch another, but not its disk."""
-    machine.retired = [*machine.retired, token][-TOKENS_KEPT:]
+    machine.cleanup.retired = [*machine.cleanup.retired, token][-TOKENS_KEPT:]
     schedule_cleanup(machine, place)
 
 
 def doubt(machine: Machine, place: Place, now: float) -> None:
     """A launch that was never seen is looked for once more, much later."""
-    machine.doubted = [*(each for each in machine.doubted if each != place), place]
-    machine.doubted_until = now + DOUBT_S
+    machine.cleanup.lost_launches = [
+        *(each for each in machine.cleanup.lost_launches if each != place),
+        place,
+    ]
+    machine.cleanup.lost_launches_until = now + DOUBT_S
 
 
 def still_unlisted(
@@ -70,8 +81,8 @@ def still_unlisted(
 
 
 def schedule_cleanup(machine: Machine, place: Place) -> None:
-    if place not in machine.untidy:
-        machine.untidy.append(place)
+    if place not in machine.cleanup.places:
+        machine.cleanup.places.append(place)
 
 
 def garbage_in(machine: Machine, place: Place, resources: list[Resource]) -> list[Resource]:
@@ -104,4 +115,6 @@ def _is_garbage(machine: Machine, place: Place, resource: Resource) -> bool:
     if resource.kind in SHARED_BY_ATTEMPTS:
         return place != machine.place or not (machine.instance or machine.disk)
     token = resource.tags.token
-    return token in machine.discarded or (token in machine.retired and resource.kind in COMPUTE)
+    return token in machine.cleanup.discarded or (
+        token in machine.cleanup.retired and resource.kind in COMPUTE
+    )

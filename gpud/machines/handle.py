@@ -142,7 +142,7 @@ class MachineHandle:
     @property
     def guard_agrees(self) -> bool:
         report = self.observed.live_report
-        return report is not None and report.policy_revision >= self.machine.policy.revision
+        return report is not None and report.policy_revision >= self.machine.spec.policy.revision
 
     async def until(self, holds: Callable[[Report], bool]) -> None:
         """Give a guard that is reporting a moment to show that something has reached it."""

@@ -37,7 +37,9 @@ async def _challenged(handle: MachineHandle, may_be_reported: bool) -> tuple[str
     place, instance = machine.place, machine.instance
     assert place and instance
     command = (await handle.open_cloud(place)).traits.read_sent_keys
-    is_due = services.clock() - machine.since > POLLS_BEFORE_CHALLENGE * handle.observed.poll_s
+    is_due = (
+        services.clock() - machine.status.since > POLLS_BEFORE_CHALLENGE * handle.observed.poll_s
+    )
     # Each login looks like use to the VM, so these end when the request does.
     if not (command and target and is_due and machine.request) or machine.adoption:
         return ()

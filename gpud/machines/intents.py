@@ -1,16 +1,30 @@
 """Commands record what a person wants. The reconciler does the rest."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from gpud.errors import GpudError
 from gpud.machines import gc
 from gpud.machines.handle import MachineHandle
 from gpud.machines.health import why_unstoppable
-from gpud.machines.model import LAUNCH_CALLED_OFF, Event, Machine, StartRequest, StopRequest, Terms
+from gpud.machines.model import (
+    LAUNCH_CALLED_OFF,
+    Event,
+    Machine,
+    MoveRequest,
+    ParkRequest,
+    RemoveRequest,
+    StartRequest,
+    StopRequest,
+    Terms,
+)
 from gpud.machines.requests import LONGEST_MOVE_S, START_WINDOW_S
 from gpud.policy import stop_reasons
 from gpud.policy.model import Policy
 from gpud.policy.stop_reasons import StopReason
+from gpud.settings.policies import Value
+from gpud.util.logins import redacted
 from gpud.util.wording import adopted_stays
 
 
@@ -26,8 +40,8 @@ def ask_up(
     earlier = machine.request
     if not (earlier and earlier.moves_disk):  # or this only joins the move
         _call_off_stop(machine)
-        machine.accepted_price = price
-        machine.request = StartRequest(
+        machine.spec.accepted_price = price
+        machine.goal = StartRequest(
             asked_at=now,
             round_at=now,
             expires_at=now + (wait_s or START_WINDOW_S),
@@ -36,11 +50,10 @@ def ask_up(
             started=bool(earlier and earlier.started),
             accepted=bool(earlier and earlier.accepted),
         )
-    machine.wants_park = False
-    machine.failure = machine.disposal = machine.kept_files = None
-    machine.restarts = 0
+    machine.status.failure = machine.disposal = machine.status.kept_files = None
+    machine.status.restarts = 0
     if not (machine.instance and machine.instance.state == "running"):
-        machine.since = now
+        machine.status.since = now
     _record(handle, message)
 
 
@@ -52,7 +65,7 @@ def ask_up_on(
     require_startable(handle)
     instance, offer = machine.instance, machine.offer
     is_elsewhere = only and offer and offer.label not in only and not machine.adoption
-    machine.request = StartRequest(
+    machine.goal = StartRequest(
         asked_at=now,
         round_at=now,
         expires_at=now + START_WINDOW_S,
@@ -61,7 +74,7 @@ def ask_up_on(
         only=only,
         replaces=instance.tags.token if instance and is_elsewhere else None,
     )
-    machine.failure, machine.wants_park, machine.since = None, False, now
+    machine.status.failure, machine.status.since = None, now
     machine.disposal = None
     _record(handle, message)
 
@@ -70,6 +83,7 @@ def require_startable(handle: MachineHandle) -> None:
     machine, leadership = handle.machine, handle.services.accounts.leadership
     instance, name = machine.instance, machine.name
     leadership.require()
+    _require_kept(machine)
     if instance is None:
         leadership.require_all_found(machine.disk.place.cloud if machine.disk else None)
     if machine.adoption is None or (instance and instance.state == "running" and not machine.stop):
@@ -85,6 +99,11 @@ def require_startable(handle: MachineHandle) -> None:
         raise GpudError(f"Only its cloud can start {name} again, which it does once there is room.")
 
 
+def _require_kept(machine: Machine) -> None:
+    if machine.removing:
+        raise GpudError(f"{machine.name} is being removed. Wait for that, or use another name.")
+
+
 def _call_off_stop(machine: Machine) -> None:
     """Unless the cloud may have heard of it."""
     if machine.stop and machine.stop.accepted_at is None and not machine.stop.is_being_sent:
@@ -95,29 +114,29 @@ def ask_move(handle: MachineHandle, terms: Terms, wait_s: float | None) -> None:
     machine, now, report = handle.machine, handle.services.clock(), handle.observed.live_report
     require_replaceable(handle)
     assert machine.disk
-    machine.request = StartRequest(
+    machine.goal = MoveRequest(
         asked_at=now,
         round_at=now,
         expires_at=now + (wait_s or LONGEST_MOVE_S),
         waits=bool(wait_s),
         accounts={machine.disk.place.cloud: machine.disk.place.account},
-        move=terms,
+        terms=terms,
         replaces=machine.instance.tags.token if machine.instance else None,
     )
     if machine.instance and not machine.stop:
         boot = report.boot if report else None
         machine.stop = StopRequest(asked_at=now, reason=stop_reasons.MOVE, boot=boot)
-    machine.failure, machine.wants_park, machine.disposal = None, False, None
+    machine.status.failure = machine.disposal = None
     _record(handle, "asked to move it")
 
 
 def ask_park(handle: MachineHandle, message: str = "asked to park it") -> None:
     machine = handle.machine
     require_replaceable(handle)
-    if machine.may_be_billing or machine.request or machine.removing or machine.disk is None:
+    if machine.may_be_billing or machine.request or machine.disk is None:
         raise GpudError(f"Only a stopped machine can be parked. Run `gpud stop {machine.name}`.")
     if not machine.disk.is_parked:
-        machine.wants_park = True
+        machine.goal = ParkRequest()
         _record(handle, message)
 
 
@@ -125,6 +144,7 @@ def require_replaceable(handle: MachineHandle) -> None:
     """A move and parking both delete the instance."""
     machine, leadership = handle.machine, handle.services.accounts.leadership
     leadership.require()
+    _require_kept(machine)
     if machine.adoption:
         raise GpudError(
             f"That would delete {machine.name}'s VM, which gpud did not create. To take its "
@@ -154,26 +174,41 @@ def ask_stop(
         return
     report = handle.observed.live_report
     handle.observed.worked_at = now  # whatever was written since the last pull is wanted too
-    machine.scheduled_until = now  # a start time that has passed does not undo this
-    had_request, machine.request = machine.request, None
+    machine.spec.scheduled_until = now  # a start time that has passed does not undo this
+    had_request = machine.request is not None
+    machine.drop_goal(StartRequest)
     if machine.instance or machine.attempt:
         # Even if it was last seen stopped: only a fresh listing can say that it still is.
         machine.stop = StopRequest(
             asked_at=now, reason=reason, force=force, boot=report.boot if report else None
         )
     elif had_request and not machine.disk:
-        machine.failure = LAUNCH_CALLED_OFF
+        machine.status.failure = LAUNCH_CALLED_OFF
     _record(handle, "asked to stop it")
 
 
 def adopt_policy(machine: Machine, policy: Policy, now: float) -> bool:
     """Make it the machine's next revision, unless it changes nothing. The caller commits."""
-    if replace(policy, revision=machine.policy.revision) == machine.policy:
+    if replace(policy, revision=machine.spec.policy.revision) == machine.spec.policy:
         return False
-    if policy.start_at != machine.policy.start_at:
-        machine.scheduled_until = now
-    machine.policy = replace(policy, revision=machine.policy.revision + 1)
+    if policy.start_at != machine.spec.policy.start_at:
+        machine.spec.scheduled_until = now
+    machine.spec.policy = replace(policy, revision=machine.spec.policy.revision + 1)
     return True
+
+
+def set_policy(
+    handle: MachineHandle, name: str | None, own: dict[str, Value], login: Mapping[str, str]
+) -> None:
+    """Whoever changes the pushes or pulls also lends the login for their buckets."""
+    machine, spec = handle.machine, handle.machine.spec
+    policy = handle.services.settings().policy(name, own)
+    if (policy.push, policy.pull) != (spec.policy.push, spec.policy.pull):
+        spec.sync_login = redacted(login)
+    spec.policy_name, spec.own_policy = name, own
+    adopt_policy(machine, policy, handle.services.clock())
+    handle.commit(Event("policy", f"its policy changed: it {machine.policy_in_force.describe()}"))
+    handle.wake_up.set()
 
 
 def ask_removal(handle: MachineHandle, is_unasked: bool = False) -> None:
@@ -182,14 +217,14 @@ def ask_removal(handle: MachineHandle, is_unasked: bool = False) -> None:
     handle.services.accounts.leadership.require()
     if machine.adoption:
         raise GpudError(adopted_stays(machine.name))
-    machine.removing, machine.since = True, handle.services.clock()
+    machine.status.since = handle.services.clock()
     saves = (each for each in handle.services.images.everything() if each.is_under_way)
-    machine.awaited_images = [
+    awaited_images = [
         each.id
         for each in saves
         if each.source and each.source.machine_id == machine.id and not each.is_automatic
     ]
-    machine.request = machine.stop = None
+    machine.goal, machine.stop = RemoveRequest(awaited_images), None
     machine.disposal = machine.disposal if is_unasked else None
     for place in gc.places_of(machine):
         gc.schedule_cleanup(machine, place)
@@ -202,12 +237,12 @@ def cancel_up(handle: MachineHandle) -> None:
     request = machine.request
     if request is None:
         return
-    if not machine.used:
+    if not machine.status.used:
         ask_removal(handle)
     elif request.started or machine.attempt:
         ask_stop(handle)
     else:
-        machine.request = None
+        machine.goal = None
         if machine.stop and machine.stop.reason.kind == "move":
             _call_off_stop(machine)
         _record(handle, "called off")

@@ -22,7 +22,7 @@ PULL_ECHO_S = 12
 
 
 def target_of(handle: MachineHandle) -> Target | None:
-    return route_to(handle) if handle.machine.host_keys else None
+    return route_to(handle) if handle.machine.launch.host_keys else None
 
 
 def route_to(handle: MachineHandle) -> Target | None:
@@ -33,7 +33,7 @@ def route_to(handle: MachineHandle) -> Target | None:
         return None
     if instance.state != "running" and not machine.is_box:
         return None
-    own_user = machine.boot_facts.user if machine.boot_facts else None
+    own_user = machine.launch.image.user if machine.launch.image else None
     user = own_user if own_user and (adoption or instance.user == "ubuntu") else instance.user
     if adoption and machine.is_box:
         proxy = adoption.proxy_command
@@ -44,7 +44,7 @@ def route_to(handle: MachineHandle) -> Target | None:
         address=instance.address,
         port=instance.port,
         user=user,
-        host_keys=machine.host_keys,
+        host_keys=machine.launch.host_keys,
         instance=instance.tags.token,
         proxy_command=proxy,
     )
@@ -90,7 +90,7 @@ def _give_orders(handle: MachineHandle, link: Link) -> None:
     gpu_count = math.ceil(offer.gpu_count) if offer and offer.source != UNPRICED else None
     if machine.adoption:
         gpu_count = gpu_count or None  # it was counted there, and may have more than its type
-    basis = machine.policy, machine.would_lose_disk, gpu_count, settings, now // DAY_S
+    basis = machine.spec.policy, machine.would_lose_disk, gpu_count, settings, now // DAY_S
     if basis == handle.orders_basis or machine.unread:
         return
     handle.orders_basis = basis
@@ -113,7 +113,7 @@ def _hear(handle: MachineHandle, news: News) -> None:
             observed.link_changed_at = now
             handle.invalidate()  # only the cloud can say whether it stopped
         observed.link_error = news
-        is_other_key = handle.machine.public_key != handle.services.public_key
+        is_other_key = handle.machine.launch.public_key != handle.services.public_key
         observed.needs_key = news.is_locked_out and is_other_key and not handle.machine.is_box
     elif isinstance(news, Progress):
         observed.progress = news.text
@@ -149,14 +149,16 @@ def _note_work(observed: Observed, earlier: Report | None, report: Report, now: 
 def _what_is_new(handle: MachineHandle, earlier: Report | None, report: Report) -> list[Event]:
     machine, notes = handle.machine, []
     if earlier is None and report.last_stop and machine.was_stopped_for("powered_off"):
-        machine.stop_reason = None
+        machine.status.stop_reason = None
         notes.append(Event("guard", f"its last stop was the guard's: {report.last_stop.reason}"))
-    is_behind = report.policy_revision > machine.policy.revision and not machine.unread
+    is_behind = report.policy_revision > machine.spec.policy.revision and not machine.unread
     if is_behind and handle.may_warn():  # as with a database from a backup
-        machine.unread = Unread(machine.policy.revision, machine.policy_name, machine.own_policy)
+        machine.unread = Unread(
+            machine.spec.policy.revision, machine.spec.policy_name, machine.spec.own_policy
+        )
         notes.append(Event("policy", "its guard has a later policy, which is being read"))
-    if report.is_preempted and not machine.has_notice:
-        machine.has_notice = True
+    if report.is_preempted and not machine.status.has_preemption_notice:
+        machine.status.has_preemption_notice = True
         notes.append(Event("warning", "the cloud has given notice of a preemption"))
         handle.invalidate()
     is_new_warning = report.is_warning and not (earlier and earlier.is_warning)

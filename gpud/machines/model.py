@@ -1,13 +1,16 @@
 """The lasting record of a machine: what is wanted, what was tried, and what the cloud last said.
 
-Records are stored as JSON, so a new field needs a default, and any other change a migration.
+Only `gpud.machines` changes a record. It is stored as JSON, so a new field needs a default, and
+any other change a step in `store/upgrades.py`.
 """
 
 from typing import Literal
 
-from msgspec import Struct
+import msgspec
+from msgspec import Struct, field
 from msgspec.structs import replace
 
+from gpud.api import MachineState
 from gpud.clouds.interface import Image, Instance, LaunchSpec, StopRecord
 from gpud.clouds.tags import Tags
 from gpud.policy.model import Policy
@@ -26,44 +29,68 @@ class Place(Struct, frozen=True):
 
 
 class Terms(Struct, frozen=True):
-    """What a person last agreed to for a machine."""
+    """The requirements and the hourly price that a person last agreed to."""
 
     requirements: Requirements
     accepted_price: float
 
 
-class StartRequest(Struct, kw_only=True):
-    """A wish for a ready machine. It is spent once fulfilled, so it starts one boot at most."""
+class StartRequest(Struct, kw_only=True, tag="start"):
+    """The goal of a ready machine. It is dropped once it is met, so it starts one boot at most."""
 
     asked_at: float
-    expires_at: float  # nothing is launched or started after this
-    waits: bool  # whether to try again while there is no room
-    accounts: dict[str, str]  # by cloud, as the person who asked was logged in
-    round_at: float  # when this pass over the offers began, or the next one begins
-    refusals: list[str] = []  # the latest few
-    started: bool = False  # whether gpud made a call that may have booted the instance
-    move: Terms | None = None  # they become the machine's own only once it has launched
-    replaces: str | None = None  # the token of an instance that must go first
-    is_stranded: bool = False  # its own instance has found no room in this round
+    expires_at: float  # Nothing is launched or started after this time.
+    waits: bool  # Whether to try the offers again while there is no room.
+    accounts: dict[str, str]  # The account in each cloud that the asker was logged in to.
+    round_at: float  # When the current pass over the offers began, or the next one begins.
+    refusals: list[str] = []  # The clouds' latest refusals, for the message if all offers fail.
+    started: bool = False  # Whether gpud has made a call that may have booted the instance.
+    replaces: str | None = None  # The launch token of an instance that must be deleted first.
+    is_stranded: bool = False  # The machine's own instance found no room in this pass.
     copying_to: str | None = None
     has_recopied: bool = False
-    only: tuple[str, ...] = ()  # if any, the labels of the offers that a new instance may take
-    accepted: bool = False  # the instance is up or on its way; only readiness is left
+    only: tuple[str, ...] = ()  # If any are given, a new instance takes an offer with such a label.
+    accepted: bool = False  # The instance is up or on its way, and only has to become ready.
+
+    @property
+    def move(self) -> Terms | None:
+        return self.terms if isinstance(self, MoveRequest) else None
 
     @property
     def moves_disk(self) -> bool:
         return bool(self.move or self.replaces)
 
 
+class MoveRequest(StartRequest, kw_only=True, tag="move"):
+    """The goal of a ready machine on other terms, which become its own once it has launched."""
+
+    terms: Terms
+
+
+class ParkRequest(Struct, tag="park"):
+    """The goal of keeping only a snapshot of the machine's disk."""
+
+
+class RemoveRequest(Struct, tag="remove"):
+    """The goal of leaving nothing of the machine in the cloud."""
+
+    awaited_images: list[str] = []  # The ids of images that must be complete before its disk goes.
+
+
+Goal = StartRequest | MoveRequest | ParkRequest | RemoveRequest
+
+
 class StopRequest(Struct, kw_only=True):
+    """A stop is not a goal, because a start or a move may be waiting for it to finish."""
+
     asked_at: float
     reason: StopReason
-    idle: bool = False  # the guard's own stop, so every call needs its fresh go-ahead
-    force: bool = False  # go on even if scratch files cannot be saved
-    boot: str | None = None  # the boot that it is meant to end
+    idle: bool = False  # The guard asked for this stop, so each call needs its fresh go-ahead.
+    force: bool = False  # Whether to stop even if the scratch files cannot be saved.
+    boot: str | None = None  # The boot that the stop is meant to end.
     is_being_sent: bool = False
     accepted_at: float | None = None
-    is_left_to_guard: bool = False  # as the login failed
+    is_left_to_guard: bool = False  # The cloud login failed, so the guard powers the VM off.
 
 
 class Failure(Struct, frozen=True):
@@ -81,11 +108,11 @@ LAUNCH_CALLED_OFF = Failure("called_off", "The launch was called off.")
 
 
 class Attempt(Struct, kw_only=True):
-    """A launch that was committed before its call, and whose outcome is not settled."""
+    """A launch that was stored before the cloud was called, and whose outcome is not yet known."""
 
     place: Place
     spec: LaunchSpec
-    facts: Image  # of what it boots
+    facts: Image  # What is known about the image that the launch boots.
     called_at: float
     move: Terms | None = None
 
@@ -103,19 +130,19 @@ class Copy(Struct, kw_only=True):
 
 
 def count_billed(copies: dict[str, Copy]) -> int:
-    """Where images are global, every region's copy is the same one."""
+    """On a cloud whose images are global, every region's copy is the same image."""
     return len({copy.image.id if copy.image else copy.token for copy in copies.values()})
 
 
 class Disk(Struct, kw_only=True):
-    token: str  # of the attempt that created it
+    token: str  # The token of the launch that created the disk.
     place: Place
-    facts: Image  # what it can boot on
+    facts: Image  # These decide which offers the disk can boot on.
     id: str | None = None
     size_gb: int | None = None
     # By region. Only a disk whose instance is gone for good is copied, so these never go stale.
     copies: dict[str, Copy] = {}
-    is_parked: bool = False  # only its copies are left
+    is_parked: bool = False  # The disk itself is deleted, and only its copies are left.
 
     @property
     def tokens(self) -> set[str]:
@@ -131,8 +158,8 @@ class DiskGrowth(Struct, kw_only=True):
     """An enlargement that gpud decided on, as scratch files did not fit on the disk."""
 
     asked_at: float
-    short_gb: float  # what the guard said was missing
-    from_gb: int  # before the first growth of this run
+    short_gb: float  # How much room the guard said was missing.
+    from_gb: int  # The disk's size before the first growth of this run.
     to_gb: int
     count: int
     failure: str | None = None
@@ -141,35 +168,124 @@ class DiskGrowth(Struct, kw_only=True):
 class Unread(Struct, frozen=True):
     """A recovered machine's policy as its tags gave it, until the guard's copy has been read."""
 
-    revision: int  # 0 if they gave none
+    revision: int  # This is 0 if the tags gave no policy.
     name: str | None
     own: dict[str, Value]
 
 
 class Adoption(Struct, kw_only=True):
-    """Of a VM that gpud did not create, and never deletes."""
+    """Marks a VM that gpud did not create, and never deletes."""
 
-    instance: Instance  # as it was first seen, to take the tags off even when it has gone
-    is_guarded: bool = False  # whether the guard's service has been put on it
-    stop_command: str | None = None  # this and the next are for a box, which is in no cloud
+    instance: Instance  # The VM as first seen, so that its disk can be untagged after it has gone.
+    is_guarded: bool = False  # Whether the guard's service has been installed on the VM.
+    stop_command: str | None = None  # Only an ssh:// box has this command and the next.
     proxy_command: str | None = None
 
 
 class Disposal(Struct, kw_only=True):
-    """Its job or its pool has finished with it, so it goes once nothing exists only on it."""
+    """The machine's job or pool has finished, so the machine goes once it holds no unique file."""
 
     asked_at: float
     wait_s: float = 0
     parks: bool = False  # Its files are too large to bring home, so it is parked instead.
-    listed_at: float | None = None  # when it listed no new files, by its own clock
-    generation: int = 0  # of the instance that did
+    listed_at: float | None = None  # When the machine listed no new files, by its own clock.
+    generation: int = 0  # The generation of the instance that made that listing.
     has_stopped: bool = False
-    has_lost_instance: bool = False  # in that stop, as one that cannot stop is deleted
-    stopped_at: float | None = None  # as the cloud first gave it
+    has_lost_instance: bool = False  # An instance that cannot stop is deleted by its stop.
+    stopped_at: float | None = None  # The time that the cloud first gave for that stop.
+
+
+class MadeFor(Struct, frozen=True):
+    """The job or the pool that starts and removes a machine."""
+
+    kind: Literal["job", "pool"]
+    name: str
+    key: str = ""  # A job's number is used again after the database is lost, and its key is not.
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+class Spec(Struct, kw_only=True):
+    """What a person has asked of the machine, with `up` and `set`."""
+
+    requirements: Requirements
+    free_disk_gb: int
+    policy: Policy
+    policy_name: str | None = None
+    own_policy: dict[str, Value] = {}  # The keys that `gpud set` put on top of the named policy.
+    scheduled_until: float = 0  # The policy's start times up to here have been dealt with.
+    sync_login: dict[str, str] | None = None  # The redacted login for its pushes and pulls.
+    image: str | None = None  # What the first disk is made from, if not the default image.
+    cuda: str | None = None
+    recipe: Recipe | None = None  # This is cleared once the recipe has run.
+    wants_driver: bool = True
+    data: Data | None = None
+    rank_by: Literal["cost", "perf"] = "cost"
+    accepted_price: float = 0  # The hourly price that a person last agreed to.
+
+
+class Purpose(Struct, kw_only=True):
+    """Why gpud made the machine, if no person did."""
+
+    builds: str | None = None  # The id of the image that the machine exists to build.
+    made_for: MadeFor | None = None
+    group: str | None = None  # The nodes of one job share this, and may reach each other.
+    kept_by: str | None = None  # The job or the pool that left the machine behind.
+
+
+class Launch(Struct, kw_only=True):
+    """What gpud knows about the latest instance, beyond what the cloud lists."""
+
+    generation: int = 0
+    sent_at: float = 0
+    accepted_at: float = 0  # When gpud learnt that the launch had taken place.
+    choice: str | None = None  # Why its offer was chosen.
+    on_demand_price: float | None = None  # The same type's price, to count what spot saves.
+    fees: Fees | None = None
+    image: Image | None = None
+    needs_driver: bool = False
+    host_keys: tuple[str, ...] = ()
+    public_key: str = ""  # The login key that the instance is known to accept.
+    start_called_at: float | None = None  # This is cleared once a listing shows the start.
+    missing_since: float | None = None
+    is_being_deleted: bool = False
+
+
+class Status(Struct, kw_only=True):
+    """What has happened to the machine."""
+
+    since: float = 0  # When its phase last changed.
+    was_ready: bool = False
+    used: bool = False  # Whether the disk may hold anyone's work.
+    failure: Failure | None = None
+    hint: str | None = None
+    has_preemption_notice: bool = False
+    restarts: int = 0  # How often preemptions have restarted it since a person last asked for it.
+    stop_record: StopRecord | None = None  # This is kept until the cloud confirms that stop.
+    stop_reason: StopReason | None = None
+    stopped_at: float | None = None  # This is known only if the cloud or the guard gave a time.
+    scratch_refused_at: float = 0  # When a stop was last called off for the scratch files.
+    was_connection_refused: bool = False  # A background `ssh` was refused since the last boot.
+    growth: DiskGrowth | None = None
+    saved_at: float = 0  # When the policy last saved an image of the disk.
+    kept_files: Files | None = None  # The files that existed only on it at its last listing.
+
+
+class Cleanup(Struct, kw_only=True):
+    """The leftovers of earlier launches and copies that are still to be deleted. See `gc.py`."""
+
+    discarded: list[str] = []  # Every resource with one of these tokens can be deleted.
+    retired: list[str] = []  # An instance with one of these tokens can go, but not its disk.
+    places: list[Place] = []  # The regions where such leftovers may remain.
+    billed_places: list[Place] = []  # The regions where a leftover disk or image may be billed.
+    lost_launches: list[Place] = []  # A launch in these regions was never seen, and may turn up.
+    lost_launches_until: float = 0
+    unlisted: dict[str, float] = {}  # When each copy was last asked for, until a listing has it.
 
 
 BOX = Place("ssh", "", "")
-ADOPTED_PREFIX = "a"  # of its id, so that its tags tell even with no memo
+ADOPTED_PREFIX = "a"  # An adopted machine's id begins with this, so its tags alone show that.
 
 
 class Machine(Struct, kw_only=True):
@@ -177,87 +293,79 @@ class Machine(Struct, kw_only=True):
     name: str
     owner: str
     created_at: float
-    requirements: Requirements
-    free_disk_gb: int
-    policy: Policy
-    policy_name: str | None = None
-    own_policy: dict[str, Value] = {}  # what `gpud set` put on top of the named policy
-    sync_login: dict[str, str] | None = None  # The redacted login for its pushes and pulls.
-    image: str | None = None  # what its first disk is made from, if not the default image
-    cuda: str | None = None
-    recipe: Recipe | None = None  # until it has been run
-    builds: str | None = None  # the id of the image that is its whole purpose
-    made_for: str | None = None  # the key of the job or the pool that starts and removes it
-    group: str | None = None  # shared by the nodes of one job
-    disposal: Disposal | None = None
-    kept_by: str | None = None  # the job or the pool that left it behind
-    kept_files: Files | None = None  # what existed only on it when that was last listed
-    wants_driver: bool = True
-    needs_driver: bool = False  # its instance may have a GPU and no driver
-    data: Data | None = None
-    rank_by: Literal["cost", "perf"] = "cost"
-    accepted_price: float = 0  # the hourly price that a person last agreed to
-    unread: Unread | None = None
+    spec: Spec
+    purpose: Purpose = field(default_factory=Purpose)
     adoption: Adoption | None = None
+    unread: Unread | None = None
 
-    request: StartRequest | None = None
+    goal: Goal | None = None
     stop: StopRequest | None = None
-    removing: bool = False
+    disposal: Disposal | None = None
     attempt: Attempt | None = None
-    start_called_at: float | None = None  # until a listing shows its effect
 
     place: Place | None = None
     offer: Offer | None = None
-    on_demand_price: float | None = None  # of the same type, to count what spot saves
-    fees: Fees | None = None
-    choice: str | None = None  # why this offer
-    generation: int = 0
     instance: Instance | None = None
-    launch_sent_at: float = 0
-    launched_at: float = 0  # when gpud learnt of it
-    is_being_deleted: bool = False
-    missing_since: float | None = None
-    boot_facts: Image | None = None
-    host_keys: tuple[str, ...] = ()
-    public_key: str = ""  # the login key that its instance is known to take
-
     disk: Disk | None = None
-    growth: DiskGrowth | None = None
-    wants_park: bool = False
-    awaited_images: list[str] = []  # by id: those being saved of it when its removal was asked for
-    saved_at: float = 0  # when its policy last saved an image of it
-    old_disks: list[Disk] = []  # kept until their replacement has been checked
-    was_ready: bool = False
-    used: bool = False  # whether it may hold anyone's work
+    old_disks: list[Disk] = []  # Each is kept until the disk that replaced it has been checked.
+    launch: Launch = field(default_factory=Launch)
+    status: Status = field(default_factory=Status)
+    cleanup: Cleanup = field(default_factory=Cleanup)
 
-    discarded: list[str] = []  # tokens whose resources can all go
-    retired: list[str] = []  # tokens whose instances can go, but not their disks
-    untidy: list[Place] = []  # where any of those may remain
-    owing: list[Place] = []  # those of them where a disk or an image may
-    doubted: list[Place] = []  # where a launch was never seen, and might yet show up
-    doubted_until: float = 0
-    unlisted: dict[str, float] = {}  # when a copy was last called for, until a listing has it
+    def copy(self) -> "Machine":
+        """A draft that shares no part with this record."""
+        return msgspec.json.decode(msgspec.json.encode(self), type=Machine)
 
-    since: float = 0
-    has_notice: bool = False  # of a preemption
-    farewell: StopRecord | None = None  # until the stop that it explains is confirmed
-    stop_reason: StopReason | None = None
-    stopped_at: float | None = None  # if the cloud or the guard said when
-    scheduled_until: float = 0  # start times up to here have been dealt with
-    failure: Failure | None = None
-    was_connection_refused: bool = False  # A background `ssh` was turned away since its last boot.
-    scratch_refused_at: float = 0  # when a stop was last called off for its scratch files
-    hint: str | None = None
-    restarts: int = 0  # after preemptions, since a person last asked for it
+    @property
+    def request(self) -> StartRequest | None:
+        """The goal, if that is to start or to move."""
+        return self.goal if isinstance(self.goal, StartRequest) else None
+
+    @property
+    def wants_park(self) -> bool:
+        return isinstance(self.goal, ParkRequest)
+
+    @property
+    def removing(self) -> bool:
+        return isinstance(self.goal, RemoveRequest)
+
+    def drop_goal(self, *kinds: type[Goal]) -> None:
+        """Leaves a goal of another kind alone, as a person may have set it during the step."""
+        if isinstance(self.goal, kinds):
+            self.goal = None
+
+    @property
+    def phase(self) -> MachineState:
+        instance, request = self.instance, self.request
+        if self.removing:
+            return "removing"
+        if request and request.round_at > request.asked_at and not request.accepted:
+            return "waiting"
+        if self.goal:
+            return "launching" if request and not request.moves_disk else "moving"
+        is_deleted = self.launch.is_being_deleted
+        if self.stop or (instance and instance.state in ("stopping", "halted") and not is_deleted):
+            return "stopping"
+        if instance and instance.state == "running":
+            return "running"
+        if self.may_be_billing and not is_deleted:
+            return "launching"
+        if self.disk or self.is_box:
+            return "parked" if self.disk and self.disk.is_parked else "stopped"
+        return "waiting" if self.purpose.made_for else "failed"
+
+    @property
+    def is_at_rest(self) -> bool:
+        return not (self.goal or self.may_be_billing)
 
     @property
     def terms(self) -> Terms:
         """The needs and the price that its next instance is held to."""
         move = self.request.move if self.request else None
-        return move or Terms(self.requirements, self.accepted_price)
+        return move or Terms(self.spec.requirements, self.spec.accepted_price)
 
     def was_stopped_for(self, *kinds: StopReasonKind) -> bool:
-        return self.stop_reason is not None and self.stop_reason.kind in kinds
+        return self.status.stop_reason is not None and self.status.stop_reason.kind in kinds
 
     @property
     def was_preempted(self) -> bool:
@@ -271,7 +379,7 @@ class Machine(Struct, kw_only=True):
     def may_be_billing(self) -> bool:
         """Whether its compute is being paid for, as far as anyone knows."""
         is_on = self.instance is not None and self.instance.state != "stopped"
-        return is_on or self.attempt is not None or self.start_called_at is not None
+        return is_on or self.attempt is not None or self.launch.start_called_at is not None
 
     @property
     def is_stopping_unbilled(self) -> bool:
@@ -291,7 +399,7 @@ class Machine(Struct, kw_only=True):
         """Whether a stop that its guard has not prepared could erase files."""
         is_up = self.instance is not None and self.instance.state in ("starting", "running")
         has_scratch = self.offer is not None and self.offer.scratch_gb > 0
-        return is_up and has_scratch and self.used and self.policy.scratch == "save"
+        return is_up and has_scratch and self.status.used and self.spec.policy.scratch == "save"
 
     @property
     def would_lose_disk(self) -> bool:
@@ -303,7 +411,7 @@ class Machine(Struct, kw_only=True):
 
     @property
     def policy_in_force(self) -> Policy:
-        policy = self.policy
+        policy = self.spec.policy
         if not self.would_lose_disk:
             return policy
         never = replace(policy.with_idle(None, policy), revision=policy.revision)
@@ -311,7 +419,7 @@ class Machine(Struct, kw_only=True):
 
     @property
     def is_in_pool(self) -> bool:
-        return self.made_for is not None and self.made_for.startswith("pool ")
+        return self.purpose.made_for is not None and self.purpose.made_for.kind == "pool"
 
     @property
     def is_box(self) -> bool:
@@ -376,9 +484,9 @@ EventKind = Literal[
     "image",
     "sync",
     "job",
-    "finished",  # a job, with what became of its output and its machines
+    "finished",  # A job has settled, and this says what became of its files and machines.
     "policy",
-    "warning",  # from the guard, which has told the webhook itself
+    "warning",  # The guard sent this one, and has told the webhook itself.
     "alert",
     "budget",
     "quota",

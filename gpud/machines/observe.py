@@ -5,7 +5,16 @@ from msgspec.structs import replace
 from gpud.clouds.errors import Invalid
 from gpud.clouds.interface import Instance, StopCause, StopRecord
 from gpud.machines import gc
-from gpud.machines.model import Attempt, Disk, Event, Failure, Machine, StartRequest, StopRequest
+from gpud.machines.model import (
+    Attempt,
+    Disk,
+    Event,
+    Failure,
+    Machine,
+    ParkRequest,
+    StartRequest,
+    StopRequest,
+)
 from gpud.machines.observed import Observed
 from gpud.machines.requests import note_refusal
 from gpud.policy import stop_reasons
@@ -31,20 +40,25 @@ def accept_launch(machine: Machine, attempt: Attempt, instance: Instance, now: f
     machine.attempt = None
     machine.place = attempt.place
     machine.offer = attempt.spec.offer
-    machine.generation = attempt.spec.tags.generation
+    machine.launch.generation = attempt.spec.tags.generation
     machine.instance = replace(instance, state="starting")
-    machine.launched_at = machine.since = now
-    machine.host_keys, machine.public_key = (), attempt.spec.public_key
-    machine.missing_since = None
-    machine.launch_sent_at = attempt.spec.asked_at
-    machine.is_being_deleted = False
-    machine.boot_facts = facts = attempt.facts
+    machine.launch.accepted_at = machine.status.since = now
+    machine.launch.host_keys, machine.launch.public_key = (), attempt.spec.public_key
+    machine.launch.missing_since = None
+    machine.launch.sent_at = attempt.spec.asked_at
+    machine.launch.is_being_deleted = False
+    machine.launch.image = facts = attempt.facts
     has_none = facts.driver in (None, "none")
-    machine.needs_driver = machine.wants_driver and has_none and bool(attempt.spec.offer.gpu)
+    machine.launch.needs_driver = (
+        machine.spec.wants_driver and has_none and bool(attempt.spec.offer.gpu)
+    )
     if machine.request:
         machine.request.started = machine.request.accepted = True
     if move := attempt.move:
-        machine.requirements, machine.accepted_price = move.requirements, move.accepted_price
+        machine.spec.requirements, machine.spec.accepted_price = (
+            move.requirements,
+            move.accepted_price,
+        )
     if machine.removing:
         gc.schedule_cleanup(machine, attempt.place)
     return Event("launched", f"launched {instance.short_id} in {instance.zone}")
@@ -58,7 +72,9 @@ def absorb(
     now: float,
 ) -> list[Event]:
     notes = []
-    is_late = any(each.tags.token in machine.discarded and each.state != "gone" for each in listed)
+    is_late = any(
+        each.tags.token in machine.cleanup.discarded and each.state != "gone" for each in listed
+    )
     if is_late and machine.place_to_watch:
         gc.schedule_cleanup(machine, machine.place_to_watch)
     if attempt := machine.attempt:
@@ -69,10 +85,12 @@ def absorb(
     known = machine.instance
     if known is None or (found := _find(machine, known, listed, observed)) is None:
         return notes
-    if farewell and farewell.at >= machine.since - CLOCK_SKEW_S:  # or it is an earlier boot's
-        machine.farewell = farewell
-    if found.state != known.state and not machine.is_being_deleted:
-        machine.since = now
+    if (
+        farewell and farewell.at >= machine.status.since - CLOCK_SKEW_S
+    ):  # or it is an earlier boot's
+        machine.status.stop_record = farewell
+    if found.state != known.state and not machine.launch.is_being_deleted:
+        machine.status.since = now
     machine.instance = found
     if found.state == "gone":
         return notes + _note_gone(machine, known, found, observed, now)
@@ -83,19 +101,19 @@ def absorb(
     if found.state == "halted" and machine.stop is None:
         machine.stop = StopRequest(asked_at=now, reason=stop_reasons.POWERED_OFF)
     if found.state == "running" and machine.stop is None:
-        machine.is_being_deleted = False  # that was cut short, and by now it may be at work
-        machine.was_connection_refused = False
+        machine.launch.is_being_deleted = False  # that was cut short, and by now it may be at work
+        machine.status.was_connection_refused = False
     if found.state in ("starting", "running") and machine.stop is None:
-        if machine.is_being_replaced and not machine.is_being_deleted:
-            machine.request, machine.wants_park = None, False
-            machine.failure = Failure("disk", "It is running, so its disk was not moved.")
-            notes.append(Event("failed", machine.failure.cause))
+        if machine.is_being_replaced and not machine.launch.is_being_deleted:
+            machine.drop_goal(StartRequest, ParkRequest)
+            machine.status.failure = Failure("disk", "It is running, so its disk was not moved.")
+            notes.append(Event("failed", machine.status.failure.cause))
         elif machine.is_being_replaced:
             pass  # it is booting in the middle of its deletion, which goes on
         elif machine.request:
             machine.request.accepted = True
         elif known.state == "stopped":
-            machine.failure = None
+            machine.status.failure = None
             notes.append(Event("started", "started outside gpud; its idle policy applies"))
     return notes
 
@@ -106,22 +124,22 @@ def _find(
     """The instance as the listing has it, or None if the listing may only be behind."""
     found = next((each for each in listed if each.id == known.id), None)
     if found is None:
-        machine.missing_since = machine.missing_since or observed.listed_at
+        machine.launch.missing_since = machine.launch.missing_since or observed.listed_at
         # Absence is weak evidence, unless it is gpud that is deleting the instance.
-        patience_s = 0 if machine.is_being_deleted else 5 * observed.listing_lag_s
+        patience_s = 0 if machine.launch.is_being_deleted else 5 * observed.listing_lag_s
         # The clock may have been set while the daemon was off, so only its own watch counts.
-        missing_s = observed.listed_at - max(machine.missing_since, observed.awake_since)
+        missing_s = observed.listed_at - max(machine.launch.missing_since, observed.awake_since)
         if observed.live_report or (patience_s and missing_s < patience_s):
             return None
         found = replace(known, state="gone", cause=None)
-    machine.missing_since = None
-    if machine.start_called_at is not None:
-        since_call_s = observed.listed_at - machine.start_called_at
+    machine.launch.missing_since = None
+    if machine.launch.start_called_at is not None:
+        since_call_s = observed.listed_at - machine.launch.start_called_at
         if found.state == "stopped" and since_call_s < observed.listing_lag_s:
             return None
         if machine.request and since_call_s > observed.listing_lag_s + WHOLE_BOOT_S:
             machine.request.accepted = True  # it may have run and stopped again, unseen
-        machine.start_called_at = None
+        machine.launch.start_called_at = None
     return found
 
 
@@ -130,9 +148,9 @@ def _claim_disk(machine: Machine, instance: Instance) -> None:
     if machine.disk is None or machine.disk.token != instance.tags.token:
         if machine.disk:
             machine.old_disks.append(machine.disk)
-        assert machine.place and machine.boot_facts
+        assert machine.place and machine.launch.image
         machine.disk = Disk(
-            token=instance.tags.token, place=machine.place, facts=machine.boot_facts
+            token=instance.tags.token, place=machine.place, facts=machine.launch.image
         )
     machine.disk.id = instance.disk_id or machine.disk.id
     machine.disk.size_gb = instance.disk_gb or machine.disk.size_gb
@@ -143,9 +161,9 @@ def _note_gone(
 ) -> list[Event]:
     assert machine.place
     token = found.tags.token
-    machine.instance = machine.start_called_at = None
-    machine.host_keys = ()
-    was_watched = now - machine.launch_sent_at < 5 * observed.listing_lag_s + WHOLE_BOOT_S
+    machine.instance = machine.launch.start_called_at = None
+    machine.launch.host_keys = ()
+    was_watched = now - machine.launch.sent_at < 5 * observed.listing_lag_s + WHOLE_BOOT_S
     if not was_watched and (found.cause or known.cause) != "no_capacity":
         _claim_disk(machine, known)
     if machine.disk and machine.disk.token == token:
@@ -162,9 +180,9 @@ def _note_gone(
         machine.request.accepted = False
         ended = f"the cloud ended {found.short_id} before it booted"
         return [note_refusal(machine, found.zone, Invalid(found.boot_failure or ended))]
-    machine.request = None
-    machine.failure = Failure("not_ready", f"{found.short_id} was deleted before it booted.")
-    return [Event("failed", machine.failure.cause)]
+    machine.drop_goal(StartRequest)
+    machine.status.failure = Failure("not_ready", f"{found.short_id} was deleted before it booted.")
+    return [Event("failed", machine.status.failure.cause)]
 
 
 def _note_stopped(
@@ -172,36 +190,42 @@ def _note_stopped(
 ) -> list[Event]:
     stop, request = machine.stop, machine.request
     machine.stop = None
-    is_old_news = known.state == "stopped" or (machine.is_being_deleted and not stop)
+    is_old_news = known.state == "stopped" or (machine.launch.is_being_deleted and not stop)
     if is_old_news and not (request and request.accepted):
         if found.cause == "preempted" != known.cause:  # a cloud can say why only minutes later
-            machine.stop_reason = stop_reasons.PREEMPTED
+            machine.status.stop_reason = stop_reasons.PREEMPTED
         return []
     if request and found.cause == "no_capacity" and known.state != "running":
         request.accepted, request.is_stranded = False, True
         return [Event("refused", f"{found.zone}: the cloud found no room to start it")]
-    machine.failure = None
-    cause = "preempted" if machine.has_notice else found.cause or known.cause
+    machine.status.failure = None
+    cause = "preempted" if machine.status.has_preemption_notice else found.cause or known.cause
     reason = _REASONS.get(cause, StopReason("other", "the cloud stopped it"))
     if found.boot_failure:
         reason = StopReason("not_ready", found.boot_failure)
-    if machine.farewell and cause != "preempted":
-        reason = machine.farewell.reason
+    if machine.status.stop_record and cause != "preempted":
+        reason = machine.status.stop_record.reason
     if stop and (stop.accepted_at is not None or cause != "preempted"):
         reason = stop.reason
-    machine.stop_reason = reason
-    machine.stopped_at = found.stopped_at or (machine.farewell.at if machine.farewell else None)
-    machine.farewell, machine.has_notice = None, False
+    machine.status.stop_reason = reason
+    machine.status.stopped_at = found.stopped_at or (
+        machine.status.stop_record.at if machine.status.stop_record else None
+    )
+    machine.status.stop_record, machine.status.has_preemption_notice = None, False
     was_preempted = reason.kind == "preempted"
-    late_s = now - (machine.stopped_at or now)
+    late_s = now - (machine.status.stopped_at or now)
     when = f" {format_duration(late_s)} earlier" if late_s > SEEN_LATE_S else ""
     notes = [Event("preempted" if was_preempted else "stopped", f"stopped{when}: {reason}")]
 
     # A request starts one boot at most. If that boot is over, so is the request.
     if request and request.accepted:
-        machine.request = None
-        machine.failure = Failure("not_ready", f"It stopped before it was ready: {reason}.")
-    elif was_preempted and not (stop or request or machine.made_for) and _was_busy(observed, now):
+        machine.goal = None
+        machine.status.failure = Failure("not_ready", f"It stopped before it was ready: {reason}.")
+    elif (
+        was_preempted
+        and not (stop or machine.goal or machine.purpose.made_for)
+        and _was_busy(observed, now)
+    ):
         needs_replacing = not (machine.instance and found.can_start)
         notes += [] if machine.adoption and needs_replacing else [_ask_for_restart(machine, now)]
     return notes
@@ -213,16 +237,18 @@ def _was_busy(observed: Observed, now: float) -> bool:
 
 def _ask_for_restart(machine: Machine, now: float) -> Event:
     assert machine.place
-    if machine.restarts >= MOST_RESTARTS:
+    if machine.status.restarts >= MOST_RESTARTS:
         return Event(
             "alert", f"preempted again after {MOST_RESTARTS} restarts, so it stays stopped"
         )
-    machine.restarts += 1
-    machine.request = StartRequest(
+    machine.status.restarts += 1
+    machine.goal = StartRequest(
         asked_at=now,
         round_at=now,
         expires_at=now + RESTART_WINDOW_S,
         waits=True,
         accounts={machine.place.cloud: machine.place.account},
     )
-    return Event("asked", f"it was working: restart {machine.restarts} of {MOST_RESTARTS} at most")
+    return Event(
+        "asked", f"it was working: restart {machine.status.restarts} of {MOST_RESTARTS} at most"
+    )

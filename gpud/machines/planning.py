@@ -65,7 +65,7 @@ def check_fit(machine: Machine, asked: Requirements | None, free_disk_gb: int) -
             f"filters. Give them to `gpud move {machine.name}` to take its disk there, or "
             "give the new machine another name."
         )
-    if free_disk_gb != machine.free_disk_gb:
+    if free_disk_gb != machine.spec.free_disk_gb:
         raise UsageError(f"{machine.name} already has its disk. `gpud set --disk` grows it.")
 
 
@@ -126,7 +126,9 @@ async def propose_resume(handle: MachineHandle, max_price: float | None) -> Prop
         return Proposal("none", machine.offer, [])
     if machine.request and machine.request.moves_disk:
         return Proposal("none", machine.offer, ["It is being moved."])
-    if machine.disk and (instance is None or not instance.can_start or machine.is_being_deleted):
+    if machine.disk and (
+        instance is None or not instance.can_start or machine.launch.is_being_deleted
+    ):
         place = machine.disk.place
         await services.market.book.stock(await handle.open_cloud(place))
         boot_source = boot_source_of(services, machine)

@@ -6,12 +6,12 @@ from gpud.money.model import Amounts
 
 def kept_rates(machine: Machine) -> Amounts:
     """What it costs whether it runs or not."""
-    fees = machine.fees
+    fees = machine.launch.fees
     if fees is None:
         return Amounts()
     disk = images = 0.0
     for each in filter(None, [machine.disk, *machine.old_disks]):
-        size_gb = each.size_gb or machine.free_disk_gb + fees.image_gb
+        size_gb = each.size_gb or machine.spec.free_disk_gb + fees.image_gb
         disk += 0 if each.is_parked else fees.disk_per_hour(size_gb)
         images += fees.snapshot_per_hour(size_gb) * count_billed(each.copies)
     has_address = fees.ip_is_billed_stopped and machine.instance and machine.disk
@@ -20,13 +20,13 @@ def kept_rates(machine: Machine) -> Amounts:
 
 def running_rates(machine: Machine) -> Amounts:
     """What it costs on top of that while it runs."""
-    fees, offer = machine.fees, machine.current_offer
+    fees, offer = machine.launch.fees, machine.current_offer
     if not (fees and offer):
         return Amounts()
     return Amounts(
         running_s=3600,
         compute=offer.price_per_hour,
-        on_demand=machine.on_demand_price or offer.price_per_hour,
+        on_demand=machine.launch.on_demand_price or offer.price_per_hour,
         ip=0 if fees.ip_is_billed_stopped else fees.ip_per_hour,
     )
 

@@ -58,7 +58,7 @@ def give_up(handle: MachineHandle, request: StartRequest, failure: Failure) -> N
     if machine.request is not request:
         handle.commit()
         return
-    machine.request = None
-    machine.failure = failure
+    machine.goal = None
+    machine.status.failure = failure
     # A job or a pool goes on to another offer, and says so itself if it has to give up.
-    handle.commit(Event("waiting" if machine.made_for else "failed", str(failure)))
+    handle.commit(Event("waiting" if machine.purpose.made_for else "failed", str(failure)))

@@ -24,11 +24,11 @@ def launch_memo(machine: Machine, offer: Offer, facts: Image, claim: Claim) -> s
 
 
 def machine_memo(machine: Machine, claim: Claim) -> str:
-    assert machine.offer and machine.boot_facts
-    disk, terms = machine.disk, Terms(machine.requirements, machine.accepted_price)
+    assert machine.offer and machine.launch.image
+    disk, terms = machine.disk, Terms(machine.spec.requirements, machine.spec.accepted_price)
     is_copied = disk and (disk.is_parked or machine.wants_park) and not machine.instance
     copied = (disk.token, disk.place.region) if disk and is_copied else None
-    return _memo(machine, terms, machine.offer, machine.boot_facts, copied, claim)
+    return _memo(machine, terms, machine.offer, machine.launch.image, copied, claim)
 
 
 def image_memo(image: SavedImage, claim: Claim) -> str:
@@ -61,12 +61,12 @@ def _memo(
         shape=_part(Shape, offer),
         boot=_part(Boot, facts),
         rules=_rules(machine),
-        cuda=machine.cuda,
-        wants_driver=machine.wants_driver,
-        rank_by=machine.rank_by,
-        group=machine.group,
+        cuda=machine.spec.cuda,
+        wants_driver=machine.spec.wants_driver,
+        rank_by=machine.spec.rank_by,
+        group=machine.purpose.group,
         copied_disk=copied_disk,
-        is_for_jobs=machine.made_for is not None,
+        is_for_jobs=machine.purpose.made_for is not None,
     )
     shorter = replace(memo, rules=None, needs=replace(memo.needs, regions=()))
     return next((text for text in map(pack, (memo, shorter)) if len(text) <= LONGEST_MEMO), "")
@@ -75,14 +75,14 @@ def _memo(
 def _rules(machine: Machine) -> Rules | None:
     if machine.is_policy_unknown:
         return None
-    private, own = (*HOOKS, *TRANSFERS), machine.own_policy
-    in_force = keys_between(BLANK, machine.policy)
+    private, own = (*HOOKS, *TRANSFERS), machine.spec.own_policy
+    in_force = keys_between(BLANK, machine.spec.policy)
     return Rules(
-        revision=machine.policy.revision,
-        name=machine.policy_name,
+        revision=machine.spec.policy.revision,
+        name=machine.spec.policy_name,
         own={key: value for key, value in own.items() if key not in private},
         in_force={key: value for key, value in in_force.items() if key not in private},
-        had_transfers=any(key in own and getattr(machine.policy, key) for key in TRANSFERS),
+        had_transfers=any(key in own and getattr(machine.spec.policy, key) for key in TRANSFERS),
     )
 
 

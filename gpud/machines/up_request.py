@@ -9,7 +9,7 @@ from gpud import api
 from gpud.errors import GpudError, UsageError
 from gpud.machines import intents, planning
 from gpud.machines.handle import MachineHandle
-from gpud.machines.model import Machine
+from gpud.machines.model import Machine, Spec
 from gpud.machines.reconciler import Reconciler
 from gpud.offers.filters import apply_filters
 from gpud.offers.market import OfferQuery
@@ -49,59 +49,63 @@ class UpRequests:
         handle = self._reconciler.get(name)
         if handle and handle.machine.removing:
             raise GpudError(f"{name} is being removed. Wait for that, or use another name.")
-        draft = replace(handle.machine) if handle else self._new_machine(name)
+        draft = handle.machine.copy() if handle else self._new_machine(name)
         is_resume = planning.holds_a_disk(draft)
         if handle and draft.adoption:
             intents.require_startable(handle)
         if draft.is_box and options.get("repin"):
             raise UsageError(f"No cloud vouches for {name}'s key. Release it, and adopt it again.")
         keeps_filters = handle is not None and (is_resume or not filters)
-        query = wish_from(filters, settings, draft.requirements if keeps_filters else None)
+        query = wish_from(filters, settings, draft.spec.requirements if keeps_filters else None)
         if keeps_filters:
-            data = query.outlook.data or draft.data
-            by = query.outlook.by if "by" in filters else draft.rank_by
+            data = query.outlook.data or draft.spec.data
+            by = query.outlook.by if "by" in filters else draft.spec.rank_by
             query = replace(query, outlook=replace(query.outlook, data=data, by=by))
         self._choose_software(draft, options, is_resume)
-        query = replace(query, free_disk_gb=options.get("disk_gb", draft.free_disk_gb))
+        query = replace(query, free_disk_gb=options.get("disk_gb", draft.spec.free_disk_gb))
         if not 1 <= options.get("disk_gb", 1) <= LARGEST_DISK_GB:
             raise UsageError(f"--disk must be from 1 to {LARGEST_DISK_GB} GB.")
         if is_resume:
             # Only what was typed counts: a move that went wrong can leave its needs unmet.
-            loose = Requirements(market="any", gpu_count=draft.requirements.gpu_count)
+            loose = Requirements(market="any", gpu_count=draft.spec.requirements.gpu_count)
             typed = apply_filters(loose, filters) if filters else None
             planning.check_fit(draft, typed, query.free_disk_gb)
         else:
             require_clouds(query)
-        draft.requirements, draft.free_disk_gb = query.requirements, query.free_disk_gb
-        draft.data, draft.rank_by = query.outlook.data, query.outlook.by
+        draft.spec.requirements, draft.spec.free_disk_gb = query.requirements, query.free_disk_gb
+        draft.spec.data, draft.spec.rank_by = query.outlook.data, query.outlook.by
 
         if options.keys() & {"idle", "policy", "keys"}:
-            draft.policy_name = options.get("policy", draft.policy_name)
+            draft.spec.policy_name = options.get("policy", draft.spec.policy_name)
             idle = {"idle": options["idle"]} if "idle" in options else {}
-            draft.own_policy = changed_keys(draft.own_policy, options.get("keys", {}) | idle)
-            policy = settings.policy(draft.policy_name, draft.own_policy)
+            draft.spec.own_policy = changed_keys(
+                draft.spec.own_policy, options.get("keys", {}) | idle
+            )
+            policy = settings.policy(draft.spec.policy_name, draft.spec.own_policy)
             intents.adopt_policy(draft, policy, self._services.clock())
         return UpRequest(handle, draft, query, parse_wait_for_room(options.get("wait")))
 
     def _choose_software(self, draft: Machine, options: api.UpOptions, is_resume: bool) -> None:
         settings, filters = self._settings.current(), options.get("filters", {})
-        draft.cuda = cuda_of(filters) or draft.cuda
+        draft.spec.cuda = cuda_of(filters) or draft.spec.cuda
         if options.get("driver", "auto") not in ("auto", "none"):
             raise UsageError('--driver is "auto" or "none".')
         if "driver" in options:
-            draft.wants_driver = options["driver"] == "auto"
+            draft.spec.wants_driver = options["driver"] == "auto"
         if "recipe" in options:
-            draft.recipe = settings.recipe(options["recipe"])
+            draft.spec.recipe = settings.recipe(options["recipe"])
         if is_resume:
-            if filters.get("image", draft.image) != draft.image:
+            if filters.get("image", draft.spec.image) != draft.spec.image:
                 raise UsageError(
                     f"{draft.name} has its disk already. Use --image on a new machine."
                 )
             return
-        base = draft.recipe.base if draft.recipe else None
-        draft.image = filters.get("image") or base or (None if filters else draft.image)
-        is_saved = draft.image is not None and self._services.images.get(draft.image)
-        draft.free_disk_gb = 0 if is_saved else draft.free_disk_gb or settings.defaults.disk_gb
+        base = draft.spec.recipe.base if draft.spec.recipe else None
+        draft.spec.image = filters.get("image") or base or (None if filters else draft.spec.image)
+        is_saved = draft.spec.image is not None and self._services.images.get(draft.spec.image)
+        draft.spec.free_disk_gb = (
+            0 if is_saved else draft.spec.free_disk_gb or settings.defaults.disk_gb
+        )
 
     def _new_machine(self, name: str) -> Machine:
         if len(self._reconciler.everything()) >= MOST_MACHINES:
@@ -112,10 +116,12 @@ class UpRequests:
             name=name,
             owner=self._settings.owner(),
             created_at=now,
-            scheduled_until=now,
-            requirements=wish_from({}, settings).requirements,
-            free_disk_gb=settings.defaults.disk_gb,
-            policy=settings.policy(None, {}),
+            spec=Spec(
+                scheduled_until=now,
+                requirements=wish_from({}, settings).requirements,
+                free_disk_gb=settings.defaults.disk_gb,
+                policy=settings.policy(None, {}),
+            ),
         )
 
 

@@ -64,21 +64,21 @@ def plan_view(
 ) -> Plan:
     """`draft` is the machine's record as it would be."""
     offer, market = proposal.offer, services.market
-    fees = market.book.fees.get(offer.cloud) or draft.fees
+    fees = market.book.fees.get(offer.cloud) or draft.launch.fees
     assert fees
-    disk_gb = draft.free_disk_gb + (proposal.image_gb or fees.image_gb)
+    disk_gb = draft.spec.free_disk_gb + (proposal.image_gb or fees.image_gb)
     disk_gb = draft.disk.size_gb or disk_gb if draft.disk else disk_gb
     all_fees = {**market.book.fees, offer.cloud: fees}
     costs = parts(offer, all_fees, disk_gb - fees.image_gb, market.outlook(query))
     if offer.scratch_gb:
         path = services.accounts.scratch_path(offer.cloud)
-        saved = "saved at a stop" if draft.policy.scratch == "save" else "erased by a stop"
+        saved = "saved at a stop" if draft.spec.policy.scratch == "save" else "erased by a stop"
         notes = [*notes, f"Files in {path} are {saved}. A preemption erases them."]
     return {
         "name": draft.name,
         "action": proposal.action,
         "offer": offer_view(RankedOffer(offer, costs.total, None), costs, services.clock()),
-        "ceiling_per_hour": price_ceiling(draft.requirements, offer.price_per_hour),
+        "ceiling_per_hour": price_ceiling(draft.spec.requirements, offer.price_per_hour),
         "disk_gb": disk_gb,
         "stopped_per_month": round(
             (costs.disk + costs.ip * fees.ip_is_billed_stopped) * HOURS_PER_MONTH, 2
@@ -91,7 +91,7 @@ def plan_view(
 def machine_view(handle: MachineHandle) -> MachineView:
     machine, observed, now = handle.machine, handle.observed, handle.services.clock()
     offer = machine.current_offer
-    state = _state(machine)
+    state = machine.phase
     report = observed.live_report
     activity: Activity | None = None
     stops_in_s = None
@@ -114,7 +114,9 @@ def machine_view(handle: MachineHandle) -> MachineView:
         "price_per_hour": offer.price_per_hour if offer and not _is_unpriced(offer) else None,
         "billing_per_hour": round(billing_per_hour(machine), 6),
         "disk_gb": machine.disk.size_gb if machine.disk else None,
-        "kept_files": describe_files(machine.kept_files) if machine.kept_files else None,
+        "kept_files": describe_files(machine.status.kept_files)
+        if machine.status.kept_files
+        else None,
         "old_disks": len(machine.old_disks),
         "stopped_per_month": round(kept_rates(machine).total * HOURS_PER_MONTH, 2),
         "activity": activity,
@@ -136,19 +138,19 @@ def machine_view(handle: MachineHandle) -> MachineView:
             )
             for gpu in (report.gpus if report else ())
         ],
-        "since": machine.since,
+        "since": machine.status.since,
         "last_event": handle.last_event,
         "idle": _describe_policy(machine),
         "alert": printable(handle.alert) if handle.alert else None,
         "warning": _warning(report),
-        "hint": machine.hint,
-        "failure": printable(str(machine.failure)) if machine.failure else None,
+        "hint": machine.status.hint,
+        "failure": printable(str(machine.status.failure)) if machine.status.failure else None,
         "is_stop_unconfirmed": bool(
             machine.stop and machine.stop.is_left_to_guard and observed.link_error
         ),
         "is_adopted": machine.adoption is not None,
         "is_only_watched": handle.services.accounts.leadership.only_watches,
-        "scratch_refused_at": machine.scratch_refused_at or None,
+        "scratch_refused_at": machine.status.scratch_refused_at or None,
     }
 
 
@@ -203,31 +205,6 @@ def _whole(amount: float) -> float:
     return int(amount) if amount == int(amount) else amount
 
 
-def _state(machine: Machine) -> MachineState:
-    instance, request = machine.instance, machine.request
-    if machine.removing:
-        return "removing"
-    if request:
-        is_between_rounds = request.round_at > request.asked_at and not request.accepted
-        return "waiting" if is_between_rounds else "moving" if request.moves_disk else "launching"
-    if machine.wants_park:
-        return "moving"
-    is_ending = (
-        instance and instance.state in ("stopping", "halted") and not machine.is_being_deleted
-    )
-    if machine.stop or is_ending:
-        return "stopping"
-    if instance and instance.state == "running":
-        return "running"
-    if machine.may_be_billing and not machine.is_being_deleted:
-        return "launching"
-    if machine.disk and machine.disk.is_parked:
-        return "parked"
-    return (
-        "stopped" if machine.is_box or machine.disk else "waiting" if machine.made_for else "failed"
-    )
-
-
 def _reason(machine: Machine, observed: Observed, state: MachineState, now: float) -> str:
     if state == "removing":
         return "settling a launch first" if machine.attempt else "deleting its instance and disk"
@@ -247,7 +224,7 @@ def _reason(machine: Machine, observed: Observed, state: MachineState, now: floa
     if machine.wants_park:
         return "copying its disk, to park it"
     if state in ("stopped", "parked", "failed") or (state == "waiting" and not machine.request):
-        return str(machine.failure or machine.stop_reason or "it has no instance")
+        return str(machine.status.failure or machine.status.stop_reason or "it has no instance")
     return _phase(machine, observed, machine.request, now)
 
 
@@ -271,10 +248,10 @@ def _phase(machine: Machine, observed: Observed, request: StartRequest | None, n
         return "choosing an offer"
     if machine.instance is None or machine.instance.state != "running":
         return "booting"
-    if not machine.host_keys:
+    if not machine.launch.host_keys:
         return "waiting for its host key"
     if (report := observed.live_report) is None:
         return "waiting for SSH"
-    if machine.recipe or machine.needs_driver:
+    if machine.spec.recipe or machine.launch.needs_driver:
         return f"setting up: {observed.setup_phase or 'starting'}"
     return "waiting for the GPU" if gpu_problem(machine, report) else "setting up the guard"

@@ -57,7 +57,7 @@ class Budgets:
         ]
 
     def own(self, machine: Machine) -> list[BudgetStatus]:
-        if (limit := machine.policy.budget) is None:
+        if (limit := machine.spec.policy.budget) is None:
             return []
         fix = f"it with `gpud set {machine.name} --budget`"
         return [self._standing(f"{machine.name}'s monthly", fix, "month", limit, machine)]

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from gpud.errors import GpudError, UsageError
 from gpud.images.model import SavedImage
 from gpud.images.saves import ImageSaves
-from gpud.machines import intents
+from gpud.machines import intents, updates
 from gpud.machines.handle import MachineHandle
-from gpud.machines.model import Event, Machine
+from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.money import hints
 from gpud.money.budgets import Budgets, BudgetStatus
@@ -130,10 +130,10 @@ class Enforcer:
 
     def _park_on_time(self, handle: MachineHandle, now: float) -> None:
         machine = handle.machine
-        after_s, disk = machine.policy.park_after_s, machine.disk
-        if not (after_s and disk) or disk.is_parked or machine.adoption or not _is_at_rest(machine):
+        after_s, disk = machine.spec.policy.park_after_s, machine.disk
+        if not (after_s and disk) or disk.is_parked or machine.adoption or not machine.is_at_rest:
             return
-        if now - max(machine.since, self._parked_at.get(machine.id, 0)) > after_s:
+        if now - max(machine.status.since, self._parked_at.get(machine.id, 0)) > after_s:
             self._parked_at[machine.id] = now  # a failure is tried again after as long
             with _unless_refused(handle, "its policy could not park it"):
                 intents.ask_park(handle, "its policy parks it")
@@ -145,7 +145,7 @@ class Enforcer:
         handle.wake_up.set()  # its route, schedule or webhook may have changed
         # If its named policy is no longer in the settings, it keeps what it has.
         with contextlib.suppress(UsageError):
-            policy = settings.policy(machine.policy_name, machine.own_policy)
+            policy = settings.policy(machine.spec.policy_name, machine.spec.own_policy)
             if intents.adopt_policy(machine, policy, self._services.clock()):
                 handle.commit(Event("policy", f"the settings changed: it {policy.describe()}"))
         handle.settings_followed = settings
@@ -189,22 +189,21 @@ class Enforcer:
 
     def _start_on_schedule(self, handle: MachineHandle, now: float) -> None:
         machine = handle.machine
-        if not machine.policy.start_at:
+        if not machine.spec.policy.start_at:
             return
         zone, after = (
             self._services.settings().zone(),
-            max(machine.scheduled_until, now - LATE_START_S),
+            max(machine.spec.scheduled_until, now - LATE_START_S),
         )
-        due = instants(machine.policy.start_at, zone, after, now + REVIEW_EVERY_S)
+        due = instants(machine.spec.policy.start_at, zone, after, now + REVIEW_EVERY_S)
         if due and due[-1] > now:
             self._next_review_at = min(self._next_review_at, due.pop())
         if not due or (machine.instance and not handle.observed.listed_at):
             return
-        machine.scheduled_until = now
-        handle.commit()
-        if machine.disk and machine.place and _is_at_rest(machine):
+        updates.note_schedule_checked(handle, now)
+        if machine.disk and machine.place and machine.is_at_rest:
             accounts = {machine.place.cloud: machine.place.account}
-            price = machine.accepted_price
+            price = machine.spec.accepted_price
             with _unless_refused(handle, "its schedule could not start it"):
                 intents.ask_up(handle, accounts, price, LATE_START_S, "its schedule starts it")
 
@@ -215,16 +214,11 @@ class Enforcer:
         elif now - self._reminded_at.setdefault(machine.id, now) >= ALERT_AGAIN_S:
             self._reminded_at[machine.id] = now
             handle.commit(Event("warning", handle.alert))
-        if _is_at_rest(machine) and now - machine.since > 86400:
+        if machine.is_at_rest and now - machine.status.since > 86400:
             compute_cost = self.ledger.tables.spent("", machine.id).compute
-            self._hint(handle, hints.stopped_hint(machine, compute_cost, now))
+            updates.note_hint(handle, hints.stopped_hint(machine, compute_cost, now))
         elif handle.link is None:
-            self._hint(handle, None)
-
-    def _hint(self, handle: MachineHandle, hint: str | None) -> None:
-        if hint != handle.machine.hint:
-            handle.machine.hint = hint
-            handle.commit(*[Event("hint", hint)] if hint else [])
+            updates.note_hint(handle, None)
 
     def _fetch_record(self, handle: MachineHandle) -> asyncio.Task[None] | None:
         if not (handle.link and handle.observed.live_report):
@@ -246,7 +240,7 @@ class Enforcer:
             last_hour = self.ledger.tables.minutes(
                 machine.id, self._services.clock() - hints.WINDOW_S
             )
-            self._hint(handle, hints.running_hint(machine, last_hour))
+            updates.note_hint(handle, hints.running_hint(machine, last_hour))
 
 
 @contextlib.contextmanager
@@ -255,7 +249,3 @@ def _unless_refused(handle: MachineHandle, what: str) -> Iterator[None]:
         yield
     except GpudError as error:
         handle.commit(Event("failed", f"{what}: {error}"))
-
-
-def _is_at_rest(machine: Machine) -> bool:
-    return not (machine.may_be_billing or machine.request or machine.removing or machine.wants_park)

@@ -26,7 +26,7 @@ def running_hint(machine: Machine, last_hour: Sequence[Minute]) -> str | None:
 
 
 def stopped_hint(machine: Machine, compute_cost: float, now: float) -> str | None:
-    disk_cost = kept_rates(machine).total * (now - machine.since) / 3600
+    disk_cost = kept_rates(machine).total * (now - machine.status.since) / 3600
     if disk_cost <= max(compute_cost, LEAST_DISK_COST):
         return None
     return (

@@ -124,8 +124,8 @@ class Ledger:
             self._meters[machine.id] = meter
         self._count(machine.id, meter, meter.kept, meter.kept_until, now)
         meter.kept, meter.kept_until = kept_rates(machine), max(now, meter.kept_until)
-        if (disk := machine.disk) and machine.fees:
-            fee = (disk.size_gb or 0) * machine.fees.between_regions_gb
+        if (disk := machine.disk) and machine.launch.fees:
+            fee = (disk.size_gb or 0) * machine.launch.fees.between_regions_gb
             self._count_copies(machine.id, meter, disk.copies, disk.place.region, fee)
         if machine.instance and meter.instance != machine.instance.tags.token:
             self._begin_instance(machine, meter)
@@ -177,17 +177,17 @@ class Ledger:
     def _begin_instance(self, machine: Machine, meter: Meter) -> None:
         assert machine.instance and machine.place
         meter.instance, meter.cloud = machine.instance.tags.token, machine.place.cloud
-        meter.running_until, meter.running = machine.launch_sent_at, running_rates(machine)
-        meter.run_began_at, meter.has_run, meter.gaps = machine.launch_sent_at, False, []
+        meter.running_until, meter.running = machine.launch.sent_at, running_rates(machine)
+        meter.run_began_at, meter.has_run, meter.gaps = machine.launch.sent_at, False, []
         if machine.unread:  # It has been recovered, and its guard knows how long it ran before.
-            began_at = machine.launch_sent_at - RECOUNTED_S
-            self._add_gap(meter, began_at, machine.launch_sent_at, counted_until=began_at)
+            began_at = machine.launch.sent_at - RECOUNTED_S
+            self._add_gap(meter, began_at, machine.launch.sent_at, counted_until=began_at)
 
     def _count_running(self, handle: MachineHandle, meter: Meter, now: float) -> None:
         machine, observed = handle.machine, handle.observed
         instance = None if handle.is_forgotten else machine.instance
         state = instance.state if instance else "gone"
-        is_starting = state == "starting" or (state == "stopped" and machine.start_called_at)
+        is_starting = state == "starting" or (state == "stopped" and machine.launch.start_called_at)
         if not (is_starting or (instance and instance.is_billed)):
             if meter.running_until is not None:
                 self._end_run(machine, meter, meter.running_until, now)
@@ -208,7 +208,7 @@ class Ledger:
     def _end_run(self, machine: Machine, meter: Meter, counted_until: float, now: float) -> None:
         """A launch or start that never booted costs nothing."""
         ended_at = counted_until
-        stopped_at = machine.stopped_at
+        stopped_at = machine.status.stopped_at
         if machine.instance and machine.instance.state == "stopping":
             stopped_at = machine.instance.stopped_at
         if stopped_at and stopped_at > counted_until:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from gpud import api
 from gpud.errors import GpudError, UsageError
-from gpud.machines import intents
+from gpud.machines import intents, updates
 from gpud.machines.health import why_unstoppable
 from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
@@ -13,7 +13,6 @@ from gpud.machines.views import machine_view
 from gpud.settings import LARGEST_DISK_GB
 from gpud.settings.policies import changed_keys
 from gpud.util.durations import format_duration, parse_duration
-from gpud.util.logins import redacted
 
 LONGEST_HOLD_S = 30 * 86400
 
@@ -38,24 +37,18 @@ class PolicyApi:
         handle = self._reconciler.named(name)
         machine = handle.machine
         if changes or policy is not None:
-            policy_name = machine.policy_name if policy is None else policy or None
-            own = changed_keys(machine.own_policy, changes)
-            resolved = self._services.settings().policy(policy_name, own)
+            policy_name = machine.spec.policy_name if policy is None else policy or None
+            own = changed_keys(machine.spec.own_policy, changes)
             values = (changes.get(key) or "off" for key in _STOPPING_KEYS)
             if machine.would_lose_disk and any(each.strip().lower() != "off" for each in values):
                 raise GpudError(f"{name} is never stopped, as {why_unstoppable(machine)}.")
-            if (resolved.push, resolved.pull) != (machine.policy.push, machine.policy.pull):
-                machine.sync_login = redacted(login)
-            machine.policy_name, machine.own_policy = policy_name, own
-            intents.adopt_policy(machine, resolved, self._services.clock())
-            handle.commit(
-                Event("policy", f"its policy changed: it {machine.policy_in_force.describe()}")
+            intents.set_policy(handle, policy_name, own, login)
+            await handle.until(
+                lambda report: report.policy_revision >= machine.spec.policy.revision
             )
-            handle.wake_up.set()
-            await handle.until(lambda report: report.policy_revision >= machine.policy.revision)
         return {
-            "name": machine.policy_name,
-            "own": {key: str(value) for key, value in machine.own_policy.items()},
+            "name": machine.spec.policy_name,
+            "own": {key: str(value) for key, value in machine.spec.own_policy.items()},
             "in_force": machine.policy_in_force.in_words(),
             "is_on_the_machine": handle.guard_agrees,
         }
@@ -87,7 +80,5 @@ class PolicyApi:
                 f"Its disk has {disk.size_gb} GB, and can only grow, up to {LARGEST_DISK_GB}."
             )
         await handle.call(place, lambda cloud: cloud.grow_disk(instance, size_gb))
-        disk.size_gb = size_gb
-        handle.commit(Event("disk", f"its disk grows to {size_gb} GB"))
-        handle.invalidate()
+        updates.note_disk_size(handle, disk, size_gb)
         return machine_view(handle)

@@ -16,17 +16,17 @@ from gpud.clouds.boot import launch_settings
 from gpud.clouds.errors import CloudError, NotFound
 from gpud.clouds.interface import Instance
 from gpud.errors import GpudError, UsageError
+from gpud.machines import adoption as stages
 from gpud.machines.handle import MachineHandle
 from gpud.machines.health import describe_link_error
-from gpud.machines.links import drop_link, route_to
-from gpud.machines.model import Adoption, Disk, Event
+from gpud.machines.links import route_to
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.steps.cleanup import drop_record
 from gpud.recovery.candidates import Candidate
 from gpud.recovery.duplicates import Identity, identify
 from gpud.remote.command import LockedOut
 from gpud.remote.connection import Target
-from gpud.remote.keys import ANY_GPUD_KEY, add_key_command, remove_keys_command, usable_host_keys
+from gpud.remote.keys import ANY_GPUD_KEY, add_key_command, remove_keys_command
 from gpud.settings.cloud import CloudSettings
 from gpud.vm.common.host import Launch
 
@@ -47,12 +47,12 @@ class Adopter:
         """Records it, tags it, and asks its cloud for its host keys. Its disk is not touched."""
         machine, vm = candidate.draft, candidate.stranger
         handle = MachineHandle(machine, self._services)
-        assert machine.place and machine.boot_facts
+        assert machine.place
         tags = machine.tags(str(uuid.uuid4()), 1)
+        seen = None
         if vm:
-            observed = Instance(id=vm.id, tags=tags, region=vm.region, zone=vm.zone, state=vm.state)
-            machine.adoption = Adoption(instance=observed)
-        handle.commit(Event("asked", "asked to adopt it"))
+            seen = Instance(id=vm.id, tags=tags, region=vm.region, zone=vm.zone, state=vm.state)
+        stages.note_asked(handle, seen)
         self._reconciler.track(handle)
         if vm is None:
             return handle
@@ -61,15 +61,10 @@ class Adopter:
         except CloudError:
             await self.undo(handle)
             raise
-        machine.instance, machine.adoption = instance, Adoption(instance=instance)
-        machine.disk = Disk(token=tags.token, place=machine.place, facts=machine.boot_facts)
-        machine.disk.id, machine.disk.size_gb = instance.disk_id, instance.disk_gb
-        handle.commit()
-        handle.invalidate()
-        with contextlib.suppress(CloudError):  # then a person vouches for one
+        stages.note_tagged(handle, instance)
+        with contextlib.suppress(CloudError):  # A person must then vouch for a key.
             keys = await handle.call(machine.place, methodcaller("host_keys", instance))
-            machine.host_keys = usable_host_keys(keys)
-            handle.commit()
+            stages.pin_host_keys(handle, keys)
         return handle
 
     async def finish(self, handle: MachineHandle, host_keys: list[str]) -> None:
@@ -77,17 +72,13 @@ class Adopter:
         assert adoption
         if machine.instance is None or adoption.is_guarded:
             raise GpudError(f"{machine.name} is not being adopted.")
-        machine.host_keys = machine.host_keys or usable_host_keys(host_keys)
-        handle.commit()
+        stages.pin_host_keys(handle, host_keys)
         async with self._turns[machine.id], self._adopting:
             same_as, is_clone = await self._identify(handle)
             if same_as:
                 raise UsageError(_already_ours(same_as))
             await self._install(handle, is_clone)
-        adoption.is_guarded = machine.was_ready = True
-        machine.public_key = self._services.public_key
-        handle.commit(Event("ready", f"adopted: it {machine.policy_in_force.describe()}"))
-        handle.invalidate()
+        stages.note_adopted(handle)
         await self._await_guard(handle)
 
     async def reinstall(self, handle: MachineHandle) -> None:
@@ -139,16 +130,13 @@ class Adopter:
         adoption = machine.adoption
         assert adoption and machine.place
         was_guarded = adoption.is_guarded
-        adoption.is_guarded = False  # so that no link puts the guard back
-        drop_link(handle)
+        stages.begin_release(handle)
         try:
-            if machine.instance and machine.host_keys:
+            if machine.instance and machine.launch.host_keys:
                 await self._uninstall(handle, was_guarded)
         except GpudError as error:
             if was_guarded and not force:
-                adoption.is_guarded = True
-                handle.commit()
-                handle.invalidate()
+                stages.note_guarded(handle)
                 raise GpudError(
                     f"{error} Its guard cannot be removed, so it was not released. "
                     "--force releases it with the guard still on it."
@@ -157,8 +145,7 @@ class Adopter:
                 f"Its guard {'is' if was_guarded else 'may be'} still on it, and may stop it when "
                 "idle. To end that, run there: sudo systemctl disable --now gpud"
             )
-        machine.request = machine.stop = None
-        handle.commit()
+        stages.note_unguarded(handle)
         if not machine.is_box:
             with contextlib.suppress(NotFound):
                 release = methodcaller("release", machine.instance or adoption.instance)

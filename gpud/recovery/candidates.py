@@ -16,7 +16,7 @@ from gpud.clouds.interface import Instance, UnmanagedVm
 from gpud.errors import GpudError, UsageError, suggestion
 from gpud.machines.boot_source import UNKNOWN
 from gpud.machines.handle import Services
-from gpud.machines.model import ADOPTED_PREFIX, BOX, Adoption, Machine, Place
+from gpud.machines.model import ADOPTED_PREFIX, BOX, Adoption, Launch, Machine, Place, Spec, Status
 from gpud.machines.planning import LONGEST_NAME, check_name
 from gpud.machines.steps.drift import find_offer, needs_of, unpriced_offer
 from gpud.recovery.survey import in_each_region, open_survey
@@ -47,8 +47,8 @@ async def find_candidate(
     with contextlib.suppress(CloudError):  # it is looked up again later
         offer = await find_offer(services, place, offer) or offer
     draft = _draft(services, owner, options, stranger.name or stranger.id, place, offer)
-    draft.fees = (await services.accounts.of(place.cloud, place.account)).traits.fees
-    draft.on_demand_price = services.market.book.on_demand_price(offer)
+    draft.launch.fees = (await services.accounts.of(place.cloud, place.account)).traits.fees
+    draft.launch.on_demand_price = services.market.book.on_demand_price(offer)
     return Candidate(draft, stranger)
 
 
@@ -114,7 +114,7 @@ def _box(services: Services, owner: str, options: api.AdoptOptions) -> Machine:
         port=box["port"],
         can_stop=command is not None,
     )
-    draft.instance, draft.fees = instance, Fees(0, 0, 0)
+    draft.instance, draft.launch.fees = instance, Fees(0, 0, 0)
     draft.adoption = Adoption(
         instance=instance, stop_command=command, proxy_command=box["proxy_command"]
     )
@@ -136,24 +136,23 @@ def _draft(
     if offer.scratch_gb and not own:
         own = {"idle": "off"}  # where its local disk is mounted is not known
     now, settings = services.clock(), services.settings()
+    image = replace(UNKNOWN, arch=offer.arch, user=options.get("user"))
     return Machine(
         id=f"{ADOPTED_PREFIX}{secrets.token_hex(6)}",
         name=name,
         owner=owner,
         created_at=now,
-        requirements=needs_of(offer),
-        free_disk_gb=settings.defaults.disk_gb,
-        policy=settings.policy(None, own),
-        own_policy=own,
-        wants_driver=False,
-        accepted_price=offer.price_per_hour,
+        spec=Spec(
+            requirements=needs_of(offer),
+            free_disk_gb=settings.defaults.disk_gb,
+            policy=settings.policy(None, own),
+            own_policy=own,
+            scheduled_until=now,
+            wants_driver=False,
+            accepted_price=offer.price_per_hour,
+        ),
         place=place,
         offer=offer,
-        choice="it was adopted",
-        generation=1,
-        launch_sent_at=now,
-        boot_facts=replace(UNKNOWN, arch=offer.arch, user=options.get("user")),
-        used=True,
-        since=now,
-        scheduled_until=now,
+        launch=Launch(generation=1, sent_at=now, choice="it was adopted", image=image),
+        status=Status(since=now, used=True),
     )

@@ -11,10 +11,11 @@ from typing import Literal
 from msgspec import Struct
 
 from gpud.clouds.errors import CloudError
+from gpud.machines import merge
 from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.recovery.rebuild import Holding, holdings_in
-from gpud.recovery.records import Records, drop_wishes
+from gpud.recovery.records import Records
 from gpud.recovery.survey import Survey, open_survey, read_holdings
 from gpud.runtime.leader import UNKNOWN_KEEPER
 from gpud.store.identity import Identity
@@ -167,7 +168,7 @@ class Finder:
 
     def take_over(self) -> None:
         for handle in self.records.machines().values():
-            drop_wishes(handle.machine)
+            merge.drop_requests(handle.machine)
             handle.commit()
         for image in self.records.images().values():
             image.removing, image.dropped = False, {}
@@ -287,7 +288,7 @@ class Finder:
         return holding.id not in self._ever_known and holding.id not in self.records.ids()
 
     def _has_launched(self) -> bool:
-        return any(each.machine.was_ready for each in self.records.machines().values())
+        return any(each.machine.status.was_ready for each in self.records.machines().values())
 
     def _unread_clouds(self) -> list[str]:
         if self._search.kind == "none":

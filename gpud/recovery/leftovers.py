@@ -41,9 +41,10 @@ def leftovers_in(
 def is_ahead_of(machine: Machine, resource: Resource) -> bool:
     """Whether it comes of a later launch than the record knows, as with an old database."""
     tags, attempt = resource.tags, machine.attempt
-    is_known = tags.token in machine.discarded or (attempt and attempt.spec.tags == tags)
+    is_known = tags.token in machine.cleanup.discarded or (attempt and attempt.spec.tags == tags)
     is_later = (
-        resource.kind in ("instance", "disk", "image") and tags.generation > machine.generation
+        resource.kind in ("instance", "disk", "image")
+        and tags.generation > machine.launch.generation
     )
     return is_later and not is_known
 
@@ -56,10 +57,17 @@ def _has_disk(machine: Machine, survey: Survey) -> bool:
 
 def _machine_needs(machine: Machine, place: Place, resource: Resource) -> bool:
     is_changing = machine.attempt or machine.request or machine.removing or machine.wants_park
-    if is_changing or machine.missing_since or place in (*machine.untidy, *machine.doubted):
+    if (
+        is_changing
+        or machine.launch.missing_since
+        or place in (*machine.cleanup.places, *machine.cleanup.lost_launches)
+    ):
         return True
     token = resource.tags.token
-    if resource.tags.generation > machine.generation and token not in machine.discarded:
+    if (
+        resource.tags.generation > machine.launch.generation
+        and token not in machine.cleanup.discarded
+    ):
         return True
     if resource.kind in gc.SHARED_BY_ATTEMPTS:
         return place == machine.place
@@ -67,7 +75,7 @@ def _machine_needs(machine: Machine, place: Place, resource: Resource) -> bool:
         return machine.instance is not None and machine.instance.tags.token == token
     if machine.instance and machine.instance.tags.token == token:
         return True
-    return token in machine.unlisted or any(token in disk.tokens for disk in machine.disks)
+    return token in machine.cleanup.unlisted or any(token in disk.tokens for disk in machine.disks)
 
 
 def monthly_cost(resource: Resource, fees: Fees, compute_per_hour: float | None) -> float | None:

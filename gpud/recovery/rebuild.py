@@ -12,7 +12,17 @@ from gpud.clouds.tags import Tags
 from gpud.errors import UsageError
 from gpud.images.model import IMAGE_PREFIX, SavedImage, Source
 from gpud.machines.boot_source import UNKNOWN
-from gpud.machines.model import ADOPTED_PREFIX, Adoption, Copy, Disk, Machine, Unread
+from gpud.machines.model import (
+    ADOPTED_PREFIX,
+    Adoption,
+    Copy,
+    Disk,
+    Launch,
+    Machine,
+    Spec,
+    Status,
+    Unread,
+)
 from gpud.machines.steps.drift import unpriced_offer
 from gpud.policy.keys import HOOKS, WAITS
 from gpud.policy.stop_reasons import StopReason
@@ -24,6 +34,7 @@ from gpud.settings.policies import BLANK, apply_layer, keys_between
 from pricing.offers import Requirements
 
 USUAL_ARCH = "x86_64"
+_UNKNOWN_STOP = StopReason("other", "it was not running when it was recovered")
 
 
 class Holding(Struct):
@@ -135,32 +146,34 @@ def rebuild_machine(
         name=tags.machine_name,
         owner=tags.owner,
         created_at=now,
-        requirements=Requirements(**structs.asdict(memo.needs)) if memo else Requirements(),
-        free_disk_gb=settings.defaults.disk_gb,
-        policy=replace(settings.policy(None, {}), revision=0),
+        spec=Spec(
+            requirements=Requirements(**structs.asdict(memo.needs)) if memo else Requirements(),
+            free_disk_gb=settings.defaults.disk_gb,
+            policy=replace(settings.policy(None, {}), revision=0),
+            scheduled_until=now,
+        ),
         unread=Unread(0, None, {}),
         adoption=Adoption(instance=instance, is_guarded=True) if instance and is_adopted else None,
         place=disk.place,
         offer=replace(offer, zone=instance.zone) if instance else offer,
-        fees=survey.traits.fees,
-        choice="it was recovered from its tags",
-        generation=tags.generation,
         instance=instance,
-        launch_sent_at=now,
-        boot_facts=facts,
         disk=disk,
         old_disks=disks,
-        saved_at=now,
-        was_ready=True,
-        used=True,
-        since=now,
-        stop_reason=StopReason("other", "it was not running when it was recovered"),
-        scheduled_until=now,
+        launch=Launch(
+            generation=tags.generation,
+            sent_at=now,
+            choice="it was recovered from its tags",
+            fees=survey.traits.fees,
+            image=facts,
+        ),
+        status=Status(
+            since=now, was_ready=True, used=True, saved_at=now, stop_reason=_UNKNOWN_STOP
+        ),
     )
     if memo:
-        machine.accepted_price, machine.cuda = memo.accepted_price, memo.cuda
-        machine.wants_driver, machine.rank_by = memo.wants_driver, memo.rank_by
-        machine.group = memo.group
+        machine.spec.accepted_price, machine.spec.cuda = memo.accepted_price, memo.cuda
+        machine.spec.wants_driver, machine.spec.rank_by = memo.wants_driver, memo.rank_by
+        machine.purpose.group = memo.group
         with contextlib.suppress(UsageError):  # then it is read from the disk
             _restore_policy(machine, memo, settings)
     return machine
@@ -176,8 +189,8 @@ def _restore_policy(machine: Machine, memo: MachineMemo, settings: Settings) -> 
     own |= {key: value for key, value in pins.items() if key not in HOOKS}
     if memo.is_for_jobs:  # a pool's warm machine would otherwise never stop
         own = {key: value for key, value in own.items() if key not in WAITS}
-    machine.policy = replace(settings.policy(name, own), revision=rules.revision)
-    machine.policy_name, machine.own_policy = name, own
+    machine.spec.policy = replace(settings.policy(name, own), revision=rules.revision)
+    machine.spec.policy_name, machine.spec.own_policy = name, own
     machine.unread = Unread(rules.revision, name, own)
 
 

@@ -9,25 +9,16 @@ from gpud.clouds.errors import CloudError, Invalid, NotFound
 from gpud.clouds.interface import Image
 from gpud.errors import UsageError
 from gpud.images.model import SavedImage
-from gpud.machines import gc
+from gpud.machines import gc, merge
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event, Machine, Place
 from gpud.machines.planning import LONGEST_NAME, check_name
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.steps.cleanup import drop_record
-from gpud.policy.keys import HOOKS
 from gpud.recovery.leftovers import is_ahead_of
 from gpud.recovery.model import MachineMemo
 from gpud.recovery.rebuild import Holding, rebuild_image, rebuild_machine
 from gpud.recovery.survey import Survey
-from gpud.settings.policies import TRANSFERS
-
-_WISHES = (
-    *("request", "stop", "removing", "attempt", "start_called_at", "wants_park"),
-    *("is_being_deleted", "discarded", "retired", "untidy", "owing", "doubted", "unlisted"),
-    "disposal",
-)
-_WHEREABOUTS = ("place", "offer", "generation", "instance", "boot_facts", "disk", "old_disks")
 
 
 class Records:
@@ -47,7 +38,7 @@ class Records:
     def places(self) -> set[Place]:
         places = set()
         for handle in self._reconciler.everything():
-            places |= {*gc.places_of(handle.machine), *handle.machine.untidy}
+            places |= {*gc.places_of(handle.machine), *handle.machine.cleanup.places}
         for image in self._services.images.everything():
             if source := image.source:
                 places |= {replace(source.place, region=region) for region in image.copies}
@@ -96,22 +87,8 @@ class Records:
         """The tags know better than the record, as when another computer has had it since."""
         if isinstance(found, SavedImage):
             self._services.images.put(found)
-            return
-        handle = self.machines()[found.id]
-        machine = handle.machine
-        drop_wishes(machine)
-        _relocate(handle, found)
-        if not found.is_policy_unknown and found.policy.revision >= machine.policy.revision:
-            private = (*HOOKS, *TRANSFERS)
-            own = found.own_policy | {k: v for k, v in machine.own_policy.items() if k in private}
-            assert found.unread
-            machine.policy = replace(
-                found.policy, **{k: getattr(machine.policy, k) for k in private}
-            )
-            machine.policy_name, machine.own_policy = found.policy_name, own
-            machine.unread = replace(found.unread, own=own)
-            machine.requirements, machine.accepted_price = found.requirements, found.accepted_price
-        handle.commit()
+        else:
+            merge.renew(self.machines()[found.id], found)
 
     def is_behind(self, holding: Holding) -> bool:
         handle = self.machines().get(holding.id)
@@ -125,21 +102,8 @@ class Records:
             if more.keys() - image.copies.keys() and not image.removing:
                 image.copies = more | image.copies
                 self._services.images.commit(image)
-            return
-        handle = self.machines()[found.id]
-        machine = handle.machine
-        if machine.removing or machine.attempt or machine.request or machine.wants_park:
-            return
-        is_unseen = found.instance and found.instance.tags.token not in machine.retired
-        if machine.instance or not (is_unseen or found.generation >= machine.generation):
-            known = {*machine.discarded, *(t for disk in machine.disks for t in disk.tokens)}
-            machine.old_disks += [disk for disk in found.old_disks if not known & disk.tokens]
-        elif is_unseen or not (machine.discarded or machine.retired):
-            _relocate(handle, found)
-            if found.policy.revision > machine.policy.revision:
-                machine.policy, machine.policy_name = found.policy, found.policy_name
-                machine.own_policy, machine.unread = found.own_policy, found.unread
-        handle.commit()
+        else:
+            merge.top_up(self.machines()[found.id], found)
 
     def drop(self, holder: str, why: str) -> None:
         """Only the record."""
@@ -162,27 +126,3 @@ def _plain(name: str, instead: str) -> str:
     except UsageError:
         return instead
     return name
-
-
-def drop_wishes(machine: Machine) -> None:
-    """What was asked for before another computer took over may now destroy its work."""
-    blank = Machine(
-        **{key: getattr(machine, key) for key in ("id", "name", "owner", "created_at", "policy")},
-        requirements=machine.requirements,
-        free_disk_gb=0,
-    )
-    for field in _WISHES:
-        setattr(machine, field, getattr(blank, field))
-    machine.used, machine.builds, machine.made_for = True, None, None
-
-
-def _relocate(handle: MachineHandle, found: Machine) -> None:
-    machine = handle.machine
-    if machine.instance and found.instance and machine.instance.id == found.instance.id:
-        machine.old_disks = found.old_disks
-        return
-    for field in _WHEREABOUTS:
-        setattr(machine, field, getattr(found, field))
-    machine.host_keys, machine.public_key, machine.failure = (), "", None
-    machine.launch_sent_at = found.launch_sent_at
-    handle.invalidate()

@@ -85,6 +85,6 @@ def _is_broken(handle: MachineHandle) -> bool:
     machine, observed = handle.machine, handle.observed
     if not (handle.link and observed.link_error and observed.link_error.kind == "no_guard"):
         return False
-    if not machine.was_ready or (machine.stop and machine.stop.accepted_at):
+    if not machine.status.was_ready or (machine.stop and machine.stop.accepted_at):
         return False  # its boot script may still be running, or it is going down
     return handle.services.clock() - observed.link_changed_at > PATIENCE_S

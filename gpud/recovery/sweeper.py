@@ -11,7 +11,7 @@ from gpud import api
 from gpud.clouds.errors import CloudError, Throttled
 from gpud.clouds.interface import Instance, Resource, UnmanagedVm
 from gpud.errors import GpudError
-from gpud.machines import gc
+from gpud.machines import evidence, gc
 from gpud.machines.handle import Services
 from gpud.machines.inventory_text import describe_files
 from gpud.machines.model import BOX, Event
@@ -156,13 +156,13 @@ class Sweeper:
         return [
             api.KeptDisk(
                 machine=each.name,
-                kept_by=each.kept_by or (each.made_for or ""),
+                kept_by=str(each.purpose.kept_by or each.purpose.made_for),
                 cost_per_month=round(kept_rates(each).total * HOURS_PER_MONTH, 2),
-                files=describe_files(each.kept_files) if each.kept_files else None,
-                is_going=each.disposal is not None and not each.disposal.parks,
+                files=describe_files(each.status.kept_files) if each.status.kept_files else None,
+                is_going=evidence.is_stop_after_listing(each),
             )
             for each in machines
-            if (each.kept_by or each.is_in_pool)
+            if (each.purpose.kept_by or each.is_in_pool)
             and each.disk
             and not (each.may_be_billing or each.removing)
         ]

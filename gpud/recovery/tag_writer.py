@@ -75,7 +75,7 @@ class TagWriter:
             return None
         if machine.adoption and not machine.adoption.is_guarded:
             return None  # its tags may be about to come off
-        if not (machine.offer and machine.boot_facts and machine.place):
+        if not (machine.offer and machine.launch.image and machine.place):
             return None
         disk, tokens, stages = machine.disk, {}, []
         if instance:

@@ -76,4 +76,4 @@ def test_a_kept_machine_does_not_go_on_turning_to_on_demand(lab):
     lab.submit(60, deadline="10h", takes="3h", keep=True)
     lab.settled()
     machine = lab.daemon.reconciler.get("job-1").machine
-    assert (machine.requirements.market, machine.ceiling) == ("spot", 0.9 * 1.25)
+    assert (machine.spec.requirements.market, machine.ceiling) == ("spot", 0.9 * 1.25)

@@ -28,13 +28,13 @@ def job(tmp_path):
     ],
 )
 def test_the_two_ends_of_an_output(job, tmp_path, typed, here, there):
-    assert job(output=typed.format(top=tmp_path)).outputs == (
+    assert job(output=typed.format(top=tmp_path)).spec.outputs == (
         Transfer(here.format(top=tmp_path), there),
     )
 
 
 def test_data_appears_under_its_own_name_unless_given_another(job):
-    data = job(data=["sets/a", "../shared", "s3://bucket/imagenet/", "gs://b/x -> in/y"]).data
+    data = job(data=["sets/a", "../shared", "s3://bucket/imagenet/", "gs://b/x -> in/y"]).spec.data
     assert [each.there for each in data] == ["sets/a", "shared", "imagenet", "in/y"]
 
 

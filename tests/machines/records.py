@@ -4,11 +4,10 @@ Only this module names a record's fields. A machine is built by a chain, such as
 `stopped().starting()`, and so is what the daemon has observed of it.
 """
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from gpud.clouds.interface import Image, Instance, LaunchSpec, Resource, StopRecord
 from gpud.clouds.tags import Tags
-from gpud.machines import views
 from gpud.machines.model import (
     Adoption,
     Attempt,
@@ -16,8 +15,14 @@ from gpud.machines.model import (
     Disk,
     Disposal,
     Machine,
+    MadeFor,
+    MoveRequest,
+    ParkRequest,
     Place,
+    RemoveRequest,
+    Spec,
     StartRequest,
+    Status,
     StopRequest,
     Terms,
 )
@@ -66,7 +71,7 @@ def new():
 def booting():
     """Launched a moment ago, and never seen to run."""
     case = new().starting(accepted=True)._on(instance("starting"))
-    return case._set(launch_sent_at=NOW - 10, launched_at=NOW - 10, since=NOW - 10, host_keys=())
+    return case._set(sent_at=NOW - 10, accepted_at=NOW - 10, since=NOW - 10, host_keys=())
 
 
 def having(state, **facts):
@@ -96,11 +101,10 @@ class Case:
             name="lab",
             owner="ada",
             created_at=LONG_AGO,
-            since=LONG_AGO,
-            requirements=Requirements(),
-            free_disk_gb=50,
-            policy=_POLICY,
-            accepted_price=1,
+            status=Status(since=LONG_AGO),
+            spec=Spec(
+                requirements=Requirements(), free_disk_gb=50, policy=_POLICY, accepted_price=1
+            ),
         )
         self.observed = Observed(
             awake_since=LONG_AGO,
@@ -122,13 +126,12 @@ class Case:
             started=accepted,
             accepted=accepted,
         )
-        return self._set(request=request)
+        return self._set(goal=request)
 
     def moving(self):
         request = self.starting().machine.request
-        request.move = Terms(Requirements(), 1)
         request.replaces = TOKEN if self.machine.instance else None
-        return self
+        return self._set(goal=MoveRequest(**asdict(request), terms=Terms(Requirements(), 1)))
 
     def stopping(self, boot="this", asked_ago=0, accepted_ago=None):
         stop = StopRequest(asked_at=NOW - asked_ago, reason=ASKED, boot=boot)
@@ -136,10 +139,10 @@ class Case:
         return self._set(stop=stop)
 
     def parking(self):
-        return self._set(wants_park=True)
+        return self._set(goal=ParkRequest())
 
     def removing(self):
-        return self._set(removing=True)
+        return self._set(goal=RemoveRequest())
 
     # What has happened.
 
@@ -177,19 +180,19 @@ class Case:
         return self._set(adoption=Adoption(instance=self.machine.instance, is_guarded=True))
 
     def for_a_job(self):
-        return self._set(made_for="job 1:key")
+        return self._set(made_for=MadeFor("job", "1", "key"))
 
     def restarted(self, times):
         return self._set(restarts=times)
 
     def told_of_preemption(self):
-        return self._set(has_notice=True)
+        return self._set(has_preemption_notice=True)
 
     def needing_cleanup(self, place=HERE):
-        return self._set(untidy=[place])
+        return self._set(places=[place])
 
     def with_lost_launch(self, look_again_in):
-        return self._set(doubted=[HERE], doubted_until=NOW + look_again_in)
+        return self._set(lost_launches=[HERE], lost_launches_until=NOW + look_again_in)
 
     def written_off(self, token):
         return self._set(discarded=[token])
@@ -244,7 +247,7 @@ class Case:
 
     @property
     def state(self):
-        return views._state(self.machine)
+        return self.machine.phase
 
     @property
     def facts(self):
@@ -254,19 +257,28 @@ class Case:
             "instance": machine.instance,
             "disk": machine.disk,
             "old disk": machine.old_disks,
-            "failure": machine.failure,
+            "failure": machine.status.failure,
             "preempted": machine.was_preempted,
-            "stop time": machine.stopped_at,
-            "cleanup": machine.untidy,
-            "disk written off": TOKEN in machine.discarded,
+            "stop time": machine.status.stopped_at,
+            "cleanup": machine.cleanup.places,
+            "disk written off": TOKEN in machine.cleanup.discarded,
         }
         return {name for name, value in facts.items() if value}
 
     def _on(self, instance):
-        place = {"place": HERE, "offer": _OFFER, "boot_facts": _IMAGE}
+        place = {"place": HERE, "offer": _OFFER, "image": _IMAGE}
         return self._set(instance=instance, host_keys=("key",), **place)
 
     def _set(self, **fields):
+        machine = self.machine
         for name, value in fields.items():
-            setattr(self.machine, name, value)
+            parts = (
+                machine,
+                machine.launch,
+                machine.status,
+                machine.cleanup,
+                machine.purpose,
+                machine.spec,
+            )
+            setattr(next(each for each in parts if name in each.__struct_fields__), name, value)
         return self

@@ -22,7 +22,7 @@ def tracked_machine(lab):
 def test_a_v100_gets_a_driver_installed(with_v100):
     with_v100.ask_up(filters={"gpu": "V100"})
     with_v100.wait_until(lambda: tracked_machine(with_v100).instance)
-    assert tracked_machine(with_v100).needs_driver
+    assert tracked_machine(with_v100).launch.needs_driver
 
 
 def test_a_disk_with_the_open_module_is_not_moved_to_a_v100(with_v100):

@@ -1,8 +1,6 @@
 import re
 from random import Random
 
-from msgspec.structs import replace
-
 from gpud.clouds.tags import LONGEST_MEMO
 from gpud.machines.tag_record import machine_memo
 from gpud.recovery.model import unpack
@@ -28,7 +26,8 @@ def test_a_memo_fits_in_labels_and_one_that_is_edited_or_cut_is_no_memo(lab):
 
 def test_a_policy_that_is_too_long_is_left_out_and_the_claim_is_not(lab):
     machine = a_machine(lab)
-    text = machine_memo(replace(machine, policy_name=Random(0).randbytes(900).hex()), CLAIM)
+    machine.spec.policy_name = Random(0).randbytes(900).hex()
+    text = machine_memo(machine, CLAIM)
     assert (len(text) <= LONGEST_MEMO, unpack(text).rules, unpack(text).claim) == (
         True,
         None,

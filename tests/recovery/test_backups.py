@@ -55,7 +55,7 @@ def test_the_policy_that_is_shown_is_the_one_that_the_guard_has(cloud, laptop):
     assert "20m after work ends" in laptop.view()["idle"]
     laptop("set_policy", name="lab", changes={"idle": "off"})
     laptop.lab.wait(MINUTE)
-    assert cloud.vm.policy == laptop.record().policy and cloud.vm.policy.is_off
+    assert cloud.vm.policy == laptop.record().spec.policy and cloud.vm.policy.is_off
 
 
 def test_a_pools_warm_machine_stops_once_its_pool_is_lost(lab, laptop):

@@ -132,8 +132,8 @@ def test_a_memo_holds_needs_and_price_but_no_hook_or_path_and_costs_a_launch_no_
     before = laptop.record()
     laptop.lose()
     assert "--push and --pull" in " ".join(laptop.view() and laptop.messages("alert"))
-    assert laptop.record().requirements == before.requirements
-    assert laptop.record().accepted_price == 0.9
+    assert laptop.record().spec.requirements == before.spec.requirements
+    assert laptop.record().spec.accepted_price == 0.9
 
 
 def test_a_new_key_is_let_in_and_kept(lab, cloud, laptop):

@@ -78,7 +78,9 @@ def faults_at_rest(gpud, state, marker):
 def _tokens(machine):
     if machine is None:
         return set()
-    tokens = {*machine.discarded, *machine.retired}.union(*(disk.tokens for disk in machine.disks))
+    tokens = {*machine.cleanup.discarded, *machine.cleanup.retired}.union(
+        *(disk.tokens for disk in machine.disks)
+    )
     launches = (machine.attempt and machine.attempt.spec, machine.instance)
     return tokens | {each.tags.token for each in launches if each}
 

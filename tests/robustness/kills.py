@@ -181,7 +181,13 @@ def _paused(pid):
 def is_under_way(machine):
     if machine is None:
         return False
-    waits_for = (machine.request, machine.stop, machine.attempt, machine.old_disks, machine.untidy)
+    waits_for = (
+        machine.request,
+        machine.stop,
+        machine.attempt,
+        machine.old_disks,
+        machine.cleanup.places,
+    )
     return any(waits_for) or machine.removing or bool(machine.disk and machine.disk.copies)
 
 

@@ -32,9 +32,9 @@ def said(wire, line, status=0):
 
 
 def assert_follows_the_preset(machine):
-    assert (machine.requirements.gpu, machine.requirements.regions) == ("L4", ("west",))
-    assert (machine.free_disk_gb, machine.wants_driver) == (250, False)
-    policy = machine.policy
+    assert (machine.spec.requirements.gpu, machine.spec.requirements.regions) == ("L4", ("west",))
+    assert (machine.spec.free_disk_gb, machine.spec.wants_driver) == (250, False)
+    policy = machine.spec.policy
     assert (policy.budget, policy.preempt_signal) == (20, "USR1")
     assert (policy.push, policy.finished_s) == ((), 120)
 
@@ -54,7 +54,7 @@ def test_a_pools_machines_follow_it_and_the_same_command_finds_the_pool(lab, wir
     assert "as pool sweep exists already: gpu, region, disk" in plan
     lab.wait_until(lambda: lab.cloud.vms)
     assert_follows_the_preset(record(lab, "sweep-1"))
-    assert record(lab, "sweep-1").requirements.max_price == 1.05
+    assert record(lab, "sweep-1").spec.requirements.max_price == 1.05
 
 
 def test_flags_win_and_it_can_be_left_out(wire, preset):

@@ -51,6 +51,6 @@ def test_the_lists_of_a_policy_add_up(lab, wire):
     line = "--ignore cpu --ignore disk --stop-at 12:00 --stop-at 19:00 --pull a->/a --pull b->/b"
     status, output = wire.command("set", "lab", *line.split())
     assert status == 0, output
-    policy = lab.daemon.reconciler.get("lab").machine.policy
+    policy = lab.daemon.reconciler.get("lab").machine.spec.policy
     assert (policy.ignore, policy.stop_at) == (("cpu", "disk"), ("12:00", "19:00"))
     assert policy.pull == ("a -> /a", "b -> /b")

@@ -132,6 +132,6 @@ class JobWalker(Walker):
 
     def _are_jobs_over(self):
         jobs = self._lab.daemon.job_scheduler.jobs
-        for each in [each for each in jobs.values() if each.job.awaits_person]:
+        for each in [each for each in jobs.values() if each.job.placing.awaits_person]:
             self._lab.run(self._lab.daemon.jobs.cancel_job(each.job.id))
         return not jobs

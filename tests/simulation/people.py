@@ -110,8 +110,10 @@ class People:
         wishes.least_budget = min(wishes.least_budget, dollars or math.inf)
         wishes.budget = None
         await self._lab.daemon.policies.set_policy({}, name, {"budget": str(dollars or "off")})
-        if (handle := self._lab.daemon.reconciler.get(name)) and handle.machine.policy.budget:
-            wishes.budget = max(handle.machine.policy.budget, self._promises.spent_on(machine_id))
+        if (handle := self._lab.daemon.reconciler.get(name)) and handle.machine.spec.policy.budget:
+            wishes.budget = max(
+                handle.machine.spec.policy.budget, self._promises.spent_on(machine_id)
+            )
 
     async def save(self, name):
         machine_id = self._id(name)

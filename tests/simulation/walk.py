@@ -228,7 +228,7 @@ class Walker:
             all(vm.state == "stopped" for vm in self._cloud.live)
             and all(self._cloud.clock() > vm.changed_at + 3 * MINUTE for vm in self._cloud.vms)
             and all(view["state"] in AT_REST for view in self._lab.views())
-            and not any(machine.untidy or machine.builds for machine in machines)
+            and not any(machine.cleanup.places or machine.purpose.builds for machine in machines)
             and all(
                 view["state"] in ("ready", "failed") and not (view["copying"] or view["deleting"])
                 for view in self._lab.images()

@@ -15,7 +15,7 @@ from gpud.settings import Settings
 from gpud.store.database import Store, open_database
 from gpud.store.upgrades import upgrade_record
 
-DUMPS = sorted(Path(__file__).parent.glob("released/*[0-9].sql"))
+DUMPS = sorted(Path(__file__).parent.glob("released/*.sql"))
 
 
 def upgraded(old, table, order):

@@ -15,6 +15,7 @@ from gpud.jobs.plans import Planner
 from gpud.jobs.rpc.pools import pool_named
 from gpud.jobs.scheduler import JobScheduler
 from gpud.jobs.views import job_view
+from gpud.machines import updates
 from gpud.machines.planning import holds_a_disk
 from gpud.machines.rpc.launch import LaunchApi
 from gpud.util.logins import redacted
@@ -50,15 +51,15 @@ class JobsApi:
 
     async def submit(self, login: Login, options: api.JobOptions, price: float) -> api.JobView:
         job = job_from(options, self._services.clock())
-        job.sync_login = redacted(login)
+        job.spec.sync_login = redacted(login)
         if len(self._job_scheduler.jobs) >= MOST_OPEN_JOBS:
             raise GpudError(f"gpud holds at most {MOST_OPEN_JOBS} jobs. Wait for some to end.")
         if "on" not in options and "pool" not in options:
-            template = await self._planner.template(login, options, job.node_count > 1)
+            template = await self._planner.template(login, options, job.spec.node_count > 1)
             if job.deadline:
                 await self._planner.fit_to_deadline(template)
-            job.template, job.accounts = template.machine, template.accounts
-            job.template.accepted_price = price
+            job.template, job.spec.accounts = template.machine, template.accounts
+            job.template.spec.accepted_price = price
         folder = JobFolder(self._job_services.folder, job.key)
         try:
             folder.create(Secrets(options.get("env", {}), secrets.token_hex(16)))
@@ -95,8 +96,8 @@ class JobsApi:
         self, id: int, offset: int = 0, node: int = 0, until_settled: bool = True
     ) -> AsyncIterator[api.JobUpdate]:
         job, active_job, news = self._find(id), self._job_scheduler.jobs.get(id), asyncio.Event()
-        if not 0 <= node < job.node_count:
-            raise UsageError(f"Job {id} has no node {node}. Its last is {job.node_count - 1}.")
+        if not 0 <= node < job.spec.node_count:
+            raise UsageError(f"Job {id} has no node {node}. Its last is {job.spec.node_count - 1}.")
         folder = JobFolder(self._job_services.folder, job.key)
         offset = max(folder.log_size(node) + offset, 0) if offset < 0 else offset
         if active_job:
@@ -141,7 +142,7 @@ class JobsApi:
             plan = await self._planner.growth(pool_named(self._job_scheduler, options["pool"]))
             lines = describe_plan(plan)[:2]
         else:
-            template = await self._planner.template(login, options, job.node_count > 1)
+            template = await self._planner.template(login, options, job.spec.node_count > 1)
             return await self._planner.own_machines(job, template)
         return {
             "lines": lines,
@@ -154,8 +155,8 @@ class JobsApi:
 
     def _host(self, name: str) -> Node:
         machine = self._job_services.reconciler.named(name).machine
-        if machine.made_for or machine.builds:
-            whose = (machine.made_for or "an image's build").partition(":")[0]
+        if machine.purpose.made_for or machine.purpose.builds:
+            whose = machine.purpose.made_for or "an image's build"
             raise UsageError(f"{name} belongs to {whose}. Name another machine, or use --pool.")
         if machine.removing or not holds_a_disk(machine):
             raise GpudError(f"{name} has no disk to run on. Run `gpud up {name}`.")
@@ -166,25 +167,24 @@ class JobsApi:
             job.on = self._host(options["on"])
             handle = self._job_services.reconciler.named(job.on.name)
             if not handle.machine.may_be_billing:
-                handle.machine.accepted_price = price
-                handle.commit()
+                updates.accept_price(handle, price)
         elif "pool" in options:
             pool = pool_named(self._job_scheduler, options["pool"]).pool
-            job.pool, job.accounts = pool.name, pool.accounts
+            job.pool, job.spec.accounts = pool.name, pool.accounts
 
 
 def _afterwards(job: Job, options: api.JobOptions) -> str:
-    pulled = [f"{each.there} is copied to {each.here}" for each in job.outputs]
-    machines = "its machines are" if job.node_count > 1 else "its machine is"
-    others = "its other files are" if job.outputs else "the files that it writes are"
-    brought = "discarded" if job.removes else "brought home, or above 1 GB kept on its disk"
+    pulled = [f"{each.there} is copied to {each.here}" for each in job.spec.outputs]
+    machines = "its machines are" if job.spec.node_count > 1 else "its machine is"
+    others = "its other files are" if job.spec.outputs else "the files that it writes are"
+    brought = "discarded" if job.spec.removes else "brought home, or above 1 GB kept on its disk"
     if "on" in options:
         fate = f"{options['on']} is left to its own policy"
-    elif job.keeps:
+    elif job.spec.keeps:
         fate = f"{machines} kept, stopped"
     elif "pool" in options:
         fate = f"{others} {brought}"
     else:
-        later = "" if job.removes else ", a day later if the job failed"
+        later = "" if job.spec.removes else ", a day later if the job failed"
         fate = f"{others} {brought}; then {machines} removed{later}"
     return "; ".join([*pulled, fate])

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 from gpud import api
 from gpud.errors import GpudError, UsageError, suggestion
 from gpud.jobs.choices import find_choices
-from gpud.jobs.disposal import ask_disposal
-from gpud.jobs.machines import hand_over, may_be_in_use, readiness_of
 from gpud.jobs.model import Pool
 from gpud.jobs.plans import MACHINE_OPTIONS, Planner, Template, about_preemptions
 from gpud.jobs.pools import ActivePool
 from gpud.jobs.scheduler import JobScheduler
 from gpud.jobs.views import pool_view
+from gpud.machines.disposal import ask_disposal
 from gpud.machines.evidence import was_never_opened
+from gpud.machines.managed import hand_over, may_be_in_use, readiness_of
 from gpud.machines.planning import LONGEST_NAME, check_name
 from gpud.util.durations import format_duration, parse_duration
 from gpud.util.wording import describe_plan, dollars, hourly
@@ -67,14 +67,15 @@ class PoolsApi:
             # Until it has a job, which asks for itself, a new pool spends only for its `min`.
             "spends": pool.least > sizes.least
             or pool.most > sizes.most
-            or (existing is not None and price > pool.template.accepted_price),
+            or (existing is not None and price > pool.template.spec.accepted_price),
         }
 
     async def create_pool(
         self, login: Login, name: str, options: api.PoolOptions, price: float
     ) -> api.PoolView:
         pool, _ = await self._draft(login, name, options)
-        pool.template = replace(pool.template, accepted_price=price)
+        pool.template = pool.template.copy()
+        pool.template.spec.accepted_price = price
         return pool_view(self._job_scheduler.save_pool(pool), self._job_scheduler)
 
     async def pools(self) -> list[api.PoolView]:
@@ -94,12 +95,11 @@ class PoolsApi:
             if handle.machine.removing:
                 continue
             machine, may_go = handle.machine, not may_be_in_use(handle)
-            machine.kept_by = active_pool.pool.title
             hand_over(handle)
             is_unknown = readiness_of(handle) == "at rest" and not was_never_opened(handle)
             if may_go and not is_unknown:
                 ask_disposal(handle)
-            if machine.kept_files or not machine.disposal:
+            if machine.status.kept_files or not machine.disposal:
                 kept.append(machine.name)
         self._job_scheduler.job_services.tables.forget_pool(active_pool.pool)
         del self._job_scheduler.pools[name]
@@ -117,11 +117,13 @@ class PoolsApi:
             names_needs = any(options.get(key) for key in MACHINE_OPTIONS)
             wanted = template.machine
             if "max_price" not in options.get("filters", {}):  # The pool keeps the cap that it has.
-                cap = pool.template.requirements.max_price
-                wanted.requirements = replace(wanted.requirements, max_price=cap)
-            asked, has = ([getattr(x, need) for need in _NEEDS] for x in (wanted, pool.template))
+                cap = pool.template.spec.requirements.max_price
+                wanted.spec.requirements = replace(wanted.spec.requirements, max_price=cap)
+            asked, has = (
+                [getattr(x.spec, need) for need in _NEEDS] for x in (wanted, pool.template)
+            )
             keys = options.get("keys", {}).items()
-            if names_needs and (asked != has or not keys <= pool.template.own_policy.items()):
+            if names_needs and (asked != has or not keys <= pool.template.spec.own_policy.items()):
                 raise UsageError(
                     f"The {pool.title} exists with other needs. Leave out the filters to reuse "
                     "it, or give this one another name."

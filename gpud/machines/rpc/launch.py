@@ -15,12 +15,6 @@ from gpud.machines.up_request import UpRequests
 from gpud.machines.views import machine_view, plan_view
 from gpud.util.logins import redacted
 
-# What `up` can change in a machine's record.
-_ASKED = (
-    *("requirements", "free_disk_gb", "data", "rank_by", "policy", "policy_name", "own_policy"),
-    *("image", "cuda", "recipe", "wants_driver", "scheduled_until"),
-)
-
 Login = Mapping[str, str]
 
 
@@ -44,7 +38,7 @@ class LaunchApi:
             boot_source = boot_source_of(services, ask.draft)
             query = boot_source.shape(replace(query, clouds=tuple(accounts)))
             proposal = await planning.propose_launch(services, query, boot_source, accounts)
-            if ask.draft.was_ready:
+            if ask.draft.status.was_ready:
                 notes.append("Its earlier disk is gone, so it starts with none of its files.")
             others = [each.machine.name for each in self._reconciler.everything()]
             if near := suggestion(name, [other for other in others if other != name], 0.7):
@@ -71,15 +65,17 @@ class LaunchApi:
         handle = ask.handle or MachineHandle(ask.draft, self._services)
         intents.require_startable(handle)
         machine = handle.machine
-        transfers = machine.policy.push, machine.policy.pull
-        if ask.handle is None or transfers != (ask.draft.policy.push, ask.draft.policy.pull):
-            machine.sync_login = redacted(login)
-        for field in _ASKED:
-            setattr(machine, field, getattr(ask.draft, field))
+        transfers = machine.spec.policy.push, machine.spec.policy.pull
+        if ask.handle is None or transfers != (
+            ask.draft.spec.policy.push,
+            ask.draft.spec.policy.pull,
+        ):
+            ask.draft.spec.sync_login = redacted(login)
+        machine.spec = ask.draft.spec
         if ask.is_resume and (place := machine.place_to_watch or machine.place):
             accounts = {place.cloud: place.account}
         if options.get("repin"):
-            machine.host_keys = ()
+            machine.launch.host_keys = ()
         intents.ask_up(handle, accounts, price, ask.wait_s)
         if ask.handle is None:
             self._reconciler.track(handle)

@@ -51,7 +51,7 @@ class MachinesApi:
         events = self._services.store.events(name, 12)
         return {
             "machine": machine_view(handle),
-            "choice": handle.machine.choice,
+            "choice": handle.machine.launch.choice,
             "events": [each for each in events if each["at"] >= handle.machine.created_at],
         }
 
@@ -72,7 +72,7 @@ class MachinesApi:
 
     async def new_files(self, name: str) -> str | None:
         handle = self._reconciler.named(name)
-        files = handle.machine.kept_files
+        files = handle.machine.status.kept_files
         if handle.link and handle.observed.live_report:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(LISTING_S):
@@ -90,7 +90,7 @@ class MachinesApi:
     async def access(self, name: str) -> api.Access:
         handle = self._reconciler.named(name)
         await catch_up([handle])
-        if self._services.accounts.leadership.only_watches and not handle.machine.public_key:
+        if self._services.accounts.leadership.only_watches and not handle.machine.launch.public_key:
             raise GpudError(f"{name} does not have this computer's key. {ONLY_WATCHING}")
         await _await_key(handle)
         machine, link_error = handle.machine, handle.observed.link_error
@@ -103,7 +103,7 @@ class MachinesApi:
             raise GpudError(f"{name} is {view['state']} ({view['reason']}). Run `gpud up {name}`.")
         if link_error and link_error.kind == "wrong_key":
             raise GpudError(describe_link_error(machine, link_error))
-        machine.used = True
+        machine.status.used = True
         handle.commit()
         try:
             write_host_keys(self._home, self._reconciler)
@@ -149,7 +149,7 @@ async def _await_key(handle: MachineHandle) -> None:
 
     def is_pending() -> bool:
         if (
-            machine.public_key == handle.services.public_key
+            machine.launch.public_key == handle.services.public_key
             or observed.only_watches
             or machine.stop
         ):

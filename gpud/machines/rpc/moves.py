@@ -7,7 +7,7 @@ from gpud.errors import GpudError, UsageError
 from gpud.machines import gc, intents, planning
 from gpud.machines.boot_source import boot_source_of, query_for
 from gpud.machines.handle import MachineHandle
-from gpud.machines.model import Event, StartRequest, Terms
+from gpud.machines.model import Event, MoveRequest, Terms
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.rpc.machines import catch_up
 from gpud.machines.up_request import parse_wait_for_room
@@ -30,10 +30,11 @@ class MovesApi:
         assert machine.disk and machine.offer
         home, old = machine.disk.place, machine.offer
         await services.market.book.stock(await handle.open_cloud(home))
-        request = StartRequest(
-            asked_at=0, expires_at=0, waits=False, accounts={}, round_at=0, move=Terms(target, 0)
+        draft = machine.copy()
+        draft.spec.requirements = target
+        draft.goal = MoveRequest(
+            asked_at=0, expires_at=0, waits=False, accounts={}, round_at=0, terms=Terms(target, 0)
         )
-        draft = replace(machine, request=request, requirements=target)
         boot_source = boot_source_of(services, draft)
         query = query_for(services, draft, boot_source, [home.cloud])
         proposal = await planning.propose_launch(
@@ -88,7 +89,7 @@ def _target(handle: MachineHandle, options: api.MoveOptions) -> Requirements:
     if not (filters or options.get("cheapest")):
         raise UsageError("Say where to: --gpu, --region, --market or --cheapest.")
     regions = () if options.get("cheapest") else (disk.place.region,)
-    base = replace(machine.requirements, clouds=(), regions=regions)
+    base = replace(machine.spec.requirements, clouds=(), regions=regions)
     if "gpu" in filters or "vram_gb" in filters:
         # Its sizes and its price cap were chosen for the old GPU.
         base = Requirements(regions=regions, market=base.market, arch=base.arch)

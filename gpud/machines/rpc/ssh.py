@@ -28,18 +28,18 @@ class ReachApi:
             raise GpudError(f"{name} has no disk to start from. Run `gpud up {name}`.")
         if price > machine.ceiling:
             return None
-        machine.used = True  # so calling the start off keeps its disk
+        machine.status.used = True  # so calling the start off keeps its disk
         accounts = {place.cloud: place.account}
-        intents.ask_up(handle, accounts, machine.accepted_price, None, "a connection wakes it")
+        intents.ask_up(handle, accounts, machine.spec.accepted_price, None, "a connection wakes it")
         return machine_view(handle)
 
     async def report_turned_away(self, name: str) -> None:
         handle = self._reconciler.named(name)
         if machine_view(handle)["state"] not in ("stopping", "stopped", "parked"):
             return
-        if handle.machine.was_connection_refused:
+        if handle.machine.status.was_connection_refused:
             return
-        handle.machine.was_connection_refused = True
+        handle.machine.status.was_connection_refused = True
         advice = f"That does not wake it. To start it: gpud up {name}"
         handle.commit(Event("alert", f"{_TURNED_AWAY}. {advice}"))
 

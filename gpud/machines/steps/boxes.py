@@ -24,14 +24,14 @@ async def look(handle: MachineHandle) -> None:
     if instance.state == "stopped":
         machine.stop = None
         if observed.live_report:
-            machine.instance, machine.since = replace(instance, state="running"), now
+            machine.instance, machine.status.since = replace(instance, state="running"), now
             notes.append(Event("started", "it answers again"))
     elif stop and stop.accepted_at and observed.link_error:
-        machine.instance, machine.since = replace(instance, state="stopped"), now
+        machine.instance, machine.status.since = replace(instance, state="stopped"), now
         machine.stop = None
         text = f"{stop.reason}; its stop command ran, and it no longer answers"
-        machine.stop_reason = replace(stop.reason, text=text)
-        notes.append(Event("stopped", f"stopped: {machine.stop_reason}"))
+        machine.status.stop_reason = replace(stop.reason, text=text)
+        notes.append(Event("stopped", f"stopped: {machine.status.stop_reason}"))
     elif stop and stop.accepted_at and now - stop.accepted_at > GOING_DOWN_S:
         notes.append(_fail(handle, "its stop command ran, and it still answers"))
     if machine.request:

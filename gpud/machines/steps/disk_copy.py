@@ -8,7 +8,7 @@ from gpud.clouds.interface import Image
 from gpud.images.controller import FINAL_ERRORS
 from gpud.machines import evidence, gc
 from gpud.machines.handle import MachineHandle
-from gpud.machines.model import Copy, Disk, Event, Failure, count_billed
+from gpud.machines.model import Copy, Disk, Event, Failure, ParkRequest, count_billed
 from gpud.machines.observed import Step
 from gpud.machines.requests import give_up, keep_waiting
 
@@ -22,7 +22,7 @@ async def park(handle: MachineHandle) -> None:
     machine = handle.machine
     if not (await _save(handle, Step.PARK) and machine.wants_park and machine.disk):
         return
-    machine.disk.is_parked, machine.wants_park = True, False
+    machine.disk.is_parked, machine.goal = True, None
     gc.discard(machine, machine.disk.token, machine.disk.place)
     handle.commit(Event("disk", "parked: the cloud has a complete copy, so its disk is deleted"))
 
@@ -38,9 +38,11 @@ async def _save(handle: MachineHandle, step: Step) -> bool:
         keep_waiting(handle, step, disk.copies[disk.place.region].asked_at)
     except FINAL_ERRORS as error:
         handle.commit()
-        has_fallback = isinstance(error, NotFound) and (machine.old_disks or not machine.used)
+        has_fallback = isinstance(error, NotFound) and (
+            machine.old_disks or not machine.status.used
+        )
         is_lost = has_fallback and await _find_disk(handle, disk) is None
-        machine.wants_park = False
+        machine.drop_goal(ParkRequest)
         if is_lost:
             for region in list(disk.copies):
                 gc.discard_copy(machine, disk, region)
@@ -63,9 +65,9 @@ async def copy_disk(handle: MachineHandle, disk: Disk, region: str) -> Image | N
         disk.copies[region] = Copy(token=str(uuid.uuid4()), asked_at=clock())
         notes.append(Event("disk", "copying its disk" + f" to {region}" * (region != home.region)))
     copy = disk.copies[region]
-    machine.unlisted[copy.token] = clock()
+    machine.cleanup.unlisted[copy.token] = clock()
     handle.commit(*notes)
-    tags = machine.tags(copy.token, machine.generation)
+    tags = machine.tags(copy.token, machine.launch.generation)
     try:
         if region == home.region:
             disk.id = disk.id or await _find_disk(handle, disk)
@@ -81,7 +83,7 @@ async def copy_disk(handle: MachineHandle, disk: Disk, region: str) -> Image | N
         gc.discard_copy(machine, disk, region)
         raise
     if count_billed(disk.copies) < len(disk.copies) and region != home.region:
-        machine.unlisted.pop(copy.token, None)  # images are global, so nothing was made
+        machine.cleanup.unlisted.pop(copy.token, None)  # images are global, so nothing was made
     handle.commit()
     return copy.ready_image
 

@@ -9,7 +9,7 @@ from gpud.clouds.errors import Invalid, NotFound
 from gpud.clouds.interface import Resource
 from gpud.machines import gc
 from gpud.machines.handle import MachineHandle, Services
-from gpud.machines.model import Copy, Disk, Event, Failure, Machine, Place
+from gpud.machines.model import Copy, Disk, Event, Failure, Machine, ParkRequest, Place
 from gpud.machines.observed import Step
 from gpud.offers.advice import describe_offer
 from gpud.policy.stop_reasons import StopReason
@@ -56,18 +56,18 @@ async def find_price(handle: MachineHandle) -> None:
     if machine.offer is not old:
         return
     machine.offer = offer or replace(like, priced_at=services.clock(), source=UNPRICED)
-    machine.on_demand_price = services.market.book.on_demand_price(machine.offer)
-    if offer and (is_resized or not machine.accepted_price):
+    machine.launch.on_demand_price = services.market.book.on_demand_price(machine.offer)
+    if offer and (is_resized or not machine.spec.accepted_price):
         # A person chose it, so that is what it needs and may cost from now on.
-        kept = {key: getattr(machine.requirements, key) for key in ("regions", "max_price")}
-        machine.requirements = replace(needs_of(offer), **kept)
+        kept = {key: getattr(machine.spec.requirements, key) for key in ("regions", "max_price")}
+        machine.spec.requirements = replace(needs_of(offer), **kept)
         # But not for a start that they agreed to at the old price.
-        if not (machine.request and machine.accepted_price):
-            machine.accepted_price = offer.price_per_hour
+        if not (machine.request and machine.spec.accepted_price):
+            machine.spec.accepted_price = offer.price_per_hour
     if not is_resized:
         handle.commit()
     elif offer:
-        machine.choice = f"{describe_offer(offer)}, chosen outside gpud"
+        machine.launch.choice = f"{describe_offer(offer)}, chosen outside gpud"
         handle.commit(Event("disk", f"resized outside gpud, to {describe_offer(offer)}"))
     else:
         resized = f"It was resized outside gpud, to {like.instance_type}"
@@ -100,13 +100,16 @@ async def refresh_disk(handle: MachineHandle) -> None:
 
 def unknown_copies(machine: Machine, resources: list[Resource]) -> list[Resource]:
     """Those that its record does not name, as when the database is from before it was parked."""
-    known = {*machine.discarded, *(token for disk in machine.disks for token in disk.tokens)}
+    known = {
+        *machine.cleanup.discarded,
+        *(token for disk in machine.disks for token in disk.tokens),
+    }
     return [
         each
         for each in resources
         if each.kind in ("image", "snapshot")
         and each.tags.machine_id == machine.id
-        and each.tags.generation >= machine.generation
+        and each.tags.generation >= machine.launch.generation
         and each.tags.token not in known
     ]
 
@@ -124,10 +127,11 @@ async def _find_parked_copy(handle: MachineHandle, disk: Disk, resources: list[R
         return False
     now = handle.services.clock()
     disk.copies = {region: Copy(token=found.tags.token, asked_at=now, image=image)}
-    disk.is_parked, machine.generation = True, found.tags.generation
-    kind = machine.stop_reason.kind if machine.stop_reason else "other"
-    machine.stop_reason = StopReason(kind, "it is parked")
-    machine.failure, machine.wants_park = None, False
+    disk.is_parked, machine.launch.generation = True, found.tags.generation
+    kind = machine.status.stop_reason.kind if machine.status.stop_reason else "other"
+    machine.status.stop_reason = StopReason(kind, "it is parked")
+    machine.status.failure = None
+    machine.drop_goal(ParkRequest)
     handle.commit(Event("disk", "its disk has gone, and the cloud has a copy of it: it is parked"))
     return True
 
@@ -153,5 +157,7 @@ def _lose_disk(machine: Machine, disk: Disk) -> str:
         return f"{lost}. It has the one before it again, which lacks any later work."
     gc.schedule_cleanup(machine, disk.place)
     ending = "release" if machine.adoption else "rm"
-    machine.failure = Failure("disk", f"{lost}.", f"`gpud {ending} {machine.name}` forgets it.")
-    return str(machine.failure)
+    machine.status.failure = Failure(
+        "disk", f"{lost}.", f"`gpud {ending} {machine.name}` forgets it."
+    )
+    return str(machine.status.failure)

@@ -96,7 +96,7 @@ async def launch(handle: MachineHandle) -> None:
         give_up(handle, request, Failure("other", objection))
         return
 
-    free_disk_gb = 0 if machine.disk else machine.free_disk_gb
+    free_disk_gb = 0 if machine.disk else machine.spec.free_disk_gb
     facts = with_known(image, boot_source.facts(offer))
     machine.attempt = Attempt(
         place=Place(offer.cloud, request.accounts[offer.cloud], offer.region),
@@ -105,24 +105,24 @@ async def launch(handle: MachineHandle) -> None:
         facts=facts,
         spec=LaunchSpec(
             offer=offer,
-            tags=machine.tags(str(uuid.uuid4()), machine.generation + 1),
+            tags=machine.tags(str(uuid.uuid4()), machine.launch.generation + 1),
             free_disk_gb=free_disk_gb,
             public_key=services.public_key,
-            policy=machine.policy,
+            policy=machine.spec.policy,
             asked_at=now,
             image_id=image.id or None,
             disk_gb=image.size_gb + free_disk_gb if image.size_gb and free_disk_gb else None,
             memo=launch_memo(machine, offer, facts, services.accounts.leadership.claim()),
-            group=machine.group,
+            group=machine.purpose.group,
             keeps_policy=bool(machine.unread and machine.disk),
         ),
     )
     request.copying_to = None
-    machine.fees = services.market.book.fees[offer.cloud]
-    machine.on_demand_price = services.market.book.on_demand_price(offer)
-    machine.choice = f"{describe_offer(offer)}, the best match"
+    machine.launch.fees = services.market.book.fees[offer.cloud]
+    machine.launch.on_demand_price = services.market.book.on_demand_price(offer)
+    machine.launch.choice = f"{describe_offer(offer)}, the best match"
     if choice.passed_over:
-        machine.choice += f" after {describe_passed_over(choice.passed_over)}"
+        machine.launch.choice += f" after {describe_passed_over(choice.passed_over)}"
     handle.commit(Event("attempt", f"trying {describe_offer(offer)}"))
     await _send(handle, machine.attempt, in_doubt_since=None)
 
@@ -197,9 +197,9 @@ async def drop_attempt(handle: MachineHandle) -> None:
 
 
 def _write_off(machine: Machine, attempt: Attempt) -> None:
-    machine.attempt = machine.choice = machine.stop = None
+    machine.attempt = machine.launch.choice = machine.stop = None
     if not (machine.request or machine.disk):
-        machine.failure = machine.failure or LAUNCH_CALLED_OFF
+        machine.status.failure = machine.status.failure or LAUNCH_CALLED_OFF
     gc.discard(machine, attempt.spec.tags.token, attempt.place, is_billed=False)
 
 

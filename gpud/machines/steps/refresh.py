@@ -42,7 +42,7 @@ async def look(handle: MachineHandle) -> None:
 
     kinds = {note.kind for note in notes}
     if machine.offer and "refused" in kinds:
-        latest = (each for each in listed if each.tags.generation == machine.generation)
+        latest = (each for each in listed if each.tags.generation == machine.launch.generation)
         failure = next((each.boot_failure for each in latest if each.boot_failure), None)
         services.market.note_refusal(machine.offer, Invalid(failure) if failure else NoCapacity())
     if machine.offer and "preempted" in kinds:

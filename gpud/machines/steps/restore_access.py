@@ -43,7 +43,7 @@ async def keep_key(handle: MachineHandle) -> None:
     key = handle.services.public_key
     if KEY_ADDED not in (await handle.link.run(add_key_command(key)) or ""):
         raise Throttled("This computer's key could not be added to ~/.ssh/authorized_keys on it.")
-    handle.machine.public_key, handle.observed.is_guest = key, False
+    handle.machine.launch.public_key, handle.observed.is_guest = key, False
     handle.commit(Event("guard", "it now takes this computer's SSH key"))
 
 
@@ -64,24 +64,24 @@ async def read_policy(handle: MachineHandle) -> None:
         except UsageError as error:
             raise Invalid(f"The policy on its disk stays in force, unread: {error}") from None
     machine.unread = None
-    handle.commit(Event("policy", f"its policy is recovered: it {machine.policy.describe()}"))
+    handle.commit(Event("policy", f"its policy is recovered: it {machine.spec.policy.describe()}"))
 
 
 def _merge(machine: Machine, unread: Unread, on_disk: Policy, settings: Settings) -> None:
     """What a person has set since the recovery goes on top."""
-    own = machine.own_policy
+    own = machine.spec.own_policy
     since = {k: own.get(k) for k in unread.own | own if own.get(k) != unread.own.get(k)}
-    is_renamed = machine.policy_name != unread.name
-    name = machine.policy_name if machine.policy_name in settings.policies else None
+    is_renamed = machine.spec.policy_name != unread.name
+    name = machine.spec.policy_name if machine.spec.policy_name in settings.policies else None
     pins: dict[str, Value] = dict(keys_between(settings.policy(name, unread.own), on_disk))
     if on_disk.revision <= unread.revision or is_renamed:
         pins = {key: value for key, value in pins.items() if key in HOOKS}
     own = changed_keys(unread.own | pins, since)
     policy = settings.policy(name, own)
     is_same = not keys_between(policy, on_disk)
-    revision = max(machine.policy.revision, on_disk.revision + (not is_same))
-    machine.policy_name, machine.own_policy = name, own
-    machine.policy = replace(policy, revision=revision)
+    revision = max(machine.spec.policy.revision, on_disk.revision + (not is_same))
+    machine.spec.policy_name, machine.spec.own_policy = name, own
+    machine.spec.policy = replace(policy, revision=revision)
 
 
 def _read_command(token: str) -> str:

@@ -16,7 +16,9 @@ async def set_up(handle: MachineHandle) -> None:
     request = machine.request
     assert request and handle.link
     run_id = f"{request.asked_at:.3f}".replace(".", "")
-    command = setup_command(machine.recipe, machine.needs_driver, run_id, observed.setup_offset)
+    command = setup_command(
+        machine.spec.recipe, machine.launch.needs_driver, run_id, observed.setup_offset
+    )
     output = await handle.link.run(command)
     handle.pause(Step.SET_UP, min(2 * observed.poll_s, LONGEST_PAUSE_S))
     if output is None:
@@ -38,7 +40,7 @@ async def set_up(handle: MachineHandle) -> None:
     if found.log:
         handle.pause(Step.SET_UP, 0.05)  # there may be more to show before the outcome
     elif found.state == "done":
-        machine.recipe, machine.needs_driver = None, False
+        machine.spec.recipe, machine.launch.needs_driver = None, False
         observed.link_changed_at = services.clock()  # its GPU gets the whole time to answer
         handle.commit(Event("guard", "it is set up"))
     elif found.state == "failed" and machine.request is request:
@@ -51,7 +53,7 @@ def _fail(handle: MachineHandle, why: str) -> None:
         return
     reason = StopReason("not_ready", f"its set-up failed: {why.rstrip('.')}")
     # The set-up is activity too, so that tells of a person only if one has had the way in.
-    is_in_use = report and (report.hold_s or (machine.used and report.activity == "busy"))
+    is_in_use = report and (report.hold_s or (machine.status.used and report.activity == "busy"))
     if request.started and report and not is_in_use:
         machine.stop = StopRequest(
             asked_at=handle.services.clock(), reason=reason, boot=report.boot

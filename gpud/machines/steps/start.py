@@ -33,7 +33,7 @@ async def start(handle: MachineHandle) -> None:
         end_round(handle, request, Failure("other", objection))
         return
 
-    earlier_call_at, machine.start_called_at = machine.start_called_at, clock()
+    earlier_call_at, machine.launch.start_called_at = machine.launch.start_called_at, clock()
     request.started = True
     handle.commit()
     try:
@@ -41,7 +41,7 @@ async def start(handle: MachineHandle) -> None:
     except OutcomeUnknown:
         raise
     except CloudError as error:
-        machine.start_called_at = earlier_call_at
+        machine.launch.start_called_at = earlier_call_at
         if isinstance(error, Throttled):
             handle.commit()
             raise
@@ -52,7 +52,7 @@ async def start(handle: MachineHandle) -> None:
             give_up(handle, request, Failure("other", cause))
     else:
         request.accepted = True
-        machine.start_called_at = machine.since = clock()
+        machine.launch.start_called_at = machine.status.since = clock()
         handle.commit(Event("started", f"starting {instance.short_id}"))
     finally:
         handle.invalidate()
@@ -102,7 +102,9 @@ async def price_objection(handle: MachineHandle, request: StartRequest) -> str |
     error = await refresh_price(handle, since=request.round_at - RECENT_CHECK_S)
     assert machine.offer
     price = machine.offer.price_per_hour
-    if error and not may_go_unchecked(machine.offer, machine.requirements, machine.accepted_price):
+    if error and not may_go_unchecked(
+        machine.offer, machine.spec.requirements, machine.spec.accepted_price
+    ):
         return f"Its price could not be checked against the limit: {error}"
     if objection := handle.services.budget_objection(machine, machine.offer):
         return objection
@@ -116,12 +118,12 @@ async def price_objection(handle: MachineHandle, request: StartRequest) -> str |
 
 async def pin_host_keys(handle: MachineHandle) -> None:
     machine = handle.machine
-    earlier = machine.host_keys
+    earlier = machine.launch.host_keys
     keys = await find_host_keys(handle)
-    machine.host_keys = keys or machine.host_keys
+    machine.launch.host_keys = keys or machine.launch.host_keys
     handle.commit()
-    if machine.host_keys == earlier:
-        waited_s = handle.services.clock() - machine.since
+    if machine.launch.host_keys == earlier:
+        waited_s = handle.services.clock() - machine.status.since
         handle.pause(Step.PIN_HOST_KEYS, min(max(handle.observed.poll_s, waited_s / 10), 60))
 
 
@@ -137,8 +139,8 @@ async def mark_ready(handle: MachineHandle) -> None:
         took = format_duration(handle.services.clock() - machine.request.asked_at)
         answer = f"{report.gpus[0].name} answers" if report.gpus else "the guard answers"
         notes.append(Event("ready", f"ready after {took}: {answer}"))
-    machine.request = machine.failure = None
-    machine.used = machine.was_ready = True
+    machine.goal = machine.status.failure = None
+    machine.status.used = machine.status.was_ready = True
     if machine.disk and (version := next((gpu.driver_version for gpu in report.gpus), None)):
         facts = machine.disk.facts
         driver = facts.driver if facts.driver in ("grid", "proprietary") else "standard"
@@ -155,7 +157,7 @@ async def fail_boot(handle: MachineHandle) -> None:
     request, report = machine.request, observed.live_report
     assert request
     is_running = machine.instance is not None and machine.instance.state == "running"
-    if is_running and request.started and not (machine.host_keys or machine.adoption):
+    if is_running and request.started and not (machine.launch.host_keys or machine.adoption):
         # Nobody has been let in, and a disk that does not boot has no fail-safe to stop it.
         waited = format_duration(BOOT_DEADLINE_S)
         reason = StopReason("not_ready", f"it gave no host key within {waited}")

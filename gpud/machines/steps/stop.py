@@ -7,7 +7,7 @@ from gpud.clouds.errors import Invalid, LoginFailed
 from gpud.images.controller import FINAL_ERRORS
 from gpud.machines import disk_growth, gc
 from gpud.machines.handle import MachineHandle
-from gpud.machines.model import Event, Failure, StopRequest
+from gpud.machines.model import Event, Failure, StartRequest, StopRequest
 from gpud.machines.observed import Step
 from gpud.policy.stop_reasons import StopReason
 from gpud.util.wording import dollars
@@ -33,7 +33,7 @@ async def grow_disk(handle: MachineHandle) -> None:
     growth = disk_growth.wanted(machine, handle.observed, clock())
     place, instance, disk = machine.place, machine.instance, machine.disk
     assert growth and place and instance and disk
-    machine.growth = growth
+    machine.status.growth = growth
     handle.commit()
     try:
         await handle.call(place, lambda cloud: cloud.grow_disk(instance, growth.to_gb))
@@ -160,9 +160,10 @@ async def guard_allows(handle: MachineHandle, request: StopRequest) -> bool:
     if answer is None and not request.idle:
         why += ", so its scratch files could not be saved"
     if not request.idle:  # nothing else calls off a stop that was asked for
-        machine.scratch_refused_at = handle.services.clock()
-    if machine.is_being_replaced and not machine.is_being_deleted:
-        machine.request, machine.failure = None, Failure("disk", f"It was not moved: {why}.")
+        machine.status.scratch_refused_at = handle.services.clock()
+    if machine.is_being_replaced and not machine.launch.is_being_deleted:
+        machine.drop_goal(StartRequest)
+        machine.status.failure = Failure("disk", f"It was not moved: {why}.")
     handle.commit(Event("guard" if request.idle else "failed", f"the stop was called off: {why}"))
     return False
 
@@ -172,7 +173,7 @@ def _may_yet_answer(handle: MachineHandle, request: StopRequest) -> bool:
         return True  # the silence may be the stop taking effect
     observed = handle.observed
     silent_since = max(
-        request.asked_at, observed.reported_at, observed.online_since, handle.machine.since
+        request.asked_at, observed.reported_at, observed.online_since, handle.machine.status.since
     )
     return not request.idle and handle.services.clock() - silent_since < LONGEST_SILENCE_S
 
@@ -190,6 +191,6 @@ async def _delete_compute(handle: MachineHandle) -> None:
         raise Invalid(f"{instance.id} cannot be replaced, as its disk would be deleted with it.")
     resources = await handle.call(place, lambda cloud: cloud.resources(place.region, machine.owner))
     compute = gc.compute_of(machine, instance.tags.token, resources)
-    machine.is_being_deleted = True
+    machine.launch.is_being_deleted = True
     handle.commit()
     await handle.delete(place, gc.first_to_go(compute))

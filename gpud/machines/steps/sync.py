@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+from gpud.machines import evidence
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event
 from gpud.machines.observed import Step
@@ -12,15 +13,16 @@ from gpud.util.wording import some_names
 
 
 async def push(handle: MachineHandle) -> None:
+    await evidence.set_baseline(handle)  # The push logs in, which marks the machine as used.
     name = handle.machine.name
-    pairs = map(split_transfer, handle.machine.policy.push)
+    pairs = map(split_transfer, handle.machine.spec.policy.push)
     if _is_done(handle, Step.PUSH, [(here, f"{name}:{there}") for here, there in pairs]):
         handle.observed.has_pushed = True
 
 
 async def pull(handle: MachineHandle) -> None:
     name = handle.machine.name
-    pairs = map(split_transfer, handle.machine.policy.pull)
+    pairs = map(split_transfer, handle.machine.spec.policy.pull)
     if _is_done(handle, Step.PULL, [(f"{name}:{there}", here) for there, here in pairs]):
         handle.observed.pulled_at = handle.services.clock()
 
@@ -53,7 +55,7 @@ async def _transfer(handle: MachineHandle, pairs: list[tuple[str, str]]) -> list
     for source, destination in pairs:
         is_pull = source.startswith(f"{handle.machine.name}:")
         # The settings' own transfers are the user's word, but these may come from a gpud.toml.
-        is_own = ("pull" if is_pull else "push") in handle.machine.own_policy
+        is_own = ("pull" if is_pull else "push") in handle.machine.spec.own_policy
         if is_own and (link := link_in_project(destination if is_pull else source)):
             why = f"{link} is now a link. If you trust it, give the path again with `gpud set`"
             notes.append(Event("alert", f"{source} was not synced to {destination}, as {why}"))
@@ -61,7 +63,7 @@ async def _transfer(handle: MachineHandle, pairs: list[tuple[str, str]]) -> list
         flags = ["--keep-changed", *(NO_GIT_HOOKS if is_pull else ())]
         if is_own and not is_pull and (project := _project_of(source)):
             flags += ["--links-within", project]
-        login = handle.services.accounts.login_for_syncs(handle.machine.sync_login)
+        login = handle.services.accounts.login_for_syncs(handle.machine.spec.sync_login)
         synced = await run_sync(login, source, destination, flags)
         notes += _outcome(f"{source} to {destination}", synced)
     return notes

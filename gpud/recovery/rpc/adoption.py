@@ -97,7 +97,7 @@ def _describe(candidate: Candidate) -> list[str]:
             f"{draft.adoption.instance.id} will be adopted as {draft.name}.",
             f"  Changes:  it {changes}",
             f"  Stops:    {stops}",
-            *[f"  Idle:     {draft.policy.describe()}"] * bool(command),
+            *[f"  Idle:     {draft.spec.policy.describe()}"] * bool(command),
             f"  `gpud release {draft.name}` undoes all of this.",
         ]
     price = hourly(offer.price_per_hour) if offer.price_per_hour else "at an unknown price"
@@ -109,7 +109,7 @@ def _describe(candidate: Candidate) -> list[str]:
         f"{vm.name or vm.id} will be adopted as {draft.name}: {vm.id}, {vm.instance_type}, "
         f"{vm.market}, {price}, in {draft.place.cloud} {vm.region}",
         f"  Changes:  it and its disk are tagged; it {changes}",
-        f"  Idle:     {draft.policy.describe()}",
+        f"  Idle:     {draft.spec.policy.describe()}",
         "  A stop ends its programs. If a stop would destroy it or its disk, it is never stopped.",
         *[scratch] * bool(offer.scratch_gb),
         f"  gpud never deletes it. `gpud release {draft.name}` undoes all of this.",

@@ -1,15 +1,24 @@
 """Brings home what a machine holds beyond a job's outputs."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from gpud.jobs.transfers import DATA_ON_MACHINE, TransferFailed, Transfers
+from gpud.errors import GpudError
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Machine
 from gpud.remote.inventory_messages import AskInventory, Inventory
 from gpud.util.wording import counted, data_size, printable
 from pricing.offers import HOURS_PER_MONTH
+
+DATA_ON_MACHINE = "gpud-jobs/data"
+
+Fetch = Callable[[str, Path, int], Awaitable[None]]  # It copies that many files, and compares them.
+
+
+class TransferFailed(GpudError):
+    pass
 
 
 async def gather(
@@ -26,19 +35,17 @@ async def gather(
     return inventory
 
 
-async def bring_home(
-    handle: MachineHandle, inventory: Inventory, transfers: Transfers, to: Path
-) -> bool:
+async def bring_home(handle: MachineHandle, inventory: Inventory, fetch: Fetch, to: Path) -> bool:
     """False if they are too large. The outputs that the listing left out must be safe by now."""
     machine, files = handle.machine, inventory.files
     assert files
     if files.count:
-        machine.kept_files = files
+        machine.status.kept_files = files
         handle.commit()
         if inventory.gathered is None:
             return False
         try:
-            await transfers.fetch(f"{machine.name}:{inventory.gathered}", to, files.count)
+            await fetch(f"{machine.name}:{inventory.gathered}", to, files.count)
         except TransferFailed as error:
             raise TransferFailed(f"its other files could not be copied: {error}") from None
     # The pool's next job must find its data as the source has it.
@@ -48,7 +55,7 @@ async def bring_home(
     )
     if not (handle.link and await handle.link.inventory(settle)):
         raise TransferFailed("its guard did not answer")
-    machine.kept_files = None
+    machine.status.kept_files = None
     handle.commit()
     return True
 
@@ -79,8 +86,8 @@ def _describe(folder: Path) -> str | None:
 
 def parked_per_month(machine: Machine) -> float:
     """The most, as a snapshot bills only for the blocks that are used."""
-    fees, disk = machine.fees, machine.disk
+    fees, disk = machine.launch.fees, machine.disk
     if not (fees and disk):
         return 0
-    size_gb = disk.size_gb or machine.free_disk_gb + fees.image_gb
+    size_gb = disk.size_gb or machine.spec.free_disk_gb + fees.image_gb
     return fees.snapshot_per_hour(size_gb) * HOURS_PER_MONTH

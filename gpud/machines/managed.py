@@ -4,12 +4,11 @@ import itertools
 import secrets
 from typing import Literal
 
-import msgspec
 from msgspec.structs import replace
 
 from gpud.machines import gc, intents
 from gpud.machines.handle import MachineHandle, Services
-from gpud.machines.model import Event, Machine
+from gpud.machines.model import Event, Machine, MadeFor, Purpose
 from gpud.machines.reconciler import Reconciler
 from gpud.policy.keys import WAITS
 from gpud.settings.policies import Value
@@ -23,12 +22,12 @@ Readiness = Literal["ready", "changing", "unreachable", "at rest"]
 
 def readiness_of(handle: MachineHandle) -> Readiness:
     machine, report = handle.machine, handle.observed.live_report
-    if machine.request or machine.stop or machine.removing or machine.wants_park:
+    if machine.goal or machine.stop:
         return "changing"
-    if not machine.may_be_billing:
+    if machine.is_at_rest:
         is_known = machine.instance is None or handle.observed.listed_at
         return "at rest" if is_known else "changing"
-    if not machine.instance or machine.instance.state != "running":
+    if machine.phase != "running":
         return "changing"
     return "unreachable" if report is None else "changing" if report.is_preempted else "ready"
 
@@ -51,23 +50,23 @@ def may_be_in_use(handle: MachineHandle) -> bool:
 
 
 def make_machine(
-    reconciler: Reconciler, template: Machine, name: str, made_for: str, group: str | None = None
+    reconciler: Reconciler,
+    template: Machine,
+    name: str,
+    made_for: MadeFor,
+    group: str | None = None,
 ) -> MachineHandle:
     """It is stored, and launches nothing until it is asked up."""
     names = (name + f"-{n}" * (n > 1) for n in itertools.count(1))
     now = reconciler.services.clock()
-    machine = replace(
-        msgspec.json.decode(msgspec.json.encode(template), type=Machine),
-        id=f"m{secrets.token_hex(6)}",
-        name=next(each for each in names if reconciler.get(each) is None),
-        created_at=now,
-        scheduled_until=now,
-        made_for=made_for,
-        group=group,
-    )
+    machine = template.copy()
+    machine.id = f"m{secrets.token_hex(6)}"
+    machine.name = next(each for each in names if reconciler.get(each) is None)
+    machine.created_at = machine.spec.scheduled_until = now
+    machine.purpose = Purpose(made_for=made_for, group=group)
     handle = MachineHandle(machine, reconciler.services)
     handle.is_made_here = True
-    handle.commit(Event("asked", f"made for {made_for.partition(':')[0]}"))
+    handle.commit(Event("asked", f"made for {made_for}"))
     reconciler.track(handle)
     return handle
 
@@ -80,33 +79,33 @@ def job_keys(services: Services, warm_s: float = 0) -> dict[str, Value]:
 
 def set_keys(services: Services, machine: Machine, keys: dict[str, Value]) -> None:
     """The caller commits."""
-    machine.own_policy = keys
+    machine.spec.own_policy = keys
     intents.adopt_policy(
-        machine, services.settings().policy(machine.policy_name, keys), services.clock()
+        machine, services.settings().policy(machine.spec.policy_name, keys), services.clock()
     )
 
 
 def park_when_unused(handle: MachineHandle) -> None:
     """A disk that is kept unasked soon takes its cheapest form. The caller commits."""
     machine = handle.machine
-    if machine.policy.park_after_s is None:
-        set_keys(handle.services, machine, machine.own_policy | {"park_after": PARKED_AFTER})
+    if machine.spec.policy.park_after_s is None:
+        set_keys(handle.services, machine, machine.spec.own_policy | {"park_after": PARKED_AFTER})
 
 
 def hand_over(handle: MachineHandle) -> None:
-    """From here it is a machine like any other."""
+    """Makes an ordinary machine of one that its job or its pool has left behind."""
     machine = handle.machine
-    if machine.made_for is None:
+    if machine.purpose.made_for is None:
         return
-    machine.made_for = machine.group = None
+    machine.purpose = Purpose(kept_by=str(machine.purpose.made_for))
     if (disk := machine.disk) and not (machine.instance or machine.attempt or machine.request):
         # These were for regions that turned out to be full.
         for region in disk.copies.keys() - {disk.place.region}:
             gc.discard_copy(machine, disk, region)
-    if machine.offer and machine.requirements.market == "any":  # as a deadline has it
-        machine.requirements = replace(machine.requirements, market=machine.offer.market)
-        machine.accepted_price = min(machine.accepted_price, machine.offer.price_per_hour)
-    own = {key: value for key, value in machine.own_policy.items() if key not in WAITS}
+    if machine.offer and machine.spec.requirements.market == "any":  # as a deadline has it
+        machine.spec.requirements = replace(machine.spec.requirements, market=machine.offer.market)
+        machine.spec.accepted_price = min(machine.spec.accepted_price, machine.offer.price_per_hour)
+    own = {key: value for key, value in machine.spec.own_policy.items() if key not in WAITS}
     set_keys(handle.services, machine, own)
     handle.commit()
     handle.wake_up.set()

@@ -3,16 +3,15 @@
 import asyncio
 import contextlib
 import logging
+from pathlib import Path
 
 from gpud.errors import GpudError
-from gpud.jobs import other_files
-from gpud.jobs.active_job import JobServices
-from gpud.jobs.machines import is_in_use, may_be_in_use, park_when_unused, readiness_of
-from gpud.jobs.transfers import TransferFailed
-from gpud.machines import evidence, intents
+from gpud.machines import evidence, intents, other_files
 from gpud.machines.handle import MachineHandle
 from gpud.machines.inventory_text import describe_files, how_to_fetch
+from gpud.machines.managed import is_in_use, may_be_in_use, park_when_unused, readiness_of
 from gpud.machines.model import Disposal, Event
+from gpud.machines.other_files import Fetch, TransferFailed
 from gpud.policy.stop_reasons import StopReason
 from gpud.remote.inventory_messages import Inventory
 
@@ -41,10 +40,10 @@ def keep_parked(handle: MachineHandle) -> None:
 
 
 class Disposing:
-    def __init__(self, handle: MachineHandle, job_services: JobServices) -> None:
+    def __init__(self, handle: MachineHandle, fetch: Fetch, files: Path) -> None:
         self.wake_up = asyncio.Event()
         self._handle, self._machine = handle, handle.machine
-        self._job_services = job_services
+        self._fetch, self._files = fetch, files
         self._clock = handle.services.clock
         self._heard_at: float | None = None
         self._is_stopping = False  # This daemon has asked for the stop that follows the listing.
@@ -73,7 +72,7 @@ class Disposing:
         if disposal.listed_at and not self._is_stop_prompt(disposal):
             disposal.listed_at = None
             handle.commit()
-        if machine.request and machine.used:
+        if machine.request and machine.status.used:
             intents.ask_stop(handle, StopReason("unneeded", "nothing needs it"))
         elif readiness == "at rest":
             self._at_rest(disposal)
@@ -83,7 +82,7 @@ class Disposing:
             self._keep("it is running")
         elif readiness == "unreachable":
             if now - self._heard_at > LONGEST_SILENCE_S:
-                self._keep("its guard did not answer", stops=not machine.used)
+                self._keep("its guard did not answer", stops=not machine.status.used)
         elif is_in_use(handle):
             self._keep("it is in use")
         elif not may_be_in_use(handle):
@@ -114,7 +113,10 @@ class Disposing:
         elif not evidence.is_empty(inventory):
             self._keep_large()
         elif disposal.wait_s:
-            disposal.listed_at, disposal.generation = inventory.taken_ns / 1e9, machine.generation
+            disposal.listed_at, disposal.generation = (
+                inventory.taken_ns / 1e9,
+                machine.launch.generation,
+            )
             self._is_stopping = True
             intents.ask_stop(handle, StopReason("unneeded", "its job has ended"))
         else:
@@ -122,13 +124,13 @@ class Disposing:
 
     async def _bring_home(self) -> Inventory | None:
         """Gives the last listing, which is empty or too large."""
-        handle, machine, job_services = self._handle, self._machine, self._job_services
-        to = job_services.files / f"{machine.name}-{machine.id}"
+        handle, machine = self._handle, self._machine
+        to = self._files / f"{machine.name}-{machine.id}"
         for _ in range(ROUNDS):
             inventory = await other_files.gather(handle)
             if evidence.is_empty(inventory):
                 return inventory
-            if not await other_files.bring_home(handle, inventory, job_services.transfers, to):
+            if not await other_files.bring_home(handle, inventory, self._fetch, to):
                 return inventory
             if brought := await other_files.describe_folder(to):
                 handle.commit(Event("alert", brought))
@@ -147,6 +149,9 @@ class Disposing:
             disposal.has_lost_instance = self._is_stopping and machine.instance is None
         if machine.instance and evidence.is_stop_after_listing(machine):
             disposal.stopped_at = machine.instance.stopped_at
+        elif machine.instance and machine.instance.stopped_at and disposal.stopped_at:
+            self._keep("it has run again since it listed its files")
+            return
         handle.commit()
         if disposal.wait_s and self._clock.proven() < disposal.asked_at + disposal.wait_s:
             return
@@ -159,9 +164,9 @@ class Disposing:
 
     def _keep_large(self) -> None:
         machine = self._machine
-        assert machine.kept_files
-        holds = f"It is kept, as it holds {describe_files(machine.kept_files)}."
-        fetch = how_to_fetch(machine.name, machine.kept_files)
+        assert machine.status.kept_files
+        holds = f"It is kept, as it holds {describe_files(machine.status.kept_files)}."
+        fetch = how_to_fetch(machine.name, machine.status.kept_files)
         self._handle.commit(Event("alert", f"{holds} {fetch} `gpud rm {machine.name}` drops them."))
         if machine.is_in_pool:
             machine.disposal = None
