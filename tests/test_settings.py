@@ -4,8 +4,9 @@ import tomllib
 import msgspec
 import pytest
 
+from gpud.clouds.registry import CloudTables
 from gpud.errors import UsageError
-from gpud.settings import CloudTables, Settings
+from gpud.settings import Settings
 from gpud.settings.reading import load_settings, parse_settings
 from gpud.settings.text import example_settings, with_cloud, with_owner
 

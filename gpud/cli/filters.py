@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import click
 
 from gpud.api import DataPlace, Filters
+from gpud.providers import cloud_names
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -74,7 +75,7 @@ def data_place(text: str) -> DataPlace:
         return {"size_gb": size_bytes / 1e9, "cloud": cloud, "region": region}
     size, _, place = text.lower().partition("@")
     cloud, _, region = place.replace("/", ":").partition(":")
-    if cloud not in ("aws", "azure", "gcp", "sandbox") or not region:
+    if cloud not in cloud_names() or not region:
         raise click.BadParameter("Give a bucket's URL, or a size and place like 2TB@aws:us-east-1.")
     return {"size_gb": gigabytes(size), "cloud": cloud, "region": region}
 

@@ -15,6 +15,7 @@ from gpud.client import Client
 from gpud.errors import GpudError
 from gpud.home import Home
 from gpud.local.own_ssh_config import OwnSshConfig
+from gpud.providers import providers
 from gpud.util.logins import login_variables
 
 REGIONS_AT_ONCE = 16
@@ -177,9 +178,7 @@ def _clouds_with_logins(home: Home) -> list[str]:
 
     tables = load_settings(home.config).clouds
     found = []
-    for name in tables.__struct_fields__:
-        if name == "sandbox":
-            continue
+    for name in (each.name for each in providers().values() if each.login_prefixes):
         try:
             account = open_cloud(name, tables, home, login_variables(os.environ, name)).account()
         except CloudError as error:

@@ -226,10 +226,10 @@ def delete(name: str, with_disk: bool, yes: bool) -> None:
 
 
 def _catalog() -> str:
+    from gpud.clouds.sandbox.settings import SandboxSettings
     from gpud.settings.reading import load_settings
 
-    table = load_settings(Home().config).clouds.sandbox
-    return table.catalog if table else ""
+    return load_settings(Home().config).clouds.of(SandboxSettings).catalog
 
 
 def _region(typed: str) -> str:

@@ -18,7 +18,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
@@ -36,8 +36,8 @@ FAILSAFE_WAIT_S = 30 * 60
 FAREWELL_ATTRIBUTE = host.FAREWELL_ATTRIBUTE
 
 
-class Provider(Struct, frozen=True, kw_only=True):
-    name: Literal["aws", "azure", "gcp", "sandbox"]  # whose notices and self-stop to use
+class CloudEndpoints(Struct, frozen=True, kw_only=True):
+    name: str  # whose notices and self-stop to use
     metadata_url: str = METADATA_URL
     management_url: str = ""  # Azure: where the VM sends its own deallocation
     resource_id: str = ""  # Azure: the VM's id
@@ -161,18 +161,18 @@ _KEY = re.compile(r"(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp[0-9]{3}) (AAAA[A-Za-z0
 
 
 def boot_script(
-    spec: LaunchSpec, scratch_paths: Sequence[str] = (), provider: Provider | None = None
+    spec: LaunchSpec, scratch_paths: Sequence[str] = (), endpoints: CloudEndpoints | None = None
 ) -> str:
     """POSIX sh, to be run as root at every boot. It never waits for the unit that it starts."""
     gpu_count = math.ceil(spec.offer.gpu_count)
     launch = launch_settings(spec.tags.token, spec.policy, gpu_count, scratch_paths)
-    if provider:
-        vm_url = provider.management_url.rstrip("/") + provider.resource_id
+    if endpoints:
+        vm_url = endpoints.management_url.rstrip("/") + endpoints.resource_id
         launch = launch._replace(
-            cloud=provider.name,
-            metadata_url=provider.metadata_url,
+            cloud=endpoints.name,
+            metadata_url=endpoints.metadata_url,
             vm_url=vm_url,
-            client_id=provider.client_id,
+            client_id=endpoints.client_id,
         )
     new_machine_id = _NEW_MACHINE_ID.format(token=shlex.quote(launch.instance))
     return new_machine_id + install_script(launch, spec.keeps_policy)
@@ -213,12 +213,12 @@ def install_script(launch: Launch, keeps_policy: bool = False, starter: str = ""
 
 
 def cloud_config(
-    spec: LaunchSpec, scratch_paths: Sequence[str] = (), provider: Provider | None = None
+    spec: LaunchSpec, scratch_paths: Sequence[str] = (), endpoints: CloudEndpoints | None = None
 ) -> str:
     """User data for cloud-init, which runs `bootcmd` at every boot and not only the first."""
     config = {
         "ssh_authorized_keys": [spec.public_key.strip()],
-        "bootcmd": [["sh", "-c", boot_script(spec, scratch_paths, provider)]],
+        "bootcmd": [["sh", "-c", boot_script(spec, scratch_paths, endpoints)]],
     }
     return f"#cloud-config\n{json.dumps(config)}\n"
 

@@ -7,10 +7,9 @@ from contextlib import contextmanager
 
 from gpud.clouds.errors import Invalid
 from gpud.clouds.interface import Traits
-from gpud.settings import PublicPrices
-from gpud.settings.azure import AzureSettings
 from pricing import azure, public
 from pricing.errors import PricingError
+from pricing.feeds import AZURE_PRICES_URL
 from pricing.offers import Fees, Offer
 from pricing.quotas import Need, Quota
 
@@ -65,10 +64,10 @@ class AzureFeedSource(_Accountless):
             return azure.public_offers(self._url, region)
 
 
-def public_sources(urls: PublicPrices) -> list[CatalogSource | AzureFeedSource]:
+def public_sources(catalog_url: str, azure_url: str) -> list[CatalogSource | AzureFeedSource]:
     return [
-        *(CatalogSource(name, urls.catalog_url or public.CATALOG_URL) for name in _CATALOG_FEES),
-        AzureFeedSource("azure", urls.azure_url or AzureSettings().prices_url, azure.FEES),
+        *(CatalogSource(name, catalog_url or public.CATALOG_URL) for name in _CATALOG_FEES),
+        AzureFeedSource("azure", azure_url or AZURE_PRICES_URL, azure.FEES),
     ]
 
 

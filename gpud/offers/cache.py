@@ -7,9 +7,9 @@ from typing import Protocol
 
 from gpud.clouds.errors import CloudError
 from gpud.clouds.interface import Traits
+from gpud.clouds.settings import RegionSettings
 from gpud.offers.model import PriceCache, RegionPrices
 from gpud.runtime.accounts import Accounts
-from gpud.settings.cloud import RegionSettings
 from pricing.offers import Offer
 from pricing.quotas import Need, Quota
 from pricing.regions import GROUPS, in_regions

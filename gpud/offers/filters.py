@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpud.api import Filters
 from gpud.errors import UsageError, suggestion
-from gpud.settings import CloudTables
+from gpud.providers import cloud_names
 from pricing.errors import PricingError
 from pricing.gpus import parse_gpu
 from pricing.offers import MarketChoice, Requirements
@@ -36,8 +36,7 @@ def apply_filters(base: Requirements, filters: Filters) -> Requirements:
         market = filters["market"].lower().replace("_", "-")
         changes["market"] = _one_of("--market", market, list(get_args(MarketChoice)))
     if clouds := _names(filters.get("clouds", [])):
-        known = list(CloudTables.__struct_fields__)
-        changes["clouds"] = tuple(_one_of("--cloud", cloud, known) for cloud in clouds)
+        changes["clouds"] = tuple(_one_of("--cloud", cloud, cloud_names()) for cloud in clouds)
     if regions := _names(filters.get("regions", [])):
         changes["regions"] = regions
     return replace(base, **changes)

@@ -15,6 +15,7 @@ from gpud.clouds import adopted_boot
 from gpud.clouds.boot import launch_settings
 from gpud.clouds.errors import CloudError, NotFound
 from gpud.clouds.interface import Instance
+from gpud.clouds.settings import CloudSettings
 from gpud.errors import GpudError, UsageError
 from gpud.machines import adoption as stages
 from gpud.machines.handle import MachineHandle
@@ -27,7 +28,6 @@ from gpud.recovery.duplicates import Identity, identify
 from gpud.remote.command import LockedOut
 from gpud.remote.connection import Target
 from gpud.remote.keys import ANY_GPUD_KEY, add_key_command, remove_keys_command
-from gpud.settings.cloud import CloudSettings
 from gpud.vm.common.host import Launch
 
 GUARD_WAIT_S = 45

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from gpud.settings.cloud import RegionSettings
+from gpud.clouds.settings import RegionSettings
 
 
 def proxy_command(settings: RegionSettings, address: str, port: int, user: str) -> str | None:

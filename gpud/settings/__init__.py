@@ -7,33 +7,15 @@ from zoneinfo import ZoneInfo
 import tzlocal
 from msgspec import Meta, Struct, field
 
+from gpud.clouds.registry import CloudTables
 from gpud.errors import UsageError, suggestion
 from gpud.policy.model import Policy
-from gpud.settings.aws import AwsSettings
-from gpud.settings.azure import AzureSettings
-from gpud.settings.cloud import RegionSettings
-from gpud.settings.gcp import GcpSettings
 from gpud.settings.policies import Layer, Value, apply_layer
 from gpud.settings.recipe import Recipe
-from gpud.settings.sandbox import SandboxSettings
 from gpud.util.durations import parse_wait
 from pricing.offers import MarketChoice
 
 LARGEST_DISK_GB = 16_000
-
-
-class CloudTables(Struct, frozen=True):
-    aws: AwsSettings | None = None
-    azure: AzureSettings | None = None
-    gcp: GcpSettings | None = None
-    sandbox: SandboxSettings | None = None
-
-    @property
-    def enabled(self) -> list[str]:
-        return [name for name in self.__struct_fields__ if getattr(self, name) is not None]
-
-    def table(self, cloud: str) -> RegionSettings:
-        return getattr(self, cloud, None) or RegionSettings()
 
 
 class Defaults(Struct, frozen=True):

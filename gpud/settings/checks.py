@@ -8,10 +8,10 @@ from zoneinfo import ZoneInfoNotFoundError
 
 from msgspec import structs
 
+from gpud.clouds.settings import CloudSettings
 from gpud.errors import UsageError
 from gpud.remote.setup_command import check_recipe
 from gpud.settings import Settings
-from gpud.settings.cloud import CloudSettings
 from gpud.settings.policies import parse_limit
 from gpud.util.durations import parse_wait
 

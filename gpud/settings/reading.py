@@ -13,7 +13,6 @@ from gpud.settings import Settings
 from gpud.settings.checks import check_values
 
 LARGEST_FILE_BYTES = 1_000_000
-_PATHS = {"catalog", "ca_bundle"}
 
 
 def load_settings(path: Path) -> Settings:
@@ -41,8 +40,9 @@ def parse_settings(text: str, folder: Path) -> Settings:
             f"not valid TOML: {error}. Use straight quotes and plain spaces."
         ) from None
     _check_table(table, Settings, "")
-    for cloud in table.get("clouds", {}).values():
-        for key in _PATHS & cloud.keys():
+    clouds = msgspec.convert(table, Settings).clouds
+    for name, cloud in table.get("clouds", {}).items():
+        for key in cloud.keys() & clouds.table(name).PATHS:
             cloud[key] = cloud[key] and str(folder / os.path.expanduser(cloud[key]))
     settings = msgspec.convert(table, Settings)
     check_values(settings)

@@ -2,50 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 
-_PREFIXES: dict[str, tuple[str, ...]] = {
-    "aws": ("AWS_",),
-    "azure": ("AZURE_",),
-    "gcp": ("GOOGLE_", "CLOUDSDK_", "GCLOUD_"),
-}
+from gpud.providers import providers
 
-# These say where a login is without being one, so a machine may remember them.
-_POINTERS = {
-    *("AWS_PROFILE", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_ENDPOINT_URL"),
-    *("AWS_DEFAULT_PROFILE", "AWS_LOGIN_CACHE_DIRECTORY"),
-    *("AZURE_CONFIG_DIR", "AZURE_SUBSCRIPTION_ID", "AZURE_TENANT_ID", "AZURE_AUTHORITY_HOST"),
-    *("AZURE_STORAGE_ACCOUNT", "AZURE_STORAGE_ACCOUNT_NAME", "AWS_ENDPOINT_URL_S3"),
-    *("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CONFIG"),
-    *("CLOUDSDK_CORE_PROJECT", "CLOUDSDK_ACTIVE_CONFIG_NAME"),
-}
-
-# These name a file or a folder that holds a login.
-_LOGIN_PATHS = (
-    *("AWS_SHARED_CREDENTIALS_FILE", "AWS_CREDENTIAL_FILE", "AWS_CONFIG_FILE", "BOTO_CONFIG"),
-    *("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
-    *("AWS_LOGIN_CACHE_DIRECTORY", "AZURE_CONFIG_DIR", "AZURE_CLIENT_CERTIFICATE_PATH"),
-    *("AZURE_FEDERATED_TOKEN_FILE", "AZURE_AUTH_LOCATION", "GOOGLE_APPLICATION_CREDENTIALS"),
-    *("GOOGLE_CREDENTIALS", "GOOGLE_SERVICE_ACCOUNT", "GOOGLE_SERVICE_ACCOUNT_PATH"),
-    *("GOOGLE_CLOUD_KEYFILE_JSON", "GCLOUD_KEYFILE_JSON", "CLOUDSDK_CONFIG"),
-    *("CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE", "CLOUDSDK_AUTH_ACCESS_TOKEN_FILE"),
-)
-OTHER_LOGIN_PATHS = (
-    "GPUD_LOGIN_PATHS"  # tells the daemon's syncs those of other shells, a line each
-)
+# Tells a sync that the daemon runs where other shells keep their logins, one path to a line.
+OTHER_LOGIN_PATHS = "GPUD_LOGIN_PATHS"
 
 
 def login_variables(environment: Mapping[str, str], cloud: str | None = None) -> dict[str, str]:
     """The variables of one cloud, or of them all."""
-    prefixes = _PREFIXES.get(cloud, ()) if cloud else sum(_PREFIXES.values(), ())
+    chosen = (each for each in providers().values() if not cloud or each.name == cloud)
+    prefixes = tuple(prefix for each in chosen for prefix in each.login_prefixes)
     return {key: value for key, value in environment.items() if key.startswith(prefixes)}
 
 
 def login_paths(environment: Mapping[str, str]) -> list[str]:
-    named = [environment.get(name, "") for name in _LOGIN_PATHS]
+    named = [
+        environment.get(name, "") for each in providers().values() for name in each.login_paths
+    ]
     return list(filter(None, [*named, *environment.get(OTHER_LOGIN_PATHS, "").split("\n")]))
 
 
 def without_secrets(login: Mapping[str, str]) -> dict[str, str]:
-    return {key: value for key, value in login.items() if key in _POINTERS}
+    pointers = {name for each in providers().values() for name in each.login_pointers}
+    return {key: value for key, value in login.items() if key in pointers}
 
 
 def redacted(login: Mapping[str, str]) -> dict[str, str]:
@@ -56,7 +35,7 @@ def redacted(login: Mapping[str, str]) -> dict[str, str]:
 def renewed(stored: Mapping[str, str], shells: Sequence[Mapping[str, str]]) -> dict[str, str]:
     """Fills in a redacted login, for each cloud from the first shell that has the same one."""
     login: dict[str, str] = {}
-    for cloud in _PREFIXES:
+    for cloud in providers():
         wanted = login_variables(stored, cloud)
         pointers = without_secrets(wanted)
         logins = [login_variables(each, cloud) for each in shells]

@@ -3,7 +3,8 @@ import re
 import msgspec
 import pytest
 
-from gpud.settings import CloudTables, Settings
+from gpud.clouds.registry import CloudTables
+from gpud.settings import Settings
 from tests.cli.reference import DOCS, FILTERS, MARK, PAGES, fresh_page
 
 

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from gpud.clouds.aws.cloud import AwsCloud
+from gpud.clouds.aws.settings import AwsSettings
 from gpud.remote.bundle import guard_bundle
-from gpud.settings.aws import AwsSettings
 from tests.clouds.aws.shortcuts import REGION, cheapest
 from tests.clouds.driving import launch_running, over_ssh, wait_for
 from tests.clouds.specs import LOGIN_KEY, new_spec

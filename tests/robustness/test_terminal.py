@@ -8,9 +8,9 @@ import msgspec
 
 from gpud.clouds.errors import Invalid
 from gpud.clouds.interface import Finding, Image
+from gpud.clouds.settings import RegionSettings
 from gpud.remote.messages import GpuProcess, GpuReading
 from gpud.remote.route import proxy_command
-from gpud.settings.cloud import RegionSettings
 from tests.robustness.spoiling import HOSTILE
 from tests.simulation.lab import HOUR, MINUTE
 from tests.simulation.link import FakeLink

@@ -19,11 +19,11 @@ from gpud.clouds.aws.networks import Network, Networks
 from gpud.clouds.aws.prices import Prices
 from gpud.clouds.aws.quotas import read_quotas
 from gpud.clouds.aws.saving import registration
+from gpud.clouds.aws.settings import AwsSettings
 from gpud.clouds.aws.tagging import tag_list
 from gpud.clouds.errors import CloudError, Invalid, LoginFailed, NotFound
 from gpud.clouds.interface import Finding
 from gpud.clouds.tags import Tags
-from gpud.settings.aws import AwsSettings
 from pricing.aws_quotas import CPU_ONLY
 
 if TYPE_CHECKING:

@@ -17,6 +17,7 @@ from gpud.clouds.aws.launch import SCRATCH_PATH, Launcher
 from gpud.clouds.aws.networks import Networks
 from gpud.clouds.aws.prices import Prices
 from gpud.clouds.aws.saving import Saver
+from gpud.clouds.aws.settings import AwsSettings
 from gpud.clouds.errors import CloudError
 from gpud.clouds.interface import (
     Finding,
@@ -30,7 +31,6 @@ from gpud.clouds.interface import (
     UnmanagedVm,
 )
 from gpud.clouds.tags import Tags
-from gpud.settings.aws import AwsSettings
 from gpud.util.logins import without_secrets
 from pricing import aws_quotas
 from pricing.offers import Fees, Offer

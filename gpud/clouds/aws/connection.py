@@ -10,9 +10,9 @@ from botocore import exceptions
 from botocore.exceptions import BotoCoreError, ClientError
 
 from gpud.clouds.aws.failures import code_of, explain, kind_of
+from gpud.clouds.aws.settings import AwsSettings
 from gpud.clouds.errors import CloudError, Invalid, LoginFailed, Throttled
 from gpud.errors import suggestion
-from gpud.settings.aws import AwsSettings
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client

@@ -17,11 +17,11 @@ from gpud.clouds.aws.launch_request import client_tokens, launch_request
 from gpud.clouds.aws.listing import Record, describe
 from gpud.clouds.aws.networks import Network, Networks
 from gpud.clouds.aws.saving import Saver
+from gpud.clouds.aws.settings import AwsSettings
 from gpud.clouds.aws.tagging import where
-from gpud.clouds.boot import Provider, cloud_config, compressed
+from gpud.clouds.boot import CloudEndpoints, cloud_config, compressed
 from gpud.clouds.errors import CloudError, Invalid, NoCapacity, NotFound, OutcomeUnknown, Throttled
 from gpud.clouds.interface import Instance, LaunchSpec
-from gpud.settings.aws import AwsSettings
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client
@@ -113,8 +113,8 @@ class Launcher:
             memo=spec.memo,
         )
         scratch_paths = [SCRATCH_PATH] if offer.scratch_gb else []
-        provider = Provider(name="aws", metadata_url=self._settings.vm_metadata_url)
-        user_data = compressed(cloud_config(spec, scratch_paths, provider))
+        endpoints = CloudEndpoints(name="aws", metadata_url=self._settings.vm_metadata_url)
+        user_data = compressed(cloud_config(spec, scratch_paths, endpoints))
         request["UserData"] = user_data  # type: ignore[typeddict-item]  # botocore takes bytes too.
         with self._connection.ec2(offer.region) as ec2:
             try:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from gpud.clouds.aws.boot_modes import BOOT_MODE_KEY
 from gpud.clouds.aws.images import BootImage
 from gpud.clouds.aws.networks import Network
+from gpud.clouds.aws.settings import AwsSettings
 from gpud.clouds.aws.tagging import tag_at_creation
 from gpud.clouds.tags import Tags
-from gpud.settings.aws import AwsSettings
 from pricing.offers import Market
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from gpud.clouds.aws.cache import is_fresh, recall, remember
 from gpud.clouds.aws.connection import Connection
 from gpud.clouds.aws.firewalls import admits_ssh
 from gpud.clouds.aws.listing import Record, describe
+from gpud.clouds.aws.settings import AwsSettings
 from gpud.clouds.aws.tagging import where
 from gpud.clouds.errors import Invalid
-from gpud.settings.aws import AwsSettings
 from pricing.offers import Offer
 
 if TYPE_CHECKING:

@@ -18,8 +18,8 @@ from botocore.model import OperationModel
 from botocore.utils import InstanceMetadataFetcher, JSONFileCache, get_environ_proxies
 
 from gpud.clouds.aws.models import LOADER, OneAtATimeParsers
+from gpud.clouds.aws.settings import AwsSettings
 from gpud.clouds.errors import CloudError, LoginFailed, Throttled
-from gpud.settings.aws import AwsSettings
 
 CONNECT_TIMEOUT_S = 5
 READ_TIMEOUT_S = 30

@@ -23,6 +23,7 @@ from gpud.clouds.azure.quotas import Quotas, needs
 from gpud.clouds.azure.records import region_of
 from gpud.clouds.azure.resources import Resources
 from gpud.clouds.azure.self_stop import SelfStop
+from gpud.clouds.azure.settings import AzureSettings
 from gpud.clouds.boot import stop_record_from_console
 from gpud.clouds.interface import (
     Finding,
@@ -36,7 +37,6 @@ from gpud.clouds.interface import (
     UnmanagedVm,
 )
 from gpud.clouds.tags import Tags
-from gpud.settings.azure import AzureSettings
 from gpud.util.logins import without_secrets
 from pricing.azure import FEES
 from pricing.offers import Offer

@@ -14,8 +14,8 @@ import msgspec
 
 from gpud.clouds.azure.failures import failure
 from gpud.clouds.azure.login import Login
+from gpud.clouds.azure.settings import AzureSettings
 from gpud.clouds.errors import CloudError, Invalid, LoginFailed, NotFound, OutcomeUnknown, Throttled
-from gpud.settings.azure import AzureSettings
 
 if TYPE_CHECKING:
     import requests

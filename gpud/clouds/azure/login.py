@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gpud.clouds.azure.settings import AzureSettings
 from gpud.clouds.errors import LoginFailed, Throttled
-from gpud.settings.azure import AzureSettings
 
 if TYPE_CHECKING:
     from azure.core.credentials import TokenCredential

@@ -11,7 +11,7 @@ from gpud.clouds.azure.names import INSTALL_TAG, SCRATCH_PATH, SHUTDOWN_TAG, dis
 from gpud.clouds.azure.records import DRIVER_TAG, USER_TAG, zone_numbers
 from gpud.clouds.azure.self_stop import Identity
 from gpud.clouds.azure.skus import Sku
-from gpud.clouds.boot import Provider, cloud_config
+from gpud.clouds.boot import CloudEndpoints, cloud_config
 from gpud.clouds.errors import Invalid
 from gpud.clouds.interface import LaunchSpec
 from gpud.clouds.tags import memo_labels
@@ -60,7 +60,7 @@ class Plan(Struct, frozen=True, kw_only=True):
         security: models.SecurityProfile | None,
     ) -> models.VirtualMachine:
         offer, source = self.spec.offer, self.source
-        provider = Provider(
+        endpoints = CloudEndpoints(
             name="azure",
             metadata_url=connection.settings.vm_metadata_url,
             management_url=connection.url,
@@ -68,7 +68,7 @@ class Plan(Struct, frozen=True, kw_only=True):
             client_id=identity.client_id if identity else "",
         )
         config = cloud_config(
-            self.spec, [SCRATCH_PATH] if self.sku.size.scratch_gb else [], provider
+            self.spec, [SCRATCH_PATH] if self.sku.size.scratch_gb else [], endpoints
         )
         properties = models.VirtualMachineProperties(
             hardware_profile=models.HardwareProfile(vm_size=offer.instance_type),

@@ -14,8 +14,8 @@ import requests
 from gpud.clouds.errors import Invalid, LoginFailed, NotFound, PartlyListed, Throttled
 from gpud.clouds.gcp import failures, sdk, wire
 from gpud.clouds.gcp.login import Login, Token
+from gpud.clouds.gcp.settings import GcpSettings
 from gpud.clouds.gcp.transport import Transport, decode
-from gpud.settings.gcp import GcpSettings
 
 
 class _Paged(Protocol):

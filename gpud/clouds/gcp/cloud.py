@@ -24,6 +24,7 @@ from gpud.clouds.gcp.launch import Launcher
 from gpud.clouds.gcp.prices import Prices
 from gpud.clouds.gcp.quotas import Quotas, needs
 from gpud.clouds.gcp.saving import Saver
+from gpud.clouds.gcp.settings import GcpSettings
 from gpud.clouds.gcp.startup import SCRATCH_PATH
 from gpud.clouds.interface import (
     Finding,
@@ -37,7 +38,6 @@ from gpud.clouds.interface import (
     UnmanagedVm,
 )
 from gpud.clouds.tags import Tags
-from gpud.settings.gcp import GcpSettings
 from gpud.util.logins import without_secrets
 from pricing.offers import Fees, Offer
 from pricing.quotas import Need, Quota

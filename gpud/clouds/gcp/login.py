@@ -20,8 +20,8 @@ from msgspec import Struct
 
 from gpud.clouds.errors import CloudError, LoginFailed, OutcomeUnknown, Throttled
 from gpud.clouds.gcp.failures import LOG_IN
+from gpud.clouds.gcp.settings import GcpSettings
 from gpud.clouds.gcp.transport import Transport, decode
-from gpud.settings.gcp import GcpSettings
 
 _SCOPES = [f"https://www.googleapis.com/auth/{s}" for s in ("cloud-platform", "userinfo.email")]
 _PROJECT_VARIABLES = ("GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT")

@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from gpud.clouds.boot import Provider, boot_script
+from gpud.clouds.boot import CloudEndpoints, boot_script
 from gpud.clouds.gcp import oslogin
 from gpud.clouds.interface import LaunchSpec
 
@@ -44,8 +44,8 @@ def metadata(
     scratch = [SCRATCH_PATH] if spec.offer.scratch_gb else []
     # The mount has a deadline, as the fail-safe is armed after it.
     commands = [["timeout", "120", "sh", "-c", MOUNT_SCRIPT]] if scratch else []
-    provider = Provider(name="gcp", metadata_url=metadata_url)
-    commands.append(["sh", "-c", boot_script(spec, scratch, provider)])
+    endpoints = CloudEndpoints(name="gcp", metadata_url=metadata_url)
+    commands.append(["sh", "-c", boot_script(spec, scratch, endpoints)])
     config: dict[str, object] = {"bootcmd": commands}
     entries = {
         oslogin.SWITCH: "TRUE" if os_login_user else "FALSE",

@@ -9,7 +9,7 @@ from requests.adapters import HTTPAdapter
 
 from gpud.clouds.errors import OutcomeUnknown
 from gpud.clouds.gcp.failures import from_transport
-from gpud.settings.gcp import GcpSettings
+from gpud.clouds.gcp.settings import GcpSettings
 
 Shape = TypeVar("Shape")
 

@@ -31,9 +31,9 @@ from gpud.clouds.sandbox.quotas import (
     read_quotas,
     request_increase,
 )
+from gpud.clouds.sandbox.settings import SandboxSettings
 from gpud.clouds.sandbox.state import DiskRecord, ImageRecord, Record, State, VmRecord
 from gpud.clouds.tags import Tags
-from gpud.settings.sandbox import SandboxSettings
 from gpud.vm.guard.scratch.backup import STATED_ROOM
 from pricing.offers import Fees, Offer
 from pricing.quotas import Need, Quota
@@ -50,7 +50,7 @@ class SandboxCloud:
         listing_lag_s=0,
     )
 
-    def __init__(self, settings: SandboxSettings, folder: Path) -> None:
+    def __init__(self, settings: SandboxSettings, folder: Path, login: object = None) -> None:
         self._state = State(folder)
         self._prices = PriceList(settings.catalog)
 

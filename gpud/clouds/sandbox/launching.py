@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpud.clouds.boot import Provider, boot_script
+from gpud.clouds.boot import CloudEndpoints, boot_script
 from gpud.clouds.errors import Invalid, NoCapacity, NotFound, Throttled
 from gpud.clouds.interface import Image, LaunchSpec
 from gpud.clouds.sandbox import images, power
@@ -37,7 +37,7 @@ def launch(state: State, spec: LaunchSpec) -> VmRecord:
         group=spec.group,
     )
     scratch_paths = [SCRATCH_PATH] if offer.scratch_gb else []
-    create(state, vm, image, boot_script(spec, scratch_paths, Provider(name="sandbox")))
+    create(state, vm, image, boot_script(spec, scratch_paths, CloudEndpoints(name="sandbox")))
     return vm
 
 

@@ -110,5 +110,5 @@ class OffersApi:
 
         urls = self._services.settings().public_prices
         if self._public[0] != urls:
-            self._public = urls, list(public_sources(urls))
+            self._public = urls, list(public_sources(urls.catalog_url, urls.azure_url))
         return self._public[1]

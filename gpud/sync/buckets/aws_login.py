@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpud.clouds.aws.session import LoginSession
-from gpud.settings.aws import AwsSettings
+from gpud.clouds.aws.settings import AwsSettings
 from gpud.util.logins import login_variables
 from gpud.vm.sync.signing import AwsKeys
 

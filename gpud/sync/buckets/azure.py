@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 from xml.etree.ElementTree import Element
 
+from gpud.clouds.azure.settings import AzureSettings
 from gpud.errors import GpudError, UsageError
-from gpud.settings.azure import AzureSettings
 from gpud.sync.buckets.azure_signing import (
     DELEGATION_FIELDS,
     blob_sas,

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 from gpud.clouds.errors import LoginFailed
+from gpud.clouds.gcp.settings import GcpSettings
 from gpud.errors import GpudError, UsageError
-from gpud.settings.gcp import GcpSettings
 from gpud.sync.buckets.service import OWN_REQUEST_S, Authorize
 from gpud.sync.buckets.tokens import Token, google_tokens
 from gpud.sync.buckets.xml_api import HOW_TO_PAY, XmlService

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gpud.clouds.registry import CloudTables
 from gpud.errors import GpudError
 from gpud.home import Home
-from gpud.settings import CloudTables
 from gpud.sync.buckets.service import Service
 from gpud.sync.places import BucketPlace
 from gpud.vm.sync.entries import Broken, Problem
@@ -22,19 +22,19 @@ def _service_of(place: BucketPlace) -> Service:
     """Buckets need no table in the settings, but follow one that is there."""
     tables = cloud_tables()
     if place.cloud == "aws":
-        from gpud.settings.aws import AwsSettings
+        from gpud.clouds.aws.settings import AwsSettings
         from gpud.sync.buckets.s3 import S3
 
-        return S3(place, tables.aws or AwsSettings())
+        return S3(place, tables.of(AwsSettings))
     if place.cloud == "gcp":
-        from gpud.settings.gcp import GcpSettings
+        from gpud.clouds.gcp.settings import GcpSettings
         from gpud.sync.buckets.gcs import CloudStorage
 
-        return CloudStorage(place, tables.gcp or GcpSettings())
-    from gpud.settings.azure import AzureSettings
+        return CloudStorage(place, tables.of(GcpSettings))
+    from gpud.clouds.azure.settings import AzureSettings
     from gpud.sync.buckets.azure import BlobStorage
 
-    return BlobStorage(place, tables.azure or AzureSettings())
+    return BlobStorage(place, tables.of(AzureSettings))
 
 
 def cloud_tables() -> CloudTables:

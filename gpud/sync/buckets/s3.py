@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from gpud.settings.aws import AwsSettings
+from gpud.clouds.aws.settings import AwsSettings
 from gpud.sync.buckets.aws_login import aws_login
 from gpud.sync.buckets.service import OWN_REQUEST_S, Authorize
 from gpud.sync.buckets.xml_api import HOW_TO_PAY, XmlService

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
+from gpud.clouds.settings import CloudSettings
 from gpud.errors import UsageError
-from gpud.settings.cloud import CloudSettings
 from gpud.vm.sync.entries import Entry, Expired
 from gpud.vm.sync.objects import metadata_of
 from gpud.vm.sync.signing import encode_query

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from gpud.clouds.azure.settings import AzureSettings
 from gpud.clouds.errors import LoginFailed
-from gpud.settings.azure import AzureSettings
-from gpud.settings.gcp import GcpSettings
+from gpud.clouds.gcp.settings import GcpSettings
 from gpud.util.logins import login_variables
 
 Token = Callable[[], str]

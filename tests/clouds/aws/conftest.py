@@ -1,7 +1,7 @@
 import pytest
 
 from gpud.clouds.aws.cloud import AwsCloud
-from gpud.settings.aws import AwsSettings
+from gpud.clouds.aws.settings import AwsSettings
 from tests.clouds.aws.shortcuts import REGION, cheapest
 from tests.emulators.aws.fixtures import aws  # noqa: F401
 

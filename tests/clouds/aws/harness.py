@@ -4,8 +4,8 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 from gpud.clouds.aws.cloud import AwsCloud
+from gpud.clouds.aws.settings import AwsSettings
 from gpud.clouds.errors import Invalid, LoginFailed, OutcomeUnknown, QuotaExceeded, Throttled
-from gpud.settings.aws import AwsSettings
 from tests.clouds.aws.shortcuts import launch_by_hand, ssh_group
 from tests.emulators.aws.emulator import AwsEmulator
 

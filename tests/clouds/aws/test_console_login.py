@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 from botocore import credentials
 
+from gpud.clouds.aws.settings import AwsSettings
 from gpud.clouds.errors import LoginFailed, Throttled
 from gpud.errors import GpudError
-from gpud.settings.aws import AwsSettings
 from gpud.sync.buckets.aws_login import aws_login
 from gpud.util.logins import without_secrets
 from tests.clouds.aws.shortcuts import REGION

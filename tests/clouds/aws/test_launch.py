@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpud.clouds.aws import session
-from gpud.clouds.boot import Provider, cloud_config
+from gpud.clouds.boot import CloudEndpoints, cloud_config
 from gpud.clouds.errors import Invalid, NoCapacity, OutcomeUnknown, QuotaExceeded, Throttled
 from tests.clouds.aws.shortcuts import REGION, cheapest, sent
 from tests.clouds.driving import delete_all, launch_running, saved_image, stop_fully
@@ -36,7 +36,7 @@ def test_the_request_is_safe_in_both_markets(aws, cloud, offer):
     assert request["ClientToken"] == spec.tags.token
     assert not request.keys() & {"KeyName", "IamInstanceProfile"}
     user_data = gzip.decompress(base64.b64decode(request["UserData"])).decode()
-    assert user_data == cloud_config(spec, ["/opt/dlami/nvme"], Provider(name="aws"))
+    assert user_data == cloud_config(spec, ["/opt/dlami/nvme"], CloudEndpoints(name="aws"))
     [group] = own_groups(aws)
     assert request["NetworkInterfaces"][0]["Groups"] == [group["GroupId"]]
     assert open_ports(group) == [("tcp", 22, 22)]
@@ -73,7 +73,7 @@ def test_an_arm_type_with_no_local_disk_gets_the_arm_image_and_no_scratch_path(a
     cloud.launch(spec)
     assert "/arm64/" in sent(aws, "GetParameter")[0]["Name"]
     user_data = gzip.decompress(base64.b64decode(sent(aws, "RunInstances")[0]["UserData"])).decode()
-    assert user_data == cloud_config(spec, [], Provider(name="aws"))
+    assert user_data == cloud_config(spec, [], CloudEndpoints(name="aws"))
 
 
 @both_markets

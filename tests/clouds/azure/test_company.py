@@ -8,9 +8,9 @@ import subprocess
 import pytest
 
 from gpud.clouds.azure.rights import DEALLOCATE
+from gpud.clouds.azure.settings import AzureSettings
 from gpud.clouds.errors import Invalid, OutcomeUnknown
 from gpud.errors import UsageError
-from gpud.settings.azure import AzureSettings
 from gpud.vm.common.host import Host, Launch
 from gpud.vm.guard.providers.azure_permission import confirm_permission
 from tests.clouds.azure.shortcuts import (

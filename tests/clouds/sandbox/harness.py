@@ -4,8 +4,8 @@ from contextlib import contextmanager
 
 from gpud.clouds.sandbox import controls
 from gpud.clouds.sandbox.cloud import SandboxCloud
+from gpud.clouds.sandbox.settings import SandboxSettings
 from gpud.clouds.sandbox.state import State
-from gpud.settings.sandbox import SandboxSettings
 
 
 class Harness:

@@ -11,9 +11,9 @@ import psutil
 from gpud.clouds.interface import LaunchSpec
 from gpud.clouds.sandbox import controls
 from gpud.clouds.sandbox.cloud import SandboxCloud
+from gpud.clouds.sandbox.settings import SandboxSettings
 from gpud.clouds.tags import Tags
 from gpud.settings import IdleWaits
-from gpud.settings.sandbox import SandboxSettings
 from tests.support.needs import program
 from tests.support.waiting import eventually
 

@@ -13,7 +13,7 @@ from msgspec import structs
 from gpud.clouds import errors
 from gpud.clouds.sandbox import controls
 from gpud.clouds.sandbox.cloud import SandboxCloud
-from gpud.settings.sandbox import SandboxSettings
+from gpud.clouds.sandbox.settings import SandboxSettings
 from tests.clouds.sandbox.rig import OWNER, REGION, is_running, new_tags
 from tests.support.waiting import eventually
 
@@ -27,7 +27,7 @@ import itertools, os, pathlib, sys
 import msgspec
 from gpud.clouds.interface import LaunchSpec
 from gpud.clouds.sandbox.cloud import SandboxCloud
-from gpud.settings.sandbox import SandboxSettings
+from gpud.clouds.sandbox.settings import SandboxSettings
 
 folder, spec, fatal = sys.argv[1:]
 moments, replace = itertools.count(), os.replace

@@ -3,7 +3,7 @@ import math
 import requests
 
 from gpud.clouds.aws.cloud import AwsCloud
-from gpud.settings.aws import AwsSettings
+from gpud.clouds.aws.settings import AwsSettings
 from tests.clouds.aws.shortcuts import REGION, cheapest
 from tests.clouds.driving import find, launch_running, wait_for
 from tests.emulators.aws.fixtures import aws  # noqa: F401

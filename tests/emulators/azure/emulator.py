@@ -32,7 +32,7 @@ import time
 from pathlib import Path
 
 from gpud.clouds.azure.cloud import AzureCloud
-from gpud.settings.azure import AzureSettings
+from gpud.clouds.azure.settings import AzureSettings
 from tests.emulators.agent_vm import AgentVm
 from tests.emulators.azure import metadata
 from tests.emulators.azure.access import OWNER, Access, Principal

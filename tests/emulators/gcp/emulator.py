@@ -30,7 +30,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpud.clouds.gcp.cloud import GcpCloud
-from gpud.settings.gcp import GcpSettings
+from gpud.clouds.gcp.settings import GcpSettings
 from tests.emulators.agent_vm import AgentVm
 from tests.emulators.clock import Clocked
 from tests.emulators.faults import Fault

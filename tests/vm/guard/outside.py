@@ -7,7 +7,7 @@ from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
-from gpud.clouds.boot import Provider
+from gpud.clouds.boot import CloudEndpoints
 
 VM_ID = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/virtualMachines/lab"
 DEALLOCATE = "Microsoft.Compute/virtualMachines/deallocate/action"
@@ -54,7 +54,7 @@ class Outside(ThreadingHTTPServer):
         """A VM that is halted hangs up in mid-call."""
 
     def provider(self, name, client_id="identity"):
-        return Provider(
+        return CloudEndpoints(
             name=name,
             metadata_url=f"{self.url}/vm-1",
             management_url=self.url,

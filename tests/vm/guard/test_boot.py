@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpud.clouds.boot import (
-    Provider,
+    CloudEndpoints,
     boot_script,
     cloud_config,
     compressed,
@@ -23,7 +23,9 @@ BEGIN, END = "-----BEGIN SSH HOST KEY KEYS-----", "-----END SSH HOST KEY KEYS---
 
 def test_the_user_data_fits_with_room_to_spare():
     rsa_4096 = "ssh-rsa " + "A" * 716 + " ada@laptop"
-    user_data = cloud_config(launch_spec(public_key=rsa_4096), [SCRATCH], Provider(name="aws"))
+    user_data = cloud_config(
+        launch_spec(public_key=rsa_4096), [SCRATCH], CloudEndpoints(name="aws")
+    )
     assert len(compressed(user_data)) < 15_000  # of 16,384
 
 

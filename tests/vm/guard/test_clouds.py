@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpud.clouds import boot
-from gpud.clouds.boot import FAREWELL_ATTRIBUTE, Provider, stop_record_from_console
+from gpud.clouds.boot import FAREWELL_ATTRIBUTE, CloudEndpoints, stop_record_from_console
 from gpud.vm.common.host import read_launch
 from gpud.vm.common.metadata import metadata_url
 from gpud.vm.guard.providers.notices import Notices
@@ -30,7 +30,7 @@ time.sleep(600)
 
 
 def test_a_contained_vm_never_asks_the_larger_machines_metadata_service(vm):
-    launch = vm.boot(start=False, provider=Provider(name="aws"))
+    launch = vm.boot(start=False, provider=CloudEndpoints(name="aws"))
     assert metadata_url(vm.host, launch) == ""
     assert metadata_url(vm.host._replace(contained=False), launch) == ""
     assert metadata_url(vm.host._replace(root=""), launch) == "http://169.254.169.254"

@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from gpud.settings.cloud import CloudSettings
+from gpud.clouds.settings import CloudSettings
 
 
 class AwsSettings(CloudSettings, frozen=True, kw_only=True):

@@ -2,8 +2,9 @@
 
 import re
 
+from gpud.clouds.settings import CloudSettings
 from gpud.errors import UsageError
-from gpud.settings.cloud import CloudSettings
+from pricing.feeds import AZURE_PRICES_URL
 
 _IN_A_GROUP = r"/subscriptions/[\w-]+/resourceGroups/[\w.()-]+/providers/"
 _SUBNET = r"Microsoft\.Network/virtualNetworks/[\w.-]+/subnets/[\w.-]+"
@@ -23,7 +24,7 @@ class AzureSettings(CloudSettings, frozen=True, kw_only=True):
     time_zone: str = "UTC"
     management_url: str = "https://management.azure.com"
     authority_url: str = ""
-    prices_url: str = "https://prices.azure.com/api/retail/prices"
+    prices_url: str = AZURE_PRICES_URL
 
     def __post_init__(self) -> None:
         _check("resource_group", self.resource_group, r"[\w.()-]{0,89}[\w()-]", "a group's name")

@@ -1,7 +1,9 @@
 """[clouds.sandbox]"""
 
-from gpud.settings.cloud import RegionSettings
+from gpud.clouds.settings import RegionSettings
 
 
 class SandboxSettings(RegionSettings, frozen=True, kw_only=True):
+    PATHS = ("catalog",)
+
     catalog: str = ""  # absolute once loaded

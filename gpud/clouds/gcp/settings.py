@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from gpud.settings.cloud import CloudSettings
+from gpud.clouds.settings import CloudSettings
 
 
 class GcpSettings(CloudSettings, frozen=True, kw_only=True):

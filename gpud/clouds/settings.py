@@ -1,6 +1,6 @@
 """The settings that every cloud's table takes."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
@@ -8,16 +8,21 @@ from gpud.vm.common.host import METADATA_URL
 
 
 class RegionSettings(Struct, frozen=True, kw_only=True):
+    # These settings name a file. A relative path starts at the folder of config.toml.
+    PATHS: ClassVar[tuple[str, ...]] = ()
+
     # Names, or the groups "us", "eu" and "asia". No regions means all of them.
     regions: tuple[str, ...] = ()
     deny_regions: tuple[str, ...] = ()
 
-    # The way to the machines, which is the daemon's concern and not the adapter's.
+    # The daemon's SSH connections to the machines go through these.
     jump: tuple[str, ...] = ()
     proxy_command: str = ""
 
 
 class CloudSettings(RegionSettings, frozen=True, kw_only=True):
+    PATHS = ("ca_bundle",)
+
     login: Literal["local", "instance"] = "local"  # only "instance" asks a metadata service
     public_ip: bool = True  # without one, a machine's address is its private one
     allow_from: tuple[str, ...] = ("0.0.0.0/0",)  # the IPv4 ranges that may reach SSH
