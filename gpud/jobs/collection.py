@@ -8,7 +8,7 @@ from gpud.machines import other_files
 from gpud.machines.handle import MachineHandle
 from gpud.machines.managed import is_in_use, readiness_of
 from gpud.machines.other_files import TransferFailed
-from gpud.remote.inventory_messages import Inventory
+from gpud.remote.inventory_messages import AskInventory, Inventory
 from gpud.util.wording import counted
 
 
@@ -50,6 +50,14 @@ class Collection:
         job.collected.output_problem = why if job.spec.outputs and job.run.was_sent else None
         self._active.commit()
 
+    async def check_for_visits(self, handle: MachineHandle) -> None:
+        """Asks whether anyone else may have written to the job's folder. Silence counts as yes."""
+        job = self._job
+        paths = tuple(output_path(job, each) for each in job.spec.outputs)
+        ask = AskInventory(wish="check_job", machine=handle.machine.id, paths=paths, job=job.key)
+        answer = await handle.link.inventory(ask) if handle.link else None
+        job.collected.was_visited = not answer or answer.was_visited or bool(answer.problem)
+
     async def describe_brought(self) -> list[str]:
         nodes = self._job.nodes if self._job.template else []
         folders = [self._home, *(self._home.with_name(f"{x.name}-{x.id}") for x in nodes)]
@@ -85,10 +93,12 @@ class Collection:
             return None
         outputs = tuple(output_path(job, each) for each in job.spec.outputs)
         try:
-            return await other_files.gather(handle, outputs, job.key, job.discards)
+            inventory = await other_files.gather(handle, outputs, job.key, job.discards)
         except TransferFailed as error:
             self._note_problem(handle, error)
             return None
+        job.collected.was_visited |= inventory.was_visited
+        return inventory
 
     async def _bring_home(self, handle: MachineHandle, inventory: Inventory, rank: int) -> bool:
         to = self._home / f"node-{rank}" if rank else self._home

@@ -44,6 +44,8 @@ class Completion:
         job, machines = self._job, self._active.machines()
         if job.template is None:
             self._owe_cancels(machines)
+            if job.on and job.run.was_sent and job.discards and machines:
+                await self.collection.check_for_visits(machines[0])
             if (
                 job.on
                 and job.run.has_files
@@ -117,6 +119,9 @@ class Completion:
             job.collected.about_output += [
                 f"{missed}: {printable(job.collected.output_problem).rstrip('.')[:500]}."
             ]
+        if job.collected.was_visited:
+            why = "as someone else may have used its machine since it began"
+            job.collected.about_output += [f"--rm discarded nothing, {why}."]
         job.collected.about_output += brought
         job.collected.about_machines = about_machines(job, present)
         job.cost = self._active.cost()

@@ -84,6 +84,7 @@ class Collected(Struct, kw_only=True):
     is_done: bool = False
     has_output: bool = False  # The job wrote something in each of its output folders.
     is_output_partial: bool = False  # A link or a .git in an output could not be copied.
+    was_visited: bool = False  # Someone else may have written to its folder, so --rm spares it.
     output_problem: str | None = None
     files_problem: str | None = None  # Why its other files could not be brought home.
     fate: Literal["stop", "leave"] | None = None  # A machine's removal also begins as a stop.
@@ -155,7 +156,10 @@ class Job(Struct, kw_only=True):
             self.outcome == "succeeded" and self.spec.outputs and not self.collected.has_output
         )
         return self.spec.removes and not (
-            self.collected.output_problem or self.collected.is_output_partial or is_astray
+            self.collected.was_visited
+            or self.collected.output_problem
+            or self.collected.is_output_partial
+            or is_astray
         )
 
 

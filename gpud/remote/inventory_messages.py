@@ -14,6 +14,7 @@ InventoryWish = Literal[
     "close",  # Those copies are over.
     "list",
     "gather",  # This lists, and puts a copy of the files in one folder if they are small.
+    "check_job",  # This asks whether anyone but the job may have written to the job's folder.
     "settle",  # All that had changed by `until_ns` is safe elsewhere, and is deleted from `paths`.
 ]
 
@@ -46,3 +47,4 @@ class Inventory(Struct, frozen=True, kw_only=True, tag="inventory"):
     files: Files | None = None
     taken_ns: Count = 0  # by the machine's clock, as the listing began
     gathered: Text | None = None  # the folder
+    was_visited: bool = False  # Someone else may have written to the job's folder.

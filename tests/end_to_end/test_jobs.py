@@ -161,6 +161,39 @@ def test_whatever_a_job_writes_is_pulled_brought_home_or_kept(tmp_path, project)
 
 
 @pytest.mark.slow
+def test_a_large_folder_in_a_cache_that_an_output_links_to_keeps_the_disk(tmp_path, project):
+    script = "mkdir -p ~/.cache/m; truncate -s 30G ~/.cache/m/big; ln -s ~/.cache/m res/model"
+    with gpud_on(tmp_path, "sandbox") as (cloud,):
+        said = cloud.gpud("run", "--output", "res", "-y", "--", script, cwd=project).stderr
+        assert "Only job-1 has 1 file" in said and ".cache/m/big" in said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("on", [(), ("--on", "lab")])
+def test_rm_discards_nothing_once_someone_has_been_on_the_machine(tmp_path, project, on):
+    run = ("run", *on, "--rm", "--output", "out", "-y")
+    with gpud_on(tmp_path, "sandbox") as (cloud,):
+        gpud = cloud.gpud
+        if on:
+            gpud("up", "lab", "--yes")
+        said = gpud(*run, "--", "touch junk out/a; sleep 1", cwd=project).stderr
+        assert "junk" not in said and "--rm" not in said and "Its files are in" not in said
+
+        gpud(
+            *run,
+            "--detach",
+            "--",
+            "touch out/b; until [ -e notes ]; do sleep .1; done",
+            cwd=project,
+        )
+        eventually(lambda: any(x["state"] == "running" for x in gpud.client.jobs()), 60)
+        gpud("ssh", "lab" if on else "job-2", "--", "cd gpud-jobs/*/work && echo mine > notes")
+        eventually(lambda: all(x["is_settled"] for x in gpud.client.jobs()), 60)
+        assert any("--rm discarded nothing" in str(x) for x in gpud.client.jobs())
+        assert [x.read_text() for x in tmp_path.rglob("work/notes")] == ["mine\n"]
+
+
+@pytest.mark.slow
 def test_what_a_job_adds_to_its_data_is_there_for_the_next(tmp_path, project):
     (project / "data" / "old").write_text("dropped at the source")
     with gpud_on(tmp_path, "sandbox") as (cloud,):

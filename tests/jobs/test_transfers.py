@@ -22,3 +22,18 @@ def test_an_output_is_made_to_stand_alone_or_what_it_lacks_is_named(tmp_path):
     assert str((out / "last").readlink()) == "step9"
     assert sorted(found["links"]) == [["huge", str(huge)], ["top", str(tmp_path)]]
     assert (found["files"], found["has_git"], found["broken_links"]) == (2, True, ["gone"])
+
+
+def test_the_links_in_a_linked_folder_still_lead_to_their_files(tmp_path):
+    out, snapshot, blobs = (tmp_path / name for name in ("out", "snapshot", "blobs"))
+    for folder in (out, snapshot, blobs):
+        folder.mkdir()
+    (blobs / "1").write_text("weights")
+    (snapshot / "model.bin").symlink_to("../blobs/1")
+    (snapshot / "all").symlink_to("../blobs")
+    (blobs / "back").symlink_to("../snapshot")
+    (out / "model").symlink_to(snapshot)
+    found = output_check.look_over(str(out), str(tmp_path / "data"))
+    (blobs / "1").unlink()
+    assert (out / "model/all/back/model.bin").read_text() == "weights"
+    assert (found["links"], found["broken_links"]) == ([], [])

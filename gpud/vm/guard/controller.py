@@ -17,6 +17,7 @@ from gpud.vm.guard.banner import Banner
 from gpud.vm.guard.countdowns import Countdown, Countdowns, Situation
 from gpud.vm.guard.history import Minutes
 from gpud.vm.guard.inventory.responder import InventoryQuestions
+from gpud.vm.guard.job_visits import JobVisits
 from gpud.vm.guard.notifier import Notifier
 from gpud.vm.guard.orders import Allowance, Orders, amount, boot_began, forget_other_instances
 from gpud.vm.guard.reports import Reporter
@@ -60,6 +61,7 @@ class Controller:
         self._ability = SelfStopCheck(host, launch, power, orders, now)
         self._ending = Ending(host)
         self._jobs = jobs = JobManager(host, launch, orders)
+        self.job_visits = JobVisits(host)
         self.stopper = Stopper(power, self._herald, self._scratch, self._ending, jobs, now)
         self.preemption = Preemption(host, launch, orders, self._herald, power, jobs)
         self.inventory = InventoryQuestions(host, launch, orders)
@@ -106,6 +108,7 @@ class Controller:
         )
 
     def observe(self, reading: Reading, begun_at: float, now: float) -> None:
+        self.job_visits.note_sample(reading, begun_at)
         self._herald.processes = reading.processes
         self.preemption.reading = self._ending.reading = reading
         reading = reading._replace(sample=self.stopper.without_hook(reading.sample))
@@ -128,6 +131,7 @@ class Controller:
         self.inventory.advance(now)
         self._scratch.tend(now, self.stopper.is_stopping)
         self._jobs.tend(self._may_start_jobs)
+        self.job_visits.note_running(self._jobs.running, now)
         has_news = self._reading is not None and self._judged_with != self._circumstances()
         if has_news:
             self._judge(now)
@@ -165,13 +169,10 @@ class Controller:
 
     def tend_job(self, message: dict[str, Any], now: float) -> dict[str, Any]:
         reply = self._jobs.answer(message, self._may_start_jobs)
+        self.job_visits.note_running(self._jobs.running, now)
         if self._jobs.work and self._judged_with != self._circumstances():
             self._judge(now)  # before a stop that was due can begin
         return reply
-
-    @property
-    def job_work(self) -> str | None:
-        return self._jobs.work
 
     @property
     def _may_start_jobs(self) -> bool:

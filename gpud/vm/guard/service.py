@@ -42,7 +42,7 @@ class Service:
         self._daemons_listener = _listen(GUARD_SOCKET, 0o600)
         self._links: list[Link] = []
         self._next_sample = self._next_report = 0.0
-        self._job_work: str | None = None
+        self._job_reports: list[tuple[Link, dict[str, Any]]] = []
         self._woken, waker = os.pipe()
         self._keeper.preemption.watch(lambda: os.write(waker, b"."))
 
@@ -51,8 +51,8 @@ class Service:
         self._system.tend(self._keeper.orders.text("user"))
         if self._keeper.advance(now) or now >= self._next_report:
             self._report(self._links)
-        if self._job_work != self._keeper.job_work:
-            self._job_work, stopper.wants_sample = self._keeper.job_work, True
+        if self._keeper.job_visits.wants_sample and self._next_sample < math.inf:
+            self._next_sample = now
         if now >= self._next_sample or stopper.wants_sample:
             self._next_sample, stopper.wants_sample = math.inf, False
             self._sampler.request()
@@ -82,6 +82,10 @@ class Service:
                     link = Link(listener.accept()[0], listener is self._daemons_listener)
                     self._links.append(link)
                     self._report([link])
+        # The daemon acts on a job's end at once, so the last visits must be on record by then.
+        while self._job_reports and not self._keeper.job_visits.has_unsampled_end:
+            link, report = self._job_reports.pop(0)
+            link.send(report)
         self._drop_old_links()
 
     def _on_sample(self) -> None:
@@ -116,7 +120,7 @@ class Service:
             minutes = self._keeper.minutes.after(amount(message.get("after")) or 0)
             link.send({"type": "history", "id": number, "minutes": minutes})
         elif kind == "tend_job" and isinstance(number, int):
-            link.send(self._keeper.tend_job(message, now))
+            self._job_reports.append((link, self._keeper.tend_job(message, now)))
         elif kind == "ask_inventory" and isinstance(number, int):
             self._keeper.inventory.ask(message, link.send, now)
         elif kind == "prepare_stop" and isinstance(number, int):

@@ -6,6 +6,7 @@ import fcntl
 import json
 import os
 import shutil
+import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from gpud.vm.guard.orders import PRIVATE
 JOBS = "jobs"  # in the lasting folder, and in the run folder
 USERS_FOLDER = "gpud-jobs"  # in the home
 UNDER_WAY = ("preparing", "running")
+CLOCK_TICK_NS = 20_000_000  # The clock that stamps files runs up to this far behind the system's.
 _RECORD_BYTES = 4096
 
 
@@ -54,6 +56,14 @@ def holds_secrets(order: dict[str, Any]) -> bool:
     return bool(order.get("env") or order.get("group"))
 
 
+def _flush(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 class JobFiles:
     def __init__(self, host: Host, key: str) -> None:
         self.key = key
@@ -61,6 +71,8 @@ class JobFiles:
         self.log = f"{self.folder}/log"
         self.pipe = host.run(f"{JOBS}/{key}")
         self._record = f"{self.folder}/record"
+        # This file lists the job's pauses, and exists only while nobody has visited the machine.
+        self._unvisited = f"{self.folder}/unvisited"
         self._order = f"{self.folder}/order"
         self._secret_order = f"{self.pipe}.order"
         # The job's user owns this folder. It is in memory, so it may hold the job's variables.
@@ -86,8 +98,28 @@ class JobFiles:
             if durable:
                 os.fsync(file.fileno())
 
-    def last_written_ns(self) -> int:
-        """Once it has ended, this is when."""
+    def note_first_start(self) -> None:
+        write_json(self._unvisited, [], durable=False)
+
+    def note_pause(self) -> None:
+        """Call this before saving the record of a job that has not been running."""
+        if (pauses := read_json(self._unvisited)) is not None:
+            pause = [self._last_written_ns() + 1, time.time_ns() - CLOCK_TICK_NS]
+            write_json(self._unvisited, [*pauses, pause])
+
+    def note_visit(self) -> None:
+        with suppress(OSError):
+            os.unlink(self._unvisited)
+            _flush(self.folder)
+
+    def times_alone(self) -> list[tuple[int, int]]:
+        """The start and end of each run of an ended job. Empty if anyone visited during one."""
+        if (pauses := read_json(self._unvisited)) is None:
+            return []
+        edges = [0, *(edge for pause in pauses for edge in pause), self._last_written_ns() + 1]
+        return list(zip(edges[::2], edges[1::2]))
+
+    def _last_written_ns(self) -> int:
         with suppress(FileNotFoundError):
             return os.stat(self._record).st_mtime_ns
         return 0
@@ -95,11 +127,7 @@ class JobFiles:
     def flush(self) -> None:
         for path in (self._order, self._record, self.log, self.folder, f"{self.folder}/.."):
             with suppress(OSError):
-                descriptor = os.open(path, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+                _flush(path)
 
     def page(self, offset: int, most_bytes: int) -> tuple[bytes, int]:
         """A part of the log, and the size of the whole."""

@@ -54,6 +54,10 @@ class JobManager:
     def work(self) -> str | None:
         return next((f"job {number} is running" for number in self._running.values()), None)
 
+    @property
+    def running(self) -> set[str]:
+        return set(self._running)
+
     def tend(self, may_start: bool) -> None:
         self._runners = [runner for runner in self._runners if runner.poll() is None]
         for key in list(self._running):
@@ -112,6 +116,8 @@ class JobManager:
             with suppress(OSError):
                 job.keep_order(order)  # Version 0.2.0 kept it on the disk.
         if is_ours and record.boot == self._boot:
+            if record.state in UNDER_WAY:
+                job.note_visit()  # No guard was watching just now, so anyone may have come.
             self._running[job.key] = record.number
             self._is_running(job)
         elif is_ours and record.cut_short().state == "interrupted":
@@ -160,6 +166,7 @@ class JobManager:
             job.wipe_order()
             with suppress(OSError):
                 phase = f"the machine stopped {blind} times in a row while it ran, with no notice"
+                job.note_pause()
                 job.save(record._replace(phase=phase))
         else:
             self._start(job, record._replace(attempts=record.attempts + 1, blind_restarts=blind))
@@ -171,6 +178,10 @@ class JobManager:
         self._unstarted.pop(job.key, None)
         try:
             os.makedirs(job.folder, 0o700, exist_ok=True)
+            if job.record().attempts:
+                job.note_pause()
+            else:
+                job.note_first_start()
             job.save(record)
             if order:
                 job.keep_order(order)
@@ -180,6 +191,7 @@ class JobManager:
             self._unstarted[job.key] = record = record._replace(state="failed", phase=phase)
             job.wipe_order()
             with suppress(OSError):
+                job.note_pause()
                 job.save(record)
         else:
             self._running[job.key] = record.number
@@ -207,6 +219,7 @@ class JobManager:
         record = self._read(job)
         if is_final and record.state in ("interrupted", "stopped"):
             with suppress(OSError):
+                job.note_pause()
                 job.save(record._replace(state="cancelled", phase=""), durable=True)
 
     def _erase(self, job: JobFiles) -> None:

@@ -28,23 +28,40 @@ def is_small(folder: str) -> bool:
     return True
 
 
-def mend_link(path: str, output: str, data: str) -> bool:
-    """A link out of the output becomes a copy of what it leads to. False if it stays a link."""
+def copy_folder(folder: str, to: str) -> None:
+    """A relative link would lead elsewhere from the copy, so each gets its full target."""
+    shutil.copytree(folder, to, symlinks=True)
+    for parent, folders, files in os.walk(to):
+        for copy in (os.path.join(parent, name) for name in folders + files):
+            if os.path.islink(copy) and os.path.exists(original := folder + copy[len(to) :]):
+                os.unlink(copy)
+                os.symlink(os.path.realpath(original), copy)
+
+
+def mend_link(path: str, output: str, data: str, copies: dict[str, str]) -> bool:
+    """Replaces a link out of the output with a copy of its target. False if it stays a link.
+
+    `copies` maps each folder that is in the output already to its place there.
+    """
     target = os.path.realpath(path)
     if not os.path.exists(target) or is_inside(target, data):
         return True
+    copied = next((each for each in copies if is_inside(target, each)), None)
     draft = f"{path}.gpud-{os.getpid()}"
     try:
-        if is_inside(target, output):
-            relative = os.path.relpath(target, os.path.dirname(path))
+        if copied and (os.path.isdir(target) or is_inside(path, copies[copied])):
+            relative = os.path.relpath(
+                copies[copied] + target[len(copied) :], os.path.dirname(path)
+            )
             if os.readlink(path) == relative:
                 return True
             os.symlink(relative, draft)
         elif os.path.isdir(target):
             if is_inside(output, target) or not is_small(target):
                 return False
-            shutil.copytree(target, draft, symlinks=True)
+            copy_folder(target, draft)
             os.unlink(path)
+            copies[target] = path
         elif os.stat(target).st_dev == os.stat(output).st_dev and os.access(target, os.W_OK):
             os.link(target, draft)
         else:
@@ -61,12 +78,13 @@ def mend_link(path: str, output: str, data: str) -> bool:
 
 def look_over(output: str, data: str) -> dict[str, Any]:
     count, links, broken, has_git = 0, [], [], False
+    copies = {output: output}
     for folder, folders, files in os.walk(output):
         has_git |= any(name.lower() == ".git" for name in folders + files)
         folders[:] = [name for name in folders if name.lower() != ".git"]
         for name in folders + files:
             path = os.path.join(folder, name)
-            if os.path.islink(path) and not mend_link(path, output, data):
+            if os.path.islink(path) and not mend_link(path, output, data, copies):
                 links.append([os.path.relpath(path, output), os.path.realpath(path)])
             if not os.path.exists(path):
                 broken.append(as_text(os.path.relpath(path, output)))

@@ -93,10 +93,43 @@ def test_a_link_comes_as_a_link_and_what_has_come_home_leaves_a_pools_data(machi
 def test_rm_discards_only_what_was_in_the_jobs_folder_when_it_ended(machine):
     machine.write("~/gpud-jobs/k/work/model")
     machine.write("~/notes")
+    machine.write("/var/lib/gpud/jobs/k/unvisited", "[]")
     machine.write("/var/lib/gpud/jobs/k/record")
+    assert not machine.ask("check_job", job="k")["was_visited"]
     machine.ask("list")  # which lets the clock tick
     machine.write("~/gpud-jobs/k/work/by-hand")
     assert machine.listed(job="k", discards=True) == {"notes", "gpud-jobs/k/work/by-hand"}
+    assert machine.ask("check_job", job="k")["was_visited"]
+
+
+@pytest.mark.parametrize(
+    "place", ["~/.cache/m", "~/v/site-packages/m", "~/c/lib/m", "/usr/share/m"]
+)
+@pytest.mark.parametrize("link", ["gpud-jobs/k/work/out/model", "model"])
+def test_what_a_link_leads_to_counts_once_even_where_files_are_left_out(machine, place, link):
+    machine.write("~/c/conda-meta/history")
+    blob, weights = machine.write("~/.cache/blobs/1"), machine.write(f"{place}/weights")
+    machine.write("~/.cache/blobs/unlinked")
+    weights.with_name("blob").symlink_to(os.path.relpath(blob, weights.parent))
+    weights.with_name("loop").symlink_to(".")
+    path = machine.write(f"~/{link}")
+    path.unlink()
+    path.symlink_to(weights.parent)
+    path.with_name("again").symlink_to(weights)
+    found = machine.ask("gather", paths=["gpud-jobs/k/work/out"])
+    assert found["files"]["count"] == (6 if link == "model" else 4)
+    machine.ask("settle", until_ns=found["taken_ns"])
+    blob.write_text("changed")
+    assert machine.listed() == {".cache/blobs/1"}
+
+
+def test_a_link_brings_in_neither_a_venvs_python_nor_the_running_system(machine, tmp_path):
+    python = machine.write("~/.local/share/uv/python/bin/python")
+    machine.write("~/venv/pyvenv.cfg")
+    machine.write("~/venv/bin/activate").with_name("python").symlink_to(python)
+    (tmp_path / "home/ada/run").symlink_to(machine.write("/run/gpud/secret").parent)
+    (tmp_path / "home/ada/outside").symlink_to(os.path.dirname(pytest.__file__))
+    assert machine.listed() == {"run", "outside"}
 
 
 def test_scratch_files_that_are_not_back_yet_count(machine):

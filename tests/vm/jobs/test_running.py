@@ -2,11 +2,13 @@ import errno
 import json
 import os
 import socket
+import time
 
 import pytest
 
 from gpud.remote.job_messages import LOG_PAGE_BYTES, Group
 from gpud.vm.jobs import files
+from gpud.vm.jobs.files import JobFiles
 from gpud.vm.jobs.log import Log
 from tests.support.waiting import eventually
 from tests.vm.jobs.machine import WAITS
@@ -144,3 +146,22 @@ def test_the_log_says_what_a_full_disk_lost(tmp_path):
     log.write(b"three\n")
     lost = "gpud: 4 bytes are missing here, as the disk was full"
     assert (tmp_path / "log").read_text() == f"one\n{lost}\nthree\n"
+
+
+def test_a_jobs_own_time_leaves_out_its_pauses_and_is_void_once_it_ran_unwatched(machine):
+    job = JobFiles(machine.guard.keeper._host, "k")
+    machine.run("true")
+    between = machine.write("by-hand", "").stat().st_ctime_ns
+    machine.boot()
+    time.sleep(0.05)
+    machine.run("echo > again", attempt=2)
+    (_, first_end), (second_start, second_end) = job.times_alone()
+    again = (machine.folder() / "work/again").stat().st_ctime_ns
+    assert first_end - 1 <= between < second_start <= again < second_end
+
+    machine.start(WAITS, attempt=3)
+    machine.ready()
+    machine.boot()  # The job runs on, unwatched for a moment.
+    machine.tend("cancel")
+    machine.ended()
+    assert job.times_alone() == []

@@ -9,9 +9,9 @@ import time
 from typing import NamedTuple
 
 from gpud.vm.common.host import Host, read_json, write_json
+from gpud.vm.jobs.files import CLOCK_TICK_NS
 
 BASELINE = "baseline.json"
-CLOCK_TICK_S = 0.02  # The clock that stamps files runs up to one tick behind the system's.
 
 
 class Span(NamedTuple):
@@ -54,7 +54,7 @@ def read_baseline(host: Host, machine: str) -> Baseline | None:
 def now_ns() -> int:
     """Any write after this returns is stamped with that time or a later one."""
     now = time.time_ns()
-    time.sleep(CLOCK_TICK_S)
+    time.sleep(CLOCK_TICK_NS / 1e9)
     return now
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from gpud.vm.common.host import Host
 from gpud.vm.guard.inventory.baseline import Baseline, Span, is_within, now_ns, read_baseline
 from gpud.vm.guard.inventory.listing import Listing, clear_outgoing
-from gpud.vm.guard.inventory.walk import NewFile, new_files, tops_of
+from gpud.vm.guard.inventory.walk import NewFile, Walk, tops_of
 from gpud.vm.jobs.files import USERS_FOLDER, JobFiles
 
 
@@ -17,6 +17,8 @@ def grant(host: Host, user: str, message: dict[str, Any]) -> dict[str, Any]:
     """Gives the fields of the reply. Raises OSError with the cause."""
     wish, machine = message["wish"], message["machine"]
     baseline = read_baseline(host, machine)
+    if wish == "check_job":
+        return {"was_visited": not _has_only_jobs_files(host, _home_of(host, user), message)}
     if wish == "begin" and baseline is None:
         Baseline(machine, now_ns(), []).save(host)
     elif baseline is None:
@@ -38,14 +40,16 @@ def grant(host: Host, user: str, message: dict[str, Any]) -> dict[str, Any]:
 def _expect(host: Host, home: str, baseline: Baseline, paths: list[str]) -> None:
     """A copy may rename a user's file that is in its way, so a folder that has any gets no span."""
     folders = [os.path.realpath(f"{home}/{path}") for path in paths]
-    clean = [x for x in folders if next(new_files(host, home, baseline, x), None) is None]
+    clean = [x for x in folders if not any(Walk(host, home, baseline, x).files())]
     since_ns = now_ns()
     baseline._replace(spans=baseline.spans + [Span(x, since_ns, None) for x in clean]).save(host)
 
 
 def _delete_safe_files(host: Host, home: str, baseline: Baseline, message: dict[str, Any]) -> None:
     for folder in message["paths"]:
-        for path, status in new_files(host, home, baseline, os.path.realpath(f"{home}/{folder}")):
+        for path, status in Walk(
+            host, home, baseline, os.path.realpath(f"{home}/{folder}")
+        ).files():
             if status.st_ctime_ns < message["until_ns"]:
                 os.unlink(path)
 
@@ -64,20 +68,42 @@ def _list(host: Host, home: str, baseline: Baseline, message: dict[str, Any]) ->
     taken_ns = now_ns()
     if taken_ns < baseline.until_ns:
         raise OSError("its clock has been set back")
-    if message["discards"]:
-        folder = os.path.realpath(f"{home}/{USERS_FOLDER}/{job}")
-        own = Span(folder, 0, JobFiles(host, job).last_written_ns() + 1)
-        baseline = baseline._replace(spans=[*baseline.spans, own])
+    own = _spans_of_job(host, home, job) if message["discards"] else []
+    baseline = baseline._replace(spans=baseline.spans + own)
     outputs = [os.path.realpath(f"{home}/{path}") for path in message["paths"]]
 
     def is_pulled(file: NewFile) -> bool:
         inside = (file.path[len(each) :] for each in outputs if is_within(file.path, each))
         return any("/.git/" not in f"{name.lower()}/" for name in inside)
 
-    found = (file for top in tops_of(host) for file in new_files(host, home, baseline, top))
+    walks = (Walk(host, home, baseline, top) for top in tops_of(host))
+    found = (file for walk in walks for file in walk.files_and_link_targets())
     listing = Listing(host, home, (file for file in found if not is_pulled(file)))
     gathered = listing.gather(job) if is_gathering else None
-    return {"files": listing.summary(), "taken_ns": taken_ns, "gathered": gathered}
+    return {
+        "files": listing.summary(),
+        "taken_ns": taken_ns,
+        "gathered": gathered,
+        "was_visited": message["discards"] and not own,
+    }
+
+
+def _spans_of_job(host: Host, home: str, job: str) -> list[Span]:
+    """The times at which only the job can have written to its folder."""
+    folder = os.path.realpath(f"{home}/{USERS_FOLDER}/{job}")
+    return [Span(folder, *times) for times in JobFiles(host, job).times_alone()]
+
+
+def _has_only_jobs_files(host: Host, home: str, message: dict[str, Any]) -> bool:
+    """Whether erasing the job's folder would lose only what the job wrote, outputs aside."""
+    own = Baseline("", 0, _spans_of_job(host, home, message["job"]))
+    outputs = [os.path.realpath(f"{home}/{path}") for path in message["paths"]]
+    # The output check makes hard links after the job's end, which moves a ctime but no mtime.
+    return bool(own.spans) and all(
+        any(is_within(path, output) for output in outputs)
+        or (status.st_nlink > 1 and own.covers(path, status.st_mtime_ns))
+        for path, status in Walk(host, home, own, own.spans[0].folder).files()
+    )
 
 
 def _home_of(host: Host, user: str) -> str:

@@ -42,6 +42,7 @@ _IN_A_HOME = re.compile(
     r"|[^/]+/(bin/python|project/(bin|lib|lib64|include|share|etc|gpud-ready\.json)))"
 )
 _ANYWHERE = re.compile(r"__pycache__|(site|dist)-packages|node_modules|.+\.egg-info|lost\+found")
+_NEVER_USERS = re.compile(r"/(proc|run|sys|var/lib/gpud)|/dev/(?!shm$|shm/).+|.*/__pycache__")
 _BESIDE_CONDA_META = re.compile(
     r"conda-meta|s?bin|condabin|lib(64|exec)?|include|share|etc|ssl|man|pkgs|targets"
     r"|compiler_compat|.+-conda.*-linux-gnu"
@@ -52,16 +53,21 @@ _MADE_WITH_A_VENV = re.compile(
 )
 
 
-def is_left_out(path: str, home: str, siblings: set[str]) -> bool:
-    """Both paths are as the machine itself sees them. `siblings` are the names in that folder."""
+def is_left_out(path: str, home: str, is_beside_conda_meta: bool) -> bool:
+    """Both paths are as the machine itself sees them, without a sandbox's prefix."""
     name = path.rpartition("/")[2]
     homes = re.match(rf"({re.escape(home)}|/root|/home/[^/]+)/", path)
     return bool(
         _ANYWHERE.fullmatch(name)
         or _SYSTEM.fullmatch(path)
         or (homes and _IN_A_HOME.fullmatch(path, homes.end()))
-        or ("conda-meta" in siblings and _BESIDE_CONDA_META.fullmatch(name))
+        or (is_beside_conda_meta and _BESIDE_CONDA_META.fullmatch(name))
     )
+
+
+def is_never_users(path: str) -> bool:
+    """Whether the path is left out even when a user's link leads to it."""
+    return bool(_NEVER_USERS.fullmatch(path))
 
 
 def is_shared_with_system(path: str) -> bool:

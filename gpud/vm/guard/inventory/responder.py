@@ -13,7 +13,7 @@ from gpud.vm.guard.tasks import ChildTask, Task
 LISTING = "its files are being listed"
 PROGRESS_EVERY_S = 5
 BRIEF_S = 0.1
-_WALKING_WISHES = ("list", "gather")
+_WALKING_WISHES = ("list", "gather", "check_job")
 
 Send = Callable[["dict[str, Any]"], None]
 

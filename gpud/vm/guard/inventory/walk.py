@@ -12,14 +12,19 @@ from typing import Iterator, NamedTuple
 from gpud.vm.common.host import Host, read_text
 from gpud.vm.common.mount_table import mount_table
 from gpud.vm.guard.inventory.baseline import Baseline, is_within
-from gpud.vm.guard.inventory.places import is_left_out, is_part_of_venv, is_shared_with_system
+from gpud.vm.guard.inventory.places import (
+    is_left_out,
+    is_never_users,
+    is_part_of_venv,
+    is_shared_with_system,
+)
 from gpud.vm.guard.scratch.backup_dir import earlier_folders, trees_in
 from gpud.vm.jobs.files import USERS_FOLDER
 
 DATA = "data"  # in the jobs' folder
 FIRST_USER_ID = 1000
 # These show what is kept elsewhere, and a walk of one could hang or cost money.
-_NOT_ON_THIS_MACHINE = re.compile(
+_REMOTE_KINDS = re.compile(
     r"fuse(\..+)?|nfs4?|cifs|smb3|lustre|ceph|9p|virtiofs|autofs|overlay|squashfs|iso9660|udf"
 )
 
@@ -42,39 +47,100 @@ def tops_of(host: Host) -> list[str]:
     ]
 
 
-def new_files(host: Host, home: str, baseline: Baseline, top: str) -> Iterator[NewFile]:
-    """Raises OSError for a folder that cannot be read, as it might hold anything."""
-    mounts = {path for path, kind in mount_table().items() if _NOT_ON_THIS_MACHINE.fullmatch(kind)}
-    root = top if top.endswith("/diff") else host.root  # A container has a system of its own.
-    data = f"{home}/{USERS_FOLDER}/{DATA}"
-    home = _from_root(home, host.root)
-    folders: list[tuple[str, str | None]] = [(top, None)]  # each with the venv that it is in
-    while folders:
-        (folder, venv), entries = folders.pop(), []
-        with suppress(FileNotFoundError, NotADirectoryError):
-            entries = list(os.scandir(folder or "/"))
-        names = {entry.name for entry in entries}
-        venv = folder if "pyvenv.cfg" in names else venv
-        for entry in entries:
-            shown = _from_root(entry.path, root)
-            if entry.path in mounts or is_left_out(shown, home, names):
-                continue
-            if entry.is_dir(follow_symlinks=False):
-                folders.append((entry.path, venv))
-                continue
-            with suppress(FileNotFoundError):
-                status = entry.stat(follow_symlinks=False)
-                if baseline.covers(entry.path, status.st_ctime_ns) or not _is_users(shown, status):
+class Walk:
+    """Finds the new files under one folder. An unreadable folder raises OSError."""
+
+    def __init__(self, host: Host, home: str, baseline: Baseline, top: str) -> None:
+        self._baseline, self._top, self._home = baseline, top, home
+        self._mounts = {x for x, kind in mount_table().items() if _REMOTE_KINDS.fullmatch(kind)}
+        self._is_container = top.endswith("/diff")  # A container has a system of its own.
+        self._root = top if self._is_container else host.root
+        self._shown_home = _from_root(home, host.root)
+        self._targets: list[str] = []  # Users' links lead to these paths, which the walk skips.
+        self._followed: set[str] = set()
+
+    def files(self) -> Iterator[NewFile]:
+        return self._files_in(self._top)
+
+    def files_and_link_targets(self) -> Iterator[NewFile]:
+        """What a user's link leads to is the user's, even in a cache or an environment."""
+        yield from self.files()
+        while self._targets:
+            target = self._targets.pop()
+            if self._followed.isdisjoint(_path_and_parents(target)):
+                self._followed.add(target)
+                if os.path.isdir(target):
+                    yield from self._files_in(target, is_linked=True)
+                else:
+                    yield from self._file_if_new(target, is_linked=True)
+
+    def _files_in(self, top: str, is_linked: bool = False) -> Iterator[NewFile]:
+        folders: list[tuple[str, str | None]] = [(top, None)]  # Each is paired with its venv.
+        while folders:
+            (folder, venv), entries = folders.pop(), []
+            with suppress(FileNotFoundError, NotADirectoryError):
+                entries = list(os.scandir(folder or "/"))
+            names = {entry.name for entry in entries}
+            venv = folder if "pyvenv.cfg" in names else venv
+            for entry in entries:
+                shown = _from_root(entry.path, self._root)
+                if is_linked:
+                    is_skipped = entry.path in self._followed or is_never_users(shown)
+                else:
+                    is_skipped = is_left_out(shown, self._shown_home, "conda-meta" in names)
+                if is_skipped or entry.path in self._mounts:
                     continue
-                is_data_link = entry.is_symlink() and is_within(os.path.realpath(entry), data)
-                if not (is_data_link or (venv and is_part_of_venv(entry.path, venv))):
-                    yield NewFile(entry.path, status)
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append((entry.path, venv))
+                else:
+                    yield from self._file_if_new(entry.path, is_linked, venv)
+
+    def _file_if_new(self, path: str, is_linked: bool, venv: str | None = None) -> list[NewFile]:
+        with suppress(FileNotFoundError):
+            status = os.lstat(path)
+            is_link = stat.S_ISLNK(status.st_mode)
+            is_new = not self._baseline.covers(path, status.st_ctime_ns)
+            is_persons = status.st_uid >= FIRST_USER_ID and status.st_uid != os.geteuid()
+            # An old link may lead to new files. The image's own links, like /var/run, do not count.
+            is_users_link = is_link and (
+                is_new or is_linked or is_persons or is_within(path, self._home)
+            )
+            if not (is_users_link or (is_new and stat.S_ISREG(status.st_mode))):
+                return []
+            is_systems = not is_persons and is_shared_with_system(_from_root(path, self._root))
+            if (is_systems and not is_linked) or (venv and is_part_of_venv(path, venv)):
+                return []
+            if is_link:
+                target = self._target_of(path)
+                if is_within(target, f"{self._home}/{USERS_FOLDER}/{DATA}"):
+                    return []
+                if self._is_skipped(target):
+                    self._targets.append(target)
+            return [NewFile(path, status)] * is_new
+        return []
+
+    def _target_of(self, link: str) -> str:
+        text = os.readlink(link)
+        is_rebased = self._is_container and os.path.isabs(text)
+        return os.path.realpath(self._root + text if is_rebased else link)
+
+    def _is_skipped(self, path: str) -> bool:
+        """Whether the path is on this machine, in a place that the walk otherwise leaves out."""
+        paths = [x for x in _path_and_parents(path) if is_within(x, self._root)]
+        shown = {x: _from_root(x, self._root) for x in paths}
+        if any(x in self._mounts or is_never_users(shown[x]) for x in paths):
+            return False
+        return any(
+            is_left_out(
+                shown[x], self._shown_home, os.path.isdir(f"{os.path.dirname(x)}/conda-meta")
+            )
+            for x in paths
+        )
 
 
-def _is_users(path: str, status: os.stat_result) -> bool:
-    is_a_persons = status.st_uid >= FIRST_USER_ID and status.st_uid != os.geteuid()
-    has_contents = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
-    return has_contents and (is_a_persons or not is_shared_with_system(path))
+def _path_and_parents(path: str) -> list[str]:
+    names = path.split("/")
+    return ["/".join(names[:count]) for count in range(2, len(names) + 1)]
 
 
 def _from_root(path: str, root: str) -> str:
