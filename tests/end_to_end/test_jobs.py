@@ -164,7 +164,9 @@ def test_whatever_a_job_writes_is_pulled_brought_home_or_kept(tmp_path, project)
 def test_a_large_folder_in_a_cache_that_an_output_links_to_keeps_the_disk(tmp_path, project):
     script = "mkdir -p ~/.cache/m; truncate -s 30G ~/.cache/m/big; ln -s ~/.cache/m res/model"
     with gpud_on(tmp_path, "sandbox") as (cloud,):
-        said = cloud.gpud("run", "--output", "res", "-y", "--", script, cwd=project).stderr
+        said = cloud.gpud(
+            "run", "--output", "res", "-y", "--", script, status=1, cwd=project
+        ).stderr
         assert "Only job-1 has 1 file" in said and ".cache/m/big" in said
 
 

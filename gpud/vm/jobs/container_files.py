@@ -46,4 +46,4 @@ def unpack_own(archive: IO[bytes], path: str, is_new: bool, folder: str) -> int:
 
 
 def _can_be_rebuilt(path: PurePosixPath) -> bool:
-    return any(is_left_out(str(each), "/root", set()) for each in (path, *path.parents))
+    return any(is_left_out(str(each), "/root", False) for each in (path, *path.parents))

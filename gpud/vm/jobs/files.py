@@ -99,13 +99,17 @@ class JobFiles:
                 os.fsync(file.fileno())
 
     def note_first_start(self) -> None:
-        write_json(self._unvisited, [], durable=False)
+        with suppress(OSError):
+            write_json(self._unvisited, [], durable=False)
 
     def note_pause(self) -> None:
         """Call this before saving the record of a job that has not been running."""
         if (pauses := read_json(self._unvisited)) is not None:
             pause = [self._last_written_ns() + 1, time.time_ns() - CLOCK_TICK_NS]
-            write_json(self._unvisited, [*pauses, pause])
+            try:
+                write_json(self._unvisited, [*pauses, pause], durable=False)
+            except OSError:  # A full disk must not keep the job from starting.
+                self.note_visit()
 
     def note_visit(self) -> None:
         with suppress(OSError):

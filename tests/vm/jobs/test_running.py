@@ -161,7 +161,8 @@ def test_a_jobs_own_time_leaves_out_its_pauses_and_is_void_once_it_ran_unwatched
 
     machine.start(WAITS, attempt=3)
     machine.ready()
-    machine.boot()  # The job runs on, unwatched for a moment.
+    jobs = machine.guard.keeper._jobs
+    type(jobs)(jobs._host, jobs._launch, jobs._orders)  # The guard restarts while the job runs.
     machine.tend("cancel")
     machine.ended()
     assert job.times_alone() == []

@@ -29,9 +29,7 @@ _CHORE = re.compile(
     r"gpud-(guard|failsafe)\.pyz|gpud-guard (attach|install)"
     r"|run-parts .*update-motd|release-upgrade-motd|check-new-release"
 )
-_SYNC = re.compile(
-    r"from gpud\.sync\.agent\.serving import main|gpud( command)? hold -- cat$", re.M
-)
+_SYNC = re.compile(r"from gpud\.vm\.sync\.\w+ import main|gpud( command)? hold -- cat$", re.M)
 _COMPOUND = re.compile(r"[;&|\n]")
 _SSH_SERVER = re.compile(r"sshd(-session|-auth)?")
 _SANDBOX_SERVER = "gpud.clouds.sandbox.vm"
