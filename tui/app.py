@@ -7,16 +7,14 @@ from collections.abc import Callable
 from typing import Protocol, runtime_checkable
 
 from textual.app import App
-from textual.message import Message
 
 from gpud.client import Client
 from tui.background import in_background
 from tui.exit_summary import parting_words
-from tui.feed import Feed
 from tui.fleet import Fleet
 from tui.screens.help import HelpScreen
 from tui.screens.main import MainScreen
-from tui.session import Session
+from tui.session import Session, ShowView
 from tui.widgets.narration import Story
 
 TICK_S = 1.0
@@ -34,10 +32,6 @@ class GpudApp(App[None]):
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
 
-    class News(Message):
-        def can_replace(self, message: Message) -> bool:
-            return isinstance(message, GpudApp.News)
-
     def __init__(
         self, client: Client, story: Story | None = None, clock: Callable[[], float] = time.time
     ) -> None:
@@ -47,7 +41,6 @@ class GpudApp(App[None]):
             self.theme = "ansi-dark"
         self.fleet = Fleet(clock)
         self.session = Session(self, client, self.fleet)
-        self.feed = Feed(client, self.fleet, self.redraw)
         self._story = story
         self._warned: set[str] = set()
         self._was_lost = False
@@ -57,19 +50,19 @@ class GpudApp(App[None]):
         return self.main
 
     def on_mount(self) -> None:
-        self.run_worker(in_background(self.feed.follow))
-        self.set_interval(TICK_S, self.on_gpud_app_news)
+        self.run_worker(in_background(self.session.feed.follow))
+        self.set_interval(TICK_S, self.on_redraw)
 
     def on_unmount(self) -> None:
-        self.feed.close()
-        self.feed.deliver()
+        self.session.feed.close()
+        self.session.feed.deliver()
 
-    def redraw(self) -> None:
-        """Soon, and from any thread."""
-        self.post_message(self.News())
+    def on_show_view(self, message: ShowView) -> None:
+        self.main.show(message.view, message.machine)
+        self.main.redraw()
 
-    def on_gpud_app_news(self) -> None:
-        self.feed.deliver()
+    def on_redraw(self) -> None:
+        self.session.feed.deliver()
         self._announce()
         for screen in self.screen_stack:
             if isinstance(screen, LiveScreen) and screen.is_mounted and self.is_running:

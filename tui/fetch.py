@@ -14,8 +14,8 @@ from tui import tones
 from tui.actions import key_of
 from tui.background import in_background
 from tui.fleet import REFRESHED
+from tui.paragraph import Paragraph
 from tui.session import Session
-from tui.widgets.lines import Paragraph
 
 LINGER_S = 0.25  # a cursor that passes over a row, or a word half typed, asks nothing
 
@@ -98,4 +98,4 @@ class Fetch(Generic[P, T]):
         except (GpudError, OSError) as error:
             self.error = str(error)
         self._task, self._answered_at = None, time.monotonic()
-        self._session.app.redraw()
+        self._session.redraw()

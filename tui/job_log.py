@@ -70,7 +70,7 @@ class JobLog:
             await in_background(lambda: self._listen(id, node))
         except (GpudError, OSError) as error:
             self.error = str(error)
-        self._session.app.redraw()
+        self._session.redraw()
 
     def _listen(self, id: int, node: int) -> None:
         """After the first piece, the rest waits for the app's tick, however chatty the job."""
@@ -81,7 +81,7 @@ class JobLog:
                 self._add(update["log"])
                 if not self.is_read:
                     self.is_read = True
-                    self._session.app.redraw()
+                    self._session.redraw()
 
     def _add(self, piece: str) -> None:
         if text := self._cleaner.clean(piece):

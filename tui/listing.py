@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from tui import tones
+from tui.words import MISSING
 
-MISSING = "–"
 GAP = 2
 MEASURED_ROWS = 80
 

@@ -41,4 +41,4 @@ def _run(session: Session, arguments: tuple[str, ...]) -> int:
         while True:
             with suppress(subprocess.TimeoutExpired):
                 return it.wait(CATCH_UP_S)
-            session.app.feed.deliver()  # or a day in a shell would pile up a day's updates
+            session.feed.deliver()  # or a day in a shell would pile up a day's updates

@@ -1,28 +1,49 @@
 """What the views and dialogs share: the client, the fleet, and the ways to act on them."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
+from textual.app import App
+from textual.message import Message
 from textual.screen import Screen
 
 from gpud.api import EventView
 from gpud.client import Client
 from gpud.errors import GpudError
 from tui.background import in_background
+from tui.feed import Feed
 from tui.fleet import ORDERED, Fleet
 
-if TYPE_CHECKING:
-    from tui.app import GpudApp
+
+class Redraw(Message):
+    """Asks the app to draw its screens again. Several in a row are merged into one."""
+
+    def can_replace(self, message: Message) -> bool:
+        return isinstance(message, Redraw)
+
+
+@dataclass
+class ShowView(Message):
+    """Asks the app to switch to a view, and to select `machine` in it once that exists."""
+
+    view: str
+    machine: str | None = None
 
 
 class Session:
-    def __init__(self, app: "GpudApp", client: Client, fleet: Fleet) -> None:
+    def __init__(self, app: App[None], client: Client, fleet: Fleet) -> None:
         self.app = app
         self.client = client
         self.fleet = fleet
+        self.feed = Feed(client, fleet, self.redraw)
         self.unanswered: list[str] = []
         self.messages: list[EventView] = []  # of this program's own, for the list of events
         self.unread: list[EventView] = []
+
+    def redraw(self) -> None:
+        """Schedules a redraw. It may be called from any thread."""
+        self.app.post_message(Redraw())
 
     def open(self, dialog: Callable[..., Screen[Any]], *arguments: object) -> object:
         return self.app.push_screen(dialog(self, *arguments))
@@ -37,13 +58,13 @@ class Session:
                 self.tell(f"Could not {what}: {error}")
             self.unanswered.remove(what)
             self.fleet.happenings[ORDERED] += 1
-            self.app.redraw()
+            self.redraw()
 
         self.unanswered.append(what)
         self.app.run_worker(send())
         if then_show:
-            self.app.main.show(then_show)
-        self.app.redraw()
+            self.app.post_message(ShowView(then_show))
+        self.redraw()
 
     def tell(self, message: str, kind: str = "error") -> None:
         number, now = -1 - len(self.messages), self.fleet.clock()

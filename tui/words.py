@@ -6,7 +6,8 @@ import time
 from gpud.api import MachineView, OfferView
 from gpud.util.durations import format_duration
 from gpud.util.wording import place_label
-from tui.listing import MISSING
+
+MISSING = "–"
 
 
 def percent(use: float | None) -> str:

@@ -60,7 +60,7 @@ class Viewer:
         """Until nothing is being read, and the screen has stopped changing."""
         shown = None
         while shown != (shown := self.lines()) or any(map(_is_reading, asyncio.all_tasks())):
-            self.app.redraw()
+            self.app.session.redraw()
             await self.pilot.pause(0.01)
 
     async def type(self, text):

@@ -7,8 +7,8 @@ from gpud.util.wording import job_state, job_time
 from tui import tones
 from tui.dialogs.dialog import Answer, Dialog
 from tui.fetch import Fetch
+from tui.paragraph import Paragraph, fact
 from tui.session import Session
-from tui.widgets.lines import Paragraph, fact
 
 
 class CancelDialog(Dialog):

@@ -8,8 +8,8 @@ from gpud.errors import GpudError
 from tui import tones
 from tui.dialogs.dialog import Answer, Dialog, work_at_risk
 from tui.fleet import Machine
+from tui.paragraph import Paragraph
 from tui.session import Session
-from tui.widgets.lines import Paragraph
 
 
 class DeleteDialog(Dialog):

@@ -16,8 +16,9 @@ from gpud.util.wording import printable
 from tui import tones
 from tui.actions import bindings
 from tui.fleet import Machine
+from tui.paragraph import Paragraph
 from tui.session import Session
-from tui.widgets.lines import Aside, Paragraph
+from tui.widgets.lines import Aside
 
 LONGEST_FIELD = 1024
 MOST_IN_ONE_COLUMN = 2

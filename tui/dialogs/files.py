@@ -9,8 +9,8 @@ from tui import tones
 from tui.dialogs.dialog import Answer, Dialog
 from tui.fleet import Machine
 from tui.outside import run_gpud
+from tui.paragraph import Paragraph
 from tui.session import Session
-from tui.widgets.lines import Paragraph
 
 
 class SyncDialog(Dialog):

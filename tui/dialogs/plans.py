@@ -15,8 +15,8 @@ from tui.dialogs.dialog import Answer, Dialog, work_at_risk
 from tui.dialogs.fields import amount, filters_of, form
 from tui.fetch import Fetch
 from tui.fleet import Machine
-from tui.session import Session
-from tui.widgets.lines import Paragraph
+from tui.paragraph import Paragraph
+from tui.session import Session, ShowView
 
 _LAUNCH_FIELDS = [
     *("Name", "GPU", "Market", "Cloud", "Region", "vCPUs"),
@@ -53,7 +53,7 @@ class _Planner:
 
     def _go_ahead(self, name: str, options: object, plan: Plan) -> None:
         self._session.send(f"{self._verb} {name}", partial(self._carry_out, name, options, plan))
-        self._session.app.main.follow(name)
+        self._session.app.post_message(ShowView("machines", name))
 
 
 class StartDialog(Dialog):

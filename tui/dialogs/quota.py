@@ -9,8 +9,8 @@ from tui import tones
 from tui.dialogs.dialog import Answer, Dialog
 from tui.dialogs.fields import amount, filters_of, form
 from tui.fetch import Fetch
+from tui.paragraph import Paragraph
 from tui.session import Session
-from tui.widgets.lines import Paragraph
 
 _FIELDS = ["GPU", "Machines", "Market", "Cloud", "Region", "vCPUs"]
 

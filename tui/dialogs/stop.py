@@ -5,8 +5,8 @@ from functools import partial
 from gpud.api import MachineView
 from tui.dialogs.dialog import Answer, Dialog, work_at_risk
 from tui.fleet import Machine
+from tui.paragraph import Paragraph
 from tui.session import Session
-from tui.widgets.lines import Paragraph
 
 
 class StopDialog(Dialog):

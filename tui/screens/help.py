@@ -9,8 +9,9 @@ from textual.screen import ModalScreen
 
 from tui import tones
 from tui.actions import ACTIONS, SCOPE_TITLES, bindings, key_of
+from tui.paragraph import Paragraph
 from tui.views.view import View
-from tui.widgets.lines import Pane, Paragraph
+from tui.widgets.lines import Pane
 
 _GENERAL = ("view", "show", "list", "dialog", "app")
 

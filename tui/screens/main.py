@@ -17,6 +17,7 @@ from tui.dialogs.plans import LaunchDialog
 from tui.fetch import Fetch
 from tui.fleet import REFRESHED
 from tui.outside import run_gpud
+from tui.paragraph import Paragraph
 from tui.screens.palette import Palette
 from tui.session import Session
 from tui.views.costs import CostsView
@@ -30,7 +31,7 @@ from tui.views.view import View
 from tui.widgets.bars import KeyBar, Tabs
 from tui.widgets.details import Details
 from tui.widgets.header import Header
-from tui.widgets.lines import Aside, Paragraph
+from tui.widgets.lines import Aside
 from tui.widgets.narration import Narration, Story
 from tui.widgets.notice import standing, warnings, welcome
 from tui.widgets.search import Search
@@ -115,18 +116,14 @@ class MainScreen(Screen[None]):
             self.view.listing.filter(self._search.value)
             self.redraw()
 
-    def show(self, name: str) -> None:
+    def show(self, name: str, machine: str | None = None) -> None:
+        if machine:
+            self._machines.listing.filter("")
+            self._machines.awaited = machine
         if self.view is not self._views[name]:
             self.view.leave()
         self.view, self._tabs.current, self._is_zoomed = self._views[name], name, False
         self.set_focus(self._table)
-
-    def follow(self, name: str) -> None:
-        """Show this machine as soon as there is one."""
-        self._machines.listing.filter("")
-        self._machines.awaited = name
-        self.show("machines")
-        self.redraw()
 
     def redraw(self) -> None:
         self._draw_header()
@@ -229,7 +226,7 @@ class MainScreen(Screen[None]):
         commands: Commands = {f"show.{name}": partial(self.show, name) for name in self._views}
         commands |= {
             "app.theme": app.action_toggle_dark,
-            "app.help": app.action_help,
+            "app.help": partial(app.run_action, "help"),
             "app.quit": app.exit,
             "view.next_pane": self.focus_next,
             "view.refresh": self._refresh_all,
@@ -271,7 +268,7 @@ class MainScreen(Screen[None]):
     def _refresh_all(self) -> None:
         self._fleet.happenings[REFRESHED] += 1
         if not self._fleet.is_live:
-            self._session.app.feed.reconnect()
+            self._session.feed.reconnect()
 
     def _begin_filter(self) -> None:
         self._search_bar.display = self._search.can_focus = True

@@ -11,10 +11,10 @@ from tui import tones
 from tui.actions import Commands
 from tui.fetch import Fetch
 from tui.listing import Column, Listing, number
+from tui.paragraph import Block, Paragraph, fact
 from tui.session import Session
 from tui.views.view import View
 from tui.widgets.chart import Bar, Chart
-from tui.widgets.lines import Block, Paragraph, fact
 
 DAYS = 30
 EVERY_S = 60

@@ -7,10 +7,11 @@ from gpud.api import EventView
 from tui import tones
 from tui.fetch import Fetch
 from tui.fleet import ANY_EVENT
-from tui.listing import MISSING, Column, Listing
+from tui.listing import Column, Listing
+from tui.paragraph import Block, Paragraph
 from tui.session import Session
 from tui.views.view import View
-from tui.widgets.lines import Block, Paragraph
+from tui.words import MISSING
 
 LATEST = 1000
 

@@ -11,10 +11,11 @@ from tui.dialogs.deleting import delete_image
 from tui.dialogs.plans import LaunchDialog
 from tui.fetch import Fetch
 from tui.fleet import ANY_EVENT, ORDERED
-from tui.listing import MISSING, Cell, Column, Listing, number
+from tui.listing import Cell, Column, Listing, number
+from tui.paragraph import Block, Paragraph, fact
 from tui.session import Session
 from tui.views.view import View
-from tui.widgets.lines import Block, Paragraph, fact
+from tui.words import MISSING
 
 EVERY_S = 2  # it asks no cloud, and not every step of a copy is an event
 _TONES = {"ready": tones.GOOD, "failed": tones.BAD}

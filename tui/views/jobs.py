@@ -12,11 +12,12 @@ from tui.dialogs.cancel import CancelDialog
 from tui.fetch import Fetch
 from tui.fleet import ORDERED, REFRESHED
 from tui.job_log import JobLog
-from tui.listing import MISSING, Cell, Column, Listing, number
+from tui.listing import Cell, Column, Listing, number
 from tui.outside import run_gpud
+from tui.paragraph import Block, Paragraph, fact
 from tui.session import Session
 from tui.views.view import View
-from tui.widgets.lines import Block, Paragraph, fact
+from tui.words import MISSING
 
 EVERY_S = 5  # costs grow with no event
 MOST_POOLS = 3

@@ -5,8 +5,8 @@ import math
 from gpud.util.wording import gpu_label
 from tui import tones
 from tui.fleet import READINGS_KEPT, Fleet, Machine
-from tui.listing import MISSING, Cell, Column
-from tui.words import countdown, percent, place
+from tui.listing import Cell, Column
+from tui.words import MISSING, countdown, percent, place
 
 _BARS = "▁▂▃▄▅▆▇█"
 

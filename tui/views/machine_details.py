@@ -10,11 +10,10 @@ from tui import tones
 from tui.actions import key_of
 from tui.fetch import Fetch
 from tui.fleet import Fleet, Machine
-from tui.listing import MISSING
+from tui.paragraph import Block, Paragraph, fact
 from tui.session import Session
 from tui.widgets.chart import Bar, Chart
-from tui.widgets.lines import Block, Paragraph, fact
-from tui.words import countdown, moment, percent, place
+from tui.words import MISSING, countdown, moment, percent, place
 
 CHART_S = 6 * 3600
 ROOMY_HEIGHT = 18

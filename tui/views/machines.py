@@ -10,14 +10,15 @@ from tui.dialogs.files import SaveImageDialog, SyncDialog
 from tui.dialogs.plans import MoveDialog, StartDialog
 from tui.dialogs.stop import StopDialog
 from tui.fleet import READINGS_KEPT, Machine
-from tui.listing import MISSING, Listing
+from tui.listing import Listing
 from tui.outside import run_gpud
+from tui.paragraph import Block, Paragraph
 from tui.session import Session
 from tui.views.machine_columns import machine_columns, mark
 from tui.views.machine_details import IDLE, MachineDetails
 from tui.views.view import View
-from tui.widgets.lines import Block, Paragraph
 from tui.widgets.notice import key_lines
+from tui.words import MISSING
 
 HOLD_S = 3600
 

@@ -14,11 +14,11 @@ from tui.dialogs.fields import fields_of, filters_of
 from tui.dialogs.plans import LaunchDialog
 from tui.dialogs.quota import QuotaDialog
 from tui.fetch import Fetch
-from tui.listing import MISSING, Column, Listing, number
+from tui.listing import Column, Listing, number
+from tui.paragraph import Block, Paragraph, fact
 from tui.session import Session
 from tui.views.view import View
-from tui.widgets.lines import Block, Paragraph, fact
-from tui.words import place
+from tui.words import MISSING, place
 
 FIRST_ROWS = 200
 EVERY_S = 300

@@ -9,10 +9,11 @@ from tui.actions import Commands
 from tui.dialogs.quota import QuotaDialog, describe_request
 from tui.fetch import Fetch
 from tui.fleet import ORDERED
-from tui.listing import MISSING, Cell, Column, Listing, number
+from tui.listing import Cell, Column, Listing, number
+from tui.paragraph import Block, Paragraph, fact
 from tui.session import Session
 from tui.views.view import View
-from tui.widgets.lines import Block, Paragraph, fact
+from tui.words import MISSING
 
 EVERY_S = 300  # each read asks every region
 _STATUS_TONES = {"pending": tones.CHANGING, "granted": tones.GOOD, "denied": tones.BAD}

@@ -7,8 +7,8 @@ from typing import Generic, TypeVar
 from tui.actions import Commands
 from tui.job_log import JobLog
 from tui.listing import Listing
+from tui.paragraph import Block, Paragraph
 from tui.session import Session
-from tui.widgets.lines import Block, Paragraph
 
 R = TypeVar("R")
 

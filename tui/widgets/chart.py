@@ -7,7 +7,7 @@ from typing import NamedTuple
 from textual.content import Content
 
 from tui import tones
-from tui.widgets.lines import LABEL_WIDTH
+from tui.paragraph import LABEL_WIDTH
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 

@@ -1,9 +1,7 @@
 """Scrolling text that repaints only the lines that changed. Markup is never interpreted."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable
 
 from textual.content import Content
 from textual.geometry import Region, Size
@@ -11,11 +9,8 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.visual import Visual
 
-from gpud.util.wording import printable
-from tui import tones
 from tui.actions import bindings
-
-LABEL_WIDTH = 9
+from tui.paragraph import Block
 
 
 class Lines(ScrollView, can_focus=True, inherit_bindings=False):
@@ -73,39 +68,6 @@ class Lines(ScrollView, can_focus=True, inherit_bindings=False):
     def _line_at(self, y: int) -> Content:
         index = self.index_at(y)
         return self.line(index) if index < self._count else Content()
-
-
-class Block(Protocol):
-    def wrap(self, width: int) -> Sequence[Content]: ...
-
-
-class Paragraph(NamedTuple):
-    """Text that wraps beside its label. It may come from outside, so it is made printable."""
-
-    text: str
-    tone: str = tones.PLAIN
-    label: str = ""
-    label_tone: str = tones.QUIET
-
-    def wrap(self, width: int) -> Sequence[Content]:
-        return _wrapped(self, width)
-
-
-@lru_cache(maxsize=512)
-def _wrapped(paragraph: Paragraph, width: int) -> list[Content]:
-    whole = printable(paragraph.text)
-    text = whole.lstrip()
-    indent = len(paragraph.label) + len(whole) - len(text)
-    lines = Content.styled(text, paragraph.tone).wrap(max(width - indent, 1))
-    margins = [printable(paragraph.label), *[""] * len(lines)]
-    return [
-        Content.assemble((margin.ljust(indent), paragraph.label_tone), line)
-        for margin, line in zip(margins, lines, strict=False)
-    ]
-
-
-def fact(label: str, text: str, tone: str = tones.PLAIN) -> Paragraph:
-    return Paragraph(text, tone, label.ljust(LABEL_WIDTH))
 
 
 class Pane(Lines):

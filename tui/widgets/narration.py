@@ -15,7 +15,8 @@ from gpud.util.wording import printable
 from tui import tones
 from tui.actions import key_of
 from tui.background import in_background
-from tui.widgets.lines import Pane, Paragraph
+from tui.paragraph import Paragraph
+from tui.widgets.lines import Pane
 
 Story = Callable[[Callable[[str], bool]], None]
 

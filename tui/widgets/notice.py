@@ -4,7 +4,7 @@ from gpud.api import Overview
 from tui import tones
 from tui.actions import key_of
 from tui.fleet import Fleet, Machine
-from tui.widgets.lines import Paragraph
+from tui.paragraph import Paragraph
 from tui.words import countdown
 
 MOST_WARNINGS = 2
