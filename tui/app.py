@@ -10,12 +10,12 @@ from textual.app import App
 
 from gpud.client import Client
 from tui.background import in_background
-from tui.exit_summary import parting_words
+from tui.exit_summary import exit_summary
 from tui.fleet import Fleet
 from tui.screens.help import HelpScreen
 from tui.screens.main import MainScreen
 from tui.session import Session, ShowView
-from tui.widgets.narration import Story
+from tui.widgets.demo_panel import Story
 
 TICK_S = 1.0
 
@@ -43,7 +43,7 @@ class GpudApp(App[None]):
         self.session = Session(self, client, self.fleet)
         self._story = story
         self._warned: set[str] = set()
-        self._was_lost = False
+        self._was_disconnected = False
 
     def get_default_screen(self) -> MainScreen:
         self.main = MainScreen(self.session, self._story)
@@ -55,14 +55,14 @@ class GpudApp(App[None]):
 
     def on_unmount(self) -> None:
         self.session.feed.close()
-        self.session.feed.deliver()
+        self.session.feed.flush()
 
     def on_show_view(self, message: ShowView) -> None:
         self.main.show(message.view, message.machine)
         self.main.redraw()
 
     def on_redraw(self) -> None:
-        self.session.feed.deliver()
+        self.session.feed.flush()
         self._announce()
         for screen in self.screen_stack:
             if isinstance(screen, LiveScreen) and screen.is_mounted and self.is_running:
@@ -83,17 +83,19 @@ class GpudApp(App[None]):
         warned = {machine.name for machine in fleet.warned}
         if warned - self._warned:
             self.bell()
-        if self._was_lost and fleet.is_live:
-            self.session.tell("The daemon went away, and has been started again.", "warning")
+        if self._was_disconnected and fleet.is_live:
+            self.session.notify("The daemon went away, and has been started again.", "warning")
         self._warned = warned
-        self._was_lost = bool(fleet.connections and fleet.outage and not fleet.is_daemon_stopped)
+        self._was_disconnected = bool(
+            fleet.connections and fleet.outage and not fleet.is_daemon_stopped
+        )
 
 
 def run(client: Client | None = None, story: Story | None = None) -> None:
     app = GpudApp(client or Client(), story)
     app.run()
     if story is None:  # the demo's machines end with it
-        for line in parting_words(app.fleet, app.session.unanswered):
+        for line in exit_summary(app.fleet, app.session.pending):
             print(line)
     if app.return_code:
         sys.exit(app.return_code)

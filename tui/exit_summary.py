@@ -2,24 +2,22 @@
 
 from gpud.util.wording import hourly, printable
 from tui.fleet import Fleet, Machine
-from tui.words import countdown
+from tui.formatting import countdown
 
-MOST_LISTED = 20
+MAX_LISTED = 20
 
 
-def parting_words(fleet: Fleet, unanswered: list[str]) -> list[str]:
+def exit_summary(fleet: Fleet, pending: list[str]) -> list[str]:
     check = "`gpud status` shows where things stand."
-    lines = [
-        f"The daemon had not yet answered the request to {what}. {check}" for what in unanswered
-    ]
+    lines = [f"The daemon had not yet answered the request to {what}. {check}" for what in pending]
     if not fleet.is_live:
         lines.append(f"The daemon was not connected. {check}")
     as_of = "" if fleet.is_live else " when last heard of"
     machines = sorted(fleet.machines.values(), key=lambda each: -each.view["billing_per_hour"])
     if up := [machine for machine in machines if not machine.can_start]:
         lines.append(f"Still up{as_of}:")
-        lines += [f"  {_describe(fleet, machine)}" for machine in up[:MOST_LISTED]]
-        if rest := up[MOST_LISTED:]:
+        lines += [f"  {_describe(fleet, machine)}" for machine in up[:MAX_LISTED]]
+        if rest := up[MAX_LISTED:]:
             lines.append(f"  and {len(rest)} more: {', '.join(each.name for each in rest)}")
     elif machines:
         lines.append(f"No machine running{as_of}.")

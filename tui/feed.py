@@ -28,9 +28,9 @@ class Feed:
         self._client = client
         self._fleet = fleet
         self._wake = wake
-        self._news: deque[Callable[[], None]] = deque()
+        self._queue: deque[Callable[[], None]] = deque()
         self._watch: Watch[Update] | None = None
-        self._hurry = threading.Event()
+        self._retry_now = threading.Event()
         self._is_closed = False
         self._retry_s = FIRST_RETRY_S
 
@@ -42,17 +42,17 @@ class Feed:
                 self._listen()
             except (GpudError, OSError) as error:
                 self._report(str(error))
-                self._hurry.wait(self._retry_s)
+                self._retry_now.wait(self._retry_s)
                 self._retry_s = min(2 * self._retry_s, LONGEST_RETRY_S)
                 if self._watch:
                     self._wait_while_stopped()
 
-    def deliver(self) -> None:
-        for _ in range(len(self._news)):
-            self._news.popleft()()
+    def flush(self) -> None:
+        for _ in range(len(self._queue)):
+            self._queue.popleft()()
 
     def reconnect(self) -> None:
-        self._hurry.set()
+        self._retry_now.set()
         if watch := self._watch:
             watch.close()
 
@@ -61,29 +61,29 @@ class Feed:
         self.reconnect()
 
     def _listen(self) -> None:
-        self._hurry.clear()
+        self._retry_now.clear()
         with self._client.watch() as self._watch:
             if self._is_closed:
                 return
             self._retry_s = FIRST_RETRY_S
             for count, update in enumerate(self._watch):
-                fold = self._fleet.apply if count else self._fleet.connect
-                self._news.append(partial(fold, update, self._fleet.clock()))
+                apply = self._fleet.apply if count else self._fleet.connect
+                self._queue.append(partial(apply, update, self._fleet.clock()))
                 if not count or update["events"] or update["removed"]:
                     self._wake()
 
     def _wait_while_stopped(self) -> None:
         """Connecting starts a daemon, which is right after a crash and wrong after a stop."""
         with suppress(GpudError, OSError):
-            while not (self._hurry.is_set() or self._client.daemon_status()):
+            while not (self._retry_now.is_set() or self._client.daemon_status()):
                 if not _was_stopped(self._client.home):
                     return
-                self._report("The daemon was stopped.", is_on_purpose=True)
-                self._hurry.wait(FIRST_RETRY_S)
+                self._report("The daemon was stopped.", is_stopped=True)
+                self._retry_now.wait(FIRST_RETRY_S)
 
-    def _report(self, outage: str, is_on_purpose: bool = False) -> None:
+    def _report(self, outage: str, is_stopped: bool = False) -> None:
         fleet = self._fleet
-        self._news.append(partial(fleet.disconnect, outage, fleet.clock(), is_on_purpose))
+        self._queue.append(partial(fleet.disconnect, outage, fleet.clock(), is_stopped))
         self._wake()
 
 

@@ -10,14 +10,14 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from gpud.client import Client
 from gpud.errors import DaemonUnavailable, GpudError
 from gpud.util.durations import format_duration
-from tui import tones
+from tui import styles
 from tui.actions import key_of
 from tui.background import in_background
 from tui.fleet import REFRESHED
 from tui.paragraph import Paragraph
 from tui.session import Session
 
-LINGER_S = 0.25  # a cursor that passes over a row, or a word half typed, asks nothing
+DEBOUNCE_S = 0.25  # a cursor that passes over a row, or a word half typed, asks nothing
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,7 +41,7 @@ class Fetch(Generic[P, T]):
         call: Callable[P, T],
         every_s: float = math.inf,
         after: Collection[str] = (),
-        lingers: bool = False,
+        debounce: bool = False,
     ) -> None:
         self.every_s = every_s
         self.value: T | None = None
@@ -49,7 +49,7 @@ class Fetch(Generic[P, T]):
         self._session = session
         self._call = call
         self._after = (REFRESHED, *after)
-        self._lingers = lingers
+        self._lingers = debounce
         self._arguments: object = None
         self._version: object = None
         self._wanted_at = session.fleet.clock()
@@ -62,7 +62,7 @@ class Fetch(Generic[P, T]):
             self.cancel()
             self._arguments, self._wanted_at = (arguments, keywords), fleet.clock()
             self.value = self.error = self._version = None
-        version = fleet.connections, [fleet.happenings[kind] for kind in self._after]
+        version = fleet.connections, [fleet.event_counts[kind] for kind in self._after]
         is_due = version != self._version or time.monotonic() - self._answered_at > self.every_s
         if is_due and fleet.is_live and self._task is None:
             self._version = version
@@ -74,25 +74,25 @@ class Fetch(Generic[P, T]):
             self._task.cancel()
         self._task = None
 
-    def standing(self, what: str) -> list[Paragraph]:
+    def status_lines(self, what: str) -> list[Paragraph]:
         """Why there is nothing to show, or why what is shown may be old."""
         if self.error:
             retry = f"({key_of('view.refresh')} tries again)"
-            return [Paragraph(f"Could not read the {what}: {self.error} {retry}", tones.BAD)]
+            return [Paragraph(f"Could not read the {what}: {self.error} {retry}", styles.BAD)]
         if self.value is None and self._session.fleet.is_live:
             return [self.waiting(f"Reading the {what}")]
         return []
 
     def waiting(self, phase: str) -> Paragraph:
         waited = format_duration(self._session.fleet.clock() - self._wanted_at)
-        return Paragraph(f"{phase}… {waited}", tones.CHANGING)
+        return Paragraph(f"{phase}… {waited}", styles.CHANGING)
 
     async def _ask(self, call: Callable[[], T]) -> None:
         def ask() -> T:
             require_daemon(self._session.client)
             return call()
 
-        await asyncio.sleep(LINGER_S * self._lingers)
+        await asyncio.sleep(DEBOUNCE_S * self._lingers)
         try:
             self.value, self.error = await in_background(ask), None
         except (GpudError, OSError) as error:

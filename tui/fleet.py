@@ -11,28 +11,28 @@ EVENTS_KEPT = 12
 LOG_LINES_KEPT = 6
 
 # Beside the kinds of the daemon's events, what else is counted in `Fleet.happenings`.
-ANY_EVENT, ORDERED, REFRESHED = "any event", "ordered", "refreshed"
+ANY_EVENT, REQUEST_DONE, REFRESHED = "any event", "request done", "refreshed"
 
 
 class Machine:
     """Lasts as long as the machine does: a later one with the same name is another object."""
 
-    def __init__(self, view: MachineView, heard_at: float) -> None:
+    def __init__(self, view: MachineView, updated_at: float) -> None:
         self.name = view["name"]
         self.readings: deque[float | None] = deque(maxlen=READINGS_KEPT)
         self.events: list[EventView] = []
         self.log: deque[str] = deque(maxlen=LOG_LINES_KEPT)  # of its set-up
         self.is_removed = False
-        self.hear(view, heard_at)
+        self.update(view, updated_at)
 
-    def hear(self, view: MachineView, heard_at: float) -> None:
+    def update(self, view: MachineView, updated_at: float) -> None:
         self.view = view
-        self.heard_at = heard_at
+        self.updated_at = updated_at
         if view["state"] == "running":
             self.readings.append(_mean_use(view))
         else:
             self.readings.clear()
-        if not (self.is_on_its_way or view["failure"]):
+        if not (self.is_starting or view["failure"]):
             self.log.clear()
 
     def add_events(self, events: Iterable[EventView]) -> None:
@@ -40,7 +40,7 @@ class Machine:
         self.events = [by_id[key] for key in sorted(by_id)[-EVENTS_KEPT:]]
 
     @property
-    def is_on_its_way(self) -> bool:
+    def is_starting(self) -> bool:
         return self.view["state"] in ("launching", "waiting", "moving")
 
     @property
@@ -72,8 +72,8 @@ class Fleet:
         self.connections = 0
         self.outage: str | None = None  # why the daemon cannot be heard
         self.is_daemon_stopped = False  # on purpose
-        self.heard_at = clock()
-        self.happenings: Counter[str] = Counter()
+        self.updated_at = clock()
+        self.event_counts: Counter[str] = Counter()
 
     @property
     def is_live(self) -> bool:
@@ -95,36 +95,36 @@ class Fleet:
     def hold_s(self, machine: Machine) -> float | None:
         return self._left(machine, machine.view["hold_s"]) or None
 
-    def connect(self, first: Update, heard_at: float) -> None:
+    def connect(self, first: Update, updated_at: float) -> None:
         self.connections += 1
         self.outage = None
         gone = self.machines.keys() - {view["name"] for view in first["machines"]}
-        self.apply({**first, "removed": list(gone)}, heard_at)
+        self.apply({**first, "removed": list(gone)}, updated_at)
 
-    def apply(self, update: Update, heard_at: float) -> None:
-        self.heard_at = heard_at
+    def apply(self, update: Update, updated_at: float) -> None:
+        self.updated_at = updated_at
         for name in update["removed"]:
             self._forget(name)
         for view in update["machines"]:
             known = self.machines.get(view["name"])
             if known and known.view["id"] == view["id"]:
-                known.hear(view, heard_at)
+                known.update(view, updated_at)
             else:
                 self._forget(view["name"])
-                self.machines[view["name"]] = Machine(view, heard_at)
+                self.machines[view["name"]] = Machine(view, updated_at)
         for event in update["events"]:
             machine = self.machines.get(event["machine"] or "")
             if event["kind"] != "log":
-                self.happenings.update([event["kind"], ANY_EVENT])
+                self.event_counts.update([event["kind"], ANY_EVENT])
                 if machine:
                     machine.add_events([event])
             elif machine:
                 machine.log.append(event["message"])
 
-    def disconnect(self, outage: str, at: float, is_on_purpose: bool = False) -> None:
+    def disconnect(self, outage: str, at: float, is_stopped: bool = False) -> None:
         if self.is_live:
-            self.heard_at = at
-        self.outage, self.is_daemon_stopped = outage, is_on_purpose
+            self.updated_at = at
+        self.outage, self.is_daemon_stopped = outage, is_stopped
 
     def _forget(self, name: str) -> None:
         if removed := self.machines.pop(name, None):
@@ -134,7 +134,7 @@ class Fleet:
         """A countdown as of now. Without the daemon, work may have resumed unseen."""
         if reported_s is None or not self.is_live:
             return None
-        return max(0, reported_s - max(0, self.clock() - machine.heard_at))
+        return max(0, reported_s - max(0, self.clock() - machine.updated_at))
 
 
 def _mean_use(view: MachineView) -> float | None:

@@ -60,12 +60,12 @@ class JobLog:
     def rows(self, width: int) -> Sequence[Row]:
         lines = self._lines
         if lines is not self._laid_out[0] or width != self._laid_out[1]:
-            shown = [*lines[:-1], *filter(None, [_as_left(lines[-1])])]
+            shown = [*lines[:-1], *filter(None, [_visible_text(lines[-1])])]
             self._laid_out = lines, width, [row for line in shown for row in _rows(line, width)]
         return self._laid_out[2]
 
     async def _follow(self, id: int, node: int) -> None:
-        await asyncio.sleep(fetch.LINGER_S)
+        await asyncio.sleep(fetch.DEBOUNCE_S)
         try:
             await in_background(lambda: self._listen(id, node))
         except (GpudError, OSError) as error:
@@ -87,11 +87,11 @@ class JobLog:
         if text := self._cleaner.clean(piece):
             *ended, last = (self._lines[-1] + text).rsplit("\n", LINES_KEPT + 1)[-LINES_KEPT:]
             is_returned = "\r" in last and _COLOURS_ALONE.fullmatch(last.rpartition("\r")[2])
-            last = _as_left(last) + "\r" * bool(is_returned)
-            self._lines = [*self._lines[:-1], *map(_as_left, ended), last][-LINES_KEPT:]
+            last = _visible_text(last) + "\r" * bool(is_returned)
+            self._lines = [*self._lines[:-1], *map(_visible_text, ended), last][-LINES_KEPT:]
 
 
-def _as_left(line: str) -> str:
+def _visible_text(line: str) -> str:
     """What a progress bar last drew after a carriage return."""
     if "\r" in line:
         drawn = (each for each in reversed(line.split("\r")) if not _COLOURS_ALONE.fullmatch(each))

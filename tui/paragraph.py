@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from textual.content import Content
 
 from gpud.util.wording import printable
-from tui import tones
+from tui import styles
 
 LABEL_WIDTH = 9
 
@@ -20,9 +20,9 @@ class Paragraph(NamedTuple):
     """Text that wraps beside its label. It may come from outside, so it is made printable."""
 
     text: str
-    tone: str = tones.PLAIN
+    style: str = styles.PLAIN
     label: str = ""
-    label_tone: str = tones.QUIET
+    label_style: str = styles.DIM
 
     def wrap(self, width: int) -> Sequence[Content]:
         return _wrapped(self, width)
@@ -33,13 +33,13 @@ def _wrapped(paragraph: Paragraph, width: int) -> list[Content]:
     whole = printable(paragraph.text)
     text = whole.lstrip()
     indent = len(paragraph.label) + len(whole) - len(text)
-    lines = Content.styled(text, paragraph.tone).wrap(max(width - indent, 1))
+    lines = Content.styled(text, paragraph.style).wrap(max(width - indent, 1))
     margins = [printable(paragraph.label), *[""] * len(lines)]
     return [
-        Content.assemble((margin.ljust(indent), paragraph.label_tone), line)
+        Content.assemble((margin.ljust(indent), paragraph.label_style), line)
         for margin, line in zip(margins, lines, strict=False)
     ]
 
 
-def fact(label: str, text: str, tone: str = tones.PLAIN) -> Paragraph:
-    return Paragraph(text, tone, label.ljust(LABEL_WIDTH))
+def labelled(label: str, text: str, style: str = styles.PLAIN) -> Paragraph:
+    return Paragraph(text, style, label.ljust(LABEL_WIDTH))

@@ -13,7 +13,7 @@ from gpud.client import Client
 from gpud.errors import GpudError
 from tui.background import in_background
 from tui.feed import Feed
-from tui.fleet import ORDERED, Fleet
+from tui.fleet import REQUEST_DONE, Fleet
 
 
 class Redraw(Message):
@@ -37,7 +37,7 @@ class Session:
         self.client = client
         self.fleet = fleet
         self.feed = Feed(client, fleet, self.redraw)
-        self.unanswered: list[str] = []
+        self.pending: list[str] = []
         self.messages: list[EventView] = []  # of this program's own, for the list of events
         self.unread: list[EventView] = []
 
@@ -55,18 +55,18 @@ class Session:
             try:
                 await in_background(call)
             except (GpudError, OSError) as error:
-                self.tell(f"Could not {what}: {error}")
-            self.unanswered.remove(what)
-            self.fleet.happenings[ORDERED] += 1
+                self.notify(f"Could not {what}: {error}")
+            self.pending.remove(what)
+            self.fleet.event_counts[REQUEST_DONE] += 1
             self.redraw()
 
-        self.unanswered.append(what)
+        self.pending.append(what)
         self.app.run_worker(send())
         if then_show:
             self.app.post_message(ShowView(then_show))
         self.redraw()
 
-    def tell(self, message: str, kind: str = "error") -> None:
+    def notify(self, message: str, kind: str = "error") -> None:
         number, now = -1 - len(self.messages), self.fleet.clock()
         event = EventView(id=number, at=now, machine=None, kind=kind, message=message)
         self.messages.append(event)

@@ -8,7 +8,7 @@ import pytest
 def quick_and_in_colour(monkeypatch):
     monkeypatch.setattr("tui.app.TICK_S", 0.05)
     monkeypatch.setattr("tui.feed.FIRST_RETRY_S", 0.05)
-    monkeypatch.setattr("tui.fetch.LINGER_S", 0.01)
+    monkeypatch.setattr("tui.fetch.DEBOUNCE_S", 0.01)
     monkeypatch.delenv("NO_COLOR", raising=False)
 
 

@@ -7,9 +7,9 @@ import sys
 import time
 from pathlib import Path
 
-from tests.tui.driving import opened
 from tests.tui.fakes import gpu
 from tests.tui.showcase import reach, showcase
+from tests.tui.viewer import opened
 
 SIZE = 110, 27
 

@@ -1,6 +1,6 @@
 from gpud.errors import DaemonUnavailable
-from tests.tui.driving import SMALL, opened
 from tests.tui.fakes import FakeClient, busy, idle, stopped
+from tests.tui.viewer import SMALL, opened
 
 
 async def test_loading_takes_keys_and_then_an_empty_list_says_what_to_press():

@@ -2,9 +2,9 @@ import pytest
 
 from gpud.errors import GpudError
 from gpud.util.wording import describe_plan
-from tests.tui.driving import SMALL, opened
 from tests.tui.fakes import FakeClient, busy, event, idle, plan, stopped
 from tests.tui.showcase import showcase
+from tests.tui.viewer import SMALL, opened
 
 
 async def test_start_shows_the_whole_plan_and_asks_for_that_very_plan():

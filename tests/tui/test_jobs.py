@@ -1,7 +1,7 @@
 from gpud.errors import GpudError
 from tests.cli.job_views import ended, job, pool, queued
-from tests.tui.driving import SMALL, opened
 from tests.tui.fakes import FakeClient, event
+from tests.tui.viewer import SMALL, opened
 
 
 def running(*jobs):

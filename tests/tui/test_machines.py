@@ -1,8 +1,8 @@
 import pytest
 
 from gpud.errors import UsageError
-from tests.tui.driving import LARGE, SMALL, opened
 from tests.tui.fakes import NOW, POLICY, FakeClient, busy, event, gpu, idle, stopped
+from tests.tui.viewer import LARGE, SMALL, opened
 from tui.actions import ACTIONS
 
 HOSTILE = "[bold red]x[/] [@click=app.quit]y [/oops \x1b[2J end"

@@ -1,8 +1,8 @@
 import random
 
 from gpud.errors import GpudError
-from tests.tui.driving import SMALL, opened
 from tests.tui.fakes import FakeClient, busy, event, many_offers, offer
+from tests.tui.viewer import SMALL, opened
 
 CLOUD_ERROR = '[/] InvalidRequest {"errors": [{"code": "[/bold]"}]}'
 

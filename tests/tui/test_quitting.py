@@ -3,10 +3,10 @@ from functools import partialmethod
 
 import pytest
 
-from tests.tui.driving import LARGE, Viewer
 from tests.tui.fakes import NOW, FakeClient, busy, idle, stopped
+from tests.tui.viewer import LARGE, Viewer
 from tui.app import GpudApp, run
-from tui.exit_summary import parting_words
+from tui.exit_summary import exit_summary
 from tui.fleet import Fleet
 
 
@@ -56,7 +56,7 @@ def test_quitting_the_demo_waits_for_no_story_and_prints_nothing(printed_after):
 
 def test_a_long_list_puts_the_dearest_first_and_still_names_all():
     cheap = [busy(f"m{number:02}") for number in range(21)]
-    lines = parting_words(fleet_of(*cheap, idle("zed", billing_per_hour=30)), [])
+    lines = exit_summary(fleet_of(*cheap, idle("zed", billing_per_hour=30)), [])
     assert lines[1] == "  zed: running at $30.0000/h, idle, stops in 9m5s"
     assert lines[-2] == "  and 2 more: m19, m20"
 
@@ -64,7 +64,7 @@ def test_a_long_list_puts_the_dearest_first_and_still_names_all():
 def test_without_the_daemon_nothing_is_said_as_if_it_were_known():
     fleet = fleet_of(stopped("lab"))
     fleet.disconnect("gone", NOW)
-    assert parting_words(fleet, []) == [
+    assert exit_summary(fleet, []) == [
         "The daemon was not connected. `gpud status` shows where things stand.",
         "No machine running when last heard of.",
         "Spending $0.0148/h when last heard of, disks included.",

@@ -16,7 +16,7 @@ from gpud.clouds.sandbox import controls
 from tests.support.homes import SANDBOX, throwaway_gpud
 from tests.support.needs import program
 from tests.support.waiting import eventually
-from tests.tui.driving import opened
+from tests.tui.viewer import opened
 
 
 def states(gpud):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.tui.driving import LARGE, SMALL, opened
 from tests.tui.fakes import FakeClient
 from tests.tui.showcase import SCREENS, reach, showcase
+from tests.tui.viewer import LARGE, SMALL, opened
 
 
 @pytest.mark.parametrize("size", [SMALL, LARGE], ids=["80x24", "120x40"])

@@ -5,8 +5,8 @@ import pytest
 
 from gpud.errors import GpudError
 from tests.support.waiting import eventually
-from tests.tui.driving import SMALL, opened
 from tests.tui.fakes import FakeClient, busy, stopped
+from tests.tui.viewer import SMALL, opened
 
 
 class Script:

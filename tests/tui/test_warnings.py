@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from gpud.machines.views import machine_view
 from tests.simulation.lab import Lab
-from tests.tui.driving import SMALL, opened
 from tests.tui.fakes import FakeClient, busy, event, warned
+from tests.tui.viewer import SMALL, opened
 
 
 async def test_a_coming_stop_shows_in_every_view_and_its_key_holds_that_machine():

@@ -13,17 +13,17 @@ from textual.widgets import Button, Input, Label
 from gpud.api import MachineView
 from gpud.errors import UsageError
 from gpud.util.wording import printable
-from tui import tones
+from tui import styles
 from tui.actions import bindings
 from tui.fleet import Machine
 from tui.paragraph import Paragraph
 from tui.session import Session
-from tui.widgets.lines import Aside
+from tui.widgets.lines import AutoHidePane
 
 LONGEST_FIELD = 1024
-MOST_IN_ONE_COLUMN = 2
+MAX_IN_ONE_COLUMN = 2
 
-Answer = Callable[[], object] | None  # what going ahead does; None while it cannot
+OnConfirm = Callable[[], object] | None  # what going ahead does; None while it cannot
 Fields = Mapping[str, tuple[str, str]]  # by label: its first value, and a hint for when it is empty
 
 
@@ -44,8 +44,8 @@ class Dialog(ModalScreen[None]):
         self.client = session.client
         self._title = title
         self.machine = machine
-        self._answer: Answer = None
-        self._body = Aside()
+        self._on_confirm: OnConfirm = None
+        self._body = AutoHidePane()
         self._cancel = Button("Cancel", id="cancel", compact=True)
         self._confirm = Button(verb, id="confirm", compact=True, disabled=True)
         self._inputs = {
@@ -54,7 +54,7 @@ class Dialog(ModalScreen[None]):
         }
 
     @abstractmethod
-    def question(self) -> tuple[list[Paragraph], Answer]:
+    def content(self) -> tuple[list[Paragraph], OnConfirm]:
         """What to show as things stand. A UsageError is shown in its place."""
 
     @property
@@ -69,7 +69,7 @@ class Dialog(ModalScreen[None]):
             if self._inputs:
                 box.add_class("-form")
                 box.border_subtitle = f"tab: next field, enter: to {self._confirm.label}"
-                with Grid(classes="-columns" if len(self._inputs) > MOST_IN_ONE_COLUMN else ""):
+                with Grid(classes="-columns" if len(self._inputs) > MAX_IN_ONE_COLUMN else ""):
                     for label, field in self._inputs.items():
                         field.cursor_blink = False
                         yield Label(label)
@@ -85,39 +85,39 @@ class Dialog(ModalScreen[None]):
 
     def redraw(self) -> None:
         try:
-            paragraphs, self._answer = self._obstacle() or self.question()
+            paragraphs, self._on_confirm = self._blocker() or self.content()
         except UsageError as error:
-            paragraphs, self._answer = [Paragraph(str(error), tones.BAD)], None
+            paragraphs, self._on_confirm = [Paragraph(str(error), styles.BAD)], None
         self._body.show(paragraphs)
-        if self._answer is None and self._confirm.has_focus:
+        if self._on_confirm is None and self._confirm.has_focus:
             self.set_focus(self._cancel)
-        self._confirm.disabled = self._answer is None
+        self._confirm.disabled = self._on_confirm is None
 
     def on_input_changed(self) -> None:
         self.redraw()
 
     def on_input_submitted(self) -> None:
         self.redraw()
-        if self._answer:
+        if self._on_confirm:
             self.set_focus(self._confirm)
 
     @on(Button.Pressed, "#confirm")
     async def confirm(self) -> None:
         self.redraw()
-        if self.is_active and (answer := self._answer):
+        if self.is_active and (on_confirm := self._on_confirm):
             self.dismiss()
-            self.app.call_later(answer)
+            self.app.call_later(on_confirm)
 
     @on(Button.Pressed, "#cancel")
     def action_cancel(self) -> None:
         if self.is_active:
             self.dismiss()
 
-    def _obstacle(self) -> tuple[list[Paragraph], None] | None:
+    def _blocker(self) -> tuple[list[Paragraph], None] | None:
         if self.machine and self.machine.is_removed:  # its name may belong to another by now
-            return [Paragraph(f"{self.machine.name} has been removed.", tones.BAD)], None
+            return [Paragraph(f"{self.machine.name} has been removed.", styles.BAD)], None
         if not self.session.fleet.is_live:
-            return [Paragraph("The daemon is disconnected. Waiting for it.", tones.BAD)], None
+            return [Paragraph("The daemon is disconnected. Waiting for it.", styles.BAD)], None
         return None
 
 
@@ -126,4 +126,4 @@ def work_at_risk(view: MachineView, change: str) -> list[Paragraph]:
         return []
     doubt = "is" if view["activity"] == "busy" else "may be"
     text = f"! {view['name']} {doubt} working: {view['reason']}. {change} ends its programs."
-    return [Paragraph(text, f"bold {tones.WARNING}")]
+    return [Paragraph(text, f"bold {styles.WARNING}")]

@@ -5,12 +5,12 @@ import shlex
 import time
 from functools import partial
 
-from tui import tones
-from tui.dialogs.dialog import Answer, Dialog
+from tui import styles
+from tui.dialogs.dialog import Dialog, OnConfirm
 from tui.fleet import Machine
-from tui.outside import run_gpud
 from tui.paragraph import Paragraph
 from tui.session import Session
+from tui.subcommand import run_gpud
 
 
 class SyncDialog(Dialog):
@@ -22,13 +22,13 @@ class SyncDialog(Dialog):
         }
         super().__init__(session, "Sync", f"Sync with {name}", machine, fields)
 
-    def question(self) -> tuple[list[Paragraph], Answer]:
+    def content(self) -> tuple[list[Paragraph], OnConfirm]:
         paragraphs = [Paragraph("Copies what is new or changed, and deletes nothing.")]
         if len(self.typed) < 2:
             return paragraphs, None
         ends = list(map(os.path.expanduser, self.typed.values()))  # as a shell would
         arguments = ["sync", *["--"] * any(end.startswith("-") for end in ends), *ends]
-        paragraphs.append(Paragraph(shlex.join(["gpud", *arguments]), tones.COMMAND, "$ "))
+        paragraphs.append(Paragraph(shlex.join(["gpud", *arguments]), styles.COMMAND, "$ "))
         return paragraphs, partial(run_gpud, self.session, *arguments)
 
 
@@ -39,7 +39,7 @@ class SaveImageDialog(Dialog):
         super().__init__(session, "Save", f"Save {machine.name} as an image", machine, fields)
         self._machine = machine
 
-    def question(self) -> tuple[list[Paragraph], Answer]:
+    def content(self) -> tuple[list[Paragraph], OnConfirm]:
         view = self._machine.view
         paragraphs = [
             Paragraph(f"Copies its {view['disk_gb']} GB disk, without rebooting it."),

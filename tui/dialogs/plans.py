@@ -10,8 +10,8 @@ from typing import Any
 from gpud.api import MoveOptions, OfferView, Plan, UpOptions
 from gpud.errors import UsageError
 from gpud.util.wording import describe_plan
-from tui import tones
-from tui.dialogs.dialog import Answer, Dialog, work_at_risk
+from tui import styles
+from tui.dialogs.dialog import Dialog, OnConfirm, work_at_risk
 from tui.dialogs.fields import amount, filters_of, form
 from tui.fetch import Fetch
 from tui.fleet import Machine
@@ -31,28 +31,28 @@ class _Planner:
         session: Session,
         verb: str,
         plan: Callable[[str, Any], Plan],
-        carry_out: Callable[[str, Any, Plan], object],
-        lingers: bool = True,
+        execute: Callable[[str, Any, Plan], object],
+        debounce: bool = True,
     ) -> None:
-        self.plan = Fetch(session, plan, lingers=lingers)
+        self.plan = Fetch(session, plan, debounce=debounce)
         self._session = session
         self._verb = verb
-        self._carry_out = carry_out
+        self._execute = execute
 
-    def question(self, name: str, options: object) -> tuple[list[Paragraph], Answer]:
+    def content(self, name: str, options: object) -> tuple[list[Paragraph], OnConfirm]:
         plan = self.plan(name, options)
         if self.plan.error:
-            return [Paragraph(self.plan.error, tones.BAD)], None
+            return [Paragraph(self.plan.error, styles.BAD)], None
         if plan is None:
             return [self.plan.waiting("Checking the price")], None
         title, *terms = describe_plan(plan)
         paragraphs = [Paragraph(title, "bold"), *map(_term, terms)]
         if plan["action"] == "none":
             return paragraphs, None
-        return paragraphs, partial(self._go_ahead, name, options, plan)
+        return paragraphs, partial(self._send, name, options, plan)
 
-    def _go_ahead(self, name: str, options: object, plan: Plan) -> None:
-        self._session.send(f"{self._verb} {name}", partial(self._carry_out, name, options, plan))
+    def _send(self, name: str, options: object, plan: Plan) -> None:
+        self._session.send(f"{self._verb} {name}", partial(self._execute, name, options, plan))
         self._session.app.post_message(ShowView("machines", name))
 
 
@@ -60,10 +60,10 @@ class StartDialog(Dialog):
     def __init__(self, session: Session, machine: Machine) -> None:
         super().__init__(session, "Start", f"Start {machine.name}?", machine)
         self._machine = machine
-        self._planner = _Planner(session, "start", self.client.plan, self.client.up, lingers=False)
+        self._planner = _Planner(session, "start", self.client.plan, self.client.up, debounce=False)
 
-    def question(self) -> tuple[list[Paragraph], Answer]:
-        return self._planner.question(self._machine.name, {})
+    def content(self) -> tuple[list[Paragraph], OnConfirm]:
+        return self._planner.content(self._machine.name, {})
 
 
 class LaunchDialog(Dialog):
@@ -77,18 +77,18 @@ class LaunchDialog(Dialog):
         self._chosen = chosen
         self._planner = _Planner(session, "launch", self.client.plan, self.client.up)
 
-    def question(self) -> tuple[list[Paragraph], Answer]:
+    def content(self) -> tuple[list[Paragraph], OnConfirm]:
         typed = self.typed
         if "Name" not in typed:
             return [Paragraph("Give it a name.")], None
         if typed["Name"] in self.session.fleet.machines:
             raise UsageError(f"There is already a machine called {typed['Name']}.")
-        paragraphs, answer = self._planner.question(typed["Name"], _up_options(typed))
+        paragraphs, on_confirm = self._planner.content(typed["Name"], _up_options(typed))
         plan, chosen = self._planner.plan.value, self._chosen
         if plan and chosen and any(plan["offer"].get(k) != chosen.get(k) for k in _SAME_OFFER):
             note = "! Not the row you chose, but the best match for these fields now."
-            paragraphs.insert(0, Paragraph(note, tones.WARNING))
-        return paragraphs, answer
+            paragraphs.insert(0, Paragraph(note, styles.WARNING))
+        return paragraphs, on_confirm
 
 
 class MoveDialog(Dialog):
@@ -103,15 +103,15 @@ class MoveDialog(Dialog):
         self._machine = machine
         self._planner = _Planner(session, "move", self.client.plan_move, self.client.move)
 
-    def question(self) -> tuple[list[Paragraph], Answer]:
+    def content(self) -> tuple[list[Paragraph], OnConfirm]:
         typed, warning = self.typed, work_at_risk(self._machine.view, "A move")
         if not typed:
             advice = 'Type what should change. The region "any" finds the cheapest; '
             return [*warning, Paragraph(f'{advice}the GPU "none" is for rescuing files.')], None
         is_anywhere = typed.get("Region", "").lower() == "any"
         options = MoveOptions(filters=filters_of(typed), cheapest=is_anywhere)
-        paragraphs, answer = self._planner.question(self._machine.name, options)
-        return [*warning, *paragraphs], answer
+        paragraphs, on_confirm = self._planner.content(self._machine.name, options)
+        return [*warning, *paragraphs], on_confirm
 
 
 def _up_options(typed: Mapping[str, str]) -> UpOptions:

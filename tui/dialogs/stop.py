@@ -3,7 +3,7 @@
 from functools import partial
 
 from gpud.api import MachineView
-from tui.dialogs.dialog import Answer, Dialog, work_at_risk
+from tui.dialogs.dialog import Dialog, OnConfirm, work_at_risk
 from tui.fleet import Machine
 from tui.paragraph import Paragraph
 from tui.session import Session
@@ -14,16 +14,16 @@ class StopDialog(Dialog):
         super().__init__(session, "Stop", f"Stop {machine.name}?", machine)
         self._machine = machine
 
-    def question(self) -> tuple[list[Paragraph], Answer]:
+    def content(self) -> tuple[list[Paragraph], OnConfirm]:
         view, name = self._machine.view, self._machine.name
         if not self._machine.can_stop:
             return [Paragraph(f"{name} is already {view['state']}: {view['reason']}")], None
         stop = partial(self.session.send, f"stop {name}", partial(self.client.stop, name))
-        headline = work_at_risk(view, "A stop") or [_calm_headline(view)]
+        headline = work_at_risk(view, "A stop") or [_safe_headline(view)]
         return [*headline, Paragraph(""), *_consequences(view)], stop
 
 
-def _calm_headline(view: MachineView) -> Paragraph:
+def _safe_headline(view: MachineView) -> Paragraph:
     name, reason = view["name"], view["reason"]
     if view["activity"] == "idle":
         return Paragraph(f"{name} is idle: {reason}.", "bold")

@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.screen import ModalScreen
 
-from tui import tones
+from tui import styles
 from tui.actions import ACTIONS, SCOPE_TITLES, bindings, key_of
 from tui.paragraph import Paragraph
 from tui.views.view import View
@@ -47,5 +47,5 @@ class HelpScreen(ModalScreen[None]):
 def _section(title: str, entries: Iterable[tuple[str, str]]) -> Iterator[Paragraph]:
     yield Paragraph(title, "bold")
     for term, meaning in entries:
-        yield Paragraph(meaning, label=f"  {term:<11}", label_tone=tones.COMMAND)
+        yield Paragraph(meaning, label=f"  {term:<11}", label_style=styles.COMMAND)
     yield Paragraph("")

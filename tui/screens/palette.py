@@ -9,15 +9,15 @@ from textual.screen import ModalScreen
 from textual.widgets import Input
 
 from gpud.util.wording import printable
-from tui import tones
+from tui import styles
 from tui.actions import ACTIONS, Action, bindings
-from tui.listing import Column, Listing
-from tui.widgets.search import Search
+from tui.table_model import Column, TableModel
+from tui.widgets.filter_input import FilterInput
 from tui.widgets.table import Table
 
 _COLUMNS: list[Column[Action]] = [
-    Column("KEY", lambda action: (action.shown_as, tones.COMMAND), width=6),
-    Column("COMMAND", lambda action: action.help, least=20),
+    Column("KEY", lambda action: (action.shown_as, styles.COMMAND), width=6),
+    Column("COMMAND", lambda action: action.help, min_width=20),
 ]
 
 
@@ -28,32 +28,34 @@ class Palette(ModalScreen[str | None]):
         super().__init__()
         self._subject = subject
         self._actions = [each for each in ACTIONS if each.id in offered and each.keys != "colon"]
-        self._listing = Listing(_COLUMNS, lambda action: action.id, _words)
-        self._listing.fill(self._actions)
-        self._table = Table(self._listing)
+        self._model = TableModel(_COLUMNS, lambda action: action.id, _search_text)
+        self._model.fill(self._actions)
+        self._table = Table(self._model)
         self._table.can_focus = False
-        self._search = Search(self._table, "type to narrow")
+        self._filter = FilterInput(self._table, "type to narrow")
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="box") as box:
             title = f"Commands, for {self._subject}" if self._subject else "Commands"
             box.border_title = Content(printable(title))
             box.border_subtitle = "↑ ↓ choose, enter runs, esc closes"
-            yield self._search
+            yield self._filter
             yield self._table
 
     def on_mount(self) -> None:
-        self.set_focus(self._search)
+        self.set_focus(self._filter)
 
     def on_input_changed(self, changed: Input.Changed) -> None:
         """A command that begins with what was typed comes first, so that "stop" finds Stop."""
         start = changed.value.strip().lower()
-        self._listing.fill(sorted(self._actions, key=lambda it: not _words(it).startswith(start)))
-        self._listing.filter(changed.value)
+        self._model.fill(
+            sorted(self._actions, key=lambda it: not _search_text(it).startswith(start))
+        )
+        self._model.filter(changed.value)
         self._table.redraw()
 
     def on_input_submitted(self) -> None:
-        if self.is_active and (action := self._listing.selected):
+        if self.is_active and (action := self._model.selected):
             self.dismiss(action.id)
 
     def action_cancel(self) -> None:
@@ -61,5 +63,5 @@ class Palette(ModalScreen[str | None]):
             self.dismiss(None)
 
 
-def _words(action: Action) -> str:
+def _search_text(action: Action) -> str:
     return f"{action.id.partition('.')[2]} {action.label} {action.help}".lower()

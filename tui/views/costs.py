@@ -7,12 +7,12 @@ from typing import get_args
 
 from gpud.api import CostGrouping, CostReport, CostRow
 from gpud.util.wording import dollars
-from tui import tones
+from tui import styles
 from tui.actions import Commands
 from tui.fetch import Fetch
-from tui.listing import Column, Listing, number
-from tui.paragraph import Block, Paragraph, fact
+from tui.paragraph import Block, Paragraph, labelled
 from tui.session import Session
+from tui.table_model import Column, TableModel, number
 from tui.views.view import View
 from tui.widgets.chart import Bar, Chart
 
@@ -33,16 +33,16 @@ class CostsView(View[CostRow]):
 
     def __init__(self, session: Session) -> None:
         self._by = _GROUPINGS[0]
-        super().__init__(session, self._new_listing())
+        super().__init__(session, self._new_model())
         self._report = Fetch(session, self._read, EVERY_S)
-        self._own_report = Fetch(session, self.client.cost, EVERY_S, lingers=True)
+        self._own_report = Fetch(session, self.client.cost, EVERY_S, debounce=True)
 
     def refresh(self) -> list[Paragraph]:
         report = self._report(self._by)
-        self.listing.fill(report["rows"] if report else ())
+        self.model.fill(report["rows"] if report else ())
         if report and not report["rows"]:
             return [Paragraph(f"Nothing has been spent in the last {DAYS} days.")]
-        return self._report.standing("costs")
+        return self._report.status_lines("costs")
 
     def title(self, row: CostRow) -> str:
         return f"{row['key'] if self._is_machine(row) else 'Everything'}, in the last {DAYS} days"
@@ -52,21 +52,21 @@ class CostsView(View[CostRow]):
         assert whole
         report = self._own_report("day", DAYS, row["key"]) if self._is_machine(row) else whole
         budgets = [
-            fact("Budget", f"{dollars(each['spent'])} of {each['title']} is spent")
+            labelled("Budget", f"{dollars(each['spent'])} of {each['title']} is spent")
             for each in whole["budgets"]
         ]
         if report:
             yield _chart(report, row["key"], min(max(height - len(budgets) - 1, 2), TALLEST_CHART))
             yield from budgets
         else:
-            yield from self._own_report.standing("days")
+            yield from self._own_report.status_lines("days")
 
     def commands(self, row: CostRow | None) -> Commands:
         return {"cost.group": self._regroup}
 
     def _regroup(self) -> None:
         self._by = _GROUPINGS[(_GROUPINGS.index(self._by) + 1) % len(_GROUPINGS)]
-        self.listing = self._new_listing()
+        self.model = self._new_model()
 
     def _is_machine(self, row: CostRow) -> bool:
         return self._by == "machine" and row["key"] != ALL
@@ -78,20 +78,20 @@ class CostsView(View[CostRow]):
             rows.insert(0, {**report["total"], "key": ALL})
         return report
 
-    def _new_listing(self) -> Listing[CostRow]:
+    def _new_model(self) -> TableModel[CostRow]:
         columns: list[Column[CostRow]] = [
-            Column(self._by.upper(), lambda row: row["key"], least=16),
-            number("HOURS", lambda row: row["hours"], ".1f", drop=3),
-            number("COMPUTE", lambda row: row["compute"], ".2f", drop=4),
-            number("DISK", lambda row: row["disk"], ".2f", drop=5),
-            number("IP", lambda row: row["ip"], ".2f", drop=7),
-            number("IMAGES", lambda row: row["images"], ".2f", drop=6),
-            number("TRANSFER", lambda row: row["transfer"], ".2f", drop=8),
+            Column(self._by.upper(), lambda row: row["key"], min_width=16),
+            number("HOURS", lambda row: row["hours"], ".1f", drop_order=3),
+            number("COMPUTE", lambda row: row["compute"], ".2f", drop_order=4),
+            number("DISK", lambda row: row["disk"], ".2f", drop_order=5),
+            number("IP", lambda row: row["ip"], ".2f", drop_order=7),
+            number("IMAGES", lambda row: row["images"], ".2f", drop_order=6),
+            number("TRANSFER", lambda row: row["transfer"], ".2f", drop_order=8),
             number("TOTAL $", lambda row: row["total"], ".2f"),
-            number("IDLE", lambda row: row["idle"], ".2f", drop=1),
-            number("SAVED", lambda row: row["saved"], ".2f", drop=2),
+            number("IDLE", lambda row: row["idle"], ".2f", drop_order=1),
+            number("SAVED", lambda row: row["saved"], ".2f", drop_order=2),
         ]
-        return Listing(columns, lambda row: row["key"])
+        return TableModel(columns, lambda row: row["key"])
 
 
 def _chart(report: CostReport, chosen_day: str, height: int) -> Chart:
@@ -106,7 +106,7 @@ def _bars(totals: dict[str, float], chosen_day: str, room: int) -> list[Bar]:
     width, most = max(1, room // DAYS), max(totals.values()) or 1
     bars = []
     for day, total in totals.items():
-        tone = tones.WARNING if day == chosen_day else tones.CHANGING
-        bar = Bar(total / most, tone) if total else Bar(0, tones.QUIET, "·")
+        style = styles.WARNING if day == chosen_day else styles.CHANGING
+        bar = Bar(total / most, style) if total else Bar(0, styles.DIM, "·")
         bars += [bar] * max(1, width - 1) + [Bar(0, mark=" ")] * (width > 1)
     return bars

@@ -4,28 +4,28 @@ import time
 from collections.abc import Iterator
 
 from gpud.api import EventView
-from tui import tones
+from tui import styles
 from tui.fetch import Fetch
 from tui.fleet import ANY_EVENT
-from tui.listing import Column, Listing
+from tui.formatting import MISSING
 from tui.paragraph import Block, Paragraph
 from tui.session import Session
+from tui.table_model import Column, TableModel
 from tui.views.view import View
-from tui.words import MISSING
 
 LATEST = 1000
 
 _COLUMNS: list[Column[EventView]] = [
-    Column("TIME", lambda e: _written(e, "%b %d %H:%M"), lambda event: event["at"], width=12),
-    Column("MACHINE", lambda event: event["machine"] or MISSING, least=12),
-    Column("KIND", lambda event: (event["kind"], tones.event_tone(event)), drop=1),
-    Column("MESSAGE", lambda event: event["message"], width=500, least=20),
+    Column("TIME", lambda e: _timestamp(e, "%b %d %H:%M"), lambda event: event["at"], width=12),
+    Column("MACHINE", lambda event: event["machine"] or MISSING, min_width=12),
+    Column("KIND", lambda event: (event["kind"], styles.event_style(event)), drop_order=1),
+    Column("MESSAGE", lambda event: event["message"], width=500, min_width=20),
 ]
 
 
 class EventsView(View[EventView]):
     def __init__(self, session: Session) -> None:
-        super().__init__(session, Listing(_COLUMNS, lambda event: event["id"]))
+        super().__init__(session, TableModel(_COLUMNS, lambda event: event["id"]))
         self._events = Fetch(session, self.client.events, after=(ANY_EVENT,))
         self._merged: tuple[list[EventView] | None, int] = None, 0
 
@@ -33,20 +33,20 @@ class EventsView(View[EventView]):
         events, own = self._events(None, LATEST), self.session.messages
         if events is not self._merged[0] or len(own) != self._merged[1]:
             self._merged = events, len(own)
-            is_at_the_top = self.listing.cursor == 0
-            self.listing.fill(sorted([*(events or ()), *own], key=lambda each: each["at"])[::-1])
+            is_at_the_top = self.model.cursor == 0
+            self.model.fill(sorted([*(events or ()), *own], key=lambda each: each["at"])[::-1])
             if is_at_the_top:
-                self.listing.move_to(0)
+                self.model.move_to(0)
         if events == [] and not own:
             return [Paragraph("Nothing has happened yet.")]
-        return self._events.standing("events")
+        return self._events.status_lines("events")
 
     def title(self, row: EventView) -> str:
-        return f"{row['machine'] or 'gpud'}, {_written(row, '%a %b %d %H:%M:%S')}"
+        return f"{row['machine'] or 'gpud'}, {_timestamp(row, '%a %b %d %H:%M:%S')}"
 
     def details(self, row: EventView, height: int) -> Iterator[Block]:
-        yield Paragraph(row["message"], tones.event_tone(row))
+        yield Paragraph(row["message"], styles.event_style(row))
 
 
-def _written(event: EventView, form: str) -> str:
+def _timestamp(event: EventView, form: str) -> str:
     return time.strftime(form, time.localtime(event["at"]))

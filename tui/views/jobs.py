@@ -6,24 +6,24 @@ from functools import partial
 from gpud.api import JobView, PoolView
 from gpud.util.durations import format_duration
 from gpud.util.wording import hourly, job_place, job_state, job_time, shortened
-from tui import tones
+from tui import styles
 from tui.actions import Commands, key_of
 from tui.dialogs.cancel import CancelDialog
 from tui.fetch import Fetch
-from tui.fleet import ORDERED, REFRESHED
+from tui.fleet import REFRESHED, REQUEST_DONE
+from tui.formatting import MISSING
 from tui.job_log import JobLog
-from tui.listing import Cell, Column, Listing, number
-from tui.outside import run_gpud
-from tui.paragraph import Block, Paragraph, fact
+from tui.paragraph import Block, Paragraph, labelled
 from tui.session import Session
+from tui.subcommand import run_gpud
+from tui.table_model import Cell, Column, TableModel, number
 from tui.views.view import View
-from tui.words import MISSING
 
 EVERY_S = 5  # costs grow with no event
-MOST_POOLS = 3
+MAX_POOLS = 3
 COMMAND_IN_TITLE = 60
 LONGEST_COMMAND = 200
-ROOMY_HEIGHT = 12
+TALL_HEIGHT = 12
 _CHANGES = ("job", "finished")
 
 
@@ -40,16 +40,16 @@ class JobsView(View[JobView]):
     def __init__(self, session: Session) -> None:
         columns: list[Column[JobView]] = [
             number("ID", lambda job: job["id"], "d"),
-            Column("STATE", lambda job: (job_state(job), tones.job_tone(job))),
-            Column("COMMAND", lambda job: job["command"], least=16),
-            Column("MACHINE", lambda job: job_place(job) or MISSING, least=10, drop=2),
-            number("TRIES", lambda job: job["attempts"], drop=3),
-            Column("TIME", self._time, self._seconds, is_number=True, drop=1),
+            Column("STATE", lambda job: (job_state(job), styles.job_style(job))),
+            Column("COMMAND", lambda job: job["command"], min_width=16),
+            Column("MACHINE", lambda job: job_place(job) or MISSING, min_width=10, drop_order=2),
+            number("TRIES", lambda job: job["attempts"], drop_order=3),
+            Column("TIME", self._time, self._seconds, is_number=True, drop_order=1),
             number("COST $", lambda job: job["cost"], ".4f"),
-            Column("REASON", lambda job: job["reason"], width=500, least=10, drop=4),
+            Column("REASON", lambda job: job["reason"], width=500, min_width=10, drop_order=4),
         ]
-        super().__init__(session, Listing(columns, lambda job: job["id"], _words, _mark))
-        self._jobs = Fetch(session, self._read, EVERY_S, after=(*_CHANGES, ORDERED))
+        super().__init__(session, TableModel(columns, lambda job: job["id"], _search_text, _mark))
+        self._jobs = Fetch(session, self._read, EVERY_S, after=(*_CHANGES, REQUEST_DONE))
         self._pools = Fetch(session, self.client.pools, EVERY_S, after=_CHANGES)
         self._node = 0
         self._log: JobLog | None = None
@@ -57,13 +57,13 @@ class JobsView(View[JobView]):
 
     def refresh(self) -> list[Paragraph]:
         jobs, pools = self._jobs(), self._pools() or []
-        self.listing.fill(jobs or ())
-        notes = self._jobs.standing("jobs") or self._pools.standing("pools") * bool(
+        self.model.fill(jobs or ())
+        notes = self._jobs.status_lines("jobs") or self._pools.status_lines("pools") * bool(
             self._pools.error
         )
         busiest = sorted(pools, key=lambda pool: (-pool["running"], -pool["queued"]))
-        notes += map(_describe_pool, busiest[:MOST_POOLS])
-        if rest := busiest[MOST_POOLS:]:
+        notes += map(_describe_pool, busiest[:MAX_POOLS])
+        if rest := busiest[MAX_POOLS:]:
             notes.append(Paragraph(", ".join(pool["name"] for pool in rest), label="Also "))
         if jobs == []:
             notes.append(Paragraph("No jobs yet. Start one with: gpud run --gpu L4 -- COMMAND"))
@@ -76,7 +76,7 @@ class JobsView(View[JobView]):
     def log(self, row: JobView) -> JobLog | None:
         if self._followed[:1] != (row["id"],) or self._node >= len(row["machines"]):
             self._node = 0
-        wanted = row["id"], self._node, self.fleet.connections, self.fleet.happenings[REFRESHED]
+        wanted = row["id"], self._node, self.fleet.connections, self.fleet.event_counts[REFRESHED]
         if wanted != self._followed:
             self.leave()
             if self.fleet.is_live:
@@ -91,22 +91,24 @@ class JobsView(View[JobView]):
     def details(self, row: JobView, height: int) -> Iterator[Block]:
         log = self._log
         state = f"{job_state(row)}: " * (row["ended_at"] is not None)
-        yield fact("State", state + row["reason"], tones.job_tone(row))
+        yield labelled("State", state + row["reason"], styles.job_style(row))
         if log and log.error and self.fleet.is_live:
-            yield fact("Log", f"{log.error} ({key_of('view.refresh')} tries again)", tones.BAD)
+            yield labelled("Log", f"{log.error} ({key_of('view.refresh')} tries again)", styles.BAD)
         if row["left"]:
-            yield fact("Left", row["left"], tones.BAD if row["is_output_missing"] else tones.PLAIN)
+            yield labelled(
+                "Left", row["left"], styles.BAD if row["is_output_missing"] else styles.PLAIN
+            )
         elif row["output"]:
-            yield fact("Output", f"goes to {', '.join(row['outputs'])}")
+            yield labelled("Output", f"goes to {', '.join(row['outputs'])}")
         if row["deadline"] is not None and row["ended_at"] is None:
             left_s = row["deadline"] - self.fleet.clock()
-            yield fact("Deadline", f"in {format_duration(left_s)}" if left_s > 0 else "passed")
+            yield labelled("Deadline", f"in {format_duration(left_s)}" if left_s > 0 else "passed")
         if len(row["machines"]) > 1:
-            yield fact("Nodes", ", ".join(row["machines"]))
-        if len(row["command"]) > COMMAND_IN_TITLE and height >= ROOMY_HEIGHT:
-            yield fact("Command", shortened(row["command"], LONGEST_COMMAND))
+            yield labelled("Nodes", ", ".join(row["machines"]))
+        if len(row["command"]) > COMMAND_IN_TITLE and height >= TALL_HEIGHT:
+            yield labelled("Command", shortened(row["command"], LONGEST_COMMAND))
         if log and log.is_empty and not log.error:
-            yield fact("Log", "empty" if log.is_read else "…", tones.QUIET)
+            yield labelled("Log", "empty" if log.is_read else "…", styles.DIM)
 
     def commands(self, row: JobView | None) -> Commands:
         commands: Commands = {}
@@ -139,17 +141,17 @@ class JobsView(View[JobView]):
         return end - (job["started_at"] or end)
 
 
-def _words(job: JobView) -> str:
+def _search_text(job: JobView) -> str:
     texts = [job["id"], job["state"], job["command"], *job["machines"], job["pool"], job["reason"]]
     return " ".join(map(str, filter(None, texts))).lower()
 
 
 def _mark(job: JobView) -> str | Cell:
-    return ("!", f"bold {tones.BAD}") if job["is_output_missing"] else " "
+    return ("!", f"bold {styles.BAD}") if job["is_output_missing"] else " "
 
 
 def _describe_pool(pool: PoolView) -> Paragraph:
     size = f"{pool['running']} of {pool['max']} up, {pool['busy']} busy, {pool['queued']} queued"
     billing = hourly(pool["billing_per_hour"])
     text = f"{pool['name']}: {size}, {billing}; {pool['note'] or pool['needs']}"
-    return Paragraph(text, tones.WARNING if pool["note"] else tones.PLAIN, "Pool ")
+    return Paragraph(text, styles.WARNING if pool["note"] else styles.PLAIN, "Pool ")

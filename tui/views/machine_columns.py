@@ -3,10 +3,10 @@
 import math
 
 from gpud.util.wording import gpu_label
-from tui import tones
+from tui import styles
 from tui.fleet import READINGS_KEPT, Fleet, Machine
-from tui.listing import Cell, Column
-from tui.words import MISSING, countdown, percent, place
+from tui.formatting import MISSING, countdown, percent, place
+from tui.table_model import Cell, Column
 
 _BARS = "▁▂▃▄▅▆▇█"
 
@@ -14,16 +14,16 @@ _BARS = "▁▂▃▄▅▆▇█"
 def machine_columns(fleet: Fleet) -> list[Column[Machine]]:
     def use(machine: Machine) -> Cell:
         if not (fleet.is_live and machine.readings):
-            return MISSING, tones.QUIET
+            return MISSING, styles.DIM
         bars = "".join(" " if each is None else _bar(each) for each in machine.readings)
-        tone = tones.ACTIVITY[machine.view["activity"]]
-        return f"{bars} {percent(machine.readings[-1]):>4}", tone
+        style = styles.ACTIVITY[machine.view["activity"]]
+        return f"{bars} {percent(machine.readings[-1]):>4}", style
 
     def stops_in(machine: Machine) -> Cell:
         left = fleet.stops_in_s(machine)
         if left is None and fleet.hold_s(machine):
-            return "held", tones.CHANGING
-        return countdown(left), tones.QUIET if left is None else tones.WARNING
+            return "held", styles.CHANGING
+        return countdown(left), styles.DIM if left is None else styles.WARNING
 
     def soonest(machine: Machine) -> float:
         left = fleet.stops_in_s(machine)
@@ -31,25 +31,25 @@ def machine_columns(fleet: Fleet) -> list[Column[Machine]]:
 
     use_width = READINGS_KEPT + len(" 100%")
     return [
-        Column("NAME", lambda machine: machine.name, least=16),
+        Column("NAME", lambda machine: machine.name, min_width=16),
         Column("STATE", _state, width=len("launching")),
-        Column("GPU", _gpu, drop=3),
-        Column("PLACE", lambda machine: place(machine.view), drop=5),
+        Column("GPU", _gpu, drop_order=3),
+        Column("PLACE", lambda machine: place(machine.view), drop_order=5),
         Column("$/H", _price, lambda machine: machine.view["price_per_hour"] or 0, is_number=True),
-        Column("GPU USE", use, _latest_use, is_number=True, width=use_width, drop=2),
-        Column("STOPS IN", stops_in, soonest, is_number=True, width=len("STOPS IN"), drop=1),
-        Column("REASON", _reason, width=500, least=10, drop=4),
+        Column("GPU USE", use, _latest_use, is_number=True, width=use_width, drop_order=2),
+        Column("STOPS IN", stops_in, soonest, is_number=True, width=len("STOPS IN"), drop_order=1),
+        Column("REASON", _reason, width=500, min_width=10, drop_order=4),
     ]
 
 
 def mark(machine: Machine) -> str | Cell:
     if machine.view["alert"] or machine.view["warning"]:
-        return "!", f"bold {tones.BAD if machine.view['alert'] else tones.WARNING}"
+        return "!", f"bold {styles.BAD if machine.view['alert'] else styles.WARNING}"
     return " "
 
 
 def _state(machine: Machine) -> Cell:
-    return machine.view["state"], tones.state_tone(machine.view)
+    return machine.view["state"], styles.state_style(machine.view)
 
 
 def _gpu(machine: Machine) -> str:
@@ -59,8 +59,8 @@ def _gpu(machine: Machine) -> str:
 
 def _price(machine: Machine) -> Cell:
     price = machine.view["price_per_hour"]
-    tone = tones.QUIET if machine.can_start else tones.PLAIN
-    return MISSING if price is None else f"{price:.4f}", tone
+    style = styles.DIM if machine.can_start else styles.PLAIN
+    return MISSING if price is None else f"{price:.4f}", style
 
 
 def _latest_use(machine: Machine) -> float:
@@ -75,5 +75,5 @@ def _bar(use: float) -> str:
 
 def _reason(machine: Machine) -> Cell:
     view = machine.view
-    tone = tones.BAD if view["failure"] else tones.PLAIN
-    return ": ".join(filter(None, [view["activity"], view["reason"]])), tone
+    style = styles.BAD if view["failure"] else styles.PLAIN
+    return ": ".join(filter(None, [view["activity"], view["reason"]])), style

@@ -6,17 +6,17 @@ from functools import partial
 from gpud.api import EventView, GpuView, MachineView, MinuteView
 from gpud.util.durations import format_duration
 from gpud.util.wording import describe_guard, dollars, gpu_label, hourly
-from tui import tones
+from tui import styles
 from tui.actions import key_of
 from tui.fetch import Fetch
 from tui.fleet import Fleet, Machine
-from tui.paragraph import Block, Paragraph, fact
+from tui.formatting import MISSING, countdown, percent, place, time_or_date
+from tui.paragraph import Block, Paragraph, labelled
 from tui.session import Session
 from tui.widgets.chart import Bar, Chart
-from tui.words import MISSING, countdown, moment, percent, place
 
 CHART_S = 6 * 3600
-ROOMY_HEIGHT = 18
+TALL_HEIGHT = 18
 IDLE, OFF, UNREAD = "░", "·", "?"
 _METER_WIDTH = 10
 
@@ -25,74 +25,78 @@ class MachineDetails:
     def __init__(self, session: Session) -> None:
         self._client = session.client
         self._fleet = session.fleet
-        self._past = Fetch(session, self._read_past, every_s=60, lingers=True)
-        self._costs = Fetch(session, session.client.cost, every_s=60, lingers=True)
+        self._history = Fetch(session, self._read_history, every_s=60, debounce=True)
+        self._costs = Fetch(session, session.client.cost, every_s=60, debounce=True)
 
     def describe(self, machine: Machine, height: int) -> Iterator[Block]:
         fleet, view = self._fleet, machine.view
-        earlier_events, minutes = self._past(machine) or ([], [])
+        earlier_events, minutes = self._history(machine) or ([], [])
         machine.add_events(earlier_events)
-        yield from _troubles(machine)
-        yield _standing(fleet, machine)
-        if machine.is_on_its_way:
+        yield from _problems(machine)
+        yield _state(fleet, machine)
+        if machine.is_starting:
             if view["cloud"]:
-                yield fact(
+                yield labelled(
                     "Machine", f"{_hardware(view)}, at {hourly(view['price_per_hour'] or 0)}"
                 )
         else:
             if fleet.is_live:
-                yield from (fact(f"GPU {at}", _reading(gpu)) for at, gpu in enumerate(view["gpus"]))
+                yield from (
+                    labelled(f"GPU {at}", _reading(gpu)) for at, gpu in enumerate(view["gpus"])
+                )
             if minutes:
-                yield _chart(minutes, fleet.clock(), is_roomy=height >= ROOMY_HEIGHT)
+                yield _chart(minutes, fleet.clock(), is_tall=height >= TALL_HEIGHT)
             yield from self._terms(machine)
         for count, line in enumerate(machine.log):
-            yield fact("" if count else "Set-up", line, tones.QUIET)
-        if self._past.error:
-            yield fact("Events", f"Could not be read: {self._past.error}", tones.BAD)
+            yield labelled("" if count else "Set-up", line, styles.DIM)
+        if self._history.error:
+            yield labelled("Events", f"Could not be read: {self._history.error}", styles.BAD)
         for event in reversed(machine.events):
-            when = moment(event["at"], fleet.clock())
-            yield fact(when, event["message"], tones.event_tone(event))
+            when = time_or_date(event["at"], fleet.clock())
+            yield labelled(when, event["message"], styles.event_style(event))
 
     def _terms(self, machine: Machine) -> Iterator[Paragraph]:
         view, report = machine.view, self._costs()
         if view["cloud"]:
-            yield fact("Machine", _hardware(view))
+            yield labelled("Machine", _hardware(view))
         cost = f"{hourly(view['billing_per_hour'])} now"
         for row in report["rows"] if report else ():
             if row["key"] == machine.name:
                 cost += f"; {dollars(row['total'])} this month, {dollars(row['idle'])} of it idle"
-        yield fact("Cost", cost)
+        yield labelled("Cost", cost)
         if view["disk_gb"]:
             monthly = f"${view['stopped_per_month']:.2f} a month while stopped"
-            yield fact("Disk", f"{view['disk_gb']} GB, {monthly}")
-        yield fact("Policy", view["idle"])
+            yield labelled("Disk", f"{view['disk_gb']} GB, {monthly}")
+        yield labelled("Policy", view["idle"])
         if view["state"] == "running" and self._fleet.is_live:
-            tone = tones.PLAIN if view["guarded"] else tones.BAD
-            yield fact("Guard", describe_guard(view["guarded"]), tone)
+            style = styles.PLAIN if view["guarded"] else styles.BAD
+            yield labelled("Guard", describe_guard(view["guarded"]), style)
 
-    def _read_past(self, machine: Machine) -> tuple[list[EventView], list[MinuteView]]:
+    def _read_history(self, machine: Machine) -> tuple[list[EventView], list[MinuteView]]:
         events = self._client.why(machine.name)["events"]
         return events, self._client.history(machine.name, self._fleet.clock() - CHART_S)
 
 
-def _troubles(machine: Machine) -> Iterator[Paragraph]:
+def _problems(machine: Machine) -> Iterator[Paragraph]:
     view = machine.view
     if view["alert"]:
-        yield fact("Alert", view["alert"], f"bold {tones.BAD}")
+        yield labelled("Alert", view["alert"], f"bold {styles.BAD}")
     if view["failure"] and view["failure"] != view["reason"]:
-        yield fact("Failure", view["failure"], tones.BAD)
+        yield labelled("Failure", view["failure"], styles.BAD)
     if view["hint"]:
-        yield fact("Hint", view["hint"], tones.WARNING)
+        yield labelled("Hint", view["hint"], styles.WARNING)
     if machine.keeps_unchecked_disk:
         key = key_of("machine.drop_old_disks")
         text = f"still billed, as its copy could not be checked. {key} deletes it."
-        yield fact("Old disk", text, tones.WARNING)
+        yield labelled("Old disk", text, styles.WARNING)
 
 
-def _standing(fleet: Fleet, machine: Machine) -> Paragraph:
+def _state(fleet: Fleet, machine: Machine) -> Paragraph:
     view = machine.view
     if not fleet.is_live:
-        return fact("State", f"{view['state']} when last heard of ({view['reason']})", tones.QUIET)
+        return labelled(
+            "State", f"{view['state']} when last heard of ({view['reason']})", styles.DIM
+        )
     text = f"{view['state']} for {format_duration(fleet.clock() - view['since'])}"
     text += (
         f", {view['activity']}: {view['reason']}" if view["activity"] else f" ({view['reason']})"
@@ -101,8 +105,8 @@ def _standing(fleet: Fleet, machine: Machine) -> Paragraph:
         text += f"; its hold ends in {countdown(held)}"
     if (left := fleet.stops_in_s(machine)) is not None:
         text += f"; stops in {countdown(left)}"
-    tone = tones.CHANGING if machine.is_on_its_way else tones.ACTIVITY[view["activity"]]
-    return fact("State", text, tones.BAD if view["failure"] else tone)
+    style = styles.CHANGING if machine.is_starting else styles.ACTIVITY[view["activity"]]
+    return labelled("State", text, styles.BAD if view["failure"] else style)
 
 
 def _reading(gpu: GpuView) -> str:
@@ -124,10 +128,10 @@ def _hardware(view: MachineView) -> str:
     return f"{view['instance_type']} ({gpus}), {view['market']}, in {place(view)}"
 
 
-def _chart(minutes: list[MinuteView], now: float, is_roomy: bool) -> Chart:
+def _chart(minutes: list[MinuteView], now: float, is_tall: bool) -> Chart:
     idle = format_duration(sum(each["seconds"] - each["busy_s"] for each in minutes))
     axis = f"{format_duration(CHART_S)} ago", f"{IDLE} idle for {idle}   {OFF} off", "now"
-    labels = ["GPU use", "", ""] if is_roomy else ["GPU use"]
+    labels = ["GPU use", "", ""] if is_tall else ["GPU use"]
     return Chart(partial(_bars, minutes, now), labels, axis)
 
 
@@ -141,8 +145,8 @@ def _bars(minutes: list[MinuteView], now: float, count: int) -> list[Bar]:
 
 def _bar(span: list[MinuteView]) -> Bar:
     if not span:
-        return Bar(0, tones.QUIET, OFF)
+        return Bar(0, styles.DIM, OFF)
     if sum(each["busy_s"] for each in span) < sum(each["seconds"] for each in span) / 2:
-        return Bar(0, tones.WARNING, IDLE)
+        return Bar(0, styles.WARNING, IDLE)
     uses = [each["gpu_percent"] for each in span if each["gpu_percent"] is not None]
-    return Bar(sum(uses) / len(uses) / 100, tones.GOOD) if uses else Bar(0, tones.QUIET, UNREAD)
+    return Bar(sum(uses) / len(uses) / 100, styles.GOOD) if uses else Bar(0, styles.DIM, UNREAD)

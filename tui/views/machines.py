@@ -5,20 +5,20 @@ from collections.abc import Iterable
 from functools import partial
 
 from tui.actions import Commands
-from tui.dialogs.deleting import delete_machine, delete_old_disks
+from tui.dialogs.delete import delete_machine, delete_old_disks
 from tui.dialogs.files import SaveImageDialog, SyncDialog
 from tui.dialogs.plans import MoveDialog, StartDialog
 from tui.dialogs.stop import StopDialog
 from tui.fleet import READINGS_KEPT, Machine
-from tui.listing import Listing
-from tui.outside import run_gpud
+from tui.formatting import MISSING
+from tui.notices import key_lines
 from tui.paragraph import Block, Paragraph
 from tui.session import Session
+from tui.subcommand import run_gpud
+from tui.table_model import TableModel
 from tui.views.machine_columns import machine_columns, mark
 from tui.views.machine_details import IDLE, MachineDetails
 from tui.views.view import View
-from tui.widgets.notice import key_lines
-from tui.words import MISSING
 
 HOLD_S = 3600
 
@@ -37,14 +37,14 @@ class MachinesView(View[Machine]):
 
     def __init__(self, session: Session) -> None:
         columns = machine_columns(session.fleet)
-        super().__init__(session, Listing(columns, lambda machine: machine.name, mark=mark))
-        self.awaited: str | None = None  # gets the cursor once it appears
+        super().__init__(session, TableModel(columns, lambda machine: machine.name, mark=mark))
+        self.pending_selection: str | None = None  # gets the cursor once it appears
         self._details = MachineDetails(session)
 
     def refresh(self) -> list[Paragraph]:
-        self.listing.fill([machine for _, machine in sorted(self.fleet.machines.items())])
-        if self.awaited and self.listing.select(self.awaited):
-            self.awaited = None
+        self.model.fill([machine for _, machine in sorted(self.fleet.machines.items())])
+        if self.pending_selection and self.model.select(self.pending_selection):
+            self.pending_selection = None
         if self.fleet.machines or not self.fleet.is_live:
             return []
         steps = {
@@ -92,7 +92,7 @@ class MachinesView(View[Machine]):
     def most_urgent(self) -> Machine | None:
         """Of those about to stop, the one that the key holds: the selected, or the soonest."""
         warned = [m for m in self.fleet.warned if not (m.is_being_preempted or m.is_out_of_budget)]
-        selected = self.listing.selected
+        selected = self.model.selected
         return selected if selected in warned else next(iter(warned), None)
 
     def hold(self, machine: Machine) -> None:

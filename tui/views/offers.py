@@ -8,17 +8,17 @@ from typing import NamedTuple
 from gpud.api import Filters, OfferList, OfferView, QuotaView
 from gpud.util.durations import format_duration
 from gpud.util.wording import gpu_label, hourly, sparkline
-from tui import tones
+from tui import styles
 from tui.actions import Commands, key_of
 from tui.dialogs.fields import fields_of, filters_of
 from tui.dialogs.plans import LaunchDialog
 from tui.dialogs.quota import QuotaDialog
 from tui.fetch import Fetch
-from tui.listing import Column, Listing, number
-from tui.paragraph import Block, Paragraph, fact
+from tui.formatting import MISSING, place
+from tui.paragraph import Block, Paragraph, labelled
 from tui.session import Session
+from tui.table_model import Column, TableModel, number
 from tui.views.view import View
-from tui.words import MISSING, place
 
 FIRST_ROWS = 200
 EVERY_S = 300
@@ -32,33 +32,35 @@ class Row(NamedTuple):
     key: str
     gpu: str
     place: str
-    words: str
+    search_text: str
 
 
 def _row(offer: OfferView) -> Row:
     gpu, where = gpu_label(offer["gpu"], offer["gpu_count"]), place(offer)
     key = f"{where} {offer['instance_type']} {gpu} {offer['market']}"
-    words = f"{key} {'skipped ' + offer['skipped'] if offer['skipped'] else ''}"
-    return Row(offer, key, gpu, where, words.lower().replace("×", "x"))
+    search_text = f"{key} {'skipped ' + offer['skipped'] if offer['skipped'] else ''}"
+    return Row(offer, key, gpu, where, search_text.lower().replace("×", "x"))
 
 
 _COLUMNS: list[Column[Row]] = [
     Column("GPU", attrgetter("gpu"), attrgetter("gpu")),
-    number("VRAM", lambda row: row.offer["vram_gb"], drop=7),
-    number("CPUS", lambda row: row.offer["cpus"], drop=6),
-    number("RAM", lambda row: row.offer["memory_gb"], drop=8),
-    Column("TYPE", lambda row: row.offer["instance_type"], least=14, drop=2),
-    Column("PLACE", attrgetter("place"), attrgetter("place"), least=22),
-    Column("MARKET", lambda row: row.offer["market"], drop=1),
-    number("$/H", lambda row: row.offer["price_per_hour"], ".4f", drop=4),
+    number("VRAM", lambda row: row.offer["vram_gb"], drop_order=7),
+    number("CPUS", lambda row: row.offer["cpus"], drop_order=6),
+    number("RAM", lambda row: row.offer["memory_gb"], drop_order=8),
+    Column("TYPE", lambda row: row.offer["instance_type"], min_width=14, drop_order=2),
+    Column("PLACE", attrgetter("place"), attrgetter("place"), min_width=22),
+    Column("MARKET", lambda row: row.offer["market"], drop_order=1),
+    number("$/H", lambda row: row.offer["price_per_hour"], ".4f", drop_order=4),
     number("TOTAL", lambda row: row.offer["total_per_hour"], ".4f"),
     Column(
         "RISK",
         lambda row: (row.offer["risk"] or MISSING).removesuffix(" a month"),
         lambda row: row.offer["interruptions_per_hour"] / (row.offer["price_per_hour"] or 1),
-        drop=3,
+        drop_order=3,
     ),
-    Column("SKIPPED", lambda row: row.offer["skipped"] or "", width=500, least=12, drop=5),
+    Column(
+        "SKIPPED", lambda row: row.offer["skipped"] or "", width=500, min_width=12, drop_order=5
+    ),
 ]
 
 
@@ -71,30 +73,30 @@ class OffersView(View[Row]):
     )
 
     def __init__(self, session: Session) -> None:
-        listing = Listing(
+        model = TableModel(
             _COLUMNS,
             attrgetter("key"),
             attrgetter("words"),
             mark=lambda row: "×" if row.offer["skipped"] else " ",
             is_dim=lambda row: row.offer["skipped"],
         )
-        super().__init__(session, listing)
+        super().__init__(session, model)
         self._first = Fetch(session, self._read)
         self._all = Fetch(session, self._read, EVERY_S, after=("refused", "quota"))
-        self._trend = Fetch(session, self._read_trend, lingers=True)
-        self._quotas = Fetch(session, self.client.quotas, after=("quota",), lingers=True)
+        self._trend = Fetch(session, self._read_trend, debounce=True)
+        self._quotas = Fetch(session, self.client.quotas, after=("quota",), debounce=True)
 
     def refresh(self) -> list[Paragraph]:
         """The best few come first, as all of a large cloud's offers take a moment."""
         first = self._all.value or self._first(FIRST_ROWS)
         if first is None:
-            return self._first.standing("offers")
+            return self._first.status_lines("offers")
         found, rows = first
         is_whole = found["is_complete"] and found["matches"] == len(rows)
         found, rows = self._all(None) or first
-        self.listing.fill(rows)
-        notes = [Paragraph(note, tones.WARNING) for note in found["notes"]]
-        return notes if is_whole and not self._all.error else self._all.standing("rest") + notes
+        self.model.fill(rows)
+        notes = [Paragraph(note, styles.WARNING) for note in found["notes"]]
+        return notes if is_whole and not self._all.error else self._all.status_lines("rest") + notes
 
     def title(self, row: Row) -> str:
         offer = row.offer
@@ -107,13 +109,15 @@ class OffersView(View[Row]):
         if skipped := offer["skipped"]:
             is_quota = offer["skip_kind"] == "quota"
             remedy = f". Press {key_of('offer.ask_quota')} to ask for more." * is_quota
-            yield fact("Skipped", skipped + remedy, tones.WARNING)
-        yield fact("Total", _sum(offer))
+            yield labelled("Skipped", skipped + remedy, styles.WARNING)
+        yield labelled("Total", _sum(offer))
         age = format_duration(offer["price_age_s"])
-        yield fact("Price", f"{offer['market']} in {row.place}; {offer['source']}, {age} old")
-        yield fact("Trend", _trend(self._trend(row.key, _narrowed(offer))) or self._why_no_trend())
-        yield fact("Risk", _risk(offer))
-        yield fact("Quota", self._headroom(offer))
+        yield labelled("Price", f"{offer['market']} in {row.place}; {offer['source']}, {age} old")
+        yield labelled(
+            "Trend", _trend(self._trend(row.key, _filters_for(offer))) or self._why_no_trend()
+        )
+        yield labelled("Risk", _risk(offer))
+        yield labelled("Quota", self._headroom(offer))
 
     def commands(self, row: Row | None) -> Commands:
         if row is None:
@@ -139,13 +143,13 @@ class OffersView(View[Row]):
         return "none yet: it takes two days of prices"
 
     def _headroom(self, offer: OfferView) -> str:
-        found = self._quotas(_narrowed(offer))
+        found = self._quotas(_filters_for(offer))
         if found is None:
             return self._quotas.error or "…"
         return "; ".join(map(_room, found["quotas"])) or "not known, so a launch is tried"
 
 
-def _narrowed(offer: OfferView) -> Filters:
+def _filters_for(offer: OfferView) -> Filters:
     return filters_of(fields_of(offer))
 
 

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpud.api import QuotaList, QuotaRequestView, QuotaView
-from tui import tones
+from tui import styles
 from tui.actions import Commands
 from tui.dialogs.quota import QuotaDialog, describe_request
 from tui.fetch import Fetch
-from tui.fleet import ORDERED
-from tui.listing import Cell, Column, Listing, number
-from tui.paragraph import Block, Paragraph, fact
+from tui.fleet import REQUEST_DONE
+from tui.formatting import MISSING
+from tui.paragraph import Block, Paragraph, labelled
 from tui.session import Session
+from tui.table_model import Cell, Column, TableModel, number
 from tui.views.view import View
-from tui.words import MISSING
 
 EVERY_S = 300  # each read asks every region
-_STATUS_TONES = {"pending": tones.CHANGING, "granted": tones.GOOD, "denied": tones.BAD}
+_STATUS_STYLES = {"pending": styles.CHANGING, "granted": styles.GOOD, "denied": styles.BAD}
 
 
 class QuotasView(View[QuotaView]):
@@ -25,25 +25,25 @@ class QuotasView(View[QuotaView]):
 
     def __init__(self, session: Session) -> None:
         columns: list[Column[QuotaView]] = [
-            Column("CLOUD", lambda quota: quota["cloud"], drop=2),
+            Column("CLOUD", lambda quota: quota["cloud"], drop_order=2),
             Column("REGION", lambda quota: quota["region"] or "all"),
-            Column("QUOTA", lambda quota: quota["name"], least=28),
+            Column("QUOTA", lambda quota: quota["name"], min_width=28),
             number("LIMIT", lambda quota: quota["limit"]),
-            number("USED", lambda quota: quota["used"], drop=4),
+            number("USED", lambda quota: quota["used"], drop_order=4),
             number("FREE", lambda quota: quota["free"]),
-            Column("UNIT", lambda quota: quota["unit"], drop=3),
-            Column("REQUEST", self._latest_request, drop=1),
+            Column("UNIT", lambda quota: quota["unit"], drop_order=3),
+            Column("REQUEST", self._latest_request, drop_order=1),
         ]
-        super().__init__(session, Listing(columns, _key, is_dim=self._is_dormant))
-        self._quotas = Fetch(session, self._read, EVERY_S, after=(ORDERED, "quota", "ready"))
+        super().__init__(session, TableModel(columns, _key, is_dim=self._is_unusable))
+        self._quotas = Fetch(session, self._read, EVERY_S, after=(REQUEST_DONE, "quota", "ready"))
 
     def refresh(self) -> list[Paragraph]:
         found = self._quotas()
-        notes = self._quotas.standing("quotas")
+        notes = self._quotas.status_lines("quotas")
         if found:
-            self.listing.fill(found["quotas"])
-            notes += [Paragraph(note, tones.WARNING) for note in found["notes"]]
-        return notes if notes or self.listing.everything else [Paragraph("No quota is known.")]
+            self.model.fill(found["quotas"])
+            notes += [Paragraph(note, styles.WARNING) for note in found["notes"]]
+        return notes if notes or self.model.all_rows else [Paragraph("No quota is known.")]
 
     def title(self, row: QuotaView) -> str:
         return row["name"]
@@ -51,13 +51,13 @@ class QuotasView(View[QuotaView]):
     def details(self, row: QuotaView, height: int) -> Iterator[Block]:
         limit = "an unknown limit" if row["limit"] is None else f"{row['limit']:g}"
         where = f"{row['cloud']} {row['region'] or '(all regions)'}"
-        yield fact("Used", f"{row['used']:g} of {limit} {row['unit']}, in {where}")
-        yield fact("Held by", ", ".join(row["holders"]) or "nothing")
+        yield labelled("Used", f"{row['used']:g} of {limit} {row['unit']}, in {where}")
+        yield labelled("Held by", ", ".join(row["holders"]) or "nothing")
         if row["caution"]:
-            yield fact("Caution", row["caution"], tones.WARNING)
+            yield labelled("Caution", row["caution"], styles.WARNING)
         for request in reversed(self._requests(row)):
-            yield fact("Request", describe_request(request), _STATUS_TONES[request["status"]])
-        yield fact("Id", row["id"])
+            yield labelled("Request", describe_request(request), _STATUS_STYLES[request["status"]])
+        yield labelled("Id", row["id"])
 
     def commands(self, row: QuotaView | None) -> Commands:
         fields = {"Cloud": row["cloud"], "Region": row["region"] or ""} if row else {}
@@ -74,12 +74,12 @@ class QuotasView(View[QuotaView]):
 
     def _latest_request(self, quota: QuotaView) -> str | Cell:
         for request in self._requests(quota)[-1:]:
-            return f"{request['status']}: {request['new_limit']:g}", _STATUS_TONES[
+            return f"{request['status']}: {request['new_limit']:g}", _STATUS_STYLES[
                 request["status"]
             ]
         return ""
 
-    def _is_dormant(self, quota: QuotaView) -> bool:
+    def _is_unusable(self, quota: QuotaView) -> bool:
         return quota["limit"] == 0 and not self._requests(quota)
 
 

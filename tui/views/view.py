@@ -6,9 +6,9 @@ from typing import Generic, TypeVar
 
 from tui.actions import Commands
 from tui.job_log import JobLog
-from tui.listing import Listing
 from tui.paragraph import Block, Paragraph
 from tui.session import Session
+from tui.table_model import TableModel
 
 R = TypeVar("R")
 
@@ -18,11 +18,11 @@ class View(Generic[R]):
     has_long_details = False  # which then get the room that the table does not need
     legend: Sequence[tuple[str, str]] = ()
 
-    def __init__(self, session: Session, listing: Listing[R]) -> None:
+    def __init__(self, session: Session, model: TableModel[R]) -> None:
         self.session = session
         self.client = session.client
         self.fleet = session.fleet
-        self.listing = listing
+        self.model = model
 
     @abstractmethod
     def refresh(self) -> list[Paragraph]:

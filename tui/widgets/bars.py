@@ -8,9 +8,9 @@ from textual.events import Click
 from textual.message import Message
 
 from gpud.util.wording import printable
-from tui import tones
+from tui import styles
 from tui.actions import ACTIONS, key_of
-from tui.listing import Cell
+from tui.table_model import Cell
 from tui.widgets.lines import Lines
 
 _GAP = "  "
@@ -70,11 +70,11 @@ class Tabs(Bars):
                 break
         tabs = Content.assemble(
             *(
-                (label, f"reverse {tones.COMMAND}" if name == self.current else tones.PLAIN)
+                (label, f"reverse {styles.COMMAND}" if name == self.current else styles.PLAIN)
                 for name, label in self._labels.items()
             )
         )
-        count = Content.styled(self.count, tones.QUIET)
+        count = Content.styled(self.count, styles.DIM)
         return [tabs.truncate(width - count.cell_length, pad=True) + count]
 
     def on_click(self, click: Click) -> None:
@@ -96,7 +96,7 @@ class KeyBar(Bars):
 
     def bars(self, width: int) -> list[Content]:
         keys = {
-            action.id: Content.assemble((action.shown_as, tones.COMMAND), f" {action.label}")
+            action.id: Content.assemble((action.shown_as, styles.COMMAND), f" {action.label}")
             for action in ACTIONS
             if action.label and action.id in self.offered
         }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from textual.content import Content
 
-from tui import tones
+from tui import styles
 from tui.paragraph import LABEL_WIDTH
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
@@ -14,7 +14,7 @@ _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 class Bar(NamedTuple):
     share: float  # of the chart's height
-    tone: str = tones.PLAIN
+    style: str = styles.PLAIN
     mark: str = ""  # stands on the bottom line in place of the bar
 
 
@@ -27,15 +27,15 @@ class Chart(NamedTuple):
         bars, height = self.bars(max(1, width - LABEL_WIDTH)), len(self.labels)
         lines = [
             Content.assemble(
-                (label.ljust(LABEL_WIDTH), tones.QUIET),
-                *((_piece(bar, height - 1 - row, height), bar.tone) for bar in bars),
+                (label.ljust(LABEL_WIDTH), styles.DIM),
+                *((_piece(bar, height - 1 - row, height), bar.style) for bar in bars),
             ).simplify()
             for row, label in enumerate(self.labels)
         ]
         start, middle, end = self.axis
         room = len(bars) - len(start) - len(end)
         axis = start + (middle if len(middle) + 2 <= room else " ").center(room) + end
-        return [*lines, Content.styled(" " * LABEL_WIDTH + axis, tones.QUIET)]
+        return [*lines, Content.styled(" " * LABEL_WIDTH + axis, styles.DIM)]
 
 
 def _piece(bar: Bar, level: int, height: int) -> str:

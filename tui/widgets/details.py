@@ -7,7 +7,7 @@ from textual.content import Content
 from tui.job_log import JobLog, Row
 from tui.widgets.lines import Pane
 
-LEAST_LOG_ROWS = 3
+MIN_LOG_ROWS = 3
 
 
 class Details(Pane):
@@ -25,7 +25,7 @@ class Details(Pane):
         count = super().lay_out(width)
         if self._job_log and self._is_following:
             self._rows = self._job_log.rows(width)
-        room = max(1, self.size.height - LEAST_LOG_ROWS)
+        room = max(1, self.size.height - MIN_LOG_ROWS)
         self.pinned = min(count, room) if self._rows else 0
         return self.pinned + len(self._rows) if self._rows else count
 

@@ -7,9 +7,9 @@ from textual.content import Content
 from gpud.api import Overview
 from gpud.util.durations import format_duration
 from gpud.util.wording import dollars, hourly
-from tui import tones
+from tui import styles
 from tui.fleet import Fleet
-from tui.listing import Cell
+from tui.table_model import Cell
 from tui.widgets.bars import Bars, spread
 
 STALE_AFTER_S = 20  # a guard reports every few seconds
@@ -23,41 +23,41 @@ class Header(Bars):
         self._fleet = fleet
 
     def bars(self, width: int) -> list[Content]:
-        standing = [("gpud", "bold"), self._connection(), *self._clouds()]
-        return [spread(standing, list(self._counts()), width), spread([*self._money()], [], width)]
+        status = [("gpud", "bold"), self._connection(), *self._clouds()]
+        return [spread(status, list(self._counts()), width), spread([*self._money()], [], width)]
 
     def _connection(self) -> Cell:
         fleet = self._fleet
-        silence_s = fleet.clock() - fleet.heard_at
+        silence_s = fleet.clock() - fleet.updated_at
         age = format_duration(silence_s)
         if fleet.outage is not None:
-            return f"✗ disconnected for {age}", f"bold {tones.BAD}"
+            return f"✗ disconnected for {age}", f"bold {styles.BAD}"
         if not fleet.is_live:
-            return f"○ connecting, {age}", tones.CHANGING
+            return f"○ connecting, {age}", styles.CHANGING
         if silence_s > STALE_AFTER_S and any(m.view["guarded"] for m in fleet.machines.values()):
-            return f"○ no news for {age}", f"bold {tones.WARNING}"
-        return "● connected", tones.GOOD
+            return f"○ no news for {age}", f"bold {styles.WARNING}"
+        return "● connected", styles.GOOD
 
     def _clouds(self) -> Iterator[Cell]:
         clouds = self.overview["clouds"] if self.overview and self._fleet.is_live else []
         for cloud in clouds:
             if cloud["account"] is None:
-                yield f"✗ {cloud['name']}", f"bold {tones.BAD}"
+                yield f"✗ {cloud['name']}", f"bold {styles.BAD}"
             elif cloud["problem"]:
-                yield f"! {cloud['name']}", tones.WARNING
+                yield f"! {cloud['name']}", styles.WARNING
             else:
-                yield f"✓ {cloud['name']}", tones.GOOD
+                yield f"✓ {cloud['name']}", styles.GOOD
         if ages := [age for cloud in clouds if (age := cloud["prices_age_s"]) is not None]:
             minutes = max(ages) // 60
-            yield f"prices {format_duration(minutes * 60) if minutes else '<1m'} old", tones.QUIET
+            yield f"prices {format_duration(minutes * 60) if minutes else '<1m'} old", styles.DIM
 
     def _counts(self) -> Iterator[Cell]:
         views = [machine.view for machine in self._fleet.machines.values() if self._fleet.is_live]
         if alerts := sum(bool(view["alert"]) for view in views):
-            yield f"! {alerts} alert{'s' * (alerts > 1)}", f"bold {tones.BAD}"
+            yield f"! {alerts} alert{'s' * (alerts > 1)}", f"bold {styles.BAD}"
         if views:
             running = sum(view["state"] == "running" for view in views)
-            yield f"{running} running", tones.PLAIN
+            yield f"{running} running", styles.PLAIN
 
     def _money(self) -> Iterator[Cell]:
         fleet, overview = self._fleet, self.overview
@@ -67,15 +67,15 @@ class Header(Bars):
         if overview:
             yield _against_budget("Today", overview["today"], "day", overview)
             yield _against_budget("Month", overview["month"], "month", overview)
-            yield f"Saved {dollars(overview['saved'])}", tones.GOOD
+            yield f"Saved {dollars(overview['saved'])}", styles.GOOD
 
 
 def _against_budget(title: str, spent: float, period: str, overview: Overview) -> Cell:
     text = f"{title} {dollars(spent)}"
     limit = next((each["limit"] for each in overview["budgets"] if each["period"] == period), None)
     if limit is None:
-        return text, tones.PLAIN
+        return text, styles.PLAIN
     text += f" of {dollars(limit).removesuffix('.00')}"
     if spent < NEAR_BUDGET * limit:
-        return text, tones.PLAIN
-    return f"! {text}", f"bold {tones.WARNING if spent < limit else tones.BAD}"
+        return text, styles.PLAIN
+    return f"! {text}", f"bold {styles.WARNING if spent < limit else styles.BAD}"

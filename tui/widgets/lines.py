@@ -90,7 +90,7 @@ class Pane(Lines):
         return self._lines[index]
 
 
-class Aside(Pane):
+class AutoHidePane(Pane):
     """Takes no room while it is empty, and the focus only if it must be scrolled."""
 
     def show(self, blocks: Iterable[Block]) -> None:

@@ -7,8 +7,8 @@ from textual.events import Click
 from textual.message import Message
 
 from gpud.util.wording import printable, shortened
-from tui import tones
-from tui.listing import GAP, Cell, Listing
+from tui import styles
+from tui.table_model import GAP, Cell, TableModel
 from tui.widgets.lines import Lines
 
 _MARKS_WIDTH = 2  # the cursor, and the mark of an alert
@@ -20,38 +20,38 @@ class Table(Lines):
     class Moved(Message):
         """The cursor was moved to another row."""
 
-    def __init__(self, listing: Listing[Any]) -> None:
+    def __init__(self, model: TableModel[Any]) -> None:
         super().__init__()
-        self.listing = listing
+        self.model = model
         self.is_stale = False
         self._revealed: object = None
 
     def lay_out(self, width: int) -> int:
-        listing, top = self.listing, self.scroll_offset.y
-        listing.fit(width - _MARKS_WIDTH, range(top, top + self.app.size.height))
-        if self._revealed != (listing, listing.cursor):
+        model, top = self.model, self.scroll_offset.y
+        model.fit(width - _MARKS_WIDTH, range(top, top + self.app.size.height))
+        if self._revealed != (model, model.cursor):
             self.call_after_refresh(self._reveal_cursor)
-        return self.pinned + len(listing.rows)
+        return self.pinned + len(model.rows)
 
     def line(self, index: int) -> Content:
-        listing = self.listing
+        model = self.model
         if index < self.pinned:
-            headings = [(listing.heading(column), "bold") for column in listing.widths]
+            headings = [(model.heading(column), "bold") for column in model.widths]
             return Content(" " * _MARKS_WIDTH) + self._join(headings)
-        if (place := index - self.pinned) >= len(listing.rows):
+        if (place := index - self.pinned) >= len(model.rows):
             return Content()
-        row = listing.rows[place]
-        cells = [column.styled(row) for column in listing.widths]
-        if self.is_stale or listing.is_dim(row):
-            cells = [(text, tones.QUIET) for text, _ in cells]
-        is_selected = place == listing.cursor
-        line = Content.assemble(">" if is_selected else " ", listing.mark(row), self._join(cells))
+        row = model.rows[place]
+        cells = [column.styled(row) for column in model.widths]
+        if self.is_stale or model.is_dim(row):
+            cells = [(text, styles.DIM) for text, _ in cells]
+        is_selected = place == model.cursor
+        line = Content.assemble(">" if is_selected else " ", model.mark(row), self._join(cells))
         if is_selected:
-            return line.truncate(self.size.width, pad=True).stylize_before(tones.SELECTED)
+            return line.truncate(self.size.width, pad=True).stylize_before(styles.SELECTED)
         return line
 
     def action_move(self, lines: int) -> None:
-        self.listing.move_to(self.listing.cursor + lines)
+        self.model.move_to(self.model.cursor + lines)
         self._reveal_cursor()
         self.repaint()
         self.post_message(self.Moved())
@@ -62,21 +62,21 @@ class Table(Lines):
 
     def on_click(self, click: Click) -> None:
         offset = click.get_content_offset(self)
-        if offset and 0 <= (row := self.index_at(offset.y) - self.pinned) < len(self.listing.rows):
-            self.action_move(row - self.listing.cursor)
+        if offset and 0 <= (row := self.index_at(offset.y) - self.pinned) < len(self.model.rows):
+            self.action_move(row - self.model.cursor)
 
     def on_resize(self) -> None:
         self.call_after_refresh(self._reveal_cursor)
 
     def _reveal_cursor(self) -> None:
-        cursor = self.listing.cursor
-        self._revealed = self.listing, cursor
+        cursor = self.model.cursor
+        self._revealed = self.model, cursor
         lowest = cursor - (self.size.height - self.pinned - 1)
         self.scroll_to(y=min(max(self.scroll_y, lowest), cursor), animate=False, immediate=True)
 
     def _join(self, cells: list[Cell]) -> Content:
         parts: list[str | Cell] = []
-        for (text, tone), (column, width) in zip(cells, self.listing.widths.items(), strict=True):
+        for (text, style), (column, width) in zip(cells, self.model.widths.items(), strict=True):
             padded = text.rjust(width) if column.is_number else shortened(text, width).ljust(width)
-            parts += [(printable(padded), tone), " " * GAP]
+            parts += [(printable(padded), style), " " * GAP]
         return Content.assemble(*parts)

@@ -5,8 +5,8 @@ from functools import partial
 
 from gpud.api import ImageView
 from gpud.errors import GpudError
-from tui import tones
-from tui.dialogs.dialog import Answer, Dialog, work_at_risk
+from tui import styles
+from tui.dialogs.dialog import Dialog, OnConfirm, work_at_risk
 from tui.fleet import Machine
 from tui.paragraph import Paragraph
 from tui.session import Session
@@ -27,19 +27,19 @@ class DeleteDialog(Dialog):
         self._loss = loss
         self._delete = partial(session.send, f"delete {what}", delete)
 
-    def question(self) -> tuple[list[Paragraph], Answer]:
+    def content(self) -> tuple[list[Paragraph], OnConfirm]:
         paragraphs = [
-            Paragraph(f"{self._loss} This cannot be undone.", f"bold {tones.BAD}"),
+            Paragraph(f"{self._loss} This cannot be undone.", f"bold {styles.BAD}"),
             Paragraph(f"To go ahead, type {self._name_to_type} above."),
         ]
         return paragraphs, self._delete if self.typed.get("Name") == self._name_to_type else None
 
 
 class _DeleteMachineDialog(DeleteDialog):
-    def question(self) -> tuple[list[Paragraph], Answer]:
+    def content(self) -> tuple[list[Paragraph], OnConfirm]:
         assert self.machine
-        paragraphs, answer = super().question()
-        return [*work_at_risk(self.machine.view, "Deleting it"), *paragraphs], answer
+        paragraphs, on_confirm = super().content()
+        return [*work_at_risk(self.machine.view, "Deleting it"), *paragraphs], on_confirm
 
 
 def delete_machine(session: Session, machine: Machine) -> Dialog:

@@ -1,19 +1,19 @@
 """What is said above every view: coming stops, a lost daemon, and the daemon's notices."""
 
 from gpud.api import Overview
-from tui import tones
+from tui import styles
 from tui.actions import key_of
 from tui.fleet import Fleet, Machine
+from tui.formatting import countdown
 from tui.paragraph import Paragraph
-from tui.words import countdown
 
-MOST_WARNINGS = 2
+MAX_WARNINGS = 2
 
 
 def warnings(fleet: Fleet, held_by_key: Machine | None) -> list[Paragraph]:
     warned = sorted(fleet.warned, key=lambda machine: machine is not held_by_key)
-    lines = [_warning(fleet, each, each is held_by_key) for each in warned[:MOST_WARNINGS]]
-    if rest := warned[MOST_WARNINGS:]:
+    lines = [_warning(fleet, each, each is held_by_key) for each in warned[:MAX_WARNINGS]]
+    if rest := warned[MAX_WARNINGS:]:
         lines.append(f"{len(rest)} more are about to stop.")
     return [Paragraph(line, "bold", "! ", "bold") for line in lines]
 
@@ -30,7 +30,7 @@ def _warning(fleet: Fleet, machine: Machine, is_held_by_key: bool) -> str:
     return text + f" Press {key_of('machine.hold')} to hold it for 1h." * is_held_by_key
 
 
-def standing(fleet: Fleet, overview: Overview | None, notices: list[str]) -> list[Paragraph]:
+def daemon_notices(fleet: Fleet, overview: Overview | None, notices: list[str]) -> list[Paragraph]:
     if fleet.outage is not None:
         key = key_of("view.refresh")
         next_step = (
@@ -39,14 +39,14 @@ def standing(fleet: Fleet, overview: Overview | None, notices: list[str]) -> lis
             else f"Reconnecting; {key} tries now."
         )
         return [
-            Paragraph(fleet.outage, f"bold {tones.BAD}"),
+            Paragraph(fleet.outage, f"bold {styles.BAD}"),
             Paragraph(f"{next_step} Machines carry on under their guards."),
         ]
     if not fleet.is_live:
         return [Paragraph("Connecting to the daemon…")]
     clouds = overview["clouds"] if overview else []
     problems = [*notices, *(problem for cloud in clouds if (problem := cloud["problem"]))]
-    return [Paragraph(each, tones.WARNING, "! ", tones.WARNING) for each in problems]
+    return [Paragraph(each, styles.WARNING, "! ", styles.WARNING) for each in problems]
 
 
 def welcome() -> list[Paragraph]:
@@ -61,6 +61,6 @@ def welcome() -> list[Paragraph]:
 
 def key_lines(steps: dict[str, str]) -> list[Paragraph]:
     return [
-        Paragraph(text, label=f"  {key_of(action)}  ", label_tone=tones.COMMAND)
+        Paragraph(text, label=f"  {key_of(action)}  ", label_style=styles.COMMAND)
         for action, text in steps.items()
     ]

@@ -12,7 +12,7 @@ from textual.widgets import Static
 from gpud.errors import GpudError
 from gpud.home import Home
 from gpud.util.wording import printable
-from tui import tones
+from tui import styles
 from tui.actions import key_of
 from tui.background import in_background
 from tui.paragraph import Paragraph
@@ -29,18 +29,18 @@ class _Transcript(Pane):
         self.call_after_refresh(self.action_jump, 1)
 
 
-class Narration(Vertical):
-    class Said(Message):
+class DemoPanel(Vertical):
+    class Output(Message):
         def __init__(self, paragraphs: list[Paragraph]) -> None:
             super().__init__()
             self.paragraphs = paragraphs
 
     def __init__(self, story: Story, home: Home) -> None:
         super().__init__()
-        self.is_telling = True
+        self.is_playing = True
         self._story = story
         self._home = home
-        self._said: list[Paragraph] = []
+        self._paragraphs: list[Paragraph] = []
         self._pane = _Transcript()
         self._hint = Static()
 
@@ -51,47 +51,47 @@ class Narration(Vertical):
     def on_mount(self) -> None:
         self.border_title = f"Demo: press {key_of('story.take_over')} to take over"
         self._hint.display = False
-        self.run_worker(self._tell())
+        self.run_worker(self._play())
 
     def on_unmount(self) -> None:
-        self.is_telling = False
+        self.is_playing = False
 
-    def on_narration_said(self, said: Said) -> None:
-        self._said += said.paragraphs
-        self._pane.show(self._said)
+    def on_demo_panel_output(self, output: Output) -> None:
+        self._paragraphs += output.paragraphs
+        self._pane.show(self._paragraphs)
 
     def take_over(self) -> None:
         self._end("Demo: you have taken over")
 
-    async def _tell(self) -> None:
+    async def _play(self) -> None:
         try:
             await in_background(lambda: self._story(self._say))
         except GpudError as error:
-            self.post_message(self.Said([Paragraph(f"Error: {error}", tones.BAD)]))
+            self.post_message(self.Output([Paragraph(f"Error: {error}", styles.BAD)]))
             self._end("Demo: the story broke off")
         else:
             self._end("Demo: the story is over, and the sandbox is yours")
 
     def _say(self, text: str) -> bool:
         """Called on the story's thread."""
-        if text and self.is_telling:
+        if text and self.is_playing:
             lines = [
-                Paragraph(line, tones.COMMAND if line.startswith("$ ") else tones.PLAIN)
+                Paragraph(line, styles.COMMAND if line.startswith("$ ") else styles.PLAIN)
                 for line in text.split("\n")
             ]
-            self.post_message(self.Said(lines))
-        return self.is_telling
+            self.post_message(self.Output(lines))
+        return self.is_playing
 
     def _end(self, title: str) -> None:
-        if not self.is_telling:
+        if not self.is_playing:
             return
-        self.is_telling = False
+        self.is_playing = False
         self.border_title = title
         home = printable(shlex.quote(str(self._home.folder)))
         self._hint.update(
             Content.assemble(
                 "Until you quit, any command (up, ssh, why) works from another terminal:\n",
-                (f"GPUD_HOME={home} gpud status", tones.COMMAND),
+                (f"GPUD_HOME={home} gpud status", styles.COMMAND),
             )
         )
         self._hint.display = True

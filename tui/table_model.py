@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from tui import tones
-from tui.words import MISSING
+from tui import styles
+from tui.formatting import MISSING
 
 GAP = 2
 MEASURED_ROWS = 80
@@ -21,20 +21,20 @@ class Column(Generic[R]):
     order: Callable[[R], Any] | None = None  # what it sorts by, if not its text
     is_number: bool = False
     width: int = 0  # 0: as wide as its widest cell
-    least: int = 0  # it may be cut to this, and takes the room that is left over
-    drop: int = 0  # as room runs out, the highest goes first; 0 never does
+    min_width: int = 0  # it may be cut to this, and takes the room that is left over
+    drop_order: int = 0  # as room runs out, the highest goes first; 0 never does
 
     def styled(self, row: R) -> Cell:
         cell = self.cell(row)
-        return (cell, tones.PLAIN) if isinstance(cell, str) else cell
+        return (cell, styles.PLAIN) if isinstance(cell, str) else cell
 
 
-class Listing(Generic[R]):
+class TableModel(Generic[R]):
     def __init__(
         self,
         columns: Sequence[Column[R]],
         key: Callable[[R], Hashable],
-        words: Callable[[R], str] | None = None,  # in lower case, to filter by
+        search_text: Callable[[R], str] | None = None,  # in lower case, to filter by
         mark: Callable[[R], str | Cell] = lambda row: " ",
         is_dim: Callable[[R], object] = lambda row: False,
     ) -> None:
@@ -42,14 +42,14 @@ class Listing(Generic[R]):
         self.key = key
         self.mark = mark
         self.is_dim = is_dim
-        self.everything: Sequence[R] = ()
+        self.all_rows: Sequence[R] = ()
         self.rows: Sequence[R] = ()
         self.cursor = 0
         self.query = ""
         self.sorted_by: Column[R] | None = None
         self.is_reversed = False
         self.widths: dict[Column[R], int] = {}
-        self._words = words or self._cells_as_words
+        self._search_text = search_text or self._cell_text
         self._ordered: Sequence[R] = ()
 
     @property
@@ -57,13 +57,13 @@ class Listing(Generic[R]):
         return self.rows[self.cursor] if self.rows else None
 
     def fill(self, rows: Sequence[R]) -> None:
-        if rows is not self.everything:
-            self.everything = rows
+        if rows is not self.all_rows:
+            self.all_rows = rows
             self._sort()
 
     def filter(self, query: str) -> None:
         self.query = query
-        self._narrow()
+        self._apply_filter()
         if query:
             self.cursor = 0
 
@@ -91,17 +91,17 @@ class Listing(Generic[R]):
     def heading(self, column: Column[R]) -> str:
         return column.heading + ("▲▼"[self.is_reversed] if column is self.sorted_by else "")
 
-    def fit(self, room: int, in_sight: range) -> None:
+    def fit(self, room: int, visible: range) -> None:
         """Choose the columns and their widths. Only one that has a `least` is ever cut short."""
         sample = [*self.rows[:MEASURED_ROWS]]
-        sample += self.rows[max(in_sight.start, MEASURED_ROWS) : in_sight.stop]
+        sample += self.rows[max(visible.start, MEASURED_ROWS) : visible.stop]
         whole = {column: self._widest(column, sample) for column in self.columns}
-        widths = {column: min(width, column.least or width) for column, width in whole.items()}
-        for column in sorted(self.columns, key=lambda each: -each.drop):
-            if column.drop and _total(widths.values()) > room:
+        widths = {column: min(width, column.min_width or width) for column, width in whole.items()}
+        for column in sorted(self.columns, key=lambda each: -each.drop_order):
+            if column.drop_order and _total(widths.values()) > room:
                 del widths[column]
-        for column in sorted(widths, key=lambda each: each.drop):
-            if column.least:
+        for column in sorted(widths, key=lambda each: each.drop_order):
+            if column.min_width:
                 spare = room - _total(widths.values())
                 widths[column] = max(1, min(whole[column], widths[column] + spare))
         self.widths = widths
@@ -111,36 +111,36 @@ class Listing(Generic[R]):
         return max(len(self.heading(column)), column.width, *cells)
 
     def _sort(self) -> None:
-        ordered = self.everything
+        ordered = self.all_rows
         if column := self.sorted_by:
             ordered = sorted(ordered, key=column.order or (lambda row: column.styled(row)[0]))
         self._ordered = ordered[::-1] if self.is_reversed else ordered
-        self._narrow()
+        self._apply_filter()
 
-    def _narrow(self) -> None:
-        selected, rows, words = self.selected, self._ordered, self._words
+    def _apply_filter(self) -> None:
+        selected, rows, search_text = self.selected, self._ordered, self._search_text
         for term in self.query.lower().split():
             if word := term.removeprefix("!"):
                 is_wanted = word == term
-                rows = [row for row in rows if (word in words(row)) == is_wanted]
+                rows = [row for row in rows if (word in search_text(row)) == is_wanted]
         self.rows = rows
         if selected is None:
             self.cursor = 0
         else:
             self.select(self.key(selected))
 
-    def _cells_as_words(self, row: R) -> str:
+    def _cell_text(self, row: R) -> str:
         texts = (column.styled(row)[0] for column in self.columns if not column.is_number)
         return " ".join(texts).lower()
 
 
 def number(
-    heading: str, value: Callable[[R], float | None], form: str = "g", drop: int = 0
+    heading: str, value: Callable[[R], float | None], form: str = "g", drop_order: int = 0
 ) -> Column[R]:
     def cell(row: R) -> str:
         return MISSING if (amount := value(row)) is None else format(amount, form)
 
-    return Column(heading, cell, lambda row: value(row) or 0, is_number=True, drop=drop)
+    return Column(heading, cell, lambda row: value(row) or 0, is_number=True, drop_order=drop_order)
 
 
 def _total(widths: Collection[int]) -> int:

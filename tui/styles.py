@@ -3,7 +3,7 @@
 from gpud.api import EventView, JobView, MachineView
 
 PLAIN = ""
-QUIET = "dim"
+DIM = "dim"
 GOOD = "$text-success"
 WARNING = "$text-warning"
 BAD = "$text-error"
@@ -13,19 +13,19 @@ SELECTED = "bold on $primary 25%"
 
 # A busy GPU is healthy; an idle one is money spent on nothing.
 ACTIVITY = {"busy": GOOD, "idle": WARNING, "unknown": BAD, None: PLAIN}
-_SETTLED = {"running": GOOD, "stopped": QUIET, "parked": QUIET, "failed": BAD}
-_JOBS = {"running": GOOD, "succeeded": PLAIN, "failed": BAD, "cancelled": QUIET}
+_SETTLED = {"running": GOOD, "stopped": DIM, "parked": DIM, "failed": BAD}
+_JOBS = {"running": GOOD, "succeeded": PLAIN, "failed": BAD, "cancelled": DIM}
 
 
-def state_tone(view: MachineView) -> str:
+def state_style(view: MachineView) -> str:
     return _SETTLED.get(view["state"], CHANGING)
 
 
-def job_tone(job: JobView) -> str:
+def job_style(job: JobView) -> str:
     return _JOBS.get(job["state"], CHANGING)
 
 
-def event_tone(event: EventView) -> str:
+def event_style(event: EventView) -> str:
     if event["kind"] in ("refused", "failed", "alert", "preempted", "error"):
         return BAD
     return WARNING if event["kind"] in ("warning", "budget", "hint") else PLAIN

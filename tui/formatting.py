@@ -24,7 +24,7 @@ def place(of: MachineView | OfferView) -> str:
     return f"{of['cloud']} {place_label(of['region'] or '', of['zone'] or '')}"
 
 
-def moment(at: float, now: float) -> str:
+def time_or_date(at: float, now: float) -> str:
     """The time of day, or the day if it is not today."""
     then = time.localtime(at)
     return time.strftime("%H:%M:%S" if then[:3] == time.localtime(now)[:3] else "%b %d", then)

@@ -28,10 +28,10 @@ def run_gpud(session: Session, *arguments: str, pauses: bool = True) -> None:
                 os.write(1, b"\nPress Enter to go back to gpud. ")
                 os.read(0, 4096)
     except SuspendNotSupported:
-        session.tell(f"This terminal cannot be handed over. In another, run: {command}")
+        session.notify(f"This terminal cannot be handed over. In another, run: {command}")
     finally:
         signal.signal(signal.SIGINT, handler)
-    session.fleet.happenings[REFRESHED] += 1
+    session.fleet.event_counts[REFRESHED] += 1
 
 
 def _run(session: Session, arguments: tuple[str, ...]) -> int:
@@ -41,4 +41,4 @@ def _run(session: Session, arguments: tuple[str, ...]) -> int:
         while True:
             with suppress(subprocess.TimeoutExpired):
                 return it.wait(CATCH_UP_S)
-            session.feed.deliver()  # or a day in a shell would pile up a day's updates
+            session.feed.flush()  # or a day in a shell would pile up a day's updates

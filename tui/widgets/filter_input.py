@@ -10,7 +10,7 @@ from tui.widgets.table import Table
 LONGEST_QUERY = 200
 
 
-class Search(Input):
+class FilterInput(Input):
     BINDINGS: ClassVar[list[BindingType]] = [("up", "step(-1)", ""), ("down", "step(1)", "")]
 
     def __init__(self, table: Table, hint: str) -> None:

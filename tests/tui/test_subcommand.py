@@ -1,5 +1,5 @@
-from tests.tui.driving import opened
 from tests.tui.fakes import FakeClient, busy, stopped
+from tests.tui.viewer import opened
 
 
 async def test_no_key_wakes_a_stopped_machine_without_a_question(terminal):
