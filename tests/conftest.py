@@ -29,13 +29,13 @@ def pytest_itemcollected(item):
 
 
 def pytest_collection_finish():
-    """The collector would otherwise walk every module of three SDKs, again and again."""
+    """Keeps the garbage collector from repeatedly scanning the modules that are now imported."""
     gc.freeze()
     gc.set_threshold(20_000)
 
 
 @pytest.fixture
 def gpud(tmp_path):
-    """The real command, with a home of its own and the sandbox as its cloud."""
+    """Runs the real `gpud` command in a temporary home whose cloud is the sandbox."""
     with throwaway_gpud(tmp_path / "home") as command:
         yield command

@@ -2,6 +2,6 @@
 
 import os
 
-# A key takes two or three frames to show, which at Textual's 60 a second can be felt.
-# No frame is drawn while nothing changes.
+# A key press takes two or three frames to show, which is noticeable at Textual's default of 60.
+# The higher rate costs nothing at rest, as no frame is drawn while nothing changes.
 os.environ.setdefault("TEXTUAL_FPS", "240")

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from textual.binding import Binding, BindingType
 
-Commands = dict[str, Callable[[], object]]  # what can be done now, by the id of its action
+Commands = dict[str, Callable[[], object]]  # Maps the id of each available action to its code.
 
 
 class Action(NamedTuple):
-    id: str  # stable, so that a keymap can name it; its first part is its scope
+    id: str  # Keymaps refer to this id, so it must not change. Its first part is the scope.
     keys: str
     shown_as: str
     help: str
-    label: str = ""  # in the key bar, where the earlier actions get room first
-    handler: str = ""  # a Textual action, for those that are not among a screen's commands
+    label: str = ""  # The key bar shows this label. Earlier actions get room there first.
+    handler: str = ""  # This Textual action runs when the screen has no command for the id.
 
     @property
     def scope(self) -> str:
@@ -105,7 +105,11 @@ BY_ID = {action.id: action for action in ACTIONS}
 
 
 def bindings(*scopes: str) -> list[BindingType]:
-    """Tab has priority, or text that is typed ahead would land in the field before."""
+    """Builds the bindings of those scopes.
+
+    Tab has priority, because text typed straight after it would otherwise land in the previous
+    field.
+    """
     return [
         Binding(action.keys, action.handler, id=action.id, priority=action.keys.endswith("tab"))
         for action in ACTIONS
@@ -114,7 +118,7 @@ def bindings(*scopes: str) -> list[BindingType]:
 
 
 def command_bindings() -> list[BindingType]:
-    """With priority, a key's command is done before the next key is given to anything."""
+    """Builds the main screen's bindings. Priority makes each finish before the next key is read."""
     return [
         Binding(action.keys, f"command('{action.id}')", id=action.id, priority=True)
         for action in ACTIONS

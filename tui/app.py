@@ -1,4 +1,4 @@
-"""The application: it keeps the fleet current, and has its screens draw it."""
+"""The Textual application, which keeps the fleet up to date and redraws the screens."""
 
 import os
 import sys
@@ -22,7 +22,7 @@ TICK_S = 1.0
 
 @runtime_checkable
 class LiveScreen(Protocol):
-    """A screen with this method is drawn again each second, and at once when there is news."""
+    """A screen that the app redraws every second, and at once when the daemon reports an event."""
 
     def redraw(self) -> None: ...
 
@@ -35,7 +35,7 @@ class GpudApp(App[None]):
     def __init__(
         self, client: Client, story: Story | None = None, clock: Callable[[], float] = time.time
     ) -> None:
-        # Only with the terminal's own colours does Textual honour NO_COLOR with none, not greys.
+        # Textual turns NO_COLOR into greys unless it is told to use the terminal's own colours.
         super().__init__(ansi_color=True if "NO_COLOR" in os.environ else None)
         if self.no_color:
             self.theme = "ansi-dark"
@@ -94,7 +94,7 @@ class GpudApp(App[None]):
 def run(client: Client | None = None, story: Story | None = None) -> None:
     app = GpudApp(client or Client(), story)
     app.run()
-    if story is None:  # the demo's machines end with it
+    if story is None:  # The demo's machines end with it, so it needs no summary.
         for line in exit_summary(app.fleet, app.session.pending):
             print(line)
     if app.return_code:

@@ -1,4 +1,4 @@
-"""Blocking calls, kept off the event loop."""
+"""Runs blocking calls off the event loop."""
 
 import asyncio
 import threading
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 async def in_background(call: Callable[[], T]) -> T:
-    """Runs on a daemon thread, as quitting would wait for one of Textual's or asyncio's own."""
+    """Runs `call` on a daemon thread, because a pool's thread would hold up quitting."""
     outcome: Future[T] = Future()
 
     def work() -> None:

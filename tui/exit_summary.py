@@ -1,4 +1,4 @@
-"""What is printed on quitting: whatever goes on costing money."""
+"""The summary printed on quitting, which lists whatever still costs money."""
 
 from gpud.util.wording import hourly, printable
 from tui.fleet import Fleet, Machine

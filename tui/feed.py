@@ -1,4 +1,4 @@
-"""Follows the daemon on a thread, and connects again whenever it is lost."""
+"""Receives the daemon's updates on a thread, and reconnects when the connection is lost."""
 
 import os
 import threading
@@ -19,9 +19,10 @@ LONGEST_RETRY_S = 30.0
 
 
 class Feed:
-    """Only `deliver` touches the fleet, so the fleet belongs to the thread that draws it.
+    """Queues the daemon's updates until the UI thread calls `flush`, so the fleet needs no lock.
 
-    Plain readings wait for the next `deliver`. For anything more, `wake` asks for one now.
+    Routine readings wait for the next flush. For an event, a removal or a change of connection,
+    `wake` is called to ask for one now.
     """
 
     def __init__(self, client: Client, fleet: Fleet, wake: Callable[[], object]) -> None:
@@ -35,7 +36,7 @@ class Feed:
         self._retry_s = FIRST_RETRY_S
 
     def follow(self) -> None:
-        """Blocks until `close`."""
+        """Receives updates until `close` is called."""
         while not self._is_closed:
             self._watch = None
             try:
@@ -73,7 +74,7 @@ class Feed:
                     self._wake()
 
     def _wait_while_stopped(self) -> None:
-        """Connecting starts a daemon, which is right after a crash and wrong after a stop."""
+        """Waits after `gpud daemon stop`, because reconnecting would start the daemon again."""
         with suppress(GpudError, OSError):
             while not (self._retry_now.is_set() or self._client.daemon_status()):
                 if not _was_stopped(self._client.home):

@@ -1,4 +1,4 @@
-"""An answer of the daemon's, kept fresh for as long as something draws it."""
+"""Caches the result of a daemon call, and refreshes it in the background while it is shown."""
 
 import asyncio
 import math
@@ -17,22 +17,22 @@ from tui.fleet import REFRESHED
 from tui.paragraph import Paragraph
 from tui.session import Session
 
-DEBOUNCE_S = 0.25  # a cursor that passes over a row, or a word half typed, asks nothing
+DEBOUNCE_S = 0.25  # The delay avoids a call for each row passed over or character typed.
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 def require_daemon(client: Client) -> None:
-    """Any other call would start one."""
+    """Raises if no daemon runs, because any other client call would start one."""
     if client.daemon_status() is None:
         raise DaemonUnavailable("The daemon is not running.")
 
 
 class Fetch(Generic[P, T]):
-    """Call it as often as you like. It gives None until there is an answer for those arguments.
+    """A daemon call that never blocks: it returns the latest result for its arguments, or None.
 
-    It asks again every `every_s`, and after an event of one of the kinds in `after`.
+    The call is repeated every `every_s`, and after an event whose kind is in `after`.
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class Fetch(Generic[P, T]):
         self._task = None
 
     def status_lines(self, what: str) -> list[Paragraph]:
-        """Why there is nothing to show, or why what is shown may be old."""
+        """Returns a line about the error or the wait, or nothing if the result is good."""
         if self.error:
             retry = f"({key_of('view.refresh')} tries again)"
             return [Paragraph(f"Could not read the {what}: {self.error} {retry}", styles.BAD)]

@@ -1,4 +1,4 @@
-"""What the TUI knows of the machines, folded together from the daemon's updates."""
+"""The TUI's model of the machines, built from the daemon's updates."""
 
 import time
 from collections import Counter, deque
@@ -10,18 +10,19 @@ READINGS_KEPT = 8
 EVENTS_KEPT = 12
 LOG_LINES_KEPT = 6
 
-# Beside the kinds of the daemon's events, what else is counted in `Fleet.happenings`.
+# `Fleet.event_counts` counts these beside the daemon's own kinds: any event at all, the end of a
+# request that the TUI sent, and a refresh by the user.
 ANY_EVENT, REQUEST_DONE, REFRESHED = "any event", "request done", "refreshed"
 
 
 class Machine:
-    """Lasts as long as the machine does: a later one with the same name is another object."""
+    """One machine. A later machine with the same name gets a new object."""
 
     def __init__(self, view: MachineView, updated_at: float) -> None:
         self.name = view["name"]
         self.readings: deque[float | None] = deque(maxlen=READINGS_KEPT)
         self.events: list[EventView] = []
-        self.log: deque[str] = deque(maxlen=LOG_LINES_KEPT)  # of its set-up
+        self.log: deque[str] = deque(maxlen=LOG_LINES_KEPT)  # These are its latest set-up lines.
         self.is_removed = False
         self.update(view, updated_at)
 
@@ -57,7 +58,7 @@ class Machine:
 
     @property
     def keeps_unchecked_disk(self) -> bool:
-        """While it is launching, the copy has yet to be checked, and may yet be found wanting."""
+        """Whether a move kept the old disk. During a launch the check of the copy is still due."""
         return bool(self.view["old_disks"]) and (self.view["state"] == "running" or self.can_start)
 
     @property
@@ -70,8 +71,8 @@ class Fleet:
         self.clock = clock
         self.machines: dict[str, Machine] = {}
         self.connections = 0
-        self.outage: str | None = None  # why the daemon cannot be heard
-        self.is_daemon_stopped = False  # on purpose
+        self.outage: str | None = None  # This says why the daemon is unreachable.
+        self.is_daemon_stopped = False  # It is true after a deliberate stop, and not after a crash.
         self.updated_at = clock()
         self.event_counts: Counter[str] = Counter()
 
@@ -85,7 +86,7 @@ class Fleet:
 
     @property
     def warned(self) -> list[Machine]:
-        """Those that are about to stop, the soonest first."""
+        """The machines that are about to stop, the soonest first."""
         found = [each for each in self.machines.values() if self.is_live and each.view["warning"]]
         return sorted(found, key=lambda each: self.stops_in_s(each) or 0)
 
@@ -131,13 +132,13 @@ class Fleet:
             removed.is_removed = True
 
     def _left(self, machine: Machine, reported_s: float | None) -> float | None:
-        """A countdown as of now. Without the daemon, work may have resumed unseen."""
+        """Brings a reported countdown up to now. While disconnected it is unknown, so None."""
         if reported_s is None or not self.is_live:
             return None
         return max(0, reported_s - max(0, self.clock() - machine.updated_at))
 
 
 def _mean_use(view: MachineView) -> float | None:
-    """None if any GPU is unread, as that one might be working."""
+    """Returns the GPUs' mean use, or None if one has no reading, since that one may be busy."""
     read = [gpu["util_percent"] for gpu in view["gpus"] if gpu["util_percent"] is not None]
     return sum(read) / len(read) if read and len(read) == len(view["gpus"]) else None

@@ -1,4 +1,4 @@
-"""How the TUI writes readings and times."""
+"""Formats readings, places and times for the screen."""
 
 import math
 import time
@@ -25,6 +25,6 @@ def place(of: MachineView | OfferView) -> str:
 
 
 def time_or_date(at: float, now: float) -> str:
-    """The time of day, or the day if it is not today."""
+    """Returns the time for a moment today, and otherwise the date."""
     then = time.localtime(at)
     return time.strftime("%H:%M:%S" if then[:3] == time.localtime(now)[:3] else "%b %d", then)

@@ -1,4 +1,4 @@
-"""The end of one job's log, followed on a thread for as long as it is in sight."""
+"""Follows the end of one job's log on a thread while the log is on screen."""
 
 import asyncio
 import re
@@ -25,7 +25,7 @@ _COLOURS_ALONE = re.compile(r"(?:\x1b\[[0-9;:]*m)*")
 
 
 class Row(NamedTuple):
-    """The part of a line that fits the screen. Its colours are read only once it is in sight."""
+    """One screen row of a log line. Its colours are parsed only when it is drawn."""
 
     line: str
     start: int
@@ -41,7 +41,8 @@ class JobLog:
         self.is_read = False
         self._session = session
         self._cleaner = LogCleaner(keeps_styles=True)
-        self._lines = [""]  # the last is still being written; replaced whole, by the thread
+        # The last line is unfinished. The thread replaces the whole list, so readers need no lock.
+        self._lines = [""]
         self._laid_out: tuple[list[str], int, list[Row]] = [], 0, []
         self._watch: Watch[JobUpdate] | None = None
         self._is_closed = False
@@ -73,7 +74,7 @@ class JobLog:
         self._session.redraw()
 
     def _listen(self, id: int, node: int) -> None:
-        """After the first piece, the rest waits for the app's tick, however chatty the job."""
+        """Reads the log. Only its first piece forces a redraw, so a noisy job costs little."""
         client = self._session.client
         fetch.require_daemon(client)
         with client.follow_job(id, -FIRST_BYTES, node) as self._watch:
@@ -92,7 +93,7 @@ class JobLog:
 
 
 def _visible_text(line: str) -> str:
-    """What a progress bar last drew after a carriage return."""
+    """Returns the text after the last carriage return, as a terminal shows a progress bar."""
     if "\r" in line:
         drawn = (each for each in reversed(line.split("\r")) if not _COLOURS_ALONE.fullmatch(each))
         line = next(drawn, "")

@@ -1,4 +1,4 @@
-"""What is said above every view: coming stops, a lost daemon, and the daemon's notices."""
+"""The text above every view: warnings of coming stops, a lost daemon, and the daemon's notices."""
 
 from gpud.api import Overview
 from tui import styles

@@ -17,7 +17,7 @@ class Block(Protocol):
 
 
 class Paragraph(NamedTuple):
-    """Text that wraps beside its label. It may come from outside, so it is made printable."""
+    """Text that wraps beside its label. Control characters are made harmless when it is drawn."""
 
     text: str
     style: str = styles.PLAIN

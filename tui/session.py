@@ -1,4 +1,4 @@
-"""What the views and dialogs share: the client, the fleet, and the ways to act on them."""
+"""The state that views and dialogs share: the client, the fleet and the pending requests."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -38,7 +38,8 @@ class Session:
         self.fleet = fleet
         self.feed = Feed(client, fleet, self.redraw)
         self.pending: list[str] = []
-        self.messages: list[EventView] = []  # of this program's own, for the list of events
+        # These are the TUI's own, and appear in the Events view.
+        self.messages: list[EventView] = []
         self.unread: list[EventView] = []
 
     def redraw(self) -> None:
@@ -49,7 +50,7 @@ class Session:
         return self.app.push_screen(dialog(self, *arguments))
 
     def send(self, what: str, call: Callable[[], object], then_show: str | None = None) -> None:
-        """A change that the person has agreed to. One cut short by quitting stays unanswered."""
+        """Sends a confirmed change in the background. It is in `pending` until it is answered."""
 
         async def send() -> None:
             try:

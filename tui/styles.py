@@ -1,4 +1,4 @@
-"""What colours mean. Each comes from the theme, and always goes with a word or a mark."""
+"""The text styles by meaning. A colour always goes with a word or a mark."""
 
 from gpud.api import EventView, JobView, MachineView
 

@@ -17,9 +17,9 @@ CATCH_UP_S = 1.0
 
 
 def run_gpud(session: Session, *arguments: str, pauses: bool = True) -> None:
-    """With `pauses`, or if it fails, what it printed stays until Enter is pressed."""
+    """Runs `gpud` in the terminal, then waits for Enter if `pauses` is set or it failed."""
     command = printable(shlex.join(["gpud", *arguments]))
-    # Ctrl-C is for the command. Unlike SIG_IGN, a handler is not passed on to it.
+    # The TUI must survive Ctrl-C. SIG_IGN would be inherited by the command; a handler is not.
     handler = signal.signal(signal.SIGINT, lambda *_: None)
     try:
         with session.app.suspend():
@@ -41,4 +41,4 @@ def _run(session: Session, arguments: tuple[str, ...]) -> int:
         while True:
             with suppress(subprocess.TimeoutExpired):
                 return it.wait(CATCH_UP_S)
-            session.feed.flush()  # or a day in a shell would pile up a day's updates
+            session.feed.flush()  # Otherwise updates would pile up during a long shell session.

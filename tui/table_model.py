@@ -1,4 +1,4 @@
-"""The rows of a table: filtered, sorted, and with a cursor that stays on its row."""
+"""A table's data: its rows, filter, order and cursor, and the columns that fit."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
@@ -11,18 +11,18 @@ GAP = 2
 MEASURED_ROWS = 80
 
 R = TypeVar("R")
-Cell = tuple[str, str]  # its text and its tone
+Cell = tuple[str, str]  # A cell is its text and its style.
 
 
 @dataclass(frozen=True, eq=False)
 class Column(Generic[R]):
     heading: str
     cell: Callable[[R], str | Cell]
-    order: Callable[[R], Any] | None = None  # what it sorts by, if not its text
+    order: Callable[[R], Any] | None = None  # The default sort key is the cell's text.
     is_number: bool = False
-    width: int = 0  # 0: as wide as its widest cell
-    min_width: int = 0  # it may be cut to this, and takes the room that is left over
-    drop_order: int = 0  # as room runs out, the highest goes first; 0 never does
+    width: int = 0  # With 0, the column is as wide as its widest cell.
+    min_width: int = 0  # If it is set, the column may shrink to this, or grow into spare room.
+    drop_order: int = 0  # On a narrow screen the highest is hidden first, and 0 never is.
 
     def styled(self, row: R) -> Cell:
         cell = self.cell(row)
@@ -34,7 +34,7 @@ class TableModel(Generic[R]):
         self,
         columns: Sequence[Column[R]],
         key: Callable[[R], Hashable],
-        search_text: Callable[[R], str] | None = None,  # in lower case, to filter by
+        search_text: Callable[[R], str] | None = None,  # It must return lower case.
         mark: Callable[[R], str | Cell] = lambda row: " ",
         is_dim: Callable[[R], object] = lambda row: False,
     ) -> None:
@@ -68,7 +68,7 @@ class TableModel(Generic[R]):
             self.cursor = 0
 
     def sort_by_next(self) -> None:
-        """Each column in sight in turn, and then the order in which the rows came."""
+        """Sorts by the next visible column, or after the last one restores the original order."""
         turns = [None, *self.widths]
         place = turns.index(self.sorted_by) if self.sorted_by in turns else 0
         self.sorted_by, self.is_reversed = turns[(place + 1) % len(turns)], False
@@ -92,7 +92,7 @@ class TableModel(Generic[R]):
         return column.heading + ("▲▼"[self.is_reversed] if column is self.sorted_by else "")
 
     def fit(self, room: int, visible: range) -> None:
-        """Choose the columns and their widths. Only one that has a `least` is ever cut short."""
+        """Chooses the columns and their widths. Only a column with a `min_width` is cut short."""
         sample = [*self.rows[:MEASURED_ROWS]]
         sample += self.rows[max(visible.start, MEASURED_ROWS) : visible.stop]
         whole = {column: self._widest(column, sample) for column in self.columns}

@@ -1,4 +1,4 @@
-"""Each cloud as the end-to-end tests and benchmarks see it: from outside, by the same verbs."""
+"""Gives end-to-end tests and benchmarks one interface to the sandbox and the emulated clouds."""
 
 import time
 from contextlib import ExitStack, contextmanager
@@ -91,10 +91,10 @@ class Gcp(_Emulated):
 
 @contextmanager
 def gpud_on(folder, *names, more=None, settings="", guest_kind=None):
-    """The clouds, each with `gpud`, the real command set up for them all.
+    """Yields the named clouds. Each has `gpud`, the real command configured for all of them.
 
-    `more` holds lines of settings by cloud, in place of its two usual regions. `guest_kind` takes
-    the place of the emulators' usual VMs.
+    `more` maps a cloud to lines of settings that replace its two usual regions. `guest_kind`
+    replaces the kind of VM that the emulators run.
     """
     program("ssh")
     with ExitStack() as stack:

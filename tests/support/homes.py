@@ -19,7 +19,7 @@ SANDBOX = 'owner = "tester"\nnotify.desktop = false\n[clouds.sandbox]\n'
 
 
 class Gpud:
-    timeout_s = 100  # for one command
+    timeout_s = 100  # The limit applies to each command.
 
     def __init__(self, folder, settings, environment):
         self.home = Home(folder)
@@ -34,7 +34,7 @@ class Gpud:
 
     def spawn(self, *arguments, **options):
         options = {"stdin": subprocess.DEVNULL, "env": self.environment, **options}
-        # A suite that was started in the background would pass on an ignored Ctrl-C.
+        # A suite started in the background ignores SIGINT, and its children would inherit that.
         options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "gpud", *arguments],

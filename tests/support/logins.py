@@ -1,4 +1,4 @@
-"""Start-up files that get in the way, for each shell that people log in with."""
+"""Shell start-up files that would break a careless remote command, for each common shell."""
 
 from tests.support.needs import program
 
@@ -28,7 +28,7 @@ SHELLS = list(_FILES)
 
 
 def make_awkward(home, shell):
-    """The login changes folder, prints, and has a PATH whose only `python3` is broken."""
+    """Writes a start-up file that changes folder, prints, and puts a broken `python3` on PATH."""
     name, text = _FILES[shell]
     for folder in (home / "project", home / "own", (home / name).parent):
         folder.mkdir(parents=True, exist_ok=True)
@@ -38,7 +38,7 @@ def make_awkward(home, shell):
 
 
 def sshd_setting(shell):
-    """Has OpenSSH hand each command to that shell, as it would if the account had it."""
+    """Returns the sshd setting that runs every command through `shell`, like a login shell."""
     path = program(shell)
     if shell == "bash":  # sshd runs the account's own bash, which reads .bashrc.
         return ""

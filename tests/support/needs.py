@@ -10,7 +10,7 @@ REFERENCE_DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 
 
 def reference_file(name):
-    """A file of real cloud replies, which belong to others and are not part of the project."""
+    """Returns a file of real cloud replies, kept outside the project, or skips the test."""
     path = REFERENCE_DATA / name
     if not path.exists():
         pytest.skip(f"the reference data is not beside the checkout (../shared/data/{name})")

@@ -2,7 +2,7 @@
 
 import zipfile
 
-# It builds a wheel of the folder's `NAME.py`, with the name and needs of its pyproject.toml.
+# This build backend makes a wheel from `NAME.py` and the folder's pyproject.toml.
 BACKEND = """
 import tomllib, zipfile
 def build_wheel(folder, config_settings=None, metadata_directory=None):

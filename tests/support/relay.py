@@ -1,4 +1,4 @@
-"""A proxy command: `python relay.py HOST PORT LOG` adds the port to LOG, and joins the two."""
+"""An SSH ProxyCommand: `python relay.py HOST PORT LOG` logs the port and relays stdio to it."""
 
 RELAY = """
 import os, socket, sys, threading

@@ -1,1 +1,1 @@
-"""The questions and forms that come before a change."""
+"""The dialogs that ask for confirmation or details before a change."""

@@ -1,4 +1,4 @@
-"""Says what cancelling a job ends."""
+"""The dialog that confirms cancelling a job."""
 
 from functools import partial
 
@@ -14,7 +14,7 @@ from tui.session import Session
 class CancelDialog(Dialog):
     def __init__(self, session: Session, job: JobView) -> None:
         super().__init__(session, "End it", f"Cancel job {job['id']}?")
-        self._cancel.label = "Keep it"  # here "Cancel" would read as going ahead
+        self._cancel.label = "Keep it"  # The usual "Cancel" would read as cancelling the job.
         self._first = job
         self._job = Fetch(session, self.client.job, after=("job",))
 

@@ -1,4 +1,4 @@
-"""Whatever deletes files for good needs its name typed."""
+"""The dialogs that delete a machine, a disk or an image. The user must type its name."""
 
 from collections.abc import Callable
 from functools import partial

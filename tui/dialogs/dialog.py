@@ -1,4 +1,4 @@
-"""A question or a form, bound to what it opened for, whatever the cursor does meanwhile."""
+"""The base class of dialogs. A dialog keeps its subject even if the table's cursor moves."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -23,8 +23,9 @@ from tui.widgets.lines import AutoHidePane
 LONGEST_FIELD = 1024
 MAX_IN_ONE_COLUMN = 2
 
-OnConfirm = Callable[[], object] | None  # what going ahead does; None while it cannot
-Fields = Mapping[str, tuple[str, str]]  # by label: its first value, and a hint for when it is empty
+OnConfirm = Callable[[], object] | None  # None disables the confirm button.
+# Maps each field's label to its initial value and placeholder.
+Fields = Mapping[str, tuple[str, str]]
 
 
 class Dialog(ModalScreen[None]):
@@ -55,11 +56,11 @@ class Dialog(ModalScreen[None]):
 
     @abstractmethod
     def content(self) -> tuple[list[Paragraph], OnConfirm]:
-        """What to show as things stand. A UsageError is shown in its place."""
+        """Returns the text to show and what confirming does. A UsageError replaces the text."""
 
     @property
     def typed(self) -> dict[str, str]:
-        """The fields that are not empty."""
+        """The text of each field that is not empty, by label."""
         return {label: text for label, it in self._inputs.items() if (text := it.value.strip())}
 
     def compose(self) -> ComposeResult:
@@ -114,7 +115,8 @@ class Dialog(ModalScreen[None]):
             self.dismiss()
 
     def _blocker(self) -> tuple[list[Paragraph], None] | None:
-        if self.machine and self.machine.is_removed:  # its name may belong to another by now
+        # A newer machine may have the same name, and must not receive the change.
+        if self.machine and self.machine.is_removed:
             return [Paragraph(f"{self.machine.name} has been removed.", styles.BAD)], None
         if not self.session.fleet.is_live:
             return [Paragraph("The daemon is disconnected. Waiting for it.", styles.BAD)], None

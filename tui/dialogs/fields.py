@@ -1,4 +1,4 @@
-"""The fields that describe a machine, and the filters that they stand for."""
+"""Converts between a form's fields and offer filters."""
 
 import re
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ def form(labels: list[str], values: Mapping[str, str]) -> Fields:
 
 
 def fields_of(offer: OfferView) -> dict[str, str]:
-    """The narrowest filters that an offer meets. None of them can name a slice of a GPU."""
+    """Returns fields that match this offer. GPU is empty for a fraction, which has no filter."""
     gpu, count = offer["gpu"] or "none", offer["gpu_count"]
     return {
         "GPU": "" if 0 < count < 1 else f"{gpu}:{count:g}" if count > 1 else gpu,

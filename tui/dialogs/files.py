@@ -1,4 +1,4 @@
-"""Syncing a machine's files, and saving its disk."""
+"""The dialogs that sync a machine's files and save its disk as an image."""
 
 import os
 import shlex
@@ -26,7 +26,7 @@ class SyncDialog(Dialog):
         paragraphs = [Paragraph("Copies what is new or changed, and deletes nothing.")]
         if len(self.typed) < 2:
             return paragraphs, None
-        ends = list(map(os.path.expanduser, self.typed.values()))  # as a shell would
+        ends = list(map(os.path.expanduser, self.typed.values()))  # No shell will expand the `~`.
         arguments = ["sync", *["--"] * any(end.startswith("-") for end in ends), *ends]
         paragraphs.append(Paragraph(shlex.join(["gpud", *arguments]), styles.COMMAND, "$ "))
         return paragraphs, partial(run_gpud, self.session, *arguments)

@@ -1,4 +1,4 @@
-"""Launching, starting and moving. Each shows the daemon's plan, and asks for that very plan."""
+"""The launch, start and move dialogs. Each shows the daemon's plan, and submits that same plan."""
 
 import itertools
 import math

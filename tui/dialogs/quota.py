@@ -1,4 +1,4 @@
-"""Asks a cloud for the quota that some machines need."""
+"""The dialog that asks a cloud for more quota."""
 
 import math
 from collections.abc import Mapping

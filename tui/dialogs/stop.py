@@ -1,4 +1,4 @@
-"""Says what a stop ends, what it keeps, and what still costs money."""
+"""The stop dialog, which says what is lost, what is kept and what is still billed."""
 
 from functools import partial
 

@@ -1,1 +1,1 @@
-"""The main screen, and what opens over it."""
+"""The main screen, the help and the command palette."""

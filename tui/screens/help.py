@@ -1,4 +1,4 @@
-"""The keys, those of the view in sight first, and what its marks mean."""
+"""The help screen, which lists the keys and explains the current view's marks."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""The one screen that every view is drawn on, and where keys become commands."""
+"""The screen that draws the current view and turns keys into commands."""
 
 import inspect
 from functools import partial
@@ -139,7 +139,7 @@ class MainScreen(Screen[None]):
         self._tabs.redraw()
         if model.query != self._query_shown:
             self._filter.value = self._query_shown = model.query
-        self._filter.can_focus = self._is_typing  # or tab would begin a filter
+        self._filter.can_focus = self._is_typing  # Otherwise Tab would enter the filter.
         self._filter_bar.display = self._is_typing or bool(model.query)
         self._table.is_stale = not self._fleet.is_live
         if not (self._is_zoomed and shown):
@@ -211,7 +211,7 @@ class MainScreen(Screen[None]):
         self._keys.redraw()
 
     def _set_heights(self) -> None:
-        """By styles, since changing a class would apply the whole style sheet again."""
+        """Sets the heights directly, because changing a CSS class reapplies every style."""
         is_table_long = not (self.view.has_long_details or self._is_zoomed)
         if is_table_long != self._is_table_long:
             self._is_table_long = is_table_long

@@ -1,4 +1,4 @@
-"""Finds one of the commands that apply now by its words, and closes with its id."""
+"""The command palette, which searches the available commands and returns the chosen one's id."""
 
 from collections.abc import Collection
 

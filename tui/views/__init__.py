@@ -1,1 +1,1 @@
-"""What each numbered view lists, tells of the selected row, and can do to it."""
+"""The numbered views, one for each tab."""

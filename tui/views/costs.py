@@ -1,4 +1,4 @@
-"""What has been spent, in a table and a chart by day."""
+"""The Costs view: a table of spending, and a chart by day."""
 
 from collections.abc import Iterator
 from datetime import date, timedelta
@@ -19,7 +19,7 @@ from tui.widgets.chart import Bar, Chart
 DAYS = 30
 EVERY_S = 60
 TALLEST_CHART = 12
-ALL = "(all)"  # no machine can have this name
+ALL = "(all)"  # No machine can have this name.
 _GROUPINGS: tuple[CostGrouping, ...] = get_args(CostGrouping)
 
 

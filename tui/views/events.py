@@ -1,4 +1,4 @@
-"""What has happened, newest first, with this program's own errors among it."""
+"""The Events view: the daemon's events and the TUI's own errors, newest first."""
 
 import time
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The saved images."""
+"""The Images view."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -17,7 +17,7 @@ from tui.session import Session
 from tui.table_model import Cell, Column, TableModel, number
 from tui.views.view import View
 
-EVERY_S = 2  # it asks no cloud, and not every step of a copy is an event
+EVERY_S = 2  # Some steps of a copy raise no event, and polling is cheap as it asks no cloud.
 _STYLES = {"ready": styles.GOOD, "failed": styles.BAD}
 
 

@@ -1,4 +1,4 @@
-"""The jobs, those under way first, with the pools above and the selected job's log below."""
+"""The Jobs view: the pools, the jobs with unfinished ones first, and the selected job's log."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -19,7 +19,7 @@ from tui.subcommand import run_gpud
 from tui.table_model import Cell, Column, TableModel, number
 from tui.views.view import View
 
-EVERY_S = 5  # costs grow with no event
+EVERY_S = 5  # A running job's cost grows without any event, so the list is polled.
 MAX_POOLS = 3
 COMMAND_IN_TITLE = 60
 LONGEST_COMMAND = 200

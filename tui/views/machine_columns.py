@@ -69,7 +69,7 @@ def _latest_use(machine: Machine) -> float:
 
 
 def _bar(use: float) -> str:
-    """The lowest bar is for no use at all."""
+    """Returns the bar for a percentage. The lowest bar is kept for exactly zero."""
     return _BARS[max(0, min(math.ceil(use / 100 * (len(_BARS) - 1)), len(_BARS) - 1))]
 
 

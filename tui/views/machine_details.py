@@ -1,4 +1,4 @@
-"""All about the selected machine."""
+"""The details pane of the selected machine."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,4 +1,4 @@
-"""The machines, and all that can be done to one."""
+"""The Machines view, and the commands that act on a machine."""
 
 import math
 from collections.abc import Iterable
@@ -38,7 +38,8 @@ class MachinesView(View[Machine]):
     def __init__(self, session: Session) -> None:
         columns = machine_columns(session.fleet)
         super().__init__(session, TableModel(columns, lambda machine: machine.name, mark=mark))
-        self.pending_selection: str | None = None  # gets the cursor once it appears
+        # The cursor goes to this machine once it appears.
+        self.pending_selection: str | None = None
         self._details = MachineDetails(session)
 
     def refresh(self) -> list[Paragraph]:
@@ -80,7 +81,7 @@ class MachinesView(View[Machine]):
             for action, (applies, dialog) in dialogs.items()
             if applies
         }
-        if is_running:  # on a stopped machine these would spend money with no question asked
+        if is_running:  # These would start a stopped machine, and spend money, without asking.
             commands["machine.shell"] = partial(run_gpud, session, "ssh", row.name, pauses=False)
             commands["machine.jupyter"] = partial(run_gpud, session, "jupyter", row.name)
             commands["machine.hold"] = partial(self.hold, row)
@@ -90,7 +91,7 @@ class MachinesView(View[Machine]):
         return commands
 
     def most_urgent(self) -> Machine | None:
-        """Of those about to stop, the one that the key holds: the selected, or the soonest."""
+        """Picks the machine for the hold key among those about to stop, the selected one first."""
         warned = [m for m in self.fleet.warned if not (m.is_being_preempted or m.is_out_of_budget)]
         selected = self.model.selected
         return selected if selected in warned else next(iter(warned), None)

@@ -1,4 +1,4 @@
-"""Every offer of the clouds that are set up, filtered and sorted as the person types."""
+"""The Offers view: every offer of the configured clouds."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -87,7 +87,7 @@ class OffersView(View[Row]):
         self._quotas = Fetch(session, self.client.quotas, after=("quota",), debounce=True)
 
     def refresh(self) -> list[Paragraph]:
-        """The best few come first, as all of a large cloud's offers take a moment."""
+        """Shows the best offers first, because reading all of a large cloud's takes a moment."""
         first = self._all.value or self._first(FIRST_ROWS)
         if first is None:
             return self._first.status_lines("offers")

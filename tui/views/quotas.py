@@ -1,4 +1,4 @@
-"""How much may run, what holds it, and the requests for more."""
+"""The Quotas view: each limit, what uses it, and the requests for more."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -15,7 +15,7 @@ from tui.session import Session
 from tui.table_model import Cell, Column, TableModel, number
 from tui.views.view import View
 
-EVERY_S = 300  # each read asks every region
+EVERY_S = 300  # Each read calls every region, so reads are rare.
 _STATUS_STYLES = {"pending": styles.CHANGING, "granted": styles.GOOD, "denied": styles.BAD}
 
 

@@ -1,4 +1,4 @@
-"""A view is a listing, the details of its selected row, and the commands that apply to it."""
+"""The base class of views. A view has a table, details of the selected row, and commands."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -14,8 +14,8 @@ R = TypeVar("R")
 
 
 class View(Generic[R]):
-    scope = ""  # of its own actions
-    has_long_details = False  # which then get the room that the table does not need
+    scope = ""  # The ids of the view's own actions begin with this.
+    has_long_details = False  # If it is true, the details get all the room that the table leaves.
     legend: Sequence[tuple[str, str]] = ()
 
     def __init__(self, session: Session, model: TableModel[R]) -> None:
@@ -26,7 +26,7 @@ class View(Generic[R]):
 
     @abstractmethod
     def refresh(self) -> list[Paragraph]:
-        """Fill the listing, and give what must be said above it."""
+        """Fills the table, and returns the notes to show above it."""
 
     @abstractmethod
     def title(self, row: R) -> str: ...
@@ -35,12 +35,12 @@ class View(Generic[R]):
     def details(self, row: R, height: int) -> Iterable[Block]: ...
 
     def commands(self, row: R | None) -> Commands:
-        """Asked only while the daemon is connected."""
+        """Returns the commands for the row. It is called only while the daemon is connected."""
         return {}
 
     def log(self, row: R) -> JobLog | None:
-        """What scrolls below the details."""
+        """Returns the log to show below the details, if the row has one."""
         return None
 
     def leave(self) -> None:
-        """Nothing of it is in sight any more."""
+        """Releases what the view follows. It is called when the view is hidden or has no row."""

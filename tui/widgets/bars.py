@@ -1,4 +1,4 @@
-"""Lines that never wrap: what does not fit is left out whole."""
+"""The tab bar and the key bar. A bar never wraps: an item that does not fit is left out."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
@@ -20,7 +20,7 @@ Part = Cell | Content
 
 
 def spread(left: Sequence[Part], right: Sequence[Part], width: int) -> Content:
-    """`right` gets room first. Then as many of `left` as fit, from its start."""
+    """Builds a line with all of `right` at its end, and as many parts of `left` as still fit."""
     end = Content(_GAP).join(map(_content, right))
     line = Content()
     for part in map(_content, left):
@@ -90,7 +90,7 @@ class Tabs(Bars):
 
 
 class KeyBar(Bars):
-    """The keys that apply now. The palette has those that do not fit."""
+    """Shows the keys that apply now. Those that do not fit are still in the palette."""
 
     offered: Collection[str] = ()
 

@@ -13,15 +13,16 @@ _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 
 class Bar(NamedTuple):
-    share: float  # of the chart's height
+    share: float  # This is the fraction of the chart's height that the bar fills.
     style: str = styles.PLAIN
-    mark: str = ""  # stands on the bottom line in place of the bar
+    mark: str = ""  # If it is set, this character is drawn instead of the bar.
 
 
 class Chart(NamedTuple):
-    bars: Callable[[int], Sequence[Bar]]  # at most so many, one to a character
-    labels: Sequence[str]  # one to a line, from the top
-    axis: tuple[str, str, str]  # under its start, its middle and its end
+    bars: Callable[[int], Sequence[Bar]]  # It is given the most bars that fit, at one column each.
+    labels: Sequence[str]  # There is one label for each line, from the top.
+    # These are written under the left end, the middle and the right end.
+    axis: tuple[str, str, str]
 
     def wrap(self, width: int) -> list[Content]:
         bars, height = self.bars(max(1, width - LABEL_WIDTH)), len(self.labels)

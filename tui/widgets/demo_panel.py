@@ -1,4 +1,4 @@
-"""Runs the demo's story beside the live view, and shows what it says."""
+"""The panel that plays the demo's story below the live view."""
 
 import shlex
 from collections.abc import Callable
@@ -22,7 +22,7 @@ Story = Callable[[Callable[[str], bool]], None]
 
 
 class _Transcript(Pane):
-    """Shows its latest lines, whatever its size."""
+    """A pane that stays scrolled to its last line."""
 
     def redraw(self) -> None:
         super().redraw()
@@ -73,7 +73,7 @@ class DemoPanel(Vertical):
             self._end("Demo: the story is over, and the sandbox is yours")
 
     def _say(self, text: str) -> bool:
-        """Called on the story's thread."""
+        """Shows `text`, from the story's thread. Returns whether the story should go on."""
         if text and self.is_playing:
             lines = [
                 Paragraph(line, styles.COMMAND if line.startswith("$ ") else styles.PLAIN)

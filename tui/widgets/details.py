@@ -1,4 +1,4 @@
-"""The details of the selected row. Where it has a log, they stay put and the log scrolls."""
+"""The pane with the selected row's details. If the row has a log, only the log scrolls."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ MIN_LOG_ROWS = 3
 
 
 class Details(Pane):
-    """It keeps to the log's end, and holds the log still while it is scrolled back."""
+    """Follows the end of the log, except while the user has scrolled back."""
 
     _job_log: JobLog | None = None
     _rows: Sequence[Row] = ()

@@ -1,4 +1,4 @@
-"""A field that narrows a table, whose cursor the arrows still move."""
+"""A text field that filters a table. The up and down keys still move the table's cursor."""
 
 from typing import ClassVar
 

@@ -1,4 +1,4 @@
-"""The top lines: the daemon and the clouds, the money, and the views."""
+"""The two top lines: the state of the daemon and the clouds, and the spending."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from tui.fleet import Fleet
 from tui.table_model import Cell
 from tui.widgets.bars import Bars, spread
 
-STALE_AFTER_S = 20  # a guard reports every few seconds
+STALE_AFTER_S = 20  # Guards report every few seconds, so a longer silence is suspect.
 NEAR_BUDGET = 0.8
 
 

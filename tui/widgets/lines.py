@@ -14,11 +14,11 @@ from tui.paragraph import Block
 
 
 class Lines(ScrollView, can_focus=True, inherit_bindings=False):
-    """Subclasses give `lay_out` and `line`. Lines that are out of sight are never made."""
+    """Builds only the visible lines. Subclasses implement `lay_out` and `line`."""
 
     BINDINGS = bindings("list")
     ALLOW_SELECT = False
-    pinned = 0  # how many lines at the top stay put
+    pinned = 0  # This many lines at the top do not scroll.
 
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id)
@@ -27,7 +27,7 @@ class Lines(ScrollView, can_focus=True, inherit_bindings=False):
 
     @abstractmethod
     def lay_out(self, width: int) -> int:
-        """Get ready to give lines of this width, and say how many there are."""
+        """Prepares the lines for this width, and returns how many there are."""
 
     @abstractmethod
     def line(self, index: int) -> Content: ...
@@ -41,7 +41,7 @@ class Lines(ScrollView, can_focus=True, inherit_bindings=False):
     def repaint(self) -> None:
         for y in range(self.size.height):
             if y in self._painted and not self._painted[y].is_same(self._line_at(y)):
-                del self._painted[y]  # it need not be compared again until it has been painted
+                del self._painted[y]  # The line need not be compared again until it is repainted.
                 self.refresh(Region(0, y, self.size.width, 1))
 
     def render_line(self, y: int) -> Strip:
@@ -71,7 +71,7 @@ class Lines(ScrollView, can_focus=True, inherit_bindings=False):
 
 
 class Pane(Lines):
-    """Paragraphs and charts, fitted to its width."""
+    """Shows paragraphs and charts, wrapped to its width."""
 
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id)
@@ -91,7 +91,7 @@ class Pane(Lines):
 
 
 class AutoHidePane(Pane):
-    """Takes no room while it is empty, and the focus only if it must be scrolled."""
+    """A pane that is hidden while empty, and takes the focus only if it can scroll."""
 
     def show(self, blocks: Iterable[Block]) -> None:
         super().show(blocks)

@@ -1,4 +1,4 @@
-"""Draws a listing. Textual's DataTable would keep every row, and render each cell on a change."""
+"""Draws a `TableModel`. Textual's DataTable would render every cell again on each change."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from tui import styles
 from tui.table_model import GAP, Cell, TableModel
 from tui.widgets.lines import Lines
 
-_MARKS_WIDTH = 2  # the cursor, and the mark of an alert
+_MARKS_WIDTH = 2  # One column holds the cursor, and one the row's mark.
 
 
 class Table(Lines):
@@ -58,7 +58,7 @@ class Table(Lines):
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
-        self.redraw()  # a wider number may have come into sight
+        self.redraw()  # A wider number may have scrolled into view.
 
     def on_click(self, click: Click) -> None:
         offset = click.get_content_offset(self)
