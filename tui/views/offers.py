@@ -76,7 +76,7 @@ class OffersView(View[Row]):
         model = TableModel(
             _COLUMNS,
             attrgetter("key"),
-            attrgetter("words"),
+            attrgetter("search_text"),
             mark=lambda row: "×" if row.offer["skipped"] else " ",
             is_dim=lambda row: row.offer["skipped"],
         )
