@@ -76,12 +76,12 @@ def test_the_daemon_tells_which_budget_and_which_kind_of_stop(tmp_path):
         budgets = lab.run(lab.daemon.costs.overview({}))["budgets"]
         assert {each["period"]: each["limit"] for each in budgets} == {"day": 50, "month": 200}
 
-        tracked = lab.daemon.reconciler.named("lab")
-        report = tracked.seen.report
+        handle = lab.daemon.reconciler.named("lab")
+        report = handle.observed.report
 
         def told(**changes):
-            tracked.seen.report = replace(report, **changes)
-            view = machine_view(tracked)
+            handle.observed.report = replace(report, **changes)
+            view = machine_view(handle)
             return view["stop_kind"], view["is_being_preempted"]
 
         assert told(stops_in_s=60, stop_kind="budget") == ("budget", False)
