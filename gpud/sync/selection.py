@@ -112,13 +112,13 @@ class Selection:
 
 
 def withheld(kind: str) -> str:
-    return f"it holds {kind}, which is copied only when it is itself the path given"
+    return f"it holds {kind}. To send it anyway, name it as the source of a sync, or in --data"
 
 
 def logins_among(side: FolderSide, entries: Iterable[Entry]) -> dict[str, str]:
-    small = [x for x in entries if x.kind == FILE and logins.SMALLEST <= x.size <= logins.LARGEST]
+    files = [x for x in entries if x.kind == FILE and logins.is_searched(x.name, x.size)]
     # A file that cannot be read cannot be copied either, and the copy says why.
-    kinds = zip(small, side.logins_in(small), strict=True)
+    kinds = zip(files, side.logins_in(files), strict=True)
     return {entry.name: kind for entry, kind in kinds if kind and isinstance(kind, str)}
 
 

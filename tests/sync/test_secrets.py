@@ -2,6 +2,7 @@
 
 import json
 import os
+from base64 import b64encode, encodebytes
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -13,7 +14,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from tests.support.checkouts import private_key
-from tests.sync.trees import contents, write
+from tests.sync.trees import MIB, contents, noise, write
 
 SECRET = "aB3/" * 10
 
@@ -111,3 +112,46 @@ def test_a_file_that_becomes_a_key_is_not_sent_again(bed):
     write(source, {"a": private_key()})
     assert list(bed.sync(source, destination).skipped) == ["a"]
     assert contents(destination) == {"a": b"harmless" * 10}
+
+
+def notebook(code):
+    """Its code comes after a picture of 3 MB."""
+    picture = {"outputs": [{"data": {"image/png": b64encode(noise(2 * MIB)).decode()}}]}
+    return json.dumps({"cells": [picture, {"source": code.splitlines(True)}]}, indent=1)
+
+
+def test_a_key_is_found_however_it_is_written_and_in_large_source_files(bed):
+    key_id, secret = "AKIA" + "QWERTYUIOPASDF12", "wJalrXUtnFEMIzK7MDENG" + "abPxRfiCYFAKEFAKE12"
+    google = as_json(type="service_account", private_key=private_key().decode())
+    held = {
+        "rootkey.csv": f"AWSAccessKeyId={key_id}\r\nAWSSecretKey={secret}",
+        "env.py": f"os.environ['AWS_SECRET_ACCESS_KEY'] = '{secret}'",
+        "main.tf": f'access_key = "{key_id}"\nsecret_key = "{secret}"',
+        "conf.py": f"ACCESS_KEY='{key_id}'\nSECRET_KEY='{secret}'",
+        "s3cfg": f"[default]\naccess_key = {key_id}\nsecret_key = {secret}",
+        "a.yaml": f"key: {key_id}\nsecret: {secret}",
+        "passwd-s3fs": f"{key_id}:{secret}",
+        "google.b64": encodebytes(google).decode(),
+        "google.yaml": f"data:\n  key.json: {b64encode(google).decode()}\nkind: Secret",
+        "setup.sh": f"aws configure set aws_secret_access_key {secret}",
+        "Dockerfile": f"ENV AWS_SECRET_ACCESS_KEY {secret}",
+        "long.py": "pass\n" * 500_000 + f"login('{key_id}', '{secret}')",
+        "aws.ipynb": notebook(f'keys = """\n{key_id}\n{secret}\n"""'),
+        "name.ipynb": notebook(f'os.environ["AWS_SECRET_ACCESS_KEY"] = "{secret}"'),
+        "pem.ipynb": notebook(private_key().decode()),
+        "google.ipynb": notebook(f"info = {google.decode()}"),
+        "azure.ipynb": notebook(f'account_key = "{"a" * 86}=="'),
+    }
+    sent = {
+        "manual.md": "AKIAIOSFODNN7EXAMPLE:wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY",
+        "trail.json": json.dumps({"accessKeyId": key_id, "commit": "0a" * 20}),
+        "urls.txt": f"https://a.invalid/?X-Amz-Credential={key_id}%2F2027&id={secret}",
+        "proteins.fa": f">1\n{key_id}\n>2\n{'MKV' * 13}A\n",
+        "token.txt": b64encode(as_json(user="someone" * 20)).decode(),
+        "plain.ipynb": notebook('info = {"type": "service_account", "private_key": read()}'),
+    }
+    source = bed.new(files={name: text.encode() for name, text in (held | sent).items()})
+    report = bed.sync(source, destination := bed.new())
+    assert (report.skipped.keys(), report.copied.keys()) == (held.keys(), sent.keys())
+    assert "name it as the source" in report.skipped["conf.py"]
+    assert bed.sync(f"{source}/conf.py", destination).copied

@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
+import binascii
 import codecs
 import os
 import re
 
-SMALLEST, LARGEST = 30, 32 * 1024  # in bytes; a key with its chain of certificates fits
 KEY, LOGIN = "a private key", "a cloud login"
 
+_SMALLEST = 30
+_LARGEST_LOGIN = 32 * 1024  # A key with its chain of certificates fits in this many bytes.
+_BLOCK = 1024 * 1024
+# People paste keys into these files, so they are searched at any size. Formats that usually hold
+# data, such as JSON and CSV, are not, as that would slow the sync of a data set.
+_SOURCE_NAME = re.compile(
+    r"(?i)(\.(ipynb|py|r|rmd|qmd|jl|m|lua|rb|pl|php|go|rs|java|scala|kt|cs|c|cc|cpp|cu|h|[jt]sx?"
+    r"|sh|bash|zsh|fish|ps1|bat|sbatch|slurm|tf|tfvars|tfstate|hcl|ya?ml|toml|ini|cfg|conf|env"
+    r"|properties|pem|md|rst)|(^|/)(\.[^/]+|dockerfile[^/]*|makefile))\Z"
+)
+
 _ARMOUR = rb"-{4,5} ?begin [a-z0-9 ]*private key(?: block)? ?-{4,5}"
-_BREAK = rb"(?:\s|\\[rn])"  # a line's end, also as JSON and .env files write it
-_IS = rb"""["']?[ \t]*[=:][ \t]*["']?"""
-_AWS_SECRET = rb"(?![\w/+]*example)[a-z0-9/+]{40}(?!\w)"
+# This is a line's end, also as JSON, a notebook or a string in code writes it.
+_BREAK = rb"""(?:[\s"',+\\]|(?<=\\)[rn]){1,200}"""
+_IS = rb"""[\]\\"' \t]*[=:][\\"' \t]*"""
 _AZURE_KEY = rb"[a-z0-9/+]{86}=="
 _JSON = rb"\A\s*[{\[]"
 # A row has a word that is quick to look for, and the expressions that must all match.
 # Text is in lower case. A mere mention, as in code or a manual, matches none of them.
 _SIGNS = (
     (KEY, b"private key", [rb"\A\s*" + _ARMOUR]),
-    (KEY, b"private key", [_ARMOUR + _BREAK + rb"+(?:proc-type:|version:|[a-z0-9+/]{60})"]),
+    (KEY, b"private key", [_ARMOUR + _BREAK + rb"(?:proc-type:|version:|[a-z0-9+/]{60})"]),
     (KEY, b"key-", [rb"\Aputty-user-key-file-"]),
     (KEY, b"key-", [rb"age-secret-key-1[a-z0-9]{50}"]),
     (KEY, b"key-", [rb"client-key-data: *[a-z0-9+/]{60}"]),
     (LOGIN, b'"private_key"', [_JSON, rb'"type"\s*:\s*"service_account"']),
     (LOGIN, b'"refresh_token"', [_JSON, rb'"client_secret"\s*:\s*"[^"]']),
-    (LOGIN, b"secret", [rb"secret_?access_?key" + _IS + _AWS_SECRET]),
     (LOGIN, b"secret", [rb"\naws_secret_access_key *= *\w", rb"(?m)\A\s*\[[^\]\n]+\]\s*$"]),
     (LOGIN, b"secret", [rb"\A[^\n]*access key id,secret access key[^\n]*\n[^\n]"]),
     (LOGIN, b"secret", [rb"_client_secret" + _IS + rb"[\w.-]{3}\dq~[\w.~-]{30}"]),
@@ -34,6 +44,22 @@ _SIGNS = (
     (LOGIN, b"azure_", [rb"azure_storage_key" + _IS + _AZURE_KEY]),
 )
 _WORDS = {word for _, word, _ in _SIGNS}
+# An AWS secret has both cases, unlike a commit's hash. Those in AWS's manuals say EXAMPLE.
+_AWS_SECRET = (
+    rb"(?<![A-Za-z0-9/+])(?=[A-Za-z0-9/+]{40}(?![\w/+=]))"
+    rb"(?=[0-9/+A-Z]*[a-z])(?=[0-9/+a-z]*[A-Z])(?![\w/+]*EXAMPLE)"
+)
+_NAMED_AWS_SECRET = (
+    rb"(?i:secret[_. -]?(?:access[_. -]?)?key|aws_secret)[^\w/+]{1,40}" + _AWS_SECRET
+)
+# A key's id is followed by % or & or a date in a signed URL, which holds no secret.
+_AWS_KEY_ID = rb"A[KS]IA(?<![A-Za-z0-9]....)[A-Z0-9]{16}(?<!EXAMPLE)(?![A-Za-z0-9%&/])"
+# In base64, these are the starts of a JSON object, a PEM file and AWS's credentials file.
+_ENCODED_STARTS = (b"eyJ", b"ewo", b"ew0K", b"LS0tLS1CRUdJT", b"W2RlZmF1bHRd")
+_ENCODED = [
+    re.compile(start + rb"(?<![A-Za-z0-9+/]" + start + rb")[A-Za-z0-9+/]{40}[A-Za-z0-9+/\s]*")
+    for start in _ENCODED_STARTS
+]
 # These are the starts of PKCS #8, of an RSA or elliptic key by itself, and of PKCS #12.
 _BINARY_KEY = (
     rb"(?s)\x30(?:\x82..|\x81.|[\x2e-\x7f])\x02\x01"
@@ -41,22 +67,53 @@ _BINARY_KEY = (
 )
 
 
+def is_searched(name: str, size: int) -> bool:
+    return size >= _SMALLEST and (size <= _LARGEST_LOGIN or bool(_SOURCE_NAME.search(name)))
+
+
 def login_in(path: str) -> str:
-    """What kind of login the file holds, or nothing."""
+    """Returns KEY or LOGIN if the file holds one, and otherwise an empty string."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
-        content = os.read(descriptor, LARGEST)
+        block = os.read(descriptor, _LARGEST_LOGIN + 1)
+        if block.startswith(b"\x30") and re.match(_BINARY_KEY, block):
+            return KEY
+        # PowerShell saves text as UTF-16.
+        is_wide = block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        decode = codecs.getincrementaldecoder("utf-16")("replace").decode if is_wide else None
+        block, overlap = block[3 * block.startswith(codecs.BOM_UTF8) :], b""
+        while block:
+            text = overlap + (decode(block).encode() if decode else block)
+            if b"\0" in text and not overlap:
+                break  # The file is binary.
+            kind = _login_in_text(text) or _encoded_login_in(text)
+            if kind:
+                return kind
+            # The dot keeps the middle of a file from matching as if it were the start.
+            block, overlap = os.read(descriptor, _BLOCK), b"." + text[-_LARGEST_LOGIN:]
+        return ""
     finally:
         os.close(descriptor)
-    if content.startswith(b"\x30") and re.match(_BINARY_KEY, content):
-        return KEY
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell saves
-        content = content.decode("utf-16", "replace").encode()
-    if b"\0" in content:
-        return ""
-    text = content[3 * content.startswith(codecs.BOM_UTF8) :].lower()
-    words = {word for word in _WORDS if word in text}
+
+
+def _login_in_text(text: bytes) -> str:
+    lowered = text.lower()
+    words = {word for word in _WORDS if word in lowered}
     for kind, word, expressions in _SIGNS:
-        if word in words and all(re.search(each, text) for each in expressions):
+        if word in words and all(re.search(each, lowered) for each in expressions):
             return kind
+    if b"secret" in words or b"KIA" in text or b"SIA" in text:
+        text = text.replace(b"\\n", b"\n").replace(b"\\/", b"/")  # JSON escapes these.
+        if re.search(_AWS_SECRET if re.search(_AWS_KEY_ID, text) else _NAMED_AWS_SECRET, text):
+            return LOGIN
+    return ""
+
+
+def _encoded_login_in(text: bytes) -> str:
+    for expression in _ENCODED:
+        for run in expression.findall(text):
+            digits = b"".join(run.split())
+            kind = _login_in_text(binascii.a2b_base64(digits + b"A" * (-len(digits) % 4)))
+            if kind:
+                return kind
     return ""
