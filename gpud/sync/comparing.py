@@ -1,6 +1,6 @@
 """Whether files of the same size hold the same bytes, with as little reading as will tell."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpud.sync.side import Side
 from gpud.vm.sync.entries import MIB, Entry, Outcome, count_parts, part_size_for
@@ -11,13 +11,19 @@ _OTHER_TOOLS_PARTS = (8 * MIB, 5 * MIB)  # the aws cli's and rclone's
 Pair = tuple[Entry, Entry]
 
 
-def same_contents(sides: tuple[Side, Side], pairs: Sequence[Pair], must_know: bool) -> list[bool]:
-    """Unless `must_know`, a bucket is not read: a file is as cheap to copy as to compare."""
+def same_contents(
+    sides: tuple[Side, Side],
+    pairs: Sequence[Pair],
+    before_reading: Callable[[int, Side], None] | None,
+) -> list[bool]:
+    """Without `before_reading`, a bucket is not read, and a pair in doubt counts as different."""
     listed = [index for index, pair in enumerate(pairs) if _listed_part_size(sides, pair) >= 0]
     same = set(_matching(sides, pairs, listed, by_listing=True))
-    if must_know and any(side.is_bucket for side in sides):
+    if before_reading and (buckets := [side for side in sides if side.is_bucket]):
         # An encrypted object lists something that looks like a digest, so a mismatch is no proof.
         rest = [index for index in range(len(pairs)) if index not in same]
+        for bucket in buckets:
+            before_reading(sum(pairs[index][0].size for index in rest), bucket)
         same.update(_matching(sides, pairs, rest, by_listing=False))
     return [index in same for index in range(len(pairs))]
 

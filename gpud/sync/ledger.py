@@ -10,6 +10,7 @@ import json
 import os
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 from gpud.util.files import write_atomically
@@ -21,14 +22,14 @@ class Ledger:
     """Serves both directions, so that a pull knows what the last push left."""
 
     def __init__(self, folder: Path, source: str, destination: str) -> None:
-        ends = sorted([source, destination])
-        self.id = hashlib.sha256(os.fsencode("\0".join(ends))).hexdigest()[:32]
-        self.direction = "forth" if ends[0] == source else "back"
+        self._ends = (source, destination)
+        self.id = _id_of(source, destination)
+        self.direction = "forth" if source <= destination else "back"
         self.folder = folder
         self._path = folder / f"{self.id}.json"
         self._stamps: dict[str, str] = {}
         self._crcs: dict[str, int] = {}  # of the contents of small files
-        self.has_completed = False  # whether any sync between the two has
+        self._others: dict[tuple[str, ...], Ledger] = {}  # those of other ends, once loaded
         self._is_changed = False
         self.problem: str | None = None  # why it could not be saved
 
@@ -64,6 +65,25 @@ class Ledger:
         joined = self._stamps.get(name)
         return joined and joined.split("|")[self.direction == "forth"]
 
+    def stamps_from_any_sync(self, name: str) -> Iterator[str]:
+        """The stamps with which a sync of the same two files left the one at the destination.
+
+        That sync may have been of these ends, of the file alone, or of any folders around it.
+        """
+        if stamp := self.destination_stamp(name):
+            yield stamp
+        source, destination = (os.path.join(end, name).rstrip("/") for end in self._ends)
+        below = ""
+        while True:
+            other = self._other(source, destination)
+            if other and (stamp := other.destination_stamp(below)):
+                yield stamp
+            source, slash, part = source.rpartition("/")
+            if not (slash and destination.endswith(f"/{part}")):
+                return
+            destination = destination.removesuffix(f"/{part}")
+            below = f"{part}/{below}".removesuffix("/")
+
     def crc_if_stamp_moved(self, name: str, destination_stamp: str) -> int | None:
         """The contents tell an edit from a `touch`, a `chmod` or a restored backup."""
         is_as_it_was = destination_stamp in self._stamps.get(name, "")
@@ -82,10 +102,6 @@ class Ledger:
             self._stamps[name] = self._joined(source_stamp, destination_stamp)
             self._is_changed = True
 
-    def record_completion(self) -> None:
-        self._is_changed |= not self.has_completed
-        self.has_completed = True
-
     def forget(self, name: str) -> None:
         self._crcs.pop(name, None)
         self._is_changed |= self._stamps.pop(name, None) is not None
@@ -97,16 +113,22 @@ class Ledger:
     def save(self) -> None:
         if self._is_changed:
             self._is_changed = False
-            content = {
-                "format": _FORMAT,
-                "stamps": dict(self._stamps),
-                "crcs": dict(self._crcs),
-                "has_completed": self.has_completed,
-            }
+            content = {"format": _FORMAT, "stamps": dict(self._stamps), "crcs": dict(self._crcs)}
             try:
                 write_atomically(self._path, json.dumps(content).encode())
             except OSError as error:  # On a full disk, this must not hide which files failed.
                 self.problem = error.strerror or str(error)
+
+    @cached_property
+    def _other_ids(self) -> set[str]:
+        return {path.stem for path in self.folder.glob("*.json")} - {self.id}
+
+    def _other(self, *ends: str) -> "Ledger | None":
+        """A ledger is replaced atomically, so it can be read without its lock."""
+        if ends not in self._others and _id_of(*ends) in self._other_ids:
+            self._others[ends] = Ledger(self.folder, *ends)
+            self._others[ends]._load()
+        return self._others.get(ends)
 
     def _joined(self, source: str, destination: str) -> str:
         return f"{source}|{destination}" if self.direction == "forth" else f"{destination}|{source}"
@@ -116,4 +138,7 @@ class Ledger:
             content = json.loads(self._path.read_bytes())
             if content["format"] == _FORMAT:
                 self._stamps, self._crcs = content["stamps"], content.get("crcs", {})
-                self.has_completed = content.get("has_completed", True)
+
+
+def _id_of(*ends: str) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(sorted(ends)))).hexdigest()[:32]

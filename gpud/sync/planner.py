@@ -1,11 +1,14 @@
 """Decides what to copy and delete, in the same way for every pair of ends. Changes nothing."""
 
+from collections.abc import Callable
+
 from gpud.sync.collisions import find_collisions
 from gpud.sync.comparing import Pair, same_contents
 from gpud.sync.ledger import Ledger
 from gpud.sync.report import Options, Report
 from gpud.sync.side import Listing, Side
 from gpud.sync.surveying import Survey
+from gpud.util.wording import some_names
 from gpud.vm.sync.entries import (
     ABSENT,
     CHUNK,
@@ -14,9 +17,12 @@ from gpud.vm.sync.entries import (
     FOLDER,
     LINK,
     SPECIAL,
+    Conflict,
     Entry,
+    Problem,
     folders_above,
 )
+from gpud.vm.sync.rules import Rules
 from gpud.vm.sync.tree import without_change_time
 from gpud.vm.sync.versions import is_kept_version
 
@@ -39,8 +45,14 @@ class Plan:
 
 class Planner:
     def __init__(
-        self, sides: tuple[Side, Side], ledger: Ledger, options: Options, report: Report
+        self,
+        sides: tuple[Side, Side],
+        ledger: Ledger,
+        options: Options,
+        report: Report,
+        before_reading: Callable[[int, Side], None],  # is told how many bytes of which bucket
     ) -> None:
+        self._before_reading = before_reading
         self._sides = sides
         self._destination = sides[1]
         self._ledger = ledger
@@ -60,7 +72,7 @@ class Planner:
         if not self._destination.is_bucket:
             self._find_only_touched(destination)
         blocked = {
-            name: f"it cannot be read at the destination: {reason}"
+            name: Problem(f"it cannot be read at the destination: {reason}")
             for name, reason in destination.unreadable.items()
             if not self._destination.is_bucket
         }
@@ -74,19 +86,19 @@ class Planner:
                 clashing.append(present)
         collisions = find_collisions(new, there, self._destination.folding)
         for name, holder in collisions.items():
-            blocked[name] = f"the destination takes it for the same name as {holder}"
+            blocked[name] = Problem(f"the destination takes it for the same name as {holder}")
         if self._options.delete:
             skipped = (name for name, entry in source.entries.items() if self._is_skipped(entry))
             spared = {*collisions.values(), *skipped, *source.ignored}
             self._plan_deletions(source, deletable, spared)
-        self._clear_way(clashing, blocked, deletable)
+        self._clear_way(clashing, blocked)
 
         for entry, present in zip(entries, presents, strict=True):
             name = entry.name
-            if blocked and (reason := _reason_blocked(name, blocked)):
+            if blocked and (problem := _blocking(name, blocked)):
                 if name in blocked or entry.kind != FOLDER:
-                    is_conflict = reason in (CHANGED, NOT_FROM_HERE)
-                    (report.conflicts if is_conflict else report.failed)[name] = reason
+                    is_conflict = isinstance(problem, Conflict)
+                    (report.conflicts if is_conflict else report.failed)[name] = str(problem)
             elif entry.kind == SPECIAL:
                 report.skipped[name] = entry.detail or "it is a device, socket or pipe"
             elif entry.kind == FOLDER:
@@ -112,8 +124,9 @@ class Planner:
         self._only_touched = {present.name for (present, old), new in pairs if old == new}
 
     def _is_as_synced(self, present: Entry) -> bool:
-        name = present.name
-        return name in self._only_touched or self._ledger.destination_stamp(name) == present.stamp
+        """Whether a ledger shows that the destination's file is an unedited copy."""
+        stamps = self._ledger.stamps_from_any_sync(present.name)
+        return present.name in self._only_touched or present.stamp in stamps
 
     def _plan_file(self, entry: Entry, present: Entry | None) -> None:
         checksum = self._options.checksum or entry.name.startswith(self._in_memory)
@@ -136,12 +149,17 @@ class Planner:
             self._doubts.append((entry, present))
 
     def _settle_doubts(self) -> None:
-        # A conflict stays until someone settles it, so it is worth reading a bucket to rule out.
+        # A file that differs may become a conflict or a kept version, which someone must then
+        # deal with, so it is worth reading a bucket to rule that out.
+        options = self._options
         groups: dict[bool, list[Pair]] = {False: [], True: []}
         for pair in self._doubts:
-            groups[self._options.checksum or bool(self._conflict(pair[1]))].append(pair)
+            may_read = options.keep_changed or not options.dry_run
+            groups[options.checksum or (may_read and not self._is_as_synced(pair[1]))].append(pair)
         for must_know, pairs in groups.items():
-            verdicts = same_contents(self._sides, pairs, must_know)
+            verdicts = same_contents(
+                self._sides, pairs, self._before_reading if must_know else None
+            )
             for (entry, present), is_same in zip(pairs, verdicts, strict=True):
                 (self._match if is_same else self._copy)(entry, present)
 
@@ -159,9 +177,7 @@ class Planner:
         elif present and (reason := self._conflict(present)):
             self._report.conflicts[entry.name] = reason
         else:
-            # After a complete sync, a file that the ledger lacks was made at the destination.
-            is_known = self._ledger.has_completed or self._ledger.destination_stamp(entry.name)
-            if present and present.kind != SPECIAL and is_known:
+            if present and present.kind != SPECIAL:
                 self._keep_if_edited(present)
             self._plan.copies.append(entry._replace(replaces=self._expected(present)))
 
@@ -209,7 +225,7 @@ class Planner:
                 if reason := self._conflict(present):
                     self._report.conflicts[present.name] = reason
                     continue
-                if self._ledger.destination_stamp(present.name) and present.kind != FOLDER:
+                if present.kind != FOLDER and any(self._ledger.stamps_from_any_sync(present.name)):
                     self._keep_if_edited(present)
                 self._plan.deletions.append(present._replace(replaces=self._expected(present)))
             if self._options.keep_changed or self._options.only_copies:
@@ -222,30 +238,43 @@ class Planner:
         emptied -= {folder for name in kept for folder in folders_above(name)}
         deletions[:] = [each for each in deletions if each.kind != FOLDER or each.name in emptied]
 
-    def _clear_way(self, clashing: list[Entry], blocked: dict[str, str], there: Listing) -> None:
+    def _clear_way(self, clashing: list[Entry], blocked: dict[str, Problem]) -> None:
+        """Where a file and a folder have one name, the destination's goes whole or not at all."""
         if not clashing:
             return
         plan = self._plan
-        kept = [*plan.edited, *filter(is_kept_version, there.entries)]
-        holders = {folder for name in kept for folder in folders_above(name)}
         doomed = {entry.name for entry in plan.deletions}
-        cleared = set()
-        for name, kind, *_ in clashing:
-            if name in holders:
-                blocked[name] = f"the folder {name} at the destination holds files edited there"
-            elif name in doomed:
-                cleared.add(name)
+        for present in clashing:
+            if problem := _blocking(present.name, blocked) or self._why_it_stays(present, doomed):
+                blocked[present.name] = problem
+        names, later = {present.name for present in clashing}, []
+        for each in plan.deletions:
+            if not (ways := names.intersection((each.name, *folders_above(each.name)))):
+                later.append(each)
+            elif blocked.keys().isdisjoint(ways):
+                plan.in_the_way.append(each)
             else:
-                blocked[name] = self._report.conflicts.get(name) or (
-                    f"a {kind} has the name {name} at the destination"
-                    + ("" if self._options.delete else "; --delete would replace it")
-                )
-        if cleared:
-            later: list[Entry] = []
-            for each in plan.deletions:
-                is_first = cleared.intersection((each.name, *folders_above(each.name)))
-                (plan.in_the_way if is_first else later).append(each)
-            plan.deletions = later
+                plan.edited.pop(each.name, None)
+        plan.deletions = later
+
+    def _why_it_stays(self, present: Entry, doomed: set[str]) -> Problem | None:
+        name = present.name
+        if name in self._report.conflicts:
+            return Conflict(self._report.conflicts[name])
+        if name not in doomed:
+            advice = "" if self._options.delete else "; --delete would replace it"
+            return Problem(f"a {present.kind} has the name {name} at the destination{advice}")
+        if present.kind != FOLDER:
+            return None
+        # The folder is listed again without rules, as an excluded file would also keep it there.
+        inside = self._destination.below(name).listing(Rules([]))
+        held = {f"{name}/{each}" for each in (*inside.entries, *inside.unreadable)}
+        holds = f"the folder {name} at the destination holds"
+        if any(each in self._plan.edited or is_kept_version(each) for each in held):
+            return Problem(f"{holds} files edited there")
+        if spared := some_names(held - doomed, 3):
+            return Problem(f"{holds} {spared}, which --delete leaves alone")
+        return None
 
     def _clashes(self, entry: Entry, present: Entry) -> bool:
         return (entry.kind == FOLDER) != (present.kind == FOLDER) and not self._is_skipped(entry)
@@ -274,5 +303,5 @@ def _alike(entry: Entry, present: Entry) -> bool:
     return (entry.mtime_ns, entry.mode) == (present.mtime_ns, present.mode)
 
 
-def _reason_blocked(name: str, blocked: dict[str, str]) -> str | None:
+def _blocking(name: str, blocked: dict[str, Problem]) -> Problem | None:
     return next(filter(None, map(blocked.get, (name, *folders_above(name)))), None)

@@ -26,7 +26,8 @@ class Options(NamedTuple):
 class Report:
     """Names are relative to the two ends. Filled in from several threads."""
 
-    def __init__(self, is_dry_run: bool, file_name: str) -> None:
+    def __init__(self, is_dry_run: bool, file_name: str, destination: str) -> None:
+        self.destination = destination
         self.is_dry_run = is_dry_run
         self.file_name = file_name  # of a source that is a single file, whose entry has no name
         self.seconds = 0.0
@@ -38,6 +39,7 @@ class Report:
         self.outside_links: dict[str, str] = {}  # copied as links, with where they lead
         self.conflicts: dict[str, str] = {}
         self.kept: dict[str, str] = {}  # where the version edited at the destination now is
+        self.kept_suffix = ""
         self.failed: dict[str, str] = {}
         self.resumed_bytes = 0
         self.route = "here"  # or "direct", between a bucket and a machine

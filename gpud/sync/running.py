@@ -115,12 +115,12 @@ class _Run:
         if ends.file_name and (options.delete or options.patterns):
             raise UsageError(f"{ends.source.shown} is one file, so it takes no filter or --delete.")
         self.ends = ends
-        self.report = Report(options.dry_run, ends.file_name)
+        self.report = Report(options.dry_run, ends.file_name, ends.destination.shown)
         self._options = options
         self._machines = machines
         self._audience = audience
         self._tally = Tally(self.report, ledger, audience, options.keep_changed)
-        self._suffix = new_suffix()
+        self._suffix = self.report.kept_suffix = new_suffix()
         self._job = f"{ledger.id}-{ledger.direction}"
         self._direct: Direct | None = open_direct(ends, options, machines, audience)
         self.report.route = "direct" if self._direct else "here"
@@ -139,7 +139,7 @@ class _Run:
                 self._audience.note(f"Requests and downloads at {side.shown} may bill {payer}.")
         found = survey(ends, options, self._tally.ledger, self._machines.home)
         sides = (ends.source, ends.destination)
-        plan = Planner(sides, self._tally.ledger, options, report).plan(found)
+        plan = Planner(sides, self._tally.ledger, options, report, self._show_cost).plan(found)
         rejoined = report.copied.keys() - {entry.name for entry in plan.copies}
         report.unchanged = max(0, report.unchanged - len(rejoined))
         if plan.no_deleting:
@@ -164,8 +164,6 @@ class _Run:
         self._count_cost()
         if options.flush and not (ends.destination.host or report.error):
             self._flush(found)
-        if report.is_complete:
-            self._tally.ledger.record_completion()
         return found.as_listed
 
     def _flush(self, found: Survey) -> None:
@@ -239,7 +237,8 @@ class _Run:
         if report.is_detached:
             return
         if report.failed and plan.deletions:
-            report.error = "Nothing was deleted, as not every file was copied."
+            more = " more" * bool(report.deleted)  # What stood in a copy's way has gone already.
+            report.error = f"Nothing{more} was deleted, as not every file was copied."
         else:
             self._delete(self._set_aside(plan.deletions, plan))
 
@@ -251,11 +250,12 @@ class _Run:
         destination, report = self.ends.destination, self.report
         # This is said now, as a sync that is interrupted makes no report.
         self._audience.note(
-            f"What was edited at {destination.shown} is kept, in names ending in {self._suffix}."
+            f"Files at {destination.shown} that may exist nowhere else are kept, "
+            f"in names ending in {self._suffix}."
         )
         for entry, kept in zip(edited, destination.set_aside(edited, self._suffix), strict=True):
             if isinstance(kept, Problem):
-                report.failed[entry.name] = f"the version edited there could not be kept: {kept}"
+                report.failed[entry.name] = f"the version there could not be kept: {kept}"
             else:
                 where = self._location(entry.name)  # A single file may be shown as lab:name.
                 report.kept[entry.name] = (

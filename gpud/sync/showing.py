@@ -1,5 +1,8 @@
 """A sync's progress and result, in words and as JSON."""
 
+import os
+import re
+import shlex
 import shutil
 import sys
 import threading
@@ -8,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from gpud.sync.places import BucketPlace, MachinePlace, parse_place
 from gpud.sync.report import Report
 from gpud.util.durations import format_duration
 from gpud.util.wording import printable, some_names
@@ -17,6 +21,7 @@ _TICK_S = 0.2
 _BAR_WIDTH = 20
 _NAMES_SHOWN = 20
 _FAILURES_SHOWN = 3
+_VERSIONS_SHOWN = 5
 
 
 def format_size(size: float) -> str:
@@ -136,6 +141,23 @@ def report_as_json(report: Report) -> dict[str, Any]:
     }
 
 
+def _kept_versions(report: Report) -> Iterator[str]:
+    kept = "would be kept" if report.is_dry_run else "is kept"
+    if len(report.kept) <= _VERSIONS_SHOWN:
+        for name, where in sorted(report.kept.items()):
+            yield f"The destination's version of {report.path(name)} {kept} as {where}"
+        return
+    names, pattern = some_names(report.kept, _VERSIONS_SHOWN), f"*{report.kept_suffix}"
+    place, advice = parse_place(report.destination), ""
+    if not (isinstance(place, BucketPlace) or report.is_dry_run):
+        # A machine's paths start at its home, and the last slash takes find through a link.
+        folder = os.path.join(".", re.sub("^~(/|$)", "", place.path), "")
+        command = shlex.join(["find", folder, "-name", pattern, "-delete"])
+        where = f" on {place.machine}" if isinstance(place, MachinePlace) else ""
+        advice = f" To drop them, run `{command}`{where}."
+    yield f"The destination's version of each of {names} {kept} beside it, as {pattern}.{advice}"
+
+
 def report_as_lines(report: Report) -> Iterator[str]:
     if dry_run := report.is_dry_run:
         yield from (f"copy    {report.path(name)}" for name in sorted(report.copied))
@@ -144,9 +166,7 @@ def report_as_lines(report: Report) -> Iterator[str]:
     for word, listed in kinds.items():
         for name in sorted(listed):
             yield f"{word} {report.path(name)}: {listed[name]}."
-    for name, where in sorted(report.kept.items()):
-        fate = "would be" if dry_run else "is"
-        yield f"The destination's edit of {report.path(name)} {fate} kept as {where}"
+    yield from _kept_versions(report)
     if report.ignored:
         names = some_names(report.ignored, _NAMES_SHOWN)
         yield f"Left out, as this is a project: {names}. --no-ignore-files copies them."

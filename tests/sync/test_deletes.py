@@ -1,6 +1,7 @@
 """Nothing is deleted unasked, or on the word of a listing that cannot be trusted."""
 
 import os
+import subprocess
 
 import pytest
 
@@ -132,3 +133,21 @@ def test_an_ignored_folder_keeps_the_link_that_stands_for_it(bed):
     os.symlink("/mnt/data", f"{destination}/data")
     assert not bed.sync(source, destination, delete=True).deleted
     assert os.readlink(f"{destination}/data") == "/mnt/data"
+
+
+@pytest.mark.parametrize("hidden_by", [".gitignore", ".gpudignore", "--exclude"])
+def test_nothing_is_deleted_from_a_folder_that_cannot_give_way(bed, hidden_by):
+    here, there = bed.new(files={"lib": b"file", hidden_by: b"*.pt"}), bed.new("machine")
+    subprocess.run(["git", "init", "--quiet", here], check=True)
+    bed.put(there, theirs := {"lib/m.pt": b"model", "lib/res.csv": b"results", "old": b""})
+    patterns = [("*.pt", False)] * (hidden_by == "--exclude")
+    report = bed.sync(here, there, delete=True, patterns=patterns, is_complete=False)
+    assert "holds lib/m.pt, which --delete leaves alone" in report.failed["lib"]
+    assert not report.deleted and theirs.items() <= bed.read(there).items()
+
+
+def test_a_failure_after_a_way_was_cleared_does_not_deny_that_deletion(bed):
+    source = bed.new(files={"a": b"file", "new\nname": b""})
+    destination = bed.new("s3", {"a/x": b"", **KEPT})
+    report = bed.sync(source, destination, delete=True, is_complete=False)
+    assert report.deleted == ["a/x"] and report.error.startswith("Nothing more was deleted")

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import subprocess
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -107,8 +108,8 @@ def test_an_edit_made_during_the_sync_fails_it_and_is_kept_by_the_next(bed, monk
 def test_two_names_of_one_file_are_both_replaced(bed):
     here, there = bed.new(files={"a": b"new", "b": b"new"}), bed.new(files={"a": b"1"})
     os.link(f"{there}/a", f"{there}/b")
-    bed.sync(here, there)
-    assert contents(there) == contents(here)
+    kept = {os.path.basename(each): b"1" for each in bed.sync(here, there).kept.values()}
+    assert contents(there) == contents(here) | kept
 
 
 def test_a_folder_that_holds_an_edit_does_not_give_way_to_a_file(bed):
@@ -119,3 +120,49 @@ def test_a_folder_that_holds_an_edit_does_not_give_way_to_a_file(bed):
     write(here, {"a": b"file"})
     assert "holds" in bed.sync(here, there, delete=True, is_complete=False).failed["a"]
     assert contents(there)["a/x"] == b"edit"
+
+
+PARTS = ["", "/src", "/src/a"]
+
+
+@pytest.mark.parametrize(("first", "second"), list(permutations(PARTS, 2)))
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_sync_of_a_part_or_the_whole_keeps_an_edit_and_nothing_else(
+    bed, first, second, is_edited
+):
+    here, there = bed.new(files={"src/a": b"v1"}), bed.new()
+    bed.sync(here + first, there + first)
+    for version in (b"v2", b"v3"):
+        write(here, {"src/a": version})
+        write(there, {"src/a": b"edit"} if is_edited else {})
+        kept = bed.sync(here + second, there + second).kept.values()
+        assert [Path(each).read_bytes() for each in kept] == [b"edit"] * is_edited
+        assert contents(there)["src/a"] == version
+        first, second = second, first
+
+
+def test_a_delete_in_a_subfolder_keeps_an_edit_made_since_the_whole_was_synced(bed):
+    here, there = bed.new(files={"src/a": b"v1", "src/b": b"v1"}), bed.new()
+    bed.sync(here, there)
+    write(there, {"src/a": b"edit"})
+    os.unlink(f"{here}/src/a")
+    (kept,) = bed.sync(f"{here}/src", f"{there}/src", delete=True).kept.values()
+    assert Path(kept).read_bytes() == b"edit"
+
+
+@pytest.mark.parametrize("kind", ["folder", "machine", "s3", "az"])
+def test_a_second_source_does_not_overwrite_the_files_of_the_first(bed, kind):
+    same, there = {"same": noise(17 * MIB)}, bed.new(kind)
+    bed.sync(bed.new(files={"loss": b"run 1", **same}), there)
+    report = bed.sync(bed.new(files={"loss": b"run 2", **same}), there)
+    kept = report.kept["loss"].removeprefix(f"{there}/")
+    assert bed.read(there) == {"loss": b"run 2", kept: b"run 1", **same}
+
+
+def test_many_kept_versions_take_two_lines_with_a_command_that_drops_them(bed):
+    names = [str(number) for number in range(50)]
+    here, there = (bed.new(files=dict.fromkeys(names, each)) for each in (b"new", b"stale"))
+    kept, _ = report_as_lines(bed.sync(here, there))
+    assert len(contents(there)) == 100
+    subprocess.run(kept.split("`")[1], shell=True, check=True)
+    assert contents(there) == contents(here)
