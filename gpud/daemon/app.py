@@ -1,6 +1,7 @@
 """Wires the daemon's parts together."""
 
 import asyncio
+import contextlib
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -12,11 +13,13 @@ from gpud.clouds.interface import Cloud
 from gpud.clouds.registry import open_cloud
 from gpud.daemon.chores import Chores
 from gpud.daemon.notifier import Notifier
+from gpud.daemon.review import Review
 from gpud.daemon.server import Request, Server
 from gpud.daemon.watchers import Watchers
+from gpud.errors import UsageError
 from gpud.home import Home
 from gpud.images.controller import Images
-from gpud.images.model import ImageTable, SavedImage
+from gpud.images.model import ImageTable
 from gpud.images.rpc import ImagesApi
 from gpud.jobs.model import Node
 from gpud.jobs.plans import Planner
@@ -25,18 +28,19 @@ from gpud.jobs.rpc.pools import PoolsApi
 from gpud.jobs.scheduler import JobScheduler
 from gpud.jobs.transfers import Transfers
 from gpud.local.ssh_files import SshFiles
-from gpud.machines.handle import MachineHandle, Services
 from gpud.machines.listings import Listings
-from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.rpc.doctor import DoctorApi
 from gpud.machines.rpc.launch import LaunchApi
 from gpud.machines.rpc.machines import MachinesApi
 from gpud.machines.rpc.moves import MovesApi
 from gpud.machines.rpc.ssh import ReachApi
+from gpud.machines.services import Services
 from gpud.machines.sync_command import Synced, run_sync
 from gpud.machines.up_request import UpRequests
-from gpud.money.enforcer import Enforcer
+from gpud.money.budgets import Budgets
+from gpud.money.enforcer import BudgetEnforcer
+from gpud.money.history import History
 from gpud.money.rpc import CostApi
 from gpud.offers.market import Market
 from gpud.offers.model import PriceCache
@@ -55,7 +59,9 @@ from gpud.remote.link import GuardLink
 from gpud.runtime.accounts import Accounts
 from gpud.runtime.clock import Clock
 from gpud.runtime.leader import Leadership
+from gpud.runtime.record_loop import Tasks
 from gpud.runtime.settings_source import SettingsSource
+from gpud.runtime.timers import Timers
 from gpud.settings import Settings
 from gpud.store.damage import open_state
 from gpud.store.database import Store
@@ -64,6 +70,7 @@ from gpud.store.reserve import Reserve
 from gpud.util.logins import login_variables
 
 HANDSHAKES_AT_ONCE = 8
+HEARTBEAT_S = 5
 
 # A typo in the settings must not keep anyone from their machine, or from ending its billing.
 _NEEDS_NO_SETTINGS = {
@@ -79,30 +86,22 @@ class Daemon:
         home: Home,
         wall: Callable[[], float] = time.time,
         uptime: Callable[[], float] | None = None,
+        timers: Timers | None = None,
     ) -> None:
         self.home = home
         self.is_done = asyncio.Event()
         identity = Identity(home)
-        store = Store(open_state(home.database))
         self.reserve = Reserve(home.reserve)
-        store.db.make_room = self.reserve.release
+        store = Store(open_state(home.database, self.reserve.release))
         is_new = store.is_new
         clock = Clock(wall, uptime or asyncio.get_running_loop().time, store)
         self._started_at = clock()
         self.settings = SettingsSource(home.config, store, identity)
         accounts = Accounts(self.open_cloud, store, Leadership(identity, clock))
-        self.settings.on_clouds_changed = accounts.reopen
-        watchers = Watchers()
+        self._watchers, tasks = Watchers(), Tasks()
 
         def settings() -> Settings:
             return self.settings.last_good
-
-        notifier = Notifier(settings)
-
-        def publish(machine: str | None, events: Sequence[api.EventView]) -> None:
-            watchers.publish(machine, events)
-            notifier.tell(events)
-            self.job_scheduler.hear_of(machine)
 
         key = self._key = load_login_key(home.login_key)
         self.services = Services(
@@ -111,44 +110,41 @@ class Daemon:
             accounts=accounts,
             listings=Listings(accounts, clock),
             market=Market(PriceBook(accounts, PriceCache(store.db), settings, clock), clock),
-            images=Images(accounts, ImageTable(store.db), clock),
+            images=Images(accounts, ImageTable(store.db), clock, tasks),
             public_key=key.export_public_key().decode().strip(),
             open_link=partial(GuardLink, key=key, handshakes=asyncio.Semaphore(HANDSHAKES_AT_ONCE)),
             challenge=partial(challenge, key=key),
             settings=settings,
-            budget_objection=lambda machine, offer: self.enforcer.budgets.objection(machine, offer),
-            on_commit=self._note_change,
-            publish=publish,
+            # These three ask parts that can only be made once the services exist.
+            budget_objection=lambda machine, offer: self.budgets.objection(machine, offer),
+            unfinished_search=lambda cloud: self.recovery.finder.doubt(cloud),
+            awaits_listings=lambda: self.recovery.finder.awaits_listings(),
+            timers=timers or Timers(),
+            tasks=tasks,
         )
         self.reconciler = Reconciler(self.services)
-        accounts.on_logout = self.reconciler.announce_logout
-        self.enforcer: Enforcer = Enforcer(self.reconciler)
-        clock.on_correction = self.enforcer.note_correction
-        self.settings.on_change = self.enforcer.review_soon
-        self.services.images.on_change = self._note_image_change
+        self.history = History(self.reconciler)
+        tables = self.history.ledger.tables
+        self.budgets: Budgets = Budgets(self.services, tables, self.reconciler.everything)
+        self._enforcer = BudgetEnforcer(self.services, self.budgets)
+        self._review = Review(self.reconciler, self.history, self._enforcer)
         self.adopter = Adopter(self.reconciler, partial(run_on, key=key))
-        self.recovery = Recovery(identity, self.settings, self.reconciler, self.adopter, is_new)
+        self.recovery: Recovery = Recovery(
+            identity, self.settings, self.reconciler, self.adopter, is_new
+        )
         self.recoveries = RecoveryApi(self.reconciler, self.recovery)
         self.adoptions = AdoptionApi(self.settings, self.reconciler, self.adopter)
         self.offers = OffersApi(self.services)
         self.quotas = QuotaApi(self.services)
         self.doctor = DoctorApi(self.settings, self.reconciler)
         self.policies = PolicyApi(self.reconciler)
-        self.costs = CostApi(self.reconciler, self.enforcer)
+        self.costs = CostApi(self.reconciler, self.history, self.budgets)
         transfers = Transfers(self.run_sync, home.folder)
         self.job_scheduler: JobScheduler = JobScheduler(
             self.reconciler, transfers, home, self._spent_on
         )
-        self.chores = Chores(
-            self.reconciler,
-            self.settings,
-            self.enforcer,
-            self.quotas,
-            self.job_scheduler,
-            self.recovery,
-        )
-        self.machines = MachinesApi(home, self.reconciler, watchers)
-        self.machines.on_stop = self.job_scheduler.note_stop
+        self.chores = Chores(self.reconciler, self.history.ledger, self.quotas)
+        self.machines = MachinesApi(home, self.reconciler, self._watchers)
         up_requests = UpRequests(self.settings, self.reconciler)
         self.launches = LaunchApi(up_requests, self.reconciler)
         self.reach = ReachApi(home, self.reconciler)
@@ -159,20 +155,55 @@ class Daemon:
         self.jobs = JobsApi(self.job_scheduler, self.launches, planner)
         self.pools = PoolsApi(self.job_scheduler, planner)
 
+        self._subscribe()
+
+    def _subscribe(self) -> None:
+        services, review, ledger = self.services, self._review, self.history.ledger
+        notifier = Notifier(services.settings)
+        services.changed.subscribe(
+            self._watchers.publish,
+            lambda _, events: notifier.tell(events),
+            self.job_scheduler.hear_of,
+        )
+        services.committed.subscribe(
+            self.history.note_commit,
+            review.run_soon,
+            self._ssh_files.note_change,
+            self.recovery.note_machine,
+        )
+        services.images.changed.subscribe(
+            review.run_soon,
+            lambda image, _: ledger.update_images([image]),
+            lambda _, event: services.announce(event) if event else None,
+            self.recovery.note_image,
+        )
+        # The ledger is corrected first, because the reconciler's commits count spending.
+        services.clock.corrected.subscribe(
+            ledger.correct,
+            services.market.refusals.note_correction,
+            self._enforcer.note_correction,
+            review.policies.note_correction,
+            self.reconciler.note_correction,
+            review.run_soon,
+        )
+        services.stop_asked.subscribe(self.job_scheduler.note_stop)
+        services.accounts.logged_out.subscribe(self.reconciler.announce_logout)
+        services.accounts.leadership.changed.subscribe(self.recovery.note_leadership)
+        self.settings.clouds_changed.subscribe(services.accounts.reopen)
+        self.settings.changed.subscribe(review.run_soon)
+
     def start(self) -> None:
         self.reconciler.start()
         self.services.images.start()
         self.job_scheduler.start()
-        self.enforcer.review_soon()
+        self.services.timers.every("heartbeat", HEARTBEAT_S, self._heartbeat)
         self._ssh_files.note_change()
         self.recovery.start()
 
     async def close(self) -> None:
-        self.recovery.close()
-        self.services.images.close()
-        self.job_scheduler.close()
-        await self.reconciler.close()
-        self.enforcer.close()
+        self.services.timers.close()
+        await asyncio.sleep(0)  # APScheduler shuts down on the loop's next turn.
+        await self.services.tasks.cancel()
         self.services.store.db.close()
 
     def open_cloud(self, name: str, login: Mapping[str, str]) -> Cloud:
@@ -202,17 +233,16 @@ class Daemon:
         methods |= {"shutdown": self._shutdown}
         return Server(methods, self._before_each)
 
-    def _note_change(self, handle: MachineHandle) -> None:
-        self.enforcer.note_change(handle)
-        self._ssh_files.note_change(handle)
-        self.recovery.note_machine(handle)
-
-    def _note_image_change(self, image: SavedImage, note: Event | None) -> None:
-        self.enforcer.note_image_change(image, note)
-        self.recovery.note_image(image)
+    def _heartbeat(self) -> None:
+        self.reconciler.notice_sleep()
+        self.services.store.db.flush()
+        with contextlib.suppress(UsageError):
+            self.settings.current()
+        self.recovery.tend()
+        self.job_scheduler.pay_owed_cancels()
 
     def _spent_on(self, nodes: list[Node]) -> float:
-        return sum(self.enforcer.ledger.tables.spent("", node.id).total for node in nodes)
+        return sum(self.history.ledger.tables.spent("", node.id).total for node in nodes)
 
     async def _before_each(self, request: Request) -> None:
         self.reconciler.notice_sleep()

@@ -100,7 +100,6 @@ def _serve_through_damage(home: Home, lock: IO[str], logins: list[Mapping[str, s
 async def _serve(home: Home, lock: IO[str], logins: list[Mapping[str, str]]) -> bool:
     """Whether it ended because the database is damaged. It leaves the latest login in `logins`."""
     from gpud.daemon.app import Daemon
-    from gpud.daemon.chores import Every
     from gpud.daemon.damage_watch import DamageWatch
     from gpud.daemon.server import LONGEST_REQUEST_BYTES
 
@@ -113,7 +112,7 @@ async def _serve(home: Home, lock: IO[str], logins: list[Mapping[str, str]]) -> 
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(signal_number, daemon.is_done.set)
     daemon.start()
-    scheduler = daemon.chores.schedule()
+    daemon.chores.schedule()
 
     async def check_home() -> None:
         if os.fstat(lock.fileno()).st_nlink == 0:  # another daemon could now take a new lock
@@ -122,14 +121,13 @@ async def _serve(home: Home, lock: IO[str], logins: list[Mapping[str, str]]) -> 
         daemon.reserve.leave_room()
 
     await check_home()
-    scheduler.add_job(check_home, Every(seconds=HOME_CHECK_S))
+    daemon.services.timers.every("home check", HOME_CHECK_S, check_home)
     server = await asyncio.start_unix_server(
         daemon.server().serve, home.socket, limit=LONGEST_REQUEST_BYTES
     )
     log.info("gpud %s started as pid %d", __version__, os.getpid())
     await daemon.is_done.wait()
     server.close()
-    scheduler.shutdown(wait=False)
     await daemon.close()
     watch.close()
     logins.append(daemon.services.accounts.latest_login)

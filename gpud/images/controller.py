@@ -9,17 +9,18 @@ from collections.abc import Callable
 from functools import partial
 from operator import methodcaller
 
-import msgspec
 from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError, Invalid, NotFound, QuotaExceeded
 from gpud.clouds.interface import Image, Resource
-from gpud.errors import UsageError, suggestion
+from gpud.errors import GpudError, UsageError, suggestion
 from gpud.images.model import ImageTable, SavedImage
 from gpud.machines import gc
 from gpud.machines.model import Copy, Event, Place
 from gpud.runtime.accounts import Accounts
-from gpud.store.undo import put_back
+from gpud.runtime.events import Topic
+from gpud.runtime.record_loop import Tasks, run_steps
+from gpud.store.stored_copy import StoredCopy
 
 LONGEST_PAUSE_S = 60
 LONGEST_COPY_S = 24 * 3600
@@ -29,13 +30,16 @@ log = logging.getLogger(__name__)
 
 
 class Images:
-    def __init__(self, accounts: Accounts, table: ImageTable, clock: Callable[[], float]) -> None:
-        self.on_change: Callable[[SavedImage, Event | None], None] = lambda image, note: None
+    def __init__(
+        self, accounts: Accounts, table: ImageTable, clock: Callable[[], float], tasks: Tasks
+    ) -> None:
+        self.changed: Topic[[SavedImage, Event | None]] = Topic()
+        self._runner = tasks
         self._accounts = accounts
         self._table = table
         self._clock = clock
         self._images = {image.id: image for image in table.everything()}
-        self._stored = {key: msgspec.json.encode(image) for key, image in self._images.items()}
+        self._stored = {key: StoredCopy(image) for key, image in self._images.items()}
         self._watched_since: dict[str, float] = {}  # by token, on a clock that stops in sleep
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._wake_ups: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
@@ -57,11 +61,7 @@ class Images:
             task.cancel()
         self._table.forget(image)
         del self._images[image.id], self._stored[image.id]
-        self.on_change(image, None)
-
-    def close(self) -> None:
-        for task in self._tasks.values():
-            task.cancel()
+        self.changed.publish(image, None)
 
     def everything(self) -> list[SavedImage]:
         return sorted(self._images.values(), key=lambda image: (image.name, image.created_at))
@@ -91,7 +91,7 @@ class Images:
     def commit(self, image: SavedImage, note: Event | None = None) -> None:
         self._store(image)
         self._tend(image)
-        self.on_change(image, note)
+        self.changed.publish(image, note)
 
     def want_in(self, image: SavedImage, region: str) -> None:
         if image.removing or image.failure:
@@ -137,7 +137,7 @@ class Images:
                 image.unlisted.pop(copy.token, None)  # images are global, so nothing was made
             self._store(image)
             done = Event("image", f"the image {image.name} is ready in {region}")
-            self.on_change(image, done if copy.ready_image else None)
+            self.changed.publish(image, done if copy.ready_image else None)
             return copy.ready_image
 
     def _watched_s(self, copy: Copy) -> float:
@@ -146,13 +146,11 @@ class Images:
         return now - self._watched_since.setdefault(copy.token, now)
 
     def _store(self, image: SavedImage) -> None:
-        try:
+        is_known = self._images.get(image.id) is image
+        stored = self._stored[image.id] if is_known else StoredCopy(image)
+        with stored.saving():
             self._table.save(image)
-        except Exception:
-            if image.id in self._stored:
-                put_back(image, self._stored[image.id])
-            raise
-        self._images[image.id], self._stored[image.id] = image, msgspec.json.encode(image)
+        self._images[image.id], self._stored[image.id] = image, stored
 
     def _fail(self, image: SavedImage, region: str, error: CloudError) -> None:
         failure = f"the image {image.name} could not be made in {region}: {error}"
@@ -166,33 +164,33 @@ class Images:
     def _tend(self, image: SavedImage) -> None:
         self._wake_ups[image.id].set()
         if image.id not in self._tasks:
-            self._tasks[image.id] = asyncio.create_task(self._drive(image))
+            self._tasks[image.id] = self._runner.start(self._drive(image))
 
     async def _drive(self, image: SavedImage) -> None:
-        began_at, wake_up, poll_s = self._clock(), self._wake_ups[image.id], 1.0
-        while True:
-            wake_up.clear()
-            if self._accounts.leadership.only_watches:
-                del self._tasks[image.id]
-                return
+        began_at, leadership = self._clock(), self._accounts.leadership
+
+        async def step() -> float:
+            poll_s = 1.0
             try:
                 if image.source and _has_work(image):
                     poll_s = await self._work_on(image, image.source.place)
-                if not _has_work(image):
-                    if image.removing:
-                        self._table.forget(image)
-                    break
-            except Exception as error:
+            except GpudError as error:
                 log.warning("the image %s is held up: %r", image.name, error)
-                poll_s = max(poll_s, 1)
-            pause_s = min(max((self._clock() - began_at) / 10, poll_s), LONGEST_PAUSE_S)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(pause_s):
-                    await wake_up.wait()
+            if image.removing and not _has_work(image):
+                self._table.forget(image)
+                del self._images[image.id]
+            return min(max((self._clock() - began_at) / 10, poll_s), LONGEST_PAUSE_S)
+
+        def is_done() -> bool:
+            is_complete = not (image.removing or _has_work(image))
+            return is_complete or leadership.only_watches or not self.has(image)
+
+        wake_up, roll_back = self._wake_ups[image.id], self._stored[image.id].roll_back
+        await run_steps(f"the image {image.name}", step, is_done, wake_up, roll_back)
         del self._tasks[image.id]
-        if image.removing:
-            del self._images[image.id], self._stored[image.id]
-            self.on_change(image, Event("image", f"the image {image.name} is removed"))
+        if not self.has(image):
+            del self._stored[image.id]
+            self.changed.publish(image, Event("image", f"the image {image.name} is removed"))
 
     async def _work_on(self, image: SavedImage, home: Place) -> float:
         """One round of its copies and deletions. Gives how soon the cloud may be asked again."""

@@ -98,7 +98,7 @@ class ImageSaves:
         if machine.purpose.builds:
             self._see_build_through(handle)
         elif self._is_due_a_save(handle) and machine.id not in self._saving:
-            self._saving[machine.id] = asyncio.create_task(self._save_by_policy(handle))
+            self._saving[machine.id] = self._services.tasks.start(self._save_by_policy(handle))
 
     def _see_build_through(self, builder: MachineHandle) -> None:
         """Whatever happens, the builder goes."""

@@ -1,11 +1,9 @@
 """A job as the daemon holds it until it is settled."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from gpud.jobs.folder import LONGEST_LOG_BYTES, JobFolder
@@ -16,9 +14,12 @@ from gpud.machines.managed import is_being_reached, readiness_of
 from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.remote.job_messages import LOG_PAGE_BYTES, JobOrder, JobReport, JobWish
-from gpud.store.undo import put_back
+from gpud.runtime.record_loop import poll
+from gpud.store.stored_copy import StoredCopy
 
 ACTIVE = ("preparing", "running")
+REVIEW = "job review"  # This names the timer that gives queued jobs their machines.
+GATHER_S = 0.02  # This lets a burst of changes share one review.
 TRIES = 3
 CATCH_UP_S = 3
 PAGES_AT_ONCE = 12
@@ -34,7 +35,9 @@ class JobServices(Struct, kw_only=True):
     folder: Path
     files: Path  # where files are brought home to
     spent_on: Callable[[list[Node]], float]
-    on_change: Callable[[], None]
+
+    def review_soon(self) -> None:
+        self.reconciler.services.timers.run_within(REVIEW, GATHER_S)
 
     def find(self, node: Node) -> MachineHandle | None:
         handle = self.reconciler.get(node.name)
@@ -56,7 +59,7 @@ class ActiveJob:
         self.pushing: asyncio.Future[list[BaseException | list[str]]] | None = None
         self.failures = 0  # of a push, a pull or a start, in a row
         self._pages = 0
-        self._committed = msgspec.json.encode(job)
+        self.stored = StoredCopy(job)
 
     @property
     def is_queued(self) -> bool:
@@ -79,14 +82,14 @@ class ActiveJob:
     async def catch_up(self) -> None:
         """Give its machine a moment to bring the log up to date, as after a start of the daemon."""
         began_at = self.services.clock()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(CATCH_UP_S):
-                while self.job.run.was_sent and any(
-                    x.machine.may_be_billing for x in self.machines()
-                ):
-                    if self.heard_at > began_at and not self.has_more_log:
-                        return
-                    await asyncio.sleep(0.01)
+
+        def is_current() -> bool:
+            is_live = self.job.run.was_sent and any(
+                x.machine.may_be_billing for x in self.machines()
+            )
+            return not is_live or (self.heard_at > began_at and not self.has_more_log)
+
+        await poll(is_current, CATCH_UP_S)
 
     def cost(self) -> float:
         job = self.job
@@ -106,24 +109,15 @@ class ActiveJob:
             self.failures = 0
         return self.failures >= TRIES
 
-    def commit(self, *notes: Event) -> None:
-        """Store the record. If that fails, its changes are undone, so nothing acts on them."""
-        record = msgspec.json.encode(self.job)
-        if record == self._committed and not notes:
+    def commit(self, *events: Event) -> None:
+        if not events and self.stored.is_current:
             return
-        try:
-            events = self.job_services.tables.save(self.job, notes, self.services.clock())
-        except Exception:
-            self.roll_back()
-            raise
-        self._committed = record
-        if events:
-            self.services.publish(events[0]["machine"], events)
+        with self.stored.saving():
+            views = self.job_services.tables.save(self.job, events, self.services.clock())
+        if views:
+            self.services.changed.publish(views[0]["machine"], views)
         self.tell_followers()
-        self.job_services.on_change()
-
-    def roll_back(self) -> None:
-        put_back(self.job, self._committed)
+        self.job_services.review_soon()
 
     def note(self, text: str) -> None:
         self.commit(Event("job", f"job {self.job.id} {text}"))

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from gpud.clouds.errors import CloudError
 from gpud.jobs.model import Deadline
 from gpud.machines.boot_source import COPY_S_PER_GB, BootSource, boot_source_of, query_for
-from gpud.machines.handle import Services
 from gpud.machines.model import Machine
+from gpud.machines.services import Services
 from pricing.offers import Offer
 from pricing.placement import Option, Situation
 

@@ -13,9 +13,9 @@ from gpud.jobs.model import Job
 from gpud.jobs.pools import ActivePool
 from gpud.machines import planning
 from gpud.machines.boot_source import boot_source_of, query_for
-from gpud.machines.handle import Services
 from gpud.machines.managed import job_keys, set_keys
 from gpud.machines.model import Launch, Machine, price_ceiling
+from gpud.machines.services import Services
 from gpud.machines.up_request import UpRequests
 from gpud.machines.views import plan_view
 from gpud.settings.policies import parse_limit

@@ -1,13 +1,11 @@
 """Holds the jobs and pools, gives queued jobs their machines, and drives each job in a task."""
 
-import asyncio
-import contextlib
 import logging
-from collections.abc import Callable, Coroutine
-from typing import Any
+import math
+from collections.abc import Callable
 
 from gpud.home import Home
-from gpud.jobs.active_job import ActiveJob, JobServices
+from gpud.jobs.active_job import REVIEW, ActiveJob, JobServices
 from gpud.jobs.completion import OWED_CANCELS, Completion
 from gpud.jobs.execution import Execution
 from gpud.jobs.folder import clear_all_but
@@ -19,12 +17,12 @@ from gpud.machines.disposal import Disposing
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
+from gpud.runtime.record_loop import run_steps
 
-GATHER_S = 0.02
+REVIEW_EVERY_S = 5
 QUICKEST_POLL_S = 0.05
 SLOWEST_POLL_S = 5
 FOLLOWED_POLL_S = 0.5
-AFTER_FAULT_S = 30
 
 log = logging.getLogger(__name__)
 
@@ -45,14 +43,12 @@ class JobScheduler:
             folder=home.jobs,
             files=home.files,
             spent_on=spent_on,
-            on_change=self.review_soon,
         )
         self.jobs: dict[int, ActiveJob] = {}
         self.pools: dict[str, ActivePool] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._soon: asyncio.TimerHandle | None = None
         self._cancelling: set[tuple[str, str]] = set()
         self._disposing: dict[MachineHandle, Disposing] = {}
+        self._services.timers.every(REVIEW, REVIEW_EVERY_S, self.review)
 
     def start(self) -> None:
         reconciler = self.job_services.reconciler
@@ -69,20 +65,15 @@ class JobScheduler:
         clear_all_but(self.job_services.folder, {each.job.key for each in self.jobs.values()})
         for handle in reconciler.everything():
             self._tend_disposal(handle)
-        self.review_soon()
-
-    def close(self) -> None:
-        """Safe at any point, as a crash is."""
-        if self._soon:
-            self._soon.cancel()
-        for task in self._tasks:
-            task.cancel()
+        self.job_services.review_soon()
 
     def add(self, job: Job) -> None:
         queued = Event("job", f"job {job.id} is queued")
-        self._services.publish(None, self.job_services.tables.save(job, [queued], job.created_at))
+        self._services.changed.publish(
+            None, self.job_services.tables.save(job, [queued], job.created_at)
+        )
         self._active(job)
-        self.review_soon()
+        self.job_services.review_soon()
 
     def save_pool(self, pool: Pool) -> ActivePool:
         self.job_services.tables.save_pool(pool)
@@ -90,10 +81,10 @@ class JobScheduler:
             pool.name, ActivePool(pool, self.job_services.reconciler)
         )
         active_pool.pool = pool
-        self.review_soon()
+        self.job_services.review_soon()
         return active_pool
 
-    def hear_of(self, machine: str | None) -> None:
+    def hear_of(self, machine: str | None, _: object) -> None:
         """Its record has changed, or its guard has reported."""
         for active_job in self.jobs.values():
             job = active_job.job
@@ -103,7 +94,7 @@ class JobScheduler:
         if machine and (handle := self.job_services.reconciler.get(machine)):
             self._tend_disposal(handle)
         if self.pools:
-            self.review_soon()
+            self.job_services.review_soon()
 
     def note_stop(self, machine: str) -> None:
         """A person's stop stands, even of a machine that is already down and waiting for room."""
@@ -113,14 +104,7 @@ class JobScheduler:
                 active_job.commit()
                 active_job.wake_up.set()
 
-    def review_soon(self) -> None:
-        if self._soon is None:
-            self._soon = asyncio.get_running_loop().call_later(GATHER_S, self.review)
-
     def review(self) -> None:
-        if self._soon:
-            self._soon.cancel()
-        self._soon = None
         if self._services.accounts.leadership.only_watches:
             return
         taken = {node.id for each in self.jobs.values() for node in each.job.nodes}
@@ -143,7 +127,7 @@ class JobScheduler:
         for machine_id, key in set(owed) - self._cancelling:
             if (handle := machines.get(machine_id)) and handle.observed.live_report:
                 self._cancelling.add((machine_id, key))
-                self._spawn(self._cancel_on(handle, key))
+                self._services.tasks.start(self._cancel_on(handle, key))
 
     def _tend_disposal(self, handle: MachineHandle) -> None:
         if disposing := self._disposing.get(handle):
@@ -152,11 +136,11 @@ class JobScheduler:
             self._disposing[handle] = Disposing(
                 handle, self.job_services.transfers.fetch, self.job_services.files
             )
-            self._spawn(self._dispose(handle))
+            self._services.tasks.start(self._dispose(handle))
 
     async def _dispose(self, handle: MachineHandle) -> None:
         try:
-            await self._disposing[handle].drive()
+            await self._disposing[handle].run()
         finally:
             del self._disposing[handle]
 
@@ -183,32 +167,20 @@ class JobScheduler:
 
     def _active(self, job: Job) -> None:
         self.jobs[job.id] = ActiveJob(job, self.job_services)
-        self._spawn(self._drive(self.jobs[job.id]))
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._services.tasks.start(self._drive(self.jobs[job.id]))
 
     async def _drive(self, active_job: ActiveJob) -> None:
         job, placement = active_job.job, Placement(active_job)
         running, ending = Execution(active_job, placement), Completion(active_job, placement)
-        while not job.is_settled:
-            active_job.wake_up.clear()
-            try:
-                await self._advance(active_job, running, ending)
-            except Exception:
-                log.exception("tending job %s failed", job.id)
-                active_job.roll_back()
-                await asyncio.sleep(AFTER_FAULT_S)
-            if active_job.has_more_log or job.is_settled:
-                await asyncio.sleep(0)
-                continue
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._pause_s(active_job)):
-                    await active_job.wake_up.wait()
+
+        async def step() -> float:
+            await self._advance(active_job, running, ending)
+            return 0 if active_job.has_more_log else self._pause_s(active_job)
+
+        wake_up, roll_back = active_job.wake_up, active_job.stored.roll_back
+        await run_steps(f"job {job.id}", step, lambda: job.is_settled, wake_up, roll_back)
         del self.jobs[job.id]
-        self.review_soon()
+        self.job_services.review_soon()
 
     async def _advance(self, active_job: ActiveJob, running: Execution, ending: Completion) -> None:
         job = active_job.job
@@ -238,10 +210,10 @@ class JobScheduler:
                     other.wake_up.set()
             active_job.wake_up.set()
 
-    def _pause_s(self, active_job: ActiveJob) -> float | None:
+    def _pause_s(self, active_job: ActiveJob) -> float:
         """Short just after its start or a line of its log, so that a short job ends promptly."""
         if active_job.is_queued:
-            return None
+            return math.inf
         since = max(active_job.sent_at, active_job.logged_at if active_job.followers else 0)
         slowest_s = FOLLOWED_POLL_S if active_job.followers else SLOWEST_POLL_S
         return min(max((self._services.clock() - since) / 10, QUICKEST_POLL_S), slowest_s)

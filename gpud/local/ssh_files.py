@@ -80,7 +80,7 @@ def write_ssh_config(home: Home, reconciler: Reconciler) -> None:
     if own.is_included:
         for name in _newly_clashing(store, set(clashes)):
             told = store.record(name, [Event("alert", clashes[name])], reconciler.services.clock())
-            reconciler.services.publish(name, told)
+            reconciler.services.changed.publish(name, told)
 
 
 def write_host_keys(home: Home, reconciler: Reconciler) -> None:

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from gpud.clouds.errors import CloudError, NotFound
 from gpud.clouds.interface import Image
 from gpud.images.model import SavedImage
-from gpud.machines.handle import Services
 from gpud.machines.model import Copy, Disk, Machine, Place
+from gpud.machines.services import Services
 from gpud.offers.compatibility import misfit, with_known
 from gpud.offers.market import OfferQuery
 from pricing.costs import Outlook

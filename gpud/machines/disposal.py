@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 from pathlib import Path
 
 from gpud.errors import GpudError
@@ -14,12 +13,11 @@ from gpud.machines.model import Disposal, Event
 from gpud.machines.other_files import Fetch, TransferFailed
 from gpud.policy.stop_reasons import StopReason
 from gpud.remote.inventory_messages import Inventory
+from gpud.runtime.record_loop import run_steps
 
 ROUNDS = 3  # of bringing files home, while more keep appearing
 LONGEST_SILENCE_S = 2 * 60
 REFRESH_EVERY_S = 60
-
-log = logging.getLogger(__name__)
 
 
 def ask_disposal(handle: MachineHandle, wait_s: float = 0) -> None:
@@ -30,7 +28,7 @@ def ask_disposal(handle: MachineHandle, wait_s: float = 0) -> None:
         machine.disposal = Disposal(asked_at=now, wait_s=wait_s)
         if not evidence.remove_if_proven(handle):
             handle.commit()
-            handle.services.publish(machine.name, [])
+            handle.services.changed.publish(machine.name, [])
 
 
 def keep_parked(handle: MachineHandle) -> None:
@@ -48,21 +46,19 @@ class Disposing:
         self._heard_at: float | None = None
         self._is_stopping = False  # This daemon has asked for the stop that follows the listing.
 
-    async def drive(self) -> None:
-        while self._machine.disposal and not self._handle.is_forgotten:
-            self.wake_up.clear()
-            try:
-                if self._machine.removing or self._handle.observed.only_watches:
-                    self._heard_at = None
-                else:
-                    await self._advance(self._machine.disposal)
-            except Exception:
-                log.exception("disposing of %s failed", self._machine.name)
-                self._handle.roll_back()
-                await asyncio.sleep(REFRESH_EVERY_S)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(REFRESH_EVERY_S):
-                    await self.wake_up.wait()
+    async def run(self) -> None:
+        handle, title = self._handle, f"the disposal of {self._machine.name}"
+        await run_steps(title, self._step, self._is_over, self.wake_up, handle.stored.roll_back)
+
+    def _is_over(self) -> bool:
+        return self._machine.disposal is None or self._handle.is_forgotten
+
+    async def _step(self) -> float:
+        if self._machine.removing or self._handle.observed.only_watches:
+            self._heard_at = None
+        elif self._machine.disposal:
+            await self._advance(self._machine.disposal)
+        return REFRESH_EVERY_S
 
     async def _advance(self, disposal: Disposal) -> None:
         handle, machine = self._handle, self._machine

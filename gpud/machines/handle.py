@@ -1,84 +1,25 @@
-"""A machine as the reconciler holds it, and the parts of the daemon that its steps use."""
+"""A machine as the daemon holds it: its record, what has been observed, and its guard's link."""
 
 import asyncio
-import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from operator import methodcaller
-from typing import Protocol, TypeVar
-
-import msgspec
-from msgspec import Struct
+from typing import TypeVar
 
 from gpud.api import EventView
-from gpud.clouds.errors import CloudError
-from gpud.clouds.interface import Cloud, Image, Resource
-from gpud.images.controller import Images
-from gpud.machines.listings import Listings
+from gpud.clouds.interface import Cloud, Resource
 from gpud.machines.model import Event, Machine, Place
 from gpud.machines.observed import Observed, Step
-from gpud.offers.market import Market
-from gpud.remote.challenge import Send
-from gpud.remote.connection import Target
-from gpud.remote.inventory_messages import AskInventory, Inventory
-from gpud.remote.job_messages import JobOrder, JobReport, JobWish
-from gpud.remote.link import News
-from gpud.remote.messages import Answer, History, Report, SetAllowance, SetPolicy
-from gpud.runtime.accounts import Accounts
-from gpud.runtime.clock import Clock
-from gpud.settings import Settings
+from gpud.machines.services import Link, Services
+from gpud.remote.messages import Report
+from gpud.runtime.record_loop import poll
 from gpud.store.backlog import IfFull
-from gpud.store.database import Store
-from gpud.store.undo import put_back
+from gpud.store.stored_copy import StoredCopy
 from gpud.util.wording import printable
-from pricing.offers import Offer
 
 ECHO_WAIT_S = 3
 WARNINGS_PER_HOUR = 20
 
 T = TypeVar("T")
-
-
-class Link(Protocol):
-    target: Target
-
-    def stand(self, order: SetPolicy | SetAllowance) -> None: ...
-
-    async def prepare_stop(self, idle: bool, reason: str, force: bool) -> Answer | None: ...
-
-    async def hold(self, seconds: float) -> Answer | None: ...
-
-    async def run(self, command: str) -> str | None: ...
-
-    async def history(self, after: float) -> History | None: ...
-
-    async def inventory(self, question: AskInventory) -> Inventory | None: ...
-
-    async def tend_job(
-        self, key: str, query: JobWish, offset: int, order: JobOrder | None = None
-    ) -> JobReport | None: ...
-
-    def close(self) -> None: ...
-
-
-class Services(Struct, kw_only=True):
-    clock: Clock
-    store: Store
-    accounts: Accounts
-    listings: Listings
-    market: Market
-    images: Images
-    found_images: dict[tuple[str, str, str], tuple[float, Image | CloudError]] = {}
-    public_key: str
-    settings: Callable[[], Settings]
-    open_link: Callable[[Target, Callable[[News], None]], Link]
-    challenge: Callable[[Target, str, Send], Awaitable[str | None]]  # gives a proven host key
-    budget_objection: Callable[[Machine, Offer], str | None]  # why it may not start on this offer
-    on_commit: Callable[["MachineHandle"], None]
-    publish: Callable[[str | None, Sequence[EventView]], None]  # what changed, and its events
-
-    def announce(self, note: Event) -> None:
-        """Record an event that is about no one machine."""
-        self.publish(None, self.store.record(None, [note], self.clock()))
 
 
 class MachineHandle:
@@ -90,7 +31,6 @@ class MachineHandle:
         self.link: Link | None = None
         self.transfer: asyncio.Task[list[Event]] | None = None
         self.alert: str | None = None
-        self.settings_followed: Settings | None = None
         self.orders_basis: object = None  # what the link's policy message was made from
         self.is_left_alone = False  # no link until it next stops, as if this computer were off
         self.last_event = 0
@@ -101,26 +41,21 @@ class MachineHandle:
         self.proven_at: tuple[float, float] | None = None  # that it may go, by both clocks
         self.wake_up = asyncio.Event()
         self._warned_at: list[float] = []
-        self._committed = msgspec.json.encode(machine)
+        self.stored = StoredCopy(machine)
         self._tokens = _tokens_of(machine)
 
-    def commit(self, *notes: Event) -> None:
-        """Store the record. If that fails, its changes are undone, so nothing acts on them."""
-        record = msgspec.json.encode(self.machine)
-        if self.is_forgotten or (record == self._committed and not notes):
+    def commit(self, *events: Event) -> None:
+        if self.is_forgotten or (not events and self.stored.is_current):
             return
-        # A token must be on the disk before a cloud hears it. All else can wait for room.
-        tokens = _tokens_of(self.machine)
+        # A token must be on the disk before a cloud hears it. Any other change can wait for room.
+        tokens, services = _tokens_of(self.machine), self.services
         if_full: IfFull = "hold" if tokens <= self._tokens else "fail"
-        try:
-            events = self.services.store.save(self.machine, notes, self.services.clock(), if_full)
-        except Exception:
-            self.roll_back()
-            raise
-        self._committed, self._tokens = record, tokens
-        self.last_event = events[-1]["id"] if events else self.last_event
-        self.services.publish(self.machine.name, events)
-        self.services.on_commit(self)
+        with self.stored.saving():
+            views = services.store.save(self.machine, events, services.clock(), if_full)
+        self._tokens = tokens
+        self.last_event = views[-1]["id"] if views else self.last_event
+        services.changed.publish(self.machine.name, views)
+        services.committed.publish(self)
 
     def show(self, lines: Sequence[str]) -> None:
         """Pass lines of a log to whoever watches, without storing them."""
@@ -129,10 +64,7 @@ class MachineHandle:
             EventView(id=0, at=now, machine=name, kind="log", message=printable(line))
             for line in lines
         ]
-        self.services.publish(name, events)
-
-    def roll_back(self) -> None:
-        put_back(self.machine, self._committed)
+        self.services.changed.publish(name, events)
 
     def invalidate(self) -> None:
         """Something happened that earlier listings cannot show."""
@@ -145,11 +77,8 @@ class MachineHandle:
         return report is not None and report.policy_revision >= self.machine.spec.policy.revision
 
     async def until(self, holds: Callable[[Report], bool]) -> None:
-        """Give a guard that is reporting a moment to show that something has reached it."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(ECHO_WAIT_S):
-                while (report := self.observed.live_report) and not holds(report):
-                    await asyncio.sleep(0.01)
+        """Gives a guard that is reporting a moment to show that an order has reached it."""
+        await poll(lambda: not (report := self.observed.live_report) or holds(report), ECHO_WAIT_S)
 
     def may_warn(self) -> bool:
         """A VM is not trusted to decide how many events are stored and notifications shown."""

@@ -85,7 +85,7 @@ def require_startable(handle: MachineHandle) -> None:
     leadership.require()
     _require_kept(machine)
     if instance is None:
-        leadership.require_all_found(machine.disk.place.cloud if machine.disk else None)
+        handle.services.require_all_found(machine.disk.place.cloud if machine.disk else None)
     if machine.adoption is None or (instance and instance.state == "running" and not machine.stop):
         return
     if machine.is_box:
@@ -151,7 +151,7 @@ def require_replaceable(handle: MachineHandle) -> None:
             f"files elsewhere: `gpud image save {machine.name} IMAGE`, then `gpud up --image`."
         )
     if machine.disk and not machine.instance:
-        leadership.require_all_found(machine.disk.place.cloud)
+        handle.services.require_all_found(machine.disk.place.cloud)
     if machine.instance and not machine.instance.disk_outlives:
         raise GpudError(f"{machine.name}'s disk is set to be deleted along with its instance.")
 

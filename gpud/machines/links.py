@@ -5,9 +5,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from gpud.machines.handle import Link, MachineHandle
+from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event, Unread
 from gpud.machines.observed import Observed, Step
+from gpud.machines.services import Link
 from gpud.machines.steps.drift import UNPRICED
 from gpud.policy.schedule import instants
 from gpud.remote.connection import Target
@@ -57,7 +58,7 @@ def keep_link(handle: MachineHandle) -> None:
     if target and handle.link is None:
         handle.observed.link_changed_at = handle.services.clock()
         handle.link = handle.services.open_link(target, partial(_hear, handle))
-        handle.services.on_commit(handle)  # its allowance is due
+        handle.services.committed.publish(handle)  # its allowance is due
     if handle.link:
         _give_orders(handle, handle.link)
 
@@ -135,7 +136,7 @@ def _hear(handle: MachineHandle, news: News) -> None:
         if notes := _what_is_new(handle, earlier, news):
             handle.commit(*notes)
     handle.wake_up.set()
-    handle.services.publish(handle.machine.name, [])
+    handle.services.changed.publish(handle.machine.name, [])
 
 
 def _note_work(observed: Observed, earlier: Report | None, report: Report, now: float) -> None:

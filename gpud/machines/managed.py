@@ -7,9 +7,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from gpud.machines import gc, intents
-from gpud.machines.handle import MachineHandle, Services
+from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event, Machine, MadeFor, Purpose
 from gpud.machines.reconciler import Reconciler
+from gpud.machines.services import Services
 from gpud.policy.keys import WAITS
 from gpud.settings.policies import Value
 

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from gpud.clouds.errors import CloudError
 from gpud.errors import GpudError, UsageError
 from gpud.machines.boot_source import BootSource, boot_source_of, query_for
-from gpud.machines.handle import MachineHandle, Services
+from gpud.machines.handle import MachineHandle
 from gpud.machines.intents import require_startable
 from gpud.machines.model import Machine
+from gpud.machines.services import Services
 from gpud.machines.steps.start import refresh_price
 from gpud.offers.advice import describe_offer, describe_passed_over, quota_advice
 from gpud.offers.market import OfferQuery, OfferSearch

@@ -1,7 +1,5 @@
 """Runs each machine's steps, one at a time, in a task of its own."""
 
-import asyncio
-import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 
@@ -10,11 +8,12 @@ from gpud.errors import GpudError, UsageError, suggestion
 from gpud.machines import requests
 from gpud.machines.clock_correction import correct_times
 from gpud.machines.decide import REFRESH_EVERY_S, Wait, next_step, pending_steps
-from gpud.machines.handle import MachineHandle, Services
+from gpud.machines.handle import MachineHandle
 from gpud.machines.health import alert_for
 from gpud.machines.links import drop_link, keep_link
 from gpud.machines.model import Event, Machine
 from gpud.machines.observed import RetryState, Step
+from gpud.machines.services import Services
 from gpud.machines.steps import (
     boxes,
     cleanup,
@@ -29,6 +28,7 @@ from gpud.machines.steps import (
     sync,
 )
 from gpud.runtime.clock import Correction
+from gpud.runtime.record_loop import run_steps
 from gpud.store.backlog import DiskFull
 from gpud.util.durations import format_duration
 
@@ -78,7 +78,6 @@ class Reconciler:
         self.services = services
         self._handles: dict[str, MachineHandle] = {}
         self._last_beat = services.clock()
-        self._tasks: set[asyncio.Task[None]] = set()
         self._logout_notices: dict[tuple[str, str], tuple[str, float]] = {}
 
     def start(self) -> None:
@@ -87,15 +86,7 @@ class Reconciler:
 
     def track(self, handle: MachineHandle) -> None:
         self._handles[handle.machine.name] = handle
-        task = asyncio.create_task(self._drive(handle))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
-    async def close(self) -> None:
-        """Safe at any point, as a crash is: what was in flight is settled at the next start."""
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self.services.tasks.start(self._drive(handle))
 
     def everything(self) -> list[MachineHandle]:
         return [self._handles[name] for name in sorted(self._handles) if self.get(name)]
@@ -157,24 +148,14 @@ class Reconciler:
             self.services.announce(Event("alert", text))
 
     async def _drive(self, handle: MachineHandle) -> None:
+        async def step() -> float:
+            self.notice_sleep()
+            wait = await advance(handle)
+            return min(wait.until - self.services.clock(), REFRESH_EVERY_S) if wait else 0
+
         try:
-            while not handle.is_forgotten:
-                handle.wake_up.clear()
-                try:
-                    self.notice_sleep()
-                    wait = await advance(handle)
-                except Exception:
-                    # One bad record must not leave this machine, or any other, unwatched.
-                    log.exception("tending %s failed", handle.machine.name)
-                    wait = Wait(self.services.clock() + LONGEST_BACKOFF_S)
-                if wait is None:
-                    await asyncio.sleep(0)
-                    continue
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(
-                        min(wait.until - self.services.clock(), REFRESH_EVERY_S)
-                    ):
-                        await handle.wake_up.wait()
+            name, roll_back = handle.machine.name, handle.stored.roll_back
+            await run_steps(name, step, lambda: handle.is_forgotten, handle.wake_up, roll_back)
         finally:
             drop_link(handle)
             if self._handles.get(handle.machine.name) is handle:
@@ -197,7 +178,7 @@ async def advance(handle: MachineHandle) -> Wait | None:
         _back_off(handle, step, error)
     except Exception as error:
         log.exception("%s: %s failed", machine.name, step.name)
-        handle.roll_back()
+        handle.stored.roll_back()
         _back_off(handle, step, GpudError(f"gpud itself failed ({error!r}); see its log."))
     else:
         observed.retries.pop(step, None)
@@ -229,7 +210,7 @@ def _raise_alert(handle: MachineHandle, machine: Machine) -> None:
     alert = alert_for(machine, observed, now)
     if alert != handle.alert:
         handle.alert = alert
-        handle.services.publish(machine.name, [])
+        handle.services.changed.publish(machine.name, [])
         is_login = any(each.is_login for each in observed.retries.values())
         if alert and not is_login and handle.may_warn():
             is_guards = observed.report is not None and observed.report.alert is not None

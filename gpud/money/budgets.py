@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from gpud.machines.handle import MachineHandle, Services
+from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Machine
 from gpud.machines.rates import billing_per_hour
+from gpud.machines.services import Services
 from gpud.money.calendar import Period, end_of, first_day
 from gpud.money.model import LedgerTables
 from gpud.remote.messages import SetAllowance

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from gpud.images.model import SavedImage
-from gpud.machines.handle import MachineHandle, Services
+from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Copy, Machine
 from gpud.machines.rates import kept_rates, running_rates
+from gpud.machines.services import Services
 from gpud.money.calendar import day_of, split_by_day
 from gpud.money.model import Amounts, Gap, LedgerTables, Meter
 from gpud.remote.messages import Minute

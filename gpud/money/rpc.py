@@ -11,8 +11,9 @@ from gpud.clouds.errors import CloudError
 from gpud.errors import UsageError
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.rpc.machines import catch_up
+from gpud.money.budgets import Budgets
 from gpud.money.calendar import PERIODS, day_of, first_day
-from gpud.money.enforcer import Enforcer
+from gpud.money.history import History
 from gpud.money.model import Amounts, Grouping
 
 LOGIN_WAIT_S = 5
@@ -24,17 +25,17 @@ _GROUPINGS: dict[api.CostGrouping, Grouping] = {"machine": "name", "day": "day",
 
 
 class CostApi:
-    def __init__(self, reconciler: Reconciler, enforcer: Enforcer) -> None:
+    def __init__(self, reconciler: Reconciler, history: History, budgets: Budgets) -> None:
         self._reconciler = reconciler
-        self._enforcer = enforcer
+        self._history, self._limits = history, budgets
         self._services = reconciler.services
 
     async def cost(
         self, by: api.CostGrouping = "machine", days: int | None = None, name: str | None = None
     ) -> api.CostReport:
-        machines, tables = self._reconciler.everything(), self._enforcer.ledger.tables
+        machines, tables = self._reconciler.everything(), self._history.ledger.tables
         await catch_up(machines)
-        await self._enforcer.bring_up_to_date(machines, RECORD_WAIT_S)
+        await self._history.bring_up_to_date(machines, RECORD_WAIT_S)
         now, zone = self._services.clock(), self._services.settings().zone()
         since = first_day("month", now, zone)
         if days:
@@ -55,14 +56,14 @@ class CostApi:
     async def count_transfer(self, name: str, dollars: float) -> None:
         if not 0 <= dollars <= LARGEST_FEE:
             raise UsageError(f"A transfer's fee is from $0 to ${LARGEST_FEE:,}.")
-        self._enforcer.ledger.count_transfer(self._reconciler.named(name).machine, dollars)
-        self._enforcer.review_soon()
+        self._history.ledger.count_transfer(self._reconciler.named(name).machine, dollars)
+        self._services.review_within(0)
 
     async def overview(self, login: Mapping[str, str]) -> api.Overview:
         now, settings, tables = (
             self._services.clock(),
             self._services.settings(),
-            self._enforcer.ledger.tables,
+            self._history.ledger.tables,
         )
         today, month = (
             tables.spent(first_day(each, now, settings.zone()).isoformat()) for each in PERIODS
@@ -79,8 +80,8 @@ class CostApi:
 
     async def history(self, name: str, since: float = 0) -> list[api.MinuteView]:
         handle = self._reconciler.named(name)
-        await self._enforcer.bring_up_to_date([handle], RECORD_WAIT_S)
-        minutes = self._enforcer.ledger.tables.minutes(handle.machine.id, since)
+        await self._history.bring_up_to_date([handle], RECORD_WAIT_S)
+        minutes = self._history.ledger.tables.minutes(handle.machine.id, since)
         return [api.MinuteView(**structs.asdict(minute)) for minute in minutes]  # type: ignore[typeddict-item]
 
     def _budgets(self) -> list[api.BudgetView]:
@@ -91,7 +92,7 @@ class CostApi:
                 "limit": each.limit,
                 "spent": round(each.spent, 6),
             }
-            for each in self._enforcer.budgets.shared()
+            for each in self._limits.shared()
         ]
 
     async def _cloud(self, name: str, login: Mapping[str, str]) -> api.CloudView:

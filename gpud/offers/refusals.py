@@ -1,8 +1,9 @@
 """What the clouds have refused lately, so that one failure informs the next choice."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from gpud.clouds.errors import CloudError, Ineligible, LoginFailed, NoCapacity, QuotaExceeded
+from gpud.runtime.clock import Correction
 from gpud.util.durations import format_duration
 from pricing.matching import SkipKind
 from pricing.offers import Offer
@@ -42,6 +43,11 @@ class Refusals:
             self._by_scope[cloud] = Refusal(now, "refused the account", cools=False)
         else:
             self._by_scope[region] = Refusal(now, "refused a launch", cools=False)
+
+    def note_correction(self, correction: Correction) -> None:
+        """A refusal that was left in the future would rule its offers out until then."""
+        for scope, refusal in self._by_scope.items():
+            self._by_scope[scope] = structs.replace(refusal, at=correction.of(refusal.at))
 
     def latest(self, offer: Offer) -> Refusal | None:
         found = (self._by_scope[scope] for scope in _scopes(offer) if scope in self._by_scope)

@@ -15,7 +15,6 @@ from gpud.clouds import adopted_boot
 from gpud.clouds.boot import launch_settings
 from gpud.clouds.errors import CloudError, NotFound
 from gpud.clouds.interface import Instance
-from gpud.clouds.settings import CloudSettings
 from gpud.errors import GpudError, UsageError
 from gpud.machines import adoption as stages
 from gpud.machines.handle import MachineHandle
@@ -28,6 +27,7 @@ from gpud.recovery.duplicates import Identity, identify
 from gpud.remote.command import LockedOut
 from gpud.remote.connection import Target
 from gpud.remote.keys import ANY_GPUD_KEY, add_key_command, remove_keys_command
+from gpud.runtime.record_loop import poll
 from gpud.vm.common.host import Launch
 
 GUARD_WAIT_S = 45
@@ -206,11 +206,8 @@ class Adopter:
             ) from None
 
     async def _await_guard(self, handle: MachineHandle) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(GUARD_WAIT_S):
-                while not handle.guard_agrees:
-                    await asyncio.sleep(0.05)
-                return
+        if await poll(lambda: handle.guard_agrees, GUARD_WAIT_S, 0.05):
+            return
         link_error = handle.observed.link_error
         why = (
             describe_link_error(handle.machine, link_error)

@@ -15,9 +15,9 @@ from gpud.clouds.errors import CloudError
 from gpud.clouds.interface import Instance, UnmanagedVm
 from gpud.errors import GpudError, UsageError, suggestion
 from gpud.machines.boot_source import UNKNOWN
-from gpud.machines.handle import Services
 from gpud.machines.model import ADOPTED_PREFIX, BOX, Adoption, Launch, Machine, Place, Spec, Status
 from gpud.machines.planning import LONGEST_NAME, check_name
+from gpud.machines.services import Services
 from gpud.machines.steps.drift import find_offer, needs_of, unpriced_offer
 from gpud.recovery.survey import in_each_region, open_survey
 from gpud.settings.policies import LONGEST_TEXT, Value

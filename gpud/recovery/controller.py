@@ -60,9 +60,6 @@ class Recovery:
         self.tag_writer = TagWriter(services)
         self.finder = Finder(identity, reconciler, settings.known_owner)
         self.sweeper = Sweeper(services, self.finder)
-        self._keeping.doubt = self.finder.doubt
-        self._keeping.awaits_listings = self.finder.awaits_listings
-        self._keeping.on_change = self._note_keeper
         self._kept_as = services.store.recall(KEPT_AS, str)
         self._identity = identity
         self._instances: set[str] | None = None
@@ -85,10 +82,6 @@ class Recovery:
         self.tend()
         self.note_everything()
 
-    def close(self) -> None:
-        for part in (self.tag_writer, self.finder, self.sweeper, self._repair):
-            part.close()
-
     def tend(self) -> None:
         self.finder.tend()
         self.sweeper.tend()
@@ -104,7 +97,7 @@ class Recovery:
             self._services.store.remember(_LAUNCHES, self._identity.facts.launches)
             self._identity.save()
 
-    def note_image(self, image: SavedImage) -> None:
+    def note_image(self, image: SavedImage, _: object = None) -> None:
         self.finder.note(image.id)
         self.tag_writer.note_image(image)
 
@@ -138,7 +131,7 @@ class Recovery:
         if not _changes_nothing(method, params):
             self._keeping.require()
         if method in _CREATES and not is_known and not _option(params, "on"):
-            self._keeping.require_all_found(None)
+            self._services.require_all_found(None)
 
     def _seeks(self, method: str, params: dict[str, Any]) -> bool:
         """Whether it takes some machine or image to exist. A first launch does not."""
@@ -151,7 +144,7 @@ class Recovery:
         is_named = name is not None or "image" in params
         return is_named or method in ("status", "images", "watch", "leftovers")
 
-    def _note_keeper(self) -> None:
+    def note_leadership(self) -> None:
         for handle in self._reconciler.everything():
             handle.observed.not_before.clear()
             handle.invalidate()

@@ -76,10 +76,6 @@ class Finder:
         self._looked_at = self._retry_at = 0
         self._save()
 
-    def close(self) -> None:
-        if self._task:
-            self._task.cancel()
-
     def note(self, holder: str) -> None:
         self._ever_known.add(holder)
 
@@ -139,7 +135,7 @@ class Finder:
     async def before_launch(self, login: Login, patience_s: float) -> None:
         """This login may work again, or open another account."""
         if self.is_lost and not self._keeping.only_watches:
-            looking = asyncio.create_task(self._quietly(login, "unread"))
+            looking = self._services.tasks.start(self._quietly(login, "unread"))
             await asyncio.wait([looking], timeout=patience_s)
 
     async def look(self, login: Login, why: Why) -> list[Survey]:
@@ -193,7 +189,7 @@ class Finder:
         if self._task is None or self._task.done():
             login = self._services.accounts.latest_login
             why: Why = "refresh" if self._keeping.only_watches else "unread"
-            self._task = asyncio.create_task(self._quietly(login, why))
+            self._task = self._services.tasks.start(self._quietly(login, why))
 
     async def _quietly(self, login: Login, why: Why) -> None:
         try:

@@ -38,10 +38,6 @@ class GuardRepair:
         self._adopter = adopter
         self._attempts: dict[str, _Attempt] = {}
 
-    def close(self) -> None:
-        for attempt in self._attempts.values():
-            attempt.task.cancel()
-
     def tend(self) -> None:
         now = asyncio.get_running_loop().time()
         for handle in self._reconciler.everything():
@@ -52,7 +48,7 @@ class GuardRepair:
                 last = None
             if _is_broken(handle) and not (last and now < last.began_at + last.pause_s):
                 pause_s = min(2 * last.pause_s, LONGEST_PAUSE_S) if last else FIRST_PAUSE_S
-                task = asyncio.create_task(self._repair(handle))
+                task = handle.services.tasks.start(self._repair(handle))
                 self._attempts[handle.machine.id] = _Attempt(task, now, pause_s)
 
     async def _repair(self, handle: MachineHandle) -> None:

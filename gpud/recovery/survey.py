@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError
 from gpud.clouds.interface import Instance, Resource, Traits
-from gpud.machines.handle import Services
 from gpud.machines.model import Place
+from gpud.machines.services import Services
 from gpud.offers.cache import is_allowed
 
 REGIONS_AT_ONCE = 6  # half of a cloud's threads, so that its machines are still looked after

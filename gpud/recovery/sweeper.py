@@ -12,10 +12,10 @@ from gpud.clouds.errors import CloudError, Throttled
 from gpud.clouds.interface import Instance, Resource, UnmanagedVm
 from gpud.errors import GpudError
 from gpud.machines import evidence, gc
-from gpud.machines.handle import Services
 from gpud.machines.inventory_text import describe_files
 from gpud.machines.model import BOX, Event
 from gpud.machines.rates import kept_rates
+from gpud.machines.services import Services
 from gpud.machines.steps.drift import find_offer, unpriced_offer
 from gpud.recovery.finder import Finder
 from gpud.recovery.leftovers import HOLDS_WORK, leftovers_in, monthly_cost
@@ -23,12 +23,13 @@ from gpud.recovery.survey import Survey, in_each_region, open_survey, read_holdi
 from gpud.util.wording import dollars, printable
 from pricing.offers import HOURS_PER_MONTH
 
-REFRESH_EVERY_S = 86400
+EVERY_S = 86400
 LOOK_AGAIN_S = 3600  # if it could not be done
 SETTLING_S = 600  # after the daemon's start
 DELETING_S = 90  # less than a client waits for its reply
 
 _LOOKED_AT = "swept_at"
+_TIMER = "sweep"
 
 log = logging.getLogger(__name__)
 
@@ -39,28 +40,16 @@ class Sweeper:
         self._finder = finder
         self._records = finder.records
         self._keeping = services.accounts.leadership
-        looked_at = services.store.recall(_LOOKED_AT, float) or 0
-        self._due_at = max(looked_at + REFRESH_EVERY_S, services.clock() + SETTLING_S)
+        swept_s = services.clock() - (services.store.recall(_LOOKED_AT, float) or 0)
+        first_s = min(max(EVERY_S - swept_s, SETTLING_S), EVERY_S)
+        services.timers.every(_TIMER, EVERY_S, self._look_daily, first_s)
         self._tried_at = 0.0
-        self._task: asyncio.Task[None] | None = None
-
-    def close(self) -> None:
-        if self._task:
-            self._task.cancel()
 
     def tend(self) -> None:
-        now = self._services.clock()
-        self._due_at = min(
-            self._due_at, now + REFRESH_EVERY_S
-        )  # The clock may have been corrected.
+        """A disk that is missing may have been moved by another computer that has taken over."""
         if any(each.observed.disk_missing_since for each in self._records.machines().values()):
-            # Another computer may have taken it over, and moved it.
-            self._due_at = min(self._due_at, self._tried_at + LOOK_AGAIN_S)
-        if not self._keeping.has_begun or self._keeping.only_watches:
-            self._due_at = max(self._due_at, now + SETTLING_S)
-        elif now >= self._due_at:
-            self._tried_at, self._due_at = now, now + LOOK_AGAIN_S
-            self._task = asyncio.create_task(self._look_daily())
+            wait_s = self._tried_at + LOOK_AGAIN_S - self._services.clock()
+            self._services.timers.run_within(_TIMER, max(wait_s, 0))
 
     async def report(self, login: Mapping[str, str], with_strangers: bool = True) -> api.Sweep:
         notes: list[str] = []
@@ -232,11 +221,13 @@ class Sweeper:
         return None
 
     async def _look_daily(self) -> None:
-        services = self._services
+        services, self._tried_at = self._services, self._services.clock()
+        if not self._keeping.has_begun or self._keeping.only_watches:
+            services.timers.run_within(_TIMER, SETTLING_S)
+            return
         try:
             report = await self.report(services.accounts.latest_login, with_strangers=False)
             services.store.remember(_LOOKED_AT, services.clock())
-            self._due_at = services.clock() + REFRESH_EVERY_S
             billing = [
                 each
                 for each in report["leftovers"]
@@ -249,8 +240,7 @@ class Sweeper:
                 services.announce(Event("alert", f"{what}. `gpud sweep` lists it."))
         except (GpudError, sqlite3.OperationalError) as error:  # such as a full disk
             log.warning("the daily look for leftovers failed: %s", error)
-        except Exception:
-            log.exception("the daily look for leftovers failed")
+            services.timers.run_within(_TIMER, LOOK_AGAIN_S)
 
 
 def _key(survey: Survey, resource: Resource) -> str:

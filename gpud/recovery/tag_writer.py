@@ -1,7 +1,6 @@
 """Keeps the memos in the clouds' tags current, in tasks of its own that hold up no step."""
 
 import asyncio
-import contextlib
 import logging
 import zlib
 from collections.abc import Callable
@@ -12,9 +11,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpud.images.model import SavedImage
-from gpud.machines.handle import MachineHandle, Services
+from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Copy, Place
+from gpud.machines.services import Services
 from gpud.machines.tag_record import image_memo, machine_memo
+from gpud.runtime.record_loop import wait_for
 
 FIRST_RETRY_S = 5
 LONGEST_RETRY_S = 3600
@@ -48,16 +49,12 @@ class TagWriter:
         self._written = services.store.recall(_WRITTEN, dict[str, int]) or {}  # digests, by holder
         self._written_at: dict[str, float] = {}
         self._checked_at: dict[str, float] = {}
-        self._tasks: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
+        self._tasks: dict[str, asyncio.Event] = {}  # Each event wakes its holder's task.
         self.failures: dict[str, str] = {}
 
     @property
     def is_busy(self) -> bool:
         return bool(self._tasks.keys() - self.failures.keys())
-
-    def close(self) -> None:
-        for task, _ in self._tasks.values():
-            task.cancel()
 
     def note_machine(self, handle: MachineHandle) -> None:
         if handle.is_forgotten:
@@ -99,16 +96,13 @@ class TagWriter:
     def _note(self, holder: str, page_now: Callable[[], _Page | None]) -> None:
         page = self._if_due(holder, page_now())
         if page and holder not in self._tasks:
-            wake_up = asyncio.Event()
-            self._tasks[holder] = (
-                asyncio.create_task(self._keep(holder, page_now, wake_up)),
-                wake_up,
-            )
+            self._tasks[holder] = wake_up = asyncio.Event()
+            self._services.tasks.start(self._keep(holder, page_now, wake_up))
 
     def hurry(self) -> None:
         """Try again now what has failed."""
         self.failures.clear()
-        for _, wake_up in self._tasks.values():
+        for wake_up in self._tasks.values():
             wake_up.set()
 
     def _if_due(self, holder: str, page: _Page | None) -> _Page | None:
@@ -141,9 +135,7 @@ class TagWriter:
                     log.warning("the memo of %s was not written: %r", holder, error)
                     self.failures[holder] = str(error)
                 wake_up.clear()
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(min(FIRST_RETRY_S * 2**tries, LONGEST_RETRY_S)):
-                        await wake_up.wait()
+                await wait_for(wake_up, min(FIRST_RETRY_S * 2**tries, LONGEST_RETRY_S))
                 tries = min(tries, 20)
         finally:
             del self._tasks[holder]

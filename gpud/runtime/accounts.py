@@ -9,6 +9,7 @@ from typing import TypeVar
 from gpud.clouds.errors import CloudError, Invalid, LoginFailed, OutcomeUnknown, PartlyListed
 from gpud.clouds.interface import Cloud
 from gpud.machines.model import BOX
+from gpud.runtime.events import Topic
 from gpud.runtime.leader import Leadership
 from gpud.store.database import Store
 from gpud.util.logins import (
@@ -42,8 +43,8 @@ class Accounts:
         self._environments: list[Mapping[str, str]] = []  # the most recent first
         self._opened: dict[tuple[str, Login], asyncio.Task[Cloud]] = {}
         self._by_account: dict[tuple[str, str], Cloud] = {}
-        self._logged_out: dict[tuple[str, str], str] = {}
-        self.on_logout: Callable[[str, str, LoginFailed], None] = lambda *_: None
+        self._login_errors: dict[tuple[str, str], str] = {}
+        self.logged_out: Topic[[str, str, LoginFailed]] = Topic()
         self._lanes: dict[str, ThreadPoolExecutor] = {}
 
     def hear_of(self, environment: Mapping[str, str]) -> None:
@@ -134,20 +135,20 @@ class Accounts:
         except PartlyListed as error:
             self.leadership.hear(error.found)
             raise
-        self._logged_out.pop((name, account), None)
+        self._login_errors.pop((name, account), None)
         if isinstance(result, list):  # any listing may show that another computer has taken over
             self.leadership.hear(result)
         return result
 
     def logout(self, name: str, account: str) -> str | None:
         """What is wrong with the account's login, if its last call failed for that."""
-        return self._logged_out.get((name, account))
+        return self._login_errors.get((name, account))
 
     def _note_logout(self, name: str, account: str, error: LoginFailed) -> None:
         self._by_account.pop((name, account), None)
-        if (name, account) not in self._logged_out:
-            self._logged_out[name, account] = str(error)
-            self.on_logout(name, account, error)
+        if (name, account) not in self._login_errors:
+            self._login_errors[name, account] = str(error)
+            self.logged_out.publish(name, account, error)
 
     async def run(self, lane: str, action: Callable[[], T]) -> T:
         """Each lane has its own threads, so a cloud that hangs holds up no other."""

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from gpud.runtime.events import Topic
 from gpud.store.database import Store
 
 STEP_S = 2  # a smaller change of the computer's clock is ordinary drift
@@ -47,7 +48,7 @@ class Clock:
     def __init__(
         self, wall: Callable[[], float], uptime: Callable[[], float], store: Store
     ) -> None:
-        self.on_correction: Callable[[Correction], None] = lambda correction: None
+        self.corrected: Topic[[Correction]] = Topic()
         self.skew_s = 0.0  # what the computer's clock is behind
         self._wall, self.uptime, self._store = wall, uptime, store
         wall_now, up_s = wall(), uptime()
@@ -133,6 +134,6 @@ class Clock:
             return False
         skew_s = self.skew_s + right - now
         self.skew_s = skew_s if abs(skew_s) > STEP_S else 0
-        self.on_correction(Correction(right - now, right, math.inf if since is None else since))
+        self.corrected.publish(Correction(right - now, right, math.inf if since is None else since))
         self.save()
         return True

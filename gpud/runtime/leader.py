@@ -7,6 +7,7 @@ from gpud.clouds.errors import CloudError
 from gpud.clouds.interface import Cloud, Instance, Resource
 from gpud.errors import GpudError
 from gpud.recovery.model import unpack
+from gpud.runtime.events import Topic
 from gpud.store.identity import Claim, Identity
 from gpud.util.wording import ONLY_WATCHING
 
@@ -21,11 +22,7 @@ _CHANGES = {
 
 class Leadership:
     def __init__(self, identity: Identity, clock: Callable[[], float]) -> None:
-        self.on_change: Callable[[], None] = lambda: None
-        # Given a cloud, or None for any: why a machine there may be yet to be found.
-        self.doubt: Callable[[str | None], str | None] = lambda cloud: None
-        # Whether an instance from just before a loss of the records may be yet to be listed.
-        self.awaits_listings: Callable[[], bool] = lambda: False
+        self.changed: Topic[[]] = Topic()  # This computer has begun or ceased to only watch.
         self._identity = identity
         self._facts = identity.facts
         self._clock = clock
@@ -65,11 +62,6 @@ class Leadership:
         if self.only_watches:
             raise GpudError(ONLY_WATCHING)
 
-    def require_all_found(self, cloud: str | None) -> None:
-        """Before a machine is given a new instance, which could be its second."""
-        if doubt := self.doubt(cloud):
-            raise GpudError(doubt)
-
     def restrain(self, cloud: Cloud) -> Cloud:
         """Even a step that is under way changes nothing once another computer has taken over."""
         return cast(Cloud, _ReadOnly(cloud)) if self.only_watches else cloud
@@ -83,7 +75,7 @@ class Leadership:
         was_watching, self._facts.claim = self.only_watches, claim
         self._identity.save()
         if was_watching != self.only_watches:
-            self.on_change()
+            self.changed.publish()
 
 
 class _ReadOnly:

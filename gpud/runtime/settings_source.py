@@ -2,10 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 from gpud.errors import UsageError
+from gpud.runtime.events import Topic
 from gpud.settings import Settings
 from gpud.settings.reading import load_settings
 from gpud.store.database import Store
@@ -17,8 +17,8 @@ class SettingsSource:
     def __init__(self, path: Path, store: Store, identity: Identity) -> None:
         self.path = path
         self.last_good = store.recall("settings", Settings) or Settings()
-        self.on_clouds_changed: Callable[[], None] = lambda: None
-        self.on_change: Callable[[], None] = lambda: None
+        self.clouds_changed: Topic[[]] = Topic()
+        self.changed: Topic[[]] = Topic()
         self._store = store
         self._identity = identity
         if (picked := store.recall("owner", str)) and not identity.facts.owner:
@@ -36,8 +36,8 @@ class SettingsSource:
             self._stamp = stamp
             self._store.remember("settings", self.last_good)
             if earlier.clouds != self.last_good.clouds:
-                self.on_clouds_changed()
-            self.on_change()
+                self.clouds_changed.publish()
+            self.changed.publish()
         return self.last_good
 
     def owner(self) -> str:

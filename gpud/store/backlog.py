@@ -35,8 +35,8 @@ def is_out_of_room(error: sqlite3.Error) -> bool:
 class BackloggedDatabase(Database):
     """Rows are written only through `execute`, as it is what keeps the statements."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self.make_room: Callable[[], bool] = lambda: False  # says whether it freed any
+    def __init__(self, connection: sqlite3.Connection, make_room: Callable[[], bool]) -> None:
+        self.make_room = make_room  # It says whether it freed any space.
         self._unsaved: list[tuple[str, Any]] = []
         self._is_nested = False
         self._skips = 0

@@ -61,9 +61,9 @@ def may_be_damage(error: BaseException) -> bool:
     return is_corruption(error) or isinstance(error, _UNREADABLE)
 
 
-def open_state(path: Path) -> BackloggedDatabase:
+def open_state(path: Path, make_room: Callable[[], bool] = lambda: False) -> BackloggedDatabase:
     try:
-        db = open_database(path)
+        db = open_database(path, make_room)
     except Damaged:
         pass
     else:
@@ -71,7 +71,7 @@ def open_state(path: Path) -> BackloggedDatabase:
             return db
         db.close()
     renew(path)
-    return open_database(path)
+    return open_database(path, make_room)
 
 
 def is_sound(path: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -38,7 +38,9 @@ def is_corruption(error: BaseException) -> bool:
     return error.sqlite_errorcode & 0xFF in codes
 
 
-def open_database(path: Path | None, is_exclusive: bool = False) -> BackloggedDatabase:
+def open_database(
+    path: Path | None, make_room: Callable[[], bool] = lambda: False, is_exclusive: bool = False
+) -> BackloggedDatabase:
     """With no path, an empty one in memory. An exclusive one needs no room for its log's index."""
     db = None
     try:
@@ -55,11 +57,11 @@ def open_database(path: Path | None, is_exclusive: bool = False) -> BackloggedDa
         if db is not None:
             db.close()
         if isinstance(error, sqlite3.Error) and is_out_of_room(error) and not is_exclusive:
-            return open_database(path, is_exclusive=True)
+            return open_database(path, make_room, is_exclusive=True)
         is_damage = isinstance(error, UnicodeDecodeError) or is_corruption(error)
         failure = Damaged if is_damage else GpudError
         raise failure(f"{path} cannot be opened ({error}), and was left as it is.") from None
-    return BackloggedDatabase(db.conn)
+    return BackloggedDatabase(db.conn, make_room)
 
 
 class Store:

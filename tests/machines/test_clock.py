@@ -1,13 +1,8 @@
 """This computer's clock is set, while the cloud's and the VMs' stay right."""
 
-import asyncio
-from datetime import UTC, datetime, timedelta
-from unittest.mock import Mock
-
 import pytest
 from pytest import approx
 
-from gpud.daemon import chores
 from tests.machines.test_money import DISK_PER_HOUR, cost, work
 from tests.simulation import link
 from tests.simulation.lab import DAY, HOUR, MINUTE
@@ -103,21 +98,6 @@ def test_the_latest_save_is_kept_whatever_the_clock_said_at_an_earlier_one(lab):
     lab.wait(10 * MINUTE)
     (kept,) = lab.images()
     assert kept["id"] != first["id"]
-
-
-async def test_chores_go_on_after_the_clock_is_set_back(monkeypatch):
-    beats, daemon = asyncio.Queue(), chores.Chores(*[Mock()] * 6)
-
-    async def heartbeat():
-        beats.put_nowait(None)
-
-    monkeypatch.setattr(chores, "HEARTBEAT_S", 0.01)
-    daemon.heartbeat = daemon._quotas.follow_requests = heartbeat
-    scheduler = daemon.schedule()
-    for job in scheduler.get_jobs():
-        job.modify(next_run_time=datetime.now(UTC) + timedelta(hours=2))
-    await asyncio.wait_for(beats.get(), 60)
-    scheduler.shutdown(wait=False)
 
 
 @pytest.mark.parametrize("daemon", ["running", "rebooted"])

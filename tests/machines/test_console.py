@@ -16,7 +16,7 @@ def test_price_gpus_and_cost_follow_a_resize(lab):
     view = lab.view()
     assert (view["state"], view["instance_type"]) == ("stopped", "l4.big")
     assert (view["gpu_count"], view["price_per_hour"], view["zone"]) == (4, 4.0, "east-a")
-    spent = lab.daemon.enforcer.ledger.tables.spent
+    spent = lab.daemon.history.ledger.tables.spent
     before = spent("").compute
     lab.cloud.boot(vm)
     lab.wait(HOUR)

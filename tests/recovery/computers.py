@@ -1,6 +1,5 @@
 """Computers that share the lab's cloud and clock, each with a home and a daemon of its own."""
 
-import asyncio
 import shlex
 import shutil
 from functools import partial
@@ -10,7 +9,6 @@ import msgspec
 from gpud.clouds import adopted_boot
 from gpud.clouds.boot import POWER_OFF_COMMAND
 from gpud.daemon.app import Daemon
-from gpud.daemon.chores import HEARTBEAT_S
 from gpud.daemon.server import Request
 from gpud.home import Home
 from gpud.remote.command import LockedOut
@@ -18,6 +16,7 @@ from gpud.remote.keys import KEY_ADDED
 from gpud.remote.link import LinkError
 from tests.simulation.lab import MINUTE, SETTINGS
 from tests.simulation.link import FakeLink
+from tests.simulation.timers import FakeTimers
 
 
 def opens(cloud, vm, key):
@@ -66,25 +65,19 @@ class Computer:
             def open_cloud(self, name, login):
                 return cloud
 
-        async def beat():
-            while True:
-                await asyncio.sleep(HEARTBEAT_S)
-                await self.daemon.chores.heartbeat()
-
         async def start():
-            self.daemon = daemon = OnFakeCloud(self.home, self.lab.loop.wall)
+            wall = self.lab.loop.wall
+            self.daemon = daemon = OnFakeCloud(self.home, wall, timers=FakeTimers(wall))
             daemon.services.store.db.execute("PRAGMA synchronous=OFF")
             daemon.services.open_link = partial(KeyedLink, daemon.services.public_key, cloud)
             daemon.adopter.run_there = self._run_there
             daemon.start()
             self._server = daemon.server()
-            self._beating = asyncio.create_task(beat())
 
         self.lab.run(start())
 
     def shut_down(self):
         if self.daemon:
-            self._beating.cancel()
             self.lab.run(self.daemon.close())
             self.daemon = None
 

@@ -81,7 +81,7 @@ def test_no_report_troubles_the_daemon_or_another_machine(lab, neighbour):
 def test_no_history_troubles_the_ledger(lab, neighbour):
     lab.up(idle="off")
     lab.wait(HOUR)
-    machine, ledger = lab.daemon.reconciler.get("lab").machine, lab.daemon.enforcer.ledger
+    machine, ledger = lab.daemon.reconciler.get("lab").machine, lab.daemon.history.ledger
     pages = admitted(lab, History(1, (Minute(0, 60, 30, "finished", 50, 1, 100, 5),)))
     for page in pages:
         ledger.take_record(machine, page.minutes)

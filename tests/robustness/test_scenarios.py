@@ -8,13 +8,10 @@ import re
 import select
 import socket
 from contextlib import ExitStack
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from unittest.mock import Mock
 
 from msgspec.structs import replace
 
-from gpud.daemon.chores import Chores
 from gpud.remote import connection
 from gpud.remote.link import GuardLink, LinkError
 from gpud.vm.guard.activity.rule import Sample
@@ -89,18 +86,3 @@ def test_scenario_28_a_machine_that_is_held_for_repair_is_diagnosed_and_not_stop
     lab.wait(HOUR)
     assert "version mismatch" in lab.view()["failure"]
     assert (lab.cloud.vm.state, lab.messages("ready")) == ("running", [])
-
-
-async def test_scenario_36_a_chore_that_was_missed_all_night_runs_once(monkeypatch):
-    beats, chores = asyncio.Queue(), Chores(*[Mock()] * 6)
-
-    async def heartbeat():
-        beats.put_nowait(None)
-
-    monkeypatch.setattr(chores, "heartbeat", heartbeat)
-    chores._quotas.follow_requests = heartbeat
-    scheduler = chores.schedule()
-    scheduler.get_jobs()[0].modify(next_run_time=datetime.now(UTC) - timedelta(hours=8))
-    await beats.get()
-    scheduler.shutdown(wait=False)
-    assert beats.empty()

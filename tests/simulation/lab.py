@@ -1,18 +1,16 @@
 """The real daemon and store on a fake cloud and a fake clock. Hours pass in moments."""
 
 import asyncio
-import sqlite3
-from contextlib import suppress
 from functools import partial
 
-from gpud.daemon.app import Daemon
-from gpud.daemon.chores import HEARTBEAT_S
+from gpud.daemon.app import HEARTBEAT_S, Daemon
 from gpud.home import Home
 from gpud.machines.views import image_view, machine_view
 from tests.simulation.cloud import FakeCloud
 from tests.simulation.link import FakeLink
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.runner import FakeRunner
+from tests.simulation.timers import FakeTimers
 
 MINUTE = 60
 HOUR = 3600
@@ -50,35 +48,31 @@ class Lab:
                 cloud.runner.logins[source] = self.services.accounts.login_for_syncs(login)
                 return await cloud.runner.sync(source, destination, flags)
 
-        async def beat(daemon):
-            while True:
-                await asyncio.sleep(HEARTBEAT_S)
-                with suppress(sqlite3.OperationalError):  # a full disk, which the scheduler logs
-                    await daemon.chores.heartbeat()
+        def wall():
+            return self.loop.wall() + self.clock_error_s
 
         async def start():
             self.daemon = OnFakeCloud(
                 self.home,
-                lambda: self.loop.wall() + self.clock_error_s,
+                wall,
                 lambda: self.loop.wall() - self.booted_at,
+                FakeTimers(wall),
             )
             self.daemon.services.store.db.execute("PRAGMA synchronous=OFF")
             self.daemon.services.open_link = partial(FakeLink, cloud)
             self.daemon.start()
-            self._beating = asyncio.create_task(beat(self.daemon))
 
         self.run(start())
 
     def kill_daemon(self):
         """Like kill -9: nothing more is written, wherever each step has got to."""
-        self.daemon.enforcer.close()
-        self.daemon.job_scheduler.close()
+        self.daemon.services.timers.close()
         self.daemon.services.store.db.close()
         self.daemon = None
         tasks = asyncio.all_tasks(self.loop)
         for task in tasks:
             task.cancel()
-        self.run(asyncio.wait(tasks))
+        self.run(asyncio.wait(tasks) if tasks else asyncio.sleep(0))
 
     def restart_daemon(self, after_s=0):
         self.kill_daemon()

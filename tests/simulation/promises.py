@@ -214,6 +214,6 @@ class Promises:
         machine_id = vm.spec.tags.machine_id
         wishes = self.wishes[machine_id]
         is_asked = wishes.is_removed or (vm.id, vm.boots) in wishes.stoppable
-        counted = self._lab.daemon.enforcer.ledger.tables.spent("", machine_id).total
+        counted = self._lab.daemon.history.ledger.tables.spent("", machine_id).total
         is_spent = counted > 0.9 * wishes.least_budget
         self.require(is_asked or is_spent, "a working machine was stopped unasked")

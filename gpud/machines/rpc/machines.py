@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 
 from gpud import api
 from gpud.daemon.watchers import EVENTS_HELD, Watchers
@@ -19,6 +19,7 @@ from gpud.machines.observed import Step
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.views import machine_view
 from gpud.remote.inventory_messages import AskInventory
+from gpud.runtime.record_loop import poll
 from gpud.util.wording import ONLY_WATCHING
 
 CATCH_UP_S = 3
@@ -30,7 +31,6 @@ UPDATE_GAP_S = 0.02  # lets a burst of changes share one message
 
 class MachinesApi:
     def __init__(self, home: Home, reconciler: Reconciler, watchers: Watchers) -> None:
-        self.on_stop: Callable[[str], None] = lambda name: None
         self._home = home
         self._reconciler = reconciler
         self._watchers = watchers
@@ -63,7 +63,7 @@ class MachinesApi:
 
     async def stop(self, name: str, force: bool = False) -> api.MachineView:
         intents.ask_stop(handle := self._reconciler.named(name), force=force)
-        self.on_stop(name)
+        self._services.stop_asked.publish(name)
         return machine_view(handle)
 
     async def remove(self, name: str) -> api.MachineView:
@@ -158,20 +158,14 @@ async def _await_key(handle: MachineHandle) -> None:
         is_unheard = not (observed.report or observed.link_error or handle.is_left_alone)
         return is_running and (observed.needs_key or observed.is_guest or is_unheard)
 
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(NEW_KEY_S):
-            while is_pending() and Step.AUTHORIZE_KEY not in observed.retries:
-                await asyncio.sleep(0.05)
+    await poll(lambda: not is_pending() or Step.AUTHORIZE_KEY in observed.retries, NEW_KEY_S, 0.05)
     if observed.needs_key and (retry := observed.retries.get(Step.AUTHORIZE_KEY)):
         raise GpudError(f"{machine.name} could not be given this computer's key: {retry.message}")
 
 
 async def catch_up(machines: list[MachineHandle]) -> None:
     """Just after a start or a sleep, give the clouds a moment, so as not to report old news."""
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(CATCH_UP_S):
-            while any(map(_is_behind, machines)):
-                await asyncio.sleep(0.01)
+    await poll(lambda: not any(map(_is_behind, machines)), CATCH_UP_S)
 
 
 def _is_behind(handle: MachineHandle) -> bool:

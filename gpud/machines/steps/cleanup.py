@@ -127,7 +127,7 @@ def drop_record(handle: MachineHandle, why: str) -> None:
     events = services.store.forget(machine, [Event("removed", why)], services.clock())
     handle.is_forgotten = True
     handle.wake_up.set()
-    services.publish(machine.name, events)
-    services.on_commit(handle)
+    services.changed.publish(machine.name, events)
+    services.committed.publish(handle)
     if machine.place:
         services.market.book.doubt_quotas(machine.place.cloud, machine.place.region)

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from gpud.clouds.errors import Invalid, NotFound
 from gpud.clouds.interface import Resource
 from gpud.machines import gc
-from gpud.machines.handle import MachineHandle, Services
+from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Copy, Disk, Event, Failure, Machine, ParkRequest, Place
 from gpud.machines.observed import Step
+from gpud.machines.services import Services
 from gpud.offers.advice import describe_offer
 from gpud.policy.stop_reasons import StopReason
 from pricing.offers import Market, Offer, Requirements

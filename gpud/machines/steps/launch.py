@@ -64,7 +64,7 @@ async def launch(handle: MachineHandle) -> None:
     machine, services = handle.machine, handle.services
     request = machine.request
     assert request
-    if machine.disk and services.accounts.leadership.awaits_listings():
+    if machine.disk and services.awaits_listings():
         handle.pause(Step.LAUNCH, handle.observed.poll_s)
         return
     if machine.adoption:

@@ -10,8 +10,8 @@ from gpud import api
 from gpud.clouds.errors import CloudError
 from gpud.errors import GpudError
 from gpud.machines.boot_source import origin_for
-from gpud.machines.handle import Services
 from gpud.machines.planning import open_accounts
+from gpud.machines.services import Services
 from gpud.machines.views import offer_view
 from gpud.offers.advice import quota_advice
 from gpud.offers.cache import PriceSource

@@ -11,9 +11,9 @@ from gpud import api
 from gpud.clouds.errors import CloudError
 from gpud.clouds.interface import QuotaRequest
 from gpud.errors import GpudError, UsageError
-from gpud.machines.handle import Services
 from gpud.machines.model import Event, EventKind
 from gpud.machines.planning import open_accounts
+from gpud.machines.services import Services
 from gpud.offers.advice import describe_offer
 from gpud.offers.market import OfferQuery
 from gpud.offers.query import require_clouds, wish_from

@@ -1,0 +1,92 @@
+"""The parts of the daemon that a machine's steps use."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from msgspec import Struct, field
+
+from gpud.api import EventView
+from gpud.clouds.errors import CloudError
+from gpud.clouds.interface import Image
+from gpud.errors import GpudError
+from gpud.images.controller import Images
+from gpud.machines.listings import Listings
+from gpud.machines.model import Event, Machine
+from gpud.offers.market import Market
+from gpud.remote.challenge import Send
+from gpud.remote.connection import Target
+from gpud.remote.inventory_messages import AskInventory, Inventory
+from gpud.remote.job_messages import JobOrder, JobReport, JobWish
+from gpud.remote.link import News
+from gpud.remote.messages import Answer, History, SetAllowance, SetPolicy
+from gpud.runtime.accounts import Accounts
+from gpud.runtime.clock import Clock
+from gpud.runtime.events import Topic
+from gpud.runtime.record_loop import Tasks
+from gpud.runtime.timers import Timers
+from gpud.settings import Settings
+from gpud.store.database import Store
+from pricing.offers import Offer
+
+if TYPE_CHECKING:
+    from gpud.machines.handle import MachineHandle
+
+REVIEW = "review"  # This names the timer of `daemon/review.py`.
+
+
+class Link(Protocol):
+    target: Target
+
+    def stand(self, order: SetPolicy | SetAllowance) -> None: ...
+
+    async def prepare_stop(self, idle: bool, reason: str, force: bool) -> Answer | None: ...
+
+    async def hold(self, seconds: float) -> Answer | None: ...
+
+    async def run(self, command: str) -> str | None: ...
+
+    async def history(self, after: float) -> History | None: ...
+
+    async def inventory(self, question: AskInventory) -> Inventory | None: ...
+
+    async def tend_job(
+        self, key: str, query: JobWish, offset: int, order: JobOrder | None = None
+    ) -> JobReport | None: ...
+
+    def close(self) -> None: ...
+
+
+class Services(Struct, kw_only=True):
+    clock: Clock
+    store: Store
+    accounts: Accounts
+    listings: Listings
+    market: Market
+    images: Images
+    found_images: dict[tuple[str, str, str], tuple[float, Image | CloudError]] = {}
+    public_key: str
+    settings: Callable[[], Settings]
+    open_link: Callable[[Target, Callable[[News], None]], Link]
+    challenge: Callable[[Target, str, Send], Awaitable[str | None]]  # gives a proven host key
+    budget_objection: Callable[[Machine, Offer], str | None]  # why it may not start on this offer
+    # These two say why a machine that was lost with the database may still turn up.
+    unfinished_search: Callable[[str | None], str | None]
+    awaits_listings: Callable[[], bool]
+    timers: Timers
+    committed: Topic[["MachineHandle"]] = field(default_factory=Topic)
+    tasks: Tasks = field(default_factory=Tasks)
+    # This gives the name of the machine that clients should see anew, and any new events.
+    changed: Topic[[str | None, Sequence[EventView]]] = field(default_factory=Topic)
+    stop_asked: Topic[[str]] = field(default_factory=Topic)  # A person asked to stop that machine.
+
+    def announce(self, event: Event) -> None:
+        """Records an event that is about no one machine."""
+        self.changed.publish(None, self.store.record(None, [event], self.clock()))
+
+    def review_within(self, seconds: float) -> None:
+        self.timers.run_within(REVIEW, seconds)
+
+    def require_all_found(self, cloud: str | None) -> None:
+        """A machine that has not been found yet could otherwise get a second instance."""
+        if doubt := self.unfinished_search(cloud):
+            raise GpudError(doubt)
