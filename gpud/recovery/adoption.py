@@ -15,6 +15,7 @@ from gpud.clouds import adopted_boot
 from gpud.clouds.boot import launch_settings
 from gpud.clouds.errors import CloudError, NotFound
 from gpud.clouds.interface import Instance
+from gpud.clouds.settings import CloudSettings
 from gpud.errors import GpudError, UsageError
 from gpud.machines import adoption as stages
 from gpud.machines.handle import MachineHandle
