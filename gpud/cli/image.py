@@ -46,8 +46,6 @@ def save(name: str, image_name: str, yes: bool, as_json: bool) -> None:
     """
     client = Client()
     machine = client.machine(name)
-    if machine["state"] == "running":
-        print_note(f"{name} is running, so any files on a scratch disk are left out of the image.")
     if not yes:
         size_gb = machine["disk_gb"]
         confirm(f"Save its {size_gb} GB disk? An image is billed until removed.", "spending money")

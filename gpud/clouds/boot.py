@@ -93,14 +93,12 @@ echo "gpud: the guard has not been installed yet." >&2
 exit 1
 """
 
-POWER_OFF_COMMAND = shlex.join(
-    [
-        *("sh", "-c"),
-        '[ -n "$GPUD_ROOT" ] || [ "$(id -u)" = 0 ] || set -- sudo -n; '
-        'exec "$@" "$GPUD_ROOT/usr/bin/python3" -I -S '
-        f'"$GPUD_ROOT/var/lib/gpud/{GUARD_ARCHIVE}" off',
-    ]
+_RUN_GUARD = (
+    '[ -n "$GPUD_ROOT" ] || [ "$(id -u)" = 0 ] || set -- sudo -n; '
+    f'exec "$@" "$GPUD_ROOT/usr/bin/python3" -I -S "$GPUD_ROOT/var/lib/gpud/{GUARD_ARCHIVE}"'
 )
+POWER_OFF_COMMAND = shlex.join(["sh", "-c", f"{_RUN_GUARD} off"])
+SAVE_SCRATCH_COMMAND = shlex.join(["sh", "-c", f"{_RUN_GUARD} save_scratch"])
 
 _UNPACK = (
     "import base64, sys, zlib; "

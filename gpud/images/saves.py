@@ -7,6 +7,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from gpud.clouds.boot import SAVE_SCRATCH_COMMAND
 from gpud.errors import GpudError, UsageError
 from gpud.images.model import IMAGE_PREFIX, SavedImage, Source
 from gpud.machines import intents, updates
@@ -15,6 +16,7 @@ from gpud.machines.model import Event, Machine
 from gpud.machines.planning import LONGEST_NAME
 from gpud.machines.reconciler import Reconciler
 from gpud.policy.stop_reasons import StopReason
+from gpud.vm.common.host import SCRATCH_SAVED
 
 FLUSH = 'sync -f "$HOME" 2>/dev/null || sync; echo flushed'
 
@@ -35,6 +37,13 @@ def begin_image(handle: MachineHandle, name: str) -> SavedImage:
 async def save_image(handle: MachineHandle, name: str | None) -> SavedImage:
     """A policy's save has no name yet. A running machine only writes out what it has cached."""
     machine = handle.machine
+    if machine.may_hold_scratch_files and not await _save_scratch(handle):
+        problem = (
+            f"The latest files on {machine.name}'s scratch disk could not be saved while it runs"
+        )
+        if name:
+            raise GpudError(f"{problem}. Stop it first, which saves them, and save the image then.")
+        handle.commit(Event("alert", f"{problem}, so its automatic image has only older ones."))
     if machine.may_be_billing:
         output = await handle.link.run(FLUSH) if handle.link else None
         if "flushed" not in (output or ""):
@@ -50,6 +59,11 @@ async def save_image(handle: MachineHandle, name: str | None) -> SavedImage:
     image.is_automatic = name is None
     _take_disk(handle, image)
     return image
+
+
+async def _save_scratch(handle: MachineHandle) -> bool:
+    output = await handle.link.run(SAVE_SCRATCH_COMMAND) if handle.link else None
+    return SCRATCH_SAVED in (output or "")
 
 
 def _dated_name(handle: MachineHandle, taken: set[str]) -> str:

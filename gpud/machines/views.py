@@ -73,8 +73,9 @@ def plan_view(
     costs = parts(offer, all_fees, disk_gb - fees.image_gb, market.outlook(query))
     if offer.scratch_gb:
         path = services.accounts.scratch_path(offer.cloud)
-        saved = "saved at a stop" if draft.spec.policy.scratch == "save" else "erased by a stop"
-        notes = [*notes, f"Files in {path} are {saved}. A preemption erases them."]
+        saved = "saved at a stop, but a preemption can erase those since the last stop"
+        fate = saved if draft.spec.policy.scratch == "save" else "erased by any stop"
+        notes = [*notes, f"Files in {path} are {fate}."]
     return {
         "name": draft.name,
         "action": proposal.action,

@@ -190,3 +190,29 @@ def test_scenario_4_a_guard_that_cannot_stop_its_machine_is_shown_as_unprotected
     eventually(lambda: gpud.machine()["alert"])
     assert "unprotected" in gpud("status").stderr
     assert gpud.machine()["guarded"] is False
+
+
+def test_an_image_of_a_running_machine_has_its_current_scratch_files(gpud):
+    with_scratch, results = (
+        ("--gpu", "A10G", "--cpus", "16", "--yes"),
+        '"$GPUD_ROOT/scratch/results"',
+    )
+    gpud("up", "lab", *with_scratch)
+    run(gpud, f"echo old > {results}")
+    gpud("stop", "lab", "--yes")
+    gpud("up", "lab", "--yes")
+    run(gpud, f'echo new > {results}; echo 0 > "$GPUD_ROOT/run/disk-free-bytes"')
+    assert "Stop it first" in gpud("image", "save", "lab", "saved", "--yes", status=1).stderr
+    run(gpud, 'rm "$GPUD_ROOT/run/disk-free-bytes"')
+    gpud("image", "save", "lab", "saved", "--yes")
+    gpud("rm", "lab", "--yes")
+    gpud("up", "lab", "--image", "saved", *with_scratch)
+    assert run(gpud, f"cat {results}") == "new"
+
+
+def test_rm_names_the_new_files_of_a_machine_that_was_pushed_to(gpud, tmp_path):
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set/rows").write_text("1")
+    gpud("up", "lab", "--push", "set", "--yes", cwd=tmp_path)
+    run(gpud, "seq 1000 > notes")
+    assert "notes" in gpud.client.new_files("lab")

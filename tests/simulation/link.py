@@ -45,6 +45,8 @@ class FakeLink:
         if "is_folder" in command:
             output = {"is_folder": True, "files": self._cloud.runner.output_files}
             return msgspec.json.encode(output).decode()
+        if "save_scratch" in command:
+            return "" if self._vm().scratch_short_gb else "gpud: scratch saved"
         if "flushed" in command:
             return "flushed"
         state = SetupState(state=self._cloud.setup, phase="pip", log=[], offset=0)

@@ -15,6 +15,7 @@ FAILSAFE_FIFO = "failsafe.fifo"
 BEGAN = "began"  # holds the monotonic time at which this boot began
 FAREWELL_MARK = "gpud-farewell "
 FAREWELL_ATTRIBUTE = "gpud/farewell"
+SCRATCH_SAVED = "gpud: scratch saved"
 METADATA_URL = "http://169.254.169.254"  # It is the same on all three clouds.
 
 

@@ -27,6 +27,10 @@ def main() -> None:
 
         if launch := read_launch(host := Host.from_environment()):
             Power(host, launch).off()
+    elif mode == "save_scratch":
+        from gpud.vm.guard.scratch.last_save import save_for_image
+
+        save_for_image(Host.from_environment())
     elif mode == "shutdown":
         from gpud.vm.guard.stop.shutdown import run_shutdown
 
