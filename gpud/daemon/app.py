@@ -2,19 +2,17 @@
 
 import asyncio
 import contextlib
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
 
-from gpud import __version__, api
 from gpud.clouds.interface import Cloud
 from gpud.clouds.registry import open_cloud
 from gpud.daemon.chores import Chores
 from gpud.daemon.notifier import Notifier
 from gpud.daemon.review import Review
-from gpud.daemon.server import Request, Server
+from gpud.daemon.rpc import DaemonApi
+from gpud.daemon.server import Server
 from gpud.daemon.watchers import Watchers
 from gpud.errors import UsageError
 from gpud.home import Home
@@ -34,7 +32,7 @@ from gpud.machines.rpc.doctor import DoctorApi
 from gpud.machines.rpc.launch import LaunchApi
 from gpud.machines.rpc.machines import MachinesApi
 from gpud.machines.rpc.moves import MovesApi
-from gpud.machines.rpc.ssh import ReachApi
+from gpud.machines.rpc.ssh import SshApi
 from gpud.machines.services import Services
 from gpud.machines.sync_command import Synced, run_sync
 from gpud.machines.up_request import UpRequests
@@ -54,11 +52,12 @@ from gpud.recovery.rpc.adoption import AdoptionApi
 from gpud.recovery.rpc.recovery import RecoveryApi
 from gpud.remote.challenge import challenge
 from gpud.remote.command import run_on
-from gpud.remote.keys import keep_login_key, load_login_key
+from gpud.remote.keys import load_login_key
 from gpud.remote.link import GuardLink
 from gpud.runtime.accounts import Accounts
 from gpud.runtime.clock import Clock
 from gpud.runtime.leader import Leadership
+from gpud.runtime.methods import Call
 from gpud.runtime.record_loop import Tasks
 from gpud.runtime.settings_source import SettingsSource
 from gpud.runtime.timers import Timers
@@ -67,17 +66,9 @@ from gpud.store.damage import open_state
 from gpud.store.database import Store
 from gpud.store.identity import Identity
 from gpud.store.reserve import Reserve
-from gpud.util.logins import login_variables
 
 HANDSHAKES_AT_ONCE = 8
 HEARTBEAT_S = 5
-
-# A typo in the settings must not keep anyone from their machine, or from ending its billing.
-_NEEDS_NO_SETTINGS = {
-    *("machine", "stop", "hold", "cancel", "access", "watch"),
-    *("job", "follow_job", "cancel_job"),
-    *("daemon", "daemon_status", "shutdown"),
-}
 
 
 class Daemon:
@@ -95,7 +86,6 @@ class Daemon:
         store = Store(open_state(home.database, self.reserve.release))
         is_new = store.is_new
         clock = Clock(wall, uptime or asyncio.get_running_loop().time, store)
-        self._started_at = clock()
         self.settings = SettingsSource(home.config, store, identity)
         accounts = Accounts(self.open_cloud, store, Leadership(identity, clock))
         self._watchers, tasks = Watchers(), Tasks()
@@ -103,7 +93,7 @@ class Daemon:
         def settings() -> Settings:
             return self.settings.last_good
 
-        key = self._key = load_login_key(home.login_key)
+        key = load_login_key(home.login_key)
         self.services = Services(
             clock=clock,
             store=store,
@@ -134,6 +124,7 @@ class Daemon:
         )
         self.recoveries = RecoveryApi(self.reconciler, self.recovery)
         self.adoptions = AdoptionApi(self.settings, self.reconciler, self.adopter)
+        self._own_api = DaemonApi(home, self.services, self.is_done)
         self.offers = OffersApi(self.services)
         self.quotas = QuotaApi(self.services)
         self.doctor = DoctorApi(self.settings, self.reconciler)
@@ -144,10 +135,10 @@ class Daemon:
             self.reconciler, transfers, home, self._spent_on
         )
         self.chores = Chores(self.reconciler, self.history.ledger, self.quotas)
-        self.machines = MachinesApi(home, self.reconciler, self._watchers)
+        self.machines = MachinesApi(home, self.reconciler, self._watchers, key)
         up_requests = UpRequests(self.settings, self.reconciler)
         self.launches = LaunchApi(up_requests, self.reconciler)
-        self.reach = ReachApi(home, self.reconciler)
+        self.ssh = SshApi(home, self.reconciler)
         self._ssh_files = SshFiles(home, self.reconciler)
         self.moves = MovesApi(self.reconciler)
         self.images = ImagesApi(self.settings, self.reconciler, self.launches)
@@ -217,21 +208,12 @@ class Daemon:
         )
 
     def server(self) -> Server:
-        # Every public method of these is one of the socket's.
         parts = (
-            *(self.machines, self.launches, self.moves, self.images, self.policies, self.reach),
+            *(self.machines, self.launches, self.moves, self.images, self.policies, self.ssh),
             *(self.offers, self.quotas, self.doctor, self.costs),
-            *(self.jobs, self.pools, self.recoveries, self.adoptions),
+            *(self.jobs, self.pools, self.recoveries, self.adoptions, self._own_api),
         )
-        methods: dict[str, Callable[..., Any]] = {
-            name: getattr(part, name)
-            for part in parts
-            for name in vars(type(part))
-            if not name.startswith("_")
-        }
-        methods |= {"daemon": self._status, "daemon_status": self._status}
-        methods |= {"shutdown": self._shutdown}
-        return Server(methods, self._before_each)
+        return Server(parts, self._before_each)
 
     def _heartbeat(self) -> None:
         self.reconciler.notice_sleep()
@@ -244,26 +226,11 @@ class Daemon:
     def _spent_on(self, nodes: list[Node]) -> float:
         return sum(self.history.ledger.tables.spent("", node.id).total for node in nodes)
 
-    async def _before_each(self, request: Request) -> None:
+    async def _before_each(self, call: Call) -> None:
         self.reconciler.notice_sleep()
-        if request.method in _NEEDS_NO_SETTINGS:
+        if call.rules.essential:
             self.reserve.leave_room()
-        if request.method == "access":  # the user's own SSH is about to read the file
-            keep_login_key(self.home.login_key, self._key)
-        self.services.accounts.hear_of(login_variables(request.login))
-        if request.method not in _NEEDS_NO_SETTINGS:
-            self.settings.current()
-        await self.recovery.admit(request)
-
-    async def _status(self) -> api.DaemonStatus:
-        return {
-            "pid": os.getpid(),
-            "version": __version__,
-            "started_at": self._started_at,
-            "log": str(self.home.log),
-            "clouds": self.settings.last_good.clouds.enabled,
-        }
-
-    async def _shutdown(self) -> int:
-        asyncio.get_running_loop().call_soon(self.is_done.set)
-        return os.getpid()
+        self.services.accounts.hear_of(call.login)
+        if not call.rules.essential:
+            self.settings.current()  # This raises if the settings have a mistake.
+        await self.recovery.admit(call)

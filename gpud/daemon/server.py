@@ -5,7 +5,7 @@ import contextlib
 import inspect
 import logging
 import re
-from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
 from typing import Any, TypeVar, get_type_hints
 
 import msgspec
@@ -13,14 +13,12 @@ from msgspec import Struct
 
 from gpud import __version__
 from gpud.errors import GpudError, UsageError
+from gpud.runtime.methods import Call
 from gpud.store.database import is_corruption
 from gpud.util.logins import login_variables
 
 LONGEST_REQUEST_BYTES = 256 * 1024
 REQUEST_TIMEOUT_S = 10
-
-# Every version answers these, so that any client can inspect and replace any daemon.
-_ANY_VERSION = ("daemon_status", "shutdown")
 
 log = logging.getLogger(__name__)
 
@@ -35,15 +33,18 @@ class Request(Struct, frozen=True):
 
 
 class Server:
-    """A method's parameters are checked against its annotations; `login` is the client's."""
+    """Serves every method of `parts` that is marked with `SocketMethod`."""
 
     def __init__(
-        self,
-        methods: Mapping[str, Callable[..., Any]],
-        before_each: Callable[[Request], Coroutine[Any, Any, None]],
+        self, parts: Iterable[object], before_each: Callable[[Call], Coroutine[Any, Any, None]]
     ) -> None:
-        self._methods = methods
-        self._shapes = {name: get_type_hints(method) for name, method in methods.items()}
+        self._methods = {
+            name: getattr(part, name)
+            for part in parts
+            for name, function in vars(type(part)).items()
+            if hasattr(function, "rules")
+        }
+        self._shapes = {name: get_type_hints(method) for name, method in self._methods.items()}
         self._before_each = before_each
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -64,7 +65,8 @@ class Server:
     async def _answer(
         self, request: Request, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        if request.method not in _ANY_VERSION:
+        method = self._methods.get(request.method)
+        if not (method and method.rules.any_version):
             ours, theirs = _release(__version__), _release(request.version)
             if theirs > ours:
                 older = f"The daemon is gpud {__version__}, and could not be replaced."
@@ -74,19 +76,25 @@ class Server:
                     f"The daemon is gpud {__version__}, and this is {request.version}. "
                     "Upgrade this gpud, or restart the program that uses it."
                 )
-        arguments = self._arguments(request)
-        admitting = self._before_each(request)
-        await (_unless_hung_up(admitting, reader) if request.method == "up" else admitting)
-        outcome = self._methods[request.method](**arguments)
+        if method is None:
+            raise UsageError(f'The daemon has no method "{request.method[:40]}".')
+        calling = self.call(request)
+        outcome = await (
+            _unless_hung_up(calling, reader) if method.rules.ends_on_hang_up else calling
+        )
         if isinstance(outcome, AsyncGenerator):
             return await _unless_hung_up(_send_each(outcome, writer), reader)
-        if request.method == "up":  # or it could overtake the `cancel` that follows a Ctrl-C
-            outcome = _unless_hung_up(outcome, reader)
-        return await _send(writer, {"result": await outcome})
+        return await _send(writer, {"result": outcome})
+
+    async def call(self, request: Request) -> Any:
+        """Applies the method's rules and runs it. A streaming method gives its generator."""
+        method, arguments = self._methods[request.method], self._arguments(request)
+        await self._before_each(Call(method.rules, arguments, login_variables(request.login)))
+        outcome = method(**arguments)
+        return outcome if isinstance(outcome, AsyncGenerator) else await outcome
 
     def _arguments(self, request: Request) -> dict[str, Any]:
-        if request.method not in self._methods:
-            raise UsageError(f'The daemon has no method "{request.method[:40]}".')
+        """Converts the request's parameters to the types in the method's annotations."""
         shapes = self._shapes[request.method]
         try:
             inspect.signature(self._methods[request.method]).bind(

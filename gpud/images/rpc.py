@@ -1,7 +1,5 @@
 """The methods that save, build, list, copy and remove images."""
 
-from collections.abc import Mapping
-
 from gpud import api
 from gpud.errors import GpudError, UsageError, suggestion
 from gpud.images.saves import begin_image, save_image
@@ -12,6 +10,7 @@ from gpud.machines.rpc.launch import LaunchApi
 from gpud.machines.rpc.machines import catch_up
 from gpud.machines.views import image_view
 from gpud.remote.setup_command import digest
+from gpud.runtime.methods import Login, SocketMethod, always
 from gpud.runtime.settings_source import SettingsSource
 
 MOST_IMAGES = 1000
@@ -27,14 +26,17 @@ class ImagesApi:
         self._services = reconciler.services
         self._images = self._services.images
 
+    @SocketMethod(read_only=always, needs_records=always)
     async def images(self) -> list[api.ImageView]:
         return list(map(image_view, self._images.everything()))
 
+    @SocketMethod()
     async def save_image(self, name: str, image: str) -> api.ImageView:
         self._check_new_name(image)
         await catch_up([handle := self._reconciler.named(name)])
         return image_view(await save_image(handle, image))
 
+    @SocketMethod(read_only=always)
     async def built_image(self, recipe: str, image: str) -> api.ImageView | None:
         """The image of this name, if the recipe as it stands has made it or is making it."""
         wanted = digest(self._settings.current().recipe(recipe))
@@ -45,9 +47,10 @@ class ImagesApi:
             raise UsageError(f"{image} was saved from a machine. Build under another name.")
         return next((image_view(each) for each in sound if each.recipe_digest == wanted), None)
 
+    @SocketMethod(creates=True)
     async def build_image(
         self,
-        login: Mapping[str, str],
+        login: Login,
         image: str,
         builder: str,
         options: api.UpOptions,
@@ -66,6 +69,7 @@ class ImagesApi:
         self._images.commit(saved)
         return image_view(saved)
 
+    @SocketMethod()
     async def copy_image(self, image: str, region: str) -> api.ImageView:
         saved = self._images.named(image)
         if saved.source is None or saved.failure:
@@ -78,6 +82,7 @@ class ImagesApi:
         self._images.want_in(saved, region)
         return image_view(saved)
 
+    @SocketMethod()
     async def remove_image(self, image: str, region: str | None = None) -> api.ImageView:
         saved = self._images.named(image)
         if region is None:

@@ -1,7 +1,6 @@
 """The methods that report what has been spent."""
 
 import asyncio
-from collections.abc import Mapping
 from datetime import timedelta
 
 from msgspec import structs
@@ -15,6 +14,7 @@ from gpud.money.budgets import Budgets
 from gpud.money.calendar import PERIODS, day_of, first_day
 from gpud.money.history import History
 from gpud.money.model import Amounts, Grouping
+from gpud.runtime.methods import Login, SocketMethod, always
 
 LOGIN_WAIT_S = 5
 RECORD_WAIT_S = 2
@@ -30,6 +30,7 @@ class CostApi:
         self._history, self._limits = history, budgets
         self._services = reconciler.services
 
+    @SocketMethod(read_only=always)
     async def cost(
         self, by: api.CostGrouping = "machine", days: int | None = None, name: str | None = None
     ) -> api.CostReport:
@@ -53,13 +54,15 @@ class CostApi:
             "budgets": self._budgets(),
         }
 
+    @SocketMethod()
     async def count_transfer(self, name: str, dollars: float) -> None:
         if not 0 <= dollars <= LARGEST_FEE:
             raise UsageError(f"A transfer's fee is from $0 to ${LARGEST_FEE:,}.")
         self._history.ledger.count_transfer(self._reconciler.named(name).machine, dollars)
         self._services.review_within(0)
 
-    async def overview(self, login: Mapping[str, str]) -> api.Overview:
+    @SocketMethod(read_only=always, awaits_recovery="never")
+    async def overview(self, login: Login) -> api.Overview:
         now, settings, tables = (
             self._services.clock(),
             self._services.settings(),
@@ -78,6 +81,7 @@ class CostApi:
             "budgets": self._budgets(),
         }
 
+    @SocketMethod(read_only=always)
     async def history(self, name: str, since: float = 0) -> list[api.MinuteView]:
         handle = self._reconciler.named(name)
         await self._history.bring_up_to_date([handle], RECORD_WAIT_S)
@@ -95,7 +99,7 @@ class CostApi:
             for each in self._limits.shared()
         ]
 
-    async def _cloud(self, name: str, login: Mapping[str, str]) -> api.CloudView:
+    async def _cloud(self, name: str, login: Login) -> api.CloudView:
         accounts, book, account = self._services.accounts, self._services.market.book, None
         try:
             async with asyncio.timeout(LOGIN_WAIT_S):

@@ -1,7 +1,5 @@
 """The methods that change when a machine stops."""
 
-from collections.abc import Mapping
-
 from gpud import api
 from gpud.errors import GpudError, UsageError
 from gpud.machines import intents, updates
@@ -10,6 +8,7 @@ from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.rpc.machines import catch_up
 from gpud.machines.views import machine_view
+from gpud.runtime.methods import Login, SocketMethod
 from gpud.settings import LARGEST_DISK_GB
 from gpud.settings.policies import changed_keys
 from gpud.util.durations import format_duration, parse_duration
@@ -27,9 +26,10 @@ class PolicyApi:
         self._reconciler = reconciler
         self._services = reconciler.services
 
+    @SocketMethod(read_only=lambda params: not params["changes"] and params.get("policy") is None)
     async def set_policy(
         self,
-        login: Mapping[str, str],
+        login: Login,
         name: str,
         changes: dict[str, str | None],
         policy: str | None = None,
@@ -53,6 +53,7 @@ class PolicyApi:
             "is_on_the_machine": handle.guard_agrees,
         }
 
+    @SocketMethod(essential=True)
     async def hold(self, name: str, duration: str) -> api.MachineView:
         seconds = 0 if duration.strip().lower() == "off" else parse_duration(duration)
         if seconds > LONGEST_HOLD_S:
@@ -69,6 +70,7 @@ class PolicyApi:
         await handle.until(lambda report: bool(report.hold_s) == bool(seconds))
         return machine_view(handle)
 
+    @SocketMethod()
     async def grow_disk(self, name: str, size_gb: int) -> api.MachineView:
         handle = self._reconciler.named(name)
         machine = handle.machine

@@ -1,8 +1,5 @@
 """Ties recovery into the daemon: what a request waits for, and what it is refused."""
 
-from typing import Any
-
-from gpud.daemon.server import Request
 from gpud.images.model import SavedImage
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event
@@ -13,28 +10,16 @@ from gpud.recovery.repair import GuardRepair
 from gpud.recovery.sweeper import Sweeper
 from gpud.recovery.tag_writer import TagWriter
 from gpud.runtime.clock import AGREES_WITHIN_S
+from gpud.runtime.methods import Call
 from gpud.runtime.settings_source import SettingsSource
 from gpud.store.damage import KEPT_AS
 from gpud.store.identity import Identity
 from gpud.util.durations import format_duration
-from gpud.util.logins import login_variables
 from gpud.util.wording import ONLY_WATCHING
 
 PATIENCE_S = 45
 NOTICE_LASTS_S = 86400
 
-_ABOUT_THE_DAEMON = {"daemon", "daemon_status", "shutdown", "recover", "notices"}
-# All that a computer which only watches may be asked. Any other method is refused.
-_CHANGES_NOTHING = {
-    *("status", "machine", "why", "events", "access", "watch", "history", "cost", "overview"),
-    *("offers", "offers_as_json", "quotas", "examine", "images", "built_image", "leftovers"),
-    *("jobs", "job", "follow_job", "pools", "write_ssh_config", "report_turned_away"),
-}
-_CREATES = {
-    *("plan", "up", "plan_job", "submit", "plan_pool", "create_pool"),
-    *("build_image", "plan_adoption"),
-}
-_PROMPT = {"watch", "overview", "offers", "offers_as_json"}
 _LAUNCHES = "launches"
 _DAMAGE_NOTICE = "damage_notice"
 _DISK_IS_FULL = (
@@ -119,30 +104,34 @@ class Recovery:
             return [*notices, ONLY_WATCHING, *self.finder.problems.values()]
         return [*notices, *filter(None, [self.finder.doubt(None)])]
 
-    async def admit(self, request: Request) -> None:
-        method, params = request.method, request.params
-        if method in _ABOUT_THE_DAEMON:
+    async def admit(self, call: Call) -> None:
+        """Applies the method's rules: waits for lost records, or refuses the call."""
+        rules, params = call.rules, call.params
+        if rules.awaits_recovery == "exempt":
             return
-        is_known = isinstance(name := params.get("name"), str) and self._reconciler.get(name)
-        is_prompt = method in _PROMPT or (is_known and method == "stop")
-        await self.finder.catch_up(0 if is_prompt else PATIENCE_S, self._seeks(method, params))
-        if method in _CREATES and not (is_known and is_known.machine.instance):
-            await self.finder.before_launch(login_variables(request.login), PATIENCE_S)
-        if not _changes_nothing(method, params):
+        known = isinstance(name := params.get("name"), str) and self._reconciler.get(name)
+        is_prompt = rules.awaits_recovery == "never" or (
+            known and rules.awaits_recovery == "if_unknown"
+        )
+        await self.finder.catch_up(0 if is_prompt else PATIENCE_S, self._needs_records(call))
+        if rules.creates and not (known and known.machine.instance):
+            await self.finder.before_launch(call.login, PATIENCE_S)
+        if not rules.read_only(params):
             self._keeping.require()
-        if method in _CREATES and not is_known and not _option(params, "on"):
+        if rules.creates and not known and not params.get("options", {}).get("on"):
             self._services.require_all_found(None)
 
-    def _seeks(self, method: str, params: dict[str, Any]) -> bool:
-        """Whether it takes some machine or image to exist. A first launch does not."""
-        name, filters = params.get("name"), _option(params, "filters")
-        if name is not None and self._reconciler.get(str(name)):
+    def _needs_records(self, call: Call) -> bool:
+        """Whether the call assumes that some machine or image exists. A first launch does not."""
+        params = call.params
+        if (name := params.get("name")) is not None and self._reconciler.get(name):
             return self._keeping.only_watches
-        if method in _CREATES:
-            has_image = isinstance(filters, dict) and "image" in filters
-            return has_image or bool(_option(params, "on")) or (method == "plan" and not filters)
-        is_named = name is not None or "image" in params
-        return is_named or method in ("status", "images", "watch", "leftovers")
+        if call.rules.creates:
+            options = params.get("options", {})
+            names_one = "image" in options.get("filters", {}) or bool(options.get("on"))
+        else:
+            names_one = name is not None or "image" in params
+        return names_one or call.rules.needs_records(params)
 
     def note_leadership(self) -> None:
         for handle in self._reconciler.everything():
@@ -153,14 +142,3 @@ class Recovery:
             self._services.announce(Event("alert", ONLY_WATCHING))
         else:
             self._services.images.start()
-
-
-def _option(params: dict[str, Any], key: str) -> object:
-    options = params.get("options")
-    return options.get(key) if isinstance(options, dict) else None
-
-
-def _changes_nothing(method: str, params: dict[str, Any]) -> bool:
-    if method == "set_policy":
-        return not params.get("changes") and params.get("policy") is None
-    return method in _CHANGES_NOTHING or (method == "request_quota" and not params.get("file"))

@@ -90,13 +90,7 @@ class Computer:
         self.start()
 
     def __call__(self, method, **params):
-        async def ask():
-            request = Request("0", method, params)
-            arguments = self._server._arguments(request)
-            await self.daemon._before_each(request)
-            return await self._server._methods[method](**arguments)
-
-        return self.lab.run(ask())
+        return self.lab.run(self._server.call(Request("0", method, params)))
 
     def view(self, name="lab"):
         return self("machine", name=name)

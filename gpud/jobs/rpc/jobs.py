@@ -4,7 +4,7 @@ import asyncio
 import codecs
 import secrets
 import shutil
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 
 from gpud import api
 from gpud.errors import GpudError, UsageError
@@ -18,6 +18,7 @@ from gpud.jobs.views import job_view
 from gpud.machines import updates
 from gpud.machines.planning import holds_a_disk
 from gpud.machines.rpc.launch import LaunchApi
+from gpud.runtime.methods import Login, SocketMethod, always
 from gpud.util.logins import redacted
 from gpud.util.wording import describe_plan
 
@@ -25,8 +26,6 @@ MOST_OPEN_JOBS = 5000
 MOST_LISTED = 100_000
 LOG_PAGE_BYTES = 256 * 1024
 UPDATE_GAP_S = 0.01
-
-Login = Mapping[str, str]
 
 
 class JobsApi:
@@ -37,6 +36,7 @@ class JobsApi:
         self._job_services = job_scheduler.job_services
         self._services = job_scheduler.job_services.reconciler.services
 
+    @SocketMethod(creates=True)
     async def plan_job(self, login: Login, options: api.JobOptions) -> api.JobPlan:
         job = job_from(options, self._services.clock())
         folder_lines, plan = await asyncio.gather(
@@ -49,6 +49,7 @@ class JobsApi:
         ]
         return plan
 
+    @SocketMethod(creates=True)
     async def submit(self, login: Login, options: api.JobOptions, price: float) -> api.JobView:
         job = job_from(options, self._services.clock())
         job.spec.sync_login = redacted(login)
@@ -75,6 +76,7 @@ class JobsApi:
                 shutil.rmtree(folder.path, ignore_errors=True)
             raise
 
+    @SocketMethod(read_only=always)
     async def jobs(self, limit: int = 1000) -> list[api.JobView]:
         settled = self._job_services.tables.latest_settled(min(max(limit, 0), MOST_LISTED))
         views = {job.id: job_view(job, self._job_scheduler) for job in settled}
@@ -84,14 +86,17 @@ class JobsApi:
         }
         return [views[id] for id in sorted(views)]
 
+    @SocketMethod(read_only=always, essential=True)
     async def job(self, id: int) -> api.JobView:
         return job_view(self._find(id), self._job_scheduler)
 
+    @SocketMethod(essential=True)
     async def cancel_job(self, id: int) -> api.JobView:
         if active_job := self._job_scheduler.jobs.get(id):
             active_job.cancel()
         return await self.job(id)
 
+    @SocketMethod(read_only=always, essential=True)
     async def follow_job(
         self, id: int, offset: int = 0, node: int = 0, until_settled: bool = True
     ) -> AsyncIterator[api.JobUpdate]:

@@ -1,7 +1,5 @@
 """The methods that create, list and remove pools."""
 
-from collections.abc import Mapping
-
 from msgspec.structs import replace
 
 from gpud import api
@@ -16,6 +14,7 @@ from gpud.machines.disposal import ask_disposal
 from gpud.machines.evidence import was_never_opened
 from gpud.machines.managed import hand_over, may_be_in_use, readiness_of
 from gpud.machines.planning import LONGEST_NAME, check_name
+from gpud.runtime.methods import Login, SocketMethod, always
 from gpud.util.durations import format_duration, parse_duration
 from gpud.util.wording import describe_plan, dollars, hourly
 
@@ -34,14 +33,13 @@ _NEEDS = (
     "policy_name",
 )
 
-Login = Mapping[str, str]
-
 
 class PoolsApi:
     def __init__(self, job_scheduler: JobScheduler, planner: Planner) -> None:
         self._job_scheduler = job_scheduler
         self._planner = planner
 
+    @SocketMethod(creates=True)
     async def plan_pool(self, login: Login, name: str, options: api.PoolOptions) -> api.JobPlan:
         pool, notes = await self._draft(login, name, options)
         title = f"Each machine of {pool.title}"
@@ -70,6 +68,7 @@ class PoolsApi:
             or (existing is not None and price > pool.template.spec.accepted_price),
         }
 
+    @SocketMethod(creates=True)
     async def create_pool(
         self, login: Login, name: str, options: api.PoolOptions, price: float
     ) -> api.PoolView:
@@ -78,12 +77,14 @@ class PoolsApi:
         pool.template.spec.accepted_price = price
         return pool_view(self._job_scheduler.save_pool(pool), self._job_scheduler)
 
+    @SocketMethod(read_only=always)
     async def pools(self) -> list[api.PoolView]:
         return [
             pool_view(each, self._job_scheduler)
             for _, each in sorted(self._job_scheduler.pools.items())
         ]
 
+    @SocketMethod()
     async def remove_pool(self, name: str) -> list[str]:
         active_pool, kept = pool_named(self._job_scheduler, name), []
         if ids := [

@@ -1,7 +1,6 @@
 """The methods behind `gpud doctor`."""
 
 import asyncio
-from collections.abc import Mapping
 from itertools import chain
 from operator import methodcaller
 
@@ -14,6 +13,7 @@ from gpud.machines.reconciler import Reconciler
 from gpud.offers.advice import describe_offer, request_command
 from gpud.offers.market import OfferQuery
 from gpud.offers.query import require_clouds, wish_from
+from gpud.runtime.methods import Login, SocketMethod, always
 from gpud.runtime.settings_source import SettingsSource
 
 REGIONS_EXAMINED = 3
@@ -25,21 +25,21 @@ class DoctorApi:
         self._reconciler = reconciler
         self._services = reconciler.services
 
-    async def examine(
-        self, login: Mapping[str, str], filters: api.Filters
-    ) -> list[api.FindingView]:
+    @SocketMethod(read_only=always)
+    async def examine(self, login: Login, filters: api.Filters) -> list[api.FindingView]:
         query = require_clouds(wish_from(filters, self._services.settings()))
         wishes = [replace(query, clouds=(cloud,)) for cloud in query.clouds]
         by_cloud = await asyncio.gather(*(self._examine(each, login) for each in wishes))
         return [finding for findings in by_cloud for finding in findings]
 
+    @SocketMethod()
     async def leave_alone(self, name: str) -> None:
         """Hang up on its guard until it stops, to see it do so by itself."""
         handle = self._reconciler.named(name)
         handle.is_left_alone = True
         handle.invalidate()
 
-    async def _examine(self, query: OfferQuery, login: Mapping[str, str]) -> list[api.FindingView]:
+    async def _examine(self, query: OfferQuery, login: Login) -> list[api.FindingView]:
         services, (cloud,), began_at = self._services, query.clouds, self._services.clock()
         book = services.market.book
         try:

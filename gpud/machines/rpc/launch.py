@@ -1,7 +1,5 @@
 """The methods that plan and ask for a machine."""
 
-from collections.abc import Mapping
-
 from msgspec.structs import replace
 
 from gpud import api
@@ -13,9 +11,8 @@ from gpud.machines.reconciler import Reconciler
 from gpud.machines.rpc.machines import catch_up
 from gpud.machines.up_request import UpRequests
 from gpud.machines.views import machine_view, plan_view
+from gpud.runtime.methods import Login, SocketMethod
 from gpud.util.logins import redacted
-
-Login = Mapping[str, str]
 
 
 class LaunchApi:
@@ -24,6 +21,8 @@ class LaunchApi:
         self._reconciler = reconciler
         self._services = reconciler.services
 
+    # With no filters, the user most likely means a machine that they have already.
+    @SocketMethod(creates=True, needs_records=lambda params: not params["options"].get("filters"))
     async def plan(self, login: Login, name: str, options: api.UpOptions) -> api.Plan:
         services = self._services
         if handle := self._reconciler.get(name):
@@ -49,6 +48,8 @@ class LaunchApi:
             raise GpudError(no)
         return plan_view(services, ask.draft, query, proposal, notes)
 
+    # Without `ends_on_hang_up`, it could overtake the `cancel` that follows a Ctrl-C.
+    @SocketMethod(creates=True, ends_on_hang_up=True)
     async def up(
         self, login: Login, name: str, options: api.UpOptions, price: float, may_create: bool = True
     ) -> api.MachineView:

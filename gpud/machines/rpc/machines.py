@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
+from asyncssh import SSHKey
+
 from gpud import api
 from gpud.daemon.watchers import EVENTS_HELD, Watchers
 from gpud.errors import GpudError
@@ -19,6 +21,8 @@ from gpud.machines.observed import Step
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.views import machine_view
 from gpud.remote.inventory_messages import AskInventory
+from gpud.remote.keys import keep_login_key
+from gpud.runtime.methods import SocketMethod, always
 from gpud.runtime.record_loop import poll
 from gpud.util.wording import ONLY_WATCHING
 
@@ -30,21 +34,25 @@ UPDATE_GAP_S = 0.02  # lets a burst of changes share one message
 
 
 class MachinesApi:
-    def __init__(self, home: Home, reconciler: Reconciler, watchers: Watchers) -> None:
+    def __init__(self, home: Home, reconciler: Reconciler, watchers: Watchers, key: SSHKey) -> None:
         self._home = home
+        self._key = key
         self._reconciler = reconciler
         self._watchers = watchers
         self._services = reconciler.services
 
+    @SocketMethod(read_only=always, needs_records=always)
     async def status(self, name: str | None = None) -> list[api.MachineView]:
         chosen = self._chosen(name)
         await catch_up(chosen)
         return [machine_view(each) for each in chosen if not each.is_forgotten]
 
+    @SocketMethod(read_only=always, essential=True)
     async def machine(self, name: str) -> api.MachineView:
         await catch_up([handle := self._reconciler.named(name)])
         return machine_view(handle)
 
+    @SocketMethod(read_only=always)
     async def why(self, name: str) -> api.Explanation:
         handle = self._reconciler.named(name)
         await catch_up([handle])
@@ -55,21 +63,25 @@ class MachinesApi:
             "events": [each for each in events if each["at"] >= handle.machine.created_at],
         }
 
+    @SocketMethod(read_only=always)
     async def events(self, name: str | None = None, limit: int = 50) -> list[api.EventView]:
         events = self._services.store.events(name, min(max(limit, 1), MOST_EVENTS))
         if name and not events:
             self._reconciler.named(name)
         return events
 
+    @SocketMethod(awaits_recovery="if_unknown", essential=True)
     async def stop(self, name: str, force: bool = False) -> api.MachineView:
         intents.ask_stop(handle := self._reconciler.named(name), force=force)
         self._services.stop_asked.publish(name)
         return machine_view(handle)
 
+    @SocketMethod()
     async def remove(self, name: str) -> api.MachineView:
         intents.ask_removal(handle := self._reconciler.named(name))
         return machine_view(handle)
 
+    @SocketMethod()
     async def new_files(self, name: str) -> str | None:
         handle = self._reconciler.named(name)
         files = handle.machine.status.kept_files
@@ -81,13 +93,16 @@ class MachinesApi:
                     files = (inventory and inventory.files) or files
         return describe_files(files) if files and files.count else None
 
+    @SocketMethod(essential=True)
     async def cancel(self, name: str) -> api.MachineView | None:
         if (handle := self._reconciler.get(name)) is None:
             return None  # the `up` never got as far as a record
         intents.cancel_up(handle)
         return machine_view(handle)
 
+    @SocketMethod(read_only=always, essential=True)
     async def access(self, name: str) -> api.Access:
+        keep_login_key(self._home.login_key, self._key)  # The user's SSH is about to read it.
         handle = self._reconciler.named(name)
         await catch_up([handle])
         if self._services.accounts.leadership.only_watches and not handle.machine.launch.public_key:
@@ -120,6 +135,7 @@ class MachinesApi:
             "proxy_command": target.proxy_command,
         }
 
+    @SocketMethod(read_only=always, needs_records=always, awaits_recovery="never", essential=True)
     async def watch(
         self, name: str | None = None, after_event: int = 0
     ) -> AsyncIterator[api.Update]:

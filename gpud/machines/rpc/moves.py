@@ -13,6 +13,7 @@ from gpud.machines.rpc.machines import catch_up
 from gpud.machines.up_request import parse_wait_for_room
 from gpud.machines.views import machine_view, plan_view
 from gpud.offers.filters import apply_filters
+from gpud.runtime.methods import SocketMethod
 from gpud.util.wording import hourly
 from pricing.offers import Offer, Requirements
 
@@ -22,6 +23,7 @@ class MovesApi:
         self._reconciler = reconciler
         self._services = reconciler.services
 
+    @SocketMethod()
     async def plan_move(self, name: str, options: api.MoveOptions) -> api.Plan:
         await catch_up([handle := self._reconciler.named(name)])
         services, target = self._services, _target(handle, options)
@@ -54,17 +56,20 @@ class MovesApi:
         ]
         return plan_view(services, draft, query, replace(proposal, action="move"), notes)
 
+    @SocketMethod()
     async def move(self, name: str, options: api.MoveOptions, price: float) -> api.MachineView:
         handle = self._reconciler.named(name)
         terms = Terms(_target(handle, options), price)
         intents.ask_move(handle, terms, parse_wait_for_room(options.get("wait")))
         return machine_view(handle)
 
+    @SocketMethod()
     async def park(self, name: str) -> api.MachineView:
         await catch_up([handle := self._reconciler.named(name)])
         intents.ask_park(handle)
         return machine_view(handle)
 
+    @SocketMethod()
     async def drop_old_disks(self, name: str) -> api.MachineView:
         handle = self._reconciler.named(name)
         machine = handle.machine

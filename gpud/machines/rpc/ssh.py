@@ -8,17 +8,17 @@ from gpud.machines import intents
 from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.views import machine_view
+from gpud.runtime.methods import SocketMethod, always
 
 _TURNED_AWAY = "a program in the background, such as an editor, tried to connect"
 
 
-class ReachApi:
-    """Each public method is one of the socket's."""
-
+class SshApi:
     def __init__(self, home: Home, reconciler: Reconciler) -> None:
         self._home = home
         self._reconciler = reconciler
 
+    @SocketMethod()
     async def wake(self, name: str, price: float) -> api.MachineView | None:
         """The accepted price stays, or a run of small rises would each pass unasked."""
         handle = self._reconciler.named(name)
@@ -33,6 +33,7 @@ class ReachApi:
         intents.ask_up(handle, accounts, machine.spec.accepted_price, None, "a connection wakes it")
         return machine_view(handle)
 
+    @SocketMethod(read_only=always)
     async def report_turned_away(self, name: str) -> None:
         handle = self._reconciler.named(name)
         if machine_view(handle)["state"] not in ("stopping", "stopped", "parked"):
@@ -43,5 +44,6 @@ class ReachApi:
         advice = f"That does not wake it. To start it: gpud up {name}"
         handle.commit(Event("alert", f"{_TURNED_AWAY}. {advice}"))
 
+    @SocketMethod(read_only=always)
     async def write_ssh_config(self) -> None:
         write_ssh_config(self._home, self._reconciler)

@@ -1,7 +1,6 @@
 """The method that ranks offers."""
 
 import asyncio
-from collections.abc import Mapping
 
 import msgspec
 from msgspec.structs import replace
@@ -18,6 +17,7 @@ from gpud.offers.cache import PriceSource
 from gpud.offers.market import OfferQuery
 from gpud.offers.price_book import FIRST_FILL_WAIT_S
 from gpud.offers.query import cuda_of, wish_from
+from gpud.runtime.methods import Login, SocketMethod, always
 from pricing.advice import what_to_relax
 from pricing.costs import Costing
 from pricing.ranking import RankedOffer
@@ -31,9 +31,10 @@ class OffersApi:
         self._services = services
         self._public: tuple[object, list[PriceSource]] = None, []
 
+    @SocketMethod(read_only=always, awaits_recovery="never")
     async def offers(
         self,
-        login: Mapping[str, str],
+        login: Login,
         filters: api.Filters,
         limit: int | None = None,
         hurry: bool = False,
@@ -64,14 +65,15 @@ class OffersApi:
             view["history"] = market.book.cache.history(each.offer)
         return {"offers": views, "matches": len(ranked), "notes": notes, "is_complete": is_complete}
 
+    @SocketMethod(read_only=always, awaits_recovery="never")
     async def offers_as_json(
-        self, login: Mapping[str, str], filters: api.Filters, history: bool = False
+        self, login: Login, filters: api.Filters, history: bool = False
     ) -> tuple[str, list[str]]:
         found = await self.offers(login, filters, history=history)
         return msgspec.json.encode(found["offers"]).decode(), found["notes"]
 
     async def _stock(
-        self, query: OfferQuery, login: Mapping[str, str], hurry: bool = False
+        self, query: OfferQuery, login: Login, hurry: bool = False
     ) -> tuple[OfferQuery, list[str]]:
         """Have prices at hand for the wish. In a hurry, the first that match are enough."""
         services, book = self._services, self._services.market.book

@@ -17,6 +17,7 @@ from gpud.machines.services import Services
 from gpud.offers.advice import describe_offer
 from gpud.offers.market import OfferQuery
 from gpud.offers.query import require_clouds, wish_from
+from gpud.runtime.methods import Login, SocketMethod, always
 from pricing.advice import what_to_relax
 from pricing.offers import Offer
 from pricing.quotas import Need, Quota, amount_in, quota_title
@@ -25,8 +26,6 @@ from pricing.regions import in_regions
 FRESH_FOR_S = 10
 REQUESTS_KEPT = 50
 MOST_MACHINES = 1000
-
-Login = Mapping[str, str]
 
 
 class _Filed(Struct):
@@ -39,6 +38,7 @@ class QuotaApi:
     def __init__(self, services: Services) -> None:
         self._services = services
 
+    @SocketMethod(read_only=always)
     async def quotas(self, login: Login, filters: api.Filters) -> api.QuotaList:
         query, accounts, notes = await self._read(login, filters)
         await self.follow_requests()
@@ -60,6 +60,7 @@ class QuotaApi:
             "notes": notes,
         }
 
+    @SocketMethod(read_only=lambda params: not params.get("file"))
     async def request_quota(
         self, login: Login, filters: api.Filters, machines: int = 1, file: bool = False
     ) -> api.QuotaPlan:

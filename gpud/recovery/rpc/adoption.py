@@ -1,7 +1,5 @@
 """The methods that adopt a VM or a box, and release it."""
 
-from collections.abc import Mapping
-
 from gpud import api
 from gpud.errors import GpudError, UsageError
 from gpud.machines.handle import MachineHandle
@@ -12,6 +10,7 @@ from gpud.machines.rpc.machines import catch_up
 from gpud.machines.views import machine_view
 from gpud.recovery.adoption import Adopter
 from gpud.recovery.candidates import Candidate, find_candidate
+from gpud.runtime.methods import Login, SocketMethod
 from gpud.runtime.settings_source import SettingsSource
 from gpud.util.wording import hourly
 
@@ -23,9 +22,8 @@ class AdoptionApi:
         self._services = reconciler.services
         self._adopter = adopter
 
-    async def plan_adoption(
-        self, login: Mapping[str, str], options: api.AdoptOptions
-    ) -> api.AdoptionPlan:
+    @SocketMethod(creates=True)
+    async def plan_adoption(self, login: Login, options: api.AdoptOptions) -> api.AdoptionPlan:
         candidate = await self._candidate(login, options)
         draft, vm = candidate.draft, candidate.stranger
         settled = options | {"name": draft.name}
@@ -33,9 +31,8 @@ class AdoptionApi:
             settled |= {"target": vm.id, "cloud": draft.place.cloud, "region": vm.region}
         return {"options": settled, "lines": _describe(candidate)}
 
-    async def begin_adoption(
-        self, login: Mapping[str, str], options: api.AdoptOptions
-    ) -> api.Entrance:
+    @SocketMethod()
+    async def begin_adoption(self, login: Login, options: api.AdoptOptions) -> api.Entrance:
         handle = await self._adopter.begin(await self._candidate(login, options))
         if (target := route_to(handle)) is None:
             await self._adopter.undo(handle)
@@ -49,10 +46,12 @@ class AdoptionApi:
             "public_key": self._services.public_key,
         }
 
+    @SocketMethod()
     async def finish_adoption(self, name: str, host_keys: list[str]) -> api.MachineView:
         await self._adopter.finish(handle := self._adopted(name), host_keys)
         return machine_view(handle)
 
+    @SocketMethod()
     async def release(self, name: str, force: bool = False) -> list[str]:
         await catch_up([handle := self._adopted(name)])
         return await self._adopter.release(handle, force)
@@ -63,7 +62,7 @@ class AdoptionApi:
             raise UsageError(f"gpud created {name}, so there is nobody to give it back to.")
         return handle
 
-    async def _candidate(self, login: Mapping[str, str], options: api.AdoptOptions) -> Candidate:
+    async def _candidate(self, login: Login, options: api.AdoptOptions) -> Candidate:
         self._refuse_own(options.get("target"))
         candidate = await find_candidate(self._services, login, self._settings.owner(), options)
         draft, vm = candidate.draft, candidate.stranger or candidate.draft.instance

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
 
 from gpud import api
 from gpud.errors import UsageError
@@ -10,10 +9,9 @@ from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.offers.query import NO_CLOUD
 from gpud.recovery.controller import Recovery
+from gpud.runtime.methods import Login, SocketMethod, always
 
 TELLING_S = 60
-
-Login = Mapping[str, str]
 
 
 class RecoveryApi:
@@ -23,9 +21,11 @@ class RecoveryApi:
         self._finder = recovery.finder
         self._keeping = self._services.accounts.leadership
 
+    @SocketMethod(awaits_recovery="exempt")
     async def notices(self) -> list[str]:
         return self._recovery.notices()
 
+    @SocketMethod(awaits_recovery="exempt")
     async def recover(
         self, login: Login, take_over: bool = False, skip_unread: bool = False
     ) -> api.Recovered:
@@ -51,9 +51,11 @@ class RecoveryApi:
             "notes": notes,
         }
 
+    @SocketMethod(read_only=always, needs_records=always)
     async def leftovers(self, login: Login) -> api.Sweep:
         return await self._recovery.sweeper.report(login)
 
+    @SocketMethod()
     async def sweep(self, login: Login, keys: list[str]) -> api.Swept:
         return await self._recovery.sweeper.delete(login, keys)
 
