@@ -98,6 +98,18 @@ def test_a_boot_in_the_day_after_a_failure_keeps_the_disk(lab, is_daemon_off):
     assert [each["machine"] for each in kept_disks(lab)] == ["job-1"]
 
 
+def test_a_disk_that_has_booted_since_its_listing_is_not_said_to_hold_nothing(lab):
+    lab.settled(lab.submit(MINUTE, status=3))
+    assert [each["is_going"] for each in kept_disks(lab)] == [True]
+    lab.kill_daemon()
+    lab.cloud.boot(lab.cloud.vm)
+    lab.wait(HOUR)
+    lab.start_daemon()
+    lab.wait(MINUTE)
+    assert [each["is_going"] for each in kept_disks(lab)] == [False]
+    assert "has run again" in lab.messages("alert")[-1]
+
+
 def test_a_machine_that_cannot_list_its_files_is_kept_and_later_parked(lab):
     lab.submit(MINUTE, output="out")
     until_running(lab)
