@@ -141,7 +141,8 @@ def _owners_in(home: Home, clouds: list[str]) -> tuple[list[str], bool]:
             try:
                 cloud = open_cloud(name, tables, home, login_variables(os.environ, name))
                 regions = [each for each in cloud.regions() if is_allowed(each, tables.table(name))]
-                listings += [(name, pool.submit(cloud.owners, region)) for region in regions]
+                if recovery := cloud.recovery:
+                    listings += [(name, pool.submit(recovery.owners, each)) for each in regions]
             except CloudError:
                 unread.add(name)
         for name, listing in listings:

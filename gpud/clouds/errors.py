@@ -45,5 +45,9 @@ class Ineligible(Invalid):
     """The account may not do this in any region, as on a free plan."""
 
 
+class Unsupported(Invalid):
+    """The provider has no way to do what a feature needs."""
+
+
 class OutcomeUnknown(CloudError):
     """No reply came, or a server error did. The call may or may not have taken effect."""

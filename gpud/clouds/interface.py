@@ -4,16 +4,24 @@ Methods block, and are called from several threads at once. Each is safe to repe
 soon as the cloud has accepted the request, and fails only with a `CloudError`.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Any, Generic, Literal, Never, Protocol, TypeVar, cast
 
 from msgspec import Struct
 
+from gpud.clouds.errors import Unsupported
 from gpud.clouds.tags import Tags
 from gpud.policy.model import Policy
 from gpud.policy.stop_reasons import StopReason
 from pricing.offers import Driver, Fees, Market, Offer
 from pricing.quotas import Need, Quota
+
+Absent = TypeVar("Absent")  # the type of a missing part: None, or Never where using one raises
+_NONE: Any = None
+
+# What a user is told is unsupported, where the name of the missing part would not say it.
+_FEATURES = {"disks": "growing a disk", "peers": "jobs on several nodes", "keys": "adding SSH keys"}
 
 # "halted" is powered off but still billed, as an Azure VM is until it is deallocated.
 InstanceState = Literal["starting", "running", "stopping", "halted", "stopped", "gone"]
@@ -38,7 +46,9 @@ class Traits(Struct, frozen=True, kw_only=True):
     poll_s: float  # how often to ask about an instance that is changing state
     listing_lag_s: float  # how long a listing may go on showing the world before a call
     scratch_path: str = ""  # where an offer's scratch disk is mounted
-    read_sent_keys: str = ""  # a command with which a VM prints what `let_in` has just sent it
+    read_sent_keys: str = (
+        ""  # a command with which a VM prints what `authorize_key` has just sent it
+    )
 
 
 class Instance(Struct, frozen=True, kw_only=True):
@@ -153,117 +163,179 @@ class LaunchSpec(Struct, frozen=True, kw_only=True):
     keeps_policy: bool = False  # the one that the image's last instance had goes before `policy`
 
 
-class Cloud(Protocol):
-    """One cloud, as seen through one login."""
-
-    name: str
-    traits: Traits
-
-    def account(self) -> str:
-        """Which account the login opens. Remembered after the first success."""
-
+class PriceList(Protocol):
     def prices_version(self) -> str:
-        """Changes when cached offers no longer apply. Quick, and never uses the network."""
-
-    def regions(self) -> list[str]:
-        """The regions that the account can use. The caller applies the settings' lists."""
+        """Changes when cached offers no longer apply. It is quick, and never uses the network."""
 
     def offers(self, region: str) -> list[Offer]:
-        """All that the region sells, at today's prices."""
+        """Returns all that the region sells, at today's prices."""
 
+
+class Pricing(PriceList, Protocol):
     def reprice(self, offer: Offer) -> list[Offer]:
-        """The offer's type and market in every zone of its region that still sells it, now."""
+        """Prices the offer's type and market now, in each zone of its region that sells it."""
 
-    def quotas(self, region: str) -> list[Quota]:
-        """The region's quotas that any offer draws on, with those that span all regions."""
+
+class Quotas(Protocol):
+    def read_quotas(self, region: str) -> list[Quota]:
+        """Returns the region's quotas that any offer draws on, and those that span all regions."""
 
     def needs(self, offer: Offer, quotas: Sequence[Quota]) -> list[Need]:
-        """What one instance would take from `quotas`. Quick, and never uses the network."""
+        """Returns what one instance would take from `quotas`. It never uses the network."""
 
     def request_quota(self, quota: Quota, new_limit: float) -> QuotaRequest:
-        """Ask for a new total. If the same request is already open, that one is returned."""
+        """Asks for a new total. If the same request is already open, that one is returned."""
 
     def follow_quota_request(self, request: QuotaRequest) -> QuotaRequest: ...
 
-    def examine(self, region: str, owner: str) -> list[Finding]:
-        """Check permissions, network, image and self-stop. Creates nothing, and spends nothing."""
 
-    def launch(self, spec: LaunchSpec) -> Instance:
-        """Create an instance that arms the fail-safe at every boot.
-
-        A repeat with the same token returns the same instance.
-        """
-
-    def instances(self, region: str, owner: str) -> list[Instance]:
-        """The owner's instances. One that is gone may be left out."""
-
-    def start(self, instance: Instance) -> None: ...
-
-    def stop(self, instance: Instance) -> None:
-        """End compute billing and keep the disk."""
-
-    def host_keys(self, instance: Instance) -> list[str]:
-        """Its public SSH host keys as `type base64`, through the cloud's API. Empty if not yet."""
-
-    def farewell(self, instance: Instance) -> StopRecord | None:
-        """Read from outside, as the instance is stopped. None if there is none to read."""
-
+class Images(Protocol):
     def save_disk(self, region: str, disk_id: str, arch: str, tags: Tags) -> Image:
-        """Begin or continue making an image of a disk, as it is at the first call.
+        """Begins or continues making an image of a disk, as it is at the first call.
 
         An instance that uses the disk is neither rebooted nor changed. Calls with the same
         `tags.token` work on the same image.
         """
 
     def copy_image(self, image: Image, source: str, region: str, tags: Tags) -> Image:
-        """Begin or continue making an image of the region `source` usable in `region`.
+        """Begins or continues making an image of the region `source` usable in `region`.
 
         Calls with the same `tags.token` work on the same copy. Where images are global, nothing
         is created.
         """
 
     def find_image(self, region: str, reference: str) -> Image:
-        """One of the cloud's own image or snapshot ids, or a vendor's image, ready to launch.
+        """Looks up one of the cloud's own image or snapshot ids, or a vendor's image.
 
-        "default" is the default GPU image and "ubuntu" a plain one, both for x86. `NotFound` if
-        the reference means nothing to this cloud in this region.
+        "default" is the default GPU image and "ubuntu" a plain one, both for x86. It raises
+        `NotFound` if the reference means nothing to this cloud in this region.
         """
 
+
+class Disks(Protocol):
     def grow_disk(self, instance: Instance, size_gb: int) -> None:
-        """Enlarge the instance's disk. `Invalid` if the cloud needs it stopped first."""
+        """Enlarges the instance's disk. It raises `Invalid` if the cloud needs it stopped first."""
 
-    def admit(self, instance: Instance, addresses: Sequence[str]) -> None:
-        """Open every port of a group's instance to these private addresses, and to no others.
 
-        Removing a group's machines, in any order, leaves nothing of this behind.
+class Peers(Protocol):
+    def allow_peers(self, instance: Instance, addresses: Sequence[str]) -> None:
+        """Opens every port of a group's instance to these private addresses, and to no others.
+
+        Removing a group's machines, in any order, leaves none of these firewall rules behind.
         """
 
-    def let_in(self, instance: Instance, public_key: str) -> None:
-        """Make a key open a running instance's login, for the next minute at least.
 
-        Returns once it should work. It neither reboots the instance nor removes another key.
+class Keys(Protocol):
+    def authorize_key(self, instance: Instance, public_key: str) -> None:
+        """Makes an SSH key open a running instance's login, for the next minute at least.
+
+        It returns once the key should work, and neither reboots nor removes another key.
         """
+
+
+class Recovery(Protocol):
+    """Keeps data in the cloud's tags, from which a lost database can be rebuilt."""
 
     def write_memo(self, resource: Resource, memo: str) -> None:
-        """Replace the memo in the tags of an instance, a disk, an image or a snapshot."""
+        """Replaces the recovery data in the tags of an instance, disk, image or snapshot."""
 
     def owners(self, region: str) -> list[str]:
-        """Everyone who has an instance, a disk or an image of gpud's here."""
+        """Returns the owner tags on all of gpud's instances, disks and images in the region."""
 
-    def strangers(self, region: str, owner: str) -> list[UnmanagedVm]:
-        """The account's other VMs, without those that are gone."""
 
-    def adopt(self, stranger: UnmanagedVm, tags: Tags) -> Instance:
-        """Tag a VM, its boot disk and any request behind it, so that listings show them.
+class Adoption(Protocol):
+    def unmanaged_vms(self, region: str, owner: str) -> list[UnmanagedVm]:
+        """Lists the account's VMs that are not this owner's, without those that are gone."""
+
+    def adopt(self, unmanaged: UnmanagedVm, tags: Tags) -> Instance:
+        """Tags a VM, its boot disk and any spot request behind it, so that listings show them.
 
         Nothing else changes. `can_stop` and `disk_outlives` are as that VM is really set up.
         """
 
     def release(self, instance: Instance) -> None:
-        """Take off every tag that `adopt` and `write_memo` put on."""
+        """Takes off every tag that `adopt` and `write_memo` put on."""
 
+
+class Checks(Protocol):
+    def run_checks(self, region: str, owner: str) -> list[Finding]:
+        """Runs the checks of `gpud doctor`, which create nothing and spend nothing."""
+
+
+class Parts(Generic[Absent]):
+    """The optional parts of a `Cloud`. A provider sets those that it has."""
+
+    pricing: Pricing | Absent = _NONE
+    quotas: Quotas | Absent = _NONE
+    images: Images | Absent = _NONE
+    disks: Disks | Absent = _NONE
+    peers: Peers | Absent = _NONE
+    keys: Keys | Absent = _NONE
+    recovery: Recovery | Absent = _NONE
+    adoption: Adoption | Absent = _NONE
+    checks: Checks | Absent = _NONE
+
+
+class _RequiredParts:
+    def __init__(self, cloud: "Cloud") -> None:
+        self._cloud = cloud
+
+    def __getattr__(self, name: str) -> object:
+        if (part := getattr(self._cloud, name)) is None:
+            feature = _FEATURES.get(name, name)
+            raise Unsupported(f"The {self._cloud.name} provider does not support {feature}.")
+        return part
+
+
+class Cloud(Parts[None], ABC):
+    """One cloud, as seen through one login: ten required methods, and its optional parts."""
+
+    name: str
+    traits: Traits
+
+    @property
+    def required(self) -> Parts[Never]:
+        """`cloud.required.images` is `cloud.images`, but raises `Unsupported` in place of None."""
+        return cast(Parts[Never], _RequiredParts(self))
+
+    @abstractmethod
+    def account(self) -> str:
+        """Names the account that the login opens. It is remembered after the first success."""
+
+    @abstractmethod
+    def regions(self) -> list[str]:
+        """Lists the regions that the account can use. The caller applies the settings' lists."""
+
+    @abstractmethod
+    def launch(self, spec: LaunchSpec) -> Instance:
+        """Creates an instance that arms the fail-safe at every boot.
+
+        A repeat with the same token returns the same instance.
+        """
+
+    @abstractmethod
+    def instances(self, region: str, owner: str) -> list[Instance]:
+        """Lists the owner's instances. One that is gone may be left out."""
+
+    @abstractmethod
+    def start(self, instance: Instance) -> None: ...
+
+    @abstractmethod
+    def stop(self, instance: Instance) -> None:
+        """Ends compute billing and keeps the disk."""
+
+    @abstractmethod
+    def host_keys(self, instance: Instance) -> list[str]:
+        """Reads its SSH host keys, as `type base64`, through the cloud's API. Empty if none yet."""
+
+    @abstractmethod
+    def stop_record(self, instance: Instance) -> StopRecord | None:
+        """Reads why the guard stopped the instance, without logging in. None if it left no word."""
+
+    @abstractmethod
     def resources(self, region: str, owner: str) -> list[Resource]:
-        """All that exists with the owner's tags, including what is still being deleted."""
+        """Lists all that exists with the owner's tags, including what is still being deleted."""
 
+    @abstractmethod
     def delete(self, resource: Resource) -> None:
-        """Delete just this; an instance's disk stays. Deleting what is gone is no error."""
+        """Deletes just this; an instance's disk stays. Deleting what is gone is no error."""

@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Self
 
 from gpud.clouds.errors import Invalid
 from gpud.clouds.interface import Traits
@@ -11,7 +12,6 @@ from pricing import azure, public
 from pricing.errors import PricingError
 from pricing.feeds import AZURE_PRICES_URL
 from pricing.offers import Fees, Offer
-from pricing.quotas import Need, Quota
 
 _CATALOG_FEES = {"aws": Fees(0.08, 0.005, 75), "gcp": Fees(0.10, 0.005, 50, egress_gb=0.12)}
 _CATALOG_LASTS_S = 600
@@ -22,15 +22,14 @@ class _Accountless:
         self.name = name
         self.traits = Traits(fees=fees, poll_s=0, listing_lag_s=0)
         self._url = url
+        self.quotas = None
+
+    @property
+    def pricing(self) -> Self:
+        return self
 
     def prices_version(self) -> str:
         return f"public {self._url}"
-
-    def quotas(self, region: str) -> list[Quota]:
-        return []
-
-    def needs(self, offer: Offer, quotas: Sequence[Quota]) -> list[Need]:
-        return []
 
 
 class CatalogSource(_Accountless):

@@ -7,12 +7,11 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from operator import methodcaller
 
 from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError, Invalid, NotFound, QuotaExceeded
-from gpud.clouds.interface import Image, Resource
+from gpud.clouds.interface import Cloud, Image, Resource
 from gpud.errors import GpudError, UsageError, suggestion
 from gpud.images.model import ImageTable, SavedImage
 from gpud.machines import gc
@@ -118,12 +117,15 @@ class Images:
             if copy.ready_image:
                 return copy.ready_image
             home, tags, original = source.place, image.tags(copy.token), image.original
-            if region == home.region:
-                call = methodcaller("save_disk", region, source.disk_id, source.facts.arch, tags)
-            elif original:
-                call = methodcaller("copy_image", original, home.region, region, tags)
-            else:
+            if region != home.region and not original:
                 return None
+
+            def call(cloud: Cloud) -> Image:
+                images = cloud.required.images
+                if original and region != home.region:
+                    return images.copy_image(original, home.region, region, tags)
+                return images.save_disk(region, source.disk_id, source.facts.arch or "x86_64", tags)
+
             image.unlisted[copy.token] = self._clock()
             self._store(image)
             try:
@@ -207,11 +209,11 @@ class Images:
         tokens = {token for token, where in image.dropped.items() if where == place.region}
         async with self._turns[image.id]:  # or a copy that is being asked for could be missed
             called_since = self._clock() - 2 * lag_s
-            resources = await call(methodcaller("resources", place.region, image.owner))
+            resources = await call(lambda cloud: cloud.resources(place.region, image.owner))
             image.unlisted = gc.still_unlisted(image.unlisted, resources, called_since)
         left = [each for each in resources if each.tags in map(image.tags, tokens)]
         for resource in gc.first_to_go(left):
-            await call(methodcaller("delete", resource))
+            await call(lambda cloud: cloud.delete(resource))  # noqa: B023
         for token in () if left else tokens - image.unlisted.keys():
             del image.dropped[token]
         self._store(image)

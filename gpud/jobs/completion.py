@@ -1,7 +1,5 @@
 """What follows a job's outcome: its files are collected, and its machines are dealt with."""
 
-from operator import methodcaller
-
 from gpud.clouds.errors import CloudError
 from gpud.jobs.active_job import ActiveJob
 from gpud.jobs.collection import Collection
@@ -143,6 +141,6 @@ async def _close_to_peers(handle: MachineHandle) -> None:
     machine = handle.machine
     if machine.place and machine.instance:
         try:
-            await handle.call(machine.place, methodcaller("admit", machine.instance, []))
+            await handle.allow_peers([])
         except CloudError as error:
             handle.commit(Event("alert", f"it stays open to its peers' addresses: {error}"))

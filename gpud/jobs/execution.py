@@ -3,7 +3,6 @@
 import asyncio
 import math
 import zlib
-from operator import methodcaller
 
 from gpud.clouds.errors import CloudError
 from gpud.jobs.active_job import ACTIVE, ActiveJob
@@ -181,9 +180,7 @@ class Execution:
             if len(addresses) < len(machines):
                 raise CloudError("the cloud gave one of them no private address")
             for handle in machines:
-                assert handle.machine.place
-                admit = methodcaller("admit", handle.machine.instance, addresses)
-                await handle.call(handle.machine.place, admit)
+                await handle.allow_peers(addresses)
         except CloudError as error:
             await self._fail_at_last(f"its nodes could not be connected: {error}")
             return False

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
-from operator import methodcaller
 
 from msgspec.structs import replace
 
@@ -70,8 +69,11 @@ class BootSource:
         async def look_up(cloud: str, region: str) -> None:
             found: Image | CloudError
             try:
-                call = methodcaller("find_image", region, reference)
-                found = await services.accounts.call(cloud, accounts[cloud], call)
+                found = await services.accounts.call(
+                    cloud,
+                    accounts[cloud],
+                    lambda cloud: cloud.required.images.find_image(region, reference),
+                )
             except CloudError as error:
                 found = error
             services.found_images[cloud, region, reference] = services.clock(), found

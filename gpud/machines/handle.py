@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from operator import methodcaller
 from typing import TypeVar
 
 from gpud.api import EventView
@@ -98,7 +97,12 @@ class MachineHandle:
 
     async def delete(self, place: Place, resources: list[Resource]) -> None:
         for resource in resources:
-            await self.call(place, methodcaller("delete", resource))
+            await self.call(place, lambda cloud: cloud.delete(resource))  # noqa: B023
+
+    async def allow_peers(self, addresses: Sequence[str]) -> None:
+        place, instance = self.machine.place, self.machine.instance
+        assert place and instance
+        await self.call(place, lambda cloud: cloud.required.peers.allow_peers(instance, addresses))
 
     async def open_cloud(self, place: Place) -> Cloud:
         cloud = await self.services.accounts.of(place.cloud, place.account)

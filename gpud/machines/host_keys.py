@@ -1,7 +1,6 @@
 """Finds an instance's host keys: as its cloud reports them, or else by a challenge through it."""
 
 import logging
-from operator import methodcaller
 
 from msgspec.structs import replace
 
@@ -29,7 +28,7 @@ async def find_host_keys(handle: MachineHandle) -> tuple[str, ...]:
 async def _reported(handle: MachineHandle) -> tuple[str, ...]:
     place, instance = handle.machine.place, handle.machine.instance
     assert place and instance
-    return usable_host_keys(await handle.call(place, methodcaller("host_keys", instance)))
+    return usable_host_keys(await handle.call(place, lambda cloud: cloud.host_keys(instance)))
 
 
 async def _challenged(handle: MachineHandle, may_be_reported: bool) -> tuple[str, ...]:
@@ -50,7 +49,9 @@ async def _challenged(handle: MachineHandle, may_be_reported: bool) -> tuple[str
             # A VM reports its keys at about the time that it begins to answer.
             if may_be_reported and await _reported(handle):
                 return False
-            await handle.call(place, methodcaller("let_in", login, public_key))
+            await handle.call(
+                place, lambda cloud: cloud.required.keys.authorize_key(login, public_key)
+            )
         except CloudError as error:
             log.warning("%s: its host key cannot be challenged: %s", machine.name, error)
             return False

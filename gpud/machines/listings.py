@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable
-from operator import methodcaller
 
 from msgspec import Struct
 
@@ -36,8 +35,11 @@ class Listings:
         await asyncio.sleep(GATHER_S)
         asked_at, fetching = self._resources.get(key, (0, None))
         if fetching is None or not 0 <= self._clock() - asked_at < GATHER_S:
-            listing = methodcaller("resources", place.region, owner)
-            fetching = asyncio.create_task(self._accounts.call(place.cloud, place.account, listing))
+            fetching = asyncio.create_task(
+                self._accounts.call(
+                    place.cloud, place.account, lambda cloud: cloud.resources(place.region, owner)
+                )
+            )
             self._resources[key] = asked_at, fetching = self._clock(), fetching
         return asked_at, await asyncio.shield(fetching)
 
@@ -60,9 +62,11 @@ class Listings:
             await asyncio.wait([earlier], timeout=LONGEST_TURN_S)
         asked_at = self._clock()
         self._latest[place, owner] = asked_at, self._next.pop((place, owner))
+        gap = None
         try:
-            listing = methodcaller("instances", place.region, owner)
-            instances, gap = await self._accounts.call(place.cloud, place.account, listing), None
+            instances = await self._accounts.call(
+                place.cloud, place.account, lambda cloud: cloud.instances(place.region, owner)
+            )
         except PartlyListed as error:
             instances, gap = error.found, error
         by_machine = defaultdict(list)

@@ -2,16 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Protocol
 
 from gpud.clouds.errors import CloudError
-from gpud.clouds.interface import Traits
+from gpud.clouds.interface import PriceList, Quotas, Traits
 from gpud.clouds.settings import RegionSettings
 from gpud.offers.model import PriceCache, RegionPrices
 from gpud.runtime.accounts import Accounts
 from pricing.offers import Offer
-from pricing.quotas import Need, Quota
+from pricing.quotas import Need
 from pricing.regions import GROUPS, in_regions
 
 REFRESH_EVERY_S = 3600
@@ -23,20 +23,18 @@ log = logging.getLogger(__name__)
 
 
 class PriceSource(Protocol):
-    """The part of a `Cloud` that says what it sells."""
+    """What a cache reads prices from: a `Cloud`, or a public feed that needs no account."""
 
     name: str
     traits: Traits
 
-    def prices_version(self) -> str: ...
+    @property
+    def pricing(self) -> PriceList | None: ...
+
+    @property
+    def quotas(self) -> Quotas | None: ...
 
     def regions(self) -> list[str]: ...
-
-    def offers(self, region: str) -> list[Offer]: ...
-
-    def quotas(self, region: str) -> list[Quota]: ...
-
-    def needs(self, offer: Offer, quotas: Sequence[Quota]) -> list[Need]: ...
 
 
 class OfferCache:
@@ -85,8 +83,8 @@ class OfferCache:
     def needs(self, offer: Offer) -> list[Need]:
         key = offer.region, offer.instance_type, offer.market
         if (needs := self._needs.get(key)) is None:
-            region = self.regions.get(offer.region)
-            needs = self.source.needs(offer, region.quotas) if region and region.quotas else []
+            region, part = self.regions.get(offer.region), self.source.quotas
+            needs = part.needs(offer, region.quotas) if part and region and region.quotas else []
             self._needs[key] = needs
         return needs
 
@@ -99,11 +97,16 @@ class OfferCache:
             reading = self._quota_reads[region] = asyncio.create_task(self._read_quotas(region))
         return reading
 
+    async def fetch_offers(self, region: str) -> list[Offer]:
+        pricing, lane = self.source.pricing, f"{self.source.name} pricing"
+        return await self._accounts.run(lane, lambda: pricing.offers(region)) if pricing else []
+
     async def _read_quotas(self, name: str) -> None:
         asked_at, quotas, problem = self._clock(), [], None
         try:
-            lane = f"{self.source.name} quotas"
-            quotas = await self._accounts.run(lane, lambda: self.source.quotas(name))
+            if part := self.source.quotas:
+                lane = f"{self.source.name} quotas"
+                quotas = await self._accounts.run(lane, lambda: part.read_quotas(name))
         except CloudError as error:
             problem = str(error)  # and the old figures go: an unreadable quota is still tried
         except Exception as error:
@@ -151,8 +154,7 @@ class OfferCache:
 
     async def _read_offers(self, name: str) -> None:
         cached = self.regions.get(name)
-        lane = f"{self.source.name} pricing"
-        offers = await self._accounts.run(lane, lambda: self.source.offers(name))
+        offers = await self.fetch_offers(name)
         if cached and cached.offers and not offers:
             raise CloudError("the price feed came back empty.")
         region = self.regions.setdefault(name, RegionPrices(0, []))
@@ -169,4 +171,5 @@ def is_allowed(region: str, table: RegionSettings) -> bool:
 
 
 def version_of(source: PriceSource, table: RegionSettings) -> str:
-    return f"{source.prices_version()} {table.regions} {table.deny_regions}"
+    version = source.pricing.prices_version() if source.pricing else ""
+    return f"{version} {table.regions} {table.deny_regions}"

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial
 from itertools import starmap
 
 from gpud.clouds.errors import CloudError
@@ -104,7 +103,7 @@ class PriceBook:
 
     async def has_become_fit(self, offer: Offer, account: str) -> bool:
         current = await self._accounts.call(
-            offer.cloud, account, lambda cloud: cloud.reprice(offer)
+            offer.cloud, account, lambda cloud: cloud.required.pricing.reprice(offer)
         )
         return any(each.zone == offer.zone and not each.unfit for each in current)
 
@@ -114,8 +113,7 @@ class PriceBook:
 
         async def reread(name: str, region: RegionPrices) -> None:
             with suppress(CloudError):  # the region keeps what it had
-                read = partial(offer_cache.source.offers, name)
-                if offers := await self._accounts.run(f"{cloud} pricing", read):
+                if offers := await offer_cache.fetch_offers(name):
                     region.fetched_at, region.offers = self._clock(), offers
                     offer_cache.save(name)
 
@@ -124,7 +122,7 @@ class PriceBook:
     async def recheck(self, offer: Offer, account: str) -> list[Offer]:
         """Today's prices for the offer's type and market, in every zone of its region."""
         current = await self._accounts.call(
-            offer.cloud, account, lambda cloud: cloud.reprice(offer)
+            offer.cloud, account, lambda cloud: cloud.required.pricing.reprice(offer)
         )
         product = _product(offer)
         self._checked_at[product] = self._clock()

@@ -81,6 +81,6 @@ class PolicyApi:
             raise UsageError(
                 f"Its disk has {disk.size_gb} GB, and can only grow, up to {LARGEST_DISK_GB}."
             )
-        await handle.call(place, lambda cloud: cloud.grow_disk(instance, size_gb))
+        await handle.call(place, lambda cloud: cloud.required.disks.grow_disk(instance, size_gb))
         updates.note_disk_size(handle, disk, size_gb)
         return machine_view(handle)

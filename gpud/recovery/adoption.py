@@ -7,7 +7,6 @@ import shlex
 import uuid
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from operator import methodcaller
 
 from msgspec.structs import replace
 
@@ -58,13 +57,15 @@ class Adopter:
         if vm is None:
             return handle
         try:
-            instance = await handle.call(machine.place, methodcaller("adopt", vm, tags))
+            instance = await handle.call(
+                machine.place, lambda cloud: cloud.required.adoption.adopt(vm, tags)
+            )
         except CloudError:
             await self.undo(handle)
             raise
         stages.note_tagged(handle, instance)
         with contextlib.suppress(CloudError):  # A person must then vouch for a key.
-            keys = await handle.call(machine.place, methodcaller("host_keys", instance))
+            keys = await handle.call(machine.place, lambda cloud: cloud.host_keys(instance))
             stages.pin_host_keys(handle, keys)
         return handle
 
@@ -149,8 +150,12 @@ class Adopter:
         stages.note_unguarded(handle)
         if not machine.is_box:
             with contextlib.suppress(NotFound):
-                release = methodcaller("release", machine.instance or adoption.instance)
-                await handle.call(machine.place, release)
+                await handle.call(
+                    machine.place,
+                    lambda cloud: cloud.required.adoption.release(
+                        machine.instance or adoption.instance
+                    ),
+                )
         drop_record(handle, "released: gpud no longer looks after it")
         return left
 
@@ -198,7 +203,10 @@ class Adopter:
         instance = replace(machine.instance, user=target.user)
         try:
             await handle.call(
-                machine.place, methodcaller("let_in", instance, self._services.public_key)
+                machine.place,
+                lambda cloud: cloud.required.keys.authorize_key(
+                    instance, self._services.public_key
+                ),
             )
             return await self.run_there(target, command, script)
         except (LockedOut, CloudError) as error:

@@ -1,7 +1,6 @@
 """Takes rebuilt machines and images into the daemon's records."""
 
 import itertools
-from operator import methodcaller
 
 from msgspec.structs import replace
 
@@ -50,10 +49,11 @@ class Records:
         images: dict[str, Image | None] = {}
         for each in holding.resources:
             if each.kind == "image":
-                find = methodcaller("find_image", each.region, each.id)
                 try:
                     images[each.id] = await services.accounts.call(
-                        survey.cloud, survey.account, find
+                        survey.cloud,
+                        survey.account,
+                        lambda cloud: cloud.required.images.find_image(each.region, each.id),  # noqa: B023
                     )
                 except (Invalid, NotFound):
                     images[each.id] = None

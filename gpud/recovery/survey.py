@@ -1,19 +1,21 @@
 """Reads all that an owner has in a cloud, in every region that is allowed or in use."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
-from operator import methodcaller
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError
-from gpud.clouds.interface import Instance, Resource, Traits
+from gpud.clouds.interface import Cloud, Instance, Resource, Traits, UnmanagedVm
 from gpud.machines.model import Place
 from gpud.machines.services import Services
 from gpud.offers.cache import is_allowed
 
 REGIONS_AT_ONCE = 6  # half of a cloud's threads, so that its machines are still looked after
+
+T = TypeVar("T")
 
 
 class Survey(Struct, kw_only=True):
@@ -60,16 +62,20 @@ async def open_survey(
 
 
 async def in_each_region(
-    services: Services, survey: Survey, regions: Iterable[str], method: str, owner: str
-) -> list:  # type: ignore[type-arg]
+    services: Services,
+    survey: Survey,
+    regions: Iterable[str],
+    listing: Callable[[Cloud, str], list[T]],
+) -> list[T]:
     """What a listing gives in them all. Those that fail are noted in the survey."""
     turns = asyncio.Semaphore(REGIONS_AT_ONCE)
 
-    async def read(region: str) -> list[object]:
+    async def read(region: str) -> list[T]:
         try:
             async with turns:
-                listing = methodcaller(method, region, owner)
-                return list(await services.accounts.call(survey.cloud, survey.account, listing))
+                return await services.accounts.call(
+                    survey.cloud, survey.account, lambda cloud: listing(cloud, region)
+                )
         except CloudError as error:
             survey.unread[region] = str(error)
             return []
@@ -77,12 +83,23 @@ async def in_each_region(
     return [each for listed in await asyncio.gather(*map(read, regions)) for each in listed]
 
 
+async def unmanaged_vms(
+    services: Services, survey: Survey, regions: Iterable[str], owner: str
+) -> list[UnmanagedVm]:
+    def listing(cloud: Cloud, region: str) -> list[UnmanagedVm]:
+        return cloud.adoption.unmanaged_vms(region, owner) if cloud.adoption else []
+
+    return await in_each_region(services, survey, regions, listing)
+
+
 async def read_holdings(services: Services, survey: Survey, owner: str) -> Survey:
-    resources: list[Resource] = await in_each_region(
-        services, survey, survey.regions, "resources", owner
+    resources = await in_each_region(
+        services, survey, survey.regions, lambda cloud, region: cloud.resources(region, owner)
     )
     with_vms = sorted({each.region for each in resources if each.kind in ("instance", "disk")})
-    instances: list[Instance] = await in_each_region(services, survey, with_vms, "instances", owner)
+    instances = await in_each_region(
+        services, survey, with_vms, lambda cloud, region: cloud.instances(region, owner)
+    )
     survey.instances = [each for each in instances if each.state != "gone"]
     survey.resources = [each for each in resources if each.region not in survey.unread]
     return survey

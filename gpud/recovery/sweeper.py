@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 import logging
 import sqlite3
-from collections.abc import Iterable, Mapping
-from operator import methodcaller
+from collections.abc import Mapping
 
 from gpud import api
 from gpud.clouds.errors import CloudError, Throttled
@@ -19,7 +18,7 @@ from gpud.machines.services import Services
 from gpud.machines.steps.drift import find_offer, unpriced_offer
 from gpud.recovery.finder import Finder
 from gpud.recovery.leftovers import HOLDS_WORK, leftovers_in, monthly_cost
-from gpud.recovery.survey import Survey, in_each_region, open_survey, read_holdings
+from gpud.recovery.survey import Survey, open_survey, read_holdings, unmanaged_vms
 from gpud.util.wording import dollars, printable
 from pricing.offers import HOURS_PER_MONTH
 
@@ -109,8 +108,11 @@ class Sweeper:
             is_refused = False
             for resource in gc.first_to_go(to_delete):
                 try:
-                    delete = methodcaller("delete", resource)
-                    await self._services.accounts.call(survey.cloud, survey.account, delete)
+                    await self._services.accounts.call(
+                        survey.cloud,
+                        survey.account,
+                        lambda cloud: cloud.delete(resource),  # noqa: B023
+                    )
                 except CloudError as error:
                     outcome[_key(survey, resource)] = str(error)
                     is_refused |= not isinstance(error, Throttled)
@@ -191,9 +193,7 @@ class Sweeper:
     async def _strangers(self, survey: Survey) -> list[api.StrangerView]:
         regions = [region for region in survey.regions if region not in survey.unread]
         owner = self._finder.owner or "-"
-        found: Iterable[UnmanagedVm] = await in_each_region(
-            self._services, survey, regions, "strangers", owner
-        )
+        found = await unmanaged_vms(self._services, survey, regions, owner)
         views = []
         for each in found:
             if each.has_gpu and each.state != "stopped":

@@ -5,7 +5,6 @@ import logging
 import zlib
 from collections.abc import Callable
 from functools import partial
-from operator import methodcaller
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -153,8 +152,11 @@ class TagWriter:
                 unlisted.discard(resource.tags.token)
                 if resource.memo != page.memo or is_stale:
                     self._written_at[holder] = services.clock()
-                    write = methodcaller("write_memo", resource, page.memo)
-                    await services.accounts.call(place.cloud, place.account, write)
+                    await services.accounts.call(
+                        place.cloud,
+                        place.account,
+                        lambda cloud: cloud.required.recovery.write_memo(resource, page.memo),  # noqa: B023
+                    )
         self._checked_at[holder] = services.clock()
         return not unlisted
 

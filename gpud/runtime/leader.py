@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 from gpud.clouds.errors import CloudError
-from gpud.clouds.interface import Cloud, Instance, Resource
+from gpud.clouds.interface import Cloud, Instance, Parts, Resource
 from gpud.errors import GpudError
 from gpud.recovery.model import unpack
 from gpud.runtime.events import Topic
@@ -14,9 +14,12 @@ from gpud.util.wording import ONLY_WATCHING
 # Of what no memo speaks for: a computer whose gpud wrote none.
 UNKNOWN_KEEPER = Claim(1, 0, "")
 
-_CHANGES = {
-    *("launch", "start", "stop", "delete", "save_disk", "copy_image", "grow_disk", "admit"),
-    *("let_in", "write_memo", "adopt", "release"),
+# A computer that only watches may use these members of a cloud and its parts. Any other raises.
+_READ_ONLY = {
+    *("name", "traits", "account", "regions", "instances", "resources", "host_keys"),
+    *("stop_record", "prices_version", "offers", "reprice", "find_image", "owners", "run_checks"),
+    *("unmanaged_vms", "read_quotas", "needs", "follow_quota_request"),
+    "request_quota",  # It changes the account, but no machine.
 }
 
 
@@ -79,10 +82,15 @@ class Leadership:
 
 
 class _ReadOnly:
-    def __init__(self, cloud: Cloud) -> None:
-        self._cloud = cloud
+    """Wraps a cloud, or one of its optional parts."""
+
+    def __init__(self, wrapped: object) -> None:
+        self._wrapped = wrapped
 
     def __getattr__(self, name: str) -> Any:
-        if name in _CHANGES:
-            raise CloudError(ONLY_WATCHING)
-        return getattr(self._cloud, name)
+        if name in _READ_ONLY:
+            return getattr(self._wrapped, name)
+        if name == "required" or name in Parts.__annotations__:
+            part = getattr(self._wrapped, name)
+            return part and _ReadOnly(part)
+        raise CloudError(ONLY_WATCHING)

@@ -26,4 +26,4 @@ def market():
 
 @pytest.fixture
 def offer(harness, cloud, market):
-    return cheapest(cloud.offers(harness.region), harness.gpu, market)
+    return cheapest(cloud.pricing.offers(harness.region), harness.gpu, market)

@@ -52,7 +52,7 @@ def once_ready(continue_image):
 
 
 def saved_image(cloud, instance, arch, tags):
-    return once_ready(lambda: cloud.save_disk(instance.region, instance.disk_id, arch, tags))
+    return once_ready(lambda: cloud.images.save_disk(instance.region, instance.disk_id, arch, tags))
 
 
 def delete_all(cloud, region, owner=OWNER, kinds=None, machine=None):

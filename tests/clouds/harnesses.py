@@ -19,7 +19,7 @@ empty and healthy account, and ends all that it started. It offers:
     create_stranger(name)   Makes a running on-demand VM with one `gpu` in `region`, as a person
                             would in the console: with no tag of gpud's, none of its user data, and
                             a key that the tests lack. A stop keeps its disk. After `need_ssh()` it
-                            takes logins. Returns its id, as `Cloud.strangers` gives it.
+                            takes logins. Returns its id, as `unmanaged_vms` gives it.
     admitted(instance)      The set of single addresses, such as "10.0.0.4", to which the cloud's
                             rules open all of its ports, seen without the adapter.
 """

@@ -39,11 +39,11 @@ both_markets = pytest.mark.parametrize("market", ["spot", "on-demand"])
 
 def test_the_account_and_the_version_of_its_prices_hold_across_daemons(harness, cloud):
     assert cloud.account() == harness.open().account() != ""
-    assert cloud.prices_version() == harness.open().prices_version()
+    assert cloud.pricing.prices_version() == harness.open().pricing.prices_version()
 
 
 def test_offers_are_distinct_priced_and_in_the_region(harness, cloud):
-    offers = cloud.offers(harness.region)
+    offers = cloud.pricing.offers(harness.region)
     assert harness.region in cloud.regions()
     assert {(offer.cloud, offer.region) for offer in offers} == {(cloud.name, harness.region)}
     assert len({offer.key for offer in offers}) == len(offers)
@@ -56,11 +56,13 @@ def test_offers_are_distinct_priced_and_in_the_region(harness, cloud):
 def test_reprice_gives_the_type_and_market_in_every_zone(harness, cloud, offer):
     listed = {
         each.key: each.price_per_hour
-        for each in cloud.offers(harness.region)
+        for each in cloud.pricing.offers(harness.region)
         if (each.instance_type, each.market) == (offer.instance_type, offer.market)
     }
     assert len(listed) > 1
-    assert {each.key: each.price_per_hour for each in harness.open().reprice(offer)} == listed
+    assert {
+        each.key: each.price_per_hour for each in harness.open().pricing.reprice(offer)
+    } == listed
 
 
 @both_markets
@@ -129,7 +131,7 @@ def test_stop_and_start_keep_the_disk_and_can_be_repeated(cloud, offer):
     assert stopped.cause in ("api", None)
     assert (stopped.address, stopped.can_start) == (None, True)
     assert asked_at <= stopped.stopped_at <= time.time()
-    assert cloud.farewell(stopped) is None
+    assert cloud.stop_record(stopped) is None
 
     patiently(lambda: cloud.start(stopped))
     cloud.start(stopped)
@@ -174,7 +176,7 @@ def test_the_guard_ends_the_billing_of_an_idle_instance_and_says_why(harness, cl
     over_ssh(cloud, running, "gpud-guard install", input=guard_bundle().data, encoding=None)
 
     stopped = wait_for(cloud, running, "stopped")
-    farewell = eventually(lambda: harness.open().farewell(stopped))
+    farewell = eventually(lambda: harness.open().stop_record(stopped))
     assert farewell.reason and began_at <= farewell.at <= time.time()
     assert stopped.cause != "preempted" and stopped.can_start
 
@@ -195,7 +197,7 @@ def test_a_saved_disk_boots_in_another_zone_with_its_files_and_new_keys(harness,
     retire(cloud, offer.region)
 
     image = saved_image(cloud, old, offer.arch, new_tags())
-    elsewhere = next(each for each in cloud.reprice(offer) if each.zone != offer.zone)
+    elsewhere = next(each for each in cloud.pricing.reprice(offer) if each.zone != offer.zone)
     new = launch_running(cloud, elsewhere, new_tags(generation=2), image_id=image.id)
 
     assert over_ssh(cloud, new, "cat note").stdout == "kept\n"
@@ -215,13 +217,13 @@ def test_a_disk_in_use_is_saved_undisturbed_and_boots_in_another_region(harness,
     assert over_ssh(cloud, source, 'echo later >note; cat "$GPUD_ROOT/run/boot"').stdout == "same\n"
 
     there, tags = harness.other_region, new_tags(machine="image")
-    cloud.copy_image(image, offer.region, there, tags)
-    copy = once_ready(lambda: harness.open().copy_image(image, offer.region, there, tags))
-    assert cloud.copy_image(image, offer.region, there, tags) == copy
+    cloud.images.copy_image(image, offer.region, there, tags)
+    copy = once_ready(lambda: harness.open().images.copy_image(image, offer.region, there, tags))
+    assert cloud.images.copy_image(image, offer.region, there, tags) == copy
     copies = [each for each in cloud.resources(there, OWNER) if each.kind == "image"]
     assert len(copies) <= 1 and {each.tags for each in cloud.resources(there, OWNER)} <= {tags}
 
-    abroad = cheapest(cloud.offers(there), harness.gpu)
+    abroad = cheapest(cloud.pricing.offers(there), harness.gpu)
     new = launch_running(cloud, abroad, new_tags(machine="twin"), image_id=copy.id)
 
     assert over_ssh(cloud, new, "cat note").stdout == "kept\n"
@@ -236,7 +238,7 @@ def test_a_saved_image_is_found_by_its_id_and_boots_on_a_larger_disk(harness, cl
     saved = saved_image(cloud, old, offer.arch, new_tags())
     retire(cloud, offer.region)
 
-    found = harness.open().find_image(offer.region, saved.id)
+    found = harness.open().images.find_image(offer.region, saved.id)
 
     assert (found.id, found.ready, found.size_gb) == (saved.id, True, old.disk_gb)
     assert found.arch in (offer.arch, None) and saved.size_gb == old.disk_gb
@@ -246,7 +248,7 @@ def test_a_saved_image_is_found_by_its_id_and_boots_on_a_larger_disk(harness, cl
 
 @pytest.mark.parametrize("reference", ["default", "ubuntu"])
 def test_the_named_images_are_found_and_boot(harness, cloud, offer, reference):
-    image = cloud.find_image(offer.region, reference)
+    image = cloud.images.find_image(offer.region, reference)
     assert (image.ready, image.arch) == (True, "x86_64")
     assert (image.driver == "none") == (reference == "ubuntu")
     assert harness.leftovers() == []
@@ -256,25 +258,25 @@ def test_the_named_images_are_found_and_boot(harness, cloud, offer, reference):
 def test_a_reference_that_means_nothing_is_not_found(harness, cloud):
     for reference in ("no-such-image", "../a b?c=*"):
         with pytest.raises(NotFound):
-            cloud.find_image(harness.region, reference)
+            cloud.images.find_image(harness.region, reference)
 
 
 def test_a_disk_grows_and_never_shrinks(cloud, offer):
     stopped = stop_fully(cloud, launch_running(cloud, offer))
-    cloud.grow_disk(stopped, 512)
-    patiently(lambda: cloud.grow_disk(stopped, 512))
+    cloud.disks.grow_disk(stopped, 512)
+    patiently(lambda: cloud.disks.grow_disk(stopped, 512))
     eventually(lambda: find(cloud, stopped).disk_gb == 512)
     with pytest.raises(Invalid):
-        cloud.grow_disk(find(cloud, stopped), 256)
+        cloud.disks.grow_disk(find(cloud, stopped), 256)
     assert (find(cloud, stopped).disk_id, find(cloud, stopped).disk_gb) == (stopped.disk_id, 512)
 
 
 def test_saving_again_with_the_same_token_gives_the_same_image(harness, cloud, offer):
     stopped = stop_fully(cloud, launch_running(cloud, offer))
     tags = new_tags()
-    cloud.save_disk(offer.region, stopped.disk_id, offer.arch, tags)
+    cloud.images.save_disk(offer.region, stopped.disk_id, offer.arch, tags)
     image = saved_image(harness.open(), stopped, offer.arch, tags)
-    assert cloud.save_disk(offer.region, stopped.disk_id, offer.arch, tags) == image
+    assert cloud.images.save_disk(offer.region, stopped.disk_id, offer.arch, tags) == image
     made = [each for each in cloud.resources(offer.region, OWNER) if each.tags == tags]
     assert [each.id for each in made if each.kind == "image"] == [image.id]
     assert len({each.kind for each in made}) == len(made)
@@ -320,7 +322,7 @@ def test_a_full_zone_refuses_a_launch_and_its_neighbour_does_not(harness, cloud,
     with pytest.raises(NoCapacity):
         cloud.launch(new_spec(offer))
     assert cloud.instances(offer.region, OWNER) == []
-    neighbour = next(each for each in cloud.reprice(offer) if each.zone != offer.zone)
+    neighbour = next(each for each in cloud.pricing.reprice(offer) if each.zone != offer.zone)
     assert launch_running(cloud, neighbour).zone == neighbour.zone
 
 
@@ -361,14 +363,14 @@ def test_what_is_gone_is_not_found(cloud, offer):
         with pytest.raises(NotFound):
             cloud.stop(gone)
     with pytest.raises(NotFound):
-        cloud.save_disk(offer.region, instance.disk_id, offer.arch, new_tags())
+        cloud.images.save_disk(offer.region, instance.disk_id, offer.arch, new_tags())
     with pytest.raises(NotFound):
         cloud.launch(new_spec(offer, image_id=image.id))
 
 
 @both_markets
 def test_a_launch_takes_from_its_quotas_what_was_foretold(harness, cloud, offer):
-    before = cloud.needs(offer, cloud.quotas(offer.region))
+    before = cloud.quotas.needs(offer, cloud.quotas.read_quotas(offer.region))
     assert before
     for need in before:
         assert need.quota.cloud == cloud.name and need.quota.region in (offer.region, "")
@@ -376,28 +378,31 @@ def test_a_launch_takes_from_its_quotas_what_was_foretold(harness, cloud, offer)
 
     launch_running(cloud, offer)
 
-    after = cloud.needs(offer, harness.open().quotas(offer.region))
+    after = cloud.quotas.needs(offer, harness.open().quotas.read_quotas(offer.region))
     assert {n.quota.id: n.quota.used for n in after} == {n.quota.id: n.amount for n in before}
     assert any("lab" in holder for need in after for holder in need.quota.holders)
 
 
 def test_a_quota_request_is_filed_once_and_followed_until_granted(harness, cloud, offer):
-    quota = cloud.needs(offer, cloud.quotas(offer.region))[0].quota
+    quota = cloud.quotas.needs(offer, cloud.quotas.read_quotas(offer.region))[0].quota
     new_limit = quota.limit + 8
 
-    request = cloud.request_quota(quota, new_limit)
+    request = cloud.quotas.request_quota(quota, new_limit)
 
     assert (request.quota.id, request.new_limit, request.status) == (quota.id, new_limit, "pending")
-    assert harness.open().request_quota(quota, new_limit).id == request.id
-    assert harness.open().follow_quota_request(request).status == "pending"
+    assert harness.open().quotas.request_quota(quota, new_limit).id == request.id
+    assert harness.open().quotas.follow_quota_request(request).status == "pending"
     harness.grant(request)
-    eventually(lambda: cloud.follow_quota_request(request).status == "granted")
-    now = {(each.region, each.id): each.limit for each in harness.open().quotas(offer.region)}
+    eventually(lambda: cloud.quotas.follow_quota_request(request).status == "granted")
+    now = {
+        (each.region, each.id): each.limit
+        for each in harness.open().quotas.read_quotas(offer.region)
+    }
     assert now[quota.region, quota.id] == new_limit
 
 
 def test_a_healthy_account_is_examined_with_no_fault_and_nothing_created(harness, cloud):
-    findings = cloud.examine(harness.region, OWNER)
+    findings = cloud.checks.run_checks(harness.region, OWNER)
     assert [each for each in findings if each.is_fine is False and each.topic != "prices"] == []
     fine = {each.topic for each in findings if each.is_fine}
     assert fine >= {"permissions", "network", "image", "self-stop"}

@@ -101,7 +101,7 @@ def test_a_closed_firewall_lets_no_one_in(vm, run):
 def test_the_real_guard_stops_an_idle_ec2_instance(aws, tmp_path):  # noqa: F811
     aws.run_vms()
     cloud = AwsCloud(AwsSettings(), tmp_path, aws.login)
-    offer = cheapest(cloud.offers(REGION), "g6.xlarge")
+    offer = cheapest(cloud.pricing.offers(REGION), "g6.xlarge")
     policy = new_spec(offer).policy
     running = launch_running(cloud, offer, policy=policy.with_idle(1, policy))
     eventually(lambda: cloud.host_keys(running))

@@ -6,7 +6,7 @@ from tests.simulation.lab import MINUTE
 
 
 def examine(lab, **filters):
-    lab.cloud.examine = lambda region, owner: []
+    lab.cloud.run_checks = lambda region, owner: []
     return {each["topic"]: each for each in lab.run(lab.daemon.doctor.examine({}, filters))}
 
 

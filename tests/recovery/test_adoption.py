@@ -106,7 +106,7 @@ def test_an_adoption_that_fails_is_undone_and_one_that_is_left_half_done_says_so
     with pytest.raises(OutcomeUnknown):
         laptop.adopt("lab")
     assert (laptop.names(), vm.spec.tags.owner) == ([], "")
-    cloud.failing["let_in"] = Invalid("It has no agent.")
+    cloud.failing["authorize_key"] = Invalid("It has no agent.")
     with pytest.raises(GpudError, match="--key"):
         laptop.adopt("lab")
     lab.wait(10 * MINUTE)

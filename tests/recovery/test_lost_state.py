@@ -126,7 +126,7 @@ def test_a_memo_holds_needs_and_price_but_no_hook_or_path_and_costs_a_launch_no_
     keys = {"before_stop": "curl -H token:hush", "pull": f"out -> {tmp_path}/hush"}
     laptop.ask_up(filters={"gpu": "L4", "max_price": 1.5, "regions": ["east"]}, keys=keys)
     lab.wait(5)
-    assert not {"resources", "write_memo", "strangers"} & set(cloud.calls)
+    assert not {"resources", "write_memo", "unmanaged_vms"} & set(cloud.calls)
     assert "hush" not in repr(unpack(cloud.vm.memo))
     assert len(cloud.vm.memo) <= 7 * 63
     before = laptop.record()
@@ -144,7 +144,7 @@ def test_a_new_key_is_let_in_and_kept(lab, cloud, laptop):
     laptop.shut_down()
     lab.wait(HOUR)
     laptop.start()
-    assert (laptop.view()["guarded"], cloud.count("let_in")) == (True, 1)
+    assert (laptop.view()["guarded"], cloud.count("authorize_key")) == (True, 1)
 
 
 @pytest.mark.parametrize("where", ["region", "login"])

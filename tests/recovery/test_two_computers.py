@@ -5,7 +5,7 @@ import pytest
 from gpud.errors import GpudError
 from tests.simulation.lab import HOUR, MINUTE, SETTINGS
 
-READS = {"regions", "offers", "quotas", "instances", "resources", "find_image", "farewell"}
+READS = {"regions", "offers", "quotas", "instances", "resources", "find_image", "stop_record"}
 REQUESTS = {
     "plan": {"name": "other", "options": {}},
     "up": {"name": "lab", "options": {}, "price": 1.0},

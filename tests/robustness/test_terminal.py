@@ -66,10 +66,10 @@ def test_what_a_job_s_runner_says(lab, wire, monkeypatch):
 
 def test_what_a_cloud_says_when_it_fails(lab, wire):
     lab.up("kept", idle="off")
-    lab.cloud.examine = lambda *_: [
+    lab.cloud.run_checks = lambda *_: [
         Finding(topic="login", is_fine=False, detail=HOSTILE, fix=HOSTILE)
     ]
-    calls = ("launch", "save_disk", "stop", "quotas", "strangers")
+    calls = ("launch", "save_disk", "stop", "quotas", "unmanaged_vms")
     lab.cloud.failing = dict.fromkeys(calls, Invalid(HOSTILE))
     lab.run(lab.daemon.images.save_image("kept", "torch"))
     lab.create_pool(min=1)

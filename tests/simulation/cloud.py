@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from gpud.clouds.errors import NoCapacity, NotFound, OutcomeUnknown, Throttled
 from gpud.clouds.interface import (
+    Cloud,
     Image,
     Instance,
     LaunchSpec,
@@ -101,11 +102,13 @@ class Vm:
             self.spans.append((began, until, self.is_working))
 
 
-class FakeCloud:
+class FakeCloud(Cloud):
     name = "sandbox"
     traits = Traits(fees=Fees(0.08, 0.005, 0), poll_s=2, listing_lag_s=90)
 
     def __init__(self, clock):
+        self.pricing = self.quotas = self.images = self.disks = self.peers = self
+        self.keys = self.recovery = self.adoption = self.checks = self
         self.clock = clock
         self.account_id = "1111"
         self.prices = dict(PRICES)
@@ -244,7 +247,7 @@ class FakeCloud:
         self._called("reprice")
         return [each for each in self._offers(offer.region) if each.market == offer.market]
 
-    def quotas(self, region):
+    def read_quotas(self, region):
         self._called("quotas")
         running = [
             vm for vm in self.live if vm.spec.offer.region == region and vm.state != "stopped"
@@ -270,7 +273,7 @@ class FakeCloud:
         is_granted = self.limits[request.quota.region][0] >= request.new_limit
         return replace(request, status="granted" if is_granted else "pending")
 
-    def farewell(self, instance):
+    def stop_record(self, instance):
         vm = self._vm(instance.id)
         return (
             StopRecord(vm.changed_at, from_format_1(vm.next_stop[1]))
@@ -278,8 +281,8 @@ class FakeCloud:
             else None
         )
 
-    def admit(self, instance, addresses):
-        self._called("admit")
+    def allow_peers(self, instance, addresses):
+        self._called("allow_peers")
         vm = self._vm(instance.id)
         assert vm.spec.group
         vm.admits = set(addresses)
@@ -433,13 +436,13 @@ class FakeCloud:
         else:
             raise NotFound(f"{resource.id} does not exist")
 
-    def let_in(self, instance, public_key):
-        self._called("let_in")
+    def authorize_key(self, instance, public_key):
+        self._called("authorize_key")
         vm = self._vm(instance.id)
         vm.guest, vm.guest_until = public_key, self.clock() + 60
 
-    def strangers(self, region, owner):
-        self._called("strangers", region)
+    def unmanaged_vms(self, region, owner):
+        self._called("unmanaged_vms", region)
         return [
             UnmanagedVm(
                 **{key: getattr(vm.spec.offer, key) for key in _WHERE_AND_WHAT},

@@ -46,37 +46,44 @@ def host_keys(connection: Connection, instance: Instance) -> list[str]:
     return keys
 
 
-def farewell(connection: Connection, instance: Instance) -> StopRecord | None:
+def stop_record(connection: Connection, instance: Instance) -> StopRecord | None:
     for is_latest in (True, False):
         if text := _console(connection, instance, is_latest):
             return stop_record_from_console(text, instance.tags.token)
     return None
 
 
-def let_in(connection: Connection, instance: Instance, public_key: str) -> None:
-    public_key = public_key.strip()
-    with connection.ec2(instance.region) as ec2:
-        record = find_record(ec2, instance.id)
-        name = image_name(ec2, record)
-    if (state := record["State"]["Name"]) != "running":
-        error = Throttled if state == "pending" else Invalid
-        raise error(f"{instance.id} is {state}, and only a running instance can be given a key.")
-    obstacle = None
-    if record.get("MetadataOptions", {}).get("HttpEndpoint") == "disabled":
-        obstacle = "its metadata service is turned off"
-    elif _WITHOUT_INSTANCE_CONNECT.search(name.lower()):
-        obstacle = f"its image, {name!r:.130}, comes without it"
-    if obstacle:
-        raise Invalid(
-            f"EC2 Instance Connect cannot give {instance.id} a key, as {obstacle}. Log in another "
-            f"way and add this line to ~{instance.user}/.ssh/authorized_keys: {public_key}"
-        )
-    with connection.instance_connect(instance.region) as client:
-        reply = client.send_ssh_public_key(
-            InstanceId=instance.id, InstanceOSUser=instance.user, SSHPublicKey=public_key
-        )
-    if not reply.get("Success"):
-        raise Throttled(f"EC2 Instance Connect did not take the key for {instance.id}.")
+class InstanceConnect:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def authorize_key(self, instance: Instance, public_key: str) -> None:
+        public_key = public_key.strip()
+        with self._connection.ec2(instance.region) as ec2:
+            record = find_record(ec2, instance.id)
+            name = image_name(ec2, record)
+        if (state := record["State"]["Name"]) != "running":
+            error = Throttled if state == "pending" else Invalid
+            raise error(
+                f"{instance.id} is {state}, and only a running instance can be given a key."
+            )
+        obstacle = None
+        if record.get("MetadataOptions", {}).get("HttpEndpoint") == "disabled":
+            obstacle = "its metadata service is turned off"
+        elif _WITHOUT_INSTANCE_CONNECT.search(name.lower()):
+            obstacle = f"its image, {name!r:.130}, comes without it"
+        if obstacle:
+            raise Invalid(
+                f"EC2 Instance Connect cannot give {instance.id} a key, as {obstacle}. Log in "
+                f"another way and add this line to ~{instance.user}/.ssh/authorized_keys: "
+                f"{public_key}"
+            )
+        with self._connection.instance_connect(instance.region) as client:
+            reply = client.send_ssh_public_key(
+                InstanceId=instance.id, InstanceOSUser=instance.user, SSHPublicKey=public_key
+            )
+        if not reply.get("Success"):
+            raise Throttled(f"EC2 Instance Connect did not take the key for {instance.id}.")
 
 
 def _console(connection: Connection, instance: Instance, is_latest: bool) -> str | None:

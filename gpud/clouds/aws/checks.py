@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from botocore import xform_name
@@ -17,9 +18,8 @@ from gpud.clouds.aws.launch_request import launch_request
 from gpud.clouds.aws.listing import Record
 from gpud.clouds.aws.networks import Network, Networks
 from gpud.clouds.aws.prices import Prices
-from gpud.clouds.aws.quotas import read_quotas
+from gpud.clouds.aws.quotas import fetch_quotas
 from gpud.clouds.aws.saving import registration
-from gpud.clouds.aws.settings import AwsSettings
 from gpud.clouds.aws.tagging import tag_list
 from gpud.clouds.errors import CloudError, Invalid, LoginFailed, NotFound
 from gpud.clouds.interface import Finding
@@ -46,19 +46,21 @@ _OPTIONAL = {
 }
 
 
-class Examination:
-    def __init__(
-        self,
-        connection: Connection,
-        settings: AwsSettings,
-        networks: Networks,
-        images: BootImages,
-        prices: Prices,
-        region: str,
-        owner: str,
-    ) -> None:
-        self._connection, self._settings = connection, settings
-        self._networks, self._images, self._prices = networks, images, prices
+@dataclass
+class Checks:
+    connection: Connection
+    networks: Networks
+    images: BootImages
+    prices: Prices
+
+    def run_checks(self, region: str, owner: str) -> list[Finding]:
+        return _RegionChecks(self, region, owner).findings()
+
+
+class _RegionChecks:
+    def __init__(self, parts: Checks, region: str, owner: str) -> None:
+        self._connection, self._settings = parts.connection, parts.connection.settings
+        self._networks, self._images, self._prices = parts.networks, parts.images, parts.prices
         self._region = region
         token = str(uuid.uuid4())
         self._tags = Tags(
@@ -134,7 +136,7 @@ class Examination:
         return Finding(topic="self-stop", is_fine=self._may_launch or None, detail=detail)
 
     def _check_quota(self) -> Finding:
-        quotas = [q for q in read_quotas(self._connection, self._region) if q.id not in CPU_ONLY]
+        quotas = [q for q in fetch_quotas(self._connection, self._region) if q.id not in CPU_ONLY]
         if usable := [f"{quota.free:g} of {quota.name}" for quota in quotas if quota.free]:
             return Finding(topic="quota", is_fine=True, detail=f"Free vCPUs: {', '.join(usable)}.")
         if any(quota.limit is None for quota in quotas):

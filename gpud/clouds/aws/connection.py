@@ -29,7 +29,7 @@ class Connection:
     _session: "LoginSession"  # made by the first `_access_key`
 
     def __init__(self, settings: AwsSettings, login: Mapping[str, str]) -> None:
-        self._settings = settings
+        self.settings = settings
         self._login = login
         self._lock = threading.RLock()
         self._clients: dict[tuple[str, str], Any] = {}
@@ -111,7 +111,7 @@ class Connection:
         if self._files_read is None or self._files_read != self._file_versions():
             from gpud.clouds.aws.session import LoginSession  # loads boto3
 
-            self._session = LoginSession(self._settings, self._login)
+            self._session = LoginSession(self.settings, self._login)
             self._clients = {}
             self._files_read = self._file_versions()
         try:

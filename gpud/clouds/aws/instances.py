@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from botocore.exceptions import ClientError
 from msgspec import Struct
 
+from gpud.clouds.aws.connection import Connection
 from gpud.clouds.aws.failures import code_of, ignoring
 from gpud.clouds.aws.image_records import root_device
 from gpud.clouds.aws.listing import Record, describe, describe_any_of
@@ -203,14 +204,19 @@ def stop(ec2: "EC2Client", instance: Instance) -> None:
             raise
 
 
-def grow_disk(ec2: "EC2Client", instance: Instance, size_gb: int) -> None:
-    if instance.disk_id is None:
-        raise Throttled(f"AWS does not show the disk of {instance.id} yet.")
-    volume = ec2.describe_volumes(VolumeIds=[instance.disk_id])["Volumes"][0]
-    if size_gb < volume["Size"]:
-        raise Invalid(f"The disk has {volume['Size']} GB, and cannot shrink to {size_gb}.")
-    if size_gb > volume["Size"]:
-        ec2.modify_volume(VolumeId=instance.disk_id, Size=size_gb)
+class Disks:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def grow_disk(self, instance: Instance, size_gb: int) -> None:
+        with self._connection.ec2(instance.region) as ec2:
+            if instance.disk_id is None:
+                raise Throttled(f"AWS does not show the disk of {instance.id} yet.")
+            volume = ec2.describe_volumes(VolumeIds=[instance.disk_id])["Volumes"][0]
+            if size_gb < volume["Size"]:
+                raise Invalid(f"The disk has {volume['Size']} GB, and cannot shrink to {size_gb}.")
+            if size_gb > volume["Size"]:
+                ec2.modify_volume(VolumeId=instance.disk_id, Size=size_gb)
 
 
 def find_record(ec2: "EC2Client", instance_id: str) -> Record:

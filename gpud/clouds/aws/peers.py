@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import ClientError
 
+from gpud.clouds.aws.connection import Connection
 from gpud.clouds.aws.failures import code_of, ignoring
 from gpud.clouds.aws.firewalls import group_name, new_group, own_group
 from gpud.clouds.aws.instances import find_record
@@ -28,7 +29,16 @@ _LISTING_WAS_STALE = (
 )
 
 
-def admit(ec2: "EC2Client", instance: Instance, addresses: Sequence[str]) -> None:
+class Peers:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def allow_peers(self, instance: Instance, addresses: Sequence[str]) -> None:
+        with self._connection.ec2(instance.region) as ec2:
+            _allow(ec2, instance, addresses)
+
+
+def _allow(ec2: "EC2Client", instance: Instance, addresses: Sequence[str]) -> None:
     record, tags = find_record(ec2, instance.id), instance.tags
     attached = {group["GroupName"]: group["GroupId"] for group in record["SecurityGroups"]}
     name, vpc_id = f"{group_name(tags)}-peers", record["VpcId"]

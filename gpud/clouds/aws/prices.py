@@ -3,12 +3,16 @@
 import logging
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct, structs
 
+from gpud.clouds.aws.advisor import Advisor
 from gpud.clouds.aws.cache import recall, remember
 from gpud.clouds.aws.connection import Connection
+from gpud.clouds.aws.images import BootImages
+from gpud.clouds.aws.networks import Networks
 from gpud.clouds.errors import CloudError, Throttled
 from pricing import aws
 from pricing.offers import Offer
@@ -35,11 +39,42 @@ class Reading(Struct):
 
 
 class Prices:
-    def __init__(self, connection: Connection, folder: Path, version: str) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        folder: Path,
+        version: str,
+        images: BootImages,
+        networks: Networks,
+    ) -> None:
         self._connection = connection
         self._folder = folder
         self._version = version
+        self._images = images
+        self._networks = networks
+        self._advisor = Advisor(connection, folder, connection.settings.advisor_url)
         self._readers = ThreadPoolExecutor(_READERS, "aws-prices")
+
+    def prices_version(self) -> str:
+        return self._version
+
+    def offers(self, region: str) -> list[Offer]:
+        self._advisor.refresh()
+        offers = self.read(region).offers
+        # A launch that needs the image or the network will say what is wrong.
+        with suppress(CloudError):
+            self._images.refresh(region)
+        with suppress(CloudError):
+            if network := self._networks.refresh(region):
+                offers = network.judge(offers)
+        return self._advisor.rate(offers)
+
+    def reprice(self, offer: Offer) -> list[Offer]:
+        network = self._networks.last_seen(offer.region)
+        if network and offer.unfit == network.objection(offer.zone):  # It holds for one zone only.
+            offer = structs.replace(offer, unfit=None)
+        offers = self._reprice(offer)
+        return network.judge(offers) if network else offers
 
     def read(self, region: str) -> Reading:
         reading = self._readers.submit(self._read, region)
@@ -73,7 +108,7 @@ class Prices:
         ]
         return Reading(offers, unpriced, trouble)
 
-    def reprice(self, offer: Offer) -> list[Offer]:
+    def _reprice(self, offer: Offer) -> list[Offer]:
         """One call, so it goes by the zones that sold the type when offers were last fetched."""
         name, now = offer.instance_type, time.time()
         known = recall(self._path(offer.region), _Known)

@@ -13,7 +13,7 @@ from gpud.clouds.aws.listing import Record, describe_any_of, stream
 from gpud.clouds.aws.tagging import tags_of, where
 from gpud.clouds.errors import CloudError, Invalid, LoginFailed, NotFound
 from gpud.clouds.interface import QuotaRequest
-from pricing.aws_quotas import NAMES, P5_SPOT, quota_code
+from pricing.aws_quotas import NAMES, P5_SPOT, needs, quota_code
 from pricing.offers import Market
 from pricing.quotas import Quota
 
@@ -32,17 +32,45 @@ class _Holder(Struct):
     market: Market
 
 
-def quotas_or_unknown(connection: Connection, region: str) -> list[Quota]:
-    try:
-        return read_quotas(connection, region)
-    except LoginFailed:
-        raise
-    except CloudError as error:
-        log.warning("The quotas of %s are unknown. %s", region, error)
-        return [_quota(region, code, None, []) for code in NAMES]
+class Quotas:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    needs = staticmethod(needs)
+
+    def read_quotas(self, region: str) -> list[Quota]:
+        try:
+            return fetch_quotas(self._connection, region)
+        except LoginFailed:
+            raise
+        except CloudError as error:
+            log.warning("The quotas of %s are unknown. %s", region, error)
+            return [_quota(region, code, None, []) for code in NAMES]
+
+    def request_quota(self, quota: Quota, new_limit: float) -> QuotaRequest:
+        which = {"ServiceCode": "ec2", "QuotaCode": quota.id}
+        with self._connection.service_quotas(quota.region) as client:
+            history = client.get_paginator("list_requested_service_quota_change_history_by_quota")
+            records = history.paginate(**which).search("RequestedQuotas[]")
+            record = next((each for each in records if each and each["Status"] in _OPEN), None)
+            if record is None:
+                reply = client.request_service_quota_increase(**which, DesiredValue=new_limit)
+                record = reply["RequestedQuota"]
+            request = _read_request(client, record, quota)
+        if request.new_limit < new_limit:
+            raise Invalid(
+                f"A request for {request.new_limit:g} vCPUs of {quota.name} in {quota.region} is "
+                "still open, and AWS takes one at a time. Ask again once it has been decided."
+            )
+        return request
+
+    def follow_quota_request(self, request: QuotaRequest) -> QuotaRequest:
+        with self._connection.service_quotas(request.quota.region) as client:
+            reply = client.get_requested_service_quota_change(RequestId=request.id)
+            return _read_request(client, reply["RequestedQuota"], request.quota)
 
 
-def read_quotas(connection: Connection, region: str) -> list[Quota]:
+def fetch_quotas(connection: Connection, region: str) -> list[Quota]:
     with connection.service_quotas(region) as client:
         limits = {code: _limit(client, code) for code in NAMES}
     if limits[P5_SPOT] is None:
@@ -55,30 +83,6 @@ def read_quotas(connection: Connection, region: str) -> list[Quota]:
         if code := quota_code(each.instance_type, each.market, limits):
             shares[code].append((vcpus.get(each.instance_type, 0), each.name))
     return [_quota(region, code, limit, shares[code]) for code, limit in limits.items()]
-
-
-def request_increase(connection: Connection, quota: Quota, new_limit: float) -> QuotaRequest:
-    which = {"ServiceCode": "ec2", "QuotaCode": quota.id}
-    with connection.service_quotas(quota.region) as client:
-        history = client.get_paginator("list_requested_service_quota_change_history_by_quota")
-        records = history.paginate(**which).search("RequestedQuotas[]")
-        record = next((each for each in records if each and each["Status"] in _OPEN), None)
-        if record is None:
-            reply = client.request_service_quota_increase(**which, DesiredValue=new_limit)
-            record = reply["RequestedQuota"]
-        request = _read_request(client, record, quota)
-    if request.new_limit < new_limit:
-        raise Invalid(
-            f"A request for {request.new_limit:g} vCPUs of {quota.name} in {quota.region} is "
-            "still open, and AWS takes one at a time. Ask again once it has been decided."
-        )
-    return request
-
-
-def follow(connection: Connection, request: QuotaRequest) -> QuotaRequest:
-    with connection.service_quotas(request.quota.region) as client:
-        reply = client.get_requested_service_quota_change(RequestId=request.id)
-        return _read_request(client, reply["RequestedQuota"], request.quota)
 
 
 def _limit(client: Any, code: str) -> float | None:

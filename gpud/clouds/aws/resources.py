@@ -3,12 +3,14 @@
 from typing import TYPE_CHECKING
 
 from gpud.clouds.aws.boot_modes import BOOT_MODE_KEY, mode_of, tagged_mode
+from gpud.clouds.aws.connection import Connection
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.image_records import root_device
-from gpud.clouds.aws.instances import REQUEST_ID, survey
-from gpud.clouds.aws.listing import Record, describe, describe_any_of
+from gpud.clouds.aws.instances import NOT_GONE, REQUEST_ID, survey
+from gpud.clouds.aws.listing import Record, describe, describe_any_of, stream
 from gpud.clouds.aws.stop_rules import is_live
 from gpud.clouds.aws.tagging import (
+    ANY_OWNER,
     as_tags,
     memo_of,
     owned_by,
@@ -67,8 +69,24 @@ def list_resources(ec2: "EC2Client", owner: str) -> list[Resource]:
     ]
 
 
-def write_memo(ec2: "EC2Client", resource: Resource, memo: str) -> None:
-    ec2.create_tags(Resources=[resource.id], Tags=as_tags(packed_memo(memo)))
+class Recovery:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def owners(self, region: str) -> list[str]:
+        listings = {
+            "instance": ANY_OWNER + NOT_GONE,
+            **dict.fromkeys(["disk", "image", "snapshot"], ANY_OWNER),
+        }
+        with self._connection.ec2(region) as ec2:
+            records = (
+                each for kind, wanted in listings.items() for each in stream(ec2, kind, wanted)
+            )
+            return sorted({tags.owner for record in records if (tags := tags_of(record))})
+
+    def write_memo(self, resource: Resource, memo: str) -> None:
+        with self._connection.ec2(resource.region) as ec2:
+            ec2.create_tags(Resources=[resource.id], Tags=as_tags(packed_memo(memo)))
 
 
 def delete(ec2: "EC2Client", resource: Resource) -> None:

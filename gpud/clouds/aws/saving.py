@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from gpud.clouds.aws.boot_modes import BOOT_MODE_KEY, default_mode, snapshot_mode, volume_mode
+from gpud.clouds.aws.connection import Connection
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.image_records import read_image, read_snapshot
+from gpud.clouds.aws.images import BootImages
 from gpud.clouds.aws.listing import Record, describe
 from gpud.clouds.aws.tagging import made_by, tag_at_creation, where
 from gpud.clouds.errors import Throttled
@@ -25,7 +27,9 @@ _NEW_FOR_S = 5 * 60  # AWS advises waiting up to this long for a change to sprea
 class Saver:
     """Goes by way of a snapshot, as `CreateImage` cannot save a volume that no instance holds."""
 
-    def __init__(self) -> None:
+    def __init__(self, connection: Connection, images: BootImages) -> None:
+        self._connection = connection
+        self.find_image = images.find
         # Snapshots by region and token, as listings may not show them yet.
         self._begun: dict[tuple[str, str], str] = {}
         self._made_at: dict[str, float] = {}  # by image id
@@ -38,7 +42,15 @@ class Saver:
     def forget(self, image_id: str) -> None:
         self._made_at.pop(image_id, None)
 
-    def save(self, ec2: "EC2Client", disk_id: str, arch: str, tags: Tags) -> Image:
+    def save_disk(self, region: str, disk_id: str, arch: str, tags: Tags) -> Image:
+        with self._connection.ec2(region) as ec2:
+            return self._save(ec2, disk_id, arch, tags)
+
+    def copy_image(self, image: Image, source: str, region: str, tags: Tags) -> Image:
+        with self._connection.ec2(region) as ec2:
+            return self._copy(ec2, image, source, tags)
+
+    def _save(self, ec2: "EC2Client", disk_id: str, arch: str, tags: Tags) -> Image:
         """Until there is an image, the id is that of its snapshot."""
         name = f"gpud-{tags.token}"
         if image := _made(ec2, name, tags):
@@ -54,7 +66,7 @@ class Saver:
         image_id = _register(ec2, name, snapshot.id, arch, tags) if snapshot.ready else None
         return structs.replace(snapshot, id=image_id or snapshot.id, ready=False, arch=arch)
 
-    def copy(self, ec2: "EC2Client", image: Image, source: str, tags: Tags) -> Image:
+    def _copy(self, ec2: "EC2Client", image: Image, source: str, tags: Tags) -> Image:
         """`ec2` is of the region that is to hold the copy."""
         if source == ec2.meta.region_name:
             return image

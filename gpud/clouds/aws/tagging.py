@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 LOGIN_KEY = "gpud-login"  # only on what was adopted, whose image may since have been deleted
 MOST_TAGS = 50
 _LONGEST_VALUE = 256
+ANY_OWNER: "list[FilterTypeDef]" = [{"Name": "tag-key", "Values": [OWNER_KEY]}]
 
 
 def as_tags(labels: Mapping[str, str]) -> "list[TagTypeDef]":

@@ -35,20 +35,20 @@ class Adoption:
         self._instances = instances
         self._agent = agent
 
-    def strangers(self, region: str, owner: str) -> list[UnmanagedVm]:
+    def unmanaged_vms(self, region: str, owner: str) -> list[UnmanagedVm]:
         vms = [vm for vm in compute.vms(self._connection) if region_of(vm) == region]
         statuses = all_statuses(self._connection) if vms else {}
-        found = [_stranger(vm, statuses[id_in(vm)]) for vm in vms if id_in(vm) in statuses]
+        found = [_unmanaged_vm(vm, statuses[id_in(vm)]) for vm in vms if id_in(vm) in statuses]
         found += self._in_uniform_sets(region)
         return [each for each in found if each.owner != owner and each.state != "gone"]
 
-    def adopt(self, stranger: UnmanagedVm, tags: Tags) -> Instance:
-        if "/virtualmachinescalesets/" in stranger.id:
+    def adopt(self, unmanaged: UnmanagedVm, tags: Tags) -> Instance:
+        if "/virtualmachinescalesets/" in unmanaged.id:
             raise Invalid(
-                f"{stranger.name!r:.80} is in a uniform scale set, whose VMs take no tags of "
+                f"{unmanaged.name!r:.80} is in a uniform scale set, whose VMs take no tags of "
                 "their own. Scale the set in instead."
             )
-        connection, vm = self._connection, compute.get(self._connection, stranger.id)
+        connection, vm = self._connection, compute.get(self._connection, unmanaged.id)
         if dig(vm, "properties", "storageProfile", "osDisk", "osType") == "Windows":
             raise Invalid(f"{vm['name']} runs Windows, and gpud needs Linux.")
         ours = tags.to_labels() | {USER_TAG: user_of(vm) or self._ask_for_user(vm)}
@@ -61,15 +61,15 @@ class Adoption:
             return labels | ours
 
         # The VM first, as a disk with tags and no instance would pass for litter.
-        with self._instances.staying_stopped(stranger.id):
-            retag(connection, stranger.id, with_ours)
+        with self._instances.staying_stopped(unmanaged.id):
+            retag(connection, unmanaged.id, with_ours)
         try:
             if disk_id := disk_id_of(vm):
                 retag(connection, disk_id, with_ours)
         except Invalid:
-            self._untag(stranger.id, tags)
+            self._untag(unmanaged.id, tags)
             raise
-        return self._instances.read(compute.get(connection, stranger.id), tags)
+        return self._instances.read(compute.get(connection, unmanaged.id), tags)
 
     def release(self, instance: Instance) -> None:
         for resource_id in filter(None, (instance.disk_id, instance.id)):
@@ -112,7 +112,7 @@ class Adoption:
                 expand="instanceView",
             )
             return [
-                _stranger(
+                _unmanaged_vm(
                     {**vm, "properties": shared}, Status.of(dig(vm, "properties", "instanceView"))
                 )
                 for vm in members
@@ -120,7 +120,7 @@ class Adoption:
         return []
 
 
-def _stranger(vm: Record, status: Status) -> UnmanagedVm:
+def _unmanaged_vm(vm: Record, status: Status) -> UnmanagedVm:
     return UnmanagedVm(
         id=id_in(vm),
         name=vm["name"],

@@ -49,7 +49,7 @@ class Agent:
         self._connection = connection
         self._under_way: dict[tuple[str, str], Headers] = {}  # by VM and script
 
-    def let_in(self, instance: Instance, public_key: str) -> None:
+    def authorize_key(self, instance: Instance, public_key: str) -> None:
         key = " ".join(public_key.split()[:2])
         script = _ADD_KEY.format(user=shlex.quote(instance.user), key=shlex.quote(key))
         if "gpud-key-added" not in (said := self._run(instance.id, script)):

@@ -20,7 +20,7 @@ class Checks:
         self._prices = prices
         self._self_stop = self_stop
 
-    def examine(self, region: str) -> list[Finding]:
+    def run_checks(self, region: str, owner: str) -> list[Finding]:
         checks: list[tuple[Any, Callable[[str], _Verdict]]] = [
             ("permissions", self._rights),
             ("permissions", self._providers),
@@ -50,8 +50,8 @@ class Checks:
             *(rights.TO_SCHEDULE_SHUTDOWNS if settings.daily_shutdown else ()),
         ]
         place = f"the resource group {settings.resource_group}"
-        lacking = rights.lacking(self._connection, [*needed, *rights.TO_LET_KEYS_IN])
-        if not (missing := [each for each in lacking if each not in rights.TO_LET_KEYS_IN]):
+        lacking = rights.lacking(self._connection, [*needed, *rights.TO_AUTHORIZE_KEYS])
+        if not (missing := [each for each in lacking if each not in rights.TO_AUTHORIZE_KEYS]):
             limit = f" Without {lacking[0]}, it cannot let in a new SSH key." if lacking else ""
             return True, f"The login may run machines in {place}.{limit}", None
         fix = f"{PERMISSIONS} Or set resource_group, subnets or security_groups to existing ones."
@@ -75,17 +75,17 @@ class Checks:
         return True, f"The default image is {image.id}.", None
 
     def _stopping(self, region: str) -> _Verdict:
-        standing = self._self_stop.standing.get(afresh=True)
-        if standing.identity and (role := self._self_stop.outdated_role()):
+        means = self._self_stop.means.get(afresh=True)
+        if means.identity and (role := self._self_stop.outdated_role()):
             detail = (
                 "The identity's role may not list its own rights, so no guard can confirm them. "
                 "A launch or a start by someone who may change roles repairs it."
             )
             return False, detail, self._self_stop.repair_command(role)
-        if standing.identity:
-            name = standing.identity.id.rpartition("/")[2]
+        if means.identity:
+            name = means.identity.id.rpartition("/")[2]
             return True, f"VMs get the identity {name}; each guard confirms its right.", None
-        if standing.can_make:
+        if means.can_make:
             return True, "The first launch makes an identity that can only deallocate.", None
         detail = "This login may not assign roles, so a VM could not deallocate itself"
         if hour := self._connection.settings.daily_shutdown:

@@ -15,9 +15,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from gpud.clouds.azure import networks
+from gpud.clouds.azure import compute, networks
 from gpud.clouds.azure.connection import VERDICT_WAIT_S, Connection, Record
 from gpud.clouds.azure.failures import Denied, InUse
+from gpud.clouds.azure.instances import Instances
 from gpud.clouds.azure.records import dig, tags_of
 from gpud.clouds.errors import Invalid, NotFound, Throttled
 from gpud.clouds.interface import Instance, LaunchSpec
@@ -30,8 +31,9 @@ _FIREWALL = re.compile(
 
 
 class Groups:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, instances: Instances) -> None:
         self._connection = connection
+        self._instances = instances
         self._lock = threading.Lock()  # over the making and deleting of shared networks
         self._joining: Counter[str] = Counter()  # launches under way, by network
 
@@ -70,7 +72,8 @@ class Groups:
         connection.rest.wait(begun, deadline)
         return subnet_id, group_id
 
-    def admit(self, instance: Instance, interface: Record | None, addresses: Sequence[str]) -> None:
+    def allow_peers(self, instance: Instance, addresses: Sequence[str]) -> None:
+        interface = self._instances.interface(compute.get(self._connection, instance.id))
         try:
             sources = sorted({str(ipaddress.IPv4Address(each)) for each in addresses})
         except ValueError as error:

@@ -73,26 +73,33 @@ def find_source(connection: Connection, region: str, reference: str) -> Source:
     )
 
 
-def save(connection: Connection, region: str, disk_id: str, tags: Tags) -> Image:
-    if (found := _find_snapshot(connection, region, tags)) is None:
-        disk = compute.get(connection, disk_id)
-        connection.ensure_group(region)  # an adopted VM is in another
-        return _begin_snapshot(connection, region, disk, "Copy", tags)
-    return _snapshot_image(found)
+class Images:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._copy_order = CopyOrder(connection)
 
+    def find_image(self, region: str, reference: str) -> Image:
+        return find_source(self._connection, region, reference).image
 
-def copy(
-    connection: Connection, order: CopyOrder, image: Image, source: str, region: str, tags: Tags
-) -> Image:
-    if "/snapshots/" not in image.id.lower() or source == region:
-        return find_source(connection, region, image.id).image
-    if (found := _find_snapshot(connection, region, tags)) is None:
-        original = compute.get(connection, image.id)
-        with order.turn(original, region) as may_begin:
-            if may_begin:
-                return _begin_snapshot(connection, region, original, "CopyStart", tags)
-        return Image(id=_snapshot_id(connection, region, tags), ready=False)
-    return _snapshot_image(found)
+    def save_disk(self, region: str, disk_id: str, arch: str, tags: Tags) -> Image:
+        connection = self._connection
+        if (found := _find_snapshot(connection, region, tags)) is None:
+            disk = compute.get(connection, disk_id)
+            connection.ensure_group(region)  # an adopted VM is in another
+            return _begin_snapshot(connection, region, disk, "Copy", tags)
+        return _snapshot_image(found)
+
+    def copy_image(self, image: Image, source: str, region: str, tags: Tags) -> Image:
+        connection = self._connection
+        if "/snapshots/" not in image.id.lower() or source == region:
+            return find_source(connection, region, image.id).image
+        if (found := _find_snapshot(connection, region, tags)) is None:
+            original = compute.get(connection, image.id)
+            with self._copy_order.turn(original, region) as may_begin:
+                if may_begin:
+                    return _begin_snapshot(connection, region, original, "CopyStart", tags)
+            return Image(id=_snapshot_id(connection, region, tags), ready=False)
+        return _snapshot_image(found)
 
 
 def _snapshot_id(connection: Connection, region: str, tags: Tags) -> str:

@@ -240,12 +240,12 @@ class Instances:
             stop = _stop_in(vm, events)
         is_final = bool(stop[0]) or now - changed_at > _LOG_LAG
         if not stop[0] and market_of(vm) == "spot":
-            stop = self._read_farewell(vm, tags, since)
+            stop = self._read_stop_record(vm, tags, since)
         if is_final:
             self._stops[id_in(vm)] = changed, stop
         return stop
 
-    def _read_farewell(self, vm: Record, tags: Tags, since: datetime) -> Stop:
+    def _read_stop_record(self, vm: Record, tags: Tags, since: datetime) -> Stop:
         """The activity log runs minutes behind, which is too late to restart a working machine."""
         with suppress(CloudError):
             said = stop_record_from_console(self.logs.read(id_in(vm)), tags.token)

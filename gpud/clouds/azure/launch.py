@@ -101,13 +101,13 @@ class Launcher:
         networks.check(connection, region)
         if spec.group:
             self._groups.check(region)
-        standing = self._self_stop.choose()
-        is_scheduled = not (standing.identity or standing.can_make)
+        means = self._self_stop.choose()
+        is_scheduled = not (means.identity or means.can_make)
         if is_scheduled and (missing := lacking(connection, TO_SCHEDULE_SHUTDOWNS)):
             raise Denied(f"daily_shutdown under [clouds.azure] needs the right {missing[0]}.")
 
         connection.ensure_group(region)
-        identity = self._self_stop.make(region) if standing.can_make else standing.identity
+        identity = self._self_stop.make(region) if means.can_make else means.identity
         self._self_stop.repair()
         if spec.group:
             subnet_id, group_id = self._groups.ensure(spec, deadline)

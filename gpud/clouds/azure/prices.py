@@ -28,11 +28,15 @@ _EVICTIONS = (
 
 
 class Prices:
-    def __init__(self, connection: Connection, self_stop: SelfStop) -> None:
+    def __init__(self, connection: Connection, self_stop: SelfStop, version: str) -> None:
+        self._version = version
         self._connection = connection
         self._self_stop = self_stop
         self._skus: dict[str, dict[str, Sku]] = {}  # by region, as last read
         self._evictions = Cached(self._read_evictions, lasts_s=3000)
+
+    def prices_version(self) -> str:
+        return self._version
 
     def offers(self, region: str) -> list[Offer]:
         self._connection.account()
@@ -96,8 +100,8 @@ class Prices:
 
     def _unfit(self, afresh: bool = False) -> str | None:
         try:
-            standing = self._self_stop.standing.get(afresh)
-            return UNFIT if self._self_stop.is_blocked(standing) else None
+            means = self._self_stop.means.get(afresh)
+            return UNFIT if self._self_stop.is_blocked(means) else None
         except Invalid as error:
             return str(error)
         except CloudError:

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 
 from msgspec.structs import replace
 
-from gpud.clouds.azure import compute
+from gpud.clouds.azure import compute, providers
 from gpud.clouds.azure.cached import Cached
 from gpud.clouds.azure.connection import Connection, Record
 from gpud.clouds.azure.failures import UnknownName
@@ -32,22 +32,23 @@ def _key(name: str) -> str:
     return re.sub(r"[\s_]", "", name).lower()
 
 
-def needs(offer: Offer, family: str, quotas: Sequence[Quota]) -> list[Need]:
-    pools = {_key(SPOT)} if offer.market == "spot" else {_key(family), TOTAL}
-    return [
-        Need(quota, offer.cpus)
-        for quota in quotas
-        if quota.region == offer.region and _key(quota.id) in pools
-    ]
-
-
 class Quotas:
     def __init__(self, connection: Connection, prices: Prices) -> None:
         self._connection = connection
         self._prices = prices
         self._fleet = Cached(self._read_fleet, lasts_s=1)
 
-    def read(self, region: str) -> list[Quota]:
+    def needs(self, offer: Offer, quotas: Sequence[Quota]) -> list[Need]:
+        size = self._prices.size(offer.region, offer.instance_type)
+        family = size.family if size else ""
+        pools = {_key(SPOT)} if offer.market == "spot" else {_key(family), TOTAL}
+        return [
+            Need(quota, offer.cpus)
+            for quota in quotas
+            if quota.region == offer.region and _key(quota.id) in pools
+        ]
+
+    def read_quotas(self, region: str) -> list[Quota]:
         try:
             rows = compute.listed(self._connection, lambda client: client.usage.list, region)
             figures = {
@@ -81,7 +82,11 @@ class Quotas:
             )
         return quotas
 
-    def request(self, quota: Quota, new_limit: float) -> QuotaRequest:
+    def request_quota(self, quota: Quota, new_limit: float) -> QuotaRequest:
+        with providers.registering(self._connection, providers.FOR_QUOTAS):
+            return self._file_request(quota, new_limit)
+
+    def _file_request(self, quota: Quota, new_limit: float) -> QuotaRequest:
         rest, scope = self._connection.rest, self._quota_scope(quota)
         for record in rest.list(f"{scope}/quotaRequests"):
             asked = {
@@ -102,12 +107,12 @@ class Quotas:
             raise OutcomeUnknown(f"Azure did not name the quota request. {_PORTAL}")
         return _request(urlsplit(link).path.rpartition("/")[2], quota, new_limit, None)
 
-    def follow(self, request: QuotaRequest) -> QuotaRequest:
+    def follow_quota_request(self, request: QuotaRequest) -> QuotaRequest:
         """The limit itself counts first, as support can grant what the API has refused."""
         quota, record = request.quota, None
         if any(
             each.id == quota.id and (each.limit or 0) >= request.new_limit
-            for each in self.read(quota.region)
+            for each in self.read_quotas(quota.region)
         ):
             return replace(request, status="granted", detail="")
         with suppress(NotFound):  # not listed yet

@@ -70,6 +70,10 @@ class Resources:
                     )
         return found
 
+    def write_memo(self, resource: Resource, memo: str) -> None:
+        with self._instances.staying_stopped(resource.id):
+            tagging.write_memo(self._connection, resource, memo)
+
     def owners(self, region: str) -> list[str]:
         records = (each for some in self._all(_WITH_MEMOS).values() for each in some)
         return sorted({t.owner for r in records if region_of(r) == region and (t := tags_of(r))})

@@ -32,7 +32,7 @@ TO_RUN_MACHINES = (
     *_actions("Insights/eventtypes/values", "read"),
     *_actions("Resources/subscriptions/resourceGroups", "read"),
 )
-TO_LET_KEYS_IN = (*_actions("Compute/virtualMachines", "runCommand/action"),)
+TO_AUTHORIZE_KEYS = (*_actions("Compute/virtualMachines", "runCommand/action"),)
 TO_MAKE_NETWORKS = (*_actions("Network/virtualNetworks", *_KEEP, "subnets/join/action"),)
 TO_MAKE_FIREWALLS = (*_actions("Network/networkSecurityGroups", *_JOIN),)
 TO_SCHEDULE_SHUTDOWNS = (*_actions("DevTestLab/schedules", *_KEEP),)

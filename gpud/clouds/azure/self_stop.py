@@ -36,7 +36,7 @@ class Identity(Struct, frozen=True):
     client_id: str
 
 
-class Standing(Struct, frozen=True):
+class SelfStopMeans(Struct, frozen=True):
     identity: Identity | None = None  # one that is ready
     can_make: bool = False
 
@@ -45,20 +45,18 @@ class SelfStop:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._lock = threading.Lock()
-        self.standing = Cached(self._look, lasts_s=20)
+        self.means = Cached(self._look, lasts_s=20)
         self._is_repaired = False
 
-    def choose(self) -> Standing:
+    def choose(self) -> SelfStopMeans:
         """How the next VM will be stopped. `Invalid` if it could not be."""
-        standing = self.standing.get(afresh=True)
-        if self.is_blocked(standing):
+        means = self.means.get(afresh=True)
+        if self.is_blocked(means):
             raise Invalid(f"No Azure VM was made: {UNFIT}.")
-        return standing
+        return means
 
-    def is_blocked(self, standing: Standing) -> bool:
-        return not (
-            standing.identity or standing.can_make or self._connection.settings.daily_shutdown
-        )
+    def is_blocked(self, means: SelfStopMeans) -> bool:
+        return not (means.identity or means.can_make or self._connection.settings.daily_shutdown)
 
     def make(self, region: str) -> Identity:
         """Creates the identity, its role and the assignment, or whichever is missing."""
@@ -121,20 +119,22 @@ class SelfStop:
             '--query principalId --output tsv)"'
         )
 
-    def _look(self) -> Standing:
+    def _look(self) -> SelfStopMeans:
         connection, rest = self._connection, self._connection.rest
         if named := connection.settings.identity:
             try:
-                return Standing(_identity(rest.get(named)))
+                return SelfStopMeans(_identity(rest.get(named)))
             except (NotFound, Denied) as error:
                 raise Invalid(f"identity under [clouds.azure] cannot be used. {error}") from None
         with suppress(NotFound, Denied):
             record = rest.get(self._own_id())
             mine = {"$filter": f"principalId eq '{record['properties']['principalId']}'"}
             if rest.list(f"{connection.group}{_AUTHORIZATION}/roleAssignments", **mine):
-                return Standing(_identity(record))
+                return SelfStopMeans(_identity(record))
         try:
-            return Standing(can_make=not rights.lacking(connection, rights.TO_MAKE_THE_IDENTITY))
+            return SelfStopMeans(
+                can_make=not rights.lacking(connection, rights.TO_MAKE_THE_IDENTITY)
+            )
         except Denied:
             raise Invalid(
                 f"This Azure login has no role in the group {connection.settings.resource_group}. "

@@ -31,25 +31,29 @@ def login_of(api: Api, vm: wire.Vm) -> str:
     return next(iter(its_own or (inherited if len(inherited) == 1 else ())), DEFAULT_USER)
 
 
-def let_in(api: Api, instance: Instance, public_key: str) -> None:
-    """The key has no expiry: with its last key, the guest agent would take a user's sudo away."""
-    key = " ".join(public_key.split()[:2])
-    vm = api.get(zonal_path("instances", instance.id), wire.Vm)
-    if vm.status != "RUNNING":
-        raise Invalid(f"{vm.name} takes a new key only while it runs.")
-    if not _has_os_login(api, vm):
-        entry = f"{instance.user}:{key}"
+class Keys:
+    def __init__(self, api: Api) -> None:
+        self._api = api
 
-        def with_it(lines: list[str]) -> list[str]:
-            is_there = any(line in (entry, entry + _MARK) for line in lines)
-            return lines if is_there else [*lines, entry + _MARK]
+    def authorize_key(self, instance: Instance, public_key: str) -> None:
+        """The key never expires, as Google's agent takes sudo from a user who has no key left."""
+        key = " ".join(public_key.split()[:2])
+        vm = self._api.get(zonal_path("instances", instance.id), wire.Vm)
+        if vm.status != "RUNNING":
+            raise Invalid(f"{vm.name} takes a new key only while it runs.")
+        if not _has_os_login(self._api, vm):
+            entry = f"{instance.user}:{key}"
 
-        _change_keys(api, instance.id, with_it)
-    elif (user := oslogin.register(api, key)) != instance.user:
-        raise Invalid(
-            f"Under OS Login this Google login is {user}, and {vm.name} is used as "
-            f"{instance.user}. Log in to gcloud as that person."
-        )
+            def with_it(lines: list[str]) -> list[str]:
+                is_there = any(line in (entry, entry + _MARK) for line in lines)
+                return lines if is_there else [*lines, entry + _MARK]
+
+            _change_keys(self._api, instance.id, with_it)
+        elif (user := oslogin.register(self._api, key)) != instance.user:
+            raise Invalid(
+                f"Under OS Login this Google login is {user}, and {vm.name} is used as "
+                f"{instance.user}. Log in to gcloud as that person."
+            )
 
 
 def take_back_keys(api: Api, instance_id: str) -> None:

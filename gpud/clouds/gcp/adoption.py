@@ -12,54 +12,57 @@ from gpud.clouds.interface import Instance, UnmanagedVm
 from gpud.clouds.tags import Tags
 
 
-def strangers(api: Api, region: str, owner: str) -> list[UnmanagedVm]:
-    return [
-        UnmanagedVm(
-            id=f"{zone}/{vm.name}",
-            name=vm.name,
-            region=region,
-            zone=zone,
-            instance_type=type_of(vm),
-            market=market_of(vm),
-            state=state_of(vm),
-            has_gpu=bool(vm.guest_accelerators),
-            owner=theirs,
-        )
-        for zone, scope in api.by_zone("instances", region).scopes
-        for vm in scope.instances
-        if (theirs := _owner_in(vm.labels)) != owner
-    ]
+class Adoption:
+    def __init__(self, api: Api, instances: Instances) -> None:
+        self._api = api
+        self._instances = instances
 
+    def unmanaged_vms(self, region: str, owner: str) -> list[UnmanagedVm]:
+        return [
+            UnmanagedVm(
+                id=f"{zone}/{vm.name}",
+                name=vm.name,
+                region=region,
+                zone=zone,
+                instance_type=type_of(vm),
+                market=market_of(vm),
+                state=state_of(vm),
+                has_gpu=bool(vm.guest_accelerators),
+                owner=theirs,
+            )
+            for zone, scope in self._api.by_zone("instances", region).scopes
+            for vm in scope.instances
+            if (theirs := _owner_in(vm.labels)) != owner
+        ]
 
-def adopt(api: Api, instances: Instances, stranger: UnmanagedVm, tags: Tags) -> Instance:
-    path = zonal_path("instances", stranger.id)
-    vm = api.get(path, wire.Vm)
-    if any({"type": "WINDOWS"} in disk.guest_os_features for disk in vm.disks if disk.boot):
-        raise Invalid(f"{vm.name} runs Windows, and gpud needs Linux.")
-    ours = tags.to_labels() | login_label(access.login_of(api, vm))
+    def adopt(self, unmanaged: UnmanagedVm, tags: Tags) -> Instance:
+        path = zonal_path("instances", unmanaged.id)
+        vm = self._api.get(path, wire.Vm)
+        if any({"type": "WINDOWS"} in disk.guest_os_features for disk in vm.disks if disk.boot):
+            raise Invalid(f"{vm.name} runs Windows, and gpud needs Linux.")
+        ours = tags.to_labels() | login_label(access.login_of(self._api, vm))
 
-    def with_ours(labels: Labels) -> Labels:
-        if (theirs := _owner_in(labels)) not in (None, tags.owner):
-            raise Invalid(f"{vm.name} or its disk is a gpud machine of {theirs!r:.70}.")
-        return labels | ours
+        def with_ours(labels: Labels) -> Labels:
+            if (theirs := _owner_in(labels)) not in (None, tags.owner):
+                raise Invalid(f"{vm.name} or its disk is a gpud machine of {theirs!r:.70}.")
+            return labels | ours
 
-    # The VM first, as a disk with labels and no instance would pass for litter.
-    relabel(api, path, with_ours)
-    try:
-        if disk_id := boot_disk_id(vm):
-            relabel(api, zonal_path("disks", disk_id), with_ours)
-    except Invalid:
-        _unlabel(api, path, tags)
-        raise
-    return instances.read(api.get(path, wire.Vm), tags)
+        # The VM first, as a disk with labels and no instance would pass for litter.
+        relabel(self._api, path, with_ours)
+        try:
+            if disk_id := boot_disk_id(vm):
+                relabel(self._api, zonal_path("disks", disk_id), with_ours)
+        except Invalid:
+            _unlabel(self._api, path, tags)
+            raise
+        return self._instances.read(self._api.get(path, wire.Vm), tags)
 
-
-def release(api: Api, instance: Instance) -> None:
-    with suppress(NotFound, Invalid):  # a key that cannot be removed must not hold the VM
-        access.take_back_keys(api, instance.id)
-    if instance.disk_id:
-        _unlabel(api, zonal_path("disks", instance.disk_id), instance.tags)
-    _unlabel(api, zonal_path("instances", instance.id), instance.tags)
+    def release(self, instance: Instance) -> None:
+        with suppress(NotFound, Invalid):  # a key that cannot be removed must not hold the VM
+            access.take_back_keys(self._api, instance.id)
+        if instance.disk_id:
+            _unlabel(self._api, zonal_path("disks", instance.disk_id), instance.tags)
+        _unlabel(self._api, zonal_path("instances", instance.id), instance.tags)
 
 
 def _unlabel(api: Api, path: str, tags: Tags) -> None:

@@ -129,7 +129,7 @@ class Api:
         return self.get(f"projects/{self.project}", wire.Project).common_instance_metadata
 
     def items(self, path: str, shape: type[Shape], **fields: Any) -> list[Shape]:
-        listing = wire.Listing[shape]  # type: ignore[valid-type]
+        listing = wire.ItemPage[shape]  # type: ignore[valid-type]
         pages = _pages(lambda at: self.compute("list", path, listing, page_token=at, **fields))
         return [item for page in pages for item in page.items]
 

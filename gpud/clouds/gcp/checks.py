@@ -23,15 +23,22 @@ _SELF_STOP = Finding(
 )
 
 
-def examine(api: Api, prices: Prices, quotas: Quotas, region: str) -> list[Finding]:
-    checks: dict[_Topic, Callable[[], Finding]] = {
-        "permissions": lambda: _permissions(api),
-        "network": lambda: _fine("network", f"Machines join {check_network(api, region).subnet}."),
-        "image": lambda: _fine("image", f"Machines boot {find_image(api, 'default').id}."),
-        "quota": lambda: _disk_quota(quotas, region),
-        "prices": lambda: _prices(prices, region),
-    }
-    return [*(_run(topic, check) for topic, check in checks.items()), _SELF_STOP]
+class Checks:
+    def __init__(self, api: Api, prices: Prices, quotas: Quotas) -> None:
+        self._api, self._prices, self._quotas = api, prices, quotas
+
+    def run_checks(self, region: str, owner: str) -> list[Finding]:
+        api, prices, quotas = self._api, self._prices, self._quotas
+        checks: dict[_Topic, Callable[[], Finding]] = {
+            "permissions": lambda: _permissions(api),
+            "network": lambda: _fine(
+                "network", f"Machines join {check_network(api, region).subnet}."
+            ),
+            "image": lambda: _fine("image", f"Machines boot {find_image(api, 'default').id}."),
+            "quota": lambda: _disk_quota(quotas, region),
+            "prices": lambda: _prices(prices, region),
+        }
+        return [*(_run(topic, check) for topic, check in checks.items()), _SELF_STOP]
 
 
 def _run(topic: _Topic, check: Callable[[], Finding]) -> Finding:

@@ -46,25 +46,30 @@ def shut(api: Api, network: str, region: str, tags: Tags) -> str:
     return target
 
 
-def admit(api: Api, instance: Instance, addresses: Sequence[str]) -> None:
-    try:
-        ranges = sorted({f"{ipaddress.IPv4Address(each)}/32" for each in addresses})
-    except ValueError as error:
-        raise Invalid(f"A group's nodes are named by address: {error!s:.100}.") from None
-    vm = api.get(zonal_path("instances", instance.id), wire.Vm)
-    network = wire.path_of(vm.network_interfaces[0].network)
-    target = _target(network, instance.region, instance.tags)
-    if target not in vm.tags.items:
-        raise Invalid(f"{vm.name} was not launched in a group.")
-    with _needing_rules():
-        if found := api.find(_peers_path(target), wire.Firewall):
-            if sorted(found.source_ranges) == ranges:
-                return
-            _close(api, target)  # changing it would take one more permission
-        if ranges:  # a rule with none would match every address
-            every_port = [{"I_p_protocol": "all"}]
-            allow = {"allowed": every_port, "source_ranges": ranges, "priority": PRIORITY - 1}
-            add_rule(api, target, "peers", allow, network, instance.region, instance.tags)
+class Peers:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def allow_peers(self, instance: Instance, addresses: Sequence[str]) -> None:
+        api = self._api
+        try:
+            ranges = sorted({f"{ipaddress.IPv4Address(each)}/32" for each in addresses})
+        except ValueError as error:
+            raise Invalid(f"A group's nodes are named by address: {error!s:.100}.") from None
+        vm = api.get(zonal_path("instances", instance.id), wire.Vm)
+        network = wire.path_of(vm.network_interfaces[0].network)
+        target = _target(network, instance.region, instance.tags)
+        if target not in vm.tags.items:
+            raise Invalid(f"{vm.name} was not launched in a group.")
+        with _needing_rules():
+            if found := api.find(_peers_path(target), wire.Firewall):
+                if sorted(found.source_ranges) == ranges:
+                    return
+                _close(api, target)  # changing it would take one more permission
+            if ranges:  # a rule with none would match every address
+                every_port = [{"I_p_protocol": "all"}]
+                allow = {"allowed": every_port, "source_ranges": ranges, "priority": PRIORITY - 1}
+                add_rule(api, target, "peers", allow, network, instance.region, instance.tags)
 
 
 def _target(network: str, region: str, tags: Tags) -> str:

@@ -40,7 +40,7 @@ class GuestOutput:
             return printed
         return list(dict.fromkeys([*printed, *(self._published_keys(instance) or ())]))
 
-    def farewell(self, instance: Instance) -> StopRecord | None:
+    def stop_record(self, instance: Instance) -> StopRecord | None:
         namespace, key = FAREWELL_ATTRIBUTE.split("/")
         line = (self._attributes(instance, namespace) or {}).get(key, "")
         return stop_record_from_console(line, instance.tags.token)

@@ -79,7 +79,7 @@ class Launcher:
                 raise
             except Invalid as refusal:
                 with _preparing():
-                    if not request.give_way(refusal):
+                    if not request.relax(refusal):
                         raise
 
     def _insert(self, spec: LaunchSpec, request: VmRequest) -> wire.Operation:

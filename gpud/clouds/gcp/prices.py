@@ -27,9 +27,13 @@ class _Catalog(Struct):
 
 
 class Prices:
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, version: str) -> None:
+        self._version = version
         self._api = api
         self._catalog = Shared(self._read)
+
+    def prices_version(self) -> str:
+        return self._version
 
     def offers(self, region: str) -> list[Offer]:
         offers, unpriced = self.survey(region)

@@ -3,16 +3,20 @@
 import math
 import re
 from contextlib import suppress
+from typing import Literal
 
 from msgspec import field
 
 from gpud.clouds.errors import Invalid, NotFound
 from gpud.clouds.gcp import wire
 from gpud.clouds.gcp.api import Api
-from gpud.clouds.gcp.quotas import SERVICE, address_of, quotas_url
 from gpud.clouds.interface import QuotaRequest
 from pricing.quotas import Quota
 
+Unit = Literal["vCPUs", "GPUs"]
+
+SERVICE = "compute.googleapis.com"
+GLOBAL_QUOTAS: dict[str, Unit] = {"GPUS_ALL_REGIONS": "GPUs", "CPUS_ALL_REGIONS": "vCPUs"}
 _JUSTIFICATION = "GPU machines for research computing, which stop themselves when idle."
 _OBSTACLES = {
     "NOT_ENOUGH_USAGE_HISTORY": (
@@ -52,6 +56,20 @@ class _Preference(wire.Reply):
 
 class _Preferences(wire.Page):
     quota_preferences: tuple[_Preference, ...] = ()
+
+
+def address_of(quota_id: str, region: str) -> tuple[str, dict[str, str]]:
+    """The id and dimensions by which Cloud Quotas knows a quota."""
+    metric, _, family = quota_id.partition(":")
+    dimensions = {k: v for k, v in {"region": region, "gpu_family": family}.items() if v}
+    scope = "per-project" if metric in GLOBAL_QUOTAS else "per-project-region"
+    return f"{metric.replace('_', '-')}-{scope}", dimensions
+
+
+def quotas_url(api: Api, path: str) -> str:
+    return (
+        f"{api.settings.quotas_url.rstrip('/')}/v1/projects/{api.project}/locations/global/{path}"
+    )
 
 
 def request_quota(api: Api, quota: Quota, new_limit: float) -> QuotaRequest:

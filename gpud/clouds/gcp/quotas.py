@@ -3,28 +3,27 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError, LoginFailed
-from gpud.clouds.gcp import wire
+from gpud.clouds.gcp import quota_requests, wire
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.instances import market_of, state_of
+from gpud.clouds.gcp.quota_requests import GLOBAL_QUOTAS, SERVICE, Unit, address_of, quotas_url
 from gpud.clouds.gcp.sharing import Shared
+from gpud.clouds.interface import QuotaRequest
 from gpud.clouds.tags import Tags
 from pricing.gcp_shapes import ACCELERATORS, Accelerator, recipe_for
 from pricing.offers import Offer
 from pricing.quotas import Need, Quota
 
 Value = TypeVar("Value")
-Unit = Literal["vCPUs", "GPUs"]
 
-SERVICE = "compute.googleapis.com"
 _FAMILY = "GPUS_PER_GPU_FAMILY"
 _SPOT = "PREEMPTIBLE_"
-_GLOBAL: dict[str, Unit] = {"GPUS_ALL_REGIONS": "GPUs", "CPUS_ALL_REGIONS": "vCPUs"}
 _COUNTED_CPUS = ("n1-", "e2-")  # the accelerator series need no CPU quota
 _UNLIMITED = float(2**63)  # as Compute Engine writes it
 _ROUND_S = 5
@@ -57,20 +56,6 @@ class _Account(Struct):
     running: list[wire.Vm]
 
 
-def address_of(quota_id: str, region: str) -> tuple[str, dict[str, str]]:
-    """The id and dimensions by which Cloud Quotas knows a quota."""
-    metric, _, family = quota_id.partition(":")
-    dimensions = {k: v for k, v in {"region": region, "gpu_family": family}.items() if v}
-    scope = "per-project" if metric in _GLOBAL else "per-project-region"
-    return f"{metric.replace('_', '-')}-{scope}", dimensions
-
-
-def quotas_url(api: Api, path: str) -> str:
-    return (
-        f"{api.settings.quotas_url.rstrip('/')}/v1/projects/{api.project}/locations/global/{path}"
-    )
-
-
 class Quotas:
     def __init__(self, api: Api) -> None:
         self._api = api
@@ -87,7 +72,7 @@ class Quotas:
     def metrics(self, region: str) -> dict[str, wire.Metric]:
         return self._account.get(_ROUND_S).regions.get(region, {})
 
-    def quotas(self, region: str) -> list[Quota]:
+    def read_quotas(self, region: str) -> list[Quota]:
         account = self._account.get(_ROUND_S)
         bare = [*_regional(account, region), *_global(account)]
         held: dict[str, list[tuple[str, float]]] = {}
@@ -97,6 +82,21 @@ class Quotas:
                 if need.quota.region in ("", wire.region_of(vm.zone)):
                     held.setdefault(need.quota.id, []).append((name, need.amount))
         return [_with_holders(quota, held.get(quota.id, [])) for quota in bare]
+
+    def needs(self, offer: Offer, quotas: Sequence[Quota]) -> list[Need]:
+        recipe = recipe_for(offer.instance_type)
+        accelerator = ACCELERATORS[recipe.accelerator] if recipe and recipe.accelerator else None
+        cpus = offer.cpus if offer.instance_type.startswith(_COUNTED_CPUS) else 0
+        here = [each for each in quotas if each.region in ("", offer.region)]
+        return _needs(accelerator, offer.gpu_count, cpus, offer.market == "spot", here)
+
+    def request_quota(self, quota: Quota, new_limit: float) -> QuotaRequest:
+        with self.changing():
+            return quota_requests.request_quota(self._api, quota, new_limit)
+
+    def follow_quota_request(self, request: QuotaRequest) -> QuotaRequest:
+        with self.changing():
+            return quota_requests.follow(self._api, request)
 
     def _read(self) -> _Account:
         api = self._api
@@ -119,14 +119,6 @@ class Quotas:
     def _quota_info(self, quota_id: str) -> _QuotaInfo | None:
         url = quotas_url(self._api, f"services/{SERVICE}/quotaInfos/{address_of(quota_id, '')[0]}")
         return _if_readable(lambda: self._api.call("GET", url, _QuotaInfo))
-
-
-def needs(offer: Offer, quotas: Sequence[Quota]) -> list[Need]:
-    recipe = recipe_for(offer.instance_type)
-    accelerator = ACCELERATORS[recipe.accelerator] if recipe and recipe.accelerator else None
-    cpus = offer.cpus if offer.instance_type.startswith(_COUNTED_CPUS) else 0
-    here = [each for each in quotas if each.region in ("", offer.region)]
-    return _needs(accelerator, offer.gpu_count, cpus, offer.market == "spot", here)
 
 
 def _needs_of_vm(vm: wire.Vm, quotas: Sequence[Quota]) -> list[Need]:
@@ -201,7 +193,7 @@ def _regional(account: _Account, region: str) -> Iterator[Quota]:
 
 
 def _global(account: _Account) -> Iterator[Quota]:
-    for quota_id, unit in _GLOBAL.items():
+    for quota_id, unit in GLOBAL_QUOTAS.items():
         metric = (account.project or {}).get(quota_id)
         if metric or account.project is None:  # a project that lists none has none
             yield Quota(

@@ -7,6 +7,7 @@ from gpud.clouds.errors import NotFound
 from gpud.clouds.gcp import wire
 from gpud.clouds.gcp.api import Api, if_whole
 from gpud.clouds.gcp.instances import Instances
+from gpud.clouds.gcp.labels import write_memo
 from gpud.clouds.gcp.naming import REGION_KEY, owned_by, zonal_path
 from gpud.clouds.gcp.network import labels_of
 from gpud.clouds.interface import Resource, ResourceKind
@@ -22,9 +23,18 @@ def list_resources(api: Api, region: str, owner: str) -> list[Resource]:
     return if_whole([each for each in found if each.tags.owner == owner], unreachable)
 
 
-def owners(api: Api, region: str) -> list[str]:
-    labelled, unreachable = _labelled(api, region, f"labels.{OWNER_KEY}:*")
-    return if_whole(sorted({each.tags.owner for each in _resources(labelled, region)}), unreachable)
+class Recovery:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def write_memo(self, resource: Resource, memo: str) -> None:
+        write_memo(self._api, path_of(resource), resource.tags.owner, memo)
+
+    def owners(self, region: str) -> list[str]:
+        labelled, unreachable = _labelled(self._api, region, f"labels.{OWNER_KEY}:*")
+        return if_whole(
+            sorted({each.tags.owner for each in _resources(labelled, region)}), unreachable
+        )
 
 
 def _resources(found: Iterable[_Found], region: str) -> list[Resource]:

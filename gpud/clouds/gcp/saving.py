@@ -8,7 +8,7 @@ from gpud.clouds.errors import NotFound
 from gpud.clouds.gcp import wire
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.failures import AlreadyExists
-from gpud.clouds.gcp.images import read_image
+from gpud.clouds.gcp.images import find_image, read_image
 from gpud.clouds.gcp.labels import login_in, login_label
 from gpud.clouds.gcp.naming import REGION_KEY, name_for, zonal_path
 from gpud.clouds.interface import Image
@@ -21,6 +21,13 @@ class Saver:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._later_ids: dict[uuid.UUID, uuid.UUID] = {}  # by a request's first id, if that failed
+
+    def find_image(self, region: str, reference: str) -> Image:
+        return find_image(self._api, reference)
+
+    def copy_image(self, image: Image, source: str, region: str, tags: Tags) -> Image:
+        """GCP's images are global, so nothing is copied."""
+        return find_image(self._api, image.id)
 
     def save_disk(self, region: str, disk_id: str, arch: str, tags: Tags) -> Image:
         """By way of a snapshot, which alone holds a disk in use as it was at one moment.

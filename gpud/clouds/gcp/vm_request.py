@@ -54,7 +54,7 @@ class VmRequest:
         shut = [groups.shut(api, attachment.network, offer.region, spec.tags)] if spec.group else []
         self._network_tags = open_firewall(api, attachment, offer.region, spec.tags) + shut
 
-    def give_way(self, refusal: Invalid) -> bool:
+    def relax(self, refusal: Invalid) -> bool:
         """Changes what may have caused the refusal. False if nothing is left to change."""
         before = terms = self._terms
         if isinstance(refusal, AgainstPolicy):

@@ -215,7 +215,7 @@ class Page(Reply):
     next_page_token: str = ""
 
 
-class Listing(Page, Generic[Item]):
+class ItemPage(Page, Generic[Item]):
     items: tuple[Item, ...] = ()
 
 

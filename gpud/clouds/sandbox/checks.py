@@ -19,7 +19,7 @@ def folder_objection(state: State) -> str | None:
     return None
 
 
-def examine(state: State) -> list[Finding]:
+def run_checks(state: State) -> list[Finding]:
     objection = folder_objection(state)
     return [
         Finding(

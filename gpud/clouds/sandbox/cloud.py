@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from gpud.clouds.boot import host_keys_from_console, stop_record_from_console
 from gpud.clouds.errors import Invalid, NotFound, OutcomeUnknown, Throttled
 from gpud.clouds.interface import (
+    Cloud,
     Finding,
     Image,
     Instance,
@@ -21,7 +22,7 @@ from gpud.clouds.interface import (
     UnmanagedVm,
 )
 from gpud.clouds.sandbox import images, launching, power
-from gpud.clouds.sandbox.checks import examine
+from gpud.clouds.sandbox.checks import run_checks
 from gpud.clouds.sandbox.conditions import take_fault
 from gpud.clouds.sandbox.disk import CONSOLE, SCRATCH_PATH
 from gpud.clouds.sandbox.prices import NAME, PriceList
@@ -38,10 +39,12 @@ from gpud.vm.guard.scratch.backup import STATED_ROOM
 from pricing.offers import Fees, Offer
 from pricing.quotas import Need, Quota
 
-LET_IN_S = 90
+KEY_LASTS_S = 90
 
 
-class SandboxCloud:
+class SandboxCloud(Cloud):
+    """It implements every optional part itself, so that `controls.fail_next` reaches them all."""
+
     name = NAME
     traits = Traits(
         scratch_path=SCRATCH_PATH,
@@ -53,6 +56,8 @@ class SandboxCloud:
     def __init__(self, settings: SandboxSettings, folder: Path, login: object = None) -> None:
         self._state = State(folder)
         self._prices = PriceList(settings.catalog)
+        self.pricing = self.quotas = self.images = self.disks = self.peers = self
+        self.keys = self.recovery = self.adoption = self.checks = self
 
     def account(self) -> str:
         with self._call("account"):
@@ -73,8 +78,8 @@ class SandboxCloud:
         with self._call("reprice"):
             return self._in_every_zone(offer)
 
-    def quotas(self, region: str) -> list[Quota]:
-        with self._call("quotas"):
+    def read_quotas(self, region: str) -> list[Quota]:
+        with self._call("read_quotas"):
             return read_quotas(self._state, region)
 
     def needs(self, offer: Offer, quotas: Sequence[Quota]) -> list[Need]:
@@ -88,9 +93,9 @@ class SandboxCloud:
         with self._call("follow_quota_request"):
             return increase_status(self._state, request.quota, request.new_limit)
 
-    def examine(self, region: str, owner: str) -> list[Finding]:
-        with self._call("examine"):
-            return examine(self._state)
+    def run_checks(self, region: str, owner: str) -> list[Finding]:
+        with self._call("run_checks"):
+            return run_checks(self._state)
 
     def launch(self, spec: LaunchSpec) -> Instance:
         vm_id = VmRecord.id_for(spec.tags.token)
@@ -119,8 +124,8 @@ class SandboxCloud:
         with self._call("host_keys"):
             return host_keys_from_console(self._console(instance))
 
-    def farewell(self, instance: Instance) -> StopRecord | None:
-        with self._call("farewell"):
+    def stop_record(self, instance: Instance) -> StopRecord | None:
+        with self._call("stop_record"):
             return stop_record_from_console(self._console(instance), instance.tags.token)
 
     def save_disk(self, region: str, disk_id: str, arch: str, tags: Tags) -> Image:
@@ -151,19 +156,19 @@ class SandboxCloud:
             self._state.write(disk)
             self._state.write(vm)
 
-    def admit(self, instance: Instance, addresses: Sequence[str]) -> None:
-        with self._call("admit"), self._locked_vm(instance.id) as vm:
+    def allow_peers(self, instance: Instance, addresses: Sequence[str]) -> None:
+        with self._call("allow_peers"), self._locked_vm(instance.id) as vm:
             if vm.group is None:
                 raise Invalid(f"{vm.id} was not launched as one of a group.")
             vm.admitted = tuple(addresses)
             self._state.write(vm)
 
-    def let_in(self, instance: Instance, public_key: str) -> None:
-        with self._call("let_in"), self._locked_vm(instance.id) as vm:
+    def authorize_key(self, instance: Instance, public_key: str) -> None:
+        with self._call("authorize_key"), self._locked_vm(instance.id) as vm:
             if (state := power.vm_state(vm)) != "running":
                 error = Throttled if state == "starting" else Invalid
                 raise error(f"{vm.id} is {state}, and only a running VM can be given a key.")
-            vm.let_in_until[public_key] = time.time() + LET_IN_S
+            vm.let_in_until[public_key] = time.time() + KEY_LASTS_S
             self._state.write(vm)
 
     def write_memo(self, resource: Resource, memo: str) -> None:
@@ -177,12 +182,12 @@ class SandboxCloud:
             here = [each for each in self._state.everything() if _exists_in(each, region)]
             return sorted({each.tags.owner for each in here if each.tags})
 
-    def strangers(self, region: str, owner: str) -> list[UnmanagedVm]:
-        with self._call("strangers"):
-            return [_stranger(vm) for vm in self._vms(region) if not _tags_if_owned(vm, owner)]
+    def unmanaged_vms(self, region: str, owner: str) -> list[UnmanagedVm]:
+        with self._call("unmanaged_vms"):
+            return [_unmanaged_vm(vm) for vm in self._vms(region) if not _tags_if_owned(vm, owner)]
 
-    def adopt(self, stranger: UnmanagedVm, tags: Tags) -> Instance:
-        with self._call("adopt"), self._locked_vm(stranger.id) as vm:
+    def adopt(self, unmanaged: UnmanagedVm, tags: Tags) -> Instance:
+        with self._call("adopt"), self._locked_vm(unmanaged.id) as vm:
             self._tag(vm, tags)
             return _instance(vm, tags)
 
@@ -289,7 +294,7 @@ def _tags_if_owned(record: Record, owner: str) -> Tags | None:
     return record.tags if record.tags and record.tags.owner == owner else None
 
 
-def _stranger(vm: VmRecord) -> UnmanagedVm:
+def _unmanaged_vm(vm: VmRecord) -> UnmanagedVm:
     return UnmanagedVm(
         id=vm.id,
         name=vm.name or vm.machine,

@@ -2,7 +2,6 @@
 
 import asyncio
 from itertools import chain
-from operator import methodcaller
 
 from msgspec.structs import replace
 
@@ -62,8 +61,10 @@ class DoctorApi:
 
         async def in_region(region: str) -> list[api.FindingView]:
             try:
-                examine = methodcaller("examine", region, self._settings.owner())
-                findings = await services.accounts.call(cloud, account, examine)
+                owner = self._settings.owner()
+                findings = await services.accounts.call(
+                    cloud, account, lambda c: c.checks.run_checks(region, owner) if c.checks else []
+                )
             except CloudError as error:
                 findings = [Finding(topic="permissions", is_fine=False, detail=str(error))]
             return [_view(cloud, region, finding) for finding in findings]
@@ -74,9 +75,12 @@ class DoctorApi:
     async def _login_finding(self, query: OfferQuery, account: str) -> Finding:
         """The account's name is remembered, so only a call that needs the login can vouch."""
         regions, owner = self._regions(query), self._settings.owner()
-        call = methodcaller("instances", regions[0], owner) if regions else methodcaller("regions")
         try:
-            await self._services.accounts.call(query.clouds[0], account, call)
+            await self._services.accounts.call(
+                query.clouds[0],
+                account,
+                lambda cloud: cloud.instances(regions[0], owner) if regions else cloud.regions(),
+            )
         except LoginFailed:
             raise
         except CloudError as error:

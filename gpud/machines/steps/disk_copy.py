@@ -1,7 +1,6 @@
 """The steps that copy a disk which has no instance, to boot a new one from it or to park it."""
 
 import uuid
-from operator import methodcaller
 
 from gpud.clouds.errors import NotFound
 from gpud.clouds.interface import Image
@@ -71,14 +70,21 @@ async def copy_disk(handle: MachineHandle, disk: Disk, region: str) -> Image | N
     try:
         if region == home.region:
             disk.id = disk.id or await _find_disk(handle, disk)
-            if disk.id is None:
+            if (disk_id := disk.id) is None:
                 raise NotFound("the cloud has no disk of it.")
-            call = methodcaller("save_disk", region, disk.id, disk.facts.arch, tags)
-        else:
-            call = methodcaller(
-                "copy_image", disk.copies[home.region].image, home.region, region, tags
+            copy.image = await handle.call(
+                home,
+                lambda cloud: cloud.required.images.save_disk(
+                    region, disk_id, disk.facts.arch or "x86_64", tags
+                ),
             )
-        copy.image = await handle.call(home, call)
+        else:
+            original = disk.copies[home.region].image
+            assert original
+            copy.image = await handle.call(
+                home,
+                lambda cloud: cloud.required.images.copy_image(original, home.region, region, tags),
+            )
     except FINAL_ERRORS:
         gc.discard_copy(machine, disk, region)
         raise
@@ -98,8 +104,8 @@ async def check_disk(handle: MachineHandle) -> None:
 
 async def _find_disk(handle: MachineHandle, disk: Disk) -> str | None:
     """Its id, which is not known if its instance was gone before any listing named it."""
-    listing = methodcaller("resources", disk.place.region, handle.machine.owner)
-    for each in await handle.call(disk.place, listing):
+    region, owner = disk.place.region, handle.machine.owner
+    for each in await handle.call(disk.place, lambda cloud: cloud.resources(region, owner)):
         if each.kind == "disk" and each.tags.token == disk.token:
-            return str(each.id)
+            return each.id
     return None

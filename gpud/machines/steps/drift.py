@@ -1,7 +1,6 @@
 """The steps that take in what a person did in the cloud's console: a resize, or a deletion."""
 
 import math
-from operator import methodcaller
 
 from msgspec.structs import replace
 
@@ -33,8 +32,9 @@ async def find_offer(services: Services, place: Place, like: Offer) -> Offer | N
     if cached := book.regions(place.cloud).get(place.region):
         offers = cached.offers
     else:
-        listing = methodcaller("offers", place.region)
-        offers = await services.accounts.call(place.cloud, place.account, listing)
+        offers = await services.accounts.call(
+            place.cloud, place.account, lambda cloud: cloud.required.pricing.offers(place.region)
+        )
     same = [o for o in offers if (o.instance_type, o.market) == (like.instance_type, like.market)]
     best = max(same, key=lambda offer: offer.zone == like.zone, default=None)
     return best and replace(best, zone=like.zone)
@@ -121,7 +121,9 @@ async def _find_parked_copy(handle: MachineHandle, disk: Disk, resources: list[R
     if not (found := max(images, key=lambda each: each.tags.generation, default=None)):
         return False
     try:
-        image = await handle.call(disk.place, methodcaller("find_image", region, found.id))
+        image = await handle.call(
+            disk.place, lambda cloud: cloud.required.images.find_image(region, found.id)
+        )
     except (Invalid, NotFound):
         return False
     if machine.disk is not disk or not image.ready:

@@ -60,5 +60,5 @@ async def _read_farewell(handle: MachineHandle, listed: list[Instance]) -> StopR
         return None
     found = next((each for each in listed if (each.id, each.state) == (known.id, "stopped")), None)
     with contextlib.suppress(CloudError):  # the guard tells the same at its next boot
-        return await handle.call(place, lambda cloud: cloud.farewell(found)) if found else None
+        return await handle.call(place, lambda cloud: cloud.stop_record(found)) if found else None
     return None

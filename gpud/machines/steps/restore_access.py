@@ -2,7 +2,6 @@
 
 import contextlib
 import shlex
-from operator import methodcaller
 
 import msgspec
 from msgspec import Struct
@@ -31,7 +30,9 @@ async def let_in(handle: MachineHandle) -> None:
     place, instance = handle.machine.place, handle.machine.instance
     assert place and instance and handle.link
     instance = replace(instance, user=handle.link.target.user)
-    await handle.call(place, methodcaller("let_in", instance, handle.services.public_key))
+    await handle.call(
+        place, lambda cloud: cloud.required.keys.authorize_key(instance, handle.services.public_key)
+    )
     handle.observed.is_guest = True
     handle.pause(Step.AUTHORIZE_KEY, LET_IN_AGAIN_S)
     drop_link(handle)  # to try again at once

@@ -36,7 +36,9 @@ async def grow_disk(handle: MachineHandle) -> None:
     machine.status.growth = growth
     handle.commit()
     try:
-        await handle.call(place, lambda cloud: cloud.grow_disk(instance, growth.to_gb))
+        await handle.call(
+            place, lambda cloud: cloud.required.disks.grow_disk(instance, growth.to_gb)
+        )
     except FINAL_ERRORS as error:
         growth.failure = str(error)
         handle.commit()

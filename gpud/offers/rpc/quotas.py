@@ -96,7 +96,7 @@ class QuotaApi:
                 found = await self._services.accounts.call(
                     asked.quota.cloud,
                     filed.account,
-                    lambda cloud: cloud.follow_quota_request(asked),
+                    lambda cloud: cloud.required.quotas.follow_quota_request(asked),
                 )
                 is_news = any(each.request == asked for each in self._filed())
                 if found != asked and is_news:
@@ -107,7 +107,9 @@ class QuotaApi:
     async def _file(self, wanted: QuotaRequest, account: str) -> QuotaRequest:
         quota = wanted.quota
         request = await self._services.accounts.call(
-            quota.cloud, account, lambda cloud: cloud.request_quota(quota, wanted.new_limit)
+            quota.cloud,
+            account,
+            lambda cloud: cloud.required.quotas.request_quota(quota, wanted.new_limit),
         )
         self._keep(_Filed(account, self._services.clock(), request))
         return request

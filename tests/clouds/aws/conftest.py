@@ -32,4 +32,4 @@ def market():
 
 @pytest.fixture
 def offer(cloud, market):
-    return cheapest(cloud.offers(REGION), "g6.xlarge", market)
+    return cheapest(cloud.pricing.offers(REGION), "g6.xlarge", market)

@@ -27,19 +27,24 @@ def test_without_the_optional_rights_all_else_works_and_each_lack_is_named(aws, 
     aws.conditions.allowed_actions = required
     running = launch_running(cloud, offer, memo="a" * 600, group="job-1")
     [resource] = [each for each in cloud.resources(REGION, OWNER) if each.kind == "instance"]
-    cloud.write_memo(resource, "b")
-    cloud.admit(running, [running.private_address])
-    assert (find(cloud, running).memo, cloud.owners(REGION)) == ("b", [OWNER])
+    cloud.recovery.write_memo(resource, "b")
+    cloud.peers.allow_peers(running, [running.private_address])
+    assert (find(cloud, running).memo, cloud.recovery.owners(REGION)) == ("b", [OWNER])
     assert [call.operation for call in aws.calls if call.error] == []
 
-    [finding] = [each for each in cloud.examine(REGION, OWNER) if each.topic == "permissions"]
+    [finding] = [
+        each for each in cloud.checks.run_checks(REGION, OWNER) if each.topic == "permissions"
+    ]
     assert finding.is_fine and "ec2:DescribeInstanceAttribute (for `gpud adopt`)" in finding.detail
     launch_by_hand(aws, offer)
-    [stranger] = cloud.strangers(REGION, OWNER)
-    for call in (lambda: cloud.adopt(stranger, new_tags()), lambda: cloud.let_in(running, KEY)):
+    [stranger] = cloud.adoption.unmanaged_vms(REGION, OWNER)
+    for call in (
+        lambda: cloud.adoption.adopt(stranger, new_tags()),
+        lambda: cloud.keys.authorize_key(running, KEY),
+    ):
         with pytest.raises(Invalid, match=r"not authorized.*docs/permissions/aws\.json"):
             call()
-    assert [each.id for each in cloud.strangers(REGION, OWNER)] == [stranger.id]
+    assert [each.id for each in cloud.adoption.unmanaged_vms(REGION, OWNER)] == [stranger.id]
 
 
 def test_a_key_is_not_sent_where_nothing_would_read_it(aws, cloud, offer):
@@ -51,9 +56,9 @@ def test_a_key_is_not_sent_where_nothing_would_read_it(aws, cloud, offer):
     ]:
         _, instance = running_by_hand(aws, cloud, offer, **changes)
         with pytest.raises(Invalid, match=f"{cause}.*authorized_keys: {KEY}$"):
-            cloud.let_in(instance, KEY)
+            cloud.keys.authorize_key(instance, KEY)
     with pytest.raises(Invalid, match="is stopped"):
-        cloud.let_in(stop_fully(cloud, instance), KEY)
+        cloud.keys.authorize_key(stop_fully(cloud, instance), KEY)
     assert sent(aws, "SendSSHPublicKey") == []
 
 
@@ -70,7 +75,7 @@ def test_host_keys_come_from_the_posted_console_where_the_latest_cannot_have_the
     assert cloud.host_keys(instance) == keys
 
     vm.instance_type = "m4.large"  # older than Nitro
-    assert (cloud.host_keys(instance), cloud.farewell(instance)) == (keys, None)
+    assert (cloud.host_keys(instance), cloud.stop_record(instance)) == (keys, None)
     assert "UnsupportedOperation" in {call.error for call in aws.calls}
 
 
@@ -88,10 +93,10 @@ def test_nodes_beside_the_user_s_groups_open_nothing_else_in_or_out(aws, open_cl
     running = launch_running(cloud, offer, group="job-1")
     aws.fail("AuthorizeSecurityGroupIngress", "InvalidGroup.NotFound", 400, times=1)
     with pytest.raises(Throttled, match="still changing"):
-        cloud.admit(running, ["10.0.0.4"])
+        cloud.peers.allow_peers(running, ["10.0.0.4"])
     assert aws.instance(running.id).group_ids == [theirs]
 
-    cloud.admit(running, ["10.0.0.4"])
+    cloud.peers.allow_peers(running, ["10.0.0.4"])
 
     attached = set(aws.instance(running.id).group_ids)
     [ours] = attached - {theirs}

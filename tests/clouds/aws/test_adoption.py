@@ -14,8 +14,10 @@ KEPT_DISK = [{"DeviceName": "/dev/sda1", "Ebs": {"DeleteOnTermination": False}}]
 
 
 def adopt(cloud, instance_id, tags=None):
-    [stranger] = [each for each in cloud.strangers(REGION, OWNER) if each.id == instance_id]
-    return cloud.adopt(stranger, tags or new_tags())
+    [stranger] = [
+        each for each in cloud.adoption.unmanaged_vms(REGION, OWNER) if each.id == instance_id
+    ]
+    return cloud.adoption.adopt(stranger, tags or new_tags())
 
 
 def all_labels(aws):
@@ -52,7 +54,13 @@ def test_what_a_stop_would_cost_is_told_at_adoption_and_in_every_listing(aws, cl
     def told(instances):
         return {each.id: (each.can_stop, each.can_start, each.disk_outlives) for each in instances}
 
-    assert told(cloud.adopt(each, new_tags()) for each in cloud.strangers(REGION, OWNER)) == truths
+    assert (
+        told(
+            cloud.adoption.adopt(each, new_tags())
+            for each in cloud.adoption.unmanaged_vms(REGION, OWNER)
+        )
+        == truths
+    )
     assert told(cloud.instances(REGION, OWNER)) == truths
     changed = {"InstanceId": plain, "InstanceInitiatedShutdownBehavior": {"Value": "terminate"}}
     aws.console(REGION, "ModifyInstanceAttribute", **changed)
@@ -71,22 +79,22 @@ def test_a_full_memo_fits_beside_39_tags_which_release_leaves_as_they_were(aws, 
     assert all_labels(aws) == [own, {}, {}]
     aws.console(REGION, "DeleteTags", Resources=[vm.id], Tags=[{"Key": "cost-0"}])
     del own["cost-0"]
-    [stranger], tags = cloud.strangers(REGION, OWNER), new_tags()
+    [stranger], tags = cloud.adoption.unmanaged_vms(REGION, OWNER), new_tags()
 
-    cloud.adopt(stranger, tags)
+    cloud.adoption.adopt(stranger, tags)
 
     assert [each["gpud-owner"] for each in all_labels(aws)] == [OWNER] * 3
     [resource] = [each for each in cloud.resources(REGION, OWNER) if each.kind == "instance"]
-    cloud.write_memo(resource, "m" * LONGEST_MEMO)
+    cloud.recovery.write_memo(resource, "m" * LONGEST_MEMO)
     with pytest.raises(Invalid, match="A memo holds"):
-        cloud.write_memo(resource, "m" * (LONGEST_MEMO + 1))
-    again = cloud.adopt(stranger, tags)
+        cloud.recovery.write_memo(resource, "m" * (LONGEST_MEMO + 1))
+    again = cloud.adoption.adopt(stranger, tags)
     assert again.memo == find(cloud, again).memo == "m" * LONGEST_MEMO
 
-    taken_over = cloud.adopt(stranger, new_tags(owner="bo"))
-    cloud.release(again)
+    taken_over = cloud.adoption.adopt(stranger, new_tags(owner="bo"))
+    cloud.adoption.release(again)
     assert find(cloud, taken_over).memo == ""
-    cloud.release(taken_over)
+    cloud.adoption.release(taken_over)
     assert all_labels(aws) == [own, {}, {}]
 
 
@@ -102,7 +110,7 @@ def test_the_login_and_address_are_the_vm_s_own_and_windows_is_refused(aws, clou
 
     assert (adopted.user, running.user) == ("ec2-user", "ec2-user")
     assert running.address == running.private_address == vm.private_address
-    cloud.let_in(running, f"ssh-ed25519 {'A' * 68}\n")
+    cloud.keys.authorize_key(running, f"ssh-ed25519 {'A' * 68}\n")
     assert sent(aws, "SendSSHPublicKey")[0]["InstanceOSUser"] == "ec2-user"
     windows = launch_by_hand(aws, offer, ImageId=storage.publish("Windows", 30, Platform="windows"))
     with pytest.raises(Invalid, match="runs Windows"):
@@ -116,10 +124,10 @@ def test_a_replacement_is_its_request_s_owner_s_and_a_cpu_vm_has_no_gpu(aws, clo
     cpu = launch_by_hand(aws, offer, InstanceType="m5.large")
     aws.conditions.page_size = 1
 
-    assert [(each.name, each.has_gpu) for each in cloud.strangers(REGION, OWNER)] == [
+    assert [(each.name, each.has_gpu) for each in cloud.adoption.unmanaged_vms(REGION, OWNER)] == [
         (cpu.id, False)
     ]
-    owners = {each.id: each.owner for each in cloud.strangers(REGION, "bo")}
+    owners = {each.id: each.owner for each in cloud.adoption.unmanaged_vms(REGION, "bo")}
     assert owners == {new.id: OWNER, cpu.id: None}
     sizes = {each.id: each.size_gb for each in cloud.resources(REGION, OWNER)}
     assert sizes[new.volume_id] == running.disk_gb

@@ -42,7 +42,7 @@ def test_someone_s_snapshot_boots_as_their_image_of_it_does_or_else_by_default(
 ):
     vm = launch_by_hand(aws, offer, ImageId=publish(aws, boot_mode))
     snapshot_id = aws.console(REGION, "CreateSnapshot", VolumeId=vm.volume_id)["SnapshotId"]
-    once_ready(lambda: cloud.find_image(REGION, snapshot_id))
+    once_ready(lambda: cloud.images.find_image(REGION, snapshot_id))
     if boot_mode:
         devices = [{"DeviceName": "/dev/sda1", "Ebs": {"SnapshotId": snapshot_id}}]
         theirs = {"Name": "theirs", "RootDeviceName": "/dev/sda1", "BootMode": boot_mode}
@@ -53,8 +53,8 @@ def test_someone_s_snapshot_boots_as_their_image_of_it_does_or_else_by_default(
 def test_a_type_with_only_a_bios_is_passed_over_for_an_image_that_needs_uefi(aws, cloud, offer):
     aws.catalog.sell(REGION, "p4d.24xlarge", [offer.zone])
     aws.catalog.set_price(REGION, "p4d.24xlarge", spot=9)
-    bios_only = cheapest(cloud.offers(REGION), "p4d.24xlarge")
-    needs_uefi = cloud.find_image(REGION, publish(aws, "uefi"))
+    bios_only = cheapest(cloud.pricing.offers(REGION), "p4d.24xlarge")
+    needs_uefi = cloud.images.find_image(REGION, publish(aws, "uefi"))
     assert "uefi" in (misfit(needs_uefi, bios_only, None, "its disk") or "")
     assert misfit(needs_uefi, offer, None, "its disk") is None
-    assert misfit(cloud.find_image(REGION, "default"), bios_only, None, "its disk") is None
+    assert misfit(cloud.images.find_image(REGION, "default"), bios_only, None, "its disk") is None

@@ -17,7 +17,7 @@ def test_only_the_instance_that_ec2_sent_the_value_to_is_believed(aws, open_clou
         over_ssh(cloud, each, "true")
 
     async def send(public_key):
-        await asyncio.to_thread(cloud.let_in, ours, public_key)
+        await asyncio.to_thread(cloud.keys.authorize_key, ours, public_key)
         return True
 
     def key_at(address):

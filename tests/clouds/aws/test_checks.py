@@ -4,7 +4,7 @@ from tests.clouds.specs import OWNER
 
 
 def examine(cloud):
-    return {finding.topic: finding for finding in cloud.examine(REGION, OWNER)}
+    return {finding.topic: finding for finding in cloud.checks.run_checks(REGION, OWNER)}
 
 
 def faults(findings):
@@ -47,6 +47,6 @@ def test_one_fault_hides_no_other(aws, cloud):
 
 def test_an_expired_login_is_the_only_finding(aws, cloud):
     aws.keys.is_expired = True
-    [finding] = cloud.examine(REGION, OWNER)
+    [finding] = cloud.checks.run_checks(REGION, OWNER)
     assert (finding.topic, finding.is_fine) == ("login", False)
     assert "aws configure" in finding.detail

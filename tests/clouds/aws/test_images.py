@@ -51,29 +51,29 @@ def test_a_vendor_s_image_gives_its_size_login_and_driver(cloud, storage):
         storage.publish("debian-12-amd64-20260101", 8): (8, "x86_64", "admin", "none"),
         storage.publish("our own", 500): (500, "x86_64", None, None),
     }.items():
-        image = cloud.find_image(REGION, reference)
+        image = cloud.images.find_image(REGION, reference)
         assert (image.size_gb, image.arch, image.user, image.driver) == facts, reference
 
 
 def test_an_image_that_cannot_serve_is_refused_with_the_cause(aws, cloud, storage, offer):
     for reference in ("ami-0123456789abcdef0", "snap-0123456789abcdef0", "ssm:/none"):
         with pytest.raises(NotFound):
-            cloud.find_image(REGION, reference)
+            cloud.images.find_image(REGION, reference)
     with pytest.raises(Invalid, match="Windows"):
-        cloud.find_image(REGION, storage.publish("server", 30, Platform="windows"))
+        cloud.images.find_image(REGION, storage.publish("server", 30, Platform="windows"))
     with pytest.raises(Invalid, match="a stop would erase it"):
-        cloud.find_image(REGION, storage.publish("local", 30, BlockDeviceMappings=[]))
+        cloud.images.find_image(REGION, storage.publish("local", 30, BlockDeviceMappings=[]))
     with pytest.raises(Invalid, match="needs a disk of 500 GB"):
         cloud.launch(new_spec(offer, image_id=storage.publish("large", 500), disk_gb=100))
     assert aws.leftovers() == []
 
 
 def test_a_snapshot_boots_here_and_abroad_and_only_it_remains(aws, cloud, offer, snapshot_id):
-    image = once_ready(lambda: cloud.find_image(REGION, snapshot_id))
+    image = once_ready(lambda: cloud.images.find_image(REGION, snapshot_id))
     assert launch_running(cloud, offer, image_id=image.id).disk_gb == image.size_gb == 500
     tags = new_tags()
-    copy = once_ready(lambda: cloud.copy_image(image, REGION, ABROAD, tags))
-    there = cheapest(cloud.offers(ABROAD), "g6.xlarge")
+    copy = once_ready(lambda: cloud.images.copy_image(image, REGION, ABROAD, tags))
+    there = cheapest(cloud.pricing.offers(ABROAD), "g6.xlarge")
     assert launch_running(cloud, there, image_id=copy.id).disk_gb == 500
     for region in (REGION, ABROAD):
         delete_all(cloud, region)
@@ -81,7 +81,7 @@ def test_a_snapshot_boots_here_and_abroad_and_only_it_remains(aws, cloud, offer,
 
 
 def test_the_image_that_booted_a_snapshot_is_not_taken_for_a_save(cloud, offer, snapshot_id):
-    once_ready(lambda: cloud.find_image(REGION, snapshot_id))
+    once_ready(lambda: cloud.images.find_image(REGION, snapshot_id))
     running = launch_running(cloud, offer, image_id=snapshot_id)
     [booted] = [each.id for each in cloud.resources(REGION, OWNER) if each.kind == "image"]
     assert saved_image(cloud, running, offer.arch, running.tags).id != booted
@@ -90,7 +90,7 @@ def test_the_image_that_booted_a_snapshot_is_not_taken_for_a_save(cloud, offer, 
 def test_a_launch_from_a_snapshot_waits_until_ec2_knows_the_image_that_it_registered(
     aws, cloud, offer, snapshot_id, pauses
 ):
-    once_ready(lambda: cloud.find_image(REGION, snapshot_id))
+    once_ready(lambda: cloud.images.find_image(REGION, snapshot_id))
     aws.delays.new_image = math.inf
     assert cloud.launch(new_spec(offer, image_id=snapshot_id)).disk_gb == 500
     assert len(sent(aws, "RegisterImage")) == 1
@@ -123,19 +123,19 @@ def test_a_copy_whose_reply_is_lost_is_made_once_and_its_failure_is_told(aws, cl
     aws.conditions.snapshots_fail, aws.delays.snapshot = True, 0
     aws.lose_reply("CopyImage")
     with pytest.raises(OutcomeUnknown):
-        cloud.copy_image(image, REGION, ABROAD, tags)
+        cloud.images.copy_image(image, REGION, ABROAD, tags)
     aws.delays.snapshot = math.inf
-    assert not cloud.copy_image(image, REGION, ABROAD, tags).ready
+    assert not cloud.images.copy_image(image, REGION, ABROAD, tags).ready
     aws.delays.snapshot = 0
     with pytest.raises(Invalid, match="failed"):
-        cloud.copy_image(image, REGION, ABROAD, tags)
+        cloud.images.copy_image(image, REGION, ABROAD, tags)
     assert [each.kind for each in cloud.resources(ABROAD, OWNER)] == ["image", "snapshot"]
-    assert cloud.find_image(REGION, image.id).ready
+    assert cloud.images.find_image(REGION, image.id).ready
 
 
 def test_a_running_instance_s_disk_grows_in_one_modification(aws, cloud, offer):
     running = launch_running(cloud, offer)
     for _ in range(2):
-        cloud.grow_disk(running, 300)
+        cloud.disks.grow_disk(running, 300)
     assert len(sent(aws, "ModifyVolume")) == 1
     assert stop_fully(cloud, running).disk_gb == 300

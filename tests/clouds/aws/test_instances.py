@@ -149,7 +149,9 @@ def test_every_page_of_every_listing_is_read(aws, cloud, offer):
     for name in "abc":
         instance = stop_fully(cloud, launch_running(cloud, offer, new_tags(machine=name)))
         tags = new_tags(machine=name)
-        eventually(lambda i=instance, t=tags: cloud.save_disk(REGION, i.disk_id, "x86_64", t).ready)
+        eventually(
+            lambda i=instance, t=tags: cloud.images.save_disk(REGION, i.disk_id, "x86_64", t).ready
+        )
     whole = cloud.instances(REGION, OWNER)
     aws.conditions.page_size = 1
     assert cloud.instances(REGION, OWNER) == whole

@@ -69,7 +69,7 @@ def test_on_demand_stops_on_a_power_off(aws, cloud, offer):
 
 
 def test_an_arm_type_with_no_local_disk_gets_the_arm_image_and_no_scratch_path(aws, cloud):
-    spec = new_spec(cheapest(cloud.offers(REGION), "m6g.large"))
+    spec = new_spec(cheapest(cloud.pricing.offers(REGION), "m6g.large"))
     cloud.launch(spec)
     assert "/arm64/" in sent(aws, "GetParameter")[0]["Name"]
     user_data = gzip.decompress(base64.b64decode(sent(aws, "RunInstances")[0]["UserData"])).decode()
@@ -82,7 +82,7 @@ def test_a_new_daemon_launches_a_new_machine_in_five_calls(aws, cloud, open_clou
     aws.calls.clear()
     fresh = open_cloud()
     fresh.account()
-    fresh.reprice(offer)
+    fresh.pricing.reprice(offer)
     fresh.account()
     fresh.launch(new_spec(offer, new_tags(machine="other")))
     assert aws.operations() == [
@@ -101,7 +101,7 @@ def test_a_new_daemon_restores_a_machine_in_six_calls(aws, cloud, open_cloud, of
     aws.calls.clear()
     fresh = open_cloud()
     fresh.account()
-    fresh.reprice(offer)
+    fresh.pricing.reprice(offer)
     fresh.launch(new_spec(offer, image_id=image.id))
     assert len(aws.calls) == 6
 
@@ -110,7 +110,7 @@ def test_after_a_week_a_new_image_is_found_with_the_prices(aws, cloud, offer, mo
     cloud.launch(new_spec(offer))
     aws.region(REGION).storage.publish_default_images(size_gb=90)
     monkeypatch.setattr(time, "time", lambda real=time.time: real() + 7 * 86400)
-    cloud.offers(REGION)
+    cloud.pricing.offers(REGION)
     aws.calls.clear()
     assert cloud.launch(new_spec(offer, free_disk_gb=10)).disk_gb == 100
     assert aws.operations() == ["RunInstances"]
@@ -130,7 +130,7 @@ def test_a_day_old_network_and_image_are_checked_before_a_launch(aws, cloud, off
 
 
 def test_each_further_full_zone_costs_one_call(aws, cloud, offer):
-    first, *others = cloud.reprice(offer)
+    first, *others = cloud.pricing.reprice(offer)
     aws.conditions.full.add(REGION)
     with pytest.raises(NoCapacity):
         cloud.launch(new_spec(first))
@@ -158,7 +158,7 @@ def test_a_repeat_after_the_image_has_changed_finds_the_one_instance(
     with pytest.raises(OutcomeUnknown):
         cloud.launch(spec)
     aws.region(REGION).storage.publish_default_images(size_gb=90)
-    cloud.offers(REGION)
+    cloud.pricing.offers(REGION)
 
     with pytest.raises(OutcomeUnknown, match="does not list yet"):
         open_cloud().launch(spec)
@@ -294,7 +294,7 @@ def test_a_zone_with_no_default_subnet_lets_failover_go_on(aws, cloud, offer):
     aws.console(REGION, "DeleteSubnet", SubnetId=subnet["SubnetId"])
     with pytest.raises(NoCapacity, match="No default subnet"):
         cloud.launch(new_spec(offer))
-    other = next(each for each in cloud.reprice(offer) if each.zone != offer.zone)
+    other = next(each for each in cloud.pricing.reprice(offer) if each.zone != offer.zone)
     assert cloud.launch(new_spec(other)).zone == other.zone
 
 

@@ -149,7 +149,7 @@ def test_a_bad_endpoint_or_region_is_invalid(aws, open_cloud, variables, message
 def test_expired_keys_in_the_shell_say_where_they_came_from(aws, cloud):
     cloud.account()
     aws.keys.is_expired = True
-    for call in (lambda: cloud.instances(REGION, OWNER), lambda: cloud.offers(REGION)):
+    for call in (lambda: cloud.instances(REGION, OWNER), lambda: cloud.pricing.offers(REGION)):
         with pytest.raises(LoginFailed, match="come from AWS_ACCESS_KEY_ID"):
             call()
 
@@ -300,12 +300,12 @@ def test_a_company_s_certificate_is_trusted_only_through_its_bundle(open_cloud, 
         assert trusting.account() == aws.account
         settings = {"ca_bundle": str(tmp_path / "ca.pem"), "advisor_url": aws.advisor_url}
         by_setting = open_cloud(aws.login, **settings)
-        eventually(lambda: any(offer.risk for offer in by_setting.offers(REGION)))
+        eventually(lambda: any(offer.risk for offer in by_setting.pricing.offers(REGION)))
 
         # Over HTTPS this may be AWS itself, so a default VPC with no way out is not excused.
         aws.region(REGION).network.has_default_gateway = False
         with pytest.raises(Invalid, match="no route to an internet gateway"):
-            by_setting.launch(new_spec(by_setting.offers(REGION)[0]))
+            by_setting.launch(new_spec(by_setting.pricing.offers(REGION)[0]))
 
 
 def test_the_api_and_the_advisor_are_reached_through_the_proxy(aws, open_cloud):
@@ -314,13 +314,13 @@ def test_the_api_and_the_advisor_are_reached_through_the_proxy(aws, open_cloud):
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         advisor_url = aws.advisor_url.replace(aws.url, url)
         cloud = open_cloud(endpoint_url=url, advisor_url=advisor_url, proxy=aws.url)
-        eventually(lambda: any(offer.risk for offer in cloud.offers(REGION)))
+        eventually(lambda: any(offer.risk for offer in cloud.pricing.offers(REGION)))
 
 
 def test_opening_the_adapter_loads_no_sdk(tmp_path):
     script = (
         "import pathlib, sys; from gpud.clouds.aws.cloud import AwsCloud, AwsSettings;"
-        "AwsCloud(AwsSettings(), pathlib.Path(sys.argv[1]), {}).prices_version();"
+        "AwsCloud(AwsSettings(), pathlib.Path(sys.argv[1]), {}).pricing.prices_version();"
         "print({'boto3', 'botocore.session'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path]) == b"set()\n"

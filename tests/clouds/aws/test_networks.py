@@ -28,14 +28,14 @@ def interface(aws):
 def test_a_chosen_vpc_gives_its_routed_subnet_and_other_zones_are_unfit(
     aws, network, cloud, open_cloud, offer
 ):
-    other = next(each for each in cloud.reprice(offer) if each.zone != offer.zone)
+    other = next(each for each in cloud.pricing.reprice(offer) if each.zone != offer.zone)
     network.has_default_vpc = False
     vpc_id, [public, *_] = network.add_vpc(public=[offer.zone], private=[offer.zone, other.zone])
     cloud = open_cloud(networks={REGION: vpc_id})
 
-    offers = cloud.offers(REGION)
+    offers = cloud.pricing.offers(REGION)
     unfit = next(each for each in offers if each.key == other.key)
-    for listed in (offers, cloud.reprice(offer), cloud.reprice(unfit)):
+    for listed in (offers, cloud.pricing.reprice(offer), cloud.pricing.reprice(unfit)):
         assert {each.zone for each in listed if not each.unfit} == {offer.zone}
     with pytest.raises(NoCapacity, match=f"no usable subnet in {other.zone}"):
         cloud.launch(new_spec(other))
@@ -83,7 +83,7 @@ def test_a_locked_down_account_runs_on_its_own_subnet_group_and_profile(
     assert sent(aws, "RunInstances")[0]["IamInstanceProfile"] == {"Name": "research"}
     assert running.address == aws.instance(running.id).private_address
     assert over_ssh(cloud, running, "echo in").stdout == "in\n"
-    assert {finding.is_fine for finding in cloud.examine(REGION, OWNER)} == {True}
+    assert {finding.is_fine for finding in cloud.checks.run_checks(REGION, OWNER)} == {True}
     assert stop_fully(cloud, running).address is None
     delete_all(cloud, REGION)
     assert aws.leftovers() == [group_id]

@@ -19,7 +19,7 @@ def test_every_region_gives_the_real_prices_when_asked_side_by_side(cloud):
         rows = list(csv.DictReader(file))
     regions = cloud.regions()
     with ThreadPoolExecutor(len(regions)) as pool:
-        offers = [offer for listed in pool.map(cloud.offers, regions) for offer in listed]
+        offers = [offer for listed in pool.map(cloud.pricing.offers, regions) for offer in listed]
 
     real = {
         (row["Region"], row["InstanceType"], market, float(row[column]), row["AcceleratorName"])
@@ -39,7 +39,7 @@ def test_every_region_gives_the_real_prices_when_asked_side_by_side(cloud):
 
 
 def test_a_region_s_offers_take_five_calls(aws, cloud):
-    cloud.offers(REGION)
+    cloud.pricing.offers(REGION)
     assert aws.operations() == [
         "DescribeInstanceTypes",
         "DescribeInstanceTypeOfferings",
@@ -60,22 +60,22 @@ def test_regions_named_in_the_settings_take_no_call(aws, open_cloud):
 def test_a_misspelt_region_is_named_with_the_nearest(aws, open_cloud):
     cloud = open_cloud(regions=("us-east1", "eu-west-1"))
     with pytest.raises(Invalid, match=r"no region 'us-east1'\. Did you mean .us-east-1"):
-        cloud.offers("us-east1")
+        cloud.pricing.offers("us-east1")
     assert aws.calls == []
     assert cloud.account() == aws.account
-    assert cloud.offers("eu-west-1")
+    assert cloud.pricing.offers("eu-west-1")
 
 
 def test_a_region_that_is_not_enabled_is_not_taken_for_a_bad_login(cloud):
     with pytest.raises(Invalid, match="aws account enable-region --region-name af-south-1"):
-        cloud.offers("af-south-1")
+        cloud.pricing.offers("af-south-1")
 
 
 @pytest.mark.parametrize("trouble", ["denied", "down", "empty"])
 def test_without_the_price_list_spot_is_fresh_and_on_demand_keeps_its_age(
     aws, cloud, open_cloud, trouble
 ):
-    before = cloud.offers(REGION)
+    before = cloud.pricing.offers(REGION)
     aws.catalog.set_price(REGION, "g6.xlarge", spot=0.123)
     if trouble == "denied":
         aws.fail("GetProducts", "AccessDeniedException", 400)
@@ -84,23 +84,23 @@ def test_without_the_price_list_spot_is_fresh_and_on_demand_keeps_its_age(
     else:
         aws.catalog.on_demand(REGION).clear()
 
-    after = open_cloud().offers(REGION)
+    after = open_cloud().pricing.offers(REGION)
 
     assert in_market(after, "on-demand") == in_market(before, "on-demand") != []
     assert cheapest(after, "g6.xlarge").price_per_hour == 0.123
     with pytest.raises(CloudError):
-        cloud.reprice(cheapest(before, "g6.xlarge", "on-demand"))
+        cloud.pricing.reprice(cheapest(before, "g6.xlarge", "on-demand"))
 
 
 def test_a_price_list_that_never_worked_leaves_only_spot(aws, cloud):
     aws.fail("GetProducts", "AccessDeniedException", 400)
-    assert {offer.market for offer in cloud.offers(REGION)} == {"spot"}
+    assert {offer.market for offer in cloud.pricing.offers(REGION)} == {"spot"}
 
 
 def test_a_spot_feed_that_is_down_is_an_error_and_not_an_empty_region(aws, cloud):
     aws.fail("DescribeSpotPriceHistory")
     with pytest.raises(OutcomeUnknown):
-        cloud.offers(REGION)
+        cloud.pricing.offers(REGION)
 
 
 @pytest.mark.parametrize("market", ["spot", "on-demand"])
@@ -109,7 +109,7 @@ def test_reprice_sees_a_new_price_in_one_call_and_only_where_the_type_is_sold(
 ):
     aws.catalog.set_price(REGION, "g6.xlarge", spot=1.4, on_demand=1.4)
     aws.calls.clear()
-    repriced = open_cloud().reprice(offer)
+    repriced = open_cloud().pricing.reprice(offer)
     assert len(aws.calls) == 1
     assert {each.price_per_hour for each in repriced} == {1.4}
     assert min(each.priced_at for each in repriced) > offer.priced_at
@@ -121,13 +121,13 @@ def test_reprice_sees_a_new_price_in_one_call_and_only_where_the_type_is_sold(
 def test_a_damaged_cache_costs_nothing_but_calls(cloud, offer, tmp_path, content):
     [path] = (tmp_path / "aws").iterdir()
     path.write_bytes(content)
-    assert [each.key for each in cloud.reprice(offer)] == [offer.key]
-    assert offer.key in {each.key for each in cloud.offers(REGION)}
+    assert [each.key for each in cloud.pricing.reprice(offer)] == [offer.key]
+    assert offer.key in {each.key for each in cloud.pricing.offers(REGION)}
 
 
 def test_the_version_follows_the_profile_and_the_endpoint_but_not_the_keys(aws, cloud, open_cloud):
     renewed = {**aws.login, **aws.identity.issue(aws.account).variables}
-    assert open_cloud(renewed).prices_version() == cloud.prices_version()
+    assert open_cloud(renewed).pricing.prices_version() == cloud.pricing.prices_version()
     others = [
         cloud,
         open_cloud(profile="lab"),
@@ -135,7 +135,7 @@ def test_the_version_follows_the_profile_and_the_endpoint_but_not_the_keys(aws, 
         open_cloud({**aws.login, "AWS_PROFILE": "lab"}),
         open_cloud({**aws.login, "AWS_ENDPOINT_URL": "http://127.0.0.1:1"}),
     ]
-    assert len({each.prices_version() for each in others}) == len(others)
+    assert len({each.pricing.prices_version() for each in others}) == len(others)
     assert aws.calls == []
 
 
@@ -146,12 +146,12 @@ def test_a_group_in_the_settings_gives_the_enabled_regions(aws, open_cloud):
 def test_an_empty_spot_feed_is_an_error(aws, cloud):
     aws.catalog.spot_history(REGION).clear()
     with pytest.raises(Throttled, match="no spot prices"):
-        cloud.offers(REGION)
+        cloud.pricing.offers(REGION)
 
 
 def test_only_a_slice_of_a_gpu_needs_the_grid_driver(aws, cloud):
     aws.catalog.set_price(REGION, "g6f.large", spot=0.05)
-    grid = {offer.instance_type for offer in cloud.offers(REGION) if offer.driver == "grid"}
+    grid = {offer.instance_type for offer in cloud.pricing.offers(REGION) if offer.driver == "grid"}
     assert grid == {"g6f.large"}
 
 
@@ -160,6 +160,6 @@ def test_a_region_that_does_not_answer_holds_up_no_other(aws, open_cloud, monkey
     monkeypatch.setattr(prices, "_LONGEST_WAIT_S", 0.2)
     cloud = open_cloud()
     with ThreadPoolExecutor(1) as pool, aws.holding_reply("DescribeInstanceTypes") as asked:
-        held = pool.submit(cloud.offers, "eu-west-1")
+        held = pool.submit(cloud.pricing.offers, "eu-west-1")
         assert asked.wait(30)
-        assert cloud.offers(REGION) and not held.done()
+        assert cloud.pricing.offers(REGION) and not held.done()

@@ -11,7 +11,7 @@ G_SPOT = "L-3819A6DF"
 
 
 def by_name(cloud, region=REGION):
-    return {quota.name: quota for quota in cloud.quotas(region)}
+    return {quota.name: quota for quota in cloud.quotas.read_quotas(region)}
 
 
 def test_a_real_account_s_limits_are_read_as_vcpus(aws, cloud):
@@ -41,9 +41,9 @@ def test_a_quota_that_was_never_applied_has_its_default(aws, cloud):
 )
 def test_p5_is_apart_only_where_it_has_a_quota(aws, cloud, offer, has_p5_pool, pools):
     aws.region(REGION).quotas.has_p5_pool = has_p5_pool
-    quotas = cloud.quotas(REGION)
+    quotas = cloud.quotas.read_quotas(REGION)
     types = ("p4d.24xlarge", "p5en.48xlarge", "p6-b200.48xlarge")
-    needs = [cloud.needs(replace(offer, instance_type=name), quotas) for name in types]
+    needs = [cloud.quotas.needs(replace(offer, instance_type=name), quotas) for name in types]
     assert [[need.quota.name for need in each] for each in needs] == pools
 
 
@@ -51,7 +51,7 @@ def test_use_counts_everyone_s_running_instances_and_open_requests(aws, cloud, o
     aws.conditions.quotas[REGION, G_SPOT] = 10
     stop_fully(cloud, launch_running(cloud, offer, new_tags(machine="stopped")))
     launch_running(cloud, offer)
-    cpu = launch_by_hand(aws, cheapest(cloud.offers(REGION), "m5.large"))
+    cpu = launch_by_hand(aws, cheapest(cloud.pricing.offers(REGION), "m5.large"))
     ended = launch_by_hand(aws, offer, spot_type="persistent")
     aws.conditions.full.add(REGION)
     aws.console(REGION, "TerminateInstances", InstanceIds=[ended.id])
@@ -63,7 +63,7 @@ def test_use_counts_everyone_s_running_instances_and_open_requests(aws, cloud, o
         "G and VT spot": {"lab of ada: 4 vCPUs", f"{ended.request.id} (requested): 4 vCPUs"},
         "Standard on-demand": {f"{cpu.id}: 2 vCPUs"},
     }
-    [need] = cloud.needs(offer, list(quotas.values()))
+    [need] = cloud.quotas.needs(offer, list(quotas.values()))
     assert (need.quota.used, need.amount, need.shortfall) == (8, 4, 2)
 
 
@@ -80,33 +80,33 @@ def test_an_unreadable_quota_is_unknown_and_in_no_launch_s_way(
     aws, cloud, offer, operation, code, status
 ):
     aws.fail(operation, code, status)
-    quotas = cloud.quotas(REGION)
+    quotas = cloud.quotas.read_quotas(REGION)
     assert {each.limit for each in quotas} == {None}
     assert len(sent(aws, operation)) == 1
-    assert [need.shortfall for need in cloud.needs(offer, quotas)] == [0]
+    assert [need.shortfall for need in cloud.quotas.needs(offer, quotas)] == [0]
     assert cloud.launch(new_spec(offer)).state == "starting"
 
 
 def test_an_expired_login_is_not_taken_for_unknown_quotas(aws, cloud):
     aws.keys.is_expired = True
     with pytest.raises(LoginFailed):
-        cloud.quotas(REGION)
+        cloud.quotas.read_quotas(REGION)
 
 
 def test_an_open_request_serves_a_smaller_one_and_bars_a_larger(aws, cloud):
     aws.conditions.quotas[REGION, G_SPOT] = 0
     quota = by_name(cloud)["G and VT spot"]
-    first = cloud.request_quota(quota, 8)
-    assert cloud.request_quota(quota, 4) == first
+    first = cloud.quotas.request_quota(quota, 8)
+    assert cloud.quotas.request_quota(quota, 4) == first
     with pytest.raises(Invalid, match="8 vCPUs of G and VT spot in us-east-1 is still open"):
-        cloud.request_quota(quota, 16)
+        cloud.quotas.request_quota(quota, 16)
     aws.decide_quota_request(first.id, "DENIED")
-    assert cloud.request_quota(quota, 16).id != first.id
+    assert cloud.quotas.request_quota(quota, 16).id != first.id
 
 
 def test_a_request_s_status_follows_aws_and_a_closed_case_goes_by_the_limit(aws, cloud):
     aws.conditions.quotas[REGION, G_SPOT] = 0
-    request = cloud.request_quota(by_name(cloud)["G and VT spot"], 8)
+    request = cloud.quotas.request_quota(by_name(cloud)["G and VT spot"], 8)
     for status, limit, expected in [
         ("CASE_OPENED", None, ("pending", "case opened")),
         ("NOT_APPROVED", None, ("denied", "not approved")),
@@ -114,5 +114,5 @@ def test_a_request_s_status_follows_aws_and_a_closed_case_goes_by_the_limit(aws,
         ("CASE_CLOSED", 8, ("granted", "case closed; the limit is 8")),
     ]:
         aws.decide_quota_request(request.id, status, limit)
-        followed = cloud.follow_quota_request(request)
+        followed = cloud.quotas.follow_quota_request(request)
         assert (followed.status, followed.detail) == expected

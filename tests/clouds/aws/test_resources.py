@@ -103,7 +103,7 @@ def test_a_saved_disk_boots_on_other_types_of_its_architecture(
     aws, cloud, instance_type, arch, boot_mode, next_type
 ):
     aws.catalog.set_price(REGION, next_type, spot=9)
-    offers = cloud.offers(REGION)
+    offers = cloud.pricing.offers(REGION)
     old = launch_running(cloud, cheapest(offers, instance_type))
     (aws.instance(old.id).guest.home / "note").write_text("kept")
     retire(cloud, REGION)
@@ -120,7 +120,9 @@ def test_an_image_is_not_ready_while_its_snapshot_is_pending(aws, cloud, offer):
     stopped = stop_fully(cloud, launch_running(cloud, offer))
     aws.delays.snapshot = math.inf
     tags = new_tags()
-    assert not any(cloud.save_disk(REGION, stopped.disk_id, "x86_64", tags).ready for _ in "123")
+    assert not any(
+        cloud.images.save_disk(REGION, stopped.disk_id, "x86_64", tags).ready for _ in "123"
+    )
     assert (len(sent(aws, "CreateSnapshot")), sent(aws, "RegisterImage")) == (1, [])
 
 

@@ -5,7 +5,9 @@ SSH_RULE = {"direction": "Inbound", "access": "Allow", "destinationPortRange": "
 
 
 def pick(cloud, size=T4, market="spot", region=REGION):
-    return next(o for o in cloud.offers(region) if (o.instance_type, o.market) == (size, market))
+    return next(
+        o for o in cloud.pricing.offers(region) if (o.instance_type, o.market) == (size, market)
+    )
 
 
 def kinds(ids):
@@ -18,7 +20,7 @@ def writes(azure):
 
 def finding(cloud, topic):
     """The first of that topic that is not fine, or else the first."""
-    found = [each for each in cloud.examine(REGION, "ada") if each.topic == topic]
+    found = [each for each in cloud.checks.run_checks(REGION, "ada") if each.topic == topic]
     return next((each for each in found if not each.is_fine), found[0])
 
 

@@ -28,8 +28,8 @@ _RUN = "virtualmachines/runcommand/action"
 
 
 def adopt(cloud, vm_id):
-    [stranger] = [each for each in cloud.strangers(REGION, OWNER) if each.id == vm_id]
-    return cloud.adopt(stranger, new_tags())
+    [stranger] = [each for each in cloud.adoption.unmanaged_vms(REGION, OWNER) if each.id == vm_id]
+    return cloud.adoption.adopt(stranger, new_tags())
 
 
 def test_each_vm_says_truly_what_it_would_survive(azure, cloud, open_cloud):
@@ -77,11 +77,11 @@ def test_a_vm_is_given_back_as_it_was_and_then_takes_no_memo(azure, cloud):
     adopted = adopt(cloud, vm_id)
     resources = cloud.resources(REGION, OWNER)
     for each in resources:
-        cloud.write_memo(each, "m" * LONGEST_MEMO)
-    cloud.release(adopted)
+        cloud.recovery.write_memo(each, "m" * LONGEST_MEMO)
+    cloud.adoption.release(adopted)
     for each in resources:
         with pytest.raises(NotFound):
-            cloud.write_memo(each, "late")
+            cloud.recovery.write_memo(each, "late")
     assert (azure.instance(vm_id).record, azure.instance(vm_id).disk["tags"]) == (before, {})
 
 
@@ -107,7 +107,9 @@ def test_strangers_are_read_from_every_page_and_from_uniform_scale_sets(azure, c
     azure.add_stranger("far", "northeurope")
     scale_set(azure, "aks", T4)
     scale_set(azure, "fleet", T4, "Flexible")
-    assert [(s.name, s.state, s.market, s.has_gpu) for s in cloud.strangers(REGION, OWNER)] == [
+    assert [
+        (s.name, s.state, s.market, s.has_gpu) for s in cloud.adoption.unmanaged_vms(REGION, OWNER)
+    ] == [
         ("gpu", "halted", "on-demand", True),
         ("cpu", "running", "on-demand", False),
         ("aks_0", "running", "spot", True),
@@ -146,7 +148,7 @@ def test_the_agent_finds_the_login_and_host_keys_and_adds_a_key_once(azure, clou
 
     key = asyncssh.generate_private_key("ssh-ed25519")
     line = key.export_public_key().decode().strip()
-    cloud.let_in(adopted, f"{line} it's $(touch hostile)\n")
+    cloud.keys.authorize_key(adopted, f"{line} it's $(touch hostile)\n")
     assert over_ssh(cloud, adopted, "whoami", key=key).stdout == "azureuser\n"
 
     monkeypatch.setattr(agent, "VERDICT_WAIT_S", 0)
@@ -154,15 +156,15 @@ def test_the_agent_finds_the_login_and_host_keys_and_adds_a_key_once(azure, clou
     azure.calls.clear()
     for _ in range(2):
         with pytest.raises(Throttled):
-            cloud.let_in(adopted, line)
+            cloud.keys.authorize_key(adopted, line)
     azure.hurry()
-    cloud.let_in(adopted, line)
+    cloud.keys.authorize_key(adopted, line)
     assert azure.operations().count(_RUN) == 1
     assert keys.read_text().splitlines() == ["# theirs, with no end of line", line]
 
     azure.delays.operation = 0
     with pytest.raises(Invalid, match="no key for nobody-here: 'that user has no home'"):
-        cloud.let_in(replace(adopted, user="nobody-here"), line)
+        cloud.keys.authorize_key(replace(adopted, user="nobody-here"), line)
 
 
 def test_a_vm_whose_disk_cannot_be_spared_is_deallocated_and_not_deleted(azure, cloud):

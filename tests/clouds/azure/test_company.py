@@ -45,7 +45,7 @@ def test_the_identity_and_its_rights_come_before_the_vm_and_serve_the_lab(azure,
 def test_scenario_27_a_contributor_s_offers_are_unfit_and_nothing_is_spent(azure, open_cloud):
     azure.confine("lab", CONTRIBUTOR)
     cloud = open_cloud(resource_group="lab")
-    assert all("may not assign roles" in each.unfit for each in cloud.offers(REGION))
+    assert all("may not assign roles" in each.unfit for each in cloud.pricing.offers(REGION))
     with pytest.raises(Invalid, match="gpud doctor"):
         cloud.launch(new_spec(pick(cloud)))
     assert writes(azure) == []
@@ -131,7 +131,7 @@ def test_scenario_27_the_company_s_network_firewall_and_identity_are_used(azure,
     azure.user.grants.append(
         (azure.add_group("company"), {"actions": ["*/read", "*/join/action", "*/assign/action"]})
     )
-    assert [each for each in cloud.examine(REGION, OWNER) if not each.is_fine] == []
+    assert [each for each in cloud.checks.run_checks(REGION, OWNER) if not each.is_fine] == []
 
     running = launch_running(cloud, pick(cloud))
 

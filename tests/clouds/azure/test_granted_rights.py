@@ -7,6 +7,8 @@ def test_repricing_an_unfit_offer_reads_the_login_s_rights_again(azure, open_clo
     azure.confine("lab", CONTRIBUTOR)
     cloud = open_cloud(resource_group="lab")
     offer = pick(cloud)
-    assert all("may not assign roles" in each.unfit for each in cloud.reprice(offer))
+    assert all("may not assign roles" in each.unfit for each in cloud.pricing.reprice(offer))
     azure.user.grants[:] = granted
-    assert [each.unfit for each in cloud.reprice(offer) if each.zone == offer.zone] == [None]
+    assert [each.unfit for each in cloud.pricing.reprice(offer) if each.zone == offer.zone] == [
+        None
+    ]

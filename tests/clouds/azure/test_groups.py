@@ -26,7 +26,7 @@ def test_nodes_launched_at_once_share_a_network_that_goes_with_the_last(azure, c
     azure.delays.operation = 0
     assert kinds(azure.leftovers()).count("virtualnetworks") == 1
     assert {each.id for each in cloud.resources(REGION, OWNER)} == set(azure.leftovers())
-    cloud.admit(nodes["a"], [each.private_address for each in nodes.values()])
+    cloud.peers.allow_peers(nodes["a"], [each.private_address for each in nodes.values()])
     assert azure.lets_in(nodes["a"].id, nodes["b"].private_address, 29500)
     for each in nodes.values():
         assert azure.lets_in(each.id, _OUTSIDER, 22) and not azure.lets_in(each.id, _OUTSIDER, 80)
@@ -51,15 +51,15 @@ def test_the_network_goes_though_its_maker_left_first_and_the_rest_leave_in_step
 
 
 def test_a_node_s_next_instance_admits_no_one_and_may_go_on_alone(azure, cloud, offer):
-    cloud.admit(node(cloud, offer, "a"), [_OUTSIDER])
+    cloud.peers.allow_peers(node(cloud, offer, "a"), [_OUTSIDER])
     retire(cloud, REGION)
     assert azure.admitted(node(cloud, offer, "a").id) == set()
     retire(cloud, REGION)
     alone = node(cloud, offer, "a", group=None)
     with pytest.raises(Invalid, match="not launched in a group"):
-        cloud.admit(alone, [_OUTSIDER])
+        cloud.peers.allow_peers(alone, [_OUTSIDER])
     with pytest.raises(Invalid, match="by address"):
-        cloud.admit(alone, ["0.0.0.0/0"])
+        cloud.peers.allow_peers(alone, ["0.0.0.0/0"])
     delete_all(cloud, REGION)
     assert azure.leftovers() == []
 

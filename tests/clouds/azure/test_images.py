@@ -12,7 +12,7 @@ def test_scenario_30_a_failed_snapshot_spares_the_source_and_the_last_one(azure,
     azure.conditions.snapshots_fail = True
     with pytest.raises(Invalid, match="source is unchanged"):
         saved_image(cloud, source, offer.arch, new_tags())
-    assert cloud.find_image(REGION, previous.id) == previous
+    assert cloud.images.find_image(REGION, previous.id) == previous
     cloud.start(source)
     assert wait_for(cloud, source, "running").disk_id == source.disk_id
 
@@ -20,16 +20,16 @@ def test_scenario_30_a_failed_snapshot_spares_the_source_and_the_last_one(azure,
 def test_a_snapshot_is_not_ready_until_all_its_data_is_there(azure, cloud, offer):
     source, tags = launch_running(cloud, offer), new_tags()
     azure.delays.copy = 3600
-    image = cloud.save_disk(REGION, source.disk_id, offer.arch, tags)
+    image = cloud.images.save_disk(REGION, source.disk_id, offer.arch, tags)
     assert not image.ready and find(cloud, source) == source
     with pytest.raises(Throttled):
         cloud.launch(new_spec(offer, image_id=image.id))
     azure.hurry()
-    image = cloud.save_disk(REGION, source.disk_id, offer.arch, tags)
+    image = cloud.images.save_disk(REGION, source.disk_id, offer.arch, tags)
     assert (image.ready, image.generation, image.driver) == (True, "V2", "standard")
     with pytest.raises(NotFound, match="not in westus2"):
-        cloud.find_image("westus2", image.id)
-    assert not cloud.copy_image(image, REGION, "westus2", tags).ready
+        cloud.images.find_image("westus2", image.id)
+    assert not cloud.images.copy_image(image, REGION, "westus2", tags).ready
 
 
 def test_a_refused_restore_leaves_no_new_disk(azure, cloud, offer):
@@ -51,17 +51,17 @@ def test_a_restore_that_was_throttled_goes_on_from_its_disk(azure, cloud, offer)
 
 
 def test_latest_is_the_highest_version_by_number(cloud):
-    image = cloud.find_image(REGION, "microsoft-dsvm:ubuntu-2204:2204-gen2:latest")
+    image = cloud.images.find_image(REGION, "microsoft-dsvm:ubuntu-2204:2204-gen2:latest")
     assert (image.id.rpartition(":")[2], image.size_gb) == ("24.04.202610010", 150)
 
 
 def test_a_company_s_own_images_are_found_and_boot(azure, cloud, offer):
     for reference in company_images(azure):
-        image = cloud.find_image(REGION, reference)
+        image = cloud.images.find_image(REGION, reference)
         assert (image.size_gb, image.generation) == (500, "V2")
         assert launch_running(cloud, offer, image_id=image.id).disk_gb == 500
         with pytest.raises(NotFound):
-            cloud.find_image("westus2", reference)
+            cloud.images.find_image("westus2", reference)
 
 
 @pytest.mark.parametrize("state", ["Generalized", "Specialized"])
@@ -76,7 +76,7 @@ def test_a_trusted_launch_disk_is_saved_and_keeps_its_type_in_another_region(azu
     _, reference = company_images(azure, security="TrustedLaunch")
     source, tags = launch_running(cloud, offer, image_id=reference), new_tags()
     image = saved_image(cloud, source, offer.arch, new_tags())
-    copy = once_ready(lambda: cloud.copy_image(image, REGION, "westus2", tags))
+    copy = once_ready(lambda: cloud.images.copy_image(image, REGION, "westus2", tags))
     restored = launch_running(cloud, pick(cloud, region="westus2"), image_id=copy.id)
     security = azure.instance(restored.id).record["properties"]["securityProfile"]
     assert security["securityType"] == "TrustedLaunch"
@@ -99,7 +99,7 @@ def test_one_disk_s_snapshots_are_copied_singly_and_oldest_first(azure, cloud, o
     images = [saved_image(cloud, source, offer.arch, new_tags()) for _ in tags]
 
     def copy(number):
-        return cloud.copy_image(images[number], REGION, "westus2", tags[number]).ready
+        return cloud.images.copy_image(images[number], REGION, "westus2", tags[number]).ready
 
     azure.delays.copy = 3600
     assert [copy(1), copy(3), copy(2)] == [False] * 3

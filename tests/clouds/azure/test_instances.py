@@ -48,7 +48,7 @@ def test_an_eviction_is_known_from_the_guard_while_the_log_is_behind(azure, clou
     over_ssh(cloud, running, "gpud-guard install", input=guard_bundle().data, encoding=None)
     azure.delays.activity_log = 3600
     azure.interrupt(running.id, notice_s=60)
-    eventually(lambda: cloud.farewell(running))
+    eventually(lambda: cloud.stop_record(running))
     azure.hurry()
     assert wait_for(cloud, running, "stopped").cause == "preempted"
     assert azure.account.events == []
@@ -75,7 +75,7 @@ def test_a_disk_set_to_go_with_its_vm_is_kept(azure, cloud, offer):
 def test_a_running_machine_s_disk_does_not_grow_and_its_network_stays(cloud, offer):
     running = launch_running(cloud, offer)
     with pytest.raises(Invalid, match="stopped"):
-        cloud.grow_disk(running, 512)
+        cloud.disks.grow_disk(running, 512)
     for each in cloud.resources(REGION, OWNER):
         if each.kind != "instance":
             with pytest.raises(Throttled):
@@ -88,7 +88,7 @@ def test_a_new_memo_does_not_hide_why_a_vm_stopped_an_hour_ago(azure, cloud, ope
     wait_for(cloud, running, "stopped")
     azure.account.events[0]["eventTimestamp"] = timestamp(time.time() - 3600)
     [vm] = [each for each in cloud.resources(REGION, OWNER) if each.kind == "instance"]
-    cloud.write_memo(vm, "new")
+    cloud.recovery.write_memo(vm, "new")
     assert find(open_cloud(), running).cause == "preempted"
 
 
@@ -97,11 +97,11 @@ def test_a_memo_waits_for_a_stop_and_tags_a_disk_that_has_no_tags_yet(azure, clo
     del azure.instance(running.id).disk["tags"]
     vm, disk = cloud.resources(REGION, OWNER)[:2]
     assert (disk.id, disk.memo) == (running.disk_id, "old")
-    cloud.write_memo(disk, "new")
+    cloud.recovery.write_memo(disk, "new")
     azure.delays.operation = 3600
     cloud.stop(running)
     with pytest.raises(Throttled):
-        cloud.write_memo(vm, "new")
+        cloud.recovery.write_memo(vm, "new")
     azure.delays.operation = 0
     azure.hurry()
     retire(cloud, REGION)
@@ -114,7 +114,7 @@ def test_a_reply_that_says_nothing_is_not_taken_for_an_empty_account(
     running = launch_running(cloud, offer)
     for content in (b"{}", b'{"value": null}', b"<html>Sign in to the network</html>", b""):
         azure.reply_with("virtualMachines/read", content)
-        for listing in (cloud.instances, cloud.resources, cloud.strangers):
+        for listing in (cloud.instances, cloud.resources, cloud.adoption.unmanaged_vms):
             with pytest.raises(OutcomeUnknown):
                 listing(REGION, OWNER)
     with pytest.raises(OutcomeUnknown):

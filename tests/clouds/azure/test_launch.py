@@ -105,7 +105,7 @@ def test_an_a10_gets_plain_ubuntu_and_the_grid_driver_once(azure, cloud, open_cl
     assert storage_of(azure, running)["imageReference"]["publisher"] == "Canonical"
     extensions = azure.instance(running.id).record["resources"]
     assert [each["properties"]["type"] for each in extensions] == ["NvidiaGpuDriverLinux"]
-    assert cloud.save_disk(REGION, running.disk_id, "x86_64", new_tags()).driver == "grid"
+    assert cloud.images.save_disk(REGION, running.disk_id, "x86_64", new_tags()).driver == "grid"
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_a_machine_is_still_found_after_the_resource_group_is_changed(cloud, ope
 def test_a_new_subscription_s_providers_are_registered_by_its_first_launch(azure, cloud, offer):
     azure.conditions.unregistered |= {*NEEDED_PROVIDERS, "microsoft.devtestlab"}
     azure.delays.registration = 60
-    assert cloud.examine(REGION, OWNER) and writes(azure) == []
+    assert cloud.checks.run_checks(REGION, OWNER) and writes(azure) == []
     for _ in range(2):
         with pytest.raises(Throttled, match="registering"):
             cloud.launch(new_spec(offer))
@@ -162,7 +162,7 @@ def test_a_login_that_may_not_register_providers_gets_one_command_for_all(azure,
     )
     with pytest.raises(Invalid, match=command):
         cloud.launch(new_spec(offer))
-    assert command in [each.fix for each in cloud.examine(REGION, OWNER)]
+    assert command in [each.fix for each in cloud.checks.run_checks(REGION, OWNER)]
 
 
 def test_an_operation_is_also_followed_by_its_location_alone(azure, cloud, offer):

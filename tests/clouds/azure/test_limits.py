@@ -77,5 +77,5 @@ def test_waiting_300_s_for_a_new_key_stays_within_the_operation_s_bucket(
     azure.delays.agent, began_at = 3600, clock.now
     while clock.now < began_at + 300 and not azure.limits.refused:
         with pytest.raises(Throttled, match="5 minutes"):
-            cloud.let_in(running, "ssh-ed25519 AAAA")
+            cloud.keys.authorize_key(running, "ssh-ed25519 AAAA")
     assert (azure.operations().count(_RUN), azure.limits.refused) == (1, [])

@@ -105,7 +105,7 @@ def test_scenario_27_all_goes_through_the_proxy_and_certificates_are_checked(tmp
             assert azure.peers <= proxy.ends
             wary = AzureCloud(azure.settings(proxy=url, ca_bundle=""), tmp_path, azure.login)
             with pytest.raises(Throttled, match=r"CERTIFICATE_VERIFY_FAILED.*ca_bundle"):
-                wary.offers(REGION)
+                wary.pricing.offers(REGION)
         finally:
             proxy.shutdown()
 

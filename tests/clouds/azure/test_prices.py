@@ -17,14 +17,17 @@ EIGHT_CPUS = "Standard_NC8as_T4_v3"
 
 
 def shortfalls(cloud, offer):
-    return {n.quota.id: n.shortfall for n in cloud.needs(offer, cloud.quotas(offer.region))}
+    return {
+        n.quota.id: n.shortfall
+        for n in cloud.quotas.needs(offer, cloud.quotas.read_quotas(offer.region))
+    }
 
 
 def test_the_real_list_of_sizes_gives_zones_slices_and_restrictions(azure, cloud):
     real = json.loads(reference_file("azure_api/vm_list_skus_northeurope_gpu.json").read_text())
     azure.catalog.real_skus["northeurope"] = real
     azure.catalog.sizes["Standard_NC6s_v3"] = Size("standardNCSv3Family", 6, 3.0)
-    offers = {(o.instance_type, o.zone): o for o in cloud.offers("northeurope")}
+    offers = {(o.instance_type, o.zone): o for o in cloud.pricing.offers("northeurope")}
     assert T4 not in {name for name, _ in offers}  # priced, but not sold there
     assert {zone for name, zone in offers if "A10" in name} == {"northeurope-2", "northeurope-3"}
     sixth = offers["Standard_NV6ads_A10_v5", "northeurope-2"]
@@ -36,13 +39,13 @@ def test_the_real_list_of_sizes_gives_zones_slices_and_restrictions(azure, cloud
 
 def test_a_size_closed_in_every_zone_launches_outside_them(azure, cloud):
     azure.catalog.restricted[REGION, T4] = ["1", "2", "3"]
-    [offer] = [each for each in cloud.reprice(pick(cloud)) if not each.unfit]
+    [offer] = [each for each in cloud.pricing.reprice(pick(cloud)) if not each.unfit]
     assert launch_running(cloud, offer).zone == REGION
 
 
 def test_an_unpriced_size_is_no_offer_and_is_named(azure, cloud):
     azure.catalog.sizes[T4].price = None
-    assert T4 not in {each.instance_type for each in cloud.offers(REGION)}
+    assert T4 not in {each.instance_type for each in cloud.pricing.offers(REGION)}
     assert T4 in finding(cloud, "prices").detail
 
 
@@ -53,18 +56,18 @@ def test_a_feed_that_is_down_is_an_error_and_a_missing_risk_is_not(azure, cloud,
     assert pick(open_cloud()).risk is None
     azure.fail("prices")
     with pytest.raises(Throttled, match="price feed"):
-        cloud.offers(REGION)
+        cloud.pricing.offers(REGION)
 
 
 def test_what_regions_share_is_fetched_once(azure, cloud):
     for region in cloud.regions():
-        cloud.offers(region)
+        cloud.pricing.offers(region)
     assert azure.operations().count("resources/action") == 1
 
 
 def test_reprice_sees_a_new_price(azure, cloud, offer):
     azure.catalog.set_price(REGION, T4, spot=1.4)
-    assert {each.price_per_hour for each in cloud.reprice(offer)} == {1.4}
+    assert {each.price_per_hour for each in cloud.pricing.reprice(offer)} == {1.4}
 
 
 def test_scenario_18_headroom_is_limit_less_use_and_stopped_vms_hold_it(azure, cloud):
@@ -77,7 +80,7 @@ def test_scenario_18_headroom_is_limit_less_use_and_stopped_vms_hold_it(azure, c
     short = {r: shortfalls(cloud, each)["lowPriorityCores"] for r, each in offers.items()}
     assert short == {empty: 8, half_used: 4, restricted: 0, free: 0}
     assert [region for region, each in offers.items() if each.unfit] == [restricted]
-    assert cloud.quotas(half_used)[0].holders == ("lab (stopped): 4 vCPUs",)
+    assert cloud.quotas.read_quotas(half_used)[0].holders == ("lab (stopped): 4 vCPUs",)
     assert launch_running(cloud, offers[free])
 
 
@@ -90,7 +93,7 @@ def test_scenario_19_a_family_quota_of_zero_leaves_spot_open(azure, cloud, offer
 
 def test_scenario_19_a_quota_that_cannot_be_read_is_unknown_and_still_tried(azure, cloud, offer):
     azure.confine("gpud", OWNER)
-    [need] = cloud.needs(offer, cloud.quotas(REGION))
+    [need] = cloud.quotas.needs(offer, cloud.quotas.read_quotas(REGION))
     assert (need.quota.limit, need.shortfall) == (None, 0)
     assert launch_running(cloud, offer)
 
@@ -102,28 +105,28 @@ def test_the_real_quotas_are_matched_however_azure_spells_them(azure, cloud, off
     assert shortfalls(open_cloud(), offer) == {"lowPriorityCores": 1}
     a100 = pick(cloud, "Standard_NC24ads_A100_v4", "on-demand")
     assert shortfalls(open_cloud(), a100) == {"cores": 14, "StandardNCADSA100v4Family": 24}
-    assert "NCASv3_T4 on-demand" in {each.name for each in cloud.quotas(REGION)}
+    assert "NCASv3_T4 on-demand" in {each.name for each in cloud.quotas.read_quotas(REGION)}
 
 
 def test_a_refused_request_says_why_and_support_can_still_grant_it(azure, cloud):
-    quota = next(each for each in cloud.quotas(REGION) if each.id == T4_FAMILY)
-    request = cloud.request_quota(quota, 500)
+    quota = next(each for each in cloud.quotas.read_quotas(REGION) if each.id == T4_FAMILY)
+    request = cloud.quotas.request_quota(quota, 500)
     azure.decide_quota(request.id, refusal="ContactSupport")
-    denied = cloud.follow_quota_request(request)
+    denied = cloud.quotas.follow_quota_request(request)
     assert denied.status == "denied" and "ContactSupport" in denied.detail
     azure.conditions.quotas[REGION, T4_FAMILY] = 500
-    assert cloud.follow_quota_request(denied).status == "granted"
+    assert cloud.quotas.follow_quota_request(denied).status == "granted"
 
 
 def test_a_family_with_spaces_in_its_name_is_asked_for_or_sent_to_the_portal(azure, cloud):
-    quota = next(each for each in cloud.quotas(REGION) if each.id == T4_FAMILY)
-    request = cloud.request_quota(quota, 500)
-    assert cloud.request_quota(quota, 500).id == request.id
+    quota = next(each for each in cloud.quotas.read_quotas(REGION) if each.id == T4_FAMILY)
+    request = cloud.quotas.request_quota(quota, 500)
+    assert cloud.quotas.request_quota(quota, 500).id == request.id
     azure.decide_quota(request.id)
-    assert cloud.follow_quota_request(request).status == "granted"
+    assert cloud.quotas.follow_quota_request(request).status == "granted"
     azure.conditions.refuses_compact_quota_names = True
     with pytest.raises(Invalid, match=f"Azure portal.*{T4_FAMILY}.*600"):
-        cloud.request_quota(quota, 600)
+        cloud.quotas.request_quota(quota, 600)
 
 
 def test_a_size_that_only_azure_s_list_has_is_offered_as_that_describes_it(
@@ -137,7 +140,9 @@ def test_a_size_that_only_azure_s_list_has_is_offered_as_that_describes_it(
     ):
         size = Size(f"standard{name}Family", cpus, 50, Hardware("", gpus), memory_gb=1234)
         azure.catalog.sizes[f"Standard_{name}"] = size
-    offers = {each.instance_type: each for each in cloud.offers(REGION) if each.market != "spot"}
+    offers = {
+        each.instance_type: each for each in cloud.pricing.offers(REGION) if each.market != "spot"
+    }
     h100 = offers["Standard_ND96is_noIB_H100_v5"]
     assert (h100.gpu, h100.gpu_count, h100.memory_gb, h100.unfit) == ("H100-80GB", 8, 1234, None)
     assert launch_running(cloud, h100)

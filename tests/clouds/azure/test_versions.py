@@ -15,7 +15,7 @@ def test_a_stopped_vm_is_listed_and_resumes(cloud, offer):
 
 def test_a_removal_leaves_nothing_and_every_compute_call_has_the_sdk_s_version(azure, cloud, offer):
     launch_running(cloud, offer)
-    cloud.quotas(REGION)
+    cloud.quotas.read_quotas(REGION)
     delete_all(cloud, REGION)
     assert azure.leftovers() == []
     for call in azure.calls:

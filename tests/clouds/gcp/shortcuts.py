@@ -5,11 +5,11 @@ REGION = "us-central1"
 
 def offer_of(cloud, instance_type, market="spot", region=REGION):
     wanted = instance_type, market
-    return next(o for o in cloud.offers(region) if (o.instance_type, o.market) == wanted)
+    return next(o for o in cloud.pricing.offers(region) if (o.instance_type, o.market) == wanted)
 
 
 def finding(cloud, topic):
-    [found] = [each for each in cloud.examine(REGION, OWNER) if each.topic == topic]
+    [found] = [each for each in cloud.checks.run_checks(REGION, OWNER) if each.topic == topic]
     return found
 
 

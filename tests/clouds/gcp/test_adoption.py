@@ -18,8 +18,8 @@ def _no_delays(gcp):
 
 
 def adopt(cloud, vm_id):
-    [stranger] = [each for each in cloud.strangers(REGION, OWNER) if each.id == vm_id]
-    return cloud.adopt(stranger, new_tags())
+    [stranger] = [each for each in cloud.adoption.unmanaged_vms(REGION, OWNER) if each.id == vm_id]
+    return cloud.adoption.adopt(stranger, new_tags())
 
 
 def test_each_vm_says_truly_what_it_would_survive(gcp, cloud, open_cloud):
@@ -63,9 +63,9 @@ def test_an_adopted_vm_is_run_saved_and_deleted_without_what_has_no_labels(gcp, 
     assert cloud.host_keys(adopted) == [gcp.instance(vm_id).guest.host_key]
     stopped = stop_fully(cloud, adopted)
     gcp.fail("instances.getGuestAttributes", "conditionNotMet", 412, "Constraint violated.")
-    assert (cloud.host_keys(stopped), cloud.farewell(stopped)) == ([], None)
+    assert (cloud.host_keys(stopped), cloud.stop_record(stopped)) == ([], None)
     with pytest.raises(Invalid, match="only while it runs"):
-        cloud.let_in(stopped, _KEY)
+        cloud.keys.authorize_key(stopped, _KEY)
     cloud.start(stopped)
     image = saved_image(cloud, adopted, "x86_64", new_tags())
     restored = launch_running(cloud, offer, image_id=image.id)
@@ -94,11 +94,11 @@ def test_the_login_is_the_caller_s_or_else_the_one_that_the_vm_was_set_up_for(gc
 
 def test_under_os_login_a_key_goes_to_the_profile_of_the_vm_s_own_user(gcp, cloud):
     adopted = adopt(cloud, gcp.add_stranger("box", metadata={"enable-oslogin": "true"}))
-    cloud.let_in(adopted, _KEY)
+    cloud.keys.authorize_key(adopted, _KEY)
     assert gcp.identity.ssh_keys == [_KEY] and "instances.setMetadata" not in gcp.operations()
     gcp.identity.username = "bo_example_com"
     with pytest.raises(Invalid, match="is used as ada_example_com"):
-        cloud.let_in(adopted, _KEY)
+        cloud.keys.authorize_key(adopted, _KEY)
 
 
 def test_a_vm_is_given_back_as_it_was_and_then_takes_no_memo(gcp, cloud):
@@ -107,16 +107,16 @@ def test_a_vm_is_given_back_as_it_was_and_then_takes_no_memo(gcp, cloud):
     adopted = adopt(cloud, vm.id)
     gcp.conditions.denied.add("iam.serviceAccounts.actAs")
     with pytest.raises(Invalid, match="serviceAccountUser"):
-        cloud.let_in(adopted, _KEY)
+        cloud.keys.authorize_key(adopted, _KEY)
     gcp.conditions.denied.clear()
     for _ in range(2):
-        cloud.let_in(adopted, f"{_KEY} a comment\nroot:ssh-rsa AAAA")
+        cloud.keys.authorize_key(adopted, f"{_KEY} a comment\nroot:ssh-rsa AAAA")
     assert vm.metadata["ssh-keys"] == f"{before['ssh-keys']}\ngrace.h:{_KEY} added-by-gpud"
     resources = cloud.resources(REGION, OWNER)
-    cloud.release(adopted)
+    cloud.adoption.release(adopted)
     for each in resources:
         with pytest.raises(NotFound):
-            cloud.write_memo(each, "late")
+            cloud.recovery.write_memo(each, "late")
     assert (vm.metadata, vm.record["labels"], vm.disk["labels"]) == (before, {"team": "vision"}, {})
 
 
@@ -129,7 +129,7 @@ def test_what_cannot_be_adopted_is_left_unlabelled(gcp, cloud, offer):
     for vm_id, words in {crowded: "at most 64", windows: "needs Linux", theirs: "of 'bo'"}.items():
         with pytest.raises(Invalid, match=words):
             adopt(cloud, vm_id)
-    assert (cloud.resources(REGION, OWNER), cloud.owners(REGION)) == ([], ["bo"])
+    assert (cloud.resources(REGION, OWNER), cloud.recovery.owners(REGION)) == ([], ["bo"])
 
 
 def test_a_label_that_someone_adds_meanwhile_is_kept(gcp, cloud, monkeypatch):
@@ -137,7 +137,7 @@ def test_a_label_that_someone_adds_meanwhile_is_kept(gcp, cloud, monkeypatch):
     resource = cloud.resources(REGION, OWNER)[0]
     with ThreadPoolExecutor(1) as pool:
         with gcp.holding_reply("instances.get") as is_read:
-            writing = pool.submit(cloud.write_memo, resource, "new")
+            writing = pool.submit(cloud.recovery.write_memo, resource, "new")
             assert is_read.wait(60)
             theirs = {"labels": vm.record["labels"] | {"cost": "lab"}}
             theirs["labelFingerprint"] = vm.record["labelFingerprint"]
@@ -148,7 +148,7 @@ def test_a_label_that_someone_adds_meanwhile_is_kept(gcp, cloud, monkeypatch):
     monkeypatch.setattr(labels, "CHANGE_WAIT_S", 0)
     gcp.delays.other = math.inf
     with pytest.raises(Throttled):
-        cloud.write_memo(resource, "newer")
+        cloud.recovery.write_memo(resource, "newer")
 
 
 def test_a_regional_boot_disk_is_not_mistaken_for_a_zonal_one_of_its_name(gcp, cloud):

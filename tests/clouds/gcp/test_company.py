@@ -134,7 +134,7 @@ def test_a_launch_gives_way_to_a_policy(gcp, cloud, offer, policies):
     )
     assert cloud.host_keys(instance) == [emulated.guest.host_key]
     stopped = stop_fully(cloud, instance)
-    assert cloud.host_keys(stopped) == [] and cloud.farewell(stopped) is None
+    assert cloud.host_keys(stopped) == [] and cloud.stop_record(stopped) is None
 
 
 def test_with_neither_way_to_a_host_key_the_refusal_is_named(gcp, cloud, offer):

@@ -20,7 +20,7 @@ def test_a_node_is_open_to_its_peers_and_keeps_its_company_s_rule_for_ssh(gcp, o
     gcp.networks.add_rule(gcp.default_network, "ssh", targetTags=["ssh"])
     cloud = open_cloud(firewall="ssh")
     node = launch_running(cloud, offer, group="job")
-    cloud.admit(node, [_PEER])
+    cloud.peers.allow_peers(node, [_PEER])
     assert gcp.admitted(node.id) == {_PEER} and gcp.lets_in(node.id, "203.0.113.7", 22)
     for way in ((21, "tcp"), (23, "tcp"), (65535, "tcp"), (22, "udp"), (0, "icmp")):
         assert not gcp.lets_in(node.id, _OUTSIDER, *way)
@@ -28,16 +28,16 @@ def test_a_node_is_open_to_its_peers_and_keeps_its_company_s_rule_for_ssh(gcp, o
 
 def test_a_node_s_next_instance_admits_no_one_and_may_go_on_alone(gcp, cloud, offer):
     spec = new_spec(offer, group="job")
-    cloud.admit(cloud.launch(spec), [_PEER])
+    cloud.peers.allow_peers(cloud.launch(spec), [_PEER])
     assert gcp.admitted(cloud.launch(spec).id) == {_PEER}
     retire(cloud, REGION)
     assert not gcp.lets_in(launch_running(cloud, offer, group="job").id, _PEER, 80)
     alone = launch_running(cloud, offer)
     assert gcp.lets_in(alone.id, _OUTSIDER, 80)
     with pytest.raises(Invalid, match="not launched in a group"):
-        cloud.admit(alone, [_PEER])
+        cloud.peers.allow_peers(alone, [_PEER])
     with pytest.raises(Invalid, match="by address"):
-        cloud.admit(alone, ["0.0.0.0/0"])
+        cloud.peers.allow_peers(alone, ["0.0.0.0/0"])
     delete_all(cloud, REGION)
     assert gcp.leftovers() == ["default-allow-internal"]
 

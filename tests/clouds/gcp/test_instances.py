@@ -100,7 +100,9 @@ def test_a_vm_that_a_stop_might_delete_keeps_its_disk(gcp, cloud):
     spot = {"provisioningModel": "SPOT", "automaticRestart": False}
     action = {"instanceTerminationAction": "DELETE", "onHostMaintenance": "TERMINATE"}
     gcp.add_stranger("box", scheduling=spot | action)
-    instance = cloud.adopt(cloud.strangers(REGION, OWNER)[0], new_tags(machine="box"))
+    instance = cloud.adoption.adopt(
+        cloud.adoption.unmanaged_vms(REGION, OWNER)[0], new_tags(machine="box")
+    )
     cloud.stop(instance)
     assert gcp.instances() == [] and instance.disk_id in gcp.leftovers()
 

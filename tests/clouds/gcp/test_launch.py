@@ -10,7 +10,7 @@ from tests.clouds.specs import OWNER, new_spec, new_tags
 
 
 def test_every_kind_of_offer_is_accepted_with_the_gpus_that_it_names(gcp, cloud):
-    offers = cloud.offers(REGION)
+    offers = cloud.pricing.offers(REGION)
     kinds = {(o.instance_type[:2], o.gpu, o.market): o for o in reversed(offers)}
     assert len(kinds) == 19
     gcp.delays.transition = 0
@@ -90,7 +90,7 @@ def test_a_reply_that_is_no_operation_leaves_the_outcome_in_doubt(gcp, cloud, of
 def test_image_families_are_tried_in_order(open_cloud, offer):
     deep = "deeplearning-platform-release/common-cu129-ubuntu-2404-nvidia-580"
     cloud = open_cloud(image_families=("ubuntu-os-cloud/retired", deep))
-    assert cloud.find_image(REGION, "default").driver_version == "580"
+    assert cloud.images.find_image(REGION, "default").driver_version == "580"
     assert launch_running(cloud, offer, free_disk_gb=30).disk_gb == 50 + 30
     with pytest.raises(Invalid, match="image_families"):
         open_cloud(image_families=("ubuntu-os-cloud/retired",)).launch(new_spec(offer))
@@ -110,7 +110,7 @@ def test_a_gpu_that_the_open_module_cannot_drive_boots_an_image_without_it(gcp, 
 
 
 def test_the_withdrawn_p100_is_not_offered(cloud):
-    assert "P100" not in {offer.gpu for offer in cloud.offers(REGION)}
+    assert "P100" not in {offer.gpu for offer in cloud.pricing.offers(REGION)}
 
 
 def test_a_hyperdisk_has_no_performance_that_is_billed(gcp, cloud):

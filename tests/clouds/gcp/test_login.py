@@ -140,7 +140,7 @@ def test_no_sdk_loads_before_the_first_call(gcp):
     script = f"""
 import os, sys
 from gpud.clouds.gcp.cloud import GcpCloud, GcpSettings
-assert GcpCloud(GcpSettings(**{gcp.endpoints}), None, os.environ).prices_version()
+assert GcpCloud(GcpSettings(**{gcp.endpoints}), None, os.environ).pricing.prices_version()
 assert not [name for name in sys.modules if name.startswith(("google.auth", "google.cloud."))]
 """
     subprocess.run([sys.executable, "-c", script], env={**os.environ, **gcp.login}, check=True)
@@ -148,18 +148,20 @@ assert not [name for name in sys.modules if name.startswith(("google.auth", "goo
 
 def test_calls_count_against_the_project_and_not_the_one_that_the_login_kept(gcp, cloud):
     gcp.identity.log_in(quota_project_id="last-years")
-    assert cloud.offers(REGION)
+    assert cloud.pricing.offers(REGION)
 
 
 def test_the_login_s_quota_project_serves_where_the_project_may_not_be_used(gcp, open_cloud):
     gcp.identity.log_in(quota_project_id="billing-hub")
     gcp.conditions.denied.add("serviceusage.services.use")
     with pytest.raises(Invalid, match=r"serviceusage\.services\.use"):
-        open_cloud().offers(REGION)
+        open_cloud().pricing.offers(REGION)
     gcp.conditions.quota_projects.add("billing-hub")
-    assert open_cloud().offers(REGION)
+    assert open_cloud().pricing.offers(REGION)
 
 
 def test_a_bare_token_names_a_quota_project_where_it_must(gcp, open_cloud):
     token = {"CLOUDSDK_AUTH_ACCESS_TOKEN": gcp.identity.issue()["access_token"]}
-    assert None not in {each.limit for each in open_cloud(gcp.login | token).quotas(REGION)}
+    assert None not in {
+        each.limit for each in open_cloud(gcp.login | token).quotas.read_quotas(REGION)
+    }

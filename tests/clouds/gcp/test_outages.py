@@ -17,8 +17,8 @@ def test_a_zone_elsewhere_fails_no_listing(gcp, open_cloud, offer, knows_api_ver
     instance = launch_running(cloud, offer)
     assert find(cloud, instance) == instance
     assert {each.id for each in cloud.resources(REGION, OWNER)} == set(gcp.leftovers())
-    assert {each.zone[-1] for each in cloud.offers("asia-east1")} == {"b", "c"}
-    assert any(each.holders for each in cloud.quotas(REGION))
+    assert {each.zone[-1] for each in cloud.pricing.offers("asia-east1")} == {"b", "c"}
+    assert any(each.holders for each in cloud.quotas.read_quotas(REGION))
 
 
 def test_a_zone_of_the_region_is_named_beside_what_the_others_hold(gcp, cloud, offer):
@@ -31,7 +31,7 @@ def test_a_zone_of_the_region_is_named_beside_what_the_others_hold(gcp, cloud, o
             listing(REGION, OWNER)
         assert partly.value.zones == {hidden.zone}
         assert {each.id for each in partly.value.found if "/" in each.id} == ids
-    assert [each.name for each in cloud.strangers(REGION, OWNER)] == ["box"]
+    assert [each.name for each in cloud.adoption.unmanaged_vms(REGION, OWNER)] == ["box"]
 
 
 def test_a_launch_into_it_is_not_left_in_doubt(gcp, cloud, offer):

@@ -13,14 +13,14 @@ _ROLE = Path(__file__).parents[3] / "docs/permissions/gcp-role.yaml"
 def test_the_role_is_what_the_code_uses_and_what_is_examined(gcp, cloud, open_cloud, offer):
     instance = launch_running(cloud, offer)
     cloud.host_keys(instance)
-    cloud.grow_disk(instance, 200)
+    cloud.disks.grow_disk(instance, 200)
     saved_image(cloud, instance, offer.arch, new_tags())
     for end in (lambda: gcp.power_off(instance.id, "suspend"), lambda: cloud.stop(instance)):
         end()
-        cloud.farewell(wait_for(cloud, instance, "stopped"))
+        cloud.stop_record(wait_for(cloud, instance, "stopped"))
         cloud.start(instance)
     gcp.instance(instance.id).record["disks"][0]["autoDelete"] = True
-    cloud.request_quota(cloud.quotas(REGION)[0], 100)
+    cloud.quotas.request_quota(cloud.quotas.read_quotas(REGION)[0], 100)
     gcp.networks.add_rule(gcp.default_network, "ssh")
     company = open_cloud(
         subnets={REGION: "default"},
@@ -30,10 +30,14 @@ def test_the_role_is_what_the_code_uses_and_what_is_examined(gcp, cloud, open_cl
     )
     launch_running(company, offer)
     node = launch_running(cloud, offer, new_tags(machine="node"), group="job")
-    cloud.admit(node, ["10.0.0.4"])
-    cloud.let_in(node, "ssh-ed25519 AAAA")
+    cloud.peers.allow_peers(node, ["10.0.0.4"])
+    cloud.keys.authorize_key(node, "ssh-ed25519 AAAA")
     gcp.add_stranger("box")
-    cloud.release(cloud.adopt(cloud.strangers(REGION, OWNER)[0], new_tags(machine="box")))
+    cloud.adoption.release(
+        cloud.adoption.adopt(
+            cloud.adoption.unmanaged_vms(REGION, OWNER)[0], new_tags(machine="box")
+        )
+    )
     delete_all(cloud, REGION, OWNER)
 
     role = yaml.safe_load(_ROLE.read_text())["includedPermissions"]

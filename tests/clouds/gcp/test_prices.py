@@ -14,7 +14,9 @@ def test_scenario_13_parts_a_bundle_and_a_missing_part(gcp, cloud):
     parts = 4 * 0.01 + 16 * 0.001171 + 0.2231
     assert offer_of(cloud, "g2-standard-4").price_per_hour == pytest.approx(parts)
     assert offer_of(cloud, "a4-highgpu-8g").price_per_hour == pytest.approx(8 * 4.9542)
-    markets = {o.market for o in cloud.offers(REGION) if o.instance_type == "a2-ultragpu-1g"}
+    markets = {
+        o.market for o in cloud.pricing.offers(REGION) if o.instance_type == "a2-ultragpu-1g"
+    }
     assert markets == {"on-demand"}
     assert "a2-ultragpu-1g spot (SSD backed Local Storage)" in finding(cloud, "prices").detail
 
@@ -24,7 +26,9 @@ def test_a_price_where_the_type_is_not_sold_is_no_offer(gcp, cloud):
     gcp.conditions.page_size = 40
 
     def zones(name):
-        return {offer.zone[-1] for offer in cloud.offers(REGION) if offer.instance_type == name}
+        return {
+            offer.zone[-1] for offer in cloud.pricing.offers(REGION) if offer.instance_type == name
+        }
 
     assert (zones("g2-standard-4"), zones("n1-standard-4+1xt4")) == ({"b", "c"}, {"a", "c"})
     assert zones("g4-standard-6") == set()  # an eighth of a GPU, which is listed as a whole one
@@ -34,7 +38,9 @@ def test_forty_regions_share_one_reading(gcp, cloud):
     gcp.catalog.grow_to(regions=40, skus=5001)
 
     def read(region):
-        return cloud.offers(region) and cloud.needs(cloud.offers(region)[0], cloud.quotas(region))
+        return cloud.pricing.offers(region) and cloud.quotas.needs(
+            cloud.pricing.offers(region)[0], cloud.quotas.read_quotas(region)
+        )
 
     with ThreadPoolExecutor(12) as pool:
         assert sum(map(bool, pool.map(read, cloud.regions()))) == 40
@@ -54,9 +60,9 @@ def test_forty_regions_share_one_reading(gcp, cloud):
 def test_a_feed_that_is_down_empty_or_changed_raises_and_recovers(gcp, cloud, operation, reply):
     gcp.fail(operation) if reply is None else gcp.reply_with(operation, reply)
     with pytest.raises(CloudError):
-        cloud.offers(REGION)
+        cloud.pricing.offers(REGION)
     gcp.heal()
-    assert cloud.offers(REGION)
+    assert cloud.pricing.offers(REGION)
 
 
 def test_a_real_listing_in_which_most_zones_hold_a_warning(gcp, cloud):

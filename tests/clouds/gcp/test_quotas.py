@@ -14,7 +14,10 @@ _H100 = "GPUS_PER_GPU_FAMILY:NVIDIA_H100"
 
 
 def needs_of(cloud, offer):
-    return {need.quota.id: need for need in cloud.needs(offer, cloud.quotas(offer.region))}
+    return {
+        need.quota.id: need
+        for need in cloud.quotas.needs(offer, cloud.quotas.read_quotas(offer.region))
+    }
 
 
 def shortfalls(cloud, offer):
@@ -32,7 +35,7 @@ def test_scenario_19_no_global_limit_and_only_standard_quota_do_not_block(gcp, c
     assert shortfalls(cloud, offer) == {"NVIDIA_L4_GPUS": 0}
     cloud.launch(new_spec(offer))
     assert needs_of(cloud, offer)["NVIDIA_L4_GPUS"].quota.holders == ("lab: 1 GPU",)
-    [preemptible] = [each for each in cloud.quotas(REGION) if each.id == _SPOT_L4]
+    [preemptible] = [each for each in cloud.quotas.read_quotas(REGION) if each.id == _SPOT_L4]
     assert "never again" in preemptible.caution
 
 
@@ -42,7 +45,7 @@ def test_scenario_19_denied_reads_are_unknown(gcp, cloud, offer):
         "compute.projects.get",
         "cloudquotas.quotas.get",
     }
-    assert {quota.limit for quota in cloud.quotas(REGION)} == {None}
+    assert {quota.limit for quota in cloud.quotas.read_quotas(REGION)} == {None}
     assert shortfalls(cloud, offer) == {_SPOT_L4: 0, "GPUS_ALL_REGIONS": 0}
 
 
@@ -79,17 +82,17 @@ def test_with_no_quota_for_a_newer_gpu_spot_needs_the_preemptible_one(gcp, cloud
 @pytest.mark.parametrize("quota_id", [_H100, _SPOT_H100, "GPUS_ALL_REGIONS", "CPUS"])
 def test_a_request_can_be_denied_and_filed_again(gcp, cloud, quota_id):
     def quota():
-        return next(each for each in cloud.quotas(REGION) if each.id == quota_id)
+        return next(each for each in cloud.quotas.read_quotas(REGION) if each.id == quota_id)
 
-    request = cloud.request_quota(quota(), 200)
+    request = cloud.quotas.request_quota(quota(), 200)
     assert last_call(gcp, "quotaPreferences.patch").body["contactEmail"] == gcp.identity.email
     gcp.quotas.decide(request.id, is_granted=False)
-    assert cloud.follow_quota_request(request).status == "denied"
-    again = cloud.request_quota(quota(), 100)
+    assert cloud.quotas.follow_quota_request(request).status == "denied"
+    again = cloud.quotas.request_quota(quota(), 100)
     gcp.quotas.decide(again.id)
-    assert (cloud.follow_quota_request(again).status, quota().limit) == ("granted", 100)
+    assert (cloud.quotas.follow_quota_request(again).status, quota().limit) == ("granted", 100)
     with pytest.raises(Invalid, match="already 100"):
-        cloud.request_quota(quota(), 4)
+        cloud.quotas.request_quota(quota(), 4)
 
 
 @pytest.mark.parametrize(
@@ -99,5 +102,5 @@ def test_a_request_can_be_denied_and_filed_again(gcp, cloud, quota_id):
 def test_a_request_that_is_sure_to_be_denied_is_not_filed(gcp, cloud, reason, named):
     gcp.conditions.quota_ineligibility = reason
     with pytest.raises(Invalid, match=named):
-        cloud.request_quota(cloud.quotas(REGION)[-1], 500)
+        cloud.quotas.request_quota(cloud.quotas.read_quotas(REGION)[-1], 500)
     assert gcp.quotas.preferences == {}

@@ -54,7 +54,7 @@ def test_a_request_is_the_one_that_the_sdk_sends(gcp, method, naming, path, body
 
 def test_every_call_to_compute_engine_names_the_pinned_version(gcp, cloud, offer):
     saved_image(cloud, launch_running(cloud, offer), offer.arch, new_tags())
-    cloud.quotas(REGION)
+    cloud.quotas.read_quotas(REGION)
     delete_all(cloud, REGION)
     calls = [each for each in gcp.calls if "project" in each.places and "quota" not in each.path]
     assert {each.version for each in calls} == {COMPUTE_VERSION}

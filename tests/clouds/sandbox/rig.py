@@ -44,7 +44,7 @@ class Rig:
         self.key.write_private_key(base / "key")
 
     def offer(self, instance_type="l4.small", market="spot", region=REGION):
-        offers = self.cloud.offers(region)
+        offers = self.cloud.pricing.offers(region)
         return next(o for o in offers if (o.instance_type, o.market) == (instance_type, market))
 
     def spec(self, offer=None, name="lab", image_id=None, disk_gb=None):

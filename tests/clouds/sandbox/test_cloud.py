@@ -55,11 +55,13 @@ def kinds(rig):
 
 
 def test_its_own_prices_say_that_they_are_invented(rig):
-    offers = [offer for region in rig.cloud.regions() for offer in rig.cloud.offers(region)]
+    offers = [offer for region in rig.cloud.regions() for offer in rig.cloud.pricing.offers(region)]
     assert all("invented" in offer.source for offer in offers)
     assert {offer.gpu for offer in offers} >= {None, "T4", "L4", "A10G", "A100-80GB", "H100-80GB"}
     assert len({offer.key for offer in offers}) == len(offers)
-    repriced = [(offer.zone, offer.price_per_hour) for offer in rig.cloud.reprice(rig.offer())]
+    repriced = [
+        (offer.zone, offer.price_per_hour) for offer in rig.cloud.pricing.reprice(rig.offer())
+    ]
     assert repriced == [("sim-east-a", 0.256), ("sim-east-b", 0.264)]
 
 
@@ -70,14 +72,14 @@ def test_a_catalog_is_read_again_when_it_changes_and_a_bad_one_is_invalid(rig):
         cloud.regions()
     path.write_text(CATALOG)
     assert cloud.regions() == ["us-east-2"]
-    version, spot = cloud.prices_version(), cloud.offers("us-east-2")[1]
+    version, spot = cloud.pricing.prices_version(), cloud.pricing.offers("us-east-2")[1]
     assert (spot.cloud, spot.price_per_hour, spot.scratch_gb) == ("sandbox", 0.25, 0)
     path.write_text(CATALOG.replace("0.25", "0.375"))
-    assert cloud.prices_version() != version
-    assert [offer.price_per_hour for offer in cloud.reprice(spot)] == [0.375]
+    assert cloud.pricing.prices_version() != version
+    assert [offer.price_per_hour for offer in cloud.pricing.reprice(spot)] == [0.375]
     path.write_text(CATALOG.replace("0.25", "cheap"))
     with pytest.raises(errors.Invalid, match="line 2: SpotPrice is 'cheap'"):
-        cloud.offers("us-east-2")
+        cloud.pricing.offers("us-east-2")
 
 
 def test_looking_creates_nothing(rig):
@@ -135,10 +137,10 @@ async def test_an_image_carries_the_files_to_a_vm_with_keys_of_its_own(rig):
     old_keys, tags = rig.host_keys(vm), new_tags()
     await rig.run(vm, f"mkdir ro; echo work >ro/notes; chmod 500 ro; mkfifo p; ln -s {outside} out")
     rig.cloud.delete(rig.resource("instance"))
-    image = rig.cloud.save_disk(REGION, vm.disk_id, "x86_64", tags)
+    image = rig.cloud.images.save_disk(REGION, vm.disk_id, "x86_64", tags)
     rig.cloud.delete(rig.resource("disk"))
     assert image.ready
-    assert rig.cloud.save_disk(REGION, vm.disk_id, "x86_64", tags) == image
+    assert rig.cloud.images.save_disk(REGION, vm.disk_id, "x86_64", tags) == image
     with pytest.raises(errors.NotFound):
         rig.cloud.launch(rig.spec(rig.offer(region="sim-west"), image_id=image.id))
 
@@ -159,7 +161,7 @@ def test_what_cannot_be_launched_leaves_nothing(rig):
     with pytest.raises(errors.NotFound):
         rig.cloud.launch(rig.spec(image_id="../elsewhere"))
     with pytest.raises(errors.NotFound):
-        rig.cloud.save_disk(REGION, "disk-0", "x86_64", new_tags())
+        rig.cloud.images.save_disk(REGION, "disk-0", "x86_64", new_tags())
     assert kinds(rig) == []
 
 
@@ -170,7 +172,7 @@ def test_an_unusable_folder_is_invalid(rig, folder, message):
 
 
 def test_a_full_zone_or_region_refuses_launches_and_starts(rig):
-    first, second = rig.cloud.reprice(rig.offer())
+    first, second = rig.cloud.pricing.reprice(rig.offer())
     controls.set_capacity(rig.folder, first.zone, False)
     with pytest.raises(errors.NoCapacity):
         rig.cloud.launch(rig.spec(first))
@@ -215,11 +217,13 @@ def test_destroy_all_ends_running_and_booting_vms(rig):
 
 
 def test_examining_creates_nothing_and_names_a_folder_that_will_not_do(rig):
-    assert {finding.is_fine for finding in rig.cloud.examine(REGION, OWNER)} == {True}
+    assert {finding.is_fine for finding in rig.cloud.checks.run_checks(REGION, OWNER)} == {True}
     assert not rig.folder.exists()
     (rig.base / "file").touch()
     for folder in ("a:b", "file"):
         cloud = SandboxCloud(SandboxSettings(), rig.base / folder / "sandbox")
-        [fault] = [finding for finding in cloud.examine(REGION, OWNER) if not finding.is_fine]
+        [fault] = [
+            finding for finding in cloud.checks.run_checks(REGION, OWNER) if not finding.is_fine
+        ]
         assert folder in fault.detail
         assert "GPUD_HOME" in fault.fix

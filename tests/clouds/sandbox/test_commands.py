@@ -50,7 +50,7 @@ def test_capacity_is_set_by_region_or_zone(rig):
 
 def test_a_quota_is_set_for_both_markets_of_a_region(rig):
     assert "sim-east is now 2" in gpud(rig, "quota SIM-EAST 2")
-    assert [quota.limit for quota in rig.cloud.quotas("sim-east")] == [2, 2]
+    assert [quota.limit for quota in rig.cloud.quotas.read_quotas("sim-east")] == [2, 2]
 
 
 def test_capacity_knows_the_regions_of_a_catalog(rig):

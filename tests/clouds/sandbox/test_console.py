@@ -16,8 +16,8 @@ from tests.support.waiting import eventually
 def adopt_new(rig, options=""):
     rig.key.write_public_key(rig.base / "key.pub")
     assert "old-box is running" in gpud(rig, f"create old-box --key {rig.base}/key.pub {options}")
-    [stranger] = rig.cloud.strangers(REGION, OWNER)
-    return rig.cloud.adopt(stranger, new_tags())
+    [stranger] = rig.cloud.adoption.unmanaged_vms(REGION, OWNER)
+    return rig.cloud.adoption.adopt(stranger, new_tags())
 
 
 def test_a_vm_is_made_preempted_resized_restarted_and_deleted(rig):
@@ -59,8 +59,8 @@ def test_an_ephemeral_vm_refuses_a_stop_and_a_power_off_ends_its_disk(rig):
 async def test_a_key_that_was_let_in_lasts_only_if_the_login_keeps_it(shared, monkeypatch):
     rig, vm = shared
     key = asyncssh.generate_private_key("ssh-ed25519")
-    monkeypatch.setattr(cloud, "LET_IN_S", 0)
-    rig.cloud.let_in(vm, key.export_public_key().decode())
+    monkeypatch.setattr(cloud, "KEY_LASTS_S", 0)
+    rig.cloud.keys.authorize_key(vm, key.export_public_key().decode())
     with pytest.raises(asyncssh.PermissionDenied):
         await rig.connect(vm, key)
     (rig.root(vm) / "home/ubuntu/.ssh").mkdir(exist_ok=True)

@@ -11,16 +11,16 @@ WEST = "sim-west"
 async def test_a_disk_in_use_is_saved_as_it_was_and_boots_elsewhere_once_copied(rig):
     vm, tags = rig.up(rig.offer("a10g.scratch")), new_tags()
     await rig.run(vm, 'echo before >notes; touch "$GPUD_ROOT/scratch/cache"')
-    image = rig.cloud.save_disk(REGION, vm.disk_id, "x86_64", tags)
+    image = rig.cloud.images.save_disk(REGION, vm.disk_id, "x86_64", tags)
     await rig.run(vm, "echo after >notes")
-    assert rig.cloud.save_disk(REGION, vm.disk_id, "x86_64", tags) == image
-    assert rig.cloud.find_image(REGION, image.id) == image
+    assert rig.cloud.images.save_disk(REGION, vm.disk_id, "x86_64", tags) == image
+    assert rig.cloud.images.find_image(REGION, image.id) == image
     with pytest.raises(NotFound):
-        rig.cloud.find_image(WEST, image.id)
+        rig.cloud.images.find_image(WEST, image.id)
 
-    copy = rig.cloud.copy_image(image, REGION, WEST, tags)
+    copy = rig.cloud.images.copy_image(image, REGION, WEST, tags)
     rig.cloud.delete(rig.resource("image"))
-    assert rig.cloud.copy_image(image, REGION, WEST, tags) == copy
+    assert rig.cloud.images.copy_image(image, REGION, WEST, tags) == copy
     assert [each.id for each in rig.cloud.resources(WEST, OWNER)] == [copy.id]
     assert (copy.size_gb, copy.arch, copy.driver) == (50, "x86_64", "standard")
     restored = rig.up(rig.offer(region=WEST), "copy", copy.id, disk_gb=80)
@@ -30,28 +30,28 @@ async def test_a_disk_in_use_is_saved_as_it_was_and_boots_elsewhere_once_copied(
 
 
 async def test_plain_ubuntu_has_no_driver_until_its_disk_is_given_one(rig):
-    image = rig.cloud.find_image(WEST, "ubuntu")
-    assert rig.cloud.copy_image(image, WEST, REGION, new_tags()) == image
+    image = rig.cloud.images.find_image(WEST, "ubuntu")
+    assert rig.cloud.images.copy_image(image, WEST, REGION, new_tags()) == image
     vm = rig.up(image_id=image.id)
     assert (image.driver, vm.disk_gb) == ("none", image.size_gb)
     assert not (rig.root(vm) / "usr/bin/nvidia-smi").exists()
-    assert rig.cloud.save_disk(REGION, vm.disk_id, "x86_64", new_tags()).driver == "none"
+    assert rig.cloud.images.save_disk(REGION, vm.disk_id, "x86_64", new_tags()).driver == "none"
     (rig.root(vm) / "etc/nvidia-driver").write_text("570.86.15\n")
     vm = rig.start(rig.stop(vm))
     query = "nvidia-smi --query-gpu=driver_version --format=csv,noheader"
     assert await rig.run(vm, query) == "570.86.15\n"
-    saved = rig.cloud.save_disk(REGION, vm.disk_id, "x86_64", new_tags())
+    saved = rig.cloud.images.save_disk(REGION, vm.disk_id, "x86_64", new_tags())
     assert (saved.driver, saved.driver_version) == ("standard", "570.86.15")
 
 
 def test_a_disk_grows_and_never_shrinks(rig):
     vm = rig.up()
     for _ in range(2):
-        rig.cloud.grow_disk(vm, 70)
+        rig.cloud.disks.grow_disk(vm, 70)
     with pytest.raises(Invalid, match="cannot shrink"):
-        rig.cloud.grow_disk(vm, 60)
+        rig.cloud.disks.grow_disk(vm, 60)
     assert rig.wait(vm, "running").disk_gb == 70
-    assert rig.cloud.save_disk(REGION, vm.disk_id, "x86_64", new_tags()).size_gb == 70
+    assert rig.cloud.images.save_disk(REGION, vm.disk_id, "x86_64", new_tags()).size_gb == 70
 
 
 def test_a_file_that_is_deleted_during_a_copy_does_not_fail_it(tmp_path, monkeypatch):

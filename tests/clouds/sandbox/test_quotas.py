@@ -9,7 +9,7 @@ from tests.support.waiting import eventually
 
 
 def spot_quota(rig, region=REGION):
-    [need] = rig.cloud.needs(rig.offer(region=region), rig.cloud.quotas(region))
+    [need] = rig.cloud.quotas.needs(rig.offer(region=region), rig.cloud.quotas.read_quotas(region))
     return need.quota
 
 
@@ -18,7 +18,7 @@ def test_running_gpus_hold_the_quota_of_their_region_and_market(rig):
     vm = rig.up(rig.offer("l4.quad"))
     quota = spot_quota(rig)
     assert (quota.limit, quota.used, quota.holders) == (4, 4, ("lab: 4 GPUs",))
-    assert [each.used for each in rig.cloud.quotas(REGION)] == [4, 0]
+    assert [each.used for each in rig.cloud.quotas.read_quotas(REGION)] == [4, 0]
     assert spot_quota(rig, "sim-west").free == 256
     with pytest.raises(QuotaExceeded, match=r"needs 1 GPU, .* is 4, with 4 in use"):
         rig.cloud.launch(rig.spec(name="second"))
@@ -41,23 +41,23 @@ def test_of_launches_at_once_only_one_gets_the_last_gpu(rig):
 async def test_a_machine_with_no_gpu_needs_no_quota(rig):
     controls.set_quota(rig.folder, REGION, 0)
     offer = rig.offer("cpu.small")
-    assert rig.cloud.needs(offer, rig.cloud.quotas(REGION)) == []
+    assert rig.cloud.quotas.needs(offer, rig.cloud.quotas.read_quotas(REGION)) == []
     assert await rig.run(rig.up(offer), "echo here") == "here\n"
 
 
 def test_a_request_is_granted_for_its_market_alone(rig):
     controls.set_grant_delay(rig.folder, 0.05)
     controls.set_quota(rig.folder, REGION, 0)
-    request = rig.cloud.request_quota(spot_quota(rig), 2)
-    eventually(lambda: rig.cloud.follow_quota_request(request).status == "granted")
-    assert [each.limit for each in rig.cloud.quotas(REGION)] == [2, 0]
+    request = rig.cloud.quotas.request_quota(spot_quota(rig), 2)
+    eventually(lambda: rig.cloud.quotas.follow_quota_request(request).status == "granted")
+    assert [each.limit for each in rig.cloud.quotas.read_quotas(REGION)] == [2, 0]
 
 
 def test_an_open_request_is_not_filed_twice_and_setting_the_limit_denies_it(rig):
     controls.set_grant_delay(rig.folder, 3600)
     controls.set_quota(rig.folder, REGION, 0)
-    request = rig.cloud.request_quota(spot_quota(rig), 2)
+    request = rig.cloud.quotas.request_quota(spot_quota(rig), 2)
     assert (request.status, spot_quota(rig).limit) == ("pending", 0)
-    assert rig.cloud.request_quota(spot_quota(rig), 2) == request
+    assert rig.cloud.quotas.request_quota(spot_quota(rig), 2) == request
     controls.set_quota(rig.folder, REGION, 1)
-    assert rig.cloud.follow_quota_request(request).status == "denied"
+    assert rig.cloud.quotas.follow_quota_request(request).status == "denied"

@@ -11,7 +11,7 @@ from tests.emulators.aws.fixtures import aws  # noqa: F401
 
 def test_an_interruption_is_announced_to_a_token_s_holder_before_the_stop(aws, tmp_path):  # noqa: F811
     cloud = AwsCloud(AwsSettings(), tmp_path, aws.login)
-    running = launch_running(cloud, cheapest(cloud.offers(REGION), "g6.xlarge"))
+    running = launch_running(cloud, cheapest(cloud.pricing.offers(REGION), "g6.xlarge"))
     base = aws.instance(running.id).guest.metadata_url
     token_url, url = f"{base}/latest/api/token", f"{base}/latest/meta-data/spot/instance-action"
     with requests.Session() as http:
