@@ -1,13 +1,12 @@
 """Price sources that need no account, for looking before signing up."""
 
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
 from gpud.clouds.errors import Invalid
 from gpud.clouds.interface import Traits
+from gpud.clouds.shared_fetch import SharedFetch
 from pricing import azure, public
 from pricing.errors import PricingError
 from pricing.feeds import AZURE_PRICES_URL
@@ -37,21 +36,17 @@ class CatalogSource(_Accountless):
 
     def __init__(self, name: str, url: str) -> None:
         super().__init__(name, url, _CATALOG_FEES[name])
-        self._turn = threading.Lock()
-        self._fetched: tuple[float, list[Offer]] | None = None
+        self._catalog = SharedFetch(self._download, _CATALOG_LASTS_S)
 
     def regions(self) -> list[str]:
-        return sorted({offer.region for offer in self._everything()})
+        return sorted({offer.region for offer in self._catalog.get()})
 
     def offers(self, region: str) -> list[Offer]:
-        return [offer for offer in self._everything() if offer.region == region]
+        return [offer for offer in self._catalog.get() if offer.region == region]
 
-    def _everything(self) -> list[Offer]:
-        with self._turn, _as_cloud_error():
-            if self._fetched is None or time.time() - self._fetched[0] > _CATALOG_LASTS_S:
-                url = self._url.replace("{cloud}", self.name)
-                self._fetched = time.time(), public.public_catalog_offers(url, self.name)
-            return self._fetched[1]
+    def _download(self) -> list[Offer]:
+        with _as_cloud_error():
+            return public.public_catalog_offers(self._url.replace("{cloud}", self.name), self.name)
 
 
 class AzureFeedSource(_Accountless):

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
-from gpud.clouds.azure.cached import Cached
 from gpud.clouds.azure.connection import Connection, Record
 from gpud.clouds.azure.self_stop import UNFIT, SelfStop
 from gpud.clouds.azure.skus import Sku, read_skus
 from gpud.clouds.errors import CloudError, Invalid, Throttled
+from gpud.clouds.shared_fetch import SharedFetch
 from pricing import azure
 from pricing.azure_sizes import SIZES, Size
 from pricing.errors import PricingError
@@ -33,7 +33,7 @@ class Prices:
         self._connection = connection
         self._self_stop = self_stop
         self._skus: dict[str, dict[str, Sku]] = {}  # by region, as last read
-        self._evictions = Cached(self._read_evictions, lasts_s=3000)
+        self._evictions = SharedFetch(self._read_evictions, lasts_s=3000)
 
     def prices_version(self) -> str:
         return self._version

@@ -10,7 +10,6 @@ from urllib.parse import quote, urlsplit
 from msgspec.structs import replace
 
 from gpud.clouds.azure import compute, providers
-from gpud.clouds.azure.cached import Cached
 from gpud.clouds.azure.connection import Connection, Record
 from gpud.clouds.azure.failures import UnknownName
 from gpud.clouds.azure.prices import Prices
@@ -18,6 +17,7 @@ from gpud.clouds.azure.records import dig, id_in, market_of, region_of, size_of,
 from gpud.clouds.azure.states import all_statuses
 from gpud.clouds.errors import CloudError, Invalid, LoginFailed, NotFound, OutcomeUnknown
 from gpud.clouds.interface import QuotaRequest
+from gpud.clouds.shared_fetch import SharedFetch
 from pricing.azure_sizes import SIZES, Size
 from pricing.offers import Offer
 from pricing.quotas import Need, Quota
@@ -36,7 +36,7 @@ class Quotas:
     def __init__(self, connection: Connection, prices: Prices) -> None:
         self._connection = connection
         self._prices = prices
-        self._fleet = Cached(self._read_fleet, lasts_s=1)
+        self._fleet = SharedFetch(self._read_fleet, lasts_s=1)
 
     def needs(self, offer: Offer, quotas: Sequence[Quota]) -> list[Need]:
         size = self._prices.size(offer.region, offer.instance_type)

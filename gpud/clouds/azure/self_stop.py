@@ -15,11 +15,11 @@ from contextlib import suppress
 from msgspec import Struct
 
 from gpud.clouds.azure import rights
-from gpud.clouds.azure.cached import Cached
 from gpud.clouds.azure.connection import Connection, Record
 from gpud.clouds.azure.failures import Denied, Exists
 from gpud.clouds.azure.records import id_in
 from gpud.clouds.errors import CloudError, Invalid, NotFound
+from gpud.clouds.shared_fetch import SharedFetch
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class SelfStop:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._lock = threading.Lock()
-        self.means = Cached(self._look, lasts_s=20)
+        self.means = SharedFetch(self._look, lasts_s=20)
         self._is_repaired = False
 
     def choose(self) -> SelfStopMeans:

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from gpud.clouds.errors import Throttled
 from gpud.clouds.gcp.api import Api
-from gpud.clouds.gcp.sharing import Shared
 from gpud.clouds.gcp.wire import region_of
+from gpud.clouds.shared_fetch import SharedFetch
 from pricing import gcp
 from pricing.errors import PricingError
 from pricing.gcp_shapes import MACHINE_TYPES, AcceleratorType, Shape, shapes_in_zone
@@ -30,7 +30,7 @@ class Prices:
     def __init__(self, api: Api, version: str) -> None:
         self._version = version
         self._api = api
-        self._catalog = Shared(self._read)
+        self._catalog = SharedFetch(self._read, _ROUND_S)
 
     def prices_version(self) -> str:
         return self._version
@@ -48,7 +48,7 @@ class Prices:
 
     def survey(self, region: str, oldest_s: float = _ROUND_S) -> tuple[list[Offer], list[str]]:
         """The offers, and what is sold but cannot be priced."""
-        catalog = self._catalog.get(oldest_s)
+        catalog = self._catalog.get(oldest_s=oldest_s)
         return gcp.offers(region, catalog.shapes.get(region, {}), catalog.rates, catalog.read_at)
 
     def _read(self) -> _Catalog:

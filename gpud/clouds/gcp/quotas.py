@@ -13,8 +13,8 @@ from gpud.clouds.gcp import quota_requests, wire
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.instances import market_of, state_of
 from gpud.clouds.gcp.quota_requests import GLOBAL_QUOTAS, SERVICE, Unit, address_of, quotas_url
-from gpud.clouds.gcp.sharing import Shared
 from gpud.clouds.interface import QuotaRequest
+from gpud.clouds.shared_fetch import SharedFetch
 from gpud.clouds.tags import Tags
 from pricing.gcp_shapes import ACCELERATORS, Accelerator, recipe_for
 from pricing.offers import Offer
@@ -59,7 +59,7 @@ class _Account(Struct):
 class Quotas:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._account = Shared(self._read)
+        self._account = SharedFetch(self._read, _ROUND_S)
 
     @contextmanager
     def changing(self) -> Iterator[None]:
@@ -70,10 +70,10 @@ class Quotas:
             self._account.forget()
 
     def metrics(self, region: str) -> dict[str, wire.Metric]:
-        return self._account.get(_ROUND_S).regions.get(region, {})
+        return self._account.get().regions.get(region, {})
 
     def read_quotas(self, region: str) -> list[Quota]:
-        account = self._account.get(_ROUND_S)
+        account = self._account.get()
         bare = [*_regional(account, region), *_global(account)]
         held: dict[str, list[tuple[str, float]]] = {}
         for vm in account.running:

@@ -1,4 +1,4 @@
-"""One fetch for all the regions that ask at about the same time."""
+"""A cached answer that many threads or regions want at about the same time."""
 
 import threading
 import time
@@ -9,18 +9,20 @@ from typing import Generic, TypeVar
 Value = TypeVar("Value")
 
 
-class Shared(Generic[Value]):
-    """Those who waited for a fetch share its failure too, but a failure is not kept."""
+class SharedFetch(Generic[Value]):
+    """Threads that ask during a fetch share its result or its failure. No failure is cached."""
 
-    def __init__(self, fetch: Callable[[], Value]) -> None:
+    def __init__(self, fetch: Callable[[], Value], lasts_s: float) -> None:
         self._fetch = fetch
+        self._lasts_s = lasts_s
         self._latest: Future[Value] | None = None
         self._began_at = 0.0
         self._lock = threading.Lock()
 
-    def get(self, oldest_s: float) -> Value:
+    def get(self, afresh: bool = False, oldest_s: float | None = None) -> Value:
         with self._lock:
-            latest, is_old = self._latest, time.time() - self._began_at > oldest_s
+            latest = None if afresh else self._latest
+            is_old = time.time() - self._began_at > (oldest_s or self._lasts_s)
             is_ours = latest is None or (latest.done() and (is_old or bool(latest.exception())))
             if latest is None or is_ours:
                 latest = self._latest = Future()
