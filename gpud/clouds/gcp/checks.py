@@ -49,13 +49,8 @@ def _run(topic: _Topic, check: Callable[[], Finding]) -> Finding:
     except CloudError as error:
         # Permissions that cannot be tested may well be there.
         is_fault = isinstance(error, Invalid | NotFound) and topic != "permissions"
-        detail, _, fix = str(error).partition(". ")
-        return Finding(
-            topic=topic,
-            is_fine=False if is_fault else None,
-            detail=f"{detail}." if fix else detail,
-            fix=fix or None,
-        )
+        is_fine = False if is_fault else None
+        return Finding(topic=topic, is_fine=is_fine, detail=error.cause, fix=error.advice or None)
 
 
 def _fine(topic: _Topic, detail: str) -> Finding:

@@ -102,12 +102,11 @@ def from_error(error: Error, status: int) -> CloudError:
     fix = next((fix for sign, fix in _FIXES.items() if sign in text), "")
     code = codes[0] if codes else f"HTTP {status}"
     said = f"GCP: {text[:600].rstrip('. ') or 'the call failed'} ({code})."
-    message = f"{said} {LOG_IN if kind is LoginFailed else fix}".strip()
     if kind is Invalid and (constraints := _CONSTRAINT.findall(text)):
-        refusal = AgainstPolicy(message)
+        refusal = AgainstPolicy(said, fix)
         refusal.constraints = frozenset(constraints)
         return refusal
-    return kind(message)
+    return kind(said, LOG_IN if kind is LoginFailed else fix)
 
 
 def _kind_of(codes: list[str], text: str, status: int) -> type[CloudError]:
@@ -133,11 +132,11 @@ def from_transport(error: OSError, host: str) -> CloudError:
         causes.append(cause)
     if any(isinstance(each, ssl.SSLCertVerificationError) for each in causes):
         return Invalid(
-            f"The certificate of {host} is not trusted. "
-            "Behind a company proxy, name its certificate as ca_bundle under [clouds.gcp]."
+            f"The certificate of {host} is not trusted.",
+            "Behind a company proxy, name its certificate as ca_bundle under [clouds.gcp].",
         )
     if isinstance(error, ValueError) or not isinstance(error, requests.RequestException):
         return Invalid(f"Check ca_bundle, proxy and the URL of {host} under [clouds.gcp].")
     if any(isinstance(each, ConnectTimeoutError | ProxyError) for each in causes):
-        return Throttled(f"GCP: {host} cannot be reached. Check the network and the proxy.")
+        return Throttled(f"GCP: {host} cannot be reached.", "Check the network and the proxy.")
     return OutcomeUnknown(f"GCP: {host} did not answer ({type(error).__name__}).")

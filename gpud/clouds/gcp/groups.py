@@ -90,8 +90,9 @@ def _needing_rules() -> Iterator[None]:
     try:
         yield
     except Invalid as error:
-        said = str(error).partition("). ")[0]  # the usual fix, to name a rule, does not serve here
+        # The usual advice, to name an existing rule in the settings, would not help here.
         raise Invalid(
-            f"{said.rstrip(').')}). A job on several nodes needs firewall rules of its own: see "
-            "docs/permissions/gcp-role.yaml."
+            error.cause,
+            "A job on several nodes needs firewall rules of its own: see "
+            "docs/permissions/gcp-role.yaml.",
         ) from None

@@ -26,8 +26,9 @@ def find_image(api: Api, reference: str) -> Image:
         if found := api.find(path, wire.Stored):
             return read_image(found)
     raise NotFound(
-        f"GCP has no image {reference!r:.200}. Give the name of an image or snapshot in the "
-        "project, PROJECT/FAMILY, or projects/PROJECT/global/images/NAME."
+        f"GCP has no image {reference!r:.200}.",
+        "Give the name of an image or snapshot in the project, PROJECT/FAMILY, or "
+        "projects/PROJECT/global/images/NAME.",
     )
 
 
@@ -56,8 +57,9 @@ def _first_of(api: Api, families: Iterable[str]) -> Image:
             if found := api.find(path, wire.Stored):
                 return read_image(found)
     raise Invalid(
-        "None of image_families under [clouds.gcp] exists. `gcloud compute images list --project "
-        "ubuntu-os-accelerator-images --no-standard-images` shows the current families."
+        "None of image_families under [clouds.gcp] exists.",
+        "`gcloud compute images list --project ubuntu-os-accelerator-images --no-standard-images` "
+        "shows the current families.",
     )
 
 

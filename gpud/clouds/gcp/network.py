@@ -36,7 +36,7 @@ def check_network(api: Api, region: str) -> Attachment:
     if named := settings.subnets.get(region):
         subnet = _path(api.project, f"regions/{region}/subnetworks", named, "subnets")
         if not (found := api.find(subnet, wire.Subnet)):
-            raise Invalid(f"GCP has no subnet {subnet}. Correct subnets under [clouds.gcp].")
+            raise Invalid(f"GCP has no subnet {subnet}.", "Correct subnets under [clouds.gcp].")
         network = wire.path_of(found.network)
     else:
         network = _path(api.project, "global/networks", settings.network, "network")
@@ -45,13 +45,13 @@ def check_network(api: Api, region: str) -> Attachment:
     tags = _tags_of_rule(api, host, network) if settings.firewall else None
     if tags is None and host != api.project:
         raise Invalid(
-            f"The firewall of {network} belongs to its own project. "
-            "Name a rule there that lets SSH in as firewall under [clouds.gcp]."
+            f"The firewall of {network} belongs to its own project.",
+            "Name a rule there that lets SSH in as firewall under [clouds.gcp].",
         )
     if settings.public_ip and not _has_way_out(api, host, network, tags or ()):
         raise Invalid(
-            f"{network} has no route to the internet, so a public address would not answer. "
-            "Under [clouds.gcp], choose another network or subnets, or set public_ip = false."
+            f"{network} has no route to the internet, so a public address would not answer.",
+            "Under [clouds.gcp], choose another network or subnets, or set public_ip = false.",
         )
     return Attachment(network, subnet, tuple(map(_range, settings.allow_from)), tags)
 
@@ -119,15 +119,16 @@ def _path(project: str, collection: str, text: str, setting: str) -> str:
 def _only_subnet(api: Api, network: str, region: str) -> str:
     if not (found := api.find(network, wire.Network)):
         raise Invalid(
-            f"GCP has no network {network}. Set network or subnets under [clouds.gcp], "
-            "or run `gcloud compute networks create default`."
+            f"GCP has no network {network}.",
+            "Set network or subnets under [clouds.gcp], "
+            "or run `gcloud compute networks create default`.",
         )
     here = [wire.path_of(each) for each in found.subnetworks if f"/regions/{region}/" in each]
     automatic = [each for each in here if wire.last_part(each) == wire.last_part(network)]
     if len(automatic or here) != 1:
         raise Invalid(
-            f"{network} has {len(here) or 'no'} subnets in {region}. "
-            f'Name one under [clouds.gcp]: subnets = {{ {region} = "NAME" }}.'
+            f"{network} has {len(here) or 'no'} subnets in {region}.",
+            f'Name one under [clouds.gcp]: subnets = {{ {region} = "NAME" }}.',
         )
     return (automatic or here)[0]
 
@@ -156,7 +157,7 @@ def _tags_of_rule(api: Api, host: str, network: str) -> tuple[str, ...]:
         problem = f"is only for the service account {rule.target_service_accounts[0]}"
     else:
         return rule.target_tags[:1]  # any one will do, and each may bring other rules with it
-    raise Invalid(f"The rule {path} {problem}. Correct firewall under [clouds.gcp].")
+    raise Invalid(f"The rule {path} {problem}.", "Correct firewall under [clouds.gcp].")
 
 
 def _is_ssh(allowed: wire.Allowed) -> bool:
