@@ -8,7 +8,7 @@ from gpud.clouds.registry import CloudTables
 from gpud.errors import UsageError
 from gpud.settings import Settings
 from gpud.settings.reading import load_settings, parse_settings
-from gpud.settings.text import example_settings, with_cloud, with_owner
+from gpud.settings.text import example_settings, with_cloud, with_owner, with_setting
 
 
 def test_the_example_shows_every_setting_with_its_real_default(tmp_path):
@@ -89,3 +89,22 @@ def test_an_owner_and_clouds_can_be_added_to_any_settings(tmp_path, text):
     settings, before = parse_settings(edited, tmp_path), parse_settings(text, tmp_path)
     assert (settings.owner, set(settings.clouds.enabled)) == ("ada", {"aws", "sandbox"})
     assert settings.defaults == before.defaults
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "[budget]\nmonth = 5  # mine\n",
+        "budget = { day = 2 }\n",
+        "budget.month = 'off '\nowner = ''\n",
+        "[ budget ]\n  month = 5\n",
+        example_settings(),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_setting_is_changed_however_its_table_is_written(text, tmp_path):
+    edited = with_owner(with_setting(text, "budget", "month", 40.0), "ada")
+    settings = parse_settings(edited, tmp_path)
+    assert (settings.owner, settings.budget.month) == ("ada", 40)
+    assert edited.count("#") == text.count("#") - ("# owner" in text)

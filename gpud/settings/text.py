@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+import tomlkit
+
 
 def example_settings() -> str:
     """The commented example. A wheel carries it inside the package; a checkout, beside it."""
@@ -13,25 +15,24 @@ def example_settings() -> str:
 
 
 def with_owner(text: str, owner: str) -> str:
+    if "owner" in (document := tomlkit.parse(text)):
+        document["owner"] = owner
+        return document.as_string()
+    # tomlkit cannot uncomment a line, so the example's is replaced as text, above the first table.
     line = f"owner = {json.dumps(owner)}"
-    top, bracket, tables = re.split(r"(?m)(^\[|\Z)", text, maxsplit=1)
-    top, count = re.subn(r"(?m)^(# )?owner *=.*$", lambda _: line, top, count=1)
-    return (top if count else f"{line}\n{top}") + bracket + tables
+    example = re.match(r"((?:(?!\s*\[).*\n)*?)# owner *=.*", text)
+    return f"{example[1]}{line}{text[example.end() :]}" if example else f"{line}\n{text}"
 
 
 def with_cloud(text: str, cloud: str) -> str:
     header = f"[clouds.{cloud}]"
-    # In place, so that the commented settings below it belong to it.
+    # The header is uncommented in place, so that the commented settings below it belong to it.
     commented = rf"(?m)^# {re.escape(header)}$(?=(\n#.*|\n)*(\n\[|\Z))"
     text, count = re.subn(commented, header, text, count=1)
     return text if count else f"{text.rstrip()}\n\n{header}\n"
 
 
 def with_setting(text: str, table: str, key: str, value: str | float) -> str:
-    line = f"{key} = {json.dumps(value)}"
-    before, header, rest = text.partition(f"\n[{table}]")
-    if not header:
-        return f"{text.rstrip()}\n\n[{table}]\n{line}\n"
-    body, bracket, later = re.split(r"(?m)(^\[|\Z)", rest, maxsplit=1)
-    body, count = re.subn(rf'(?m)^{key} *= *("[^"]*"|[^ #\n]*)', lambda _: line, body, count=1)
-    return before + header + (body if count else f"{body.rstrip()}\n{line}\n") + bracket + later
+    document = tomlkit.parse(text)
+    document.setdefault(table, tomlkit.table())[key] = value
+    return document.as_string()
