@@ -33,13 +33,14 @@ def list_buckets(url: str | None, requester_pays: bool, as_json: bool) -> None:
     Example: gpud bucket ls s3://my-data/imagenet
     """
     from gpud.sync.buckets.opening import cloud_tables
+    from gpud.sync.model import shown_name
     from gpud.sync.places import (
         CLOUD_OF_SCHEME,
         BucketPlace,
         check_can_bill_requester,
         parse_bucket,
     )
-    from gpud.sync.showing import format_size, shown_name
+    from gpud.sync.showing import format_size
 
     place = parse_bucket(url, needs_name=False) if url else None
     if requester_pays:

@@ -1,11 +1,8 @@
 """`gpud sync`."""
 
-import gc
 import json
 import os
 import re
-import signal
-import sys
 from typing import Any
 
 import click
@@ -22,6 +19,7 @@ from gpud.cli.waking import reach
 from gpud.client import Client
 from gpud.errors import GpudError, UsageError
 from gpud.sync.filters import flag_rules
+from gpud.sync.model import Options, shown_name
 from gpud.sync.places import (
     BucketPlace,
     FolderPlace,
@@ -29,13 +27,8 @@ from gpud.sync.places import (
     check_can_bill_requester,
     parse_place,
 )
-from gpud.sync.report import Options
-from gpud.vm.sync.memory import keep_freed_memory
+from gpud.sync.process import prepare_process
 
-_OPEN_FILES = 2048
-_SELDOM = (100_000, 100, 100)  # or the garbage collector walks the listings again and again
-# asyncssh does without these where they cannot be imported, and they are a third of its start.
-_UNUSED_SSH_PARTS = ("asyncssh.crypto.umac", "asyncssh.crypto.x509")
 _SPEED = re.compile(r"(\d+(?:\.\d+)?) ?(?:([KMG])(?:i?(?-i:B)(?:/s)?)?)?", re.IGNORECASE)
 
 
@@ -51,24 +44,6 @@ def _bytes_per_second(text: str) -> float:
     if not found or not float(found[1]):
         raise ValueError(f"{text!r} is not a speed. Write bytes a second, as in 500K, 10M or 1G.")
     return float(found[1]) * 1024.0 ** ("KMG".index((found[2] or "K").upper()) + 1)
-
-
-def _tune_process() -> None:
-    gc.set_threshold(*_SELDOM)
-    keep_freed_memory()
-    unused: Any = None
-    for name in _UNUSED_SSH_PARTS:
-        sys.modules.setdefault(name, unused)
-
-
-def _allow_many_connections() -> None:
-    """macOS starts a program with room for 256 open files."""
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-    if 0 <= soft < wanted:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _check_options(source: str, destination: str, options: Options, watch: bool) -> None:
@@ -125,10 +100,6 @@ def _wake_machines(source: str, destination: str, options: Options) -> None:
 @click.option("--vm-identity", is_flag=True, help="Have the machine use its attached identity.")
 @click.option("--requester-pays", is_flag=True, help="Accept a requester-pays bucket's charges.")
 @click.option("--wake/--no-wake", default=True, help="Start a stopped machine. Default: yes.")
-@click.option("--ledgers", hidden=True)
-@click.option("--links-within", hidden=True)
-@click.option("--only-copies", is_flag=True, hidden=True)
-@click.option("--flush", is_flag=True, hidden=True)
 @yes_option
 @json_option
 def sync(
@@ -150,15 +121,9 @@ def sync(
 
     Example: gpud sync s3://my-data/imagenet lab:data
     """
-    _tune_process()
+    prepare_process()
     from gpud.sync.running import Sync
-    from gpud.sync.showing import (
-        Display,
-        describe_problem,
-        report_as_json,
-        report_as_lines,
-        shown_name,
-    )
+    from gpud.sync.showing import Display, report_as_json, report_as_lines
 
     given = {"exclude": iter(exclude), "include": iter(include)}
     order = click.get_current_context().meta["filters"]
@@ -169,8 +134,6 @@ def sync(
         _wake_machines(source, destination, options)
 
     display = Display((lambda *_: None) if yes else confirm)
-    _allow_many_connections()
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with Sync(source, destination, options, Client(), display) as running:
             for report in running.watch() if watch else [running.run()]:
@@ -191,5 +154,5 @@ def sync(
         os._exit(int(getattr(ending, "code", INTERRUPTED_STATUS)))
     finally:
         display.clear()
-    if problem := describe_problem(report):
-        raise GpudError(problem)
+    if report.problem:
+        raise GpudError(report.problem)

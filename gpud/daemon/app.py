@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from gpud.clouds.interface import Cloud
@@ -34,7 +34,7 @@ from gpud.machines.rpc.machines import MachinesApi
 from gpud.machines.rpc.moves import MovesApi
 from gpud.machines.rpc.ssh import SshApi
 from gpud.machines.services import Services
-from gpud.machines.sync_command import Synced, run_sync
+from gpud.machines.sync_process import run_sync
 from gpud.machines.up_request import UpRequests
 from gpud.money.budgets import Budgets
 from gpud.money.enforcer import BudgetEnforcer
@@ -66,6 +66,7 @@ from gpud.store.damage import open_state
 from gpud.store.database import Store
 from gpud.store.identity import Identity
 from gpud.store.reserve import Reserve
+from gpud.sync.model import Options, Report
 
 HANDSHAKES_AT_ONCE = 8
 HEARTBEAT_S = 5
@@ -201,10 +202,10 @@ class Daemon:
         return open_cloud(name, self.settings.last_good.clouds, self.home, login)
 
     async def run_sync(
-        self, login: Mapping[str, str] | None, source: str, destination: str, flags: Sequence[str]
-    ) -> Synced:
+        self, login: Mapping[str, str] | None, source: str, destination: str, options: Options
+    ) -> Report:
         return await run_sync(
-            self.services.accounts.login_for_syncs(login), source, destination, flags
+            self.services.accounts.login_for_syncs(login), source, destination, options
         )
 
     def server(self) -> Server:

@@ -18,7 +18,7 @@ from gpud import __version__
 from gpud.daemon_process import ALREADY_RUNNING_STATUS
 from gpud.errors import GpudError
 from gpud.home import Home
-from gpud.machines import sync_command
+from gpud.machines import sync_process
 from gpud.store.reserve import Reserve
 from gpud.util.logins import login_variables
 from gpud.vm.common.uptime import uptime
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def run(home: Home) -> NoReturn:
-    sync_command.users_umask = os.umask(0o077)
+    sync_process.users_umask = os.umask(0o077)
     home.create()
     Reserve(home.reserve).leave_room()
     # Python's search for a temporary folder fails on a full disk, and importing asyncssh needs one.

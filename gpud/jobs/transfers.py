@@ -6,7 +6,7 @@ import itertools
 import os
 import shlex
 import tempfile
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -18,15 +18,17 @@ from gpud.jobs.model import Job, Transfer
 from gpud.machines.handle import MachineHandle
 from gpud.machines.inventory_text import fetch_command
 from gpud.machines.other_files import DATA_ON_MACHINE, TransferFailed
-from gpud.machines.sync_command import NO_GIT_HOOKS, Synced
+from gpud.machines.sync_process import NO_GIT_HOOKS, left_out
+from gpud.sync.model import Options, Report
 from gpud.util.wording import printable, some_names
 from gpud.vm.jobs import output_check
 
 ON_MACHINE = "gpud-jobs"
 ROUNDS = 5  # of copying and comparing, for an output that others write to as well
-_WHOLE = ("--no-ignore-files", "--no-follow-links", "--flush")
+_PUSH_DATA = Options(ignore_files=False, follow_links=True, delete=True, only_copies=True)
+_PULL = Options(ignore_files=False, follow_links=False, flush=True, patterns=NO_GIT_HOOKS)
 
-RunSync = Callable[[Mapping[str, str] | None, str, str, Sequence[str]], Awaitable[Synced]]
+RunSync = Callable[[Mapping[str, str] | None, str, str, Options], Awaitable[Report]]
 
 
 class Pulled(Struct, frozen=True):
@@ -65,36 +67,33 @@ class Transfers:
         for each in job.spec.data:
             # The copy is kept for the machine's next job, along with what a job has added to it.
             ends = each.here, f"{name}:{cached_path(each)}"
-            flags = ["--no-ignore-files", "--follow-links", "--delete", "--only-copies"]
-            synced = await self._run_sync(job.spec.sync_login, *ends, flags)
-            if synced.is_misuse:  # The source is a single file.
-                synced = await self._run_sync(job.spec.sync_login, *ends, [])
-            remarks += [f"Its copy of {each.here} lacks {x}" for x in _require(synced).left_out()]
-            if kept := some_names(x.kept_as for x in synced.kept):
+            synced = _require(await self._run_sync(job.spec.sync_login, *ends, _PUSH_DATA))
+            remarks += [f"Its copy of {each.here} lacks {x}" for x in left_out(synced)]
+            if kept := some_names(synced.kept.values()):
                 remarks.append(f"What was edited in its copy of {each.here} is kept as {kept}")
         if any(folder.code.iterdir()):
-            flags = ["--no-ignore-files", "--no-follow-links", "--ledgers", str(folder.ledgers)]
-            await self._sync(str(folder.code), f"{name}:{working_path(job)}", flags)
+            options = Options(ignore_files=False, follow_links=False, ledgers=str(folder.ledgers))
+            await self._sync(str(folder.code), f"{name}:{working_path(job)}", options)
         return [printable(f"{each}.") for each in remarks]
 
     async def pull(
         self, job: Job, folder: JobFolder, source: str, to: str, found: Output
     ) -> Pulled:
         """Copies until a comparison of contents finds all the same. Overwrites nothing."""
-        flags = ["--keep-changed", *_WHOLE, "--ledgers", str(folder.ledgers), *NO_GIT_HOOKS]
+        options = _PULL._replace(keep_changed=True, ledgers=str(folder.ledgers))
         remarks = []
         async with self._turns.setdefault(to, asyncio.Lock()):
             for round_ in range(ROUNDS):
-                options = flags + ["--checksum"] * (round_ > 0)
+                options = options._replace(checksum=round_ > 0)
                 synced = _require(await self._run_sync(job.spec.sync_login, source, to, options))
                 if synced.skipped:
-                    first = synced.skipped[0]
-                    raise TransferFailed(f"{first.path} could not be copied: {first.reason}")
+                    name, reason = min(synced.skipped.items())
+                    raise TransferFailed(f"{synced.path(name)} could not be copied: {reason}")
                 if synced.conflicts and "://" in to:
                     to = f"{to.rstrip('/')}/job-{job.key}"
                     remarks.append(f"Other files had its names, so it is in {to}.")
                 elif synced.conflicts:
-                    remarks.append(_set_aside(job, Path(to), [x.path for x in synced.conflicts]))
+                    remarks.append(_set_aside(job, Path(to), sorted(synced.conflicts)))
                 elif not synced.copied and (round_ or not synced.unchanged):
                     _require_all(synced, found.files)
                     return Pulled(synced.unchanged, remarks)
@@ -103,12 +102,12 @@ class Transfers:
     async def fetch(self, source: str, to: Path, count: int) -> None:
         """Copies a folder of that many files, which nothing is writing to, and compares it."""
         with tempfile.TemporaryDirectory() as ledgers:
-            flags = [*_WHOLE, "--ledgers", ledgers, *NO_GIT_HOOKS]
-            await self._sync(source, str(to), flags)
-            _require_all(await self._sync(source, str(to), [*flags, "--checksum"]), count)
+            options = _PULL._replace(ledgers=ledgers)
+            await self._sync(source, str(to), options)
+            _require_all(await self._sync(source, str(to), options._replace(checksum=True)), count)
 
-    async def _sync(self, source: str, destination: str, flags: Sequence[str]) -> Synced:
-        return _require(await self._run_sync({}, source, destination, flags))
+    async def _sync(self, source: str, destination: str, options: Options) -> Report:
+        return _require(await self._run_sync({}, source, destination, options))
 
 
 def cached_path(data: Transfer) -> str:
@@ -136,13 +135,13 @@ async def look_over(job: Job, handle: MachineHandle, output: Transfer) -> Output
         raise TransferFailed(f"it could not be looked over: {said[-200:] or 'no answer'}") from None
 
 
-def _require(synced: Synced) -> Synced:
+def _require(synced: Report) -> Report:
     if synced.problem:
-        raise TransferFailed(synced.problem.removeprefix("Error: ").rstrip("."))
+        raise TransferFailed(synced.problem.rstrip("."))
     return synced
 
 
-def _require_all(compared: Synced, count: int) -> None:
+def _require_all(compared: Report, count: int) -> None:
     """The machine has counted its files by itself, so no rule of the sync can hide one."""
     if compared.unchanged < count:
         raise TransferFailed(f"only {compared.unchanged:,} of {count:,} files were copied")

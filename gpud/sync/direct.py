@@ -8,7 +8,7 @@ from typing import Any
 from gpud.sync.buckets.bucket import BucketSide
 from gpud.sync.buckets.s3 import S3
 from gpud.sync.machine import RemoteTree
-from gpud.sync.report import Options
+from gpud.sync.model import Options
 from gpud.sync.tally import Tally
 from gpud.vm.sync import checksums
 from gpud.vm.sync.entries import (

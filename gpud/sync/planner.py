@@ -5,7 +5,7 @@ from collections.abc import Callable
 from gpud.sync.collisions import find_collisions
 from gpud.sync.comparing import Pair, same_contents
 from gpud.sync.ledger import Ledger
-from gpud.sync.report import Options, Report
+from gpud.sync.model import Options, Report
 from gpud.sync.side import Listing, Side
 from gpud.sync.surveying import Survey
 from gpud.util.wording import some_names

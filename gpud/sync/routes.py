@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from gpud.errors import UsageError
 from gpud.sync.ends import Ends, Machines
-from gpud.sync.report import Audience, Options
+from gpud.sync.model import Audience, Options
 
 if TYPE_CHECKING:
     from gpud.sync.direct import Direct

@@ -11,9 +11,9 @@ from gpud.errors import GpudError, UsageError
 from gpud.sync import cost
 from gpud.sync.ends import Ends, Machines, open_ends
 from gpud.sync.ledger import Ledger
+from gpud.sync.model import Audience, Options, Report
 from gpud.sync.planner import Plan, Planner
 from gpud.sync.received_links import ReceivedLinks
-from gpud.sync.report import Audience, Options, Report
 from gpud.sync.routes import open_direct
 from gpud.sync.side import Side
 from gpud.sync.surveying import Survey, list_source, survey
@@ -112,10 +112,14 @@ class _Run:
     def __init__(
         self, ends: Ends, options: Options, machines: Machines, ledger: Ledger, audience: Audience
     ) -> None:
+        if ends.file_name and options.only_copies:  # A single file leaves no old copies to delete.
+            options = options._replace(delete=False)
         if ends.file_name and (options.delete or options.patterns):
             raise UsageError(f"{ends.source.shown} is one file, so it takes no filter or --delete.")
         self.ends = ends
-        self.report = Report(options.dry_run, ends.file_name, ends.destination.shown)
+        self.report = Report(
+            is_dry_run=options.dry_run, file_name=ends.file_name, destination=ends.destination.shown
+        )
         self._options = options
         self._machines = machines
         self._audience = audience

@@ -11,16 +11,15 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from gpud.sync.model import Report, shown_name
 from gpud.sync.places import BucketPlace, MachinePlace, parse_place
-from gpud.sync.report import Report
 from gpud.util.durations import format_duration
-from gpud.util.wording import printable, some_names
+from gpud.util.wording import some_names
 
 _RATE_WINDOW_S = 10
 _TICK_S = 0.2
 _BAR_WIDTH = 20
 _NAMES_SHOWN = 20
-_FAILURES_SHOWN = 3
 _VERSIONS_SHOWN = 5
 
 
@@ -30,10 +29,6 @@ def format_size(size: float) -> str:
             return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
         size /= 1024
     return f"{size:.1f} TiB"
-
-
-def shown_name(name: str) -> str:
-    return printable(name.encode(errors="backslashreplace").decode())
 
 
 class Display:
@@ -101,19 +96,6 @@ class Display:
         )
 
 
-def describe_problem(report: Report) -> str | None:
-    """One line with the first files that failed, their causes, and why the sync ended early."""
-    sentences = []
-    if failed := sorted(report.failed.items()):
-        told = [f"{report.path(name)}: {why.rstrip('.')}" for name, why in failed[:_FAILURES_SHOWN]]
-        if more := len(failed) - len(told):
-            told.append(f"and {more:,} more")
-        sentences.append(f"Could not copy {'; '.join(told)}.")
-    if report.error:
-        sentences.append(report.error)
-    return shown_name(" ".join(sentences)) or None
-
-
 def report_as_json(report: Report) -> dict[str, Any]:
     def reasons(listed: Mapping[str, str]) -> list[dict[str, str]]:
         return [{"path": report.path(name), "reason": why} for name, why in sorted(listed.items())]
@@ -133,7 +115,7 @@ def report_as_json(report: Report) -> dict[str, Any]:
         "kept": [{"path": report.path(n), "kept_as": at} for n, at in sorted(report.kept.items())],
         "failed": reasons(report.failed),
         "error": report.error,
-        "problem": describe_problem(report),
+        "problem": report.problem,
         "route": report.route,
         "detached": report.is_detached,
         "cost": report.cost,

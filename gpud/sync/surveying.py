@@ -11,7 +11,7 @@ from gpud.sync.folder import FolderSide
 from gpud.sync.ledger import Ledger
 from gpud.sync.links import Links, follow_links, leading_out
 from gpud.sync.logins import LoginPlaces
-from gpud.sync.report import Options
+from gpud.sync.model import Options
 from gpud.sync.selection import Choice, Selection, below_any, logins_among, may_ignore
 from gpud.sync.side import Listing, Side
 from gpud.util.wording import some_names

@@ -3,7 +3,7 @@
 import zlib
 
 from gpud.sync.ledger import Ledger
-from gpud.sync.report import Audience, Report
+from gpud.sync.model import Audience, Report
 from gpud.vm.sync.entries import FILE, Conflict, Entry, Outcome, Problem
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from gpud.clouds.errors import OutcomeUnknown, Throttled
 from gpud.machines.steps import sync
-from gpud.machines.sync_command import Synced
 from gpud.policy.transfers import from_folder
+from gpud.sync.model import Report
 from tests.simulation.lab import HOUR, MINUTE
 
 
@@ -37,9 +37,9 @@ def test_a_stop_asked_for_before_the_guard_answers_outlasts_a_long_pull(lab, pul
 def test_a_link_that_a_later_checkout_brings_is_not_followed(lab, tmp_path, monkeypatch):
     sources, project = [], tmp_path.resolve() / "cloned"
 
-    async def run_sync(login, source, destination, flags):
+    async def run_sync(login, source, destination, options):
         sources.append(source)
-        return Synced()
+        return Report()
 
     monkeypatch.setattr(sync, "run_sync", run_sync)
     (project / ".git").mkdir(parents=True)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from gpud.machines.sync_command import Synced
 from gpud.remote.inventory_messages import Files, Inventory
+from gpud.sync.model import Report
 
 OUTGOING = "/var/lib/gpud/outgoing"
 
@@ -68,7 +68,7 @@ class FakeFiles:
 
     def fetch(self, machine):
         self.at_home |= self._gathered[machine]
-        return Synced(unchanged=len(self._gathered[machine]))
+        return Report(unchanged=len(self._gathered[machine]))
 
     def pull(self, vm, key):
         outputs = {x for x, file in self.written.items() if file.job == key and file.is_output}

@@ -44,9 +44,9 @@ class Lab:
             def open_cloud(self, name, login):
                 return cloud
 
-            async def run_sync(self, login, source, destination, flags):
+            async def run_sync(self, login, source, destination, options):
                 cloud.runner.logins[source] = self.services.accounts.login_for_syncs(login)
-                return await cloud.runner.sync(source, destination, flags)
+                return await cloud.runner.sync(source, destination, options)
 
         def wall():
             return self.loop.wall() + self.clock_error_s

@@ -6,8 +6,8 @@ A job's command is ("work", SECONDS) or ("work", SECONDS, STATUS). It checkpoint
 import asyncio
 from dataclasses import dataclass
 
-from gpud.machines.sync_command import Synced
 from gpud.remote.job_messages import LOG_PAGE_BYTES, JobOrder, JobReport
+from gpud.sync.model import Report
 from tests.simulation.files import OUTGOING, FakeFiles
 
 TICK_S = 5
@@ -84,23 +84,23 @@ class FakeRunner:
             if run.state == "running":
                 self._end(run, "stopped")
 
-    async def sync(self, source, destination, flags):
+    async def sync(self, source, destination, options):
         ends = [each for each in (source, destination) if ":gpud-jobs/" in each or OUTGOING in each]
         if not ends:
-            return Synced()
+            return Report()
         await asyncio.sleep(self.sync_s)
         name, _, path = ends[0].partition(":")
         direction = "pull" if ends[0] == source else "push"
         up = {vm.spec.tags.machine_name: vm for vm in self._cloud.live if vm.state == "running"}
         if problem := self.failing.get(direction) or (name not in up and f"{name} is stopped"):
-            return Synced(problem=problem)
+            return Report(error=problem)
         if path == OUTGOING:
             return self.files.fetch(name)
-        if direction == "pull" and "--checksum" in flags:
+        if direction == "pull" and options.checksum:
             self.pulled.add(key := path.split("/")[1])
             self.files.pull(up[name], key)
-            return Synced(unchanged=self.output_files)
-        return Synced(copied=["result"] * self.output_files)
+            return Report(unchanged=self.output_files)
+        return Report(copied={f"result{n}": 1 for n in range(self.output_files)})
 
     def _create(self, vm, key, order):
         marker = f"{key}/{len(self.runs)}"

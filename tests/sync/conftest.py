@@ -10,8 +10,8 @@ import pytest
 
 from gpud.client import Client
 from gpud.sync.buckets.opening import open_service
+from gpud.sync.model import Options
 from gpud.sync.places import parse_bucket
-from gpud.sync.report import Options
 from gpud.sync.running import Sync
 from gpud.vm.sync import web
 from tests.support.homes import Gpud

@@ -19,7 +19,7 @@ async def notes_of(source, destination, *shells):
         accounts.hear_of(shell)
     services, machine = (
         SimpleNamespace(accounts=accounts),
-        SimpleNamespace(name="lab", own_policy={"push": ""}),
+        SimpleNamespace(name="lab", spec=SimpleNamespace(own_policy={"push": ""}, sync_login=None)),
     )
     handle = SimpleNamespace(services=services, machine=machine)
     notes = await sync._transfer(handle, [(source, destination)])

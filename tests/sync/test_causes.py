@@ -6,9 +6,8 @@ import os
 
 import pytest
 
-from gpud.machines.sync_command import Entry, run_sync
-from gpud.sync.report import Report
-from gpud.sync.showing import describe_problem
+from gpud.machines.sync_process import run_sync
+from gpud.sync.model import Options, Report
 from tests.sync.servers import refusal
 from tests.sync.trees import contents
 
@@ -21,12 +20,17 @@ def test_the_daemon_gets_each_file_and_cause_as_data(bed):
         return "gone.jpg" in call.line and refusal(404, "NoSuchKey", "No such key")
 
     with bed.behind(lose_one):
-        synced = asyncio.run(run_sync(bed.command.environment, source, destination, []))
-    gone, marker = synced.failed
-    assert gone == Entry("set/gone.jpg", "NoSuchKey: No such key (HTTP 404)")
-    assert marker.path == "set/images/" and "ends in a slash" in marker.reason
-    assert all(f"{each.path}: {each.reason}" in synced.problem for each in synced.failed)
+        synced = asyncio.run(run_sync(bed.command.environment, source, destination, Options()))
+    assert synced.failed.keys() == {"set/gone.jpg", "set/images/"}
+    assert synced.failed["set/gone.jpg"] == "NoSuchKey: No such key (HTTP 404)"
+    assert "ends in a slash" in synced.failed["set/images/"]
+    assert all(f"{name}: {reason}" in synced.problem for name, reason in synced.failed.items())
     assert contents(destination) == {"set/images/1.jpg": b"1"}
+
+
+async def test_the_daemon_hears_why_a_sync_could_not_begin(bed):
+    report = await run_sync(bed.command.environment, source := bed.new(), bed.new(), Options())
+    assert report.problem == f"There is nothing at {source}."
 
 
 def test_a_key_that_is_the_source_itself_is_named(bed):
@@ -52,15 +56,15 @@ def test_a_full_disk_that_also_holds_the_ledger_still_names_the_file(bed, monkey
         patch.setattr(os, "pwrite", refuse)
         patch.setattr(os, "fsync", refuse)
         report = bed.sync(source, bed.new(), is_complete=False)
-    assert "model.pt: No space left on device" in describe_problem(report)
+    assert "model.pt: No space left on device" in report.problem
     assert "could not be recorded" in bed.listener.notes[0]
 
 
 def test_the_cause_is_told_beside_an_error_and_many_files_are_counted():
-    report = Report(False, "")
+    report = Report()
     report.failed = {f"file{number}": "No space left on device" for number in range(50)}
     report.error = "Nothing was deleted, as not every file was copied."
-    problem = describe_problem(report)
+    problem = report.problem
     assert "file0: No space left on device" in problem and "47 more" in problem
     assert problem.endswith(report.error)
 
@@ -86,6 +90,6 @@ def test_a_copy_that_cannot_be_flushed_fails_and_is_made_again(bed, monkeypatch,
     ends = bed.new(files={"model.pt": b"weights"}) + name, f"{bed.new()}/"
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fail)
-        problem = describe_problem(bed.sync(*ends, is_complete=False, flush=True))
+        problem = bed.sync(*ends, is_complete=False, flush=True).problem
     assert "model.pt: it could not be flushed to the disk: Input/output error" in problem
     assert bed.sync(*ends, flush=True).copied

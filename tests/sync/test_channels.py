@@ -11,7 +11,7 @@ from gpud.client import Client
 from gpud.errors import GpudError
 from gpud.remote.shell import START_MARK
 from gpud.sync import channels
-from gpud.sync.report import Options
+from gpud.sync.model import Options
 from gpud.sync.running import Sync
 from gpud.vm.sync import wire
 from gpud.vm.sync.entries import Broken

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from gpud.machines.sync_command import run_sync
+from gpud.machines.sync_process import run_sync
+from gpud.sync.model import Options
 from gpud.sync.showing import report_as_lines
 from gpud.vm.sync.copier import Copier
 from tests.sync.servers import refusal
@@ -40,9 +41,10 @@ def test_the_daemon_hears_where_the_version_of_a_single_file_is(bed):
     source, destination = bed.new(files={"a": b"v1"}), Path(bed.new(), "n" * 250)
     bed.sync(f"{source}/a", destination)
     destination.write_bytes(b"edit")
-    synced = asyncio.run(run_sync(bed.command.environment, f"{source}/a", str(destination), []))
-    (kept,) = synced.kept
-    assert (kept.path, Path(kept.kept_as).read_bytes()) == ("a", b"edit")
+    ends, as_for_data = (f"{source}/a", str(destination)), Options(delete=True, only_copies=True)
+    synced = asyncio.run(run_sync(bed.command.environment, *ends, as_for_data))
+    ((name, kept_as),) = synced.kept.items()
+    assert (synced.path(name), Path(kept_as).read_bytes()) == ("a", b"edit")
     assert destination.read_bytes() == b"v1"
 
 

@@ -7,8 +7,9 @@ from gpud.machines import evidence
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event
 from gpud.machines.observed import Step
-from gpud.machines.sync_command import NO_GIT_HOOKS, Synced, run_sync
+from gpud.machines.sync_process import NO_GIT_HOOKS, left_out, run_sync
 from gpud.policy.transfers import link_in_project, split_transfer
+from gpud.sync.model import Options, Report
 from gpud.util.wording import some_names
 
 
@@ -60,11 +61,13 @@ async def _transfer(handle: MachineHandle, pairs: list[tuple[str, str]]) -> list
             why = f"{link} is now a link. If you trust it, give the path again with `gpud set`"
             notes.append(Event("alert", f"{source} was not synced to {destination}, as {why}"))
             continue
-        flags = ["--keep-changed", *(NO_GIT_HOOKS if is_pull else ())]
-        if is_own and not is_pull and (project := _project_of(source)):
-            flags += ["--links-within", project]
+        options = Options(
+            keep_changed=True,
+            patterns=NO_GIT_HOOKS if is_pull else (),
+            links_within=_project_of(source) if is_own and not is_pull else None,
+        )
         login = handle.services.accounts.login_for_syncs(handle.machine.spec.sync_login)
-        synced = await run_sync(login, source, destination, flags)
+        synced = await run_sync(login, source, destination, options)
         notes += _outcome(f"{source} to {destination}", synced)
     return notes
 
@@ -75,15 +78,15 @@ def _project_of(source: str) -> str | None:
     return next((str(each.resolve()) for each in folders if (each / "gpud.toml").exists()), None)
 
 
-def _outcome(what: str, synced: Synced) -> list[Event]:
+def _outcome(what: str, synced: Report) -> list[Event]:
     notes = []
     if synced.problem:
         notes.append(Event("alert", f"the sync of {what} failed: {synced.problem}"))
     if synced.copied:
         notes.append(Event("sync", f"synced {what}: {len(synced.copied)} files"))
-    notes += [Event("sync", f"the sync of {what} left out {each}") for each in synced.left_out()]
+    notes += [Event("sync", f"the sync of {what} left out {each}") for each in left_out(synced)]
     if conflicts := synced.conflicts:
-        named = some_names(each.path for each in conflicts)
+        named = some_names(map(synced.path, conflicts))
         left = f"{len(conflicts)} files were changed at the destination, and are left as they are"
         notes.append(Event("alert", f"in the sync of {what}, {left}: {named}"))
     return notes

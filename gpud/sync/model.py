@@ -1,0 +1,91 @@
+"""What a sync was asked to do, and what came of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from gpud.util.wording import printable
+
+_FAILURES_SHOWN = 3
+
+
+class Options(NamedTuple):
+    delete: bool = False
+    only_copies: bool = False  # whether to delete only what an earlier sync has put there
+    dry_run: bool = False
+    checksum: bool = False
+    keep_changed: bool = False
+    patterns: Sequence[tuple[str, bool]] = ()  # in the order typed; True for an --include
+    ignore_files: bool | None = None  # None: if the source is a project
+    follow_links: bool | None = None  # None: between two hosts, and up to a size
+    links_within: str | None = None  # the real path of a folder, beyond which none is followed
+    bytes_per_s: float | None = None
+    relay: bool = False
+    detach: bool = False
+    vm_identity: bool = False
+    requester_pays: bool = False
+    flush: bool = False  # whether a destination on this computer must be on its disk at the end
+    ledgers: str | None = None  # a folder, for two ends that will not be synced again
+
+
+@dataclass(kw_only=True)
+class Report:
+    """Several threads fill it in. Its names are relative to the two ends."""
+
+    is_dry_run: bool = False  # The other fields then tell what would be done.
+    file_name: str = ""  # set if the source is a single file
+    destination: str = ""
+    copied: dict[str, int] = field(default_factory=dict)  # each file's size
+    deleted: list[str] = field(default_factory=list)
+    unchanged: int = 0
+    ignored: list[str] = field(default_factory=list)  # left out by a project's rules
+    skipped: dict[str, str] = field(default_factory=dict)  # why each other name is left out
+    outside_links: dict[str, str] = field(default_factory=dict)  # each dangling link's target
+    conflicts: dict[str, str] = field(default_factory=dict)  # why --keep-changed left each file
+    kept: dict[str, str] = field(default_factory=dict)  # where each replaced version now is
+    kept_suffix: str = ""
+    failed: dict[str, str] = field(default_factory=dict)
+    error: str | None = None  # why the sync ended early or deleted nothing
+    resumed_bytes: int = 0
+    route: str = "here"  # or "direct", between a bucket and a machine
+    cost: float | None = None
+    is_detached: bool = False
+    seconds: float = 0.0
+
+    def path(self, name: str) -> str:
+        """The top itself has an empty name."""
+        return name or self.file_name or "./"
+
+    @property
+    def is_complete(self) -> bool:
+        return not (self.failed or self.error or self.is_detached)
+
+    @property
+    def problem(self) -> str | None:
+        """One line with the first files that failed, their causes, and why the sync ended early."""
+        sentences = []
+        if failed := sorted(self.failed.items()):
+            told = [f"{self.path(n)}: {why.rstrip('.')}" for n, why in failed[:_FAILURES_SHOWN]]
+            if more := len(failed) - len(told):
+                told.append(f"and {more:,} more")
+            sentences.append(f"Could not copy {'; '.join(told)}.")
+        if self.error:
+            sentences.append(self.error)
+        return shown_name(" ".join(sentences)) or None
+
+
+def shown_name(name: str) -> str:
+    return printable(name.encode(errors="backslashreplace").decode())
+
+
+class Audience(Protocol):
+    """Whoever watches a sync. `advance` is called from several threads."""
+
+    def note(self, text: str) -> None: ...
+
+    def confirm(self, question: str, action: str) -> None:
+        """Raises unless the answer is yes."""
+
+    def begin(self, files: int, size: int) -> None: ...
+
+    def advance(self, files: int, size: int, is_resumed: bool = False) -> None: ...
