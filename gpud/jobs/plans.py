@@ -104,7 +104,7 @@ class Planner:
             machine.spec.accepted_price or plan["offer"]["price_per_hour"]
         )
         plan["ceiling_per_hour"] = machine.ceiling
-        lines = [line for line in describe_plan(plan) if not line.startswith("  Idle:")]
+        lines = describe_plan(plan, with_idle=False)
         choices = await find_choices(self._services, machine, template.accounts, count)
         if count > 1:
             self._check_group(count, plan, bool(choices.offers))

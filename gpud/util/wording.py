@@ -72,28 +72,39 @@ def adopted_stays(name: str) -> str:
     return f"gpud did not create {name}, and never deletes it. `gpud release {name}` gives it back."
 
 
-def describe_plan(plan: Plan) -> list[str]:
-    """What a person is shown before they agree to spend."""
+def describe_plan(plan: Plan, with_idle: bool = True) -> list[str]:
+    """Returns the lines that a person is shown before they agree to spend."""
+    title, terms = plan_terms(plan, with_idle)
+    return [title, *(f"  {label}{text}" for label, text in terms)]
+
+
+def plan_terms(plan: Plan, with_idle: bool = True) -> tuple[str, list[tuple[str, str]]]:
+    """Returns a plan's title, and each of its terms as a padded label and a text."""
     offer, action = plan["offer"], plan["action"]
     if offer["cloud"] == "ssh":
-        return [f"{plan['name']} is already up, and {plan['idle']}."]
+        return f"{plan['name']} is already up, and {plan['idle']}.", []
     billed = offer["price_per_hour"] + offer["disk_per_hour"] + offer["ip_per_hour"]
-    title = "is already up" if action == "none" else f"will be {_DONE[action]}"
-    lines = [
-        f"{plan['name']} {title}: {offer['instance_type']} "
+    outcome = "is already up" if action == "none" else f"will be {_DONE[action]}"
+    title = (
+        f"{plan['name']} {outcome}: {offer['instance_type']} "
         f"({gpu_label(offer['gpu'], offer['gpu_count'])}, {offer['cpus']:g} vCPUs, "
         f"{offer['memory_gb']:g} GB), {offer['market']}, "
-        f"in {offer['cloud']} {place_label(offer['region'], offer['zone'])}",
-        f"  Running:  {hourly(offer['price_per_hour'])}, or {hourly(billed)} with "
+        f"in {offer['cloud']} {place_label(offer['region'], offer['zone'])}"
+    )
+    terms = {
+        "Running:": f"{hourly(offer['price_per_hour'])}, or {hourly(billed)} with "
         f"disk and IP ({offer['source']}, {format_duration(offer['price_age_s'])} old)",
-        f"  Stopped:  ${plan['stopped_per_month']:.2f} a month for its {plan['disk_gb']} GB disk",
-        f"  Idle:     {plan['idle']}",
-    ]
+        "Stopped:": f"${plan['stopped_per_month']:.2f} a month for its {plan['disk_gb']} GB disk",
+    }
+    if with_idle:
+        terms["Idle:"] = plan["idle"]
     if action in ("create", "restore", "move"):
-        lines.append(f"  If full:  the next cheapest, up to {hourly(plan['ceiling_per_hour'])}")
+        terms["If full:"] = f"the next cheapest, up to {hourly(plan['ceiling_per_hour'])}"
+    notes = plan["notes"]
     if action != "none":
-        lines.append("  Its disk survives a stop or a preemption; what is in memory does not.")
-    return lines + [f"  {note}" for note in plan["notes"]]
+        notes = ["Its disk survives a stop or a preemption; what is in memory does not.", *notes]
+    labelled = [(label.ljust(10), text) for label, text in terms.items()]
+    return title, [*labelled, *(("", note) for note in notes)]
 
 
 def job_state(job: JobView) -> str:

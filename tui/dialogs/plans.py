@@ -2,14 +2,13 @@
 
 import itertools
 import math
-import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 from gpud.api import MoveOptions, OfferView, Plan, UpOptions
 from gpud.errors import UsageError
-from gpud.util.wording import describe_plan
+from gpud.util.wording import plan_terms
 from tui import styles
 from tui.dialogs.dialog import Dialog, OnConfirm, work_at_risk
 from tui.dialogs.fields import amount, filters_of, form
@@ -45,8 +44,8 @@ class _Planner:
             return [Paragraph(self.plan.error, styles.BAD)], None
         if plan is None:
             return [self.plan.waiting("Checking the price")], None
-        title, *terms = describe_plan(plan)
-        paragraphs = [Paragraph(title, "bold"), *map(_term, terms)]
+        title, terms = plan_terms(plan)
+        paragraphs = [Paragraph(title, "bold"), *(Paragraph(text, label=it) for it, text in terms)]
         if plan["action"] == "none":
             return paragraphs, None
         return paragraphs, partial(self._send, name, options, plan)
@@ -125,10 +124,3 @@ def _up_options(typed: Mapping[str, str]) -> UpOptions:
     if "Wait" in typed:
         options["wait"] = typed["Wait"]
     return options
-
-
-def _term(line: str) -> Paragraph:
-    """A line such as `Idle:     stops after…` wraps beside its label."""
-    line = line.strip()
-    label = match[0] if (match := re.match(r"[A-Za-z ]{1,8}: {2,}", line)) else ""
-    return Paragraph(line.removeprefix(label), label=label)

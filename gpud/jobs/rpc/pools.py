@@ -45,7 +45,7 @@ class PoolsApi:
         title = f"Each machine of {pool.title}"
         plan = await self._planner.launch(Template(pool.template, pool.accounts, notes), title)
         price = plan["offer"]["price_per_hour"]
-        lines = [line for line in describe_plan(plan) if not line.startswith("  Idle:")]
+        lines = describe_plan(plan, with_idle=False)
         most, idle = hourly(pool.most * plan["ceiling_per_hour"]), format_duration(pool.idle_s)
         size = f"{pool.least} to {pool.most} machines, so up to {most}"
         lines.insert(2, f"  Size:     {size}. One with no job goes after {idle}.")
