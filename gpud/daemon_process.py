@@ -15,6 +15,8 @@ from gpud.home import Home
 START_TIMEOUT_S = 30
 STOP_TIMEOUT_S = 60
 ALREADY_RUNNING_STATUS = 3
+# A daemon that ends in good order adds this line to its lock file, after its pid.
+STOPPED_MARK = "\nstopped"
 _POLL_S = 0.01
 
 
@@ -53,8 +55,13 @@ def lock_holder(home: Home) -> str | None:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             lock.seek(0)
-            return lock.read()
+            return lock.read().removesuffix(STOPPED_MARK)
     return None
+
+
+def has_crashed(home: Home) -> bool:
+    """Whether the last daemon is gone without having been stopped."""
+    return lock_holder(home) is None and not home.lock.read_text().endswith(STOPPED_MARK)
 
 
 def _privately(path: str, flags: int) -> int:

@@ -1,6 +1,5 @@
 """Receives the daemon's updates on a thread, and reconnects when the connection is lost."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -9,9 +8,8 @@ from functools import partial
 
 from gpud.api import Update
 from gpud.client import Client, Watch
-from gpud.daemon_process import lock_holder
+from gpud.daemon_process import has_crashed
 from gpud.errors import GpudError
-from gpud.home import Home
 from tui.fleet import Fleet
 
 FIRST_RETRY_S = 2.0
@@ -77,7 +75,7 @@ class Feed:
         """Waits after `gpud daemon stop`, because reconnecting would start the daemon again."""
         with suppress(GpudError, OSError):
             while not (self._retry_now.is_set() or self._client.daemon_status()):
-                if not _was_stopped(self._client.home):
+                if has_crashed(self._client.home):
                     return
                 self._report("The daemon was stopped.", is_stopped=True)
                 self._retry_now.wait(FIRST_RETRY_S)
@@ -86,13 +84,3 @@ class Feed:
         fleet = self._fleet
         self._queue.append(partial(fleet.disconnect, outage, fleet.clock(), is_stopped))
         self._wake()
-
-
-def _was_stopped(home: Home) -> bool:
-    """Whether a daemon that does not answer is still closing, or closed in good order."""
-    if lock_holder(home) is not None:
-        return True
-    with home.log.open("rb") as log:
-        log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
-        _, _, since_its_start = log.read().rpartition(b" started as pid ")
-    return b"gpud.daemon.process: stopped\n" in since_its_start

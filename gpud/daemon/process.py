@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from typing import IO, NoReturn
 
 from gpud import __version__
-from gpud.daemon_process import ALREADY_RUNNING_STATUS
+from gpud.daemon_process import ALREADY_RUNNING_STATUS, STOPPED_MARK
 from gpud.errors import GpudError
 from gpud.home import Home
 from gpud.machines import sync_process
@@ -45,6 +45,8 @@ def run(home: Home) -> NoReturn:
     status = 0
     try:
         _serve_through_damage(home, lock, logins)
+        with contextlib.suppress(OSError):  # The disk may be full.
+            os.write(lock.fileno(), STOPPED_MARK.encode())
     except GpudError as error:
         print(error, file=sys.stderr, flush=True)
         status = 1
