@@ -313,7 +313,7 @@ class Machine(Struct, kw_only=True):
     cleanup: Cleanup = field(default_factory=Cleanup)
 
     def copy(self) -> "Machine":
-        """A draft that shares no part with this record."""
+        """Returns a deep copy, for use as a draft."""
         return msgspec.json.decode(msgspec.json.encode(self), type=Machine)
 
     @property
@@ -360,7 +360,7 @@ class Machine(Struct, kw_only=True):
 
     @property
     def terms(self) -> Terms:
-        """The needs and the price that its next instance is held to."""
+        """The requirements and the price that the machine's next instance must meet."""
         move = self.request.move if self.request else None
         return move or Terms(self.spec.requirements, self.spec.accepted_price)
 
@@ -377,7 +377,7 @@ class Machine(Struct, kw_only=True):
 
     @property
     def may_be_billing(self) -> bool:
-        """Whether its compute is being paid for, as far as anyone knows."""
+        """Whether the machine's compute may be billed now, as far as gpud knows."""
         is_on = self.instance is not None and self.instance.state != "stopped"
         return is_on or self.attempt is not None or self.launch.start_called_at is not None
 
@@ -388,7 +388,7 @@ class Machine(Struct, kw_only=True):
 
     @property
     def is_being_replaced(self) -> bool:
-        """Whether its instance must go, so that its disk can be copied."""
+        """Whether the instance must be deleted, so that its disk can be copied."""
         if self.instance is None:
             return False
         replaces = self.request.replaces if self.request else None
@@ -396,14 +396,15 @@ class Machine(Struct, kw_only=True):
 
     @property
     def may_hold_scratch_files(self) -> bool:
-        """Whether a stop that its guard has not prepared could erase files."""
+        """Whether a stop that the guard has not prepared could erase files."""
         is_up = self.instance is not None and self.instance.state in ("starting", "running")
         has_scratch = self.offer is not None and self.offer.scratch_gb > 0
         return is_up and has_scratch and self.status.used and self.spec.policy.scratch == "save"
 
     @property
     def would_lose_disk(self) -> bool:
-        """Or the VM itself, if it is adopted. Nothing may stop such a machine."""
+        """Whether a stop would delete the disk or an adopted VM. Nothing may stop such a
+        machine."""
         instance = self.instance
         if instance is None or instance.can_stop:
             return False
@@ -462,7 +463,7 @@ class Machine(Struct, kw_only=True):
 
 
 def price_ceiling(requirements: Requirements, accepted_price: float) -> float:
-    """The most that any attempt may cost an hour."""
+    """Returns the highest hourly price that a launch may take."""
     cap = requirements.max_price
     return accepted_price * 1.25 if cap is None else cap
 

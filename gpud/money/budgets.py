@@ -1,4 +1,4 @@
-"""Budgets: what is left of each, who may start, and how long each running machine may go on."""
+"""Works out what is left of each budget, who may start, and how long each machine may run."""
 
 from collections.abc import Callable, Iterator
 
@@ -15,19 +15,20 @@ from gpud.settings.policies import parse_limit
 from gpud.util.wording import dollars, hourly
 from pricing.offers import Offer
 
-PERIODS_AHEAD = 40  # a machine that works for weeks with this computer off meets each day's budget
+# The guard gets an allowance this far ahead, as this computer may be off for weeks.
+PERIODS_AHEAD = 40
 
 
 class BudgetStatus(Struct, frozen=True):
     """One budget, in its present period."""
 
-    title: str  # such as "the monthly budget of $200.00"
+    title: str  # An example is "the monthly budget of $200.00".
     fix: str
     period: Period
     began: str
     limit: float
     spent: float
-    per_hour: float  # what is drawing on it now
+    per_hour: float  # This is the rate at which the budget is being spent now.
 
     @property
     def is_spent(self) -> bool:
@@ -64,7 +65,7 @@ class Budgets:
         return [self._standing(f"{machine.name}'s monthly", fix, "month", limit, machine)]
 
     def objection(self, machine: Machine, offer: Offer) -> str | None:
-        """Why the machine may not start on this offer."""
+        """Says why a budget forbids the machine to start on this offer, if one does."""
         for status in (*self.shared(), *self.own(machine)):
             if status.is_spent:
                 return (
@@ -86,7 +87,8 @@ class Budgets:
         return None
 
     def allowance(self, statuses: list[BudgetStatus]) -> SetAllowance:
-        """Each machine draws at its own price, so a fair share is the same time for all."""
+        """Returns the time until a budget runs out. All machines that share it get the same
+        time."""
         ends = [end for status in statuses for end in self._runs_out(status)]
         return min(ends, key=lambda end: end.run_s or 0, default=SetAllowance(None))
 

@@ -1,4 +1,4 @@
-"""Days and months in the user's time zone."""
+"""Divides time into days and months in the user's time zone."""
 
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta, tzinfo
@@ -24,7 +24,7 @@ def end_of(period: Period, instant: float, zone: tzinfo) -> float:
 
 
 def split_by_day(began_at: float, ended_at: float, zone: tzinfo) -> Iterator[tuple[str, float]]:
-    """Each day that the span touches, with the seconds that fall in it."""
+    """Yields each day that the span touches, with the seconds that fall in that day."""
     while began_at < ended_at:
         until = min(end_of("day", began_at, zone), ended_at)
         yield day_of(began_at, zone).isoformat(), until - began_at

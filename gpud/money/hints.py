@@ -1,4 +1,4 @@
-"""Ways in which a machine may be wasting money. They are said once, and never acted on."""
+"""Spots ways in which a machine may be wasting money. A hint is shown once and never acted on."""
 
 from collections.abc import Sequence
 

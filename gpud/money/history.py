@@ -21,7 +21,8 @@ class History:
         self._reconciler = reconciler
         self._services = reconciler.services
         self.ledger = Ledger(self._services)
-        self._fetches: dict[str, tuple[object, asyncio.Task[None]]] = {}  # Each has its link.
+        # Each fetch is stored with the link that it used, so a new link starts a new fetch.
+        self._fetches: dict[str, tuple[object, asyncio.Task[None]]] = {}
         self._services.timers.every("history", FETCH_EVERY_S, self._fetch_all)
 
     def note_commit(self, handle: MachineHandle) -> None:

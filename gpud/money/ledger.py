@@ -1,4 +1,4 @@
-"""Counts what is spent: confirmed running time at the prices that held, and what is kept."""
+"""Counts what is spent on confirmed running time, and on disks, addresses and images."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,10 +13,10 @@ from gpud.money.model import Amounts, Gap, LedgerTables, Meter
 from gpud.remote.messages import Minute
 from gpud.runtime.clock import Correction
 
-UNWATCHED_S = 5 * 60  # a longer time between two confirmations is checked against the guard
+UNWATCHED_S = 5 * 60  # A longer time between two confirmations is checked against the guard.
 GAPS_KEPT = 50
 MINUTES_KEPT_S = 7 * 86400
-RECORD_LASTS_S = 28 * 86400  # on the guard, so an older gap is only partly covered
+RECORD_LASTS_S = 28 * 86400  # The guard keeps this much history, so it covers older gaps in part.
 RECOUNTED_S = 31 * 86400
 
 
@@ -27,7 +27,7 @@ class Ledger:
         self._meters = self.tables.meters()
 
     def update(self, machines: Iterable[MachineHandle]) -> None:
-        """Count up to now at the old rates, and take up the new ones."""
+        """Counts the time up to now at the old rates, and then switches to the current rates."""
         with self._transaction():
             for handle in machines:
                 self._update(handle)
@@ -39,7 +39,8 @@ class Ledger:
                 assert image.source
                 name, cloud = f"image {image.name}", image.source.place.cloud
                 new = Meter(name=name, cloud=cloud, began_at=now, kept_until=now)
-                new.copies_paid = [copy.token for copy in image.copies.values()]  # if recovered
+                # A recovered image's copies were paid for earlier.
+                new.copies_paid = [copy.token for copy in image.copies.values()]
                 meter = self._meters.setdefault(image.id, new)
                 self._count(image.id, meter, meter.kept, meter.kept_until, now)
                 meter.kept = Amounts(images=image.cost_per_hour)
@@ -53,7 +54,7 @@ class Ledger:
                     self.tables.close_meter(image.id)
 
     def correct(self, correction: Correction) -> None:
-        """Takes back what was counted for time that never passed, and moves each meter."""
+        """Subtracts the cost of time that never passed, and redates each meter."""
         with self._transaction():
             for holder, meter in self._meters.items():
                 self._correct(holder, meter, correction)
@@ -72,7 +73,7 @@ class Ledger:
         return meter.minutes_until if meter else None
 
     def take_record(self, machine: Machine, minutes: Sequence[Minute]) -> bool:
-        """Take in rows of the guard's own record. False if none of them was new."""
+        """Stores rows of the guard's history, and returns False if none of them was new."""
         meter, now = self._meters.get(machine.id), self._services.clock()
         if meter is None:
             return False
@@ -94,18 +95,19 @@ class Ledger:
         return bool(new)
 
     def prune(self) -> None:
-        """Old minutes go, unless a gap has yet to be settled by them."""
+        """Deletes old history, except for rows that an unsettled gap still needs."""
         now = self._services.clock()
         gaps = [gap.began_at - 3600 for meter in self._meters.values() for gap in meter.gaps]
         self.tables.prune(max(min([now - MINUTES_KEPT_S, *gaps]), now - RECORD_LASTS_S))
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        """If it fails, the meters go back with it, and the same time is counted later."""
+        """A failed transaction also rolls the meters back, so the same time is counted later."""
         try:
             with self.tables.db.atomic():
                 yield
-                if self._meters:  # A later daemon must know by which time they were counted.
+                # The next daemon must know which clock the meters were counted by.
+                if self._meters:
                     self._services.clock.save()
         except Exception:
             self._meters = self.tables.meters()
@@ -120,7 +122,7 @@ class Ledger:
             if not place:
                 return
             meter = Meter(name=machine.name, cloud=place.cloud, began_at=now, kept_until=now)
-            if machine.disk:  # Copies that it was recovered with were paid for long ago.
+            if machine.disk:  # A recovered machine's copies were paid for earlier.
                 meter.copies_paid = [copy.token for copy in machine.disk.copies.values()]
             self._meters[machine.id] = meter
         self._count(machine.id, meter, meter.kept, meter.kept_until, now)
@@ -139,8 +141,8 @@ class Ledger:
 
     def _correct(self, holder: str, meter: Meter, correction: Correction) -> None:
         def rewind(hourly: Amounts, began_at: float, counted_until: float) -> float:
-            """Gives the time from which to go on counting."""
-            if correction.was_always_wrong:  # then each span had its right length
+            """Returns the time from which to go on counting."""
+            if correction.was_always_wrong:  # A constant error left each span's length right.
                 return correction.of(counted_until)
             is_misdated = began_at >= correction.wrong_since
             wrong_from = began_at if is_misdated else max(began_at, correction.now)
@@ -166,7 +168,7 @@ class Ledger:
     def _count_copies(
         self, holder: str, meter: Meter, copies: dict[str, Copy], home: str, fee: float
     ) -> None:
-        """The one-off fee for each copy to another region."""
+        """Counts the one-off fee for each new copy in another region."""
         paid = [
             copy.token for region, copy in copies.items() if region != home and copy.ready_image
         ]
@@ -180,7 +182,7 @@ class Ledger:
         meter.instance, meter.cloud = machine.instance.tags.token, machine.place.cloud
         meter.running_until, meter.running = machine.launch.sent_at, running_rates(machine)
         meter.run_began_at, meter.has_run, meter.gaps = machine.launch.sent_at, False, []
-        if machine.unread:  # It has been recovered, and its guard knows how long it ran before.
+        if machine.unread:  # The machine was recovered, and its guard knows how long it ran before.
             began_at = machine.launch.sent_at - RECOUNTED_S
             self._add_gap(meter, began_at, machine.launch.sent_at, counted_until=began_at)
 
@@ -197,7 +199,8 @@ class Ledger:
         if meter.running_until is None:
             meter.running_until, meter.running = now, running_rates(machine)
             meter.run_began_at = now
-            if not is_starting and meter.stopped_until:  # someone else started it, at some time
+            # Someone else started the machine, at an unknown time.
+            if not is_starting and meter.stopped_until:
                 self._add_gap(meter, meter.stopped_until, now, counted_until=meter.stopped_until)
         confirmed_at = max(observed.listed_at, observed.reported_at)
         if not is_starting and confirmed_at > meter.running_until:
@@ -207,7 +210,7 @@ class Ledger:
             meter.running = running_rates(machine)
 
     def _end_run(self, machine: Machine, meter: Meter, counted_until: float, now: float) -> None:
-        """A launch or start that never booted costs nothing."""
+        """Counts the end of a run. A launch or a start that never booted costs nothing."""
         ended_at = counted_until
         stopped_at = machine.status.stopped_at
         if machine.instance and machine.instance.state == "stopping":
@@ -228,7 +231,7 @@ class Ledger:
             meter.gaps = [*meter.gaps, gap][-GAPS_KEPT:]
 
     def _settle(self, holder: str, meter: Meter, gap: Gap) -> None:
-        """Put what the guard recorded in place of what was assumed, if it recorded anything."""
+        """Replaces a gap's assumed running time with the guard's history, if that covers any."""
         meter.gaps.remove(gap)
         spans = [
             (max(minute.at, gap.began_at), min(minute.at + minute.seconds, gap.ended_at))

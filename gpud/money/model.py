@@ -1,4 +1,4 @@
-"""What each machine and image has cost, by day, and the guards' minute-by-minute records."""
+"""Stores what each machine and image has cost by day, and the guards' per-minute history."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -13,16 +13,16 @@ Grouping = Literal["name", "day", "cloud"]
 
 
 class Amounts(Struct, frozen=True):
-    """Seconds and dollars, or the same for each hour."""
+    """Running seconds and dollars, either as totals or as rates per hour."""
 
     running_s: float = 0
     compute: float = 0
-    on_demand: float = 0  # what the same running time would have cost on demand
-    idle: float = 0  # the part of `compute` that bought no work
+    on_demand: float = 0  # This is what the same running time would have cost on demand.
+    idle: float = 0  # This is the part of `compute` during which the machine did no work.
     disk: float = 0
     ip: float = 0
     images: float = 0
-    transfer: float = 0  # of files out of a region
+    transfer: float = 0  # These are the fees for sending files out of a region.
 
     @property
     def total(self) -> float:
@@ -33,11 +33,11 @@ class Amounts(Struct, frozen=True):
 
 
 class Gap(Struct, frozen=True):
-    """A time when the daemon was not looking, which the guard's record can settle."""
+    """A span that the daemon did not watch. The guard's history later says how much of it ran."""
 
     began_at: float
     ended_at: float
-    counted_until: float  # the part that is in the ledger meanwhile
+    counted_until: float  # Until then, the ledger assumes that the machine ran up to this time.
     rates: Amounts
 
 
@@ -48,16 +48,16 @@ class Meter(Struct, kw_only=True):
     cloud: str
     kept_until: float
     began_at: float = 0
-    kept: Amounts = Amounts()  # what it costs whether it runs or not
+    kept: Amounts = Amounts()  # These rates apply whether the machine runs or not.
     running: Amounts = Amounts()
-    running_until: float | None = None  # None while it is stopped
+    running_until: float | None = None  # This is None while the machine is stopped.
     run_began_at: float = 0
-    has_run: bool = False  # whether this run has been seen to boot
-    stopped_until: float | None = None  # when it was last confirmed stopped
+    has_run: bool = False  # Whether this run has been seen to boot.
+    stopped_until: float | None = None  # When the machine was last confirmed to be stopped.
     instance: str | None = None
     gaps: list[Gap] = []
-    copies_paid: list[str] = []  # the tokens of those in other regions
-    minutes_until: float = 0  # the `at` of the guard's last row that has been taken in
+    copies_paid: list[str] = []  # The tokens of the copies whose transfer fee has been counted.
+    minutes_until: float = 0  # The time of the last row that was stored from the guard's history.
 
 
 _COLUMNS = Amounts.__struct_fields__

@@ -1,4 +1,4 @@
-"""Why an offer was chosen or passed over, and what to do when none will do."""
+"""Explains why an offer was chosen or passed over, and what to do when none will do."""
 
 import shlex
 
@@ -34,7 +34,7 @@ def describe_passed_over(passed_over: list[RankedOffer], most: int = 3) -> str:
 def best_behind_quota(
     market: Market, query: OfferQuery
 ) -> tuple[RankedOffer | None, RankedOffer | None]:
-    """The best offer that only quota blocks, if it beats the best that quota allows; and that."""
+    """Returns the best quota-blocked offer, if it ranks first, and the best that quota allows."""
     blocked = None
     for each in market.candidates(query):
         if not each.skipped:

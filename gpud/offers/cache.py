@@ -1,4 +1,4 @@
-"""One cloud's offers and quotas by region, and their refresh from the cloud."""
+"""Caches one cloud's offers and quotas by region, and refreshes them."""
 
 import asyncio
 import logging
@@ -49,8 +49,8 @@ class OfferCache:
         self.source = source
         self.version = version_of(source, table)
         self.regions = cache.load(source.name, self.version)
-        self.errors: dict[str, CloudError] = {}  # by region; "" for the cloud as a whole
-        self.filling: asyncio.Task[None] | None = None  # a refresh that began with nothing cached
+        self.errors: dict[str, CloudError] = {}  # The keys are regions, and "" is the whole cloud.
+        self.filling: asyncio.Task[None] | None = None  # This is a refresh of an empty cache.
         self._table = table
         self._accounts = accounts
         self._cache = cache
@@ -61,7 +61,7 @@ class OfferCache:
         self._needs: dict[tuple[str, str, str], list[Need]] = {}
 
     async def refresh_now(self) -> None:
-        """Even what is fresh, as after someone has changed the account."""
+        """Refreshes even fresh regions, because someone may have changed the account."""
         if self._refresh:
             await asyncio.wait([self._refresh])
         if self._tried_at < self._clock() - 10:
@@ -108,7 +108,7 @@ class OfferCache:
                 lane = f"{self.source.name} quotas"
                 quotas = await self._accounts.run(lane, lambda: part.read_quotas(name))
         except CloudError as error:
-            problem = str(error)  # and the old figures go: an unreadable quota is still tried
+            problem = str(error)  # The old figures are dropped, so a launch there is still tried.
         except Exception as error:
             log.exception("reading %s quotas failed", self.source.name)
             problem = repr(error)
@@ -126,7 +126,7 @@ class OfferCache:
                 self._clock() - self.regions[region].fetched_at if region in self.regions else -1
             )
             if keeps_fresh and 0 <= age_s < REFRESH_EVERY_S / 2:
-                return  # this is a retry for the sake of another region
+                return  # This region is fresh. The refresh is a retry for another one.
             try:
                 async with turns:
                     await self._read_offers(region)

@@ -1,4 +1,4 @@
-"""Whether a disk or an image can run on an offer."""
+"""Decides whether a disk or an image can run on an offer."""
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ _DRIVERS = {
 
 
 def misfit(facts: Image, offer: Offer, cuda: str | None, what: str) -> str | None:
-    """What is not known about the image rules nothing out."""
+    """Says why the image cannot run on the offer. An unknown fact rules nothing out."""
     if facts.arch not in (None, offer.arch):
         return f"{what} is for {facts.arch}, and this is {offer.arch}"
     if facts.generation and offer.generations and facts.generation not in offer.generations:
@@ -34,6 +34,6 @@ def misfit(facts: Image, offer: Offer, cuda: str | None, what: str) -> str | Non
 
 
 def with_known(facts: Image, more: Image) -> Image:
-    """`more`, with its gaps filled from `facts`."""
+    """Returns `more`, with its unknown fields filled from `facts`."""
     gaps = [field for field in Image.__struct_fields__ if getattr(more, field) is None]
     return replace(more, **{field: getattr(facts, field) for field in gaps})

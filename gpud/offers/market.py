@@ -22,22 +22,24 @@ LONGEST_CHECK_S = 300
 
 
 class OfferQuery(Struct, frozen=True, kw_only=True):
-    """What offers are ranked for."""
+    """The requirements and the clouds for which offers are ranked."""
 
     clouds: tuple[str, ...]
     requirements: Requirements
     free_disk_gb: int
     outlook: Outlook = Outlook()
-    only: tuple[str, ...] = ()  # if any, the labels of the offers that will do
-    objection: Callable[[Offer], str | None] | None = None  # such as an image that will not boot
-    # Given the offers still in the running, finds out more for `objection`. False if it need not.
+    only: tuple[str, ...] = ()  # If any labels are given, only offers with those labels match.
+    # This says why an offer is ruled out, for example because the image cannot boot on it.
+    objection: Callable[[Offer], str | None] | None = None
+    # This fetches facts that `objection` needs about the given offers, and returns False if none
+    # were missing.
     learn: Callable[[list[Offer], Mapping[str, str]], Awaitable[bool]] | None = None
 
 
 class OfferSearch(Struct, frozen=True, kw_only=True):
     query: OfferQuery
-    accounts: Mapping[str, str]  # by cloud
-    began_at: float  # an offer refused since then is not tried again
+    accounts: Mapping[str, str]  # The keys are clouds.
+    began_at: float  # An offer that was refused since this time is not tried again.
     checked_since: float
     ceiling: float | None = None
     accepted_price: float | None = None
@@ -45,7 +47,7 @@ class OfferSearch(Struct, frozen=True, kw_only=True):
 
 class Choice(Struct, frozen=True):
     best: RankedOffer | None
-    passed_over: list[RankedOffer]  # the cheaper ones, or all if there is no best, with reasons
+    passed_over: list[RankedOffer]  # These rank above `best`, and each says why it was skipped.
 
 
 class Market:
@@ -69,7 +71,7 @@ class Market:
         return with_signals(outlook, self.offers(query.clouds), query.requirements)
 
     def candidates(self, query: OfferQuery) -> list[RankedOffer]:
-        """The matches, best first, before quotas and refusals are looked at."""
+        """Returns the matching offers, best first, without regard to quotas or refusals."""
         offers, outlook = self.offers(query.clouds), self.outlook(query)
         if query.only:
             offers = [offer for offer in offers if offer.label in query.only]
@@ -85,7 +87,7 @@ class Market:
         return [need for need in self.book.needs(offer) if need.shortfall]
 
     def ranked(self, query: OfferQuery) -> list[RankedOffer]:
-        """The matches that can be launched now, best first, then the rest with their reasons."""
+        """Returns the launchable matches, best first, and then the rest with their reasons."""
         now, has_refusals = self._clock(), bool(self.refusals)
         usable, skipped = [], []
         for each in self.candidates(query):
@@ -101,16 +103,17 @@ class Market:
         return usable + skipped
 
     async def choose(self, search: OfferSearch) -> Choice:
-        """The best offer that may be tried, at a price that has just been checked."""
+        """Returns the best offer that may be tried, at a price that has just been checked."""
         unchecked: dict[tuple[str, str], str] = {}
         reread: set[tuple[str, str]] = set()
         has_reconsidered = False
         while True:
             choice = self._pick(search, unchecked)
             since = (now := self._clock()) - LONGEST_CHECK_S
-            if since < search.checked_since <= now:  # It is later only if the clock was corrected.
+            # Only a clock correction puts it in the future.
+            if since < search.checked_since <= now:
                 since = search.checked_since
-            # Old news of a quota may keep an offer in the running, but never out of it.
+            # A cached quota never rules an offer out, so each blocking quota is read again.
             passed = (each.offer for each in choice.passed_over)
             blocked = {(each.cloud, each.region) for each in passed if self.shortage(each)} - reread
             reread |= blocked
@@ -133,9 +136,9 @@ class Market:
                 unchecked[offer.cloud, offer.region] = f"its price could not be checked: {error}"
 
     async def reconsider_unfit(self, query: OfferQuery, accounts: Mapping[str, str]) -> None:
-        """An account's rights may have changed since a cloud's matches were all cached as unfit.
+        """Rereads a cloud whose matches are all cached as unfit, if the account has gained rights.
 
-        The best match for each reason is asked about, and if it is now fit, so is everything.
+        To find that out, it reprices the best match for each reason of unfitness.
         """
         offers = [each.offer for each in self.candidates(query)]
         for cloud, account in accounts.items():
@@ -182,7 +185,7 @@ class Market:
 
 
 def may_go_unchecked(offer: Offer, requirements: Requirements, accepted: float | None) -> bool:
-    """With the feed down, only a price that a person sees, with its age, and no cap to keep."""
+    """An unchecked price may be used if there is no cap and it is not above the accepted price."""
     return requirements.max_price is None and (accepted is None or offer.price_per_hour <= accepted)
 
 

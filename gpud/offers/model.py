@@ -1,4 +1,4 @@
-"""What gpud knows of each region: its offers and quotas, past prices, and what went wrong there."""
+"""Stores each region's offers and quotas, its past prices, and its refusals and preemptions."""
 
 import sys
 import zlib
@@ -31,7 +31,7 @@ class PriceCache:
         self._db = db
 
     def load(self, cloud: str, version: str) -> dict[str, RegionPrices]:
-        """The regions cached under `version`. Those of any other version are dropped."""
+        """Returns the regions cached under `version`, and deletes those of any other version."""
         self._write("DELETE FROM prices WHERE cloud = ? AND version != ?", cloud, version)
         rows = self._db.execute(
             "SELECT region, prices FROM prices WHERE cloud = ? AND version = ?", [cloud, version]
@@ -46,7 +46,7 @@ class PriceCache:
         self._write("DELETE FROM prices WHERE cloud = ? AND region = ?", cloud, region)
 
     def add_to_history(self, cloud: str, region: str, prices: RegionPrices) -> None:
-        """A row a day holds each type's last price in the region's cheapest zone."""
+        """Stores one row a day, with each type's last price in the region's cheapest zone."""
         dearest_first = sorted(prices.offers, key=lambda offer: -offer.price_per_hour)
         lowest = {_product(offer): offer.price_per_hour for offer in dearest_first}
         packed = zlib.compress(msgspec.msgpack.encode(lowest))
@@ -54,7 +54,7 @@ class PriceCache:
         self._write("REPLACE INTO price_history VALUES (?, ?, ?, ?)", cloud, region, day, packed)
 
     def history(self, offer: Offer) -> list[tuple[float, float]]:
-        """The start of each day that has a price, with that price, oldest first."""
+        """Returns (start of day, price) for each day that has a price, oldest first."""
         rows = self._db.execute(
             "SELECT day, lowest FROM price_history WHERE cloud = ? AND region = ? ORDER BY day",
             [offer.cloud, offer.region],
@@ -64,7 +64,7 @@ class PriceCache:
         return [(day * DAY_S, lowest[product]) for day, lowest in days if product in lowest]
 
     def add_mishap(self, offer: Offer, now: float) -> None:
-        """A refusal or a preemption. One an hour counts, however often a zone is asked."""
+        """Counts a refusal or a preemption, at most once an hour for each offer."""
         key = msgspec.json.encode(offer.key).decode()
         self._write("INSERT OR IGNORE INTO mishaps VALUES (?, ?)", key, now // 3600)
 
@@ -78,7 +78,7 @@ class PriceCache:
         self._write("DELETE FROM mishaps WHERE hour <= ?", now // 3600 - MISHAP_HOURS)
 
     def _write(self, statement: str, *values: object) -> None:
-        with self._db.atomic("drop"):  # prices are large, and can be fetched again
+        with self._db.atomic("drop"):  # Prices are large, and can be fetched again.
             self._db.execute(statement, values)
 
 

@@ -1,4 +1,4 @@
-"""Every cloud's offers and quotas, cached with their age and refreshed in the background."""
+"""Holds every cloud's cached offers and quotas, and rechecks a price before a launch."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -34,7 +34,7 @@ class PriceBook:
         self._checked_at: dict[tuple[str, str, str, str], float] = {}
 
     async def stock(self, source: PriceSource, wait_s: float = FIRST_FILL_WAIT_S) -> None:
-        """Have the cloud's offers at hand. Waits only if there are none yet."""
+        """Loads the cloud's offers and starts any due refresh. It waits only if none are cached."""
         self.fees[source.name] = source.traits.fees
         table = self._settings().clouds.table(source.name)
         offer_cache = self._caches.get(source.name)
@@ -61,7 +61,7 @@ class PriceBook:
         return cloud in self._caches and self._caches[cloud].filling is not None
 
     def problem(self, cloud: str) -> str | None:
-        """What is missing or old in the cloud's prices, if anything is."""
+        """Says what is missing or old in the cloud's prices, if anything is."""
         if self.is_filling(cloud):
             return f"{cloud} prices are still being read, so some regions are missing."
         if cloud not in self._caches or not (errors := self._caches[cloud].errors):
@@ -83,12 +83,12 @@ class PriceBook:
         )
 
     def doubt_quotas(self, cloud: str, region: str) -> None:
-        """Something has changed what the region's quotas hold. They are read again, unawaited."""
+        """Rereads the region's quotas in the background, because their use has changed."""
         if region in self.regions(cloud):
             self._caches[cloud].reread_quotas(region)
 
     async def reread_quotas(self, places: Iterable[tuple[str, str]], since: float) -> bool:
-        """Of these clouds and regions, those last read before `since`. False if there were none."""
+        """Rereads the quotas last read before `since`, and returns False if none were that old."""
         readings = [
             self._caches[cloud].reread_quotas(region)
             for cloud, region in places
@@ -108,11 +108,11 @@ class PriceBook:
         return any(each.zone == offer.zone and not each.unfit for each in current)
 
     async def reread_offers(self, cloud: str) -> None:
-        """However lately they were read, as they are known to be wrong."""
+        """Rereads every region, however fresh, because the cached offers are known to be wrong."""
         offer_cache = self._caches[cloud]
 
         async def reread(name: str, region: RegionPrices) -> None:
-            with suppress(CloudError):  # the region keeps what it had
+            with suppress(CloudError):  # On failure the region keeps its cached offers.
                 if offers := await offer_cache.fetch_offers(name):
                     region.fetched_at, region.offers = self._clock(), offers
                     offer_cache.save(name)
@@ -120,7 +120,7 @@ class PriceBook:
         await asyncio.gather(*starmap(reread, offer_cache.regions.items()))
 
     async def recheck(self, offer: Offer, account: str) -> list[Offer]:
-        """Today's prices for the offer's type and market, in every zone of its region."""
+        """Fetches current prices for the offer's type and market, in every zone of its region."""
         current = await self._accounts.call(
             offer.cloud, account, lambda cloud: cloud.required.pricing.reprice(offer)
         )

@@ -1,4 +1,4 @@
-"""What a client's filters ask for, and which clouds can answer."""
+"""Turns a client's filters into a query for offers."""
 
 from typing import Literal, cast
 
@@ -16,7 +16,7 @@ NO_CLOUD = "No cloud is set up. Run `gpud init`, or `gpud demo` to try gpud with
 
 
 def wish_from(filters: Filters, settings: Settings, base: Requirements | None = None) -> OfferQuery:
-    """Its clouds are empty if the settings have none."""
+    """The query has no clouds if none is set up."""
     requirements = apply_filters(base or Requirements(market=settings.defaults.market), filters)
     enabled = settings.clouds.enabled
     for cloud in requirements.clouds:

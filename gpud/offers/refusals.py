@@ -1,4 +1,4 @@
-"""What the clouds have refused lately, so that one failure informs the next choice."""
+"""Remembers the clouds' recent refusals, so that one failure informs the next choice."""
 
 from msgspec import Struct, structs
 
@@ -14,7 +14,7 @@ COOL_DOWN_S = 180
 class Refusal(Struct, frozen=True):
     at: float
     summary: str
-    cools: bool  # False for what the user can fix at once, such as a login
+    cools: bool  # This is False for a cause that the user can fix at once, such as a login.
     kind: SkipKind = "refused"
 
     def is_cooling(self, now: float) -> bool:
@@ -45,7 +45,7 @@ class Refusals:
             self._by_scope[region] = Refusal(now, "refused a launch", cools=False)
 
     def note_correction(self, correction: Correction) -> None:
-        """A refusal that was left in the future would rule its offers out until then."""
+        """Redates the refusals, as one dated in the future would rule its offers out until then."""
         for scope, refusal in self._by_scope.items():
             self._by_scope[scope] = structs.replace(refusal, at=correction.of(refusal.at))
 

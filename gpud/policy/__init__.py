@@ -1,1 +1,1 @@
-"""When a machine stops and starts."""
+"""The policies that say when a machine stops and starts."""

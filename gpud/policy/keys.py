@@ -1,7 +1,7 @@
-"""What a policy can set, in config.toml or with `gpud set`: each key's form and meaning."""
+"""Lists the keys of a policy, for config.toml and `gpud set`, with their forms and meanings."""
 
 WAITS = ("idle", "finished", "attended", "holding", "unknown")
-HOOKS = ("on_warning", "before_stop")  # the keys whose values are commands
+HOOKS = ("on_warning", "before_stop")  # The values of these keys are shell commands.
 
 POLICY_KEYS = {
     "idle": ("DURATION|off", "The finished and attended waits. Never shortens the other two."),

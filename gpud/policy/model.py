@@ -1,4 +1,4 @@
-"""When a machine stops. The guard applies it; this is the form in which it travels."""
+"""Defines the policy that says when a machine stops, as it is stored and sent to the guard."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ Signal = Literal["gpu", "cpu", "disk", "network", "typing", "jupyter", "requests
 
 
 class Policy(Struct, frozen=True, kw_only=True):
-    """Seconds that a quiet machine waits, by what there is to lose. None never stops it."""
+    """The first four fields are idle waits, by what a stop would lose. None means never stop."""
 
     finished_s: float | None
     attended_s: float | None
@@ -18,28 +18,29 @@ class Policy(Struct, frozen=True, kw_only=True):
     unknown_s: float | None
     revision: int = 1
 
-    # Use above these is activity. The signals in `ignore` never are.
+    # Use above these levels counts as activity, unless the signal is in `ignore`.
     gpu_percent: float = 0
-    cpu_percent: float = 5  # of one core
+    cpu_percent: float = 5  # This is a share of one core.
     disk_kib_s: float = 32
     network_kib_s: float = 10
     ignore: tuple[Signal, ...] = ()
 
-    longest_run_s: float | None = None  # from each boot, working or not
-    start_at: tuple[str, ...] = ()  # such as "mon-fri 08:30"; the daemon turns them into instants
+    longest_run_s: float | None = None  # This counts from each boot, working or not.
+    start_at: tuple[str, ...] = ()  # Each is a time of the week, such as "mon-fri 08:30".
     stop_at: tuple[str, ...] = ()
-    scheduled_stop: Literal["wait", "force"] = "wait"  # whether it waits for work to end
-    budget: float | None = None  # dollars a month for this machine
+    # Whether a scheduled stop waits for work to end.
+    scheduled_stop: Literal["wait", "force"] = "wait"
+    budget: float | None = None  # This is in dollars a month, for this machine alone.
 
-    # Shell commands that the guard runs on the VM, as the login user.
+    # The guard runs these shell commands on the VM, as the login user.
     on_warning: str | None = None
     before_stop: str | None = None
     hook_timeout_s: float = 60
     preempt_signal: Literal["TERM", "INT", "HUP", "USR1", "USR2", "off"] = "TERM"
     scratch: Literal["save", "disposable"] = "save"
 
-    # These are the daemon's to carry out.
-    push: tuple[str, ...] = ()  # each "SOURCE -> DESTINATION"
+    # The daemon carries out the rest, and the guard does not.
+    push: tuple[str, ...] = ()  # Each is "SOURCE -> DESTINATION".
     pull: tuple[str, ...] = ()
     save_at_stop: bool = False
     save_every_s: float | None = None
@@ -52,7 +53,7 @@ class Policy(Struct, frozen=True, kw_only=True):
         return all(wait is None for wait in waits)
 
     def with_idle(self, wait_s: float | None, defaults: "Policy") -> "Policy":
-        """The next revision after `--idle`, which never shortens the two long waits."""
+        """Returns the next revision after `--idle`, which never shortens the two long waits."""
 
         def at_least(default_s: float | None) -> float | None:
             return None if wait_s is None or default_s is None else max(wait_s, default_s)
@@ -85,7 +86,7 @@ class Policy(Struct, frozen=True, kw_only=True):
         return stops + (f"; starts at {' and '.join(self.start_at)}" if self.start_at else "")
 
     def in_words(self) -> dict[str, str]:
-        """Each setting as a person would type it."""
+        """Returns each setting as a person would type it."""
         words = {}
         for field, value in structs.asdict(self).items():
             is_duration = field.endswith("_s") and not field.endswith("_kib_s")

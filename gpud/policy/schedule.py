@@ -1,4 +1,4 @@
-"""Times of the week, such as "mon-fri 08:30", and the instants at which they fall."""
+"""Parses times of the week, such as "mon-fri 08:30", and finds the instants when they fall."""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ _SHORTHANDS = {"": "mon-sun", "daily": "mon-sun", "weekdays": "mon-fri", "weeken
 
 
 def parse_time_of_week(text: str) -> tuple[set[int], time]:
-    """The weekdays, with Monday as 0, and the time of day."""
+    """Returns the weekdays, with Monday as 0, and the time of day."""
     match = re.fullmatch(r"([a-z, -]*?) ?([01]?[0-9]|2[0-3]):([0-5][0-9])", text.strip().lower())
     if match is None:
         raise _not_a_time(text)
@@ -24,7 +24,7 @@ def parse_time_of_week(text: str) -> tuple[set[int], time]:
 
 
 def instants(times: Iterable[str], zone: tzinfo, after: float, until: float) -> list[float]:
-    """In order. A time that a clock change skips falls an hour later, and a repeated one once."""
+    """A time that daylight saving skips falls an hour later, and a repeated one falls once."""
     first_day = datetime.fromtimestamp(after, zone).date()
     days = [first_day + timedelta(offset) for offset in range(int((until - after) // 86400) + 3)]
     found = {

@@ -1,4 +1,4 @@
-"""What a machine pushes and pulls, written "SOURCE -> DESTINATION"."""
+"""Parses a policy's pushes and pulls, which are written "SOURCE -> DESTINATION"."""
 
 import os
 from typing import Literal
@@ -16,7 +16,7 @@ def split_transfer(text: str) -> tuple[str, str]:
 
 
 def whole_transfer(text: str, direction: Direction, folder: str | None = None) -> str:
-    """With both ends named, and this computer's end absolute. Relative ones start at `folder`."""
+    """Names both ends, and makes this computer's end absolute, starting from `folder`."""
     source, destination = split_transfer(text)
     if not source:
         raise UsageError(f'"{text[:60]}" names no source. Write it like "code -> project".')
@@ -42,7 +42,7 @@ def whole_place(place: str, folder: str | None) -> str:
 
 
 def from_folder(keys: dict[str, str], folder: str) -> dict[str, str]:
-    """Policy keys as typed in a folder, with the paths in `push` and `pull` made absolute."""
+    """Makes the paths in `push` and `pull` absolute, as they were typed in `folder`."""
     directions: tuple[Direction, ...] = ("push", "pull")
     for direction in directions:
         parts = [each.strip().lower() for each in keys.get(direction, "").split(";")]
@@ -56,7 +56,7 @@ def from_folder(keys: dict[str, str], folder: str) -> dict[str, str]:
 
 
 def link_in_project(place: str) -> str | None:
-    """A link on the way to it that lies in a project, where a checkout may have put it."""
+    """Finds a symlink on the path that is inside a project, where a checkout may have put it."""
     path, is_in_project = "/", False
     for name in place.split("/") if os.path.isabs(place) else ():
         path = os.path.join(path, name)
@@ -67,7 +67,7 @@ def link_in_project(place: str) -> str | None:
 
 
 def _as_it_is_now(text: str, direction: Direction, folder: str) -> str:
-    """A project's links are resolved at once, so that one which appears later can be refused."""
+    """Resolves a project's symlinks now, so that one which appears later can be refused."""
     ends = list(split_transfer(whole_transfer(text, direction, folder)))
     ours = direction == "pull"
     if link_in_project(ends[ours]):

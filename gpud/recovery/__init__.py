@@ -1,1 +1,1 @@
-"""What the clouds hold for an owner: rebuilding lost records from it, and finding what leaks."""
+"""Rebuilds lost records from the clouds' tags, finds leftovers, and adopts other VMs."""

@@ -1,4 +1,4 @@
-"""Puts a VM that gpud did not create under watch, and gives it back."""
+"""Adopts a VM that gpud did not create, and releases it again."""
 
 import asyncio
 import contextlib
@@ -32,7 +32,7 @@ from gpud.vm.common.host import Launch
 
 GUARD_WAIT_S = 45
 
-RunThere = Callable[[Target, str, str], Awaitable[str]]  # a command, and what it reads
+RunThere = Callable[[Target, str, str], Awaitable[str]]  # It takes a command and its input.
 
 
 class Adopter:
@@ -41,10 +41,11 @@ class Adopter:
         self._reconciler = reconciler
         self._services = reconciler.services
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._adopting = asyncio.Lock()  # or two adoptions could each find one VM unguarded
+        # Without this lock, two adoptions of one VM could each find it unguarded.
+        self._adopting = asyncio.Lock()
 
     async def begin(self, candidate: Candidate) -> MachineHandle:
-        """Records it, tags it, and asks its cloud for its host keys. Its disk is not touched."""
+        """Records and tags the VM, and asks its cloud for host keys. Its disk is not touched."""
         machine, vm = candidate.draft, candidate.stranger
         handle = MachineHandle(machine, self._services)
         assert machine.place
@@ -64,7 +65,7 @@ class Adopter:
             await self.undo(handle)
             raise
         stages.note_tagged(handle, instance)
-        with contextlib.suppress(CloudError):  # A person must then vouch for a key.
+        with contextlib.suppress(CloudError):  # If this fails, a person must vouch for a key.
             keys = await handle.call(machine.place, lambda cloud: cloud.host_keys(instance))
             stages.pin_host_keys(handle, keys)
         return handle
@@ -85,11 +86,11 @@ class Adopter:
 
     async def reinstall(self, handle: MachineHandle) -> None:
         async with self._turns[handle.machine.id]:
-            if handle.link:  # or it has been released meanwhile
+            if handle.link:  # A machine with no link may have been released meanwhile.
                 await self._install(handle, is_clone=False)
 
     async def launch_of(self, handle: MachineHandle, gpus: int = 0) -> Launch:
-        """The guard's settings, as far as the machine's record tells them."""
+        """Builds the guard's settings from the machine's record."""
         machine = handle.machine
         instance, offer = machine.instance, machine.offer
         if not (instance and offer and machine.place):
@@ -123,7 +124,7 @@ class Adopter:
         return await identify(handle, self._reconciler.everything(), self.as_root)
 
     async def release(self, handle: MachineHandle, force: bool) -> list[str]:
-        """Gives what had to be left on it."""
+        """Releases the VM, and returns a sentence for each thing that had to be left on it."""
         async with self._turns[handle.machine.id]:
             return await self._release(handle, force)
 
@@ -160,19 +161,19 @@ class Adopter:
         return left
 
     async def _uninstall(self, handle: MachineHandle, was_guarded: bool) -> None:
-        """What another of the machines needs on the same VM stays there."""
+        """Removes the guard and the login keys, unless another machine is the same VM."""
         async with self._adopting:
             same_as = (await self._identify(handle)).same_as
             if same_as is None:
                 await self.as_root(handle, adopted_boot.RELEASE)
         if same_as and not await self._has_own_home(handle, same_as):
             return
-        # If it was refused, the others may be those of whoever looks after it.
+        # After a refused adoption, other gpud keys may belong to the VM's real owner.
         keys = ANY_GPUD_KEY if was_guarded else self._services.public_key
         await self._run(handle, remove_keys_command(keys))
 
     async def _has_own_home(self, handle: MachineHandle, other: MachineHandle) -> bool:
-        """Two logins of one VM may share their file of keys."""
+        """Whether the two logins on one VM have separate authorized_keys files."""
         with contextlib.suppress(GpudError):
             where = 'ls -iL "$HOME/.ssh/authorized_keys"'
             ours, theirs = [(await self._run(each, where)).split()[:1] for each in (handle, other)]
@@ -180,7 +181,8 @@ class Adopter:
         return False
 
     async def undo(self, handle: MachineHandle) -> None:
-        """If this fails too, the record stays, and its alert says how to give it back."""
+        """Undoes a failed adoption. If that fails too, the record's alert says how to release
+        it."""
         with contextlib.suppress(GpudError):
             await self.release(handle, force=True)
 

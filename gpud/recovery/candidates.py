@@ -29,7 +29,7 @@ _ADDRESS = re.compile(r"[\w:][\w.:-]{0,252}", re.ASCII)
 
 class Candidate(Struct, frozen=True):
     draft: Machine
-    stranger: UnmanagedVm | None  # None for a box
+    stranger: UnmanagedVm | None  # This is None for an ssh:// box.
 
 
 async def find_candidate(
@@ -44,7 +44,7 @@ async def find_candidate(
         raise UsageError("--stop-command is for an ssh:// box. A cloud stops its own VMs.")
     place, stranger = await _find_vm(services, login, owner, options)
     offer = unpriced_offer(place, stranger.zone, stranger.instance_type, stranger.market)
-    with contextlib.suppress(CloudError):  # it is looked up again later
+    with contextlib.suppress(CloudError):  # A missing price is looked up again later.
         offer = await find_offer(services, place, offer) or offer
     draft = _draft(services, owner, options, stranger.name or stranger.id, place, offer)
     draft.launch.fees = (await services.accounts.of(place.cloud, place.account)).traits.fees
@@ -132,7 +132,8 @@ def _draft(
     check_name(name := options.get("name", name))
     own: dict[str, Value] = {"idle": options["idle"]} if "idle" in options else {}
     if offer.scratch_gb and not own:
-        own = {"idle": "off"}  # where its local disk is mounted is not known
+        # gpud does not know where the VM's scratch disk is mounted, so a stop could lose files.
+        own = {"idle": "off"}
     now, settings = services.clock(), services.settings()
     image = replace(UNKNOWN, arch=offer.arch, user=options.get("user"))
     return Machine(

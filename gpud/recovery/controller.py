@@ -1,4 +1,4 @@
-"""Ties recovery into the daemon: what a request waits for, and what it is refused."""
+"""Ties recovery into the daemon, and decides which requests wait for it or are refused."""
 
 from gpud.images.model import SavedImage
 from gpud.machines.handle import MachineHandle
@@ -37,7 +37,7 @@ class Recovery:
         adopter: Adopter,
         is_new: bool,
     ) -> None:
-        """`is_new` is of the database."""
+        """`is_new` says whether the database has just been created."""
         self._reconciler = reconciler
         self._services = services = reconciler.services
         self._keeping = services.accounts.leadership

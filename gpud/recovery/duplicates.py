@@ -19,7 +19,7 @@ AsRoot = Callable[[MachineHandle, str], Awaitable[str]]
 
 class Identity(NamedTuple):
     same_as: MachineHandle | None
-    is_clone: bool  # its disk is a copy, with the guard of another machine on it
+    is_clone: bool  # The VM's disk is a copy, with another machine's guard on it.
 
 
 async def identify(
@@ -31,7 +31,8 @@ async def identify(
         instance = other.machine.instance
         if other is candidate or not (instance and instance.tags.token in said):
             continue
-        with contextlib.suppress(GpudError):  # then only other hardware makes it a clone
+        # If the test fails, only different hardware marks the VM as a clone.
+        with contextlib.suppress(GpudError):
             is_clone = not await _share_files(other, candidate, as_root)
         if not is_clone:
             return Identity(other, False)

@@ -1,4 +1,4 @@
-"""Decides when an owner's machines must be looked for in the clouds, and looks."""
+"""Searches the clouds for an owner's machines and images when records may be missing."""
 
 import asyncio
 import contextlib
@@ -31,24 +31,25 @@ _KEY = "search"
 log = logging.getLogger(__name__)
 
 Login = Mapping[str, str]
-Why = Literal["unread", "refresh", "asked"]  # "unread" skips the accounts that have been read
+Why = Literal["unread", "refresh", "asked"]  # "unread" skips the accounts that were read before.
 
 
 class Search(Struct, kw_only=True):
     owner: str
-    # "none": the records are whole. "unsure": the owner was typed in, and may have machines.
+    # "none": no record is missing. "unsure": the owner was typed in, and may have machines. "lost":
+    # records are taken to be missing.
     kind: Literal["none", "unsure", "lost"]
-    read: set[tuple[str, str]] = set()  # the clouds and accounts that have been read whole
-    partial: set[str] = set()  # the machines and images of which more may turn up
+    read: set[tuple[str, str]] = set()  # Each (cloud, account) here has been read completely.
+    partial: set[str] = set()  # More resources may turn up for these machines and images.
 
 
 class Finder:
     def __init__(
         self, identity: Identity, reconciler: Reconciler, owner: Callable[[], str]
     ) -> None:
-        """`owner` gives "" while there is none."""
+        """`owner` returns "" until an owner is set."""
         self.records = Records(reconciler)
-        self.problems: dict[str, str] = {}  # by cloud
+        self.problems: dict[str, str] = {}  # The keys are clouds.
         self._identity, self._owner = identity, owner
         self._services = reconciler.services
         self._keeping = self._services.accounts.leadership
@@ -57,14 +58,16 @@ class Finder:
         )
         self._task: asyncio.Task[None] | None = None
         self._turn = asyncio.Lock()
-        self._ever_known: set[str] = set()  # a lagging listing must not bring them back
+        # A lagging listing must not bring back a removed machine or image with one of these ids.
+        self._ever_known: set[str] = set()
         self._is_wanted = False
         self._looked_at = self._retry_at = 0.0
         self._retry_s = FIRST_RETRY_S
         self._once_more_at = math.inf
 
     def begin(self, is_lost: bool) -> None:
-        """For a database that is new, or has lost some of its records."""
+        """Starts a search, because the database is new or has lost records, or the owner
+        changed."""
         owner = self._owner()
         kind: Literal["none", "unsure", "lost"] = "lost" if is_made_up(owner) else "unsure"
         if not owner or self._identity.is_new_owner(owner):
@@ -105,10 +108,10 @@ class Finder:
         )
 
     def tend(self) -> None:
-        """Called every few seconds."""
+        """Starts a search if one is due. The daemon calls this every few seconds."""
         self._follow_owner()
         now = self._services.clock()
-        if self._looked_at > now:  # The clock has been corrected, so no wait is meant any more.
+        if self._looked_at > now:  # The clock was set back, so the pending waits are cancelled.
             self._looked_at = self._retry_at = 0
             self._once_more_at = now if self._once_more_at < math.inf else math.inf
         if self._keeping.only_watches:
@@ -123,7 +126,8 @@ class Finder:
         self._looked_at = 0
 
     async def catch_up(self, patience_s: float, is_sought: bool) -> None:
-        """Before a request is answered. `is_sought` if its answer depends on what there is."""
+        """Lets a due search finish before a request. `is_sought` means that its answer needs
+        one."""
         self._is_wanted |= is_sought
         self.tend()
         is_stale = self._services.clock() > self._looked_at + FRESH_VIEW_S
@@ -133,13 +137,13 @@ class Finder:
             await asyncio.wait([self._task], timeout=patience_s)
 
     async def before_launch(self, login: Login, patience_s: float) -> None:
-        """This login may work again, or open another account."""
+        """Searches again before a launch, as this login may work now, or open another account."""
         if self.is_lost and not self._keeping.only_watches:
             looking = self._services.tasks.start(self._quietly(login, "unread"))
             await asyncio.wait([looking], timeout=patience_s)
 
     async def look(self, login: Login, why: Why) -> list[Survey]:
-        """Reads the clouds, and makes a record of all that has none."""
+        """Reads the clouds, and rebuilds a record for each machine or image that has none."""
         async with self._turn:
             self._follow_owner()
             owner, search = self._owner(), self._search
@@ -174,7 +178,7 @@ class Finder:
         self._keeping.take_over()
 
     async def take_in_strays(self, surveys: Iterable[Survey]) -> None:
-        """What another computer made before it knew to watch, or an old database never saw."""
+        """Records the machines and images that another computer made, or an old database missed."""
 
         def is_stray(holding: Holding) -> bool:
             is_image = holding.is_image and any(r.kind == "image" for r in holding.resources)
@@ -227,14 +231,15 @@ class Finder:
         if (cloud, survey.account) not in search.read and lag_s and self.is_lost:
             self._once_more_at = (
                 services.clock() + 2 * lag_s
-            )  # for what was made at the last moment
+            )  # The second search finds what was created too recently to be listed.
         search.read.add((cloud, survey.account))
         return survey
 
     def _judge_unclaimed(
         self, holdings: list[Holding], cloud: str, is_asked: bool
     ) -> list[Holding]:
-        """Gives those to take in. What an earlier gpud made has no memo to say who keeps it."""
+        """Returns the groups to record. An older gpud's machines have no claim in their tags, so
+        they are left to that gpud unless records were lost or a person asked for them."""
         new = [each for each in holdings if self._is_new(each) and each.may_hold_work]
         if not new or self._identity.facts.is_first or any(each.memo for each in new):
             return holdings

@@ -1,4 +1,4 @@
-"""Which of an owner's resources no machine or image needs, and what each costs. No I/O."""
+"""Decides which of an owner's resources are leftovers, and what each costs. It does no I/O."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,7 @@ HOLDS_WORK = ("instance", "disk", "snapshot", "image")
 def leftovers_in(
     survey: Survey, machines: Mapping[str, Machine], images: Mapping[str, SavedImage]
 ) -> list[Resource]:
-    """The records must be read after the survey: a token is stored before anything bears it."""
+    """Read the records after the survey, because a token is stored before its resource exists."""
     sources = (image.source for image in images.values() if image.is_under_way)
     being_saved = {source.disk_token for source in sources if source}
 
@@ -39,7 +39,7 @@ def leftovers_in(
 
 
 def is_ahead_of(machine: Machine, resource: Resource) -> bool:
-    """Whether it comes of a later launch than the record knows, as with an old database."""
+    """Whether the resource is from a later launch than the record knows, as after a restore."""
     tags, attempt = resource.tags, machine.attempt
     is_known = tags.token in machine.cleanup.discarded or (attempt and attempt.spec.tags == tags)
     is_later = (
@@ -50,7 +50,7 @@ def is_ahead_of(machine: Machine, resource: Resource) -> bool:
 
 
 def _has_disk(machine: Machine, survey: Survey) -> bool:
-    """Whether the cloud still has what the record says that it would start from."""
+    """Whether the cloud still has the recorded disk, or a copy of it."""
     tokens = machine.disk.tokens if machine.disk else set()
     return any(x.kind in HOLDS_WORK and x.tags.token in tokens for x in survey.resources)
 
@@ -79,7 +79,7 @@ def _machine_needs(machine: Machine, place: Place, resource: Resource) -> bool:
 
 
 def monthly_cost(resource: Resource, fees: Fees, compute_per_hour: float | None) -> float | None:
-    """None if it cannot be told. A snapshot's is the most, as only its used blocks bill."""
+    """Returns None if the cost is unknown. For a snapshot it is an upper bound."""
     per_hour: float | None = 0
     if resource.kind == "instance":
         per_hour = compute_per_hour

@@ -1,7 +1,7 @@
-"""What a record cannot do without, packed to fit in a resource's tags.
+"""Defines the tag record: the facts needed to rebuild a lost record, packed into cloud tags.
 
-Anyone in the account can read a memo. Its fields go by position, so a new one is added at the end,
-with a default.
+Anyone in the account can read a tag record. Its fields are stored by position, so add a new one at
+the end, with a default.
 """
 
 import base64
@@ -22,7 +22,7 @@ LONGEST_UNPACKED_BYTES = 20_000
 
 
 class Boot(Struct, frozen=True, array_like=True):
-    """As in `Image`."""
+    """These fields mirror those of `Image`."""
 
     arch: str | None
     generation: str | None
@@ -36,7 +36,7 @@ class Boot(Struct, frozen=True, array_like=True):
 
 
 class Shape(Struct, frozen=True, array_like=True):
-    """As in `Offer`."""
+    """These fields mirror those of `Offer`."""
 
     zone: str
     instance_type: str
@@ -51,7 +51,7 @@ class Shape(Struct, frozen=True, array_like=True):
 
 
 class Needs(Struct, frozen=True, array_like=True):
-    """As in `Requirements`."""
+    """These fields mirror those of `Requirements`."""
 
     gpu: str | None
     gpu_count: int
@@ -70,7 +70,7 @@ class Rules(Struct, frozen=True, array_like=True):
     name: str | None
     own: dict[str, Value]
     in_force: dict[str, str]
-    had_transfers: bool  # of its own, whose paths are not told
+    had_transfers: bool  # The machine had its own push or pull, whose paths stay out of the tags.
 
 
 class MachineMemo(Struct, frozen=True, array_like=True, tag=1):
@@ -79,12 +79,12 @@ class MachineMemo(Struct, frozen=True, array_like=True, tag=1):
     needs: Needs
     shape: Shape
     boot: Boot
-    rules: Rules | None  # None if they are not known, or too long
+    rules: Rules | None  # This is None if the policy is unknown, or too long for the tags.
     cuda: str | None
     wants_driver: bool
     rank_by: Literal["cost", "perf"]
     group: str | None
-    copied_disk: tuple[str, str] | None  # the token and region of a disk that is parked
+    copied_disk: tuple[str, str] | None  # This is the token and the region of a parked disk.
     is_for_jobs: bool = False
 
 
@@ -93,7 +93,7 @@ class ImageMemo(Struct, frozen=True, array_like=True, tag=2):
     created_at: Amount
     machine: str
     machine_id: str
-    region: str  # of the original
+    region: str  # This is where the original is.
     boot: Boot
     recipe_digest: str | None
     is_automatic: bool
@@ -110,7 +110,7 @@ def pack(memo: Memo) -> str:
 
 @lru_cache(maxsize=2048)
 def unpack(text: str) -> Memo | None:
-    """None if there is none, or it has been edited or half written."""
+    """Returns None if the text is empty, edited or half written."""
     try:
         packed = base64.b32decode(text + "=" * (-len(text) % 8), casefold=True)
         unpacker = zlib.decompressobj()

@@ -1,4 +1,4 @@
-"""Turns what a cloud lists back into records. No I/O, and nothing is ever written off."""
+"""Rebuilds records from what a cloud lists. It does no I/O, and marks nothing for deletion."""
 
 import contextlib
 from collections import defaultdict
@@ -38,7 +38,7 @@ _UNKNOWN_STOP = StopReason("other", "it was not running when it was recovered")
 
 
 class Holding(Struct):
-    """All that carries the id of one machine or image."""
+    """All the resources that are tagged with the id of one machine or image."""
 
     id: str
     resources: list[Resource]
@@ -58,7 +58,7 @@ class Holding(Struct):
 
     @property
     def memo(self) -> Memo | None:
-        """The latest, as a write can be cut short."""
+        """The newest tag record. The resources may disagree, because a write can be cut short."""
 
         def lateness(found: tuple[Memo, int]) -> tuple[object, ...]:
             memo, generation = found
@@ -79,7 +79,7 @@ def holdings_in(survey: Survey) -> list[Holding]:
         resources[resource.tags.machine_id].append(resource)
     for instance in survey.instances:
         instances[instance.tags.machine_id].append(instance)
-    # Of two with one name, one that has an instance keeps it.
+    # Groups with an instance come first, so that they keep a name that two groups share.
     ids = sorted({*resources, *instances}, key=lambda id: (not instances[id], id))
     return [Holding(id, resources[id], instances[id]) for id in ids]
 
@@ -87,7 +87,7 @@ def holdings_in(survey: Survey) -> list[Holding]:
 def rebuild_image(
     holding: Holding, survey: Survey, images: Mapping[str, Image | None], now: float
 ) -> SavedImage | None:
-    """`images` says what each listed image is, and None of one that has failed."""
+    """`images` describes each listed image, with None for one that has failed."""
     memo = holding.memo if isinstance(holding.memo, ImageMemo) else None
     copies = _copies(holding.resources, images, now)
     if not (copies and survey.traits):
@@ -122,7 +122,7 @@ def rebuild_machine(
     settings: Settings,
     now: float,
 ) -> Machine | None:
-    """None if nothing of it can hold work."""
+    """Returns None if none of the machine's resources can hold work."""
     memo = holding.memo if isinstance(holding.memo, MachineMemo) else None
     instance = max(
         holding.instances, key=lambda i: (i.tags.generation, i.state != "stopped"), default=None
@@ -174,7 +174,8 @@ def rebuild_machine(
         machine.spec.accepted_price, machine.spec.cuda = memo.accepted_price, memo.cuda
         machine.spec.wants_driver, machine.spec.rank_by = memo.wants_driver, memo.rank_by
         machine.purpose.group = memo.group
-        with contextlib.suppress(UsageError):  # then it is read from the disk
+        # On failure, the policy is read from the guard later.
+        with contextlib.suppress(UsageError):
             _restore_policy(machine, memo, settings)
     return machine
 
@@ -187,7 +188,7 @@ def _restore_policy(machine: Machine, memo: MachineMemo, settings: Settings) -> 
     own = {key: value for key, value in rules.own.items() if key not in ("push", "pull")}
     pins = keys_between(settings.policy(name, own), apply_layer(BLANK, rules.in_force))
     own |= {key: value for key, value in pins.items() if key not in HOOKS}
-    if memo.is_for_jobs:  # a pool's warm machine would otherwise never stop
+    if memo.is_for_jobs:  # A pool's warm machine would otherwise never stop.
         own = {key: value for key, value in own.items() if key not in WAITS}
     machine.spec.policy = replace(settings.policy(name, own), revision=rules.revision)
     machine.spec.policy_name, machine.spec.own_policy = name, own
@@ -203,7 +204,7 @@ def _disks(
     images: Mapping[str, Image | None],
     now: float,
 ) -> list[Disk]:
-    """One for each generation that has left any, with the one that it goes on from last."""
+    """Returns the disks of every generation. The last is the one that the machine will use."""
     generations = {each.tags.generation for each in holding.resources}
     ranked: list[tuple[tuple[int, int], Disk]] = []
     if instance:
@@ -225,7 +226,9 @@ def _disks(
             ranked.append(((1, generation), disk))
         if copies:
             if token in (each.tags.token for each in holding.resources) or not token:
-                token = f"parked-{generation}"  # no marker names it, so only a person deletes it
+                # No disk can prove that it came from this made-up token, so only a person deletes
+                # these copies.
+                token = f"parked-{generation}"
             place = survey.place(_home_of(copies, region))
             disk = Disk(token=token, place=place, facts=facts, copies=copies, is_parked=True)
             disk.size_gb = _size(its, copies)
@@ -238,7 +241,7 @@ def _disks(
 def _copies(
     resources: list[Resource], images: Mapping[str, Image | None], now: float
 ) -> dict[str, Copy]:
-    """By region. One that is still a snapshot goes on from there, by its token."""
+    """Returns the copies by region. An unfinished one is resumed later, by its token."""
     failed = {each.tags.token for each in resources if each.kind == "image" and not images[each.id]}
     copies: dict[str, Copy] = {}
     for each in resources:

@@ -1,4 +1,4 @@
-"""Takes rebuilt machines and images into the daemon's records."""
+"""Adds rebuilt machines and images to the daemon's records, or merges them in."""
 
 import itertools
 
@@ -44,7 +44,7 @@ class Records:
         return places
 
     async def rebuild(self, holding: Holding, survey: Survey) -> Machine | SavedImage | None:
-        """A failure to read one of its images is noted in the survey."""
+        """Returns None, and notes the error in the survey, if one of the images cannot be read."""
         services = self._services
         images: dict[str, Image | None] = {}
         for each in holding.resources:
@@ -84,7 +84,7 @@ class Records:
         self._reconciler.track(handle)
 
     def renew(self, found: Machine | SavedImage) -> None:
-        """The tags know better than the record, as when another computer has had it since."""
+        """Updates a record from newer tags, as when another computer has led since."""
         if isinstance(found, SavedImage):
             self._services.images.put(found)
         else:
@@ -95,7 +95,7 @@ class Records:
         return bool(handle and any(is_ahead_of(handle.machine, r) for r in holding.resources))
 
     def top_up(self, found: Machine | SavedImage) -> None:
-        """With what a region has shown that could not be read before, or that listed it late."""
+        """Adds resources from a region that could not be read before, or that listed them late."""
         if isinstance(found, SavedImage):
             image = self.images()[found.id]
             more = {k: v for k, v in found.copies.items() if v.token not in image.dropped}
@@ -106,7 +106,7 @@ class Records:
             merge.top_up(self.machines()[found.id], found)
 
     def drop(self, holder: str, why: str) -> None:
-        """Only the record."""
+        """Deletes the record, and leaves its resources in the cloud."""
         if handle := self.machines().get(holder):
             drop_record(handle, why)
         else:
@@ -120,7 +120,7 @@ class Records:
 
 
 def _plain(name: str, instead: str) -> str:
-    """Tags are outside text, and a name goes into the SSH config, the terminal and CSV."""
+    """Tags are untrusted text, and a name goes into the SSH config, the terminal and CSV."""
     try:
         check_name(name)
     except UsageError:

@@ -19,7 +19,7 @@ from gpud.machines.reconciler import Reconciler
 from gpud.recovery.adoption import Adopter
 from gpud.vm.common.host import Launch
 
-PATIENCE_S = 10  # a guard that has only crashed is restarted by its own service
+PATIENCE_S = 10  # A guard that has only crashed is restarted by its own service in this time.
 FIRST_PAUSE_S = 120
 LONGEST_PAUSE_S = 3600
 
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 class _Attempt(NamedTuple):
     task: asyncio.Task[None]
-    began_at: float  # on the event loop's clock
+    began_at: float  # This is by the event loop's clock.
     pause_s: float
 
 
@@ -58,7 +58,7 @@ class GuardRepair:
             else:
                 script = guard_repair.repair_script(await self._launch_of(handle))
                 await self._adopter.as_root(handle, script)
-        except GpudError as error:  # its alert already says that it is unprotected
+        except GpudError as error:  # The machine's alert already says that it is unprotected.
             log.warning("%s: its guard was not reinstalled: %s", handle.machine.name, error)
             return
         if not handle.observed.live_report:
@@ -67,7 +67,7 @@ class GuardRepair:
         handle.commit(Event("guard", "its guard was not working, so it has been installed again"))
 
     async def _launch_of(self, handle: MachineHandle) -> Launch:
-        """The VM's own copy comes first, as only that says how an Azure VM stops itself."""
+        """Prefers the settings on the VM, as only they say how an Azure VM stops itself."""
         rebuilt = await self._adopter.launch_of(handle)
         for line in (await self._adopter.as_root(handle, guard_repair.READ_LAUNCH)).splitlines():
             with contextlib.suppress(TypeError, RecursionError, msgspec.DecodeError):
@@ -82,5 +82,5 @@ def _is_broken(handle: MachineHandle) -> bool:
     if not (handle.link and observed.link_error and observed.link_error.kind == "no_guard"):
         return False
     if not machine.status.was_ready or (machine.stop and machine.stop.accepted_at):
-        return False  # its boot script may still be running, or it is going down
+        return False  # The boot script may still be running, or the VM is shutting down.
     return handle.services.clock() - observed.link_changed_at > PATIENCE_S

@@ -13,19 +13,19 @@ from gpud.machines.model import Place
 from gpud.machines.services import Services
 from gpud.offers.cache import is_allowed
 
-REGIONS_AT_ONCE = 6  # half of a cloud's threads, so that its machines are still looked after
+REGIONS_AT_ONCE = 6  # This is half of a cloud's threads, so that the rest can serve its machines.
 
 T = TypeVar("T")
 
 
 class Survey(Struct, kw_only=True):
     cloud: str
-    account: str = ""  # empty if the login failed
+    account: str = ""  # This is empty if the login failed.
     traits: Traits | None = None
     regions: list[str] = []
     resources: list[Resource] = []
     instances: list[Instance] = []
-    unread: dict[str, str] = {}  # why, by region; "" is the cloud as a whole
+    unread: dict[str, str] = {}  # The error for each region, where "" is the whole cloud.
 
     def place(self, region: str) -> Place:
         return Place(self.cloud, self.account, region)
@@ -46,12 +46,12 @@ async def open_survey(
     in_use: Iterable[Place] = (),
     account: str | None = None,
 ) -> Survey:
-    """The regions of that account, or else of the login's, with nothing read yet."""
+    """Finds the regions to read, in the given account or else in the login's."""
     survey, table = Survey(cloud=cloud), services.settings().clouds.table(cloud)
     try:
         survey.account = account or await services.accounts.identify(cloud, login)
         opened = await services.accounts.of(cloud, survey.account)
-        # Not by `call`: they may be cached, and so say nothing of whether the login works.
+        # This avoids `call`, as a cached list of regions must not clear a login error.
         survey.traits, regions = opened.traits, await services.accounts.run(cloud, opened.regions)
     except CloudError as error:
         survey.unread[""] = str(error)
@@ -67,7 +67,7 @@ async def in_each_region(
     regions: Iterable[str],
     listing: Callable[[Cloud, str], list[T]],
 ) -> list[T]:
-    """What a listing gives in them all. Those that fail are noted in the survey."""
+    """Joins one listing from all the regions, and notes those that fail in the survey."""
     turns = asyncio.Semaphore(REGIONS_AT_ONCE)
 
     async def read(region: str) -> list[T]:

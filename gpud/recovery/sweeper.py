@@ -1,4 +1,4 @@
-"""Lists what bills with no machine, looks for it daily, and deletes what a person confirms."""
+"""Lists the leftovers that no machine needs, checks daily, and deletes those a person confirms."""
 
 import asyncio
 import contextlib
@@ -23,9 +23,9 @@ from gpud.util.wording import dollars, printable
 from pricing.offers import HOURS_PER_MONTH
 
 EVERY_S = 86400
-LOOK_AGAIN_S = 3600  # if it could not be done
-SETTLING_S = 600  # after the daemon's start
-DELETING_S = 90  # less than a client waits for its reply
+LOOK_AGAIN_S = 3600  # A daily check that failed is tried again after this time.
+SETTLING_S = 600  # The first check waits at least this long after the daemon starts.
+DELETING_S = 90  # This is shorter than a client waits for its reply.
 
 _LOOKED_AT = "swept_at"
 _TIMER = "sweep"
@@ -45,7 +45,8 @@ class Sweeper:
         self._tried_at = 0.0
 
     def tend(self) -> None:
-        """A disk that is missing may have been moved by another computer that has taken over."""
+        """Sweeps early if a disk is missing, as another computer may have taken over and moved
+        it."""
         if any(each.observed.disk_missing_since for each in self._records.machines().values()):
             wait_s = self._tried_at + LOOK_AGAIN_S - self._services.clock()
             self._services.timers.run_within(_TIMER, max(wait_s, 0))
@@ -64,7 +65,8 @@ class Sweeper:
         return report
 
     async def delete(self, login: Mapping[str, str], keys: list[str]) -> api.Swept:
-        """Each round lists and judges afresh, and deletes one kind in each region."""
+        """Deletes in rounds. Each lists the leftovers again, and deletes one kind in each
+        region."""
         self._keeping.require()
         services, deadline = self._services, self._services.clock() + DELETING_S
         surveys = await self._survey(login)
@@ -87,7 +89,7 @@ class Sweeper:
         return {"deleted": deleted, "left": {key: why for key, why in outcome.items() if why}}
 
     async def _delete_once(self, survey: Survey, outcome: dict[str, str | None]) -> list[str]:
-        """Gives the regions to come back to."""
+        """Returns the regions that need another round."""
         listed, unfinished = {_key(survey, each) for each in survey.resources}, []
         for region in set(survey.regions) - survey.unread.keys():
             prefix = f"{survey.cloud}/{survey.account}/{region}/"
@@ -96,7 +98,7 @@ class Sweeper:
                     outcome[key] = None
             here = [each for each in self._leftovers(survey) if each.region == region]
             to_delete = [each for each in here if _key(survey, each) in outcome]
-            # On AWS, to cancel a stopped instance's request is to delete the instance.
+            # On AWS, cancelling a stopped instance's spot request deletes the instance.
             spared = {
                 each.tags for each in here if each.kind == "instance" and each not in to_delete
             }
@@ -130,7 +132,7 @@ class Sweeper:
         owner = finder.owner or "-"
 
         async def read(cloud: str) -> list[Survey]:
-            """The shell's account, and any other that holds a machine or an image."""
+            """Surveys the shell's account, and any other that holds a machine or an image."""
             own = await open_survey(services, cloud, login, places)
             others = {each.account for each in places if each.cloud == cloud} - {own.account}
             opened = [await open_survey(services, cloud, login, places, each) for each in others]
@@ -142,7 +144,8 @@ class Sweeper:
         return surveys
 
     def _kept(self) -> list[api.KeptDisk]:
-        """These are machines, which only `gpud rm` deletes."""
+        """Lists the disks that jobs and pools kept. They are machines, so `gpud rm` deletes
+        them."""
         machines = (each.machine for each in self._records.machines().values())
         return [
             api.KeptDisk(
@@ -238,7 +241,7 @@ class Sweeper:
                 kinds = ", ".join(sorted({each["kind"] for each in billing}))
                 what = f"What gpud made and no machine needs costs {cost} a month ({kinds})"
                 services.announce(Event("alert", f"{what}. `gpud sweep` lists it."))
-        except (GpudError, sqlite3.OperationalError) as error:  # such as a full disk
+        except (GpudError, sqlite3.OperationalError) as error:  # A full disk is one cause.
             log.warning("the daily look for leftovers failed: %s", error)
             services.timers.run_within(_TIMER, LOOK_AGAIN_S)
 

@@ -1,4 +1,4 @@
-"""Keeps the memos in the clouds' tags current, in tasks of its own that hold up no step."""
+"""Keeps the tag records in the clouds current, in background tasks that delay no other work."""
 
 import asyncio
 import logging
@@ -19,23 +19,24 @@ from gpud.runtime.record_loop import wait_for
 FIRST_RETRY_S = 5
 LONGEST_RETRY_S = 3600
 UNLISTED_TRIES = 7
-STALE_S = 300  # a listing may show the memo before the last one for this long
+STALE_S = 300  # A listing may still show the previous tag record for this long.
 
 _WRITTEN = "memos"
-# The instance goes last, so that its memo vouches for the others.
+# The instance is written last, so a current tag record on it implies current ones on the rest.
 _KINDS = ("snapshot", "image", "disk", "instance")
 
 log = logging.getLogger(__name__)
 
 
 class _Page(Struct, frozen=True):
-    """A memo, and where it belongs."""
+    """A packed tag record, and the tokens of the resources that should carry it."""
 
     owner: str
     memo: str
     tokens: dict[str, Place]
-    stages: list[object]  # a copy can be a snapshot first, and then an image
-    shown: str | None = None  # on its instance, as last listed
+    stages: list[object]  # A copy is first a snapshot and then an image, and each needs the tags.
+    # This is the tag record that the instance had when it was last listed.
+    shown: str | None = None
 
     @property
     def digest(self) -> int:
@@ -45,10 +46,11 @@ class _Page(Struct, frozen=True):
 class TagWriter:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._written = services.store.recall(_WRITTEN, dict[str, int]) or {}  # digests, by holder
+        # This holds the digest of the last write for each machine or image.
+        self._written = services.store.recall(_WRITTEN, dict[str, int]) or {}
         self._written_at: dict[str, float] = {}
         self._checked_at: dict[str, float] = {}
-        self._tasks: dict[str, asyncio.Event] = {}  # Each event wakes its holder's task.
+        self._tasks: dict[str, asyncio.Event] = {}  # Each event wakes one record's task.
         self.failures: dict[str, str] = {}
 
     @property
@@ -70,7 +72,7 @@ class TagWriter:
         if handle.is_forgotten or machine.removing or machine.attempt or machine.is_box:
             return None
         if machine.adoption and not machine.adoption.is_guarded:
-            return None  # its tags may be about to come off
+            return None  # A release may be about to remove the VM's tags.
         if not (machine.offer and machine.launch.image and machine.place):
             return None
         disk, tokens, stages = machine.disk, {}, []
@@ -99,7 +101,7 @@ class TagWriter:
             self._services.tasks.start(self._keep(holder, page_now, wake_up))
 
     def hurry(self) -> None:
-        """Try again now what has failed."""
+        """Retries the failed writes now."""
         self.failures.clear()
         for wake_up in self._tasks.values():
             wake_up.set()
@@ -109,7 +111,7 @@ class TagWriter:
             return None
         is_recent = self._is_recent(holder)
         if page.shown == page.memo and not is_recent:
-            self._written[holder] = page.digest  # as after a launch
+            self._written[holder] = page.digest  # The launch itself may have written the tags.
             return None
         is_checked = self._services.clock() - self._checked_at.get(holder, 0) < STALE_S
         is_overwritten = page.shown is not None and not (is_recent or is_checked)
@@ -141,7 +143,7 @@ class TagWriter:
             self.failures.pop(holder, None)
 
     async def _write(self, holder: str, page: _Page) -> bool:
-        """Whether every resource was listed."""
+        """Returns False if the cloud did not list every resource yet."""
         services, unlisted, is_stale = self._services, set(page.tokens), self._is_recent(holder)
         for place in dict.fromkeys(page.tokens.values()):
             _, listed = await services.listings.resources(place, page.owner)
@@ -162,7 +164,7 @@ class TagWriter:
 
 
 def _places_of(copies: dict[str, Copy], home: Place) -> dict[str, Place]:
-    """Where images are global, another region's copy is the original."""
+    """Leaves out a copy that is the original itself, as on a cloud whose images are global."""
     original = copies[home.region].image if home.region in copies else None
     return {
         copy.token: replace(home, region=region)

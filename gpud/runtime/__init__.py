@@ -1,1 +1,1 @@
-"""What every feature of the daemon runs on."""
+"""The parts that all of the daemon's features share: accounts, the clock, loops and timers."""

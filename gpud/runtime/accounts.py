@@ -1,4 +1,4 @@
-"""Open clouds by account, and their calls run off the event loop with a deadline."""
+"""Opens each cloud account, and runs its calls off the event loop with a deadline."""
 
 import asyncio
 import os
@@ -40,7 +40,7 @@ class Accounts:
         self.leadership = leadership
         self._open_cloud = open_cloud
         self._store = store
-        self._environments: list[Mapping[str, str]] = []  # the most recent first
+        self._environments: list[Mapping[str, str]] = []  # The most recent comes first.
         self._opened: dict[tuple[str, Login], asyncio.Task[Cloud]] = {}
         self._by_account: dict[tuple[str, str], Cloud] = {}
         self._login_errors: dict[tuple[str, str], str] = {}
@@ -48,7 +48,7 @@ class Accounts:
         self._lanes: dict[str, ThreadPoolExecutor] = {}
 
     def hear_of(self, environment: Mapping[str, str]) -> None:
-        """Note the login variables of a client's shell, in memory only."""
+        """Remembers the login variables of a client's shell, in memory only."""
         others = [each for each in self._environments if each != environment]
         self._environments = [environment, *others][:LOGINS_KEPT]
 
@@ -57,7 +57,7 @@ class Accounts:
         return next(filter(None, self._environments), {})
 
     def login_for_syncs(self, stored: Mapping[str, str] | None) -> Mapping[str, str]:
-        """The login of whoever asked for a sync, with the paths of all logins, which it skips."""
+        """Returns the login for a sync, plus the paths of all known logins, which a sync skips."""
         login = self.latest_login if stored is None else renewed(stored, self._environments)
         keys = (f"login/{name}/{account}" for name, account in self._by_account)
         remembered = [self._store.recall(key, dict[str, str]) or {} for key in keys]
@@ -66,12 +66,12 @@ class Accounts:
         return {**login, OTHER_LOGIN_PATHS: "\n".join(filter(os.path.lexists, paths))}
 
     def reopen(self) -> None:
-        """Forget the open clouds, as their settings have changed."""
+        """Forgets the open clouds, because their settings have changed."""
         self._opened.clear()
         self._by_account.clear()
 
     async def open(self, name: str, environment: Mapping[str, str] | None = None) -> Cloud:
-        """The cloud as that shell, or else the latest one, is logged in to it."""
+        """Opens the cloud with the given shell's login, or else with the latest shell's."""
         if environment is None:
             environment = self._environments[0] if self._environments else {}
         login = login_variables(environment, name)
@@ -85,12 +85,12 @@ class Accounts:
         return await asyncio.shield(opening)
 
     def scratch_path(self, name: str) -> str:
-        """Of a cloud that is open."""
+        """Returns where an open cloud mounts scratch disks, for use in a message."""
         clouds = (cloud for (each, _), cloud in self._by_account.items() if each == name)
         return next((cloud.traits.scratch_path for cloud in clouds), "") or "its scratch disk"
 
     async def identify(self, name: str, environment: Mapping[str, str]) -> str:
-        """The account that a shell's login opens."""
+        """Returns the account that a shell's login opens, and remembers how to open it again."""
         cloud = await self.open(name, environment)
         account = await self.run(name, cloud.account)
         self._by_account[name, account] = cloud
@@ -112,7 +112,7 @@ class Accounts:
                 errors.append(_other_account(name, account))
             except CloudError as error:
                 errors.append(error)
-        # A named profile is the machine's own login, so what is wrong with it matters most.
+        # A remembered profile is the machine's own login, so its error is the one to report.
         failure = errors[-1 if any("PROFILE" in key for key in remembered) else 0]
         if isinstance(failure, LoginFailed):
             self._note_logout(name, account, failure)
@@ -136,12 +136,12 @@ class Accounts:
             self.leadership.hear(error.found)
             raise
         self._login_errors.pop((name, account), None)
-        if isinstance(result, list):  # any listing may show that another computer has taken over
+        if isinstance(result, list):  # Any listing may show that another computer has taken over.
             self.leadership.hear(result)
         return result
 
     def logout(self, name: str, account: str) -> str | None:
-        """What is wrong with the account's login, if its last call failed for that."""
+        """Returns the login error, if the account's last call failed with one."""
         return self._login_errors.get((name, account))
 
     def _note_logout(self, name: str, account: str, error: LoginFailed) -> None:
@@ -151,7 +151,7 @@ class Accounts:
             self.logged_out.publish(name, account, error)
 
     async def run(self, lane: str, action: Callable[[], T]) -> T:
-        """Each lane has its own threads, so a cloud that hangs holds up no other."""
+        """Runs a blocking call. Each lane has its own threads, so a hung cloud delays no other."""
         if lane not in self._lanes:
             self._lanes[lane] = ThreadPoolExecutor(THREADS_PER_LANE, thread_name_prefix=lane)
         running = asyncio.get_running_loop().run_in_executor(self._lanes[lane], action)

@@ -13,9 +13,9 @@ from msgspec import Struct
 from gpud.runtime.events import Topic
 from gpud.store.database import Store
 
-STEP_S = 2  # a smaller change of the computer's clock is ordinary drift
+STEP_S = 2  # A smaller change of the computer's clock is ordinary drift.
 AGREES_WITHIN_S = 60
-DOUBT_S = 20  # how long a step forward waits to be checked
+DOUBT_S = 20  # A step forward waits this long for a VM to contradict it.
 
 _KEY = "clock"
 
@@ -25,14 +25,14 @@ class Correction(Struct, frozen=True):
 
     step_s: float
     now: float
-    wrong_since: float  # by the old time; what was noted before then is right
+    wrong_since: float  # This is by the old time. Timestamps from before it are right.
 
     @property
     def was_always_wrong(self) -> bool:
         return self.wrong_since == -math.inf
 
     def of(self, instant: float) -> float:
-        """The right time of something that has happened."""
+        """Converts a past timestamp to the corrected time."""
         return min(instant + self.step_s * (instant >= self.wrong_since), self.now)
 
 
@@ -49,15 +49,15 @@ class Clock:
         self, wall: Callable[[], float], uptime: Callable[[], float], store: Store
     ) -> None:
         self.corrected: Topic[[Correction]] = Topic()
-        self.skew_s = 0.0  # what the computer's clock is behind
+        self.skew_s = 0.0  # The computer's clock is behind by this much.
         self._wall, self.uptime, self._store = wall, uptime, store
         wall_now, up_s = wall(), uptime()
-        self._booted_at = wall_now - up_s  # by the computer's clock
+        self._booted_at = wall_now - up_s  # This is by the computer's clock.
         self._proven_at_boot: float | None = None
         self._unchecked_since: float | None = wall_now
         self._doubt_ends_s = 0.0
         if saved := store.recall(_KEY, _Saved):
-            # This much has passed at least, whether or not the computer has booted again.
+            # At least this much time has passed, even if the computer has rebooted.
             passed_s = up_s - saved.uptime if up_s >= saved.uptime else up_s
             self._booted_at = saved.wall + passed_s - up_s
             self._proven_at_boot = saved.proven and saved.proven + passed_s - up_s
@@ -75,13 +75,13 @@ class Clock:
         return wall_now + self.skew_s
 
     def proven(self) -> float:
-        """A time that has certainly come. A wait before a deletion is measured against it."""
+        """Returns a time that has certainly come. Waits before a deletion are measured by it."""
         now = self()
         return now if self._proven_at_boot is None else min(now, self._floor())
 
     @property
     def is_in_doubt(self) -> bool:
-        """Whether it has just stepped forward, and no VM has had the chance to object."""
+        """Whether the clock has just stepped forward, and no VM has yet had time to confirm it."""
         return self._unchecked_since is not None and self.uptime() < self._doubt_ends_s
 
     def save(self) -> None:
@@ -92,7 +92,7 @@ class Clock:
         )
 
     def check_against_vm(self, vm_now: float) -> bool:
-        """Whether that corrected it. A VM alone cannot overrule a time that has been checked."""
+        """Returns True if the time was corrected. A VM alone cannot overrule a checked time."""
         now = self()
         wall_now, floor = now - self.skew_s, self._floor()
         if abs(vm_now - wall_now) < min(abs(vm_now - now), AGREES_WITHIN_S):
@@ -104,22 +104,23 @@ class Clock:
         else:
             return False
         is_before_floor = right < floor - AGREES_WITHIN_S
-        # Only what both the computer and the VM vouch for is proven.
+        # A time is proven only if both the computer and the VM have reached it.
         proven = right if is_before_floor else max(floor, min(vm_now, wall_now))
         self._proven_at_boot = proven - self.uptime()
-        if is_before_floor:  # Only what lay beyond the floor never passed. The rest was misdated.
+        # Only the time beyond the proven floor never passed. The rest was merely misdated.
+        if is_before_floor:
             self._correct(now, floor, is_checked=False)
             now, self._unchecked_since = floor, -math.inf
         return self._correct(now, right, is_checked=True)
 
     def check_against_cloud(self, has_passed: float) -> bool:
-        """Takes a time at which a cloud says that something happened. True if that corrected it."""
+        """Moves an unchecked clock up to the time of a past cloud event, and returns True if so."""
         now = self()
         is_behind = self._unchecked_since is not None and has_passed > now + AGREES_WITHIN_S
         return is_behind and self._correct(now, has_passed, is_checked=False)
 
     def follow_computer_back(self) -> None:
-        """For when no VM can be asked. It takes back only a step forward that was never checked."""
+        """Undoes an unchecked step forward if the computer's clock went back and no VM is up."""
         now = self()
         if self._unchecked_since is not None and self._floor() - STEP_S < now - self.skew_s < now:
             self._correct(now, now - self.skew_s, is_checked=False)

@@ -1,4 +1,4 @@
-"""Of the computers that share an owner, one keeps the machines and the others only watch."""
+"""Of the computers that share an owner, one leads and changes machines. The others only watch."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, cast
@@ -11,7 +11,7 @@ from gpud.runtime.events import Topic
 from gpud.store.identity import Claim, Identity
 from gpud.util.wording import ONLY_WATCHING
 
-# Of what no memo speaks for: a computer whose gpud wrote none.
+# This stands for a computer whose gpud was too old to write a claim into the tags.
 UNKNOWN_KEEPER = Claim(1, 0, "")
 
 # A computer that only watches may use these members of a cloud and its parts. Any other raises.
@@ -42,14 +42,14 @@ class Leadership:
         return claim.computer == self._facts.computer
 
     def claim(self) -> Claim:
-        """The one in force. A computer that knows of none makes the first."""
+        """Returns the claim in force. A computer that knows of none makes the first."""
         return self._facts.claim or self._make_claim(1)
 
     def take_over(self) -> None:
         self._make_claim(self.claim().term + 1)
 
     def start_afresh(self) -> None:
-        """For another owner."""
+        """Forgets the claim, because the owner has changed."""
         self._settle(None)
 
     def hear(self, listed: Iterable[object]) -> None:
@@ -66,7 +66,7 @@ class Leadership:
             raise GpudError(ONLY_WATCHING)
 
     def restrain(self, cloud: Cloud) -> Cloud:
-        """Even a step that is under way changes nothing once another computer has taken over."""
+        """Makes the cloud read-only once another computer leads, even for a step under way."""
         return cast(Cloud, _ReadOnly(cloud)) if self.only_watches else cloud
 
     def _make_claim(self, term: int) -> Claim:

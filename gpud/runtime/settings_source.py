@@ -1,4 +1,4 @@
-"""The settings in force. An edit applies at once; a broken edit leaves the last good ones."""
+"""Holds the settings in force. An edit applies at once, and a broken one keeps the last good."""
 
 import contextlib
 import os
@@ -41,7 +41,7 @@ class SettingsSource:
         return self.last_good
 
     def owner(self) -> str:
-        """The configured owner, or else one that this home picks once and keeps."""
+        """Returns the configured owner, or else one that this home picks once and keeps."""
         if not self.known_owner():
             self._store.remember("owner", owner := unique_owner())
             self._identity.note_new_owner(owner)

@@ -1,1 +1,1 @@
-"""What the daemon keeps on disk."""
+"""The daemon's database, and the few files that must outlive it."""

@@ -15,7 +15,7 @@ from gpud.errors import GpudError
 
 IfFull = Literal["hold", "fail", "drop"]
 
-STATEMENTS_PER_SKIP = 100  # a longer backlog takes longer to run again, so it is tried less often
+STATEMENTS_PER_SKIP = 100  # A long backlog is slow to replay, so its commit is tried less often.
 MOST_SKIPS = 100
 SMALL_WAL_PAGES = 48
 
@@ -33,15 +33,15 @@ def is_out_of_room(error: sqlite3.Error) -> bool:
 
 
 class BackloggedDatabase(Database):
-    """Rows are written only through `execute`, as it is what keeps the statements."""
+    """Every write must go through `execute`, which records the statement for a replay."""
 
     def __init__(self, connection: sqlite3.Connection, make_room: Callable[[], bool]) -> None:
-        self.make_room = make_room  # It says whether it freed any space.
+        self.make_room = make_room  # This callback returns True if it freed any space.
         self._unsaved: list[tuple[str, Any]] = []
         self._is_nested = False
         self._skips = 0
         super().__init__(connection, execute_plugins=False)
-        # With these two, nothing but a commit writes to the disk.
+        # With these two settings, only a commit writes to the disk.
         connection.execute("PRAGMA cache_spill=OFF")
         connection.execute("PRAGMA temp_store=MEMORY")
 
@@ -61,7 +61,8 @@ class BackloggedDatabase(Database):
 
     @contextmanager
     def atomic(self, if_full: IfFull = "hold") -> Iterator[Database]:
-        """The outermost says what a full disk does to it. "fail" raises `DiskFull`."""
+        """If the disk is full, the outermost transaction's `if_full` decides: "hold" keeps its
+        writes in memory, "drop" discards them, and "fail" raises `DiskFull`."""
         was_nested, earlier = self._is_nested, len(self._unsaved)
         if not self.conn.in_transaction:
             self.conn.execute("BEGIN")
@@ -105,7 +106,7 @@ class BackloggedDatabase(Database):
         has_checkpointed = False
         while not self._try("COMMIT"):
             self.conn.rollback()
-            # A log that has been copied into the database is written over, and needs no room.
+            # After a checkpoint SQLite reuses its write-ahead log, which then needs no new room.
             self.conn.execute(f"PRAGMA wal_autocheckpoint={SMALL_WAL_PAGES}")
             self._try("PRAGMA wal_checkpoint")
             self._replay()

@@ -1,4 +1,4 @@
-"""Finds out whether state.db is damaged, and puts what can be read of it in a new one."""
+"""Detects a damaged state.db, and copies its readable rows into a new one."""
 
 import contextlib
 import shutil
@@ -24,7 +24,7 @@ from gpud.store.backlog import BackloggedDatabase
 from gpud.store.database import Damaged, Store, is_corruption, open_database
 from gpud.store.upgrades import UPGRADES, upgrade_record
 
-KEPT_AS = "damaged"  # remembers where the damaged file is, until the user has been told
+KEPT_AS = "damaged"  # This key holds the damaged file's path until the user has been told.
 
 _Row = dict[str, Any]
 _SIDE_FILES = ("-wal", "-shm")
@@ -38,7 +38,7 @@ def _remembered(row: _Row) -> object:
     return _json("value", Settings if row["key"] == "settings" else Any)(row)
 
 
-# Each raises on a row that its table's reader could not read. The first are read at every start.
+# Each reader raises on a row that cannot be decoded. These tables are checked at every start.
 _READ_AT_ONCE: dict[str, Callable[[_Row], object]] = {
     "machines": _json("record", Machine),
     "images": _json("record", SavedImage),
@@ -75,7 +75,7 @@ def open_state(path: Path, make_room: Callable[[], bool] = lambda: False) -> Bac
 
 
 def is_sound(path: Path) -> bool:
-    """Reads all of it, on a connection of its own."""
+    """Checks every row of the database, on a connection of its own."""
 
     def check() -> None:
         with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as old:
@@ -87,7 +87,7 @@ def is_sound(path: Path) -> bool:
 
 
 def renew(path: Path) -> None:
-    """A crash at any point leaves the damaged file in its place, or else a whole new one."""
+    """Replaces a damaged database. A crash leaves either the old file or a complete new one."""
     kept = path.with_name(f"{path.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}")
     while kept.exists():
         kept = kept.with_name(f"{kept.name}+")
@@ -133,9 +133,9 @@ def _read(connection: sqlite3.Connection, readers: dict[str, Callable[[_Row], ob
 
 
 def _salvage(old: sqlite3.Connection, new: Database, table: str) -> None:
-    """From the start up to any damaged page, and then from the end."""
+    """Copies rows from the start up to any damaged page, and then backwards from the end."""
     columns = list(new.table(table).columns_dict)
-    defaults = new.table(table).default_values  # for columns that an earlier release lacked
+    defaults = new.table(table).default_values  # An earlier release may lack some columns.
     insert = f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * len(columns))})"
     for order in ("ASC", "DESC"):
         try:

@@ -29,10 +29,10 @@ class Damaged(GpudError):
 
 
 def is_corruption(error: BaseException) -> bool:
-    """Unlike a full disk or a lock. A plain error is a table or a column that has gone."""
+    """A full disk or a lock is not corruption. SQLITE_ERROR means a missing table or column."""
     if not isinstance(error, sqlite3.DatabaseError):
         return False
-    if not hasattr(error, "sqlite_errorcode"):  # Python's own, on text that is not UTF-8
+    if not hasattr(error, "sqlite_errorcode"):  # Python raises this for text that is not UTF-8.
         return isinstance(error, sqlite3.OperationalError)
     codes = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
     return error.sqlite_errorcode & 0xFF in codes
@@ -41,7 +41,7 @@ def is_corruption(error: BaseException) -> bool:
 def open_database(
     path: Path | None, make_room: Callable[[], bool] = lambda: False, is_exclusive: bool = False
 ) -> BackloggedDatabase:
-    """With no path, an empty one in memory. An exclusive one needs no room for its log's index."""
+    """With no path, opens a database in memory. Exclusive mode needs no room for a WAL index."""
     db = None
     try:
         db = Database(path or ":memory:", execute_plugins=False)
@@ -79,7 +79,7 @@ class Store:
     def save(
         self, machine: Machine, notes: Sequence[Event], now: float, if_full: IfFull = "hold"
     ) -> list[EventView]:
-        """Commit the record together with the events that explain its change."""
+        """Commits the record together with the events that explain its change."""
         with self.db.atomic(if_full):
             self.db.execute(
                 "INSERT INTO machines (id, name, record) VALUES (?, ?, ?) "
@@ -110,7 +110,7 @@ class Store:
         return events
 
     def events(self, machine: str | None, limit: int) -> list[EventView]:
-        """The latest, oldest first."""
+        """Returns the latest events, oldest first."""
         where, values = ("machine = ?", [machine]) if machine else ("1", [])
         rows = self.db.query(
             f"SELECT * FROM events WHERE {where} ORDER BY id DESC LIMIT ?", [*values, limit]

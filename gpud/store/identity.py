@@ -1,4 +1,4 @@
-"""Which computer this is. It is kept beside state.db, as it must outlive that."""
+"""Identifies this computer, in a file of its own that survives the loss of state.db."""
 
 import contextlib
 import hashlib
@@ -14,23 +14,23 @@ from gpud.util.files import write_atomically
 
 
 class Claim(Struct, frozen=True, order=True, array_like=True):
-    """A computer's right to change an owner's machines. The greatest holds."""
+    """A computer's claim to lead, and so to change an owner's machines. The greatest claim wins."""
 
-    term: int  # counts the take-overs
-    seniority: int  # minus the time when it was made, so that the earlier of two wins
+    term: int  # Each take-over adds one.
+    seniority: int  # This is minus the claim's time, so that the earlier of two claims wins.
     computer: str
 
 
 class _Stored(Struct, kw_only=True):
     computer: str
-    is_first: bool  # it ran a gpud that wrote no claims, so what has none is its own
-    owner: str = ""  # if the settings name none
+    is_first: bool  # This home ran a gpud that wrote no claims, so it owns the unclaimed machines.
+    owner: str = ""  # This owner is used if the settings name none.
     claim: Claim | None = None
-    launches: int = 0  # A database that has counted fewer is from a backup.
+    launches: int = 0  # A database that has counted fewer launches was restored from a backup.
 
 
 class Identity:
-    """To be made before the database and the login key, which tell of a home's past."""
+    """Create this before the database and the login key, whose presence shows an earlier run."""
 
     def __init__(self, home: Home) -> None:
         self._path = home.folder / "computer.json"
@@ -44,22 +44,23 @@ class Identity:
             self.save()
 
     def save(self) -> None:
-        with contextlib.suppress(OSError):  # on a full disk, the clouds' tags tell it again
+        # If the disk is full, the clouds' tags still hold the claim.
+        with contextlib.suppress(OSError):
             write_atomically(self._path, msgspec.json.encode(self.facts))
 
     def note_new_owner(self, owner: str) -> None:
-        """It has nothing in any cloud, so nothing need be looked for."""
+        """Marks a newly made owner, which has nothing in any cloud for recovery to search for."""
         write_atomically(self._note, owner.encode())
 
     def is_new_owner(self, owner: str) -> bool:
-        """True just once, as it may have machines from then on."""
+        """Returns True only once, because the owner may have machines from then on."""
         is_new = self._note.exists() and self._note.read_bytes() == owner.encode()
         self._note.unlink(missing_ok=True)
         return is_new
 
 
 def _computer_id(home: Home) -> str:
-    """The same again for a home that was deleted whole."""
+    """Derives an id that stays the same even if the whole home is deleted."""
     machine = b""
     with contextlib.suppress(OSError):
         machine = Path("/etc/machine-id").read_bytes()

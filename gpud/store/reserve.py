@@ -12,7 +12,7 @@ AMPLE_BYTES = 2 * PIECES * PIECE_BYTES
 
 
 class Reserve:
-    """Separate files, so that a program which is still filling the disk gets only one of them."""
+    """The reserve is many files, so that a program still filling the disk gets only one of them."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -24,10 +24,10 @@ class Reserve:
             if missing and self._free_bytes() > AMPLE_BYTES:
                 self._folder.mkdir(exist_ok=True)
                 for piece in missing:
-                    piece.write_bytes(os.urandom(PIECE_BYTES))  # zeros may be compressed away
+                    piece.write_bytes(os.urandom(PIECE_BYTES))  # A file system may compress zeros.
 
     def release(self, keep: int = 0) -> bool:
-        """Whether there was a piece to give up."""
+        """Deletes one piece, and returns False if only `keep` pieces or fewer were left."""
         for piece in self._pieces[keep:][::-1]:
             with contextlib.suppress(OSError):
                 piece.unlink()
@@ -35,7 +35,7 @@ class Reserve:
         return False
 
     def leave_room(self) -> None:
-        """For small files, such as the SSH config. Half of the pieces are the database's alone."""
+        """Frees room for small files, such as the SSH config, but saves half for the database."""
         with contextlib.suppress(OSError):
             if self._free_bytes() < LOW_BYTES:
                 self.release(keep=PIECES // 2)

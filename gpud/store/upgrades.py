@@ -23,7 +23,7 @@ def upgrade_record(table: str, text: str) -> str:
     return json.dumps(record, separators=(",", ":"))
 
 
-# These give the section of each field. OLD:NEW is a field that also has a new name.
+# These map each section to its fields. OLD:NEW is a field that was also renamed.
 MACHINE_SECTIONS = {
     "spec": "requirements free_disk_gb policy policy_name own_policy scheduled_until image cuda "
     "recipe wants_driver data rank_by accepted_price",

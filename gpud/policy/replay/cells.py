@@ -1,4 +1,4 @@
-"""The cells of a GPU log, as nvidia-smi prints them and as spreadsheets save them again."""
+"""Parses the cells of a GPU log, as nvidia-smi prints them and as spreadsheets resave them."""
 
 import re
 from datetime import UTC, datetime
@@ -13,7 +13,7 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}([, '’]\d{3})+(\.\d+)?|[1-9]\d{0,2}(\.\d{3
 
 
 def parse_time(cell: str) -> float:
-    """Seconds on one scale. A time with no zone is taken as it reads."""
+    """Returns seconds since the epoch. A time with no zone is read as UTC."""
     if _EPOCH.fullmatch(cell):
         return float(cell)
     if parts := _YEAR_FIRST.fullmatch(cell):

@@ -15,7 +15,7 @@ from gpud.policy.replay.cells import parse_mib, parse_percent, parse_time
 
 TIME, USE, MEMORY = "timestamp", "utilization.gpu", "memory.used"
 LONGEST_LINE = 64 * 1024
-LONGEST_PREAMBLE = 50  # lines before the header
+LONGEST_PREAMBLE = 50  # At most this many lines may come before the header.
 _EXAMPLE = f"{TIME},{USE},{MEMORY}"
 _NAME_THEM = f"Name its columns in order, as in --columns {_EXAMPLE}, with any name for the others."
 _DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d:\d\d|^\W*1\d{9}\b")
@@ -31,7 +31,7 @@ class Row(NamedTuple):
 
 
 class Log:
-    """Its rows can be gone through once, and `notes` is complete after that."""
+    """A log can be iterated once, and `notes` is complete after that."""
 
     def __init__(self, path: Path, columns: str | None = None) -> None:
         self._path = path
@@ -74,7 +74,7 @@ class Log:
             if "\0" in line.strip("\0") or len(line) >= LONGEST_LINE:
                 if not self._has_rows:
                     raise UsageError("it is not CSV text. Save it as CSV, in UTF-8 or UTF-16.")
-                line = "(damaged)"  # as a crash leaves in a file that was being written
+                line = "(damaged)"  # A crash can leave NUL bytes in a file being written.
             try:
                 row = self._read_line(line, number)
             except UsageError as error:
@@ -149,7 +149,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _names_of(headings: list[str]) -> list[str]:
-    """nvidia-smi's names for the fields, without their units."""
+    """Returns nvidia-smi's names for the fields, without their units."""
     return [re.sub(r"[ _]", ".", re.split(r"[\[(]", each)[0].strip().lower()) for each in headings]
 
 

@@ -23,8 +23,8 @@ _BY_WAIT = {
 
 
 class Recording(NamedTuple):
-    samples: list[tuple[float, Sample]]  # by seconds since it began
-    longest_gap_s: float = LONGEST_GAP_S  # a longer one is a hole, in which anything may have run
+    samples: list[tuple[float, Sample]]  # Each has its seconds since the recording began.
+    longest_gap_s: float = LONGEST_GAP_S  # A longer gap is a hole, in which anything may have run.
 
 
 def from_log(rows: Iterable[Row], policy: Policy) -> Recording:

@@ -1,4 +1,4 @@
-"""Where a policy would have stopped a recorded machine, and what followed."""
+"""Finds where a policy would have stopped a recorded machine, and what followed."""
 
 from dataclasses import dataclass
 
@@ -11,11 +11,12 @@ from gpud.vm.guard.activity.rule import Count, judge
 
 @dataclass
 class Stop:
-    at_s: float  # since the recording began
+    at_s: float  # Times count from the start of the recording.
     reason: str
     work_resumed: bool = False
     resumed_at_s: float | None = None
-    saved_s: float = 0  # recorded time from the stop until work resumed or the recording ended
+    # This is the recorded time from the stop until work resumed or the recording ended.
+    saved_s: float = 0
 
 
 @dataclass
@@ -36,7 +37,7 @@ def replay(recording: Recording, policy: Policy) -> Replay:
             result.holes_s += gap_s
         else:
             result.recorded_s += gap_s
-            count = count._replace(sampled_at=now)  # a slow log's usual pace is no hole
+            count = count._replace(sampled_at=now)  # A slow log's usual pace is not a hole.
             if stop:
                 stop.saved_s += gap_s
         if stop and sample.work:
