@@ -108,7 +108,7 @@ class Daemon:
             settings=settings,
             # These three ask parts that can only be made once the services exist.
             budget_objection=lambda machine, offer: self.budgets.objection(machine, offer),
-            unfinished_search=lambda cloud: self.recovery.finder.doubt(cloud),
+            unfinished_search=lambda cloud: self.recovery.finder.why_incomplete(cloud),
             awaits_listings=lambda: self.recovery.finder.awaits_listings(),
             timers=timers or Timers(),
             tasks=tasks,
@@ -221,7 +221,7 @@ class Daemon:
         self.services.store.db.flush()
         with contextlib.suppress(UsageError):
             self.settings.current()
-        self.recovery.tend()
+        self.recovery.tick()
         self.job_scheduler.pay_owed_cancels()
 
     def _spent_on(self, nodes: list[Node]) -> float:
@@ -231,7 +231,7 @@ class Daemon:
         self.reconciler.notice_sleep()
         if call.rules.essential:
             self.reserve.leave_room()
-        self.services.accounts.hear_of(call.login)
+        self.services.accounts.add_login(call.login)
         if not call.rules.essential:
             self.settings.current()  # This raises if the settings have a mistake.
         await self.recovery.admit(call)

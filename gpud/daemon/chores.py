@@ -29,7 +29,7 @@ class Chores:
         # Only clouds that are in use are asked, because opening one loads its SDK.
         for name in set(services.settings().clouds.enabled) & services.market.book.fees.keys():
             with contextlib.suppress(CloudError):
-                await services.market.book.stock(await services.accounts.open(name), wait_s=0)
+                await services.market.book.load(await services.accounts.open(name), wait_s=0)
         for handle in self._reconciler.everything():
             if handle.link:
                 await refresh_price(handle, since=services.clock() - RUNNING_PRICE_AGE_S)

@@ -107,7 +107,7 @@ async def _serve(home: Home, lock: IO[str], logins: list[Mapping[str, str]]) -> 
 
     daemon = Daemon(home, uptime=uptime)
     for login in logins:
-        daemon.services.accounts.hear_of(login)
+        daemon.services.accounts.add_login(login)
     watch = DamageWatch(home.database, daemon.is_done.set)
 
     loop = asyncio.get_running_loop()

@@ -75,7 +75,7 @@ class ImagesApi:
         if saved.source is None or saved.failure:
             raise GpudError(saved.failure or f"{image} is still being built.")
         home, book = saved.source.place, self._services.market.book
-        await book.stock(await self._services.accounts.of(home.cloud, home.account))
+        await book.load(await self._services.accounts.of(home.cloud, home.account))
         if region not in (known := list(book.regions(home.cloud))):
             hint = suggestion(region, known) or f" It has {', '.join(sorted(known)[:20])}."
             raise UsageError(f'{home.cloud} has no region "{region[:40]}" in the settings.{hint}')

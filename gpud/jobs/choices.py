@@ -77,7 +77,7 @@ async def find_choices(
     accounts = accounts_of(machine, accounts)
     for name, account in accounts.items():
         with suppress(CloudError):
-            await book.stock(cloud := await services.accounts.of(name, account))
+            await book.load(cloud := await services.accounts.of(name, account))
             poll_s = max(poll_s, cloud.traits.poll_s)
     boot_source = boot_source_of(services, machine)
     query = query_for(services, replace(machine, goal=None), boot_source, accounts)

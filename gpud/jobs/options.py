@@ -12,7 +12,7 @@ from gpud.api import JobOptions
 from gpud.errors import UsageError
 from gpud.jobs.model import Deadline, Job, JobSpec, Transfer
 from gpud.machines.up_request import parse_wait_for_room
-from gpud.policy.transfers import split_transfer, whole_place
+from gpud.policy.transfers import absolute_place, split_transfer
 from gpud.remote.job_messages import Launcher
 from gpud.util.durations import format_duration, parse_duration
 
@@ -204,7 +204,7 @@ def _place(text: str, folder: str) -> str:
         )
     if re.match(r"[\w-]+:(?!/)", text):
         raise UsageError(f'A job takes folders and buckets. For a folder, write "./{text[:60]}".')
-    return whole_place(text, folder)
+    return absolute_place(text, folder)
 
 
 def _name_for(place: str, folder: str) -> str | None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gpud.errors import UsageError, suggestion
 from gpud.policy.keys import HOOKS, POLICY_KEYS
-from gpud.policy.transfers import ARROW, Direction, split_transfer, whole_transfer
+from gpud.policy.transfers import ARROW, Direction, absolute_transfer, split_transfer
 
 FILE_NAME = "gpud.toml"
 LARGEST_FILE_BYTES = 64_000
@@ -111,7 +111,7 @@ def _confined(text: str, direction: Direction, project: Path) -> str:
         raise UsageError(f"{said} would use your login on a bucket. Give it to --{direction}.")
     if ";" in text or "\0" in text or text.count(ARROW) > 1:
         raise UsageError(f'{said} is not one transfer. Write a list, like ["a -> b", "c -> d"].')
-    ends = list(split_transfer(whole_transfer(text, direction, str(project))))
+    ends = list(split_transfer(absolute_transfer(text, direction, str(project))))
     ours = direction == "pull"
     ends[ours] = os.path.realpath(ends[ours])
     here = Path(ends[ours])

@@ -10,7 +10,7 @@ from gpud.clouds.interface import Image
 from gpud.images.model import SavedImage
 from gpud.machines.model import Copy, Disk, Machine, Place
 from gpud.machines.services import Services
-from gpud.offers.compatibility import misfit, with_known
+from gpud.offers.compatibility import incompatibility, with_known
 from gpud.offers.market import OfferQuery
 from pricing.costs import Outlook
 from pricing.cuda import required_module
@@ -45,7 +45,7 @@ class BootSource:
         return replace(UNKNOWN, arch=offer.arch, driver=driver, driver_version=version)
 
     def objection(self, offer: Offer) -> str | None:
-        return misfit(self.facts(offer), offer, self._cuda, self.what)
+        return incompatibility(self.facts(offer), offer, self._cuda, self.what)
 
     async def learn(self, offers: list[Offer], accounts: Mapping[str, str]) -> bool:
         """Find out what the first offer would boot. False if that was known already."""

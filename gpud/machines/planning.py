@@ -80,7 +80,7 @@ async def open_accounts(
     async def open_account(name: str) -> None:
         try:
             accounts[name] = await services.accounts.identify(name, environment)
-            await services.market.book.stock(await services.accounts.of(name, accounts[name]))
+            await services.market.book.load(await services.accounts.of(name, accounts[name]))
         except CloudError as error:
             problems.append(str(error))
 
@@ -131,7 +131,7 @@ async def propose_resume(handle: MachineHandle, max_price: float | None) -> Prop
         instance is None or not instance.can_start or machine.launch.is_being_deleted
     ):
         place = machine.disk.place
-        await services.market.book.stock(await handle.open_cloud(place))
+        await services.market.book.load(await handle.open_cloud(place))
         boot_source = boot_source_of(services, machine)
         query = query_for(services, machine, boot_source, [place.cloud])
         query = replace(query, requirements=replace(query.requirements, max_price=max_price))

@@ -10,7 +10,7 @@ from gpud.clouds.tags import LONGEST_MEMO
 from gpud.images.model import SavedImage
 from gpud.machines.model import Machine, Terms
 from gpud.policy.keys import HOOKS
-from gpud.recovery.model import Boot, ImageMemo, MachineMemo, Needs, Rules, Shape, pack
+from gpud.recovery.model import Boot, ImageTagRecord, MachineTagRecord, Needs, Rules, Shape, pack
 from gpud.settings.policies import BLANK, TRANSFERS, keys_between
 from gpud.store.identity import Claim
 from pricing.offers import Offer
@@ -23,7 +23,7 @@ def launch_memo(machine: Machine, offer: Offer, facts: Image, claim: Claim) -> s
     return _memo(machine, machine.terms, offer, facts, None, claim)
 
 
-def machine_memo(machine: Machine, claim: Claim) -> str:
+def machine_tag_record(machine: Machine, claim: Claim) -> str:
     assert machine.offer and machine.launch.image
     disk, terms = machine.disk, Terms(machine.spec.requirements, machine.spec.accepted_price)
     is_copied = disk and (disk.is_parked or machine.wants_park) and not machine.instance
@@ -31,9 +31,9 @@ def machine_memo(machine: Machine, claim: Claim) -> str:
     return _memo(machine, terms, machine.offer, machine.launch.image, copied, claim)
 
 
-def image_memo(image: SavedImage, claim: Claim) -> str:
+def image_tag_record(image: SavedImage, claim: Claim) -> str:
     assert image.source
-    memo = ImageMemo(
+    memo = ImageTagRecord(
         claim=claim,
         created_at=image.created_at,
         machine=image.machine,
@@ -54,7 +54,7 @@ def _memo(
     copied_disk: tuple[str, str] | None,
     claim: Claim,
 ) -> str:
-    memo = MachineMemo(
+    memo = MachineTagRecord(
         claim=claim,
         accepted_price=float(terms.accepted_price),
         needs=_part(Needs, terms.requirements),

@@ -13,7 +13,7 @@ from gpud.machines.model import Machine, Spec
 from gpud.machines.reconciler import Reconciler
 from gpud.offers.filters import apply_filters
 from gpud.offers.market import OfferQuery
-from gpud.offers.query import cuda_of, require_clouds, wish_from
+from gpud.offers.query import cuda_of, query_from, require_clouds
 from gpud.runtime.settings_source import SettingsSource
 from gpud.settings import LARGEST_DISK_GB
 from gpud.settings.policies import changed_keys
@@ -56,7 +56,7 @@ class UpRequests:
         if draft.is_box and options.get("repin"):
             raise UsageError(f"No cloud vouches for {name}'s key. Release it, and adopt it again.")
         keeps_filters = handle is not None and (is_resume or not filters)
-        query = wish_from(filters, settings, draft.spec.requirements if keeps_filters else None)
+        query = query_from(filters, settings, draft.spec.requirements if keeps_filters else None)
         if keeps_filters:
             data = query.outlook.data or draft.spec.data
             by = query.outlook.by if "by" in filters else draft.spec.rank_by
@@ -118,7 +118,7 @@ class UpRequests:
             created_at=now,
             spec=Spec(
                 scheduled_until=now,
-                requirements=wish_from({}, settings).requirements,
+                requirements=query_from({}, settings).requirements,
                 free_disk_gb=settings.defaults.disk_gb,
                 policy=settings.policy(None, {}),
             ),

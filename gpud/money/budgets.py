@@ -53,7 +53,7 @@ class Budgets:
             "month": parse_limit(budget.month),
         }
         return [
-            self._standing(f"the {_ADJECTIVES[period]}", f"budget.{period}", period, limit, None)
+            self._status(f"the {_ADJECTIVES[period]}", f"budget.{period}", period, limit, None)
             for period, limit in limits.items()
             if limit is not None
         ]
@@ -62,7 +62,7 @@ class Budgets:
         if (limit := machine.spec.policy.budget) is None:
             return []
         fix = f"it with `gpud set {machine.name} --budget`"
-        return [self._standing(f"{machine.name}'s monthly", fix, "month", limit, machine)]
+        return [self._status(f"{machine.name}'s monthly", fix, "month", limit, machine)]
 
     def objection(self, machine: Machine, offer: Offer) -> str | None:
         """Says why a budget forbids the machine to start on this offer, if one does."""
@@ -107,7 +107,7 @@ class Budgets:
                 return
             began_at, left = renews_at, status.limit
 
-    def _standing(
+    def _status(
         self, whose: str, fix: str, period: Period, limit: float, machine: Machine | None
     ) -> BudgetStatus:
         began = first_day(

@@ -63,16 +63,16 @@ class History:
             return None
         _, fetching = self._fetches.get(handle.machine.id, (None, None))
         if fetching is None or fetching.done():
-            fetching = self._services.tasks.start(self._take_in(handle))
+            fetching = self._services.tasks.start(self._read_pages(handle))
             self._fetches[handle.machine.id] = handle.link, fetching
         return fetching
 
-    async def _take_in(self, handle: MachineHandle) -> None:
+    async def _read_pages(self, handle: MachineHandle) -> None:
         machine, ledger = handle.machine, self.ledger
         for _ in range(PAGES_AT_ONCE):
             after = ledger.minutes_until(machine)
             page = await handle.link.history(after) if handle.link and after is not None else None
-            if page is None or not ledger.take_record(machine, page.minutes):
+            if page is None or not ledger.add_history(machine, page.minutes):
                 break
         if not handle.is_forgotten:
             last_hour = ledger.tables.minutes(machine.id, self._services.clock() - hints.WINDOW_S)

@@ -16,7 +16,7 @@ from gpud.runtime.clock import Correction
 UNWATCHED_S = 5 * 60  # A longer time between two confirmations is checked against the guard.
 GAPS_KEPT = 50
 MINUTES_KEPT_S = 7 * 86400
-RECORD_LASTS_S = 28 * 86400  # The guard keeps this much history, so it covers older gaps in part.
+GUARD_HISTORY_S = 28 * 86400  # The guard keeps this much history, so it covers older gaps in part.
 RECOUNTED_S = 31 * 86400
 
 
@@ -56,9 +56,9 @@ class Ledger:
     def correct(self, correction: Correction) -> None:
         """Subtracts the cost of time that never passed, and redates each meter."""
         with self._transaction():
-            for holder, meter in self._meters.items():
-                self._correct(holder, meter, correction)
-                self.tables.save_meter(holder, meter)
+            for record_id, meter in self._meters.items():
+                self._correct(record_id, meter, correction)
+                self.tables.save_meter(record_id, meter)
             if not correction.was_always_wrong:
                 today = day_of(correction.now, self._services.settings().zone())
                 self.tables.drop_after(today.isoformat())
@@ -72,7 +72,7 @@ class Ledger:
         meter = self._meters.get(machine.id)
         return meter.minutes_until if meter else None
 
-    def take_record(self, machine: Machine, minutes: Sequence[Minute]) -> bool:
+    def add_history(self, machine: Machine, minutes: Sequence[Minute]) -> bool:
         """Stores rows of the guard's history, and returns False if none of them was new."""
         meter, now = self._meters.get(machine.id), self._services.clock()
         if meter is None:
@@ -98,7 +98,7 @@ class Ledger:
         """Deletes old history, except for rows that an unsettled gap still needs."""
         now = self._services.clock()
         gaps = [gap.began_at - 3600 for meter in self._meters.values() for gap in meter.gaps]
-        self.tables.prune(max(min([now - MINUTES_KEPT_S, *gaps]), now - RECORD_LASTS_S))
+        self.tables.prune(max(min([now - MINUTES_KEPT_S, *gaps]), now - GUARD_HISTORY_S))
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -139,14 +139,14 @@ class Ledger:
         else:
             self.tables.save_meter(machine.id, meter)
 
-    def _correct(self, holder: str, meter: Meter, correction: Correction) -> None:
+    def _correct(self, record_id: str, meter: Meter, correction: Correction) -> None:
         def rewind(hourly: Amounts, began_at: float, counted_until: float) -> float:
             """Returns the time from which to go on counting."""
             if correction.was_always_wrong:  # A constant error left each span's length right.
                 return correction.of(counted_until)
             is_misdated = began_at >= correction.wrong_since
             wrong_from = began_at if is_misdated else max(began_at, correction.now)
-            self._count(holder, meter, hourly.times(-1), wrong_from, counted_until)
+            self._count(record_id, meter, hourly.times(-1), wrong_from, counted_until)
             return correction.of(began_at) if is_misdated else min(counted_until, correction.now)
 
         meter.kept_until = rewind(meter.kept, meter.began_at, meter.kept_until)
@@ -166,7 +166,7 @@ class Ledger:
         ]
 
     def _count_copies(
-        self, holder: str, meter: Meter, copies: dict[str, Copy], home: str, fee: float
+        self, record_id: str, meter: Meter, copies: dict[str, Copy], home: str, fee: float
     ) -> None:
         """Counts the one-off fee for each new copy in another region."""
         paid = [
@@ -174,7 +174,7 @@ class Ledger:
         ]
         if new := set(paid) - set(meter.copies_paid):
             day = day_of(self._services.clock(), self._services.settings().zone()).isoformat()
-            self.tables.add(day, holder, meter, Amounts(images=fee * len(new)))
+            self.tables.add(day, record_id, meter, Amounts(images=fee * len(new)))
         meter.copies_paid = paid
 
     def _begin_instance(self, machine: Machine, meter: Meter) -> None:
@@ -230,24 +230,24 @@ class Ledger:
             gap = Gap(began_at, ended_at, counted_until, meter.running)
             meter.gaps = [*meter.gaps, gap][-GAPS_KEPT:]
 
-    def _settle(self, holder: str, meter: Meter, gap: Gap) -> None:
+    def _settle(self, record_id: str, meter: Meter, gap: Gap) -> None:
         """Replaces a gap's assumed running time with the guard's history, if that covers any."""
         meter.gaps.remove(gap)
         spans = [
             (max(minute.at, gap.began_at), min(minute.at + minute.seconds, gap.ended_at))
-            for minute in self.tables.minutes(holder, gap.began_at - 3600)
+            for minute in self.tables.minutes(record_id, gap.began_at - 3600)
             if minute.at < gap.ended_at and minute.at + minute.seconds > gap.began_at
         ]
-        if spans and gap.began_at > self._services.clock() - RECORD_LASTS_S:
-            self._count(holder, meter, gap.rates.times(-1), gap.began_at, gap.counted_until)
+        if spans and gap.began_at > self._services.clock() - GUARD_HISTORY_S:
+            self._count(record_id, meter, gap.rates.times(-1), gap.began_at, gap.counted_until)
         counted_until = gap.began_at
         for began_at, ended_at in spans:
-            self._count(holder, meter, gap.rates, max(began_at, counted_until), ended_at)
+            self._count(record_id, meter, gap.rates, max(began_at, counted_until), ended_at)
             counted_until = max(counted_until, ended_at)
 
     def _count(
-        self, holder: str, meter: Meter, hourly: Amounts, began_at: float, ended_at: float
+        self, record_id: str, meter: Meter, hourly: Amounts, began_at: float, ended_at: float
     ) -> None:
         if hourly != Amounts():
             for day, seconds in split_by_day(began_at, ended_at, self._services.settings().zone()):
-                self.tables.add(day, holder, meter, hourly.times(seconds / 3600))
+                self.tables.add(day, record_id, meter, hourly.times(seconds / 3600))

@@ -76,18 +76,18 @@ class LedgerTables:
 
     def meters(self) -> dict[str, Meter]:
         rows = self.db.execute("SELECT holder, meter FROM meters")
-        return {holder: msgspec.json.decode(meter, type=Meter) for holder, meter in rows}
+        return {record_id: msgspec.json.decode(meter, type=Meter) for record_id, meter in rows}
 
-    def save_meter(self, holder: str, meter: Meter) -> None:
+    def save_meter(self, record_id: str, meter: Meter) -> None:
         encoded = msgspec.json.encode(meter).decode()
-        self.db.execute("REPLACE INTO meters VALUES (?, ?)", [holder, encoded])
+        self.db.execute("REPLACE INTO meters VALUES (?, ?)", [record_id, encoded])
 
-    def close_meter(self, holder: str) -> None:
-        self.db.execute("DELETE FROM meters WHERE holder = ?", [holder])
-        self.db.execute("DELETE FROM minutes WHERE machine = ?", [holder])
+    def close_meter(self, record_id: str) -> None:
+        self.db.execute("DELETE FROM meters WHERE holder = ?", [record_id])
+        self.db.execute("DELETE FROM minutes WHERE machine = ?", [record_id])
 
-    def add(self, day: str, holder: str, meter: Meter, amounts: Amounts) -> None:
-        self.db.execute(_ADD, [day, holder, meter.name, meter.cloud, *structs.astuple(amounts)])
+    def add(self, day: str, record_id: str, meter: Meter, amounts: Amounts) -> None:
+        self.db.execute(_ADD, [day, record_id, meter.name, meter.cloud, *structs.astuple(amounts)])
 
     def drop_after(self, day: str) -> None:
         self.db.execute("DELETE FROM ledger WHERE day > ?", [day])
@@ -100,8 +100,8 @@ class LedgerTables:
         )
         return [(key, Amounts(*amounts)) for key, *amounts in rows]
 
-    def spent(self, first_day: str, holder: str | None = None) -> Amounts:
-        where, values = ("AND holder = ?", [holder]) if holder else ("", [])
+    def spent(self, first_day: str, record_id: str | None = None) -> Amounts:
+        where, values = ("AND holder = ?", [record_id]) if record_id else ("", [])
         query = f"SELECT {_SUMS} FROM ledger WHERE day >= ? {where}"
         return Amounts(*self.db.execute(query, [first_day, *values]).fetchone())
 

@@ -104,8 +104,8 @@ class CostApi:
         try:
             async with asyncio.timeout(LOGIN_WAIT_S):
                 account = await accounts.identify(name, login)
-                await book.stock(await accounts.of(name, account), wait_s=0)
-            problem = accounts.logout(name, account) or book.problem(name)
+                await book.load(await accounts.of(name, account), wait_s=0)
+            problem = accounts.login_error(name, account) or book.problem(name)
         except CloudError as error:
             problem = str(error)
         except TimeoutError:
@@ -113,7 +113,7 @@ class CostApi:
         fetched_at = min((each.fetched_at for each in book.regions(name).values()), default=None)
         return {
             "name": name,
-            "account": None if account and accounts.logout(name, account) else account,
+            "account": None if account and accounts.login_error(name, account) else account,
             "problem": problem,
             "prices_age_s": fetched_at and round(self._services.clock() - fetched_at),
         }

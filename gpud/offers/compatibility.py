@@ -14,7 +14,7 @@ _DRIVERS = {
 }
 
 
-def misfit(facts: Image, offer: Offer, cuda: str | None, what: str) -> str | None:
+def incompatibility(facts: Image, offer: Offer, cuda: str | None, what: str) -> str | None:
     """Says why the image cannot run on the offer. An unknown fact rules nothing out."""
     if facts.arch not in (None, offer.arch):
         return f"{what} is for {facts.arch}, and this is {offer.arch}"

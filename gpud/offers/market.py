@@ -62,12 +62,12 @@ class Market:
     def note_refusal(self, offer: Offer, error: CloudError) -> None:
         self.refusals.add(offer, error, self._clock())
         if isinstance(error, NoCapacity):
-            self.book.cache.add_mishap(offer, self._clock())
+            self.book.cache.count_failure(offer, self._clock())
         if isinstance(error, QuotaExceeded):
-            self.book.doubt_quotas(offer.cloud, offer.region)
+            self.book.invalidate_quotas(offer.cloud, offer.region)
 
     def outlook(self, query: OfferQuery) -> Outlook:
-        outlook = replace(query.outlook, mishaps=self.book.cache.mishaps(self._clock()))
+        outlook = replace(query.outlook, mishaps=self.book.cache.failure_counts(self._clock()))
         return with_signals(outlook, self.offers(query.clouds), query.requirements)
 
     def candidates(self, query: OfferQuery) -> list[RankedOffer]:
@@ -163,7 +163,7 @@ class Market:
         for each in self.candidates(search.query):
             offer = each.offer
             refusal = self.refusals.latest(offer)
-            doubt = unchecked.get((offer.cloud, offer.region))
+            price_error = unchecked.get((offer.cloud, offer.region))
             if each.skipped:
                 passed_over.append(each)
             elif search.ceiling is not None and offer.price_per_hour > search.ceiling:
@@ -174,8 +174,8 @@ class Market:
                 passed_over.append(_skip(each, "quota", describe_shortage(shortage)))
             elif refusal and refusal.at >= search.began_at:
                 passed_over.append(_skip(each, refusal.kind, refusal.describe(now)))
-            elif doubt and not may_go_unchecked(offer, requirements, search.accepted_price):
-                passed_over.append(_skip(each, "price", doubt))
+            elif price_error and not may_go_unchecked(offer, requirements, search.accepted_price):
+                passed_over.append(_skip(each, "price", price_error))
             elif refusal and refusal.is_cooling(now):
                 last_resort = last_resort or Choice(each, list(passed_over))
                 passed_over.append(_skip(each, refusal.kind, refusal.describe(now)))

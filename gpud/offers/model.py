@@ -12,7 +12,7 @@ from pricing.offers import Offer
 from pricing.quotas import Quota
 
 HISTORY_DAYS = 90
-MISHAP_HOURS = 7 * 24
+FAILURE_HOURS = 7 * 24
 DAY_S = 86400
 
 OfferKey = tuple[str, str, str, str, str]
@@ -63,19 +63,19 @@ class PriceCache:
         product = _product(offer)
         return [(day * DAY_S, lowest[product]) for day, lowest in days if product in lowest]
 
-    def add_mishap(self, offer: Offer, now: float) -> None:
+    def count_failure(self, offer: Offer, now: float) -> None:
         """Counts a refusal or a preemption, at most once an hour for each offer."""
         key = msgspec.json.encode(offer.key).decode()
         self._write("INSERT OR IGNORE INTO mishaps VALUES (?, ?)", key, now // 3600)
 
-    def mishaps(self, now: float) -> Counter[OfferKey]:
-        since = now // 3600 - MISHAP_HOURS
+    def failure_counts(self, now: float) -> Counter[OfferKey]:
+        since = now // 3600 - FAILURE_HOURS
         rows = self._db.execute("SELECT offer FROM mishaps WHERE hour > ?", [since])
         return Counter(msgspec.json.decode(key, type=OfferKey) for (key,) in rows)
 
     def prune(self, now: float) -> None:
         self._write("DELETE FROM price_history WHERE day <= ?", now // DAY_S - HISTORY_DAYS)
-        self._write("DELETE FROM mishaps WHERE hour <= ?", now // 3600 - MISHAP_HOURS)
+        self._write("DELETE FROM mishaps WHERE hour <= ?", now // 3600 - FAILURE_HOURS)
 
     def _write(self, statement: str, *values: object) -> None:
         with self._db.atomic("drop"):  # Prices are large, and can be fetched again.

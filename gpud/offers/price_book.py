@@ -33,7 +33,7 @@ class PriceBook:
         self._caches: dict[str, OfferCache] = {}
         self._checked_at: dict[tuple[str, str, str, str], float] = {}
 
-    async def stock(self, source: PriceSource, wait_s: float = FIRST_FILL_WAIT_S) -> None:
+    async def load(self, source: PriceSource, wait_s: float = FIRST_FILL_WAIT_S) -> None:
         """Loads the cloud's offers and starts any due refresh. It waits only if none are cached."""
         self.fees[source.name] = source.traits.fees
         table = self._settings().clouds.table(source.name)
@@ -82,7 +82,7 @@ class PriceBook:
             (o.price_per_hour for o in same_type if o.instance_type == offer.instance_type), None
         )
 
-    def doubt_quotas(self, cloud: str, region: str) -> None:
+    def invalidate_quotas(self, cloud: str, region: str) -> None:
         """Rereads the region's quotas in the background, because their use has changed."""
         if region in self.regions(cloud):
             self._caches[cloud].reread_quotas(region)

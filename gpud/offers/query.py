@@ -15,7 +15,9 @@ from pricing.offers import Requirements
 NO_CLOUD = "No cloud is set up. Run `gpud init`, or `gpud demo` to try gpud with no account."
 
 
-def wish_from(filters: Filters, settings: Settings, base: Requirements | None = None) -> OfferQuery:
+def query_from(
+    filters: Filters, settings: Settings, base: Requirements | None = None
+) -> OfferQuery:
     """The query has no clouds if none is set up."""
     requirements = apply_filters(base or Requirements(market=settings.defaults.market), filters)
     enabled = settings.clouds.enabled

@@ -15,20 +15,20 @@ def split_transfer(text: str) -> tuple[str, str]:
     return source, destination
 
 
-def whole_transfer(text: str, direction: Direction, folder: str | None = None) -> str:
+def absolute_transfer(text: str, direction: Direction, folder: str | None = None) -> str:
     """Names both ends, and makes this computer's end absolute, starting from `folder`."""
     source, destination = split_transfer(text)
     if not source:
         raise UsageError(f'"{text[:60]}" names no source. Write it like "code -> project".')
     if direction == "push":
-        source = whole_place(source, folder)
+        source = absolute_place(source, folder)
     destination = destination or os.path.basename(source.rstrip("/"))
     if direction == "pull":
-        destination = whole_place(destination, folder)
+        destination = absolute_place(destination, folder)
     return f"{source} {ARROW} {destination}"
 
 
-def whole_place(place: str, folder: str | None) -> str:
+def absolute_place(place: str, folder: str | None) -> str:
     if "\0" in place:
         raise UsageError("A path holds a NUL character. Remove it.")
     if "://" in place:
@@ -49,7 +49,9 @@ def from_folder(keys: dict[str, str], folder: str) -> dict[str, str]:
         if "off" in parts and len(parts) > 1:
             raise UsageError(f'{direction} cannot be both off and on. For a folder, write "./off".')
     return keys | {
-        direction: "; ".join(_as_it_is_now(each, direction, folder) for each in text.split(";"))
+        direction: "; ".join(
+            _with_links_resolved(each, direction, folder) for each in text.split(";")
+        )
         for direction in directions
         if (text := keys.get(direction, "off")).strip().lower() != "off"
     }
@@ -66,9 +68,9 @@ def link_in_project(place: str) -> str | None:
     return None
 
 
-def _as_it_is_now(text: str, direction: Direction, folder: str) -> str:
+def _with_links_resolved(text: str, direction: Direction, folder: str) -> str:
     """Resolves a project's symlinks now, so that one which appears later can be refused."""
-    ends = list(split_transfer(whole_transfer(text, direction, folder)))
+    ends = list(split_transfer(absolute_transfer(text, direction, folder)))
     ours = direction == "pull"
     if link_in_project(ends[ours]):
         ends[ours] = os.path.realpath(ends[ours])

@@ -40,13 +40,13 @@ class Adopter:
         self.run_there = run_there
         self._reconciler = reconciler
         self._services = reconciler.services
-        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         # Without this lock, two adoptions of one VM could each find it unguarded.
         self._adopting = asyncio.Lock()
 
     async def begin(self, candidate: Candidate) -> MachineHandle:
         """Records and tags the VM, and asks its cloud for host keys. Its disk is not touched."""
-        machine, vm = candidate.draft, candidate.stranger
+        machine, vm = candidate.draft, candidate.vm
         handle = MachineHandle(machine, self._services)
         assert machine.place
         tags = machine.tags(str(uuid.uuid4()), 1)
@@ -76,7 +76,7 @@ class Adopter:
         if machine.instance is None or adoption.is_guarded:
             raise GpudError(f"{machine.name} is not being adopted.")
         stages.pin_host_keys(handle, host_keys)
-        async with self._turns[machine.id], self._adopting:
+        async with self._locks[machine.id], self._adopting:
             same_as, is_clone = await self._identify(handle)
             if same_as:
                 raise UsageError(_already_ours(same_as))
@@ -85,7 +85,7 @@ class Adopter:
         await self._await_guard(handle)
 
     async def reinstall(self, handle: MachineHandle) -> None:
-        async with self._turns[handle.machine.id]:
+        async with self._locks[handle.machine.id]:
             if handle.link:  # A machine with no link may have been released meanwhile.
                 await self._install(handle, is_clone=False)
 
@@ -125,7 +125,7 @@ class Adopter:
 
     async def release(self, handle: MachineHandle, force: bool) -> list[str]:
         """Releases the VM, and returns a sentence for each thing that had to be left on it."""
-        async with self._turns[handle.machine.id]:
+        async with self._locks[handle.machine.id]:
             return await self._release(handle, force)
 
     async def _release(self, handle: MachineHandle, force: bool) -> list[str]:

@@ -29,7 +29,7 @@ _ADDRESS = re.compile(r"[\w:][\w.:-]{0,252}", re.ASCII)
 
 class Candidate(Struct, frozen=True):
     draft: Machine
-    stranger: UnmanagedVm | None  # This is None for an ssh:// box.
+    vm: UnmanagedVm | None  # This is None for an ssh:// box.
 
 
 async def find_candidate(
@@ -42,14 +42,14 @@ async def find_candidate(
         return Candidate(_box(services, owner, options), None)
     if "stop_command" in options:
         raise UsageError("--stop-command is for an ssh:// box. A cloud stops its own VMs.")
-    place, stranger = await _find_vm(services, login, owner, options)
-    offer = unpriced_offer(place, stranger.zone, stranger.instance_type, stranger.market)
+    place, vm = await _find_vm(services, login, owner, options)
+    offer = unpriced_offer(place, vm.zone, vm.instance_type, vm.market)
     with contextlib.suppress(CloudError):  # A missing price is looked up again later.
         offer = await find_offer(services, place, offer) or offer
-    draft = _draft(services, owner, options, stranger.name or stranger.id, place, offer)
+    draft = _draft(services, owner, options, vm.name or vm.id, place, offer)
     draft.launch.fees = (await services.accounts.of(place.cloud, place.account)).traits.fees
     draft.launch.on_demand_price = services.market.book.on_demand_price(offer)
-    return Candidate(draft, stranger)
+    return Candidate(draft, vm)
 
 
 async def _find_vm(

@@ -40,7 +40,7 @@ class Recovery:
         """`is_new` says whether the database has just been created."""
         self._reconciler = reconciler
         self._services = services = reconciler.services
-        self._keeping = services.accounts.leadership
+        self._leadership = services.accounts.leadership
         self._repair = GuardRepair(reconciler, adopter)
         self.tag_writer = TagWriter(services)
         self.finder = Finder(identity, reconciler, settings.known_owner)
@@ -64,13 +64,13 @@ class Recovery:
             self._services.store.remember(KEPT_AS, "")
         instances = (each.machine.instance for each in self._reconciler.everything())
         self._instances = {each.id for each in instances if each}
-        self.tend()
+        self.tick()
         self.note_everything()
 
-    def tend(self) -> None:
-        self.finder.tend()
-        self.sweeper.tend()
-        self._repair.tend()
+    def tick(self) -> None:
+        self.finder.tick()
+        self.sweeper.tick()
+        self._repair.tick()
 
     def note_machine(self, handle: MachineHandle) -> None:
         self.finder.note(handle.machine.id)
@@ -100,9 +100,9 @@ class Recovery:
             notices.append(f"This computer's clock seems to be {error}. gpud allows for that.")
         if self._services.store.db.has_backlog:
             notices.append(_DISK_IS_FULL)
-        if self._keeping.only_watches:
+        if self._leadership.only_watches:
             return [*notices, ONLY_WATCHING, *self.finder.problems.values()]
-        return [*notices, *filter(None, [self.finder.doubt(None)])]
+        return [*notices, *filter(None, [self.finder.why_incomplete(None)])]
 
     async def admit(self, call: Call) -> None:
         """Applies the method's rules: waits for lost records, or refuses the call."""
@@ -117,7 +117,7 @@ class Recovery:
         if rules.creates and not (known and known.machine.instance):
             await self.finder.before_launch(call.login, PATIENCE_S)
         if not rules.read_only(params):
-            self._keeping.require()
+            self._leadership.require()
         if rules.creates and not known and not params.get("options", {}).get("on"):
             self._services.require_all_found(None)
 
@@ -125,7 +125,7 @@ class Recovery:
         """Whether the call assumes that some machine or image exists. A first launch does not."""
         params = call.params
         if (name := params.get("name")) is not None and self._reconciler.get(name):
-            return self._keeping.only_watches
+            return self._leadership.only_watches
         if call.rules.creates:
             options = params.get("options", {})
             names_one = "image" in options.get("filters", {}) or bool(options.get("on"))
@@ -137,8 +137,8 @@ class Recovery:
         for handle in self._reconciler.everything():
             handle.observed.not_before.clear()
             handle.invalidate()
-        if self._keeping.only_watches:
-            self.finder.look_soon()
+        if self._leadership.only_watches:
+            self.finder.search_soon()
             self._services.announce(Event("alert", ONLY_WATCHING))
         else:
             self._services.images.start()

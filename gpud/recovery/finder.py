@@ -14,10 +14,10 @@ from gpud.clouds.errors import CloudError
 from gpud.machines import merge
 from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
-from gpud.recovery.rebuild import Holding, holdings_in
+from gpud.recovery.rebuild import ResourceGroup, groups_in
 from gpud.recovery.records import Records
-from gpud.recovery.survey import Survey, open_survey, read_holdings
-from gpud.runtime.leader import UNKNOWN_KEEPER
+from gpud.recovery.survey import Survey, open_survey, read_resources
+from gpud.runtime.leader import UNKNOWN_LEADER
 from gpud.store.identity import Identity
 from gpud.util.owners import is_made_up
 
@@ -34,7 +34,7 @@ Login = Mapping[str, str]
 Why = Literal["unread", "refresh", "asked"]  # "unread" skips the accounts that were read before.
 
 
-class Search(Struct, kw_only=True):
+class SearchState(Struct, kw_only=True):
     owner: str
     # "none": no record is missing. "unsure": the owner was typed in, and may have machines. "lost":
     # records are taken to be missing.
@@ -52,16 +52,16 @@ class Finder:
         self.problems: dict[str, str] = {}  # The keys are clouds.
         self._identity, self._owner = identity, owner
         self._services = reconciler.services
-        self._keeping = self._services.accounts.leadership
-        self._search = self._services.store.recall(_KEY, Search) or Search(
+        self._leadership = self._services.accounts.leadership
+        self._state = self._services.store.recall(_KEY, SearchState) or SearchState(
             owner=owner(), kind="none"
         )
         self._task: asyncio.Task[None] | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         # A lagging listing must not bring back a removed machine or image with one of these ids.
         self._ever_known: set[str] = set()
         self._is_wanted = False
-        self._looked_at = self._retry_at = 0.0
+        self._searched_at = self._retry_at = 0.0
         self._retry_s = FIRST_RETRY_S
         self._once_more_at = math.inf
 
@@ -74,13 +74,13 @@ class Finder:
             kind = "none"
         elif is_lost:
             kind = "lost"
-        self._search = Search(owner=owner, kind=kind)
+        self._state = SearchState(owner=owner, kind=kind)
         self.problems.clear()
-        self._looked_at = self._retry_at = 0
+        self._searched_at = self._retry_at = 0
         self._save()
 
-    def note(self, holder: str) -> None:
-        self._ever_known.add(holder)
+    def note(self, record_id: str) -> None:
+        self._ever_known.add(record_id)
 
     @property
     def owner(self) -> str:
@@ -88,16 +88,16 @@ class Finder:
 
     @property
     def is_lost(self) -> bool:
-        return self._search.kind == "lost"
+        return self._state.kind == "lost"
 
     @property
     def is_unsettled(self) -> bool:
         return bool(self._unread_clouds()) or self._once_more_at < math.inf
 
     def awaits_listings(self) -> bool:
-        return self.is_lost and (self._once_more_at < math.inf or self._turn.locked())
+        return self.is_lost and (self._once_more_at < math.inf or self._lock.locked())
 
-    def doubt(self, cloud: str | None) -> str | None:
+    def why_incomplete(self, cloud: str | None) -> str | None:
         unread = [each for each in self._unread_clouds() if cloud in (None, each)]
         if not (unread and self.is_lost):
             return None
@@ -107,62 +107,62 @@ class Finder:
             "If you have none there: `gpud recover --skip-unread`."
         )
 
-    def tend(self) -> None:
+    def tick(self) -> None:
         """Starts a search if one is due. The daemon calls this every few seconds."""
         self._follow_owner()
         now = self._services.clock()
-        if self._looked_at > now:  # The clock was set back, so the pending waits are cancelled.
-            self._looked_at = self._retry_at = 0
+        if self._searched_at > now:  # The clock was set back, so the pending waits are cancelled.
+            self._searched_at = self._retry_at = 0
             self._once_more_at = now if self._once_more_at < math.inf else math.inf
-        if self._keeping.only_watches:
-            is_due = now > self._looked_at + WATCH_EVERY_S
+        if self._leadership.only_watches:
+            is_due = now > self._searched_at + WATCH_EVERY_S
         else:
             is_wanted = self.is_lost or self._is_wanted or self._has_launched()
             is_due = bool(self._unread_clouds()) and now >= self._retry_at and is_wanted
         if is_due or now >= self._once_more_at:
             self._start()
 
-    def look_soon(self) -> None:
-        self._looked_at = 0
+    def search_soon(self) -> None:
+        self._searched_at = 0
 
     async def catch_up(self, patience_s: float, is_sought: bool) -> None:
         """Lets a due search finish before a request. `is_sought` means that its answer needs
         one."""
         self._is_wanted |= is_sought
-        self.tend()
-        is_stale = self._services.clock() > self._looked_at + FRESH_VIEW_S
-        if self._keeping.only_watches and is_sought and is_stale:
+        self.tick()
+        is_stale = self._services.clock() > self._searched_at + FRESH_VIEW_S
+        if self._leadership.only_watches and is_sought and is_stale:
             self._start()
         if self._task and is_stale and (is_sought or self.is_lost) and not self.problems:
             await asyncio.wait([self._task], timeout=patience_s)
 
     async def before_launch(self, login: Login, patience_s: float) -> None:
         """Searches again before a launch, as this login may work now, or open another account."""
-        if self.is_lost and not self._keeping.only_watches:
-            looking = self._services.tasks.start(self._quietly(login, "unread"))
-            await asyncio.wait([looking], timeout=patience_s)
+        if self.is_lost and not self._leadership.only_watches:
+            searching = self._services.tasks.start(self._search_or_log(login, "unread"))
+            await asyncio.wait([searching], timeout=patience_s)
 
-    async def look(self, login: Login, why: Why) -> list[Survey]:
+    async def search(self, login: Login, why: Why) -> list[Survey]:
         """Reads the clouds, and rebuilds a record for each machine or image that has none."""
-        async with self._turn:
+        async with self._lock:
             self._follow_owner()
-            owner, search = self._owner(), self._search
+            owner, state = self._owner(), self._state
             clouds = self._services.settings().clouds.enabled if owner else []
             self._ever_known |= self.records.ids()
             if self._services.clock() >= self._once_more_at:
                 self._once_more_at, why = math.inf, "refresh" if why == "unread" else why
-            found = await asyncio.gather(*(self._look_in(c, login, why) for c in clouds))
-            self._looked_at = self._services.clock()
-            self._retry_at = self._looked_at + self._retry_s
+            found = await asyncio.gather(*(self._search_cloud(c, login, why) for c in clouds))
+            self._searched_at = self._services.clock()
+            self._retry_at = self._searched_at + self._retry_s
             self._retry_s = min(self._retry_s * 2, LONGEST_RETRY_S)
             if not self.is_unsettled:
-                search.partial.clear()
+                state.partial.clear()
             self._save()
             return [survey for survey in found if survey]
 
     def skip_unread(self) -> None:
-        self._search.read |= {(cloud, "") for cloud in self._unread_clouds()}
-        self._search.kind = "none"
+        self._state.read |= {(cloud, "") for cloud in self._unread_clouds()}
+        self._state.kind = "none"
         self.problems.clear()
         self._save()
 
@@ -173,51 +173,51 @@ class Finder:
         for image in self.records.images().values():
             image.removing, image.dropped = False, {}
             self._services.images.put(image)
-        self._search.partial |= self.records.ids() if self.is_unsettled else set()
+        self._state.partial |= self.records.ids() if self.is_unsettled else set()
         self._save()
-        self._keeping.take_over()
+        self._leadership.take_over()
 
-    async def take_in_strays(self, surveys: Iterable[Survey]) -> None:
+    async def record_missed(self, surveys: Iterable[Survey]) -> None:
         """Records the machines and images that another computer made, or an old database missed."""
 
-        def is_stray(holding: Holding) -> bool:
-            is_image = holding.is_image and any(r.kind == "image" for r in holding.resources)
-            is_whole = holding.memo is not None or is_image
-            return (is_whole and self._is_new(holding)) or self.records.is_behind(holding)
+        def is_missed(group: ResourceGroup) -> bool:
+            is_image = group.is_image and any(r.kind == "image" for r in group.resources)
+            is_whole = group.tag_record is not None or is_image
+            return (is_whole and self._is_new(group)) or self.records.is_behind(group)
 
-        async with self._turn:
+        async with self._lock:
             for survey in surveys:
-                await self._take_in(list(filter(is_stray, holdings_in(survey))), survey)
+                await self._record(list(filter(is_missed, groups_in(survey))), survey)
 
     def _start(self) -> None:
         if self._task is None or self._task.done():
             login = self._services.accounts.latest_login
-            why: Why = "refresh" if self._keeping.only_watches else "unread"
-            self._task = self._services.tasks.start(self._quietly(login, why))
+            why: Why = "refresh" if self._leadership.only_watches else "unread"
+            self._task = self._services.tasks.start(self._search_or_log(login, why))
 
-    async def _quietly(self, login: Login, why: Why) -> None:
+    async def _search_or_log(self, login: Login, why: Why) -> None:
         try:
-            await self.look(login, why)
+            await self.search(login, why)
         except Exception as error:
             is_disk_full = isinstance(error, sqlite3.OperationalError)
             log.log(
                 logging.WARNING if is_disk_full else logging.ERROR, "a search failed", exc_info=True
             )
-            self._looked_at = self._services.clock()
-            self._retry_at = self._looked_at + FIRST_RETRY_S
+            self._searched_at = self._services.clock()
+            self._retry_at = self._searched_at + FIRST_RETRY_S
 
-    async def _look_in(self, cloud: str, login: Login, why: Why) -> Survey | None:
-        services, search = self._services, self._search
-        if why == "unread" and any(each == cloud for each, _ in search.read):
+    async def _search_cloud(self, cloud: str, login: Login, why: Why) -> Survey | None:
+        services, state = self._services, self._state
+        if why == "unread" and any(each == cloud for each, _ in state.read):
             with contextlib.suppress(CloudError):
-                if (cloud, await services.accounts.identify(cloud, login)) in search.read:
+                if (cloud, await services.accounts.identify(cloud, login)) in state.read:
                     return None
         survey = await open_survey(services, cloud, login, self.records.places())
-        holdings = holdings_in(await read_holdings(services, survey, search.owner))
-        if search is not self._search:
+        groups = groups_in(await read_resources(services, survey, state.owner))
+        if state is not self._state:
             return None
-        holdings = self._judge_unclaimed(holdings, cloud, is_asked=why == "asked")
-        await self._take_in(holdings, survey)
+        groups = self._judge_unclaimed(groups, cloud, is_asked=why == "asked")
+        await self._record(groups, survey)
         if survey.problem:
             if self.is_lost and cloud not in self.problems and cloud in self._unread_clouds():
                 later = "Any machines there are not shown yet, and it will be tried again."
@@ -225,86 +225,88 @@ class Finder:
             self.problems[cloud] = survey.problem
             return survey
         self.problems.pop(cloud, None)
-        if self._keeping.only_watches:
-            self._drop_missing(survey, holdings)
+        if self._leadership.only_watches:
+            self._drop_missing(survey, groups)
         lag_s = survey.traits.listing_lag_s if survey.traits else 0
-        if (cloud, survey.account) not in search.read and lag_s and self.is_lost:
+        if (cloud, survey.account) not in state.read and lag_s and self.is_lost:
             self._once_more_at = (
                 services.clock() + 2 * lag_s
             )  # The second search finds what was created too recently to be listed.
-        search.read.add((cloud, survey.account))
+        state.read.add((cloud, survey.account))
         return survey
 
     def _judge_unclaimed(
-        self, holdings: list[Holding], cloud: str, is_asked: bool
-    ) -> list[Holding]:
+        self, groups: list[ResourceGroup], cloud: str, is_asked: bool
+    ) -> list[ResourceGroup]:
         """Returns the groups to record. An older gpud's machines have no claim in their tags, so
         they are left to that gpud unless records were lost or a person asked for them."""
-        new = [each for each in holdings if self._is_new(each) and each.may_hold_work]
-        if not new or self._identity.facts.is_first or any(each.memo for each in new):
-            return holdings
-        is_first_look = cloud in self._unread_clouds()
-        if is_first_look and not self._keeping.has_begun:
-            self._keeping.consider(UNKNOWN_KEEPER)
-        if is_asked or self.is_lost or self._keeping.only_watches:
-            return holdings
+        new = [each for each in groups if self._is_new(each) and each.may_hold_work]
+        if not new or self._identity.facts.is_first or any(each.tag_record for each in new):
+            return groups
+        is_first_search = cloud in self._unread_clouds()
+        if is_first_search and not self._leadership.has_begun:
+            self._leadership.consider(UNKNOWN_LEADER)
+        if is_asked or self.is_lost or self._leadership.only_watches:
+            return groups
         names = ", ".join(sorted({each.tags.machine_name for each in new}))
         told = f"An earlier gpud with this owner made {names}, and may still look after that"
-        if is_first_look:
+        if is_first_search:
             self._services.announce(Event("alert", f"{told}. If not, run `gpud recover`."))
-        return [each for each in holdings if each not in new]
+        return [each for each in groups if each not in new]
 
-    async def _take_in(self, holdings: list[Holding], survey: Survey) -> None:
-        search, records = self._search, self.records
-        for holding in holdings:
-            is_outdated = self._keeping.only_watches or records.is_behind(holding)
-            if not (is_outdated or self._is_new(holding) or holding.id in search.partial):
+    async def _record(self, groups: list[ResourceGroup], survey: Survey) -> None:
+        state, records = self._state, self.records
+        for group in groups:
+            is_outdated = self._leadership.only_watches or records.is_behind(group)
+            if not (is_outdated or self._is_new(group) or group.id in state.partial):
                 continue
-            found = await records.rebuild(holding, survey)
+            found = await records.rebuild(group, survey)
             if found is None:
                 continue
-            if holding.id in records.ids():
-                if records.is_behind(holding) or (self._keeping.only_watches and not survey.unread):
+            if group.id in records.ids():
+                if records.is_behind(group) or (
+                    self._leadership.only_watches and not survey.unread
+                ):
                     records.renew(found)
-                elif holding.id in search.partial and not self._keeping.only_watches:
+                elif group.id in state.partial and not self._leadership.only_watches:
                     records.top_up(found)
-            elif self._keeping.only_watches or self._is_new(holding):
-                is_doubtful = search.kind == "unsure" or survey.problem
-                search.kind = "lost" if is_doubtful else search.kind
-                search.partial.add(holding.id)
+            elif self._leadership.only_watches or self._is_new(group):
+                may_be_incomplete = state.kind == "unsure" or survey.problem
+                state.kind = "lost" if may_be_incomplete else state.kind
+                state.partial.add(group.id)
                 self._save()
-                records.add(found, holding)
+                records.add(found, group)
 
-    def _drop_missing(self, survey: Survey, holdings: list[Holding]) -> None:
+    def _drop_missing(self, survey: Survey, groups: list[ResourceGroup]) -> None:
         places = {key: each.machine.place for key, each in self.records.machines().items()}
         places |= {
             k: v.source.place if v.source else None for k, v in self.records.images().items()
         }
-        for holder in places.keys() - {each.id for each in holdings}:
-            place = places[holder]
+        for record_id in places.keys() - {each.id for each in groups}:
+            place = places[record_id]
             if place is None or (place.cloud, place.account) == (survey.cloud, survey.account):
-                self.records.drop(holder, "the other computer has removed it")
+                self.records.drop(record_id, "the other computer has removed it")
 
-    def _is_new(self, holding: Holding) -> bool:
-        return holding.id not in self._ever_known and holding.id not in self.records.ids()
+    def _is_new(self, group: ResourceGroup) -> bool:
+        return group.id not in self._ever_known and group.id not in self.records.ids()
 
     def _has_launched(self) -> bool:
         return any(each.machine.status.was_ready for each in self.records.machines().values())
 
     def _unread_clouds(self) -> list[str]:
-        if self._search.kind == "none":
+        if self._state.kind == "none":
             return []
-        read = {cloud for cloud, _ in self._search.read}
+        read = {cloud for cloud, _ in self._state.read}
         return [cloud for cloud in self._services.settings().clouds.enabled if cloud not in read]
 
     def _follow_owner(self) -> None:
-        if self._owner() == self._search.owner:
+        if self._owner() == self._state.owner:
             return
-        if self._keeping.only_watches:
-            for holder in self.records.ids():
-                self.records.drop(holder, "its owner is no longer this computer's")
-            self._keeping.start_afresh()
+        if self._leadership.only_watches:
+            for record_id in self.records.ids():
+                self.records.drop(record_id, "its owner is no longer this computer's")
+            self._leadership.forget_claim()
         self.begin(is_lost=False)
 
     def _save(self) -> None:
-        self._services.store.remember(_KEY, self._search)
+        self._services.store.remember(_KEY, self._state)

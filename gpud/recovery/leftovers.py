@@ -21,16 +21,16 @@ def leftovers_in(
     being_saved = {source.disk_token for source in sources if source}
 
     def is_needed(resource: Resource) -> bool:
-        holder = resource.tags.machine_id
-        if holder.startswith(ADOPTED_PREFIX) or resource.tags.token in being_saved:
+        record_id = resource.tags.machine_id
+        if record_id.startswith(ADOPTED_PREFIX) or resource.tags.token in being_saved:
             return True
-        if machine := machines.get(holder):
+        if machine := machines.get(record_id):
             is_sole_copy = bool(unknown_copies(machine, [resource])) and not _has_disk(
                 machine, survey
             )
             return is_sole_copy or _machine_needs(machine, survey.place(resource.region), resource)
-        if holder in images:
-            image = images[holder]
+        if record_id in images:
+            image = images[record_id]
             tokens = {*image.dropped, *image.unlisted, *(c.token for c in image.copies.values())}
             return resource.tags.token in tokens
         return False

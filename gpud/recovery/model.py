@@ -73,7 +73,7 @@ class Rules(Struct, frozen=True, array_like=True):
     had_transfers: bool  # The machine had its own push or pull, whose paths stay out of the tags.
 
 
-class MachineMemo(Struct, frozen=True, array_like=True, tag=1):
+class MachineTagRecord(Struct, frozen=True, array_like=True, tag=1):
     claim: Claim
     accepted_price: Amount
     needs: Needs
@@ -88,7 +88,7 @@ class MachineMemo(Struct, frozen=True, array_like=True, tag=1):
     is_for_jobs: bool = False
 
 
-class ImageMemo(Struct, frozen=True, array_like=True, tag=2):
+class ImageTagRecord(Struct, frozen=True, array_like=True, tag=2):
     claim: Claim
     created_at: Amount
     machine: str
@@ -99,17 +99,17 @@ class ImageMemo(Struct, frozen=True, array_like=True, tag=2):
     is_automatic: bool
 
 
-Memo = MachineMemo | ImageMemo
-_decoder: msgspec.json.Decoder[Memo] = msgspec.json.Decoder(Memo)
+TagRecord = MachineTagRecord | ImageTagRecord
+_decoder: msgspec.json.Decoder[TagRecord] = msgspec.json.Decoder(TagRecord)
 
 
-def pack(memo: Memo) -> str:
-    packed = zlib.compress(msgspec.json.encode(memo), 9)
+def pack(tag_record: TagRecord) -> str:
+    packed = zlib.compress(msgspec.json.encode(tag_record), 9)
     return base64.b32encode(packed).decode().rstrip("=").lower()
 
 
 @lru_cache(maxsize=2048)
-def unpack(text: str) -> Memo | None:
+def unpack(text: str) -> TagRecord | None:
     """Returns None if the text is empty, edited or half written."""
     try:
         packed = base64.b32decode(text + "=" * (-len(text) % 8), casefold=True)

@@ -27,7 +27,7 @@ from gpud.machines.steps.drift import unpriced_offer
 from gpud.policy.keys import HOOKS, WAITS
 from gpud.policy.stop_reasons import StopReason
 from gpud.recovery.leftovers import HOLDS_WORK
-from gpud.recovery.model import ImageMemo, MachineMemo, Memo, unpack
+from gpud.recovery.model import ImageTagRecord, MachineTagRecord, TagRecord, unpack
 from gpud.recovery.survey import Survey
 from gpud.settings import Settings
 from gpud.settings.policies import BLANK, apply_layer, keys_between
@@ -37,7 +37,7 @@ USUAL_ARCH = "x86_64"
 _UNKNOWN_STOP = StopReason("other", "it was not running when it was recovered")
 
 
-class Holding(Struct):
+class ResourceGroup(Struct):
     """All the resources that are tagged with the id of one machine or image."""
 
     id: str
@@ -57,23 +57,27 @@ class Holding(Struct):
         return max((each.tags for each in self._all), key=lambda tags: tags.generation)
 
     @property
-    def memo(self) -> Memo | None:
+    def tag_record(self) -> TagRecord | None:
         """The newest tag record. The resources may disagree, because a write can be cut short."""
 
-        def lateness(found: tuple[Memo, int]) -> tuple[object, ...]:
-            memo, generation = found
-            rules = memo.rules if isinstance(memo, MachineMemo) else None
-            return generation, rules.revision if rules else 0, memo.claim
+        def recency(found: tuple[TagRecord, int]) -> tuple[object, ...]:
+            tag_record, generation = found
+            rules = tag_record.rules if isinstance(tag_record, MachineTagRecord) else None
+            return generation, rules.revision if rules else 0, tag_record.claim
 
-        memos = [(memo, each.tags.generation) for each in self._all if (memo := unpack(each.memo))]
-        return max(memos, key=lateness)[0] if memos else None
+        tag_records = [
+            (tag_record, each.tags.generation)
+            for each in self._all
+            if (tag_record := unpack(each.memo))
+        ]
+        return max(tag_records, key=recency)[0] if tag_records else None
 
     @property
     def _all(self) -> list[Instance | Resource]:
         return [*self.instances, *self.resources]
 
 
-def holdings_in(survey: Survey) -> list[Holding]:
+def groups_in(survey: Survey) -> list[ResourceGroup]:
     resources, instances = defaultdict(list), defaultdict(list)
     for resource in survey.resources:
         resources[resource.tags.machine_id].append(resource)
@@ -81,73 +85,75 @@ def holdings_in(survey: Survey) -> list[Holding]:
         instances[instance.tags.machine_id].append(instance)
     # Groups with an instance come first, so that they keep a name that two groups share.
     ids = sorted({*resources, *instances}, key=lambda id: (not instances[id], id))
-    return [Holding(id, resources[id], instances[id]) for id in ids]
+    return [ResourceGroup(id, resources[id], instances[id]) for id in ids]
 
 
 def rebuild_image(
-    holding: Holding, survey: Survey, images: Mapping[str, Image | None], now: float
+    group: ResourceGroup, survey: Survey, images: Mapping[str, Image | None], now: float
 ) -> SavedImage | None:
     """`images` describes each listed image, with None for one that has failed."""
-    memo = holding.memo if isinstance(holding.memo, ImageMemo) else None
-    copies = _copies(holding.resources, images, now)
+    tag_record = group.tag_record if isinstance(group.tag_record, ImageTagRecord) else None
+    copies = _copies(group.resources, images, now)
     if not (copies and survey.traits):
         return None
-    region = _home_of(copies, memo.region if memo else None)
-    facts = memo.boot.facts if memo else UNKNOWN
+    region = _home_of(copies, tag_record.region if tag_record else None)
+    facts = tag_record.boot.facts if tag_record else UNKNOWN
     return SavedImage(
-        id=holding.id,
-        name=holding.tags.machine_name,
-        owner=holding.tags.owner,
-        created_at=memo.created_at if memo else now,
-        machine=memo.machine if memo else "",
+        id=group.id,
+        name=group.tags.machine_name,
+        owner=group.tags.owner,
+        created_at=tag_record.created_at if tag_record else now,
+        machine=tag_record.machine if tag_record else "",
         source=Source(
-            machine_id=memo.machine_id if memo else "",
+            machine_id=tag_record.machine_id if tag_record else "",
             disk_id="",
             place=survey.place(region),
             facts=replace(
-                facts, arch=facts.arch or USUAL_ARCH, size_gb=_size(holding.resources, copies)
+                facts, arch=facts.arch or USUAL_ARCH, size_gb=_size(group.resources, copies)
             ),
             fees=survey.traits.fees,
         ),
-        recipe_digest=memo.recipe_digest if memo else None,
-        is_automatic=bool(memo and memo.is_automatic),
+        recipe_digest=tag_record.recipe_digest if tag_record else None,
+        is_automatic=bool(tag_record and tag_record.is_automatic),
         copies=copies,
     )
 
 
 def rebuild_machine(
-    holding: Holding,
+    group: ResourceGroup,
     survey: Survey,
     images: Mapping[str, Image | None],
     settings: Settings,
     now: float,
 ) -> Machine | None:
     """Returns None if none of the machine's resources can hold work."""
-    memo = holding.memo if isinstance(holding.memo, MachineMemo) else None
+    tag_record = group.tag_record if isinstance(group.tag_record, MachineTagRecord) else None
     instance = max(
-        holding.instances, key=lambda i: (i.tags.generation, i.state != "stopped"), default=None
+        group.instances, key=lambda i: (i.tags.generation, i.state != "stopped"), default=None
     )
-    facts = memo.boot.facts if memo else UNKNOWN
+    facts = tag_record.boot.facts if tag_record else UNKNOWN
     facts = replace(facts, arch=facts.arch or USUAL_ARCH)
-    disks = _disks(holding, instance, memo, facts, survey, images, now)
-    is_adopted = holding.id.startswith(ADOPTED_PREFIX)
+    disks = _disks(group, instance, tag_record, facts, survey, images, now)
+    is_adopted = group.id.startswith(ADOPTED_PREFIX)
     if not (disks and survey.traits) or (is_adopted and not instance):
         return None
-    disk, tags = disks.pop(), holding.tags
+    disk, tags = disks.pop(), group.tags
     offer = unpriced_offer(disk.place, "", "", "spot")
-    if memo:
-        known = {"price_per_hour": memo.accepted_price, "source": "its tags"}
-        offer = replace(offer, **structs.asdict(memo.shape), **known)
+    if tag_record:
+        known = {"price_per_hour": tag_record.accepted_price, "source": "its tags"}
+        offer = replace(offer, **structs.asdict(tag_record.shape), **known)
     elif instance:
         kind, market = instance.instance_type or "", instance.market or "spot"
         offer = unpriced_offer(disk.place, instance.zone, kind, market)
     machine = Machine(
-        id=holding.id,
+        id=group.id,
         name=tags.machine_name,
         owner=tags.owner,
         created_at=now,
         spec=Spec(
-            requirements=Requirements(**structs.asdict(memo.needs)) if memo else Requirements(),
+            requirements=Requirements(**structs.asdict(tag_record.needs))
+            if tag_record
+            else Requirements(),
             free_disk_gb=settings.defaults.disk_gb,
             policy=replace(settings.policy(None, {}), revision=0),
             scheduled_until=now,
@@ -170,25 +176,28 @@ def rebuild_machine(
             since=now, was_ready=True, used=True, saved_at=now, stop_reason=_UNKNOWN_STOP
         ),
     )
-    if memo:
-        machine.spec.accepted_price, machine.spec.cuda = memo.accepted_price, memo.cuda
-        machine.spec.wants_driver, machine.spec.rank_by = memo.wants_driver, memo.rank_by
-        machine.purpose.group = memo.group
+    if tag_record:
+        machine.spec.accepted_price, machine.spec.cuda = tag_record.accepted_price, tag_record.cuda
+        machine.spec.wants_driver, machine.spec.rank_by = (
+            tag_record.wants_driver,
+            tag_record.rank_by,
+        )
+        machine.purpose.group = tag_record.group
         # On failure, the policy is read from the guard later.
         with contextlib.suppress(UsageError):
-            _restore_policy(machine, memo, settings)
+            _restore_policy(machine, tag_record, settings)
     return machine
 
 
-def _restore_policy(machine: Machine, memo: MachineMemo, settings: Settings) -> None:
+def _restore_policy(machine: Machine, tag_record: MachineTagRecord, settings: Settings) -> None:
     """Where these settings would give another policy, the difference becomes the machine's own."""
-    if (rules := memo.rules) is None:
+    if (rules := tag_record.rules) is None:
         return
     name = rules.name if rules.name in settings.policies else None
     own = {key: value for key, value in rules.own.items() if key not in ("push", "pull")}
     pins = keys_between(settings.policy(name, own), apply_layer(BLANK, rules.in_force))
     own |= {key: value for key, value in pins.items() if key not in HOOKS}
-    if memo.is_for_jobs:  # A pool's warm machine would otherwise never stop.
+    if tag_record.is_for_jobs:  # A pool's warm machine would otherwise never stop.
         own = {key: value for key, value in own.items() if key not in WAITS}
     machine.spec.policy = replace(settings.policy(name, own), revision=rules.revision)
     machine.spec.policy_name, machine.spec.own_policy = name, own
@@ -196,16 +205,16 @@ def _restore_policy(machine: Machine, memo: MachineMemo, settings: Settings) -> 
 
 
 def _disks(
-    holding: Holding,
+    group: ResourceGroup,
     instance: Instance | None,
-    memo: MachineMemo | None,
+    tag_record: MachineTagRecord | None,
     facts: Image,
     survey: Survey,
     images: Mapping[str, Image | None],
     now: float,
 ) -> list[Disk]:
     """Returns the disks of every generation. The last is the one that the machine will use."""
-    generations = {each.tags.generation for each in holding.resources}
+    generations = {each.tags.generation for each in group.resources}
     ranked: list[tuple[tuple[int, int], Disk]] = []
     if instance:
         generations.discard(instance.tags.generation)
@@ -213,11 +222,11 @@ def _disks(
         in_use.id, in_use.size_gb = instance.disk_id, instance.disk_gb
         ranked.append(((2, 0), in_use))
     for generation in generations:
-        its = [each for each in holding.resources if each.tags.generation == generation]
-        copies = _copies(its, images, now)
+        of_generation = [each for each in group.resources if each.tags.generation == generation]
+        copies = _copies(of_generation, images, now)
         # A launch that failed can leave a second disk, of which no copy is ever made.
-        volumes = {each.tags.token: each for each in its if each.kind == "disk"}
-        token, region = (memo and memo.copied_disk) or ("", None)
+        volumes = {each.tags.token: each for each in of_generation if each.kind == "disk"}
+        token, region = (tag_record and tag_record.copied_disk) or ("", None)
         for volume in volumes.values():
             disk = Disk(token=volume.tags.token, place=survey.place(volume.region), facts=facts)
             disk.id, disk.size_gb = volume.id, volume.size_gb
@@ -225,13 +234,13 @@ def _disks(
                 disk.copies, copies = copies, {}
             ranked.append(((1, generation), disk))
         if copies:
-            if token in (each.tags.token for each in holding.resources) or not token:
+            if token in (each.tags.token for each in group.resources) or not token:
                 # No disk can prove that it came from this made-up token, so only a person deletes
                 # these copies.
                 token = f"parked-{generation}"
             place = survey.place(_home_of(copies, region))
             disk = Disk(token=token, place=place, facts=facts, copies=copies, is_parked=True)
-            disk.size_gb = _size(its, copies)
+            disk.size_gb = _size(of_generation, copies)
             ranked.append(((int(disk.is_saved and not volumes), generation), disk))
     if not any(rank for (rank, _), _ in ranked):
         return []

@@ -15,8 +15,8 @@ from gpud.machines.planning import LONGEST_NAME, check_name
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.steps.cleanup import drop_record
 from gpud.recovery.leftovers import is_ahead_of
-from gpud.recovery.model import MachineMemo
-from gpud.recovery.rebuild import Holding, rebuild_image, rebuild_machine
+from gpud.recovery.model import MachineTagRecord
+from gpud.recovery.rebuild import ResourceGroup, rebuild_image, rebuild_machine
 from gpud.recovery.survey import Survey
 
 
@@ -43,11 +43,11 @@ class Records:
                 places |= {replace(source.place, region=region) for region in image.copies}
         return places
 
-    async def rebuild(self, holding: Holding, survey: Survey) -> Machine | SavedImage | None:
+    async def rebuild(self, group: ResourceGroup, survey: Survey) -> Machine | SavedImage | None:
         """Returns None, and notes the error in the survey, if one of the images cannot be read."""
         services = self._services
         images: dict[str, Image | None] = {}
-        for each in holding.resources:
+        for each in group.resources:
             if each.kind == "image":
                 try:
                     images[each.id] = await services.accounts.call(
@@ -60,27 +60,31 @@ class Records:
                 except CloudError as error:
                     survey.unread[each.region] = str(error)
                     return None
-        if holding.is_image:
-            return rebuild_image(holding, survey, images, services.clock())
-        return rebuild_machine(holding, survey, images, services.settings(), services.clock())
+        if group.is_image:
+            return rebuild_image(group, survey, images, services.clock())
+        return rebuild_machine(group, survey, images, services.settings(), services.clock())
 
-    def add(self, found: Machine | SavedImage, holding: Holding) -> None:
+    def add(self, found: Machine | SavedImage, group: ResourceGroup) -> None:
         if isinstance(found, SavedImage):
-            found.name = _plain(found.name, f"recovered-{len(self.images()) + 1}")
+            found.name = _valid_name(found.name, f"recovered-{len(self.images()) + 1}")
             self._services.images.commit(
                 found, Event("image", f"the image {found.name} is recovered")
             )
             return
         tagged, found.name = found.name, self._free_name(found.name)
-        notes = [Event("daemon", "recovered from its tags")]
+        events = [Event("daemon", "recovered from its tags")]
         if found.name != tagged:
-            notes.append(Event("alert", f'It was called "{tagged}", which it cannot be here.'))
-        memo = holding.memo
-        if isinstance(memo, MachineMemo) and memo.rules and memo.rules.had_transfers:
+            events.append(Event("alert", f'It was called "{tagged}", which it cannot be here.'))
+        tag_record = group.tag_record
+        if (
+            isinstance(tag_record, MachineTagRecord)
+            and tag_record.rules
+            and tag_record.rules.had_transfers
+        ):
             lost = "Its --push and --pull are not kept in the cloud. Give them again"
-            notes.append(Event("alert", f"{lost} with `gpud set {found.name}`."))
+            events.append(Event("alert", f"{lost} with `gpud set {found.name}`."))
         handle = MachineHandle(found, self._services)
-        handle.commit(*notes)
+        handle.commit(*events)
         self._reconciler.track(handle)
 
     def renew(self, found: Machine | SavedImage) -> None:
@@ -90,9 +94,9 @@ class Records:
         else:
             merge.renew(self.machines()[found.id], found)
 
-    def is_behind(self, holding: Holding) -> bool:
-        handle = self.machines().get(holding.id)
-        return bool(handle and any(is_ahead_of(handle.machine, r) for r in holding.resources))
+    def is_behind(self, group: ResourceGroup) -> bool:
+        handle = self.machines().get(group.id)
+        return bool(handle and any(is_ahead_of(handle.machine, r) for r in group.resources))
 
     def top_up(self, found: Machine | SavedImage) -> None:
         """Adds resources from a region that could not be read before, or that listed them late."""
@@ -105,21 +109,21 @@ class Records:
         else:
             merge.top_up(self.machines()[found.id], found)
 
-    def drop(self, holder: str, why: str) -> None:
+    def drop(self, record_id: str, why: str) -> None:
         """Deletes the record, and leaves its resources in the cloud."""
-        if handle := self.machines().get(holder):
+        if handle := self.machines().get(record_id):
             drop_record(handle, why)
         else:
-            self._services.images.forget(self.images()[holder])
+            self._services.images.forget(self.images()[record_id])
 
     def _free_name(self, name: str) -> str:
-        name = _plain(name, "recovered")
+        name = _valid_name(name, "recovered")
         stem = name[: LONGEST_NAME - 5]
         names = itertools.chain([name], (f"{stem}-{number}" for number in itertools.count(2)))
         return next(each for each in names if not self._reconciler.get(each))
 
 
-def _plain(name: str, instead: str) -> str:
+def _valid_name(name: str, instead: str) -> str:
     """Tags are untrusted text, and a name goes into the SSH config, the terminal and CSV."""
     try:
         check_name(name)

@@ -38,7 +38,7 @@ class GuardRepair:
         self._adopter = adopter
         self._attempts: dict[str, _Attempt] = {}
 
-    def tend(self) -> None:
+    def tick(self) -> None:
         now = asyncio.get_running_loop().time()
         for handle in self._reconciler.everything():
             last = self._attempts.get(handle.machine.id)

@@ -92,7 +92,7 @@ async def unmanaged_vms(
     return await in_each_region(services, survey, regions, listing)
 
 
-async def read_holdings(services: Services, survey: Survey, owner: str) -> Survey:
+async def read_resources(services: Services, survey: Survey, owner: str) -> Survey:
     resources = await in_each_region(
         services, survey, survey.regions, lambda cloud, region: cloud.resources(region, owner)
     )

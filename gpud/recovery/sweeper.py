@@ -18,16 +18,16 @@ from gpud.machines.services import Services
 from gpud.machines.steps.drift import find_offer, unpriced_offer
 from gpud.recovery.finder import Finder
 from gpud.recovery.leftovers import HOLDS_WORK, leftovers_in, monthly_cost
-from gpud.recovery.survey import Survey, open_survey, read_holdings, unmanaged_vms
+from gpud.recovery.survey import Survey, open_survey, read_resources, unmanaged_vms
 from gpud.util.wording import dollars, printable
 from pricing.offers import HOURS_PER_MONTH
 
 EVERY_S = 86400
-LOOK_AGAIN_S = 3600  # A daily check that failed is tried again after this time.
+RETRY_S = 3600  # A daily check that failed is tried again after this time.
 SETTLING_S = 600  # The first check waits at least this long after the daemon starts.
 DELETING_S = 90  # This is shorter than a client waits for its reply.
 
-_LOOKED_AT = "swept_at"
+_SWEPT_AT = "swept_at"
 _TIMER = "sweep"
 
 log = logging.getLogger(__name__)
@@ -38,20 +38,20 @@ class Sweeper:
         self._services = services
         self._finder = finder
         self._records = finder.records
-        self._keeping = services.accounts.leadership
-        swept_s = services.clock() - (services.store.recall(_LOOKED_AT, float) or 0)
+        self._leadership = services.accounts.leadership
+        swept_s = services.clock() - (services.store.recall(_SWEPT_AT, float) or 0)
         first_s = min(max(EVERY_S - swept_s, SETTLING_S), EVERY_S)
-        services.timers.every(_TIMER, EVERY_S, self._look_daily, first_s)
+        services.timers.every(_TIMER, EVERY_S, self._sweep_daily, first_s)
         self._tried_at = 0.0
 
-    def tend(self) -> None:
+    def tick(self) -> None:
         """Sweeps early if a disk is missing, as another computer may have taken over and moved
         it."""
         if any(each.observed.disk_missing_since for each in self._records.machines().values()):
-            wait_s = self._tried_at + LOOK_AGAIN_S - self._services.clock()
+            wait_s = self._tried_at + RETRY_S - self._services.clock()
             self._services.timers.run_within(_TIMER, max(wait_s, 0))
 
-    async def report(self, login: Mapping[str, str], with_strangers: bool = True) -> api.Sweep:
+    async def report(self, login: Mapping[str, str], with_unmanaged: bool = True) -> api.Sweep:
         notes: list[str] = []
         report = api.Sweep(leftovers=[], kept=self._kept(), strangers=[], notes=notes)
         for survey in await self._survey(login):
@@ -59,15 +59,15 @@ class Sweeper:
                 notes.append(why)
             for resource in self._leftovers(survey):
                 report["leftovers"].append(await self._leftover_view(survey, resource))
-            if with_strangers:
-                report["strangers"] += await self._strangers(survey)
+            if with_unmanaged:
+                report["strangers"] += await self._unmanaged_vms(survey)
             notes += filter(None, [survey.problem])
         return report
 
     async def delete(self, login: Mapping[str, str], keys: list[str]) -> api.Swept:
         """Deletes in rounds. Each lists the leftovers again, and deletes one kind in each
         region."""
-        self._keeping.require()
+        self._leadership.require()
         services, deadline = self._services, self._services.clock() + DELETING_S
         surveys = await self._survey(login)
         outcome: dict[str, str | None] = dict.fromkeys(keys, "it is no longer a leftover")
@@ -81,7 +81,7 @@ class Sweeper:
                 break
             await asyncio.sleep(max(each.traits.poll_s for each in unfinished if each.traits))
             surveys = [
-                await read_holdings(services, each, self._finder.owner) for each in unfinished
+                await read_resources(services, each, self._finder.owner) for each in unfinished
             ]
         deleted = [key for key, why in outcome.items() if why is None]
         if deleted:
@@ -124,7 +124,7 @@ class Sweeper:
     async def _survey(self, login: Mapping[str, str]) -> list[Survey]:
         services, finder = self._services, self._finder
         if finder.is_unsettled:
-            await finder.look(login, "refresh")
+            await finder.search(login, "refresh")
         places = self._records.places() - {BOX}
         clouds = sorted({*services.settings().clouds.enabled, *(each.cloud for each in places)})
         if not clouds:
@@ -137,10 +137,10 @@ class Sweeper:
             others = {each.account for each in places if each.cloud == cloud} - {own.account}
             opened = [await open_survey(services, cloud, login, places, each) for each in others]
             opened += [own] if own.account or not others else []
-            return [await read_holdings(services, each, owner) for each in opened]
+            return [await read_resources(services, each, owner) for each in opened]
 
         surveys = [each for some in await asyncio.gather(*map(read, clouds)) for each in some]
-        await finder.take_in_strays(surveys)
+        await finder.record_missed(surveys)
         return surveys
 
     def _kept(self) -> list[api.KeptDisk]:
@@ -162,9 +162,9 @@ class Sweeper:
         ]
 
     def _why_not(self, survey: Survey) -> str | None:
-        if self._keeping.only_watches:
+        if self._leadership.only_watches:
             return "Leftovers are listed only on the computer that looks after the machines."
-        if survey.account and self._finder.doubt(survey.cloud):
+        if survey.account and self._finder.why_incomplete(survey.cloud):
             return f"No leftovers are listed for {survey.cloud} until all of it has been read."
         return None
 
@@ -193,7 +193,7 @@ class Sweeper:
             "may_hold_work": resource.kind in HOLDS_WORK,
         }
 
-    async def _strangers(self, survey: Survey) -> list[api.StrangerView]:
+    async def _unmanaged_vms(self, survey: Survey) -> list[api.StrangerView]:
         regions = [region for region in survey.regions if region not in survey.unread]
         owner = self._finder.owner or "-"
         found = await unmanaged_vms(self._services, survey, regions, owner)
@@ -223,14 +223,14 @@ class Sweeper:
                 return offer.price_per_hour
         return None
 
-    async def _look_daily(self) -> None:
+    async def _sweep_daily(self) -> None:
         services, self._tried_at = self._services, self._services.clock()
-        if not self._keeping.has_begun or self._keeping.only_watches:
+        if not self._leadership.has_begun or self._leadership.only_watches:
             services.timers.run_within(_TIMER, SETTLING_S)
             return
         try:
-            report = await self.report(services.accounts.latest_login, with_strangers=False)
-            services.store.remember(_LOOKED_AT, services.clock())
+            report = await self.report(services.accounts.latest_login, with_unmanaged=False)
+            services.store.remember(_SWEPT_AT, services.clock())
             billing = [
                 each
                 for each in report["leftovers"]
@@ -243,7 +243,7 @@ class Sweeper:
                 services.announce(Event("alert", f"{what}. `gpud sweep` lists it."))
         except (GpudError, sqlite3.OperationalError) as error:  # A full disk is one cause.
             log.warning("the daily look for leftovers failed: %s", error)
-            services.timers.run_within(_TIMER, LOOK_AGAIN_S)
+            services.timers.run_within(_TIMER, RETRY_S)
 
 
 def _key(survey: Survey, resource: Resource) -> str:

@@ -13,7 +13,7 @@ from gpud.images.model import SavedImage
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Copy, Place
 from gpud.machines.services import Services
-from gpud.machines.tag_record import image_memo, machine_memo
+from gpud.machines.tag_record import image_tag_record, machine_tag_record
 from gpud.runtime.record_loop import wait_for
 
 FIRST_RETRY_S = 5
@@ -28,11 +28,11 @@ _KINDS = ("snapshot", "image", "disk", "instance")
 log = logging.getLogger(__name__)
 
 
-class _Page(Struct, frozen=True):
+class _WantedTags(Struct, frozen=True):
     """A packed tag record, and the tokens of the resources that should carry it."""
 
     owner: str
-    memo: str
+    packed: str
     tokens: dict[str, Place]
     stages: list[object]  # A copy is first a snapshot and then an image, and each needs the tags.
     # This is the tag record that the instance had when it was last listed.
@@ -40,7 +40,7 @@ class _Page(Struct, frozen=True):
 
     @property
     def digest(self) -> int:
-        return zlib.crc32(repr((self.memo, sorted(self.tokens), self.stages)).encode())
+        return zlib.crc32(repr((self.packed, sorted(self.tokens), self.stages)).encode())
 
 
 class TagWriter:
@@ -60,14 +60,14 @@ class TagWriter:
     def note_machine(self, handle: MachineHandle) -> None:
         if handle.is_forgotten:
             self._written.pop(handle.machine.id, None)
-        self._note(handle.machine.id, partial(self._machine_page, handle))
+        self._start_if_due(handle.machine.id, partial(self._machine_tags, handle))
 
     def note_image(self, image: SavedImage) -> None:
         if image.removing:
             self._written.pop(image.id, None)
-        self._note(image.id, partial(self._image_page, image))
+        self._start_if_due(image.id, partial(self._image_tags, image))
 
-    def _machine_page(self, handle: MachineHandle) -> _Page | None:
+    def _machine_tags(self, handle: MachineHandle) -> _WantedTags | None:
         machine, instance = handle.machine, handle.machine.instance
         if handle.is_forgotten or machine.removing or machine.attempt or machine.is_box:
             return None
@@ -84,21 +84,23 @@ class TagWriter:
             tokens = {disk.token: disk.place}
         if not tokens:
             return None
-        memo = machine_memo(machine, self._services.accounts.leadership.claim())
-        return _Page(machine.owner, memo, tokens, stages, instance.memo if instance else None)
+        packed = machine_tag_record(machine, self._services.accounts.leadership.claim())
+        return _WantedTags(
+            machine.owner, packed, tokens, stages, instance.memo if instance else None
+        )
 
-    def _image_page(self, image: SavedImage) -> _Page | None:
+    def _image_tags(self, image: SavedImage) -> _WantedTags | None:
         if image.source is None or image.removing:
             return None
-        memo = image_memo(image, self._services.accounts.leadership.claim())
+        packed = image_tag_record(image, self._services.accounts.leadership.claim())
         tokens = _places_of(image.copies, image.source.place)
-        return _Page(image.owner, memo, tokens, _stages_of(image.copies))
+        return _WantedTags(image.owner, packed, tokens, _stages_of(image.copies))
 
-    def _note(self, holder: str, page_now: Callable[[], _Page | None]) -> None:
-        page = self._if_due(holder, page_now())
-        if page and holder not in self._tasks:
-            self._tasks[holder] = wake_up = asyncio.Event()
-            self._services.tasks.start(self._keep(holder, page_now, wake_up))
+    def _start_if_due(self, record_id: str, wanted_now: Callable[[], _WantedTags | None]) -> None:
+        wanted = self._if_due(record_id, wanted_now())
+        if wanted and record_id not in self._tasks:
+            self._tasks[record_id] = wake_up = asyncio.Event()
+            self._services.tasks.start(self._keep_current(record_id, wanted_now, wake_up))
 
     def hurry(self) -> None:
         """Retries the failed writes now."""
@@ -106,60 +108,64 @@ class TagWriter:
         for wake_up in self._tasks.values():
             wake_up.set()
 
-    def _if_due(self, holder: str, page: _Page | None) -> _Page | None:
-        if page is None or not page.tokens or self._services.accounts.leadership.only_watches:
+    def _if_due(self, record_id: str, wanted: _WantedTags | None) -> _WantedTags | None:
+        if wanted is None or not wanted.tokens or self._services.accounts.leadership.only_watches:
             return None
-        is_recent = self._is_recent(holder)
-        if page.shown == page.memo and not is_recent:
-            self._written[holder] = page.digest  # The launch itself may have written the tags.
+        is_recent = self._is_recent(record_id)
+        if wanted.shown == wanted.packed and not is_recent:
+            self._written[record_id] = wanted.digest  # The launch itself may have written the tags.
             return None
-        is_checked = self._services.clock() - self._checked_at.get(holder, 0) < STALE_S
-        is_overwritten = page.shown is not None and not (is_recent or is_checked)
-        return page if is_overwritten or self._written.get(holder) != page.digest else None
+        is_checked = self._services.clock() - self._checked_at.get(record_id, 0) < STALE_S
+        is_overwritten = wanted.shown is not None and not (is_recent or is_checked)
+        return wanted if is_overwritten or self._written.get(record_id) != wanted.digest else None
 
-    def _is_recent(self, holder: str) -> bool:
-        return self._services.clock() - self._written_at.get(holder, 0) < STALE_S
+    def _is_recent(self, record_id: str) -> bool:
+        return self._services.clock() - self._written_at.get(record_id, 0) < STALE_S
 
-    async def _keep(
-        self, holder: str, page_now: Callable[[], _Page | None], wake_up: asyncio.Event
+    async def _keep_current(
+        self, record_id: str, wanted_now: Callable[[], _WantedTags | None], wake_up: asyncio.Event
     ) -> None:
         tries = 0
         try:
-            while page := self._if_due(holder, page_now()):
+            while wanted := self._if_due(record_id, wanted_now()):
                 tries += 1
                 try:
-                    if await self._write(holder, page) or tries >= UNLISTED_TRIES:
-                        self._written[holder], tries = page.digest, 0
+                    if await self._write(record_id, wanted) or tries >= UNLISTED_TRIES:
+                        self._written[record_id], tries = wanted.digest, 0
                         self._services.store.remember(_WRITTEN, self._written)
                         continue
                 except Exception as error:
-                    log.warning("the memo of %s was not written: %r", holder, error)
-                    self.failures[holder] = str(error)
+                    log.warning("the tag record of %s was not written: %r", record_id, error)
+                    self.failures[record_id] = str(error)
                 wake_up.clear()
                 await wait_for(wake_up, min(FIRST_RETRY_S * 2**tries, LONGEST_RETRY_S))
                 tries = min(tries, 20)
         finally:
-            del self._tasks[holder]
-            self.failures.pop(holder, None)
+            del self._tasks[record_id]
+            self.failures.pop(record_id, None)
 
-    async def _write(self, holder: str, page: _Page) -> bool:
+    async def _write(self, record_id: str, wanted: _WantedTags) -> bool:
         """Returns False if the cloud did not list every resource yet."""
-        services, unlisted, is_stale = self._services, set(page.tokens), self._is_recent(holder)
-        for place in dict.fromkeys(page.tokens.values()):
-            _, listed = await services.listings.resources(place, page.owner)
-            its = [r for r in listed if r.tags.token in page.tokens and r.kind in _KINDS]
-            imaged = {each.tags.token for each in its if each.kind == "image"}
-            its = [r for r in its if r.kind != "snapshot" or r.tags.token not in imaged]
-            for resource in sorted(its, key=lambda each: _KINDS.index(each.kind)):
+        services, unlisted, is_stale = (
+            self._services,
+            set(wanted.tokens),
+            self._is_recent(record_id),
+        )
+        for place in dict.fromkeys(wanted.tokens.values()):
+            _, listed = await services.listings.resources(place, wanted.owner)
+            matching = [r for r in listed if r.tags.token in wanted.tokens and r.kind in _KINDS]
+            imaged = {each.tags.token for each in matching if each.kind == "image"}
+            matching = [r for r in matching if r.kind != "snapshot" or r.tags.token not in imaged]
+            for resource in sorted(matching, key=lambda each: _KINDS.index(each.kind)):
                 unlisted.discard(resource.tags.token)
-                if resource.memo != page.memo or is_stale:
-                    self._written_at[holder] = services.clock()
+                if resource.memo != wanted.packed or is_stale:
+                    self._written_at[record_id] = services.clock()
                     await services.accounts.call(
                         place.cloud,
                         place.account,
-                        lambda cloud: cloud.required.recovery.write_memo(resource, page.memo),  # noqa: B023
+                        lambda cloud: cloud.required.recovery.write_memo(resource, wanted.packed),  # noqa: B023
                     )
-        self._checked_at[holder] = services.clock()
+        self._checked_at[record_id] = services.clock()
         return not unlisted
 
 

@@ -47,7 +47,7 @@ class Accounts:
         self.logged_out: Topic[[str, str, LoginFailed]] = Topic()
         self._lanes: dict[str, ThreadPoolExecutor] = {}
 
-    def hear_of(self, environment: Mapping[str, str]) -> None:
+    def add_login(self, environment: Mapping[str, str]) -> None:
         """Remembers the login variables of a client's shell, in memory only."""
         others = [each for each in self._environments if each != environment]
         self._environments = [environment, *others][:LOGINS_KEPT]
@@ -115,7 +115,7 @@ class Accounts:
         # A remembered profile is the machine's own login, so its error is the one to report.
         failure = errors[-1 if any("PROFILE" in key for key in remembered) else 0]
         if isinstance(failure, LoginFailed):
-            self._note_logout(name, account, failure)
+            self._note_login_error(name, account, failure)
         raise failure
 
     async def call(self, name: str, account: str, action: Callable[[Cloud], T]) -> T:
@@ -125,26 +125,26 @@ class Accounts:
             # Another account's empty listing would read as "the machine is gone".
             if cloud.account() != account:
                 raise _other_account(name, account)
-            return action(self.leadership.restrain(cloud))
+            return action(self.leadership.read_only_unless_leading(cloud))
 
         try:
             result = await self.run(name, in_the_account)
         except LoginFailed as error:
-            self._note_logout(name, account, error)
+            self._note_login_error(name, account, error)
             raise
         except PartlyListed as error:
-            self.leadership.hear(error.found)
+            self.leadership.observe(error.found)
             raise
         self._login_errors.pop((name, account), None)
         if isinstance(result, list):  # Any listing may show that another computer has taken over.
-            self.leadership.hear(result)
+            self.leadership.observe(result)
         return result
 
-    def logout(self, name: str, account: str) -> str | None:
+    def login_error(self, name: str, account: str) -> str | None:
         """Returns the login error, if the account's last call failed with one."""
         return self._login_errors.get((name, account))
 
-    def _note_logout(self, name: str, account: str, error: LoginFailed) -> None:
+    def _note_login_error(self, name: str, account: str, error: LoginFailed) -> None:
         self._by_account.pop((name, account), None)
         if (name, account) not in self._login_errors:
             self._login_errors[name, account] = str(error)

@@ -15,7 +15,7 @@ from gpud.store.database import Store
 
 STEP_S = 2  # A smaller change of the computer's clock is ordinary drift.
 AGREES_WITHIN_S = 60
-DOUBT_S = 20  # A step forward waits this long for a VM to contradict it.
+CONFIRMATION_WAIT_S = 20  # A step forward waits this long for a VM to contradict it.
 
 _KEY = "clock"
 
@@ -55,7 +55,7 @@ class Clock:
         self._booted_at = wall_now - up_s  # This is by the computer's clock.
         self._proven_at_boot: float | None = None
         self._unchecked_since: float | None = wall_now
-        self._doubt_ends_s = 0.0
+        self._confirmation_ends_s = 0.0
         if saved := store.recall(_KEY, _Saved):
             # At least this much time has passed, even if the computer has rebooted.
             passed_s = up_s - saved.uptime if up_s >= saved.uptime else up_s
@@ -69,7 +69,7 @@ class Clock:
         if abs(step_s) > STEP_S:
             self.skew_s -= step_s
             if self.skew_s < -STEP_S:
-                self._doubt_ends_s = up_s + DOUBT_S
+                self._confirmation_ends_s = up_s + CONFIRMATION_WAIT_S
             self.skew_s = self.skew_s if self.skew_s > STEP_S else 0
             self._unchecked_since = wall_now + self.skew_s
         return wall_now + self.skew_s
@@ -80,9 +80,9 @@ class Clock:
         return now if self._proven_at_boot is None else min(now, self._floor())
 
     @property
-    def is_in_doubt(self) -> bool:
+    def awaits_confirmation(self) -> bool:
         """Whether the clock has just stepped forward, and no VM has yet had time to confirm it."""
-        return self._unchecked_since is not None and self.uptime() < self._doubt_ends_s
+        return self._unchecked_since is not None and self.uptime() < self._confirmation_ends_s
 
     def save(self) -> None:
         now, up_s = self(), self.uptime()

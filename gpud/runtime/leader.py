@@ -12,7 +12,7 @@ from gpud.store.identity import Claim, Identity
 from gpud.util.wording import ONLY_WATCHING
 
 # This stands for a computer whose gpud was too old to write a claim into the tags.
-UNKNOWN_KEEPER = Claim(1, 0, "")
+UNKNOWN_LEADER = Claim(1, 0, "")
 
 # A computer that only watches may use these members of a cloud and its parts. Any other raises.
 _READ_ONLY = {
@@ -48,33 +48,33 @@ class Leadership:
     def take_over(self) -> None:
         self._make_claim(self.claim().term + 1)
 
-    def start_afresh(self) -> None:
+    def forget_claim(self) -> None:
         """Forgets the claim, because the owner has changed."""
-        self._settle(None)
+        self._set_claim(None)
 
-    def hear(self, listed: Iterable[object]) -> None:
+    def observe(self, listed: Iterable[object]) -> None:
         for each in listed:
-            if isinstance(each, Instance | Resource) and (memo := unpack(each.memo)):
-                self.consider(memo.claim)
+            if isinstance(each, Instance | Resource) and (record := unpack(each.memo)):
+                self.consider(record.claim)
 
     def consider(self, claim: Claim) -> None:
         if self._facts.claim is None or claim > self._facts.claim:
-            self._settle(claim)
+            self._set_claim(claim)
 
     def require(self) -> None:
         if self.only_watches:
             raise GpudError(ONLY_WATCHING)
 
-    def restrain(self, cloud: Cloud) -> Cloud:
+    def read_only_unless_leading(self, cloud: Cloud) -> Cloud:
         """Makes the cloud read-only once another computer leads, even for a step under way."""
         return cast(Cloud, _ReadOnly(cloud)) if self.only_watches else cloud
 
     def _make_claim(self, term: int) -> Claim:
         claim = Claim(term, -int(self._clock()), self._facts.computer)
-        self._settle(claim)
+        self._set_claim(claim)
         return claim
 
-    def _settle(self, claim: Claim | None) -> None:
+    def _set_claim(self, claim: Claim | None) -> None:
         was_watching, self._facts.claim = self.only_watches, claim
         self._identity.save()
         if was_watching != self.only_watches:

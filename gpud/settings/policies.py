@@ -10,7 +10,7 @@ from gpud.errors import UsageError, suggestion
 from gpud.policy.keys import POLICY_KEYS
 from gpud.policy.model import Policy, Signal
 from gpud.policy.schedule import parse_time_of_week
-from gpud.policy.transfers import Direction, whole_transfer
+from gpud.policy.transfers import Direction, absolute_transfer
 from gpud.util.durations import LONGEST_S, format_duration, parse_duration, parse_wait
 
 Value = str | bool | int | float | list[str]  # as TOML or the command line gives it
@@ -134,7 +134,7 @@ def _count(text: str) -> int:
 
 
 def _transfers(direction: Direction) -> Callable[[str], tuple[str, ...]]:
-    return lambda text: tuple(whole_transfer(each, direction) for each in text.split(";"))
+    return lambda text: tuple(absolute_transfer(each, direction) for each in text.split(";"))
 
 
 def _signals(text: str) -> tuple[str, ...]:

@@ -39,7 +39,7 @@ def _remembered(row: _Row) -> object:
 
 
 # Each reader raises on a row that cannot be decoded. These tables are checked at every start.
-_READ_AT_ONCE: dict[str, Callable[[_Row], object]] = {
+_READ_AT_START: dict[str, Callable[[_Row], object]] = {
     "machines": _json("record", Machine),
     "images": _json("record", SavedImage),
     "meters": _json("meter", Meter),
@@ -47,7 +47,7 @@ _READ_AT_ONCE: dict[str, Callable[[_Row], object]] = {
     "pools": _json("record", Pool),
     "jobs": lambda row: row["is_settled"] or _json("record", Job)(row),
 }
-_READERS = _READ_AT_ONCE | {
+_READERS = _READ_AT_START | {
     "jobs": _json("record", Job),
     "mishaps": _json("offer", list[str]),
     "minutes": lambda row: msgspec.msgpack.decode(row["row"], type=Minute),
@@ -67,7 +67,7 @@ def open_state(path: Path, make_room: Callable[[], bool] = lambda: False) -> Bac
     except Damaged:
         pass
     else:
-        if _holds(partial(_read, db.conn, _READ_AT_ONCE)):
+        if _passes(partial(_read, db.conn, _READ_AT_START)):
             return db
         db.close()
     renew(path)
@@ -83,7 +83,7 @@ def is_sound(path: Path) -> bool:
                 raise Damaged
             _read(old, dict.fromkeys(_tables(), len) | _READERS)
 
-    return _holds(check)
+    return _passes(check)
 
 
 def renew(path: Path) -> None:
@@ -106,7 +106,7 @@ def renew(path: Path) -> None:
     draft.replace(path)
 
 
-def _holds(check: Callable[[], None]) -> bool:
+def _passes(check: Callable[[], None]) -> bool:
     try:
         check()
     except Exception as error:

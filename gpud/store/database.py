@@ -77,7 +77,7 @@ class Store:
         return [msgspec.json.decode(record, type=Machine) for (record,) in rows]
 
     def save(
-        self, machine: Machine, notes: Sequence[Event], now: float, if_full: IfFull = "hold"
+        self, machine: Machine, events: Sequence[Event], now: float, if_full: IfFull = "hold"
     ) -> list[EventView]:
         """Commits the record together with the events that explain its change."""
         with self.db.atomic(if_full):
@@ -86,28 +86,28 @@ class Store:
                 "ON CONFLICT (id) DO UPDATE SET record = excluded.record",
                 [machine.id, machine.name, msgspec.json.encode(machine).decode()],
             )
-            return self.record(machine.name, notes, now)
+            return self.record(machine.name, events, now)
 
-    def forget(self, machine: Machine, notes: Sequence[Event], now: float) -> list[EventView]:
+    def forget(self, machine: Machine, events: Sequence[Event], now: float) -> list[EventView]:
         with self.db.atomic():
             self.db.execute("DELETE FROM machines WHERE id = ?", [machine.id])
-            return self.record(machine.name, notes, now)
+            return self.record(machine.name, events, now)
 
-    def record(self, machine: str | None, notes: Sequence[Event], now: float) -> list[EventView]:
-        events: list[EventView] = []
+    def record(self, machine: str | None, events: Sequence[Event], now: float) -> list[EventView]:
+        stored: list[EventView] = []
         with self.db.atomic():
-            for note in notes:
-                message = printable(note.message)[:LONGEST_MESSAGE]
+            for event in events:
+                message = printable(event.message)[:LONGEST_MESSAGE]
                 cursor = self.db.execute(
                     "INSERT INTO events (at, machine, kind, message) VALUES (?, ?, ?, ?)",
-                    [now, machine, note.kind, message],
+                    [now, machine, event.kind, message],
                 )
                 log.info("%s: %s", machine or "daemon", message)
                 row_id = cast(int, cursor.lastrowid)
-                events.append(
-                    EventView(id=row_id, at=now, machine=machine, kind=note.kind, message=message)
+                stored.append(
+                    EventView(id=row_id, at=now, machine=machine, kind=event.kind, message=message)
                 )
-        return events
+        return stored
 
     def events(self, machine: str | None, limit: int) -> list[EventView]:
         """Returns the latest events, oldest first."""

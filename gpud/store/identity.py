@@ -34,7 +34,7 @@ class Identity:
 
     def __init__(self, home: Home) -> None:
         self._path = home.folder / "computer.json"
-        self._note = home.folder / "new-owner"
+        self._new_owner_file = home.folder / "new-owner"
         has_run = home.database.exists() or home.login_key.exists()
         self.has_past = has_run or self._path.exists()
         try:
@@ -50,12 +50,14 @@ class Identity:
 
     def note_new_owner(self, owner: str) -> None:
         """Marks a newly made owner, which has nothing in any cloud for recovery to search for."""
-        write_atomically(self._note, owner.encode())
+        write_atomically(self._new_owner_file, owner.encode())
 
     def is_new_owner(self, owner: str) -> bool:
         """Returns True only once, because the owner may have machines from then on."""
-        is_new = self._note.exists() and self._note.read_bytes() == owner.encode()
-        self._note.unlink(missing_ok=True)
+        is_new = (
+            self._new_owner_file.exists() and self._new_owner_file.read_bytes() == owner.encode()
+        )
+        self._new_owner_file.unlink(missing_ok=True)
         return is_new
 
 

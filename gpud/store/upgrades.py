@@ -56,8 +56,8 @@ def _upgrade_machine(machine: Record) -> None:
     machine["stop_reason"] = _reason(machine["stop_reason"])
     if was_preempted and machine["stop_reason"]:
         machine["stop_reason"]["kind"] = "preempted"
-    for holder in filter(None, (machine["stop"], machine.get("farewell"))):
-        holder["reason"] = _reason(holder["reason"])
+    for stop in filter(None, (machine["stop"], machine.get("farewell"))):
+        stop["reason"] = _reason(stop["reason"])
     machine["failure"] = _failure(machine["failure"])
     machine["goal"] = _goal(machine)
     if made_for := machine.get("made_for"):

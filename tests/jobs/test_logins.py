@@ -27,9 +27,9 @@ def test_a_login_is_renewed_only_from_a_shell_with_the_same_one(submitter, shell
 
 def test_a_later_shell_does_not_redirect_an_output_and_no_key_is_stored(lab):
     options = {"command": ["work", "600"], "folder": str(lab.project), "output": "az://runs/1"}
-    lab.daemon.services.accounts.hear_of(STORE)
+    lab.daemon.services.accounts.add_login(STORE)
     lab.run(lab.daemon.jobs.submit(STORE, options, 9))
-    lab.daemon.services.accounts.hear_of(
+    lab.daemon.services.accounts.add_login(
         {"AZURE_STORAGE_ACCOUNT": "other", "AZURE_STORAGE_KEY": "x"}
     )
     assert lab.settled()["state"] == "succeeded"

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from gpud.clouds.interface import Image
 from gpud.errors import GpudError
 from gpud.machines.boot_source import boot_source_of
-from gpud.offers.compatibility import misfit
+from gpud.offers.compatibility import incompatibility
 
 
 @pytest.fixture
@@ -43,4 +43,4 @@ def test_a_disk_that_an_earlier_release_ran_on_a_v100_still_fits_one(with_v100):
 def test_the_proprietary_module_drives_all_but_the_newest(lab, gpu, fits):
     facts = Image(id="", ready=True, driver="proprietary")
     offer = replace(lab.cloud.offers("east")[0], gpu=gpu)
-    assert (misfit(facts, offer, None, "its disk") is None) == fits
+    assert (incompatibility(facts, offer, None, "its disk") is None) == fits

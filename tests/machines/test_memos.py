@@ -2,7 +2,7 @@ import re
 from random import Random
 
 from gpud.clouds.tags import LONGEST_MEMO
-from gpud.machines.tag_record import machine_memo
+from gpud.machines.tag_record import machine_tag_record
 from gpud.recovery.model import unpack
 from gpud.settings.policies import BLANK, apply_layer, keys_between
 from gpud.store.identity import Claim
@@ -16,7 +16,7 @@ def a_machine(lab):
 
 
 def test_a_memo_fits_in_labels_and_one_that_is_edited_or_cut_is_no_memo(lab):
-    text, random = machine_memo(a_machine(lab), CLAIM), Random(0)
+    text, random = machine_tag_record(a_machine(lab), CLAIM), Random(0)
     assert re.fullmatch("[a-z0-9]+", text)
     assert unpack(text).claim == CLAIM
     for at in range(len(text) - 1):
@@ -27,7 +27,7 @@ def test_a_memo_fits_in_labels_and_one_that_is_edited_or_cut_is_no_memo(lab):
 def test_a_policy_that_is_too_long_is_left_out_and_the_claim_is_not(lab):
     machine = a_machine(lab)
     machine.spec.policy_name = Random(0).randbytes(900).hex()
-    text = machine_memo(machine, CLAIM)
+    text = machine_tag_record(machine, CLAIM)
     assert (len(text) <= LONGEST_MEMO, unpack(text).rules, unpack(text).claim) == (
         True,
         None,

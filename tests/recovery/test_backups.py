@@ -71,7 +71,7 @@ def test_no_later_look_takes_what_an_earlier_gpud_may_still_look_after(lab, clou
     cloud.sizes[cloud._add("disk", "east", tags)] = 100
     laptop.up()
     lab.wait(MINUTE)
-    lab.run(laptop.daemon.recovery.finder.look({}, "refresh"))
+    lab.run(laptop.daemon.recovery.finder.search({}, "refresh"))
     assert (laptop.names(), len(laptop.messages("alert"))) == (["lab"], 1)
 
 

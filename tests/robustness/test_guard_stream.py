@@ -84,10 +84,10 @@ def test_no_history_troubles_the_ledger(lab, neighbour):
     machine, ledger = lab.daemon.reconciler.get("lab").machine, lab.daemon.history.ledger
     pages = admitted(lab, History(1, (Minute(0, 60, 30, "finished", 50, 1, 100, 5),)))
     for page in pages:
-        ledger.take_record(machine, page.minutes)
+        ledger.add_history(machine, page.minutes)
         lab.wait(1)
         fresh = [msgspec.structs.replace(each, at=lab.loop.wall()) for each in page.minutes]
-        assert ledger.take_record(machine, fresh) == bool(fresh)
+        assert ledger.add_history(machine, fresh) == bool(fresh)
     json.dumps(lab.run(lab.daemon.costs.history("lab")), allow_nan=False)
     for row in lab.run(lab.daemon.costs.cost())["rows"]:
         assert 0 <= row["idle"] <= row["compute"] < 2

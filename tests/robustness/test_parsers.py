@@ -160,7 +160,7 @@ def test_a_memo_is_whole_or_none(lab):
     lab.up()
     text = lab.cloud.vm.memo
     good = model.unpack(text)
-    assert isinstance(good, model.MachineMemo)
+    assert isinstance(good, model.MachineTagRecord)
     assert all(model.unpack(each) in (good, None) for each in spoilt_texts(text, 300))
     lines = spoilt_json(json.loads(msgspec.json.encode(good)))
     for found in filter(None, outcomes(lambda line: model.unpack(packed(line)), lines, ())):

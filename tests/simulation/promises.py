@@ -79,7 +79,7 @@ class Promises:
 
     def check_secrets(self):
         """Every statement that the database is given from here on, and all that the cloud has."""
-        self._lab.daemon.services.accounts.hear_of(LOGIN)
+        self._lab.daemon.services.accounts.add_login(LOGIN)
         self._lab.daemon.services.store.db.conn.set_trace_callback(self.hear_text)
         for vm in self._cloud.vms[self._vms_checked :]:
             self.hear_text(repr(vm.spec))

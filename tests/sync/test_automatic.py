@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 async def notes_of(source, destination, *shells):
     accounts = Accounts(None, None, None)
     for shell in shells:
-        accounts.hear_of(shell)
+        accounts.add_login(shell)
     services, machine = (
         SimpleNamespace(accounts=accounts),
         SimpleNamespace(name="lab", spec=SimpleNamespace(own_policy={"push": ""}, sync_login=None)),

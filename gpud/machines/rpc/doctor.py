@@ -11,7 +11,7 @@ from gpud.clouds.interface import Finding
 from gpud.machines.reconciler import Reconciler
 from gpud.offers.advice import describe_offer, request_command
 from gpud.offers.market import OfferQuery
-from gpud.offers.query import require_clouds, wish_from
+from gpud.offers.query import query_from, require_clouds
 from gpud.runtime.methods import Login, SocketMethod, always
 from gpud.runtime.settings_source import SettingsSource
 
@@ -26,7 +26,7 @@ class DoctorApi:
 
     @SocketMethod(read_only=always)
     async def examine(self, login: Login, filters: api.Filters) -> list[api.FindingView]:
-        query = require_clouds(wish_from(filters, self._services.settings()))
+        query = require_clouds(query_from(filters, self._services.settings()))
         wishes = [replace(query, clouds=(cloud,)) for cloud in query.clouds]
         by_cloud = await asyncio.gather(*(self._examine(each, login) for each in wishes))
         return [finding for findings in by_cloud for finding in findings]
@@ -43,7 +43,7 @@ class DoctorApi:
         book = services.market.book
         try:
             account = await services.accounts.identify(cloud, login)
-            await book.stock(await services.accounts.of(cloud, account))
+            await book.load(await services.accounts.of(cloud, account))
             logged_in = await self._login_finding(query, account)
         except CloudError as error:
             return [_view(cloud, None, Finding(topic="login", is_fine=False, detail=str(error)))]

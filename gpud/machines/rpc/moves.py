@@ -31,7 +31,7 @@ class MovesApi:
         machine = handle.machine
         assert machine.disk and machine.offer
         home, old = machine.disk.place, machine.offer
-        await services.market.book.stock(await handle.open_cloud(home))
+        await services.market.book.load(await handle.open_cloud(home))
         draft = machine.copy()
         draft.spec.requirements = target
         draft.goal = MoveRequest(

@@ -130,4 +130,4 @@ def drop_record(handle: MachineHandle, why: str) -> None:
     services.changed.publish(machine.name, events)
     services.committed.publish(handle)
     if machine.place:
-        services.market.book.doubt_quotas(machine.place.cloud, machine.place.region)
+        services.market.book.invalidate_quotas(machine.place.cloud, machine.place.region)

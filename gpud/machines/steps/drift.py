@@ -28,7 +28,7 @@ _NO_SHAPE = (None, 0, 0, 0, 0)
 async def find_offer(services: Services, place: Place, like: Offer) -> Offer | None:
     """That type and market, in the same zone if it is sold there."""
     book = services.market.book
-    await book.stock(await services.accounts.of(place.cloud, place.account), wait_s=0)
+    await book.load(await services.accounts.of(place.cloud, place.account), wait_s=0)
     if cached := book.regions(place.cloud).get(place.region):
         offers = cached.offers
     else:

@@ -48,7 +48,7 @@ async def search_for(
 ) -> tuple[BootSource, OfferSearch]:
     machine, services = handle.machine, handle.services
     for name, account in request.accounts.items():
-        await services.market.book.stock(await handle.open_cloud(Place(name, account, "")))
+        await services.market.book.load(await handle.open_cloud(Place(name, account, "")))
     boot_source = boot_source_of(services, machine)
     return boot_source, OfferSearch(
         query=query_for(services, machine, boot_source, request.accounts),

@@ -46,10 +46,10 @@ async def look(handle: MachineHandle) -> None:
         failure = next((each.boot_failure for each in latest if each.boot_failure), None)
         services.market.note_refusal(machine.offer, Invalid(failure) if failure else NoCapacity())
     if machine.offer and "preempted" in kinds:
-        services.market.book.cache.add_mishap(machine.offer, services.clock())
+        services.market.book.cache.count_failure(machine.offer, services.clock())
     if kinds & {"stopped", "preempted"}:
         handle.is_left_alone = False
-        services.market.book.doubt_quotas(place.cloud, place.region)
+        services.market.book.invalidate_quotas(place.cloud, place.region)
 
 
 async def _read_farewell(handle: MachineHandle, listed: list[Instance]) -> StopRecord | None:

@@ -148,7 +148,7 @@ async def mark_ready(handle: MachineHandle) -> None:
             driver = "proprietary"
         machine.disk.facts = replace(facts, driver=driver, driver_version=version)
     if machine.place and notes:
-        handle.services.market.book.doubt_quotas(machine.place.cloud, machine.place.region)
+        handle.services.market.book.invalidate_quotas(machine.place.cloud, machine.place.region)
     handle.commit(*notes)
 
 

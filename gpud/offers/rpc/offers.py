@@ -16,7 +16,7 @@ from gpud.offers.advice import quota_advice
 from gpud.offers.cache import PriceSource
 from gpud.offers.market import OfferQuery
 from gpud.offers.price_book import FIRST_FILL_WAIT_S
-from gpud.offers.query import cuda_of, wish_from
+from gpud.offers.query import cuda_of, query_from
 from gpud.runtime.methods import Login, SocketMethod, always
 from pricing.advice import what_to_relax
 from pricing.costs import Costing
@@ -42,7 +42,7 @@ class OffersApi:
     ) -> api.OfferList:
         market = self._services.market
         query, notes = await self._stock(
-            wish_from(filters, self._services.settings()), login, hurry
+            query_from(filters, self._services.settings()), login, hurry
         )
         query = origin_for(self._services, filters.get("image"), cuda_of(filters)).shape(query)
         ranked = market.ranked(query)
@@ -84,14 +84,14 @@ class OffersApi:
             asked = query.requirements.clouds or public
             query = replace(query, clouds=tuple(name for name in public if name in asked))
 
-        async def stock(name: str) -> None:
+        async def load(name: str) -> None:
             try:
                 source = public.get(name) or await services.accounts.open(name, login)
-                await book.stock(source, wait_s=0 if hurry else FIRST_FILL_WAIT_S)
+                await book.load(source, wait_s=0 if hurry else FIRST_FILL_WAIT_S)
             except CloudError as error:
                 notes.append(str(error))
 
-        await asyncio.gather(*map(stock, query.clouds))
+        await asyncio.gather(*map(load, query.clouds))
         began_at = services.clock()
         while hurry and any(map(book.is_filling, query.clouds)):
             waited_s = services.clock() - began_at

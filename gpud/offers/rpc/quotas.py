@@ -16,7 +16,7 @@ from gpud.machines.planning import open_accounts
 from gpud.machines.services import Services
 from gpud.offers.advice import describe_offer
 from gpud.offers.market import OfferQuery
-from gpud.offers.query import require_clouds, wish_from
+from gpud.offers.query import query_from, require_clouds
 from gpud.runtime.methods import Login, SocketMethod, always
 from pricing.advice import what_to_relax
 from pricing.offers import Offer
@@ -125,7 +125,7 @@ class QuotaApi:
         message = f"the request to raise {title} to {limit} is {request.status}. {_detail(request)}"
         kind: EventKind = "asked" if request.status == "pending" else "quota"
         self._services.announce(Event(kind, message.strip()))
-        self._services.market.book.doubt_quotas(quota.cloud, quota.region)
+        self._services.market.book.invalidate_quotas(quota.cloud, quota.region)
 
     def _filed(self) -> list[_Filed]:
         return self._services.store.recall("quota_requests", list[_Filed]) or []
@@ -134,7 +134,7 @@ class QuotaApi:
         self, login: Login, filters: api.Filters
     ) -> tuple[OfferQuery, dict[str, str], list[str]]:
         services = self._services
-        query = require_clouds(wish_from(filters, services.settings()))
+        query = require_clouds(query_from(filters, services.settings()))
         since = services.clock() - FRESH_FOR_S
         accounts, notes = await open_accounts(services, list(query.clouds), login)
         await services.market.book.reread_quotas(self._places(query, accounts), since)

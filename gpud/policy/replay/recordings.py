@@ -13,12 +13,12 @@ from gpud.vm.guard.activity.sensor import DRIVER_OWN_MIB
 
 _WORK = "the GPU is in use"
 _PROGRAM = "a program"
-_DOUBT = "it does not report its use"
+_UNREADABLE = "it does not report its use"
 _BY_WAIT = {
     "finished": Sample(),
     "attended": Sample(logged_in=True),
     "holding": Sample(programs=(_PROGRAM,)),
-    "unknown": Sample(doubt=_DOUBT),
+    "unknown": Sample(doubt=_UNREADABLE),
 }
 
 
@@ -43,15 +43,15 @@ def from_log(rows: Iterable[Row], policy: Policy) -> Recording:
         at, works, holds, is_unread = map(max, observed, seconds.get(int(row.at), observed))
         seconds[int(row.at)] = at, bool(works), bool(holds), bool(is_unread)
 
-    is_heeded = "gpu" not in policy.ignore
+    counts_gpu = "gpu" not in policy.ignore
     samples = [
         (
             at - began,
             Sample(
-                work=_WORK if works and is_heeded else None,
+                work=_WORK if works and counts_gpu else None,
                 programs=(_PROGRAM,) if holds else (),
                 gpu_holder=_PROGRAM if holds else None,
-                doubt=_DOUBT if is_unread and is_heeded else None,
+                doubt=_UNREADABLE if is_unread and counts_gpu else None,
             ),
         )
         for at, works, holds, is_unread in sorted(seconds.values())

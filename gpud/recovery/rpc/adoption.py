@@ -25,7 +25,7 @@ class AdoptionApi:
     @SocketMethod(creates=True)
     async def plan_adoption(self, login: Login, options: api.AdoptOptions) -> api.AdoptionPlan:
         candidate = await self._candidate(login, options)
-        draft, vm = candidate.draft, candidate.stranger
+        draft, vm = candidate.draft, candidate.vm
         settled = options | {"name": draft.name}
         if vm and draft.place:
             settled |= {"target": vm.id, "cloud": draft.place.cloud, "region": vm.region}
@@ -65,7 +65,7 @@ class AdoptionApi:
     async def _candidate(self, login: Login, options: api.AdoptOptions) -> Candidate:
         self._refuse_own(options.get("target"))
         candidate = await find_candidate(self._services, login, self._settings.owner(), options)
-        draft, vm = candidate.draft, candidate.stranger or candidate.draft.instance
+        draft, vm = candidate.draft, candidate.vm or candidate.draft.instance
         self._refuse_own(vm.id if vm else None, _proxy_of(draft))
         if self._reconciler.get(draft.name):
             raise UsageError(f"There is already a machine called {draft.name}. Give a --name.")
@@ -85,7 +85,7 @@ def _proxy_of(machine: Machine) -> str | None:
 
 
 def _describe(candidate: Candidate) -> list[str]:
-    draft, vm, offer = candidate.draft, candidate.stranger, candidate.draft.offer
+    draft, vm, offer = candidate.draft, candidate.vm, candidate.draft.offer
     assert offer and draft.place
     changes = "gets gpud's SSH key, and the guard as a root service"
     if vm is None:

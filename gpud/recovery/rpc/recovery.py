@@ -19,7 +19,7 @@ class RecoveryApi:
         self._services = reconciler.services
         self._recovery = recovery
         self._finder = recovery.finder
-        self._keeping = self._services.accounts.leadership
+        self._leadership = self._services.accounts.leadership
 
     @SocketMethod(awaits_recovery="exempt")
     async def notices(self) -> list[str]:
@@ -33,10 +33,10 @@ class RecoveryApi:
         if not self._services.settings().clouds.enabled:
             raise UsageError(NO_CLOUD)
         before = records.ids()
-        notes = [each.problem for each in await finder.look(login, "asked") if each.problem]
+        notes = [each.problem for each in await finder.search(login, "asked") if each.problem]
         if skip_unread:
             finder.skip_unread()
-        if take_over and self._keeping.only_watches:
+        if take_over and self._leadership.only_watches:
             finder.take_over()
             self._services.announce(Event("daemon", "this computer has taken the machines over"))
         if take_over:
@@ -44,7 +44,7 @@ class RecoveryApi:
         machines, images = records.machines(), records.images()
         return {
             "owner": finder.owner,
-            "only_watches": self._keeping.only_watches,
+            "only_watches": self._leadership.only_watches,
             "machines": [each.machine.name for each in machines.values()],
             "images": [each.name for each in images.values()],
             "found": len(records.ids() - before),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpud.offers.compatibility import misfit
+from gpud.offers.compatibility import incompatibility
 from tests.clouds.aws.shortcuts import REGION, cheapest, launch_by_hand
 from tests.clouds.driving import launch_running, once_ready, retire, saved_image, wait_for
 from tests.clouds.specs import OWNER, new_tags
@@ -55,6 +55,9 @@ def test_a_type_with_only_a_bios_is_passed_over_for_an_image_that_needs_uefi(aws
     aws.catalog.set_price(REGION, "p4d.24xlarge", spot=9)
     bios_only = cheapest(cloud.pricing.offers(REGION), "p4d.24xlarge")
     needs_uefi = cloud.images.find_image(REGION, publish(aws, "uefi"))
-    assert "uefi" in (misfit(needs_uefi, bios_only, None, "its disk") or "")
-    assert misfit(needs_uefi, offer, None, "its disk") is None
-    assert misfit(cloud.images.find_image(REGION, "default"), bios_only, None, "its disk") is None
+    assert "uefi" in (incompatibility(needs_uefi, bios_only, None, "its disk") or "")
+    assert incompatibility(needs_uefi, offer, None, "its disk") is None
+    assert (
+        incompatibility(cloud.images.find_image(REGION, "default"), bios_only, None, "its disk")
+        is None
+    )
