@@ -21,6 +21,7 @@ from gpud.home import Home
 from gpud.machines import sync_process
 from gpud.store.reserve import Reserve
 from gpud.util.logins import login_variables
+from gpud.util.startup import quick_imports
 from gpud.vm.common.uptime import uptime
 
 LOG_BYTES = 2_000_000
@@ -101,9 +102,10 @@ def _serve_through_damage(home: Home, lock: IO[str], logins: list[Mapping[str, s
 
 async def _serve(home: Home, lock: IO[str], logins: list[Mapping[str, str]]) -> bool:
     """Whether it ended because the database is damaged. It leaves the latest login in `logins`."""
-    from gpud.daemon.app import Daemon
-    from gpud.daemon.damage_watch import DamageWatch
-    from gpud.daemon.server import LONGEST_REQUEST_BYTES
+    with quick_imports():
+        from gpud.daemon.app import Daemon
+        from gpud.daemon.damage_watch import DamageWatch
+        from gpud.daemon.server import LONGEST_REQUEST_BYTES
 
     daemon = Daemon(home, uptime=uptime)
     for login in logins:

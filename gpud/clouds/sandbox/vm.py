@@ -9,7 +9,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import asyncssh
+from gpud.util.startup import quick_imports
+
+with quick_imports():
+    import asyncssh
 
 from gpud.clouds.sandbox import disk
 from gpud.clouds.sandbox.init import Init
