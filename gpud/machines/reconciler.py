@@ -155,7 +155,8 @@ class Reconciler:
 
         try:
             name, roll_back = handle.machine.name, handle.stored.roll_back
-            await run_steps(name, step, lambda: handle.is_forgotten, handle.wake_up, roll_back)
+            # A fault pauses it only briefly, because a person may be asking for a stop.
+            await run_steps(name, step, lambda: handle.is_forgotten, handle.wake_up, roll_back, 1)
         finally:
             drop_link(handle)
             if self._handles.get(handle.machine.name) is handle:

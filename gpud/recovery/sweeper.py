@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import sqlite3
 from collections.abc import Mapping
 
 from gpud import api
@@ -241,8 +240,8 @@ class Sweeper:
                 kinds = ", ".join(sorted({each["kind"] for each in billing}))
                 what = f"What gpud made and no machine needs costs {cost} a month ({kinds})"
                 services.announce(Event("alert", f"{what}. `gpud sweep` lists it."))
-        except (GpudError, sqlite3.OperationalError) as error:  # A full disk is one cause.
-            log.warning("the daily look for leftovers failed: %s", error)
+        except Exception:
+            log.warning("the daily look for leftovers failed", exc_info=True)
             services.timers.run_within(_TIMER, RETRY_S)
 
 

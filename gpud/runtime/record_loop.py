@@ -18,6 +18,7 @@ async def run_steps(
     is_done: Callable[[], bool],
     wake_up: asyncio.Event,
     roll_back: Callable[[], None],
+    fault_pause_s: float = AFTER_FAULT_S,
 ) -> None:
     """`step` gives the seconds until the next one, and `wake_up` cuts that wait short."""
     while not is_done():
@@ -28,8 +29,8 @@ async def run_steps(
             # One bad record must not leave itself, or any other, unwatched.
             log.exception("a step of %s failed", title)
             roll_back()
-            await asyncio.sleep(1)  # The failed step may have set `wake_up` itself.
-            wait_s = AFTER_FAULT_S
+            await asyncio.sleep(fault_pause_s)  # Every report of a guard would set `wake_up`.
+            wait_s = AFTER_FAULT_S - fault_pause_s
         if wait_s > 0 and not is_done():
             await wait_for(wake_up, wait_s)
         else:

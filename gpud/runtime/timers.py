@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
@@ -21,18 +22,23 @@ class _Every(IntervalTrigger):  # type: ignore[misc]
 class Timers:
     def __init__(self) -> None:
         # After a sleep, each timer runs once, however late and however many turns it missed.
-        # A run may ask for the next one before APScheduler has seen it end, so two may overlap.
+        # A run may ask for the next one before APScheduler has seen it end, so it must allow two.
         defaults = {"coalesce": True, "misfire_grace_time": None, "max_instances": 2}
         self.scheduler = AsyncIOScheduler(timezone=UTC, job_defaults=defaults)
         self.scheduler.start()
+        self._clock_offset_s = time.time() - time.monotonic()
         self._follow_clock()
 
     def every(
         self, name: str, seconds: float, action: Callable[[], object], first_s: float | None = None
     ) -> None:
+        running = asyncio.Lock()
+
         async def run() -> None:  # APScheduler would run a plain function on another thread.
-            if inspect.isawaitable(result := action()):
-                await result
+            if not running.locked():
+                async with running:
+                    if inspect.isawaitable(result := action()):
+                        await result
 
         first = _from_now(seconds if first_s is None else first_s)
         trigger = _Every(seconds=seconds, timezone=UTC)
@@ -51,9 +57,10 @@ class Timers:
     def _follow_clock(self) -> None:
         """APScheduler waits for a time of day, so a clock that is set back would suspend it."""
         if self.scheduler.running:
-            for job in self.scheduler.get_jobs():
-                if job.next_run_time > _from_now(job.trigger.interval_length):
-                    job.modify(next_run_time=_from_now(0))
+            earlier_s, self._clock_offset_s = self._clock_offset_s, time.time() - time.monotonic()
+            if (back_s := earlier_s - self._clock_offset_s) > 1:
+                for job in self.scheduler.get_jobs():
+                    job.modify(next_run_time=job.next_run_time - timedelta(seconds=back_s))
             asyncio.get_running_loop().call_later(CLOCK_CHECK_S, self._follow_clock)
 
 

@@ -56,7 +56,8 @@ def open_database(
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
         if db is not None:
             db.close()
-        if isinstance(error, sqlite3.Error) and is_out_of_room(error) and not is_exclusive:
+        is_full = isinstance(error, sqlite3.Error) and is_out_of_room(error)
+        if is_full and (not is_exclusive or make_room()):  # A migration has to write.
             return open_database(path, make_room, is_exclusive=True)
         is_damage = isinstance(error, UnicodeDecodeError) or is_corruption(error)
         failure = Damaged if is_damage else GpudError

@@ -37,10 +37,24 @@ async def test_a_run_is_brought_forward_and_never_put_off(timers):
     assert due_in(timers) == pytest.approx(HOUR, abs=60)
 
 
-async def test_chores_go_on_after_the_clock_is_set_back(timers):
-    shift_due_time(timers, 3)
-    await asyncio.wait_for(timers.runs.get(), 60)
+@pytest.mark.parametrize("back_s", [50, 2 * HOUR])
+async def test_a_clock_that_is_set_back_delays_no_run(timers, back_s):
+    shift_due_time(timers, back_s / HOUR)
+    timers._clock_offset_s += back_s
+    await asyncio.wait_for(timers.runs.get(), 30)
     assert due_in(timers) == pytest.approx(HOUR, abs=60)
+
+
+async def test_a_slow_chore_does_not_overlap_itself(timers):
+    async def slow():
+        timers.runs.put_nowait(None)
+        await asyncio.sleep(HOUR)
+
+    timers.every("slow", HOUR, slow, first_s=0)
+    await timers.runs.get()
+    timers.run_within("slow", 0)
+    await asyncio.sleep(0.05)
+    assert timers.runs.empty()
 
 
 async def test_scenario_36_a_chore_that_was_missed_all_night_runs_once(timers):

@@ -14,7 +14,7 @@ class FakeTimers:
     def __init__(self, wall):
         self._wall, self._loop = wall, asyncio.get_running_loop()
         self._timers, self._due, self._running = {}, {}, {}
-        self._alarm = None
+        self._alarm, self._offset_s = None, wall() - self._loop.time()
 
     def every(self, name, seconds, action, first_s=None):
         self._timers[name] = seconds, action
@@ -40,8 +40,11 @@ class FakeTimers:
 
     def _ring(self):
         now = self._wall()
+        earlier_s, self._offset_s = self._offset_s, now - self._loop.time()
+        if (back_s := earlier_s - self._offset_s) > 1:
+            self._due = {name: due - back_s for name, due in self._due.items()}
         for name, (seconds, action) in self._timers.items():
-            if not now < self._due[name] <= now + seconds:
+            if self._due[name] <= now:
                 self._due[name] = now + seconds
                 if name not in self._running:
                     self._running[name] = asyncio.create_task(self._run(name, action))

@@ -1,7 +1,10 @@
 """What a released version stored opens whole. Each dump in released/ is that version's own."""
 
 import json
+import resource
 import sqlite3
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -63,6 +66,18 @@ def test_a_released_database_opens_whole(tmp_path, dump):
     jobs = JobTables(store)
     read = [[jobs.get(id) for id in range(1, jobs.next_id())], jobs.pools()]
     assert holds(json.loads(msgspec.json.encode(read)), of_jobs)
+
+
+def test_a_released_database_is_migrated_on_a_full_disk_by_making_room(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "state.db")) as old:
+        old.executescript(DUMPS[-1].read_text())
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1, usual[1]))
+    try:
+        free_space = partial(resource.setrlimit, resource.RLIMIT_FSIZE, usual)
+        assert Store(open_database(tmp_path / "state.db", lambda: not free_space())).machines()
+    finally:
+        free_space()
 
 
 def test_a_released_memo_is_read():
