@@ -3,9 +3,12 @@
 A request is `{"version", "method", "params"}`. Each reply holds `result` or `error`; `watch`
 and `follow_job` keep replying, until one holds `end`. Money is in US dollars, and times are
 epoch seconds.
+
+An option that is annotated with a `Flag` is also a flag of its command, and may be a key of
+gpud.toml. Nothing else needs to list it.
 """
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 MachineState = Literal[
     "waiting",
@@ -22,6 +25,26 @@ Activity = Literal["busy", "idle", "unknown"]
 StopKind = Literal["idle", "schedule", "longest_run", "budget"]
 
 
+class Flag:
+    """How an option is typed. Its type decides the rest: a bool is a switch, and a list repeats.
+
+    `name` replaces the option's own as the flag's. With `key`, the flag sets that entry of a dict.
+    `preset` lets a project's gpud.toml set the option, always or only for a new disk. Anyone may
+    have written that file, so see docs/local.md before allowing it.
+    """
+
+    def __init__(
+        self,
+        metavar: str | None,
+        help: str,
+        *,
+        name: str | None = None,
+        key: str | None = None,
+        preset: Literal["always", "new_disk", "never"] = "never",
+    ) -> None:
+        self.metavar, self.help, self.name, self.key, self.preset = metavar, help, name, key, preset
+
+
 class DataPlace(TypedDict):
     size_gb: float
     cloud: str | None  # None for this computer
@@ -31,36 +54,76 @@ class DataPlace(TypedDict):
 class Filters(TypedDict, total=False):
     """Requirements as the user typed them."""
 
-    gpu: str  # "L4", "a100-80gb:8" or "none"
-    vram_gb: float
-    cpus: float
-    memory_gb: float
-    clouds: list[str]
-    regions: list[str]
-    market: str
-    max_price: float
-    data: DataPlace  # what must be brought to the machine
-    image: str  # a saved image, a cloud's own, or a vendor's
-    cuda: str
-    by: str  # "cost" or "perf"
+    gpu: Annotated[str, Flag("NAME[:COUNT]", "Such as L4, A100-80GB:8, or none.", preset="always")]
+    vram_gb: Annotated[float, Flag("GB", "Least memory per GPU.", name="vram", preset="always")]
+    cpus: Annotated[float, Flag("N", "Least vCPUs.", preset="always")]
+    memory_gb: Annotated[float, Flag("GB", "Least main memory.", name="memory", preset="always")]
+    clouds: Annotated[list[str], Flag("NAME", "Only these clouds.", name="cloud", preset="always")]
+    regions: Annotated[
+        list[str], Flag("NAME", "Names, or us, eu, asia.", name="region", preset="always")
+    ]
+    market: Annotated[str, Flag("spot|on-demand|any", "Default: spot.", preset="always")]
+    max_price: Annotated[float, Flag("DOLLARS", "Most for an instance-hour.", preset="always")]
+    data: Annotated[
+        DataPlace,
+        Flag(
+            "URL|SIZE@PLACE",
+            "Count the cost of bringing this: a bucket, or like 2TB@aws:us-east-1.",
+        ),
+    ]
+    by: Annotated[
+        str, Flag("cost|perf", "perf ranks by price for the GPUs' throughput.", preset="always")
+    ]
+    cuda: Annotated[str, Flag("VERSION", "Only what supports it.", preset="always")]
+    image: Annotated[
+        str,
+        Flag("IMAGE", "Boot this: a saved image, a cloud's own, or a vendor's.", preset="new_disk"),
+    ]
+
+
+_Disk = Annotated[int, Flag("GB", "Free disk space. Default: 100.", name="disk", preset="new_disk")]
+_Recipe = Annotated[
+    str, Flag("NAME", "Set it up by [recipes.NAME] of the settings.", preset="new_disk")
+]
+_Wait = Annotated[str, Flag("DURATION", "Keep trying this long if there is no room.")]
 
 
 class UpOptions(TypedDict, total=False):
     filters: Filters
-    disk_gb: int
-    idle: str  # a duration, or "off"
-    policy: str  # the name of one in the settings
-    keys: dict[str, str]  # of its policy, as `gpud set` takes them
-    recipe: str
-    driver: str  # "auto" installs one where the image has none; "none" does not
-    wait: str  # how long to wait for room
-    repin: bool  # read the host key from the cloud again
+    disk_gb: _Disk
+    idle: Annotated[
+        str, Flag("DURATION|off", "Stop after this long with nothing to do.", preset="always")
+    ]
+    policy: Annotated[str, Flag("NAME", "Follow [policies.NAME] of the settings.", preset="always")]
+    recipe: _Recipe
+    driver: Annotated[
+        str, Flag("auto|none", "Whether an image with no driver gets one.", preset="new_disk")
+    ]
+    # Any keys of its policy, as `gpud set` takes them. Only these two are also flags of `up`.
+    keys: Annotated[
+        dict[str, str],
+        Flag("'SRC -> DST'", "Copy there after each start.", key="push"),
+        Flag("'SRC -> DST'", "Copy back before each stop.", key="pull"),
+    ]
+    wait: _Wait
+    repin: Annotated[bool, Flag(None, "Read the host key from the cloud again.")]
+
+
+class MachineOptions(TypedDict, total=False):
+    """The options of `up` that also apply to the machines of a job or a pool."""
+
+    filters: Filters
+    disk_gb: _Disk
+    recipe: _Recipe
+    driver: str
+    policy: str
+    keys: dict[str, str]
 
 
 class MoveOptions(TypedDict, total=False):
     filters: Filters
-    cheapest: bool  # consider every region
-    wait: str
+    cheapest: Annotated[bool, Flag(None, "Consider every region of its cloud.")]
+    wait: _Wait
 
 
 class OfferView(TypedDict):
@@ -305,30 +368,24 @@ class FindingView(TypedDict):
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 
-class JobOptions(TypedDict, total=False):
-    command: list[str]  # a program and its arguments; one word alone is given to the shell
-    folder: str  # absolute; it is pushed, and other relative paths start at it
-    filters: Filters
-    disk_gb: int
-    recipe: str
-    driver: str  # this and the next two as in `UpOptions`
-    policy: str
-    keys: dict[str, str]
-    on: str  # an existing machine
-    pool: str
-    wait: str  # how long to wait for room for the first start
-    data: list[str]  # each "SOURCE" or "SOURCE -> NAME", which appears in the working folder
-    output: str | list[str]  # each "FOLDER" or "FOLDER -> DESTINATION"
-    env: dict[str, str]
-    docker: str
-    retries: int
-    rm: bool
-    keep: bool
-    nodes: int
-    launcher: str  # "torchrun", "mpirun" or "none"
-    per_node: int
-    deadline: str  # a duration from now
-    takes: str
+class JobOptions(MachineOptions, total=False):
+    command: list[str]  # A program and its arguments. One word alone is given to the shell.
+    folder: str  # The absolute path of the folder to push. Relative paths below start at it.
+    wait: _Wait
+    on: Annotated[str, Flag("NAME", "Use this machine, and launch none.")]
+    pool: Annotated[str, Flag("POOL", "Queue for a machine of this pool.")]
+    data: Annotated[list[str], Flag("'SRC [-> NAME]'", "Fetch it before the start.")]
+    output: Annotated[str | list[str], Flag("'DIR [-> DEST]'", "Copy this folder back at the end.")]
+    env: Annotated[dict[str, str], Flag("NAME[=VALUE]", "With no value, this shell's is passed.")]
+    docker: Annotated[str, Flag("IMAGE", "Run it in this container, with the GPUs.")]
+    retries: Annotated[int, Flag("N", "After a failure of its own. Default: 0.")]
+    rm: Annotated[bool, Flag(None, "Discard the job's other files, however it ends.")]
+    keep: Annotated[bool, Flag(None, "Keep its machine, stopped, with all its files.")]
+    nodes: Annotated[int, Flag("N", "Run on this many machines together.")]
+    launcher: Annotated[str, Flag("torchrun|mpirun|none", "What starts the processes.")]
+    per_node: Annotated[int, Flag("N", "Processes on each node.")]
+    deadline: Annotated[str, Flag("DURATION", "End within this, on demand if need be.")]
+    takes: Annotated[str, Flag("DURATION", "How long it runs, for --deadline.")]
 
 
 class JobPlan(TypedDict):
@@ -371,16 +428,10 @@ class JobUpdate(TypedDict):
     offset: int  # to go on from
 
 
-class PoolOptions(TypedDict, total=False):
-    filters: Filters
-    disk_gb: int
-    recipe: str
-    driver: str  # this and the next two as in `UpOptions`
-    policy: str
-    keys: dict[str, str]
-    min: int
-    max: int
-    idle: str  # how long a machine with no job stays warm
+class PoolOptions(MachineOptions, total=False):
+    min: Annotated[int, Flag("N", "Machines kept with no job. Default: 0.")]
+    max: Annotated[int, Flag("N", "Most machines at once.")]
+    idle: Annotated[str, Flag("DURATION", "How long a machine with no job stays warm.")]
 
 
 class PoolView(TypedDict):

@@ -2,12 +2,11 @@
 
 import sys
 from pathlib import Path
-from typing import Any
 
 import click
 
-from gpud.api import FindingView
-from gpud.cli.filters import filter_options, given_filters
+from gpud.api import Filters, FindingView
+from gpud.cli.options import filter_flags
 from gpud.cli.output import json_option, print_json, yes_option
 from gpud.client import Client
 from gpud.util.wording import printable
@@ -16,7 +15,7 @@ _MARKS = {True: "ok  ", False: "FAIL", None: "?   "}
 
 
 @click.command()
-@filter_options
+@filter_flags
 @click.option("--launch", metavar="CLOUD", help="Prove the account with a real, short-lived VM.")
 @click.option(
     "--report",
@@ -26,7 +25,7 @@ _MARKS = {True: "ok  ", False: "FAIL", None: "?   "}
 @yes_option
 @json_option
 def doctor(
-    launch: str | None, report: Path | None, yes: bool, as_json: bool, **options: Any
+    launch: str | None, report: Path | None, yes: bool, as_json: bool, filters: Filters
 ) -> None:
     """Check each cloud's login, permissions, quota, network and image.
 
@@ -34,7 +33,7 @@ def doctor(
 
     Example: gpud doctor --cloud aws --region us-east-2
     """
-    client, filters = Client(), given_filters(options)
+    client = Client()
     if launch:
         from gpud.cli.smoke_test import prove
 

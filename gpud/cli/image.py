@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
 
 import click
 
-from gpud.api import ImageView, UpOptions
-from gpud.cli.filters import filter_options, given_filters
+from gpud.api import Filters, ImageView, UpOptions
+from gpud.cli.options import filter_flags
 from gpud.cli.output import (
     carrying_on,
     confirm,
@@ -55,10 +54,10 @@ def save(name: str, image_name: str, yes: bool, as_json: bool) -> None:
 @image.command()
 @click.argument("recipe")
 @click.argument("image_name", metavar="[IMAGE]", required=False)
-@filter_options
+@filter_flags
 @yes_option
 @json_option
-def build(recipe: str, image_name: str | None, yes: bool, as_json: bool, **filters: Any) -> None:
+def build(recipe: str, image_name: str | None, yes: bool, as_json: bool, filters: Filters) -> None:
     """Build an image from [recipes.RECIPE] of the settings.
 
     It runs on the cheapest machine that fits, which is always removed. A recipe that has not
@@ -73,7 +72,7 @@ def build(recipe: str, image_name: str | None, yes: bool, as_json: bool, **filte
     client, name = Client(), image_name or recipe
     built = client.built_image(recipe, name)
     if built is None:
-        options = UpOptions(filters=given_filters(filters), recipe=recipe)
+        options = UpOptions(filters=filters, recipe=recipe)
         plan = client.plan(f"build-{secrets.token_hex(3)}", options)
         for line in describe_plan(plan):
             print_note(line)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import click
 
-from gpud.cli.filters import amount
+from gpud.cli.options import amount
 from gpud.cli.output import json_option, print_json, print_note, yes_option
 from gpud.cli.recover import show_recovered
 from gpud.cli.ssh_config import include_question

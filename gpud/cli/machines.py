@@ -1,22 +1,12 @@
 """`gpud up`, `stop` and `rm`."""
 
-import math
 import os
 import sys
-from typing import Any, cast
 
 import click
 
 from gpud.api import MachineView, Plan, UpOptions
-from gpud.cli.filters import (
-    disk_option,
-    filter_options,
-    given_filters,
-    no_preset_option,
-    ranking_options,
-    recipe_option,
-    wait_option,
-)
+from gpud.cli.options import flags_from, no_preset_option
 from gpud.cli.output import (
     INTERRUPTED_STATUS,
     carrying_on,
@@ -35,31 +25,13 @@ from gpud.util.wording import ONLY_WATCHING, adopted_stays, describe_plan, hourl
 
 @click.command()
 @click.argument("name", required=False)
-@filter_options
-@ranking_options
-@disk_option
-@click.option("--idle", metavar="DURATION|off", help="Stop after this long with nothing to do.")
-@click.option("--policy", metavar="NAME", help="Follow [policies.NAME] of the settings.")
-@recipe_option
-@click.option("--driver", metavar="auto|none", help="Whether an image with no driver gets one.")
-@click.option("--push", multiple=True, metavar="'SRC -> DST'", help="Copy there after each start.")
-@click.option("--pull", multiple=True, metavar="'SRC -> DST'", help="Copy back before each stop.")
-@wait_option
-@click.option("--repin", is_flag=True, help="Read the host key from the cloud again.")
+@flags_from(UpOptions)
 @click.option("--dry-run", is_flag=True, help="Show the plan and its cost, and start nothing.")
 @no_preset_option
 @yes_option
 @json_option
-@click.pass_context
 def up(
-    context: click.Context,
-    /,
-    name: str | None,
-    no_preset: bool,
-    dry_run: bool,
-    yes: bool,
-    as_json: bool,
-    **flags: Any,
+    name: str | None, options: UpOptions, no_preset: bool, dry_run: bool, yes: bool, as_json: bool
 ) -> None:
     """Create a machine on the cheapest match, or resume one.
 
@@ -71,13 +43,13 @@ def up(
     from gpud.cli.presets import filling_for
 
     client = Client()
-    if filling := None if no_preset else filling_for(context, client):
-        options = _up_options(**flags | filling.flags())
-        plan = filling.plan(options)
+    if "keys" in options:
+        options["keys"] = from_folder(options["keys"], os.getcwd())
+    if filling := None if no_preset else filling_for(client, name, options):
+        plan = filling.plan()
     elif name is None:
         raise UsageError("Name the machine, as in `gpud up lab`, or give the project a gpud.toml.")
     else:
-        options = _up_options(**flags)
         plan = client.plan(name, options)
     show_plan(plan, dry_run, as_json)
     if dry_run:
@@ -88,17 +60,6 @@ def up(
         confirm("Change its policy?", "letting a project's file change a machine")
 
     show_ready(_bring_up(client, plan, options), as_json)
-
-
-def _up_options(
-    disk: float | None, push: tuple[str, ...], pull: tuple[str, ...], **flags: Any
-) -> UpOptions:
-    given = {key: flags.pop(key) for key in ("idle", "policy", "wait", "recipe", "driver", "repin")}
-    given["filters"] = given_filters(flags)
-    given["disk_gb"] = None if disk is None else math.ceil(disk)
-    if transfers := {key: ";".join(each) for key, each in (("push", push), ("pull", pull)) if each}:
-        given["keys"] = from_folder(transfers, os.getcwd())
-    return cast(UpOptions, {key: value for key, value in given.items() if value is not None})
 
 
 def show_plan(plan: Plan, is_the_result: bool, as_json: bool) -> None:

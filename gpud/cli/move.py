@@ -1,12 +1,10 @@
 """`gpud move` and `gpud park`."""
 
-from typing import Any
-
 import click
 
 from gpud.api import MoveOptions
-from gpud.cli.filters import filter_options, given_filters, wait_option
 from gpud.cli.machines import show_plan, show_ready
+from gpud.cli.options import NEW_DISK_FILTERS, flags_from
 from gpud.cli.output import carrying_on, confirm, json_option, print_json, yes_option
 from gpud.client import Client
 from gpud.errors import GpudError
@@ -14,30 +12,17 @@ from gpud.errors import GpudError
 
 @click.command()
 @click.argument("name")
-@filter_options
-@click.option("--cheapest", is_flag=True, help="Consider every region of its cloud.")
-@wait_option
+@flags_from(MoveOptions, without_filters=NEW_DISK_FILTERS)
 @click.option("--dry-run", is_flag=True, help="Show the plan and its cost, and change nothing.")
 @yes_option
 @json_option
-def move(
-    name: str,
-    cheapest: bool,
-    wait: str | None,
-    dry_run: bool,
-    yes: bool,
-    as_json: bool,
-    **filters: Any,
-) -> None:
+def move(name: str, options: MoveOptions, dry_run: bool, yes: bool, as_json: bool) -> None:
     """Move a machine, with its disk, to another GPU, market or region.
 
     Example: gpud move lab --gpu A100, or --gpu none to rescue its files
     """
     from gpud.cli.progress import follow, is_on_its_way, require_ready
 
-    options = MoveOptions(filters=given_filters(filters), cheapest=cheapest)
-    if wait is not None:
-        options["wait"] = wait
     client = Client()
     plan = client.plan_move(name, options)
     show_plan(plan, dry_run, as_json)

@@ -1,12 +1,11 @@
 """`gpud offers`."""
 
 import sys
-from typing import Any
 
 import click
 
-from gpud.api import OfferList, OfferView
-from gpud.cli.filters import filter_options, given_filters, ranking_options
+from gpud.api import Filters, OfferList, OfferView
+from gpud.cli.options import flags_from
 from gpud.cli.output import json_option, print_json, print_note, print_table
 from gpud.client import Client
 from gpud.errors import GpudError
@@ -19,20 +18,19 @@ _TEXT_COLUMNS = ("CLOUD", "ZONE", "TYPE", "GPU", "MARKET", "RATING", "TREND", ""
 
 
 @click.command()
-@filter_options
-@ranking_options
+@flags_from(Filters, into="filters")
 @click.option("--parts", is_flag=True, help="Show what each total is made of.")
 @click.option("--history", is_flag=True, help="Draw each price over the last 90 days.")
 @click.option("--all", "show_all", is_flag=True, help=f"Show more than the best {ROWS_SHOWN}.")
 @json_option
-def offers(parts: bool, history: bool, show_all: bool, as_json: bool, **options: Any) -> None:
+def offers(parts: bool, history: bool, show_all: bool, as_json: bool, filters: Filters) -> None:
     """Rank the offers that your accounts can launch, cheapest first.
 
     TOTAL adds the disk, the IP address, moving --data, and the expected cost of interruptions.
 
     Example: gpud offers --gpu L4 --region eu --max-price 0.40
     """
-    client, filters = Client(), given_filters(options)
+    client = Client()
     if as_json and not sys.stdout.isatty():
         text, notes = client.offers_as_json(filters, history)
         click.echo(text.encode())

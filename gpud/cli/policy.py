@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from gpud.cli.filters import gigabytes
+from gpud.cli.options import gigabytes
 from gpud.cli.output import confirm, json_option, print_json, print_note, print_table, yes_option
 from gpud.client import Client
 from gpud.errors import UsageError

@@ -1,19 +1,11 @@
 """`gpud pool`."""
 
-import math
-from typing import Any, cast
+from functools import partial
 
 import click
 
-from gpud.api import PoolOptions, PoolView
-from gpud.cli.filters import (
-    choice_options,
-    disk_option,
-    filter_options,
-    given_filters,
-    no_preset_option,
-    recipe_option,
-)
+from gpud.api import MachineOptions, PoolOptions, PoolView
+from gpud.cli.options import flags_from, no_preset_option
 from gpud.cli.output import (
     accept_plan,
     confirm,
@@ -26,8 +18,6 @@ from gpud.cli.output import (
 from gpud.client import Client
 from gpud.util.durations import format_duration
 from gpud.util.wording import printable
-
-_SIZES = ("min", "max", "idle")
 
 
 @click.group()
@@ -42,19 +32,13 @@ def pool() -> None:
 
 @pool.command()
 @click.argument("pool_name", metavar="NAME")
-@filter_options
-@choice_options
-@disk_option
-@recipe_option
-@click.option("--min", type=int, metavar="N", help="Machines kept with no job. Default: 0.")
-@click.option("--max", type=int, metavar="N", help="Most machines at once.")
-@click.option("--idle", metavar="DURATION", help="How long a machine with no job stays warm.")
+@flags_from(PoolOptions, without_filters=["data"])
 @click.option("--dry-run", is_flag=True, help="Show the plan and its cost, and change nothing.")
 @no_preset_option
 @yes_option
 @json_option
 def create(
-    pool_name: str, no_preset: bool, dry_run: bool, yes: bool, as_json: bool, **flags: Any
+    pool_name: str, options: PoolOptions, no_preset: bool, dry_run: bool, yes: bool, as_json: bool
 ) -> None:
     """Create a pool, or change the --min, --max or --idle of one that exists.
 
@@ -62,19 +46,15 @@ def create(
 
     Example: gpud pool create sweep --gpu L4 --max 4
     """
-    from gpud.cli.presets import job_filling_for
+    from gpud.cli.presets import plan_with_preset
 
     client = Client()
     exists = any(each["name"] == pool_name for each in client.pools())
     # The same command in the same project must find the pool that it made.
-    names_needs = any(flags[key] not in (None, ()) for key in flags.keys() - {*_SIZES})
+    names_needs = options.keys() & MachineOptions.__annotations__
     existing = f"pool {pool_name}" if exists and not names_needs else None
-    if filling := None if no_preset else job_filling_for(client, existing):
-        options = _pool_options(**flags | filling.flags())
-        plan = filling.plan(options, lambda: client.plan_pool(pool_name, options))
-    else:
-        options = _pool_options(**flags)
-        plan = client.plan_pool(pool_name, options)
+    ask = partial(client.plan_pool, pool_name, options)
+    plan = ask() if no_preset else plan_with_preset(client, options, existing, ask)
     if not accept_plan(plan, dry_run, yes, as_json):
         return
     created = client.create_pool(pool_name, options, plan)
@@ -84,13 +64,6 @@ def create(
         click.echo(
             f"Pool {pool_name} is ready. Use it with: gpud run --pool {pool_name} -- COMMAND"
         )
-
-
-def _pool_options(disk: float | None, **flags: Any) -> PoolOptions:
-    given = {key: flags.pop(key) for key in ("recipe", *_SIZES)}
-    given["filters"] = given_filters(flags)
-    given["disk_gb"] = None if disk is None else math.ceil(disk)
-    return cast(PoolOptions, {key: value for key, value in given.items() if value is not None})
 
 
 @pool.command()

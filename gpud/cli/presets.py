@@ -1,109 +1,99 @@
 """Fills in what `gpud up`, `run` and `pool create` were not given from the project's gpud.toml."""
 
 import math
+import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from gpud.api import JobOptions, JobPlan, Plan, PolicyView, PoolOptions, UpOptions
+from gpud.api import JobPlan, MachineOptions, Plan, PolicyView, UpOptions
+from gpud.cli.options import parser_of, put
 from gpud.client import Client
 from gpud.errors import UsageError
-from gpud.local.preset import FLAG_KEYS, Preset, check_for_sandbox, find_preset
-from gpud.policy.keys import POLICY_KEYS
+from gpud.local.preset import FIELDS, Preset, check_for_sandbox, find_preset
+from gpud.policy.keys import POLICY_KEYS, WAITS
+from gpud.policy.transfers import from_folder
 
 P = TypeVar("P", Plan, JobPlan)
 
-_WAITS = ("finished", "attended", "holding", "unknown")
-_FOR_A_NEW_DISK = ("image", "disk", "driver", "recipe")
 _LIMITS = {"budget": "budget", "longest_run": "longest_run_s"}
 # A job has its own name, copies and end, and its machine is not meant to last.
 _NOT_FOR_JOBS = (
-    *("name", "push", "pull", "idle", "finished"),
-    *("save_at_stop", "save_every", "keep_saves", "park_after"),
+    *("name", "push", "pull", "finished", "save_at_stop", "save_every", "keep_saves", "park_after"),
+    *(key for key, field in FIELDS.items() if field.path[0] not in MachineOptions.__annotations__),
 )
 
 
 class _Filling:
-    """The part of a preset that no flag overrides."""
+    """Adds to a command's options each key of the preset that no flag overrides."""
 
-    def __init__(self, preset: Preset, context: click.Context, client: Client) -> None:
+    def __init__(
+        self, preset: Preset, client: Client, options: Any, left_out: Collection[str]
+    ) -> None:
         self._preset = preset
-        self._context = context
         self._client = client
-        self._flags = {
-            each.opts[0].lstrip("-").replace("-", "_"): each for each in context.command.params
+        self._options = options
+        self._values = {
+            key: texts
+            for key, texts in preset.values.items()
+            if key not in left_out and not _is_given(options, key)
         }
-        self._values = {key: texts for key, texts in preset.values.items() if self._is_unset(key)}
+        self._typed_policy = options.get("policy")
         self.changes_policy = False
 
-    def flags(self) -> dict[str, Any]:
-        """As click would have parsed them. `plan` deals with the price."""
-        typed = (self._values.keys() & FLAG_KEYS & self._flags.keys()) - {"name", "max_price"}
-        return {str(self._flags[key].name): self._parsed(key) for key in typed}
-
-    def _leave_out(self, keys: Iterable[str]) -> None:
-        for key in keys:
-            self._values.pop(key, None)
-
-    def _plan(
-        self,
-        options: UpOptions | JobOptions | PoolOptions,
-        present: Callable[[], PolicyView | None],
-        ask: Callable[[], P],
-    ) -> P:
-        """Adds the rest of the preset to `options`. `present` gives the machine's own policy."""
-        keys = {key: "; ".join(self._values[key]) for key in self._values.keys() - {*FLAG_KEYS}}
-        if keys:
-            options["keys"] = keys | options.get("keys", {})
-        if self._values.keys() & {"policy", *POLICY_KEYS}:
-            self._check_policy(options, present())
+    def fill_and_plan(self, ask: Callable[[], P]) -> P:
+        """`ask` plans with the options, which are changed in place."""
+        options, values = self._options, self._values
+        for key in values.keys() & FIELDS.keys() - {"max_price"}:
+            put(options, FIELDS[key], self._parsed(key))
+        if keys := {key: "; ".join(values[key]) for key in values.keys() - {"name", *FIELDS}}:
+            options["keys"] = from_folder(keys, os.getcwd()) | options.get("keys", {})
+        if values.keys() & {"policy", *POLICY_KEYS}:
+            self._check_policy()
         try:
             plan = ask()
         except UsageError as error:
             raise UsageError(f"{error} (Some options come from {self._preset.path}.)") from None
         # A cap replaces the usual limit on fallbacks, so it is taken only where it is lower.
-        cap = self._parsed("max_price") if "max_price" in self._values else math.inf
+        cap = self._parsed("max_price") if "max_price" in values else math.inf
         if cap < plan["ceiling_per_hour"]:
-            options["filters"]["max_price"] = cap
+            put(options, FIELDS["max_price"], cap)
             plan = ask()
         return plan
 
-    def _notes(self) -> list[str]:
-        return [
-            f"From {self._preset.path}:",
-            *(f"  {key} = {text}" for key, texts in self._values.items() for text in texts),
-        ]
-
-    def _is_unset(self, key: str) -> bool:
-        flag = self._flags.get(key)
-        return flag is None or self._context.params[str(flag.name)] in (None, ())
+    def notes(self) -> list[str]:
+        lines = [f"  {key} = {text}" for key, texts in self._values.items() for text in texts]
+        return [f"From {self._preset.path}:", *lines] if lines else []
 
     def _parsed(self, key: str) -> Any:
-        flag, texts = self._flags[key], self._values[key]
+        field, texts = FIELDS[key], self._values[key]
         try:
-            return flag.type_cast_value(self._context, texts if flag.multiple else texts[0])
+            values = list(map(click.types.convert_type(parser_of(field)), texts))
         except click.BadParameter as error:
             raise self._preset.refusal(f"{key}: {error.message}") from None
+        return values if field.repeats else values[0]
 
-    def _policy_keys(self, options: UpOptions | JobOptions | PoolOptions) -> dict[str, str]:
-        return options.get("keys", {})
+    def _present_policy(self) -> PolicyView | None:
+        return None
 
-    def _check_policy(
-        self, options: UpOptions | JobOptions | PoolOptions, present: PolicyView | None
-    ) -> None:
+    def _wanted_keys(self) -> dict[str, str]:
+        return dict(self._options.get("keys", {}))
+
+    def _check_policy(self) -> None:
+        """Refuses a preset that would loosen a limit, or reach this computer by the sandbox."""
         from gpud.settings.reading import load_settings
 
-        settings = load_settings(self._client.home.config)
+        present, settings = self._present_policy(), load_settings(self._client.home.config)
         if "sandbox" in settings.clouds.enabled:
             check_for_sandbox(self._preset, self._values)
         own = present["own"] if present else {}
-        named = self._context.params.get("policy") or (present["name"] if present else None)
+        named = self._typed_policy or (present["name"] if present else None)
         before = settings.policy(named, own)
         try:
-            after = settings.policy(options.get("policy", named), own | self._policy_keys(options))
+            after = settings.policy(self._options.get("policy", named), own | self._wanted_keys())
         except UsageError as error:
             raise self._preset.refusal(str(error)) from None
         self.changes_policy = after != before
@@ -117,65 +107,59 @@ class _Filling:
 
 
 class MachineFilling(_Filling):
-    def __init__(self, preset: Preset, context: click.Context, client: Client) -> None:
-        super().__init__(preset, context, client)
-        self.name: str = context.params["name"] or _name_in(preset)
-        machine = next((each for each in client.status() if each["name"] == self.name), None)
-        self._exists = machine is not None
-        self._leave_out(_WAITS if context.params["idle"] else ())
-        self._leave_out(_FOR_A_NEW_DISK if machine and machine["cloud"] else ())
-        self.is_relevant = not self._exists or self.name == _name_in(preset)
-
-    def plan(self, options: UpOptions) -> Plan:
-        client, name = self._client, self.name
-        plan = self._plan(
-            options,
-            lambda: client.set_policy(name, {}) if self._exists else None,
-            lambda: client.plan(name, options),
-        )
-        plan["notes"] += self._notes()
-        return plan
-
-    def _policy_keys(self, options: UpOptions | JobOptions | PoolOptions) -> dict[str, str]:
-        idle = options.get("idle")
-        return options.get("keys", {}) | ({"idle": str(idle)} if idle else {})
-
-
-class JobFilling(_Filling):
-    """For the machines of a job or a pool. The plan names each key that is not used, and why."""
-
     def __init__(
-        self, preset: Preset, context: click.Context, client: Client, existing: str | None
+        self, preset: Preset, client: Client, name: str | None, options: UpOptions
     ) -> None:
-        super().__init__(preset, context, client)
-        self._why_not = f"as {existing} exists already" if existing else "as they are for `gpud up`"
-        self._unused = [key for key in preset.values if existing or key in _NOT_FOR_JOBS]
-        self._leave_out(self._unused)
+        self._name = name or _name_in(preset)
+        machine = next((each for each in client.status() if each["name"] == self._name), None)
+        self._exists = machine is not None
+        self.is_relevant = not self._exists or self._name == _name_in(preset)
+        left_out = [] if name is None else ["name"]
+        if options.get("idle"):
+            left_out += WAITS
+        if machine and machine["cloud"]:
+            left_out += [key for key, field in FIELDS.items() if field.flag.preset == "new_disk"]
+        super().__init__(preset, client, options, left_out)
 
-    def plan(self, options: JobOptions | PoolOptions, ask: Callable[[], JobPlan]) -> JobPlan:
-        if "driver" in self._values:
-            options["driver"] = self._values["driver"][0]
-        if "policy" in self._values:
-            options["policy"] = self._values["policy"][0]
-        plan = self._plan(options, lambda: None, ask)
-        if self._values:
-            plan["lines"] += [f"  {note}" for note in self._notes()]
-        if unused := ", ".join(self._unused):
-            plan["lines"].append(f"  Not used from {self._preset.path}, {self._why_not}: {unused}")
+    def plan(self) -> Plan:
+        plan = self.fill_and_plan(lambda: self._client.plan(self._name, self._options))
+        plan["notes"] += self.notes()
         return plan
 
+    def _present_policy(self) -> PolicyView | None:
+        return self._client.set_policy(self._name, {}) if self._exists else None
 
-def filling_for(context: click.Context, client: Client) -> MachineFilling | None:
+    def _wanted_keys(self) -> dict[str, str]:
+        idle = self._options.get("idle")
+        return super()._wanted_keys() | ({"idle": idle} if idle else {})
+
+
+def filling_for(client: Client, name: str | None, options: UpOptions) -> MachineFilling | None:
     """A preset is for its own machine and for new ones, and leaves any other as it is."""
     preset = find_preset(Path.cwd())
-    filling = MachineFilling(preset, context, client) if preset else None
+    filling = MachineFilling(preset, client, name, options) if preset else None
     return filling if filling and filling.is_relevant else None
 
 
-def job_filling_for(client: Client, existing: str | None) -> JobFilling | None:
-    """`existing` names the machine or pool to be used, if none is to be made."""
-    preset = find_preset(Path.cwd())
-    return JobFilling(preset, click.get_current_context(), client, existing) if preset else None
+def plan_with_preset(
+    client: Client, options: MachineOptions, existing: str | None, ask: Callable[[], JobPlan]
+) -> JobPlan:
+    """Plans a job or a pool. `existing` names the machine or pool to use, if none is to be made."""
+    if (preset := find_preset(Path.cwd())) is None:
+        return ask()
+    unused = [key for key in preset.values if existing or key in _NOT_FOR_JOBS]
+    filling = _Filling(preset, client, options, unused)
+    plan = filling.fill_and_plan(ask)
+    plan["lines"] += [f"  {note}" for note in filling.notes()]
+    if unused:
+        why = f"as {existing} exists already" if existing else "as they are for `gpud up`"
+        plan["lines"].append(f"  Not used from {preset.path}, {why}: {', '.join(unused)}")
+    return plan
+
+
+def _is_given(options: Any, key: str) -> bool:
+    *parents, last = FIELDS[key].path if key in FIELDS else ("keys", key)
+    return last in (options.get(parents[0], {}) if parents else options)
 
 
 def _name_in(preset: Preset) -> str:

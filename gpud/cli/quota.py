@@ -1,30 +1,28 @@
 """`gpud quota`."""
 
 import shlex
-from typing import Any
 
 import click
 
 from gpud.api import Filters, QuotaRequestView, QuotaView
-from gpud.cli.filters import filter_options, given_filters
+from gpud.cli.options import filter_flags
 from gpud.cli.output import confirm, json_option, print_json, print_note, print_table, yes_option
 from gpud.client import Client
 from gpud.util.wording import printable
 
 
 @click.group(invoke_without_command=True)
-@filter_options
+@filter_flags
 @click.option("--all", "show_all", is_flag=True, help="Show zeros, as --gpu and --region do.")
 @json_option
 @click.pass_context
-def quota(context: click.Context, /, show_all: bool, as_json: bool, **options: Any) -> None:
+def quota(context: click.Context, /, show_all: bool, as_json: bool, filters: Filters) -> None:
     """Show how much you may run, and what holds the rest.
 
     Example: gpud quota --gpu L4 --region eu
     """
     if context.invoked_subcommand:
         return
-    filters = given_filters(options)
     found = Client().quotas(filters)
     if as_json:
         print_json(found["quotas"])
@@ -44,18 +42,18 @@ def quota(context: click.Context, /, show_all: bool, as_json: bool, **options: A
 
 
 @quota.command()
-@filter_options
+@filter_flags
 @click.option("--machines", type=int, default=1, help="How many more should fit. Default: 1.")
 @yes_option
 @json_option
-def request(machines: int, yes: bool, as_json: bool, **options: Any) -> None:
+def request(machines: int, yes: bool, as_json: bool, filters: Filters) -> None:
     """Ask for the quota that the cheapest match needs.
 
     The daemon follows the request, and tells you when it is decided.
 
     Example: gpud quota request --gpu L4
     """
-    client, filters = Client(), given_filters(options)
+    client = Client()
     plan = client.request_quota(filters, machines)
     print_note(f"The cheapest match is {plan['offer']}.")
     if not plan["requests"]:

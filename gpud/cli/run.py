@@ -1,28 +1,19 @@
 """`gpud run`."""
 
-import math
 import os
 import re
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, cast
+from functools import partial
+from typing import cast
 
 import click
 
 from gpud.api import DataPlace, JobOptions, JobPlan, JobView
-from gpud.cli.filters import (
-    choice_options,
-    data_place,
-    disk_option,
-    filter_options,
-    given_filters,
-    no_preset_option,
-    recipe_option,
-    wait_option,
-)
 from gpud.cli.following import LogWriter, how_to_return, show_updates, updates_until_settled
+from gpud.cli.options import data_place, flags_from, no_preset_option
 from gpud.cli.output import (
     INTERRUPTED_STATUS,
     accept_plan,
@@ -37,10 +28,6 @@ from gpud.policy.transfers import split_transfer
 from gpud.util.wording import describe_ending
 
 CLOSED_PIPE_STATUS = 128 + signal.SIGPIPE
-_PASSED_ON = (
-    *("recipe", "on", "pool", "wait", "docker", "retries"),
-    *("nodes", "launcher", "per_node", "deadline", "takes"),
-)
 
 
 class _CommandAfterDashes(click.Command):
@@ -64,36 +51,20 @@ class _CommandAfterDashes(click.Command):
 
 @click.command(cls=_CommandAfterDashes)
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
-@filter_options
-@choice_options
-@disk_option
-@recipe_option
-@wait_option
-@click.option("--on", metavar="NAME", help="Use this machine, and launch none.")
-@click.option("--pool", metavar="POOL", help="Queue for a machine of this pool.")
-@click.option("--data", multiple=True, metavar="'SRC [-> NAME]'", help="Fetch it before the start.")
-@click.option(
-    "--output", multiple=True, metavar="'DIR [-> DEST]'", help="Copy this folder back at the end."
-)
-@click.option(
-    "--env", multiple=True, metavar="NAME[=VALUE]", help="With no value, this shell's is passed."
-)
-@click.option("--docker", metavar="IMAGE", help="Run it in this container, with the GPUs.")
-@click.option("--retries", type=int, metavar="N", help="After a failure of its own. Default: 0.")
-@click.option("--rm", is_flag=True, help="Discard the job's other files, however it ends.")
-@click.option("--keep", is_flag=True, help="Keep its machine, stopped, with all its files.")
-@click.option("--nodes", type=int, metavar="N", help="Run on this many machines together.")
-@click.option("--launcher", metavar="torchrun|mpirun|none", help="What starts the processes.")
-@click.option("--per-node", type=int, metavar="N", help="Processes on each node.")
-@click.option("--deadline", metavar="DURATION", help="End within this, on demand if need be.")
-@click.option("--takes", metavar="DURATION", help="How long it runs, for --deadline.")
+@flags_from(JobOptions, without_filters=["data"])
 @click.option("--detach", "-d", is_flag=True, help="Print the job's id, and return.")
 @click.option("--dry-run", is_flag=True, help="Show the plan and its cost, and start nothing.")
 @no_preset_option
 @yes_option
 @json_option
 def run(
-    no_preset: bool, detach: bool, dry_run: bool, yes: bool, as_json: bool, **flags: Any
+    command: tuple[str, ...],
+    options: JobOptions,
+    no_preset: bool,
+    detach: bool,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
 ) -> None:
     """Run a command on the cheapest match, and pay for nothing else.
 
@@ -106,16 +77,17 @@ def run(
 
     Example: gpud run --gpu A100 --output results -- python train.py
     """
-    from gpud.cli.presets import job_filling_for
+    from gpud.cli.presets import plan_with_preset
 
     client = Client()
-    existing = flags["on"] or (flags["pool"] and f"pool {flags['pool']}")
-    if filling := None if no_preset else job_filling_for(client, existing):
-        options = _job_options(**flags | filling.flags())
-        plan = filling.plan(options, lambda: client.plan_job(options))
-    else:
-        options = _job_options(**flags)
-        plan = client.plan_job(options)
+    options["command"], options["folder"] = list(command), os.getcwd()
+    if "env" in options:  # So far it is the list of texts that were typed.
+        options["env"] = _variables(options["env"])
+    existing = f"pool {options['pool']}" if "pool" in options else options.get("on")
+    if existing is None and (bucket := _largest_bucket(options.get("data", []))):
+        options.setdefault("filters", {})["data"] = bucket
+    ask = partial(client.plan_job, options)
+    plan = ask() if no_preset else plan_with_preset(client, options, existing, ask)
     if not accept_plan(plan, dry_run, yes, as_json):
         return
     job = None
@@ -152,33 +124,7 @@ def exit_status(job: JobView) -> int:
     return job["exit_code"] or 1
 
 
-def _job_options(
-    command: tuple[str, ...],
-    disk: float | None,
-    data: tuple[str, ...],
-    env: tuple[str, ...],
-    output: tuple[str, ...],
-    rm: bool,
-    keep: bool,
-    **flags: Any,
-) -> JobOptions:
-    given = {key: flags.pop(key) for key in _PASSED_ON}
-    given |= {
-        "command": list(command),
-        "folder": os.getcwd(),
-        "disk_gb": None if disk is None else math.ceil(disk),
-        "data": list(data) or None,
-        "env": _variables(env) or None,
-        "output": list(output) or None,
-        "rm": rm or None,
-        "keep": keep or None,
-    }
-    launches = given["on"] is None and given["pool"] is None
-    given["filters"] = given_filters(flags | {"data": _largest_bucket(data) if launches else None})
-    return cast(JobOptions, {key: value for key, value in given.items() if value is not None})
-
-
-def _variables(texts: tuple[str, ...]) -> dict[str, str]:
+def _variables(texts: Iterable[str]) -> dict[str, str]:
     variables: dict[str, str] = {}
     for place, text in enumerate(texts, 1):
         name, value = _variable(text, place)
@@ -201,7 +147,7 @@ def _variable(text: str, place: int) -> tuple[str, str]:
     )
 
 
-def _largest_bucket(data: tuple[str, ...]) -> DataPlace | None:
+def _largest_bucket(data: list[str]) -> DataPlace | None:
     sources = [source for source, _ in map(split_transfer, data) if "://" in source]
     return max(map(data_place, sources), key=lambda place: place["size_gb"], default=None)
 

@@ -5,7 +5,7 @@ import os
 
 from gpud import __version__, api
 from gpud.home import Home
-from gpud.machines.handle import Services
+from gpud.machines.services import Services
 from gpud.runtime.methods import SocketMethod
 
 

@@ -8,13 +8,14 @@ from typing import cast, get_args
 
 import msgspec
 
-from gpud.api import JobOptions
+from gpud.api import JobOptions, MachineOptions
 from gpud.errors import UsageError
 from gpud.jobs.model import Deadline, Job, JobSpec, Transfer
 from gpud.machines.up_request import parse_wait_for_room
 from gpud.policy.transfers import absolute_place, split_transfer
 from gpud.remote.job_messages import Launcher
 from gpud.util.durations import format_duration, parse_duration
+from gpud.util.flags import flag_for
 
 MOST_NODES = 64
 MOST_PER_NODE = 256
@@ -23,8 +24,10 @@ MOST_DATA = 20
 MOST_OUTPUTS = 20
 LONGEST_ORDER_BYTES = 32_000  # the command and the variables, which travel in one line
 
-_FLAGS = {"disk_gb": "--disk", "per_node": "--per-node"}
-_FOR_OWN_MACHINES = ("disk_gb", "recipe", "driver", "policy", "keys", "nodes", "deadline", "keep")
+_FOR_OWN_MACHINES = (
+    *(key for key in MachineOptions.__annotations__ if key != "filters"),
+    *("nodes", "deadline", "keep"),
+)
 
 
 def job_from(options: JobOptions, now: float) -> Job:
@@ -67,7 +70,7 @@ def job_from(options: JobOptions, now: float) -> Job:
 
 
 def _flag(key: str) -> str:
-    return _FLAGS.get(key, f"--{key}")
+    return flag_for(JobOptions, key)
 
 
 def _check_words(command: list[str], env: dict[str, str]) -> None:
@@ -216,7 +219,7 @@ def _name_for(place: str, folder: str) -> str | None:
 
 
 def _inside(path: str, flag: str) -> str:
-    clean_up = os.path.normpath(path)
-    if clean_up.startswith(("/", "~")) or clean_up.split("/")[0] == ".." or "\0" in clean_up:
+    normal = os.path.normpath(path)
+    if normal.startswith(("/", "~")) or normal.split("/")[0] == ".." or "\0" in normal:
         raise UsageError(f'For {flag}, "{path[:60]}" must be a path inside the working folder.')
-    return clean_up
+    return normal

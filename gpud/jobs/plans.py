@@ -23,8 +23,6 @@ from gpud.util.durations import format_duration
 from gpud.util.wording import describe_plan, dollars, hourly
 from pricing.placement import worst_cost
 
-MACHINE_OPTIONS = ("filters", "disk_gb", "recipe", "driver", "policy", "keys")
-
 
 class Template(Struct, frozen=True):
     machine: Machine
@@ -48,7 +46,9 @@ class Planner:
     async def template(
         self, login: Mapping[str, str], options: api.JobOptions | api.PoolOptions, is_group: bool
     ) -> Template:
-        given = {key: options.get(key) for key in MACHINE_OPTIONS if key in options}
+        given = {
+            key: options.get(key) for key in options.keys() & api.MachineOptions.__annotations__
+        }
         ask = self._up_requests.draft(f"job-{secrets.token_hex(8)}", api.UpOptions(**given))  # type: ignore[typeddict-item]
         accounts, notes = await planning.open_accounts(
             self._services, list(ask.query.clouds), login

@@ -8,20 +8,19 @@ from itertools import permutations
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+from gpud.api import UpOptions
 from gpud.errors import UsageError, suggestion
 from gpud.policy.keys import HOOKS, POLICY_KEYS
 from gpud.policy.transfers import ARROW, Direction, absolute_transfer, split_transfer
+from gpud.util.flags import fields_of
 
 FILE_NAME = "gpud.toml"
 LARGEST_FILE_BYTES = 64_000
 LONGEST_LIST = 50
 
-# Each means what the flag of `gpud up` means.
-FLAG_KEYS = (
-    *("name", "gpu", "vram", "cpus", "memory", "cloud", "region", "market", "max_price"),
-    *("image", "cuda", "by", "disk", "driver", "recipe", "policy", "idle", "push", "pull"),
-)
-_LISTS = ("cloud", "region", "push", "pull", "ignore", "stop_at")
+# The options of `gpud up` that the file may set. Its other keys are `name` and the policy's.
+FIELDS = {each.name: each for each in fields_of(UpOptions) if each.flag.preset != "never"}
+_LISTS = (*(name for name in FIELDS if FIELDS[name].repeats), "push", "pull", "ignore", "stop_at")
 _DIRECTIONS: tuple[Direction, ...] = ("push", "pull")
 
 
@@ -88,7 +87,7 @@ def _read(path: Path) -> dict[str, list[str]]:
 
 
 def _texts(key: str, value: Any) -> list[str]:
-    known = [*FLAG_KEYS, *POLICY_KEYS]
+    known = ["name", *FIELDS, *POLICY_KEYS]
     if isinstance(value, dict):
         raise UsageError(f"it takes no tables. Remove the line [{key[:40]}], and keep its keys.")
     if key not in known:

@@ -1,6 +1,7 @@
 """Turns the options of an `up` into the record that the machine would have. It changes nothing."""
 
 import secrets
+from typing import get_type_hints
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,6 +23,12 @@ from pricing.offers import Requirements
 
 MOST_MACHINES = 1000
 LONGEST_WAIT_S = 7 * 86400
+# An option is stored as it was given if the machine's spec has a field of its name and type.
+_STORED_AS_GIVEN = {
+    key
+    for key, kind in get_type_hints(api.UpOptions).items()
+    if Spec.__annotations__.get(key) in (kind, kind | None)
+}
 
 
 class UpRequest(Struct, frozen=True):
@@ -61,6 +68,8 @@ class UpRequests:
             data = query.outlook.data or draft.spec.data
             by = query.outlook.by if "by" in filters else draft.spec.rank_by
             query = replace(query, outlook=replace(query.outlook, data=data, by=by))
+        for key in _STORED_AS_GIVEN & options.keys():
+            setattr(draft.spec, key, options.get(key))
         self._choose_software(draft, options, is_resume)
         query = replace(query, free_disk_gb=options.get("disk_gb", draft.spec.free_disk_gb))
         if not 1 <= options.get("disk_gb", 1) <= LARGEST_DISK_GB:

@@ -7,16 +7,12 @@ from msgspec.structs import replace
 from gpud.api import Filters
 from gpud.errors import UsageError, suggestion
 from gpud.providers import cloud_names
+from gpud.util.flags import fields_of
 from pricing.errors import PricingError
 from pricing.gpus import parse_gpu
 from pricing.offers import MarketChoice, Requirements
 
-_AMOUNT_FLAGS = {
-    "vram_gb": "--vram",
-    "cpus": "--cpus",
-    "memory_gb": "--memory",
-    "max_price": "--max-price",
-}
+_AMOUNT_FLAGS = {each.path[0]: each.typed for each in fields_of(Filters) if each.type is float}
 
 
 def apply_filters(base: Requirements, filters: Filters) -> Requirements:

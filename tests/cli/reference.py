@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from gpud.cli.filters import filter_options
 from gpud.cli.main import COMMANDS, gpud
+from gpud.cli.options import filter_flags
 from gpud.settings.text import example_settings
 
 DOCS = Path(__file__).parents[2] / "docs"
 MARK = "<!-- The rest of this page is written by `make docs`. -->\n"
 
-FILTERS = {each.opts[0]: each.help for each in filter_options(click.Command("")).params}
+FILTERS = {each.opts[0]: each.help for each in filter_flags(click.Command("")).params}
 _SETTING = re.compile(r'(?:# *)?(\w+) = ("[^"]*"|\[[^]]*\]|\S+) *(?:# )?(.*)')
 _TABLE = re.compile(r"(?:# )?(\[[a-z_.]+\])")
 _SETTINGS_HEAD = "| Setting | Default | Notes |\n|---|---|---|"

@@ -143,7 +143,7 @@ def test_options_reach_the_daemon_and_the_largest_bucket_counts_in_ranking(daemo
         "retries": 0,
     }
     gpud(f"run -y --pool tune {data} -- x")
-    assert daemon.options["filters"] == {}
+    assert "filters" not in daemon.options
 
 
 @pytest.mark.parametrize(

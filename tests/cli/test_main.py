@@ -19,8 +19,8 @@ from tests.local.terminal import Terminal
         (["--help"], {"main"}),
         (["status", "--help"], {"main", "status", "output"}),
         (["jobs", "--help"], {"main", "jobs", "output"}),
-        (["pool", "--help"], {"main", "pool", "filters", "output"}),
-        (["run", "--help"], {"main", "run", "filters", "following", "progress", "output"}),
+        (["pool", "--help"], {"main", "pool", "options", "output"}),
+        (["run", "--help"], {"main", "run", "options", "following", "progress", "output"}),
     ],
 )
 def test_only_the_command_that_runs_is_loaded(arguments, modules):

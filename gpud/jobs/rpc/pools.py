@@ -6,7 +6,7 @@ from gpud import api
 from gpud.errors import GpudError, UsageError, suggestion
 from gpud.jobs.choices import find_choices
 from gpud.jobs.model import Pool
-from gpud.jobs.plans import MACHINE_OPTIONS, Planner, Template, about_preemptions
+from gpud.jobs.plans import Planner, Template, about_preemptions
 from gpud.jobs.pools import ActivePool
 from gpud.jobs.scheduler import JobScheduler
 from gpud.jobs.views import pool_view
@@ -115,7 +115,7 @@ class PoolsApi:
         template = await self._planner.template(login, options, is_group=False)
         if existing := self._job_scheduler.pools.get(name):
             pool = replace(existing.pool)
-            names_needs = any(options.get(key) for key in MACHINE_OPTIONS)
+            names_needs = any(options.get(key) for key in api.MachineOptions.__annotations__)
             wanted = template.machine
             if "max_price" not in options.get("filters", {}):  # The pool keeps the cap that it has.
                 cap = pool.template.spec.requirements.max_price
