@@ -72,9 +72,8 @@ def show_plan(plan: Plan, is_the_result: bool, as_json: bool) -> None:
 
 def show_ready(machine: MachineView, as_json: bool) -> None:
     name = machine["name"]
-    for text in (machine["alert"], "scratch" in machine["reason"] and machine["reason"]):
-        if text:
-            print_note(f"! {text}")
+    if machine["alert"]:
+        print_note(f"! {machine['alert']}")
     if as_json:
         print_json(machine)
     else:

@@ -44,12 +44,14 @@ class QuotaApi:
         await self.follow_requests()
         book = self._services.market.book
         found: dict[tuple[str, str, str], Quota] = {}
+        errors: dict[str, str] = {}
         for cloud, region in self._places(query, accounts):
             prices = book.regions(cloud)[region]
             found |= {(cloud, quota.region, quota.id): quota for quota in prices.quotas}
             if prices.quota_error:
-                note = f"Some {cloud} quotas are unknown, so they are still tried: "
-                notes += [note + prices.quota_error] * (not any(note in each for each in notes))
+                errors.setdefault(cloud, prices.quota_error)
+        for cloud, error in errors.items():
+            notes.append(f"Some {cloud} quotas are unknown, so they are still tried: {error}")
         if "gpu" in filters:
             offers = (each.offer for each in self._services.market.candidates(query))
             drawn_on = {need.quota for offer in offers for need in book.needs(offer)}
