@@ -1,6 +1,7 @@
 """The typed client of the daemon. Every command imports it, so it loads little."""
 
-from typing import cast
+# A reply is JSON, whose type the daemon's method of the same name guarantees.
+# mypy: no-warn-return-any
 
 from gpud import api
 from gpud.transport import Transport, Watch
@@ -19,8 +20,7 @@ class Client(Transport):
         history: bool = False,
     ) -> api.OfferList:
         """Matching offers, best first. With `hurry`, a first read of prices may be incomplete."""
-        found = self._call("offers", filters=filters, limit=limit, hurry=hurry, history=history)
-        return cast(api.OfferList, found)
+        return self._call("offers", filters=filters, limit=limit, hurry=hurry, history=history)
 
     def offers_as_json(self, filters: api.Filters, history: bool = False) -> tuple[str, list[str]]:
         """Every match as one text, and the notes. Reading thousands takes longer than ranking."""
@@ -28,22 +28,21 @@ class Client(Transport):
         return text, notes
 
     def quotas(self, filters: api.Filters) -> api.QuotaList:
-        return cast(api.QuotaList, self._call("quotas", filters=filters))
+        return self._call("quotas", filters=filters)
 
     def request_quota(
         self, filters: api.Filters, machines: int = 1, file: bool = False
     ) -> api.QuotaPlan:
         """The increases that the best match needs for this many more machines. `file` asks."""
-        plan = self._call("request_quota", filters=filters, machines=machines, file=file)
-        return cast(api.QuotaPlan, plan)
+        return self._call("request_quota", filters=filters, machines=machines, file=file)
 
     def examine(self, filters: api.Filters) -> list[api.FindingView]:
         """Check each cloud's login, permissions, quota, network and image. Spends nothing."""
-        return cast("list[api.FindingView]", self._call("examine", filters=filters))
+        return self._call("examine", filters=filters)
 
     def plan(self, name: str, options: api.UpOptions) -> api.Plan:
         """What `up` would do and cost. Changes nothing."""
-        return cast(api.Plan, self._call("plan", name=name, options=options))
+        return self._call("plan", name=name, options=options)
 
     def up(self, name: str, options: api.UpOptions, plan: api.Plan) -> api.MachineView:
         """Ask for the machine at the prices in `plan`. Returns at once; `watch` shows the rest."""
@@ -51,67 +50,64 @@ class Client(Transport):
             "price": plan["offer"]["price_per_hour"],
             "may_create": plan["action"] == "create",
         }
-        return cast(api.MachineView, self._call("up", name=name, options=options, **agreed))
+        return self._call("up", name=name, options=options, **agreed)
 
     def cancel(self, name: str) -> api.MachineView | None:
         """Call off an `up`. A machine that was never used is removed; any other is stopped."""
-        return cast("api.MachineView | None", self._call("cancel", name=name))
+        return self._call("cancel", name=name)
 
     def stop(self, name: str, force: bool = False) -> api.MachineView:
         """With `force`, it stops even if its scratch files cannot be saved."""
-        return cast(api.MachineView, self._call("stop", name=name, force=force))
+        return self._call("stop", name=name, force=force)
 
     def plan_move(self, name: str, options: api.MoveOptions) -> api.Plan:
-        return cast(api.Plan, self._call("plan_move", name=name, options=options))
+        return self._call("plan_move", name=name, options=options)
 
     def move(self, name: str, options: api.MoveOptions, plan: api.Plan) -> api.MachineView:
         price = plan["offer"]["price_per_hour"]
-        return cast(api.MachineView, self._call("move", name=name, options=options, price=price))
+        return self._call("move", name=name, options=options, price=price)
 
     def park(self, name: str) -> api.MachineView:
-        return cast(api.MachineView, self._call("park", name=name))
+        return self._call("park", name=name)
 
     def drop_old_disks(self, name: str) -> api.MachineView:
         """Delete the disks that were kept because their copy could not be checked."""
-        return cast(api.MachineView, self._call("drop_old_disks", name=name))
+        return self._call("drop_old_disks", name=name)
 
     def images(self) -> list[api.ImageView]:
-        return cast("list[api.ImageView]", self._call("images"))
+        return self._call("images")
 
     def save_image(self, name: str, image: str) -> api.ImageView:
         """Returns at once; `images` shows when it is ready."""
-        return cast(api.ImageView, self._call("save_image", name=name, image=image))
+        return self._call("save_image", name=name, image=image)
 
     def built_image(self, recipe: str, image: str) -> api.ImageView | None:
         """The image, if the recipe as it stands has made it or is making it."""
-        return cast("api.ImageView | None", self._call("built_image", recipe=recipe, image=image))
+        return self._call("built_image", recipe=recipe, image=image)
 
     def build_image(self, image: str, options: api.UpOptions, plan: api.Plan) -> api.ImageView:
         """`plan` is that of the builder, whose options name the recipe."""
         agreed = {"builder": plan["name"], "price": plan["offer"]["price_per_hour"]}
-        return cast(
-            api.ImageView, self._call("build_image", image=image, options=options, **agreed)
-        )
+        return self._call("build_image", image=image, options=options, **agreed)
 
     def copy_image(self, image: str, region: str) -> api.ImageView:
-        return cast(api.ImageView, self._call("copy_image", image=image, region=region))
+        return self._call("copy_image", image=image, region=region)
 
     def remove_image(self, image: str, region: str | None = None) -> api.ImageView:
-        return cast(api.ImageView, self._call("remove_image", image=image, region=region))
+        return self._call("remove_image", image=image, region=region)
 
     def set_policy(
         self, name: str, changes: dict[str, str | None], policy: str | None = None
     ) -> api.PolicyView:
         """Set policy keys, or with None unset them. `policy` names one in the settings."""
-        view = self._call("set_policy", name=name, changes=changes, policy=policy)
-        return cast(api.PolicyView, view)
+        return self._call("set_policy", name=name, changes=changes, policy=policy)
 
     def hold(self, name: str, duration: str) -> api.MachineView:
         """Keep it up for this long, or with "off" end the hold."""
-        return cast(api.MachineView, self._call("hold", name=name, duration=duration))
+        return self._call("hold", name=name, duration=duration)
 
     def grow_disk(self, name: str, size_gb: int) -> api.MachineView:
-        return cast(api.MachineView, self._call("grow_disk", name=name, size_gb=size_gb))
+        return self._call("grow_disk", name=name, size_gb=size_gb)
 
     def leave_alone(self, name: str) -> None:
         """Hang up on its guard until it next stops, as if this computer were off."""
@@ -121,7 +117,7 @@ class Client(Transport):
         self, by: api.CostGrouping = "machine", days: int | None = None, name: str | None = None
     ) -> api.CostReport:
         """This month's spending, or that of the last `days`."""
-        return cast(api.CostReport, self._call("cost", by=by, days=days, name=name))
+        return self._call("cost", by=by, days=days, name=name)
 
     def count_transfer(self, name: str, dollars: float) -> None:
         """Add a cloud's fee for files that left a region to a machine's spending."""
@@ -129,42 +125,42 @@ class Client(Transport):
 
     def overview(self) -> api.Overview:
         """Each cloud's login and prices, and what has been spent. Cheap enough to poll."""
-        return cast(api.Overview, self._call("overview"))
+        return self._call("overview")
 
     def history(self, name: str, since: float = 0) -> list[api.MinuteView]:
         """The last week of the guard's record."""
-        return cast("list[api.MinuteView]", self._call("history", name=name, since=since))
+        return self._call("history", name=name, since=since)
 
     def machine(self, name: str) -> api.MachineView:
         """Unlike `status`, this works while the settings have a mistake."""
-        return cast(api.MachineView, self._call("machine", name=name))
+        return self._call("machine", name=name)
 
     def remove(self, name: str) -> api.MachineView:
         """Delete the machine and its disk."""
-        return cast(api.MachineView, self._call("remove", name=name))
+        return self._call("remove", name=name)
 
     def new_files(self, name: str) -> str | None:
         """Describe the files that were written on a machine, if that can be told at once."""
-        return cast("str | None", self._call("new_files", name=name))
+        return self._call("new_files", name=name)
 
     def status(self, name: str | None = None) -> list[api.MachineView]:
-        return cast("list[api.MachineView]", self._call("status", name=name))
+        return self._call("status", name=name)
 
     def why(self, name: str) -> api.Explanation:
-        return cast(api.Explanation, self._call("why", name=name))
+        return self._call("why", name=name)
 
     def events(self, name: str | None = None, limit: int = 50) -> list[api.EventView]:
         """The latest events, oldest first."""
-        return cast("list[api.EventView]", self._call("events", name=name, limit=limit))
+        return self._call("events", name=name, limit=limit)
 
     def access(self, name: str) -> api.Access:
         """How to reach a running machine over SSH. It wakes nothing."""
-        return cast(api.Access, self._call("access", name=name))
+        return self._call("access", name=name)
 
     def wake(self, name: str, plan: api.Plan) -> api.MachineView | None:
         """Like `up`, but it accepts no new price. None if `plan` needs a person to accept it."""
         price = plan["offer"]["price_per_hour"]
-        return cast("api.MachineView | None", self._call("wake", name=name, price=price))
+        return self._call("wake", name=name, price=price)
 
     def report_turned_away(self, name: str) -> None:
         """Notify the user that a program wanted a stopped machine, once for each stop."""
@@ -183,18 +179,18 @@ class Client(Transport):
 
     def plan_job(self, options: api.JobOptions) -> api.JobPlan:
         """What `submit` would do and cost. Changes nothing."""
-        return cast(api.JobPlan, self._call("plan_job", options=options))
+        return self._call("plan_job", options=options)
 
     def submit(self, options: api.JobOptions, plan: api.JobPlan) -> api.JobView:
         """Returns once the folder has been copied, so later edits do not reach the job."""
-        return cast(api.JobView, self._call("submit", options=options, price=plan["price"]))
+        return self._call("submit", options=options, price=plan["price"])
 
     def jobs(self, limit: int = 1000) -> list[api.JobView]:
         """All that are not settled, and the latest `limit` that are, oldest first."""
-        return cast("list[api.JobView]", self._call("jobs", limit=limit))
+        return self._call("jobs", limit=limit)
 
     def job(self, id: int) -> api.JobView:
-        return cast(api.JobView, self._call("job", id=id))
+        return self._call("job", id=id)
 
     def follow_job(
         self, id: int, offset: int = 0, node: int = 0, until_settled: bool = True
@@ -205,50 +201,48 @@ class Client(Transport):
         )
 
     def cancel_job(self, id: int) -> api.JobView:
-        return cast(api.JobView, self._call("cancel_job", id=id))
+        return self._call("cancel_job", id=id)
 
     def plan_pool(self, name: str, options: api.PoolOptions) -> api.JobPlan:
-        return cast(api.JobPlan, self._call("plan_pool", name=name, options=options))
+        return self._call("plan_pool", name=name, options=options)
 
     def create_pool(self, name: str, options: api.PoolOptions, plan: api.JobPlan) -> api.PoolView:
         """An existing pool is reused, with any new `min`, `max` or `idle`."""
-        pool = self._call("create_pool", name=name, options=options, price=plan["price"])
-        return cast(api.PoolView, pool)
+        return self._call("create_pool", name=name, options=options, price=plan["price"])
 
     def pools(self) -> list[api.PoolView]:
-        return cast("list[api.PoolView]", self._call("pools"))
+        return self._call("pools")
 
     def remove_pool(self, name: str) -> list[str]:
         """Refused while it has jobs. Gives the machines that are kept, as they may hold results."""
-        return cast("list[str]", self._call("remove_pool", name=name))
+        return self._call("remove_pool", name=name)
 
     def notices(self) -> list[str]:
         """What the user should know of this computer: that it only watches, or has lost state."""
-        return cast("list[str]", self._call("notices"))
+        return self._call("notices")
 
     def recover(self, take_over: bool = False, skip_unread: bool = False) -> api.Recovered:
         """Make a record of every machine and image in the clouds that has none."""
-        found = self._call("recover", take_over=take_over, skip_unread=skip_unread)
-        return cast(api.Recovered, found)
+        return self._call("recover", take_over=take_over, skip_unread=skip_unread)
 
     def leftovers(self) -> api.Sweep:
-        return cast(api.Sweep, self._call("leftovers"))
+        return self._call("leftovers")
 
     def sweep(self, keys: list[str]) -> api.Swept:
         """Delete these leftovers, if a fresh look shows that they still are."""
-        return cast(api.Swept, self._call("sweep", keys=keys))
+        return self._call("sweep", keys=keys)
 
     def plan_adoption(self, options: api.AdoptOptions) -> api.AdoptionPlan:
-        return cast(api.AdoptionPlan, self._call("plan_adoption", options=options))
+        return self._call("plan_adoption", options=options)
 
     def begin_adoption(self, options: api.AdoptOptions) -> api.Entrance:
         """Tags it. Follow with `finish_adoption`, or undo it with `release`."""
-        return cast(api.Entrance, self._call("begin_adoption", options=options))
+        return self._call("begin_adoption", options=options)
 
     def finish_adoption(self, name: str, host_keys: list[str]) -> api.MachineView:
         """Installs its guard. `host_keys` count only if its cloud gave none."""
-        return cast(api.MachineView, self._call("finish_adoption", name=name, host_keys=host_keys))
+        return self._call("finish_adoption", name=name, host_keys=host_keys)
 
     def release(self, name: str, force: bool = False) -> list[str]:
         """Says what had to be left on it."""
-        return cast("list[str]", self._call("release", name=name, force=force))
+        return self._call("release", name=name, force=force)
