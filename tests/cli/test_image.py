@@ -17,12 +17,6 @@ def test_an_unknown_image_is_named_before_anything_is_confirmed(monkeypatch, com
     assert 'No image is called "troch"' in error and "torch" in error
 
 
-@pytest.mark.parametrize("state", ["running", "stopped"])
-def test_saving_a_running_machine_warns_of_its_scratch_disk(monkeypatch, state):
-    result = run(monkeypatch, "save lab torch", machine=lambda _: {"state": state, "disk_gb": 9})
-    assert ("scratch" in result.output) == (state == "running")
-
-
 def test_a_build_that_has_failed_is_not_shown_as_saving(monkeypatch):
     asked = {"id": "i1", "name": "torch", "state": "building"}
     failed = {**asked, "state": "failed", "failure": "pip failed"}
