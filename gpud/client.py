@@ -109,9 +109,9 @@ class Client(Transport):
     def grow_disk(self, name: str, size_gb: int) -> api.MachineView:
         return self._call("grow_disk", name=name, size_gb=size_gb)
 
-    def leave_alone(self, name: str) -> None:
+    def disconnect_guard(self, name: str) -> None:
         """Hang up on its guard until it next stops, as if this computer were off."""
-        self._call("leave_alone", name=name)
+        self._call("disconnect_guard", name=name)
 
     def cost(
         self, by: api.CostGrouping = "machine", days: int | None = None, name: str | None = None
@@ -162,9 +162,9 @@ class Client(Transport):
         price = plan["offer"]["price_per_hour"]
         return self._call("wake", name=name, price=price)
 
-    def report_turned_away(self, name: str) -> None:
+    def report_refused_connection(self, name: str) -> None:
         """Notify the user that a program wanted a stopped machine, once for each stop."""
-        self._call("report_turned_away", name=name)
+        self._call("report_refused_connection", name=name)
 
     def write_ssh_config(self) -> None:
         """Bring `home.ssh_config` up to date with an edit of the user's own SSH config."""

@@ -63,7 +63,7 @@ def adopt(
     name = plan["options"]["name"]
     entrance = client.begin_adoption(plan["options"])
     try:
-        machine = client.finish_adoption(name, _open_the_way(entrance, own, key, expected))
+        machine = client.finish_adoption(name, _prepare_login(entrance, own, key, expected))
     except BaseException:
         with contextlib.suppress(GpudError):
             client.release(name, force=True)
@@ -113,7 +113,7 @@ def _aim_at_box(options: AdoptOptions, key: str | None) -> OwnLogin:
     return own
 
 
-def _open_the_way(
+def _prepare_login(
     entrance: Entrance, own: OwnLogin | None, key: str | None, expected: str | None
 ) -> list[str]:
     """Gives its host keys. Where the user's own login is the way in, that adds gpud's key."""

@@ -24,14 +24,14 @@ def completion(context: click.Context, shell: str) -> None:
     click.echo(completer(context.find_root().command, {}, "gpud", "_GPUD_COMPLETE").source())
 
 
-def teach_names(command: click.Command) -> None:
+def add_completions(command: click.Command) -> None:
     """Give each parameter the names that it takes, judging by what it is called."""
     for parameter in command.params:
         if names := _NAMES.get(parameter.name or ""):
             parameter.shell_complete = partial(_complete, names)  # type: ignore[method-assign]
     if isinstance(command, click.Group):
         for inner in command.commands.values():
-            teach_names(inner)
+            add_completions(inner)
 
 
 def _complete(

@@ -16,10 +16,10 @@ def demo(headless: bool) -> None:
 
     Example: gpud demo --headless
     """
-    from gpud.demo.stage import stage
+    from gpud.demo.home import demo_client
     from gpud.demo.story import Story
 
-    with stage() as client:
+    with demo_client() as client:
         if headless or not (sys.stdin.isatty() and sys.stdout.isatty()):
             Story(client, _print, pause_s=0).tell()
         else:

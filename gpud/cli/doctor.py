@@ -35,9 +35,9 @@ def doctor(
     """
     client = Client()
     if launch:
-        from gpud.cli.smoke_test import prove
+        from gpud.cli.smoke_test import run_smoke_test
 
-        findings = prove(client, launch.lower(), filters, yes, report, _print_to_stderr)
+        findings = run_smoke_test(client, launch.lower(), filters, yes, report, _print_to_stderr)
     else:
         findings = [_openssh(), *client.examine(filters)]
     if as_json:

@@ -57,7 +57,7 @@ class LogWriter:
             self._is_mid_line = not text.endswith("\n")
             self._put(text)
 
-    def make_way(self) -> None:
+    def end_line(self) -> None:
         """What comes next on the screen gets a line of its own, in its own colour."""
         if self._is_terminal or _goes_with_errors(self._stream):
             self._put("\x1b[0m" * self._is_styled + "\n" * self._is_mid_line)
@@ -89,16 +89,16 @@ def show_updates(updates: Iterable[JobUpdate], log: LogWriter) -> JobView:
                 # The log comes first once the job has ended, as the reason then says how.
                 is_news = job["reason"] != reason and job["ended_at"] is None
                 if is_news and has_log:
-                    log.make_way()
+                    log.end_line()
                     display.line(job["reason"])
                 elif is_news:
                     display.phase(job["reason"])
                 log.write(update["log"])
                 if not is_news and job["reason"] != reason and not job["is_settled"]:
-                    log.make_way()
+                    log.end_line()
                     display.phase("")
                     display.line(job["reason"])
                 reason = job["reason"]
         finally:
-            log.make_way()
+            log.end_line()
     return job

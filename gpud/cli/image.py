@@ -8,9 +8,9 @@ import click
 from gpud.api import Filters, ImageView, UpOptions
 from gpud.cli.options import filter_flags
 from gpud.cli.output import (
-    carrying_on,
     confirm,
     confirm_by_name,
+    detaching_on_interrupt,
     json_option,
     print_json,
     print_note,
@@ -80,7 +80,7 @@ def build(recipe: str, image_name: str | None, yes: bool, as_json: bool, filters
         if not yes:
             confirm("Go ahead?", "spending money")
         built = client.build_image(name, options, plan)
-        with carrying_on():
+        with detaching_on_interrupt():
             follow_name(client, plan["name"], 1, lambda machine: True)
     elif built["state"] == "ready":
         print_note("The recipe has not changed since it was built.")
@@ -184,7 +184,7 @@ def _wait(
     def look() -> ImageView | None:
         return next((each for each in client.images() if each["id"] == asked["id"]), None)
 
-    with carrying_on(), Display() as display:
+    with detaching_on_interrupt(), Display() as display:
         while (found := look()) and is_pending(found):
             display.phase(phase)
             time.sleep(POLL_S)

@@ -10,8 +10,8 @@ import click
 
 from gpud.api import JobUpdate, JobView
 from gpud.cli.output import (
-    carrying_on,
     confirm,
+    detaching_on_interrupt,
     json_option,
     print_json,
     print_note,
@@ -161,7 +161,7 @@ def logs(job_id: int, follow: bool, tail: int | None, node: int, as_json: bool) 
         for update in updates:
             log.write(update["log"])
     finally:
-        log.make_way()
+        log.end_line()
     if not update["offset"]:
         print_note(f"Job {job_id} has no log: {update['job']['reason'].rstrip('.')}.")
 
@@ -205,7 +205,7 @@ def cancel(job_ids: tuple[int, ...], yes: bool, as_json: bool) -> None:
     for job in sorted(unsettled, key=lambda job: job["started_at"] is not None):
         client.cancel_job(job["id"])
     give_up_at = time.monotonic() + CANCEL_WAIT_S
-    with carrying_on():
+    with detaching_on_interrupt():
         after = [_once_ended(client, job["id"], give_up_at) for job in before]
     if as_json:
         print_json(after)

@@ -9,9 +9,9 @@ from gpud.api import MachineView, Plan, UpOptions
 from gpud.cli.options import flags_from, no_preset_option
 from gpud.cli.output import (
     INTERRUPTED_STATUS,
-    carrying_on,
     confirm,
     confirm_by_name,
+    detaching_on_interrupt,
     json_option,
     print_json,
     print_note,
@@ -40,13 +40,13 @@ def up(
 
     Example: gpud up lab --gpu L4 --idle 45m
     """
-    from gpud.cli.presets import filling_for
+    from gpud.cli.presets import filler_for
 
     client = Client()
     if "keys" in options:
         options["keys"] = from_folder(options["keys"], os.getcwd())
-    if filling := None if no_preset else filling_for(client, name, options):
-        plan = filling.plan()
+    if filler := None if no_preset else filler_for(client, name, options):
+        plan = filler.plan()
     elif name is None:
         raise UsageError("Name the machine, as in `gpud up lab`, or give the project a gpud.toml.")
     else:
@@ -56,7 +56,7 @@ def up(
         return
     if not yes and plan["action"] != "none":
         confirm("Go ahead?", "spending money")
-    elif not yes and filling and filling.changes_policy:
+    elif not yes and filler and filler.changes_policy:
         confirm("Change its policy?", "letting a project's file change a machine")
 
     show_ready(_bring_up(client, plan, options), as_json)
@@ -175,12 +175,12 @@ def rm(name: str, old_disk: bool, yes: bool, as_json: bool) -> None:
 
 
 def _bring_up(client: Client, plan: Plan, options: UpOptions) -> MachineView:
-    from gpud.cli.progress import follow, is_on_its_way, require_ready
+    from gpud.cli.progress import follow, is_starting, require_ready
 
     name = plan["name"]
     try:
         asked = client.up(name, options, plan)
-        return require_ready(name, follow(client, asked, is_on_its_way))
+        return require_ready(name, follow(client, asked, is_starting))
     except KeyboardInterrupt:
         print_note("Calling it off.")
         machine = client.cancel(name)
@@ -196,5 +196,5 @@ def _wait_while(client: Client, asked: MachineView, *states: str) -> MachineView
         is_out_of_reach = machine["is_stop_unconfirmed"] and machine["alert"]
         return machine["state"] in states and not is_out_of_reach
 
-    with carrying_on():
+    with detaching_on_interrupt():
         return follow(client, asked, is_pending)

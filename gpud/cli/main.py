@@ -93,9 +93,9 @@ class _Gpud(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         command = super().get_command(ctx, cmd_name)
         if command and ctx.resilient_parsing:  # the shell is asking for completions
-            from gpud.cli.completion import teach_names
+            from gpud.cli.completion import add_completions
 
-            teach_names(command)
+            add_completions(command)
         return command
 
     def resolve_command(

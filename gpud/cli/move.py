@@ -5,7 +5,7 @@ import click
 from gpud.api import MoveOptions
 from gpud.cli.machines import show_plan, show_ready
 from gpud.cli.options import NEW_DISK_FILTERS, flags_from
-from gpud.cli.output import carrying_on, confirm, json_option, print_json, yes_option
+from gpud.cli.output import confirm, detaching_on_interrupt, json_option, print_json, yes_option
 from gpud.client import Client
 from gpud.errors import GpudError
 
@@ -21,7 +21,7 @@ def move(name: str, options: MoveOptions, dry_run: bool, yes: bool, as_json: boo
 
     Example: gpud move lab --gpu A100, or --gpu none to rescue its files
     """
-    from gpud.cli.progress import follow, is_on_its_way, require_ready
+    from gpud.cli.progress import follow, is_starting, require_ready
 
     client = Client()
     plan = client.plan_move(name, options)
@@ -30,8 +30,8 @@ def move(name: str, options: MoveOptions, dry_run: bool, yes: bool, as_json: boo
         return
     if not yes:
         confirm("Go ahead?", "spending money")
-    with carrying_on():
-        machine = follow(client, client.move(name, options, plan), is_on_its_way)
+    with detaching_on_interrupt():
+        machine = follow(client, client.move(name, options, plan), is_starting)
     show_ready(require_ready(name, machine), as_json)
 
 
@@ -51,7 +51,7 @@ def park(name: str, yes: bool, as_json: bool) -> None:
     client = Client()
     if not yes:
         confirm("Delete its disk once the cloud has a complete copy?", "swapping a disk")
-    with carrying_on():
+    with detaching_on_interrupt():
         machine = follow(client, client.park(name), lambda each: each["state"] == "moving")
     if machine is None or machine["state"] != "parked":
         raise GpudError(f"{name} is not parked: {client.events(name, 1)[0]['message']}")

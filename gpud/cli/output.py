@@ -71,7 +71,7 @@ def accept_plan(plan: JobPlan, dry_run: bool, yes: bool, as_json: bool) -> bool:
 
 
 @contextmanager
-def carrying_on() -> Iterator[None]:
+def detaching_on_interrupt() -> Iterator[None]:
     """Around a wait that Ctrl-C ends without calling anything off."""
     try:
         yield

@@ -27,7 +27,7 @@ _NOT_FOR_JOBS = (
 )
 
 
-class _Filling:
+class _PresetFiller:
     """Adds to a command's options each key of the preset that no flag overrides."""
 
     def __init__(
@@ -106,7 +106,7 @@ class _Filling:
                 )
 
 
-class MachineFilling(_Filling):
+class MachineFiller(_PresetFiller):
     def __init__(
         self, preset: Preset, client: Client, name: str | None, options: UpOptions
     ) -> None:
@@ -134,11 +134,11 @@ class MachineFilling(_Filling):
         return super()._wanted_keys() | ({"idle": idle} if idle else {})
 
 
-def filling_for(client: Client, name: str | None, options: UpOptions) -> MachineFilling | None:
+def filler_for(client: Client, name: str | None, options: UpOptions) -> MachineFiller | None:
     """A preset is for its own machine and for new ones, and leaves any other as it is."""
     preset = find_preset(Path.cwd())
-    filling = MachineFilling(preset, client, name, options) if preset else None
-    return filling if filling and filling.is_relevant else None
+    filler = MachineFiller(preset, client, name, options) if preset else None
+    return filler if filler and filler.is_relevant else None
 
 
 def plan_with_preset(
@@ -148,9 +148,9 @@ def plan_with_preset(
     if (preset := find_preset(Path.cwd())) is None:
         return ask()
     unused = [key for key in preset.values if existing or key in _NOT_FOR_JOBS]
-    filling = _Filling(preset, client, options, unused)
-    plan = filling.fill_and_plan(ask)
-    plan["lines"] += [f"  {note}" for note in filling.notes()]
+    filler = _PresetFiller(preset, client, options, unused)
+    plan = filler.fill_and_plan(ask)
+    plan["lines"] += [f"  {note}" for note in filler.notes()]
     if unused:
         why = f"as {existing} exists already" if existing else "as they are for `gpud up`"
         plan["lines"].append(f"  Not used from {preset.path}, {why}: {', '.join(unused)}")

@@ -44,7 +44,7 @@ def follow_name(
     return None
 
 
-def is_on_its_way(machine: MachineView) -> bool:
+def is_starting(machine: MachineView) -> bool:
     return machine["state"] in ("launching", "waiting", "moving")
 
 

@@ -52,7 +52,7 @@ def _reach_if_attended(client: Client, name: str) -> Access:
     if machine["state"] == "launching":
         wait_until_reachable(client, machine)
     with suppress(GpudError):  # a mistake in the settings must not hide the reason below
-        client.report_turned_away(name)
+        client.report_refused_connection(name)
     return client.access(name)
 
 

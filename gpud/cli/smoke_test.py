@@ -11,7 +11,7 @@ from pathlib import Path
 from gpud import __version__
 from gpud.api import EventView, Filters, FindingView, MachineView, Plan, UpOptions
 from gpud.cli.output import confirm, print_note
-from gpud.cli.progress import follow, is_on_its_way, require_ready
+from gpud.cli.progress import follow, is_starting, require_ready
 from gpud.client import Client
 from gpud.errors import GpudError
 from gpud.remote.command import run_command
@@ -29,7 +29,7 @@ _IDENTIFYING = re.compile(
 )
 
 
-def prove(
+def run_smoke_test(
     client: Client,
     cloud: str,
     filters: Filters,
@@ -47,7 +47,7 @@ def prove(
     if not yes:
         confirm("Go ahead?", "spending money")
 
-    trial = _Trial(client, plan, options)
+    test = _SmokeTest(client, plan, options)
     findings: list[FindingView] = []
 
     def run(topic: str, step: Callable[[], str]) -> bool:
@@ -65,12 +65,12 @@ def prove(
         show(findings[-1])
         return is_fine
 
-    steps = {"launch": trial.launch, "ssh": trial.log_in, "gpu": trial.read_gpu}
-    steps |= {"self-stop": trial.self_stop, "resume": trial.resume}
+    steps = {"launch": test.launch, "ssh": test.log_in, "gpu": test.read_gpu}
+    steps |= {"self-stop": test.self_stop, "resume": test.resume}
     try:
         all(run(topic, step) for topic, step in steps.items())
     finally:
-        run("remove and check for leftovers", trial.remove)
+        run("remove and check for leftovers", test.remove)
 
     content = {
         "gpud": __version__,
@@ -79,7 +79,7 @@ def prove(
         "steps": [
             {**each, "detail": _IDENTIFYING.sub("[hidden]", each["detail"])} for each in findings
         ],
-        "events": [_IDENTIFYING.sub("[hidden]", each["message"]) for each in trial.events()],
+        "events": [_IDENTIFYING.sub("[hidden]", each["message"]) for each in test.events()],
     }
     report = report or client.home.folder / f"{name}.json"
     try:
@@ -90,7 +90,7 @@ def prove(
     return findings
 
 
-class _Trial:
+class _SmokeTest:
     def __init__(self, client: Client, plan: Plan, options: UpOptions) -> None:
         self._client, self._plan, self._options = client, plan, options
         self._name = plan["name"]
@@ -111,7 +111,7 @@ class _Trial:
     def self_stop(self) -> str:
         self._wait_until(lambda machine: machine["guarded"], "Its guard cannot stop it")
         self._client.set_policy(self._name, {"idle": SELF_STOP_WAIT})
-        self._client.leave_alone(self._name)
+        self._client.disconnect_guard(self._name)
         machine = self._wait_until(
             lambda each: each["state"] == "stopped", "It did not stop itself"
         )
@@ -134,7 +134,7 @@ class _Trial:
 
     def _up(self, options: UpOptions, plan: Plan) -> MachineView:
         asked = self._client.up(self._name, options, plan)
-        return require_ready(self._name, follow(self._client, asked, is_on_its_way))
+        return require_ready(self._name, follow(self._client, asked, is_starting))
 
     def _run(self, command: str) -> str:
         return run_command(self._client.access(self._name), command)

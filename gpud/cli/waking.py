@@ -21,17 +21,17 @@ def reach(client: Client, name: str) -> Access:
 
 def wait_until_reachable(client: Client, machine: MachineView) -> None:
     """For a start that someone else asked for. A long set-up can be looked in on."""
-    from gpud.cli.progress import follow, is_on_its_way
+    from gpud.cli.progress import follow, is_starting
 
     def is_pending(machine: MachineView) -> bool:
         is_setting_up = machine["state"] == "launching" and machine["guarded"]
-        return is_on_its_way(machine) and not is_setting_up
+        return is_starting(machine) and not is_setting_up
 
     follow(client, machine, is_pending)
 
 
 def _wake(client: Client, machine: MachineView) -> None:
-    from gpud.cli.progress import follow, is_on_its_way, require_ready
+    from gpud.cli.progress import follow, is_starting, require_ready
 
     name = machine["name"]
     plan = client.plan(name, {})
@@ -42,7 +42,7 @@ def _wake(client: Client, machine: MachineView) -> None:
         print_note(f"Waking {name}: {what} at {hourly(offer['price_per_hour'])}.")
         for note in plan["notes"]:
             print_note(note)
-        require_ready(name, follow(client, asked, is_on_its_way))
+        require_ready(name, follow(client, asked, is_starting))
     except KeyboardInterrupt:
         client.cancel(name)
         print_note("The start is called off.")

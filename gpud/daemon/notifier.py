@@ -13,7 +13,7 @@ from gpud.settings import Settings
 TIMEOUT_S = 60
 MOST_AT_ONCE = 20
 
-_TOLD = {
+_NOTIFIED_KINDS = {
     *("alert", "budget", "failed", "finished", "hint"),
     *("preempted", "quota", "stopped", "warning"),
 }
@@ -34,7 +34,7 @@ class Notifier:
 
     def tell(self, events: Sequence[EventView]) -> None:
         for event in events:
-            if event["kind"] in _TOLD and len(self._sending) < MOST_AT_ONCE:
+            if event["kind"] in _NOTIFIED_KINDS and len(self._sending) < MOST_AT_ONCE:
                 task = asyncio.create_task(self._send(event))
                 self._sending.add(task)
                 task.add_done_callback(self._sending.discard)

@@ -11,7 +11,7 @@ import psutil
 
 from gpud.client import Client
 from gpud.daemon_process import lock_holder
-from gpud.demo.janitor import clear_away
+from gpud.demo.cleanup import clean_up_home
 from gpud.home import Home
 from tests.support.waiting import eventually
 
@@ -77,7 +77,7 @@ def throwaway_gpud(folder, settings=SANDBOX, environment=None):
     try:
         yield gpud
     finally:
-        clear_away(gpud.home)
+        clean_up_home(gpud.home)
 
 
 def processes_naming(text):

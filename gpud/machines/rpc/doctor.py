@@ -27,12 +27,12 @@ class DoctorApi:
     @SocketMethod(read_only=always)
     async def examine(self, login: Login, filters: api.Filters) -> list[api.FindingView]:
         query = require_clouds(query_from(filters, self._services.settings()))
-        wishes = [replace(query, clouds=(cloud,)) for cloud in query.clouds]
-        by_cloud = await asyncio.gather(*(self._examine(each, login) for each in wishes))
+        queries = [replace(query, clouds=(cloud,)) for cloud in query.clouds]
+        by_cloud = await asyncio.gather(*(self._examine(each, login) for each in queries))
         return [finding for findings in by_cloud for finding in findings]
 
     @SocketMethod()
-    async def leave_alone(self, name: str) -> None:
+    async def disconnect_guard(self, name: str) -> None:
         """Hang up on its guard until it stops, to see it do so by itself."""
         handle = self._reconciler.named(name)
         handle.is_left_alone = True

@@ -27,57 +27,61 @@ class LaunchApi:
         services = self._services
         if handle := self._reconciler.get(name):
             await catch_up([handle])
-        ask = self._up_requests.draft(name, options)
+        request = self._up_requests.draft(name, options)
         notes: list[str] = []
-        query = ask.query
-        if ask.handle and ask.is_resume:
-            proposal = await planning.propose_resume(ask.handle, ask.query.requirements.max_price)
+        query = request.query
+        if request.handle and request.is_resume:
+            proposal = await planning.propose_resume(
+                request.handle, request.query.requirements.max_price
+            )
         else:
-            accounts, notes = await planning.open_accounts(services, list(ask.query.clouds), login)
-            boot_source = boot_source_of(services, ask.draft)
+            accounts, notes = await planning.open_accounts(
+                services, list(request.query.clouds), login
+            )
+            boot_source = boot_source_of(services, request.draft)
             query = boot_source.shape(replace(query, clouds=tuple(accounts)))
             proposal = await planning.propose_launch(services, query, boot_source, accounts)
-            if ask.draft.status.was_ready:
+            if request.draft.status.was_ready:
                 notes.append("Its earlier disk is gone, so it starts with none of its files.")
             others = [each.machine.name for each in self._reconciler.everything()]
             if near := suggestion(name, [other for other in others if other != name], 0.7):
                 notes.append(f"This is a new machine.{near}")
         if proposal.action != "none" and (
-            no := services.budget_objection(ask.draft, proposal.offer)
+            no := services.budget_objection(request.draft, proposal.offer)
         ):
             raise GpudError(no)
-        return plan_view(services, ask.draft, query, proposal, notes)
+        return plan_view(services, request.draft, query, proposal, notes)
 
     # Without `ends_on_hang_up`, it could overtake the `cancel` that follows a Ctrl-C.
     @SocketMethod(creates=True, ends_on_hang_up=True)
     async def up(
         self, login: Login, name: str, options: api.UpOptions, price: float, may_create: bool = True
     ) -> api.MachineView:
-        ask = self._up_requests.draft(name, options)
+        request = self._up_requests.draft(name, options)
         accounts: dict[str, str] = {}
-        if not ask.is_resume:
+        if not request.is_resume:
             if not may_create:
                 raise GpudError(f"{name} has just been removed. Run `gpud up` again for a new one.")
             accounts, _ = await planning.open_accounts(
-                self._services, list(ask.query.clouds), login
+                self._services, list(request.query.clouds), login
             )
-            ask = self._up_requests.draft(name, options)  # another client may have been quicker
+            request = self._up_requests.draft(name, options)  # another client may have been quicker
 
-        handle = ask.handle or MachineHandle(ask.draft, self._services)
+        handle = request.handle or MachineHandle(request.draft, self._services)
         intents.require_startable(handle)
         machine = handle.machine
         transfers = machine.spec.policy.push, machine.spec.policy.pull
-        if ask.handle is None or transfers != (
-            ask.draft.spec.policy.push,
-            ask.draft.spec.policy.pull,
+        if request.handle is None or transfers != (
+            request.draft.spec.policy.push,
+            request.draft.spec.policy.pull,
         ):
-            ask.draft.spec.sync_login = redacted(login)
-        machine.spec = ask.draft.spec
-        if ask.is_resume and (place := machine.place_to_watch or machine.place):
+            request.draft.spec.sync_login = redacted(login)
+        machine.spec = request.draft.spec
+        if request.is_resume and (place := machine.place_to_watch or machine.place):
             accounts = {place.cloud: place.account}
         if options.get("repin"):
             machine.launch.host_keys = ()
-        intents.ask_up(handle, accounts, price, ask.wait_s)
-        if ask.handle is None:
+        intents.ask_up(handle, accounts, price, request.wait_s)
+        if request.handle is None:
             self._reconciler.track(handle)
         return machine_view(handle)

@@ -171,8 +171,8 @@ async def _await_key(handle: MachineHandle) -> None:
         ):
             return False
         is_running = machine.instance is not None and machine.instance.state == "running"
-        is_unheard = not (observed.report or observed.link_error or handle.is_left_alone)
-        return is_running and (observed.needs_key or observed.is_guest or is_unheard)
+        is_silent = not (observed.report or observed.link_error or handle.is_left_alone)
+        return is_running and (observed.needs_key or observed.is_guest or is_silent)
 
     await poll(lambda: not is_pending() or Step.AUTHORIZE_KEY in observed.retries, NEW_KEY_S, 0.05)
     if observed.needs_key and (retry := observed.retries.get(Step.AUTHORIZE_KEY)):
@@ -181,10 +181,10 @@ async def _await_key(handle: MachineHandle) -> None:
 
 async def catch_up(machines: list[MachineHandle]) -> None:
     """Just after a start or a sleep, give the clouds a moment, so as not to report old news."""
-    await poll(lambda: not any(map(_is_behind, machines)), CATCH_UP_S)
+    await poll(lambda: not any(map(_is_stale, machines)), CATCH_UP_S)
 
 
-def _is_behind(handle: MachineHandle) -> bool:
+def _is_stale(handle: MachineHandle) -> bool:
     machine, observed = handle.machine, handle.observed
     is_just_awake = handle.services.clock() - observed.awake_since < CATCH_UP_S
     if not is_just_awake or machine.instance is None or machine.removing or machine.request:

@@ -10,7 +10,7 @@ from gpud.machines.reconciler import Reconciler
 from gpud.machines.views import machine_view
 from gpud.runtime.methods import SocketMethod, always
 
-_TURNED_AWAY = "a program in the background, such as an editor, tried to connect"
+_REFUSED_CONNECTION = "a program in the background, such as an editor, tried to connect"
 
 
 class SshApi:
@@ -34,7 +34,7 @@ class SshApi:
         return machine_view(handle)
 
     @SocketMethod(read_only=always)
-    async def report_turned_away(self, name: str) -> None:
+    async def report_refused_connection(self, name: str) -> None:
         handle = self._reconciler.named(name)
         if machine_view(handle)["state"] not in ("stopping", "stopped", "parked"):
             return
@@ -42,7 +42,7 @@ class SshApi:
             return
         handle.machine.status.was_connection_refused = True
         advice = f"That does not wake it. To start it: gpud up {name}"
-        handle.commit(Event("alert", f"{_TURNED_AWAY}. {advice}"))
+        handle.commit(Event("alert", f"{_REFUSED_CONNECTION}. {advice}"))
 
     @SocketMethod(read_only=always)
     async def write_ssh_config(self) -> None:

@@ -41,7 +41,7 @@ class OffersApi:
         history: bool = False,
     ) -> api.OfferList:
         market = self._services.market
-        query, notes = await self._stock(
+        query, notes = await self._load_prices(
             query_from(filters, self._services.settings()), login, hurry
         )
         query = origin_for(self._services, filters.get("image"), cuda_of(filters)).shape(query)
@@ -72,7 +72,7 @@ class OffersApi:
         found = await self.offers(login, filters, history=history)
         return msgspec.json.encode(found["offers"]).decode(), found["notes"]
 
-    async def _stock(
+    async def _load_prices(
         self, query: OfferQuery, login: Login, hurry: bool = False
     ) -> tuple[OfferQuery, list[str]]:
         """Have prices at hand for the wish. In a hurry, the first that match are enough."""

@@ -11,7 +11,7 @@ from gpud.offers.query import NO_CLOUD
 from gpud.recovery.controller import Recovery
 from gpud.runtime.methods import Login, SocketMethod, always
 
-TELLING_S = 60
+TAKEOVER_WAIT_S = 60
 
 
 class RecoveryApi:
@@ -40,7 +40,7 @@ class RecoveryApi:
             finder.take_over()
             self._services.announce(Event("daemon", "this computer has taken the machines over"))
         if take_over:
-            notes += await self._tell_the_other()
+            notes += await self._announce_takeover()
         machines, images = records.machines(), records.images()
         return {
             "owner": finder.owner,
@@ -59,13 +59,13 @@ class RecoveryApi:
     async def sweep(self, login: Login, keys: list[str]) -> api.Swept:
         return await self._recovery.sweeper.delete(login, keys)
 
-    async def _tell_the_other(self) -> list[str]:
+    async def _announce_takeover(self) -> list[str]:
         """It learns of this from the tags."""
         tag_writer = self._recovery.tag_writer
         tag_writer.hurry()
         self._recovery.note_everything()
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(TELLING_S):
+            async with asyncio.timeout(TAKEOVER_WAIT_S):
                 while tag_writer.is_busy:
                     await asyncio.sleep(0.05)
         if not (tag_writer.is_busy or tag_writer.failures):

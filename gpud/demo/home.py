@@ -22,11 +22,11 @@ class _DemoClient(Client):
 
 
 @contextmanager
-def stage() -> Iterator[Client]:
+def demo_client() -> Iterator[Client]:
     home = Home(tempfile.mkdtemp(prefix="gpud-demo-"))
     # Clearing up is left to a process of its own, so that it happens even if this one is killed.
-    janitor = [sys.executable, "-P", "-m", "gpud.demo.janitor", str(home.folder)]
-    with subprocess.Popen(janitor, stdin=subprocess.PIPE, cwd="/", start_new_session=True):
+    cleaner = [sys.executable, "-P", "-m", "gpud.demo.cleanup", str(home.folder)]
+    with subprocess.Popen(cleaner, stdin=subprocess.PIPE, cwd="/", start_new_session=True):
         home.config.write_text('owner = "demo"\n\n[clouds.sandbox]\n')
         client = _DemoClient(home)
         try:

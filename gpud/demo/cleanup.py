@@ -12,7 +12,7 @@ from gpud.errors import DaemonUnavailable
 from gpud.home import Home
 
 
-def clear_away(home: Home) -> None:
+def clean_up_home(home: Home) -> None:
     while lock_holder(home) is not None:
         with contextlib.suppress(DaemonUnavailable):
             Client(home).stop_daemon()
@@ -23,4 +23,4 @@ def clear_away(home: Home) -> None:
 
 if __name__ == "__main__":
     sys.stdin.read()
-    clear_away(Home(sys.argv[1]))
+    clean_up_home(Home(sys.argv[1]))
