@@ -47,7 +47,7 @@ class Flag:
 
 class DataPlace(TypedDict):
     size_gb: float
-    cloud: str | None  # None for this computer
+    cloud: str | None  # None means this computer.
     region: str | None
 
 
@@ -143,32 +143,33 @@ class OfferView(TypedDict):
     source: str
     skipped: str | None
     skip_kind: Literal["unfit", "image", "price", "quota", "refused"] | None
-    disk_per_hour: float  # these four and the price make up the total
+    disk_per_hour: float  # The total is the price plus this field and the next three.
     ip_per_hour: float
     transfer_per_hour: float
     interruptions_per_hour: float
     tflops: float | None
-    risk: str | None  # the cloud's own rating, which means nothing across clouds
-    history: NotRequired[list[tuple[float, float]]]  # each day's time and the region's price
+    risk: str | None  # The cloud's own interruption rating, not comparable across clouds.
+    history: NotRequired[list[tuple[float, float]]]  # A (time, regional price) pair for each day.
 
 
 class OfferList(TypedDict):
     offers: list[OfferView]
-    matches: int  # before any limit
-    notes: list[str]  # such as a price feed that is down
-    is_complete: bool  # False while a first read of some regions is under way
+    matches: int  # How many offers match, even beyond the `limit`.
+    notes: list[str]  # Remarks for a person, such as that a price feed is down.
+    is_complete: bool  # False while some regions' prices are being read for the first time.
 
 
 class Plan(TypedDict):
     """What `up` would do, for a person to accept."""
 
     name: str
-    action: Literal["create", "start", "restore", "move", "none"]  # "none": it is up or coming
+    # The action is "none" if the machine is already running or starting.
+    action: Literal["create", "start", "restore", "move", "none"]
     offer: OfferView
-    ceiling_per_hour: float  # no fallback goes above this
+    ceiling_per_hour: float  # If the offer has no room, no offer above this price replaces it.
     disk_gb: int
     stopped_per_month: float
-    idle: str  # the policy in words
+    idle: str  # The machine's policy, in words.
     notes: list[str]
 
 
@@ -182,7 +183,7 @@ class GpuView(TypedDict):
 
 
 class MachineView(TypedDict):
-    id: str  # differs for a later machine of the same name
+    id: str  # A later machine of the same name has another id.
     name: str
     state: MachineState
     cloud: str | None
@@ -193,32 +194,32 @@ class MachineView(TypedDict):
     market: str | None
     gpu: str | None
     gpu_count: float | None
-    price_per_hour: float | None  # of the instance, while it runs
-    billing_per_hour: float  # all that the machine costs in its present state
+    price_per_hour: float | None  # The instance's price while it runs.
+    billing_per_hour: float  # All that the machine costs in its present state.
     disk_gb: int | None
-    kept_files: str | None  # what existed only on it when its job ended
-    old_disks: int  # kept until a copy has been checked
+    kept_files: str | None  # Describes the files that existed only on it when its job ended.
+    old_disks: int  # How many earlier disks are kept until their copies have been checked.
     stopped_per_month: float
-    activity: Activity | None  # None unless it is running
-    reason: str  # what it is doing, what keeps it up, or why it stopped
+    activity: Activity | None  # None unless the machine is running.
+    reason: str  # What the machine is doing, what keeps it up, or why it stopped.
     stops_in_s: float | None
-    stop_kind: StopKind | None  # of the stop that `stops_in_s` counts down to
-    stop_reason: str | None  # the same, in words
-    is_being_preempted: bool  # the cloud has given notice
+    stop_kind: StopKind | None  # The kind of stop that `stops_in_s` counts down to.
+    stop_reason: str | None  # The reason for that stop, in words.
+    is_being_preempted: bool  # The cloud has given notice of a preemption.
     hold_s: float | None
     guarded: bool
     gpus: list[GpuView]
-    since: float  # when it last changed state
-    last_event: int  # the id of its latest event, to `watch` from
-    idle: str  # the policy in words
-    alert: str | None  # a problem that needs the user
-    warning: str | None  # of a stop or a preemption that is near
-    hint: str | None  # a way in which it may be wasting money
-    failure: str | None  # why the last `up` did not end with a ready machine
-    is_stop_unconfirmed: bool  # its guard was told to stop it, as its cloud cannot be asked
+    since: float  # When `state` last changed.
+    last_event: int  # The id of its latest event, for `watch`'s `after_event`.
+    idle: str  # The machine's policy, in words.
+    alert: str | None  # A problem that the user must deal with.
+    warning: str | None  # Warns of a stop or a preemption that is near.
+    hint: str | None  # A way in which the machine may be wasting money.
+    failure: str | None  # Why the last `up` did not end with a ready machine.
+    is_stop_unconfirmed: bool  # The cloud cannot be asked, so only the guard was told to stop it.
     is_adopted: bool
-    is_only_watched: bool  # another computer looks after it
-    scratch_refused_at: float | None  # when a stop was last called off for its scratch files
+    is_only_watched: bool  # Another computer manages the machine.
+    scratch_refused_at: float | None  # When a stop last failed to save its scratch files.
 
 
 class EventView(TypedDict):
@@ -231,7 +232,7 @@ class EventView(TypedDict):
 
 class Explanation(TypedDict):
     machine: MachineView
-    choice: str | None  # why this offer, and why not cheaper ones
+    choice: str | None  # Why the machine's offer was chosen over any cheaper ones.
     events: list[EventView]
 
 
@@ -243,12 +244,12 @@ class ImageView(TypedDict):
     name: str
     state: ImageState
     cloud: str | None
-    regions: list[str]  # where it is ready
+    regions: list[str]  # The regions where the image is ready to boot.
     copying: list[str]
     deleting: list[str]
     size_gb: int | None
-    cost_per_month: float  # at most: a cloud bills only the blocks in use
-    copy_cost: float  # of one more copy
+    cost_per_month: float  # An upper bound, as a cloud bills only the blocks in use.
+    copy_cost: float  # The fee for copying the image to one more region.
     arch: str | None
     driver: str | None
     driver_version: str | None
@@ -259,13 +260,13 @@ class ImageView(TypedDict):
 
 class PolicyView(TypedDict):
     name: str | None
-    own: dict[str, str]  # what is set on the machine itself
+    own: dict[str, str]  # The keys that are set on the machine itself.
     in_force: dict[str, str]
-    is_on_the_machine: bool  # False until its guard has it, as while it is stopped
+    is_on_the_machine: bool  # False until the guard has this policy, as while it is stopped.
 
 
 class MinuteView(TypedDict):
-    """A row of the guard's own record."""
+    """One row of the activity history that a machine's guard records."""
 
     at: float
     seconds: float
@@ -281,16 +282,16 @@ CostGrouping = Literal["machine", "day", "cloud"]
 
 
 class CostRow(TypedDict):
-    key: str  # the machine, day or cloud
-    hours: float  # of running
+    key: str  # The machine, day or cloud that the row adds up.
+    hours: float  # The hours spent running.
     compute: float
     disk: float
     ip: float
     images: float
-    transfer: float  # of files out of a region
+    transfer: float  # The fees for copying files out of a region.
     total: float
-    idle: float  # the part of `compute` that bought no work
-    saved: float  # against the same hours on demand
+    idle: float  # The part of `compute` that was spent while idle.
+    saved: float  # The saving against the same hours on demand.
 
 
 class BudgetView(TypedDict):
@@ -301,7 +302,7 @@ class BudgetView(TypedDict):
 
 
 class CostReport(TypedDict):
-    since: str  # the first day
+    since: str  # The first day of the report, as YYYY-MM-DD.
     rows: list[CostRow]
     total: CostRow
     days: dict[str, float]
@@ -312,24 +313,24 @@ class CloudView(TypedDict):
     name: str
     account: str | None  # None if not logged in, or if that is not known yet
     problem: str | None
-    prices_age_s: float | None  # of its oldest region
+    prices_age_s: float | None  # The age of its least recently read prices.
 
 
 class Overview(TypedDict):
     clouds: list[CloudView]
     today: float
     month: float
-    saved: float  # this month, against on-demand
+    saved: float  # This month's saving against on-demand prices.
     budgets: list[BudgetView]
 
 
 class QuotaView(TypedDict):
     cloud: str
-    region: str | None  # None spans all regions
+    region: str | None  # None if the quota covers all regions.
     id: str
     name: str
     unit: str
-    limit: float | None  # None is unknown
+    limit: float | None  # None if the limit is unknown.
     used: float
     free: float | None
     holders: list[str]
@@ -352,15 +353,15 @@ class QuotaList(TypedDict):
 
 
 class QuotaPlan(TypedDict):
-    offer: str  # the best match, in words
-    requests: list[QuotaRequestView]  # none if its quotas have room already
+    offer: str  # The best matching offer, in words.
+    requests: list[QuotaRequestView]  # Empty if that offer's quotas have room already.
 
 
 class FindingView(TypedDict):
     cloud: str | None
     region: str | None
     topic: str
-    is_fine: bool | None  # None if it could not be found out
+    is_fine: bool | None  # None if the check could not be made.
     detail: str
     fix: str | None
 
@@ -393,17 +394,17 @@ class JobPlan(TypedDict):
 
     lines: list[str]
     offer: OfferView
-    price: float  # the hourly price of one machine that is being agreed to
-    ceiling_per_hour: float  # the most that a fallback may cost
-    most_cost: float | None  # with a deadline
-    spends: bool  # False on a machine that is running anyway
+    price: float  # The hourly price of one machine, which the user is agreeing to.
+    ceiling_per_hour: float  # If the offer has no room, no offer above this price replaces it.
+    most_cost: float | None  # The most that a job with a deadline can cost.
+    spends: bool  # False if it adds no cost, as on a machine that is running anyway.
 
 
 class JobView(TypedDict):
     id: int
     state: JobState
-    command: str  # as a shell would take it
-    reason: str  # what it is doing or waiting for, or how it ended
+    command: str  # The command, quoted for a shell.
+    reason: str  # What the job is doing or waiting for, or how it ended.
     exit_code: int | None
     attempts: int
     cost: float
@@ -413,19 +414,19 @@ class JobView(TypedDict):
     started_at: float | None
     ended_at: float | None
     deadline: float | None
-    output: str | None  # where the first goes
+    output: str | None  # The destination of the job's first output.
     outputs: list[str]
-    is_output_missing: bool  # it could not be copied, and so its machine is kept
-    is_settled: bool  # it has ended, and so has what follows: the pull, and the stop or removal
-    left: str | None  # once settled, what became of its output and its machines
+    is_output_missing: bool  # An output could not be copied, so the machine is kept.
+    is_settled: bool  # The job has ended, and its output and machines have been dealt with.
+    left: str | None  # What became of the job's output and machines, once it is settled.
 
 
 class JobUpdate(TypedDict):
     """One message of `follow_job`."""
 
     job: JobView
-    log: str  # as the job wrote it, escape sequences and all
-    offset: int  # to go on from
+    log: str  # The next piece of the log, with its escape sequences.
+    offset: int  # The `offset` with which `follow_job` resumes after this piece.
 
 
 class PoolOptions(MachineOptions, total=False):
@@ -438,14 +439,14 @@ class PoolView(TypedDict):
     name: str
     min: int
     max: int
-    needs: str  # in words
+    needs: str  # The requirements of the pool's machines, in words.
     idle_s: float
     machines: list[str]
-    running: int  # machines
-    busy: int  # of those, with a job
-    queued: int  # jobs
+    running: int  # How many of its machines are running.
+    busy: int  # How many of the running machines have a job.
+    queued: int  # How many jobs are waiting.
     billing_per_hour: float
-    note: str | None  # why it is not growing
+    note: str | None  # Why the pool is not growing.
 
 
 class Access(TypedDict):
@@ -456,32 +457,32 @@ class Access(TypedDict):
     user: str
     key_file: str
     known_hosts_file: str
-    host_alias: str  # its name in `known_hosts_file`
+    host_alias: str  # The machine's name in `known_hosts_file`.
     host_keys: list[str]
-    proxy_command: str | None  # a shell command, where the machine is not reached directly
+    proxy_command: str | None  # A shell command to connect through, if there is no direct route.
 
 
 class Recovered(TypedDict):
     owner: str
-    only_watches: bool  # another computer looks after the machines
-    machines: list[str]  # all that there now are
+    only_watches: bool  # Another computer manages the machines.
+    machines: list[str]  # The names of all machines, recovered or not.
     images: list[str]
-    found: int  # how many of those had no record
+    found: int  # How many of the machines and images had no record.
     notes: list[str]
 
 
 class Leftover(TypedDict):
     """Something that gpud made, and that no machine or image needs."""
 
-    key: str  # to delete it by
+    key: str  # The key by which `sweep` deletes it.
     cloud: str
     region: str
     kind: str
     id: str
-    machine: str  # the name in its tags
-    state: str | None  # of an instance
+    machine: str  # The machine name in its tags.
+    state: str | None  # Only an instance has a state.
     size_gb: int | None
-    cost_per_month: float | None  # None is unknown
+    cost_per_month: float | None  # None if the cost is unknown.
     may_hold_work: bool
 
 
@@ -492,7 +493,7 @@ class StrangerView(TypedDict):
     name: str
     instance_type: str
     market: str
-    owner: str | None  # if it is another person's gpud machine
+    owner: str | None  # The owner tag, if the VM is another person's gpud machine.
     cost_per_month: float | None
 
 
@@ -502,20 +503,20 @@ class KeptDisk(TypedDict):
     machine: str
     kept_by: str
     cost_per_month: float
-    files: str | None  # what exists only on it, if that is known
-    is_going: bool  # gpud will remove it by itself
+    files: str | None  # Describes the files that exist only on it, if they are known.
+    is_going: bool  # gpud will remove the machine by itself.
 
 
 class Sweep(TypedDict):
     leftovers: list[Leftover]
     kept: list[KeptDisk]
-    strangers: list[StrangerView]  # the account's other running GPU VMs
-    notes: list[str]  # what could not be checked
+    strangers: list[StrangerView]  # The account's running GPU VMs that are not this owner's.
+    notes: list[str]  # Each says what could not be checked.
 
 
 class Swept(TypedDict):
     deleted: list[str]
-    left: dict[str, str]  # why, by key
+    left: dict[str, str]  # Why each leftover was not deleted, by its key.
 
 
 class Box(TypedDict):
@@ -525,7 +526,7 @@ class Box(TypedDict):
 
 
 class AdoptOptions(TypedDict, total=False):
-    target: str  # a VM's id or name, or a box's host
+    target: str  # A VM's id or name, or a box's host name.
     name: str
     cloud: str
     region: str
@@ -536,19 +537,19 @@ class AdoptOptions(TypedDict, total=False):
 
 
 class AdoptionPlan(TypedDict):
-    options: AdoptOptions  # with the VM's id, place and name filled in
+    options: AdoptOptions  # The given options, with the VM's id, place and name filled in.
     lines: list[str]
 
 
 class Entrance(TypedDict):
-    """The way to a machine that is being adopted."""
+    """How to reach a machine that is being adopted over SSH."""
 
     address: str
     port: int
     user: str
-    host_keys: list[str]  # empty if its cloud gives none
+    host_keys: list[str]  # Empty if the machine's cloud gives none.
     proxy_command: str | None
-    public_key: str  # gpud's
+    public_key: str  # gpud's login key, which the machine must accept.
 
 
 class Update(TypedDict):
@@ -564,4 +565,4 @@ class DaemonStatus(TypedDict):
     version: str
     started_at: float
     log: str
-    clouds: list[str]  # those with a table in the settings
+    clouds: list[str]  # The clouds that the settings enable.

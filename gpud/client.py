@@ -23,7 +23,10 @@ class Client(Transport):
         return self._call("offers", filters=filters, limit=limit, hurry=hurry, history=history)
 
     def offers_as_json(self, filters: api.Filters, history: bool = False) -> tuple[str, list[str]]:
-        """Every match as one text, and the notes. Reading thousands takes longer than ranking."""
+        """Returns every match as JSON text, and the notes.
+
+        This spares parsing thousands of offers.
+        """
         text, notes = self._call("offers_as_json", filters=filters, history=history)
         return text, notes
 
@@ -33,7 +36,7 @@ class Client(Transport):
     def request_quota(
         self, filters: api.Filters, machines: int = 1, file: bool = False
     ) -> api.QuotaPlan:
-        """The increases that the best match needs for this many more machines. `file` asks."""
+        """Plans the quota increases for `machines` more of the best match. `file` requests them."""
         return self._call("request_quota", filters=filters, machines=machines, file=file)
 
     def examine(self, filters: api.Filters) -> list[api.FindingView]:
@@ -57,7 +60,7 @@ class Client(Transport):
         return self._call("cancel", name=name)
 
     def stop(self, name: str, force: bool = False) -> api.MachineView:
-        """With `force`, it stops even if its scratch files cannot be saved."""
+        """Stop a machine. With `force`, it stops even if its scratch files cannot be saved."""
         return self._call("stop", name=name, force=force)
 
     def plan_move(self, name: str, options: api.MoveOptions) -> api.Plan:
@@ -78,7 +81,7 @@ class Client(Transport):
         return self._call("images")
 
     def save_image(self, name: str, image: str) -> api.ImageView:
-        """Returns at once; `images` shows when it is ready."""
+        """Start saving a machine's disk as an image. `images` shows when it is ready."""
         return self._call("save_image", name=name, image=image)
 
     def built_image(self, recipe: str, image: str) -> api.ImageView | None:
@@ -86,7 +89,7 @@ class Client(Transport):
         return self._call("built_image", recipe=recipe, image=image)
 
     def build_image(self, image: str, options: api.UpOptions, plan: api.Plan) -> api.ImageView:
-        """`plan` is that of the builder, whose options name the recipe."""
+        """Build an image from the recipe in `options`, on the machine that `plan` describes."""
         agreed = {"builder": plan["name"], "price": plan["offer"]["price_per_hour"]}
         return self._call("build_image", image=image, options=options, **agreed)
 
@@ -103,14 +106,14 @@ class Client(Transport):
         return self._call("set_policy", name=name, changes=changes, policy=policy)
 
     def hold(self, name: str, duration: str) -> api.MachineView:
-        """Keep it up for this long, or with "off" end the hold."""
+        """Keep a machine up for this long, or with "off" end the hold."""
         return self._call("hold", name=name, duration=duration)
 
     def grow_disk(self, name: str, size_gb: int) -> api.MachineView:
         return self._call("grow_disk", name=name, size_gb=size_gb)
 
     def disconnect_guard(self, name: str) -> None:
-        """Hang up on its guard until it next stops, as if this computer were off."""
+        """Disconnect from a machine's guard until it next stops, as if this computer were off."""
         self._call("disconnect_guard", name=name)
 
     def cost(
@@ -128,11 +131,11 @@ class Client(Transport):
         return self._call("overview")
 
     def history(self, name: str, since: float = 0) -> list[api.MinuteView]:
-        """The last week of the guard's record."""
+        """The machine's activity over the last week, as its guard recorded it."""
         return self._call("history", name=name, since=since)
 
     def machine(self, name: str) -> api.MachineView:
-        """Unlike `status`, this works while the settings have a mistake."""
+        """One machine's view. Unlike `status`, this works while the settings have a mistake."""
         return self._call("machine", name=name)
 
     def remove(self, name: str) -> api.MachineView:
@@ -158,12 +161,12 @@ class Client(Transport):
         return self._call("access", name=name)
 
     def wake(self, name: str, plan: api.Plan) -> api.MachineView | None:
-        """Like `up`, but it accepts no new price. None if `plan` needs a person to accept it."""
+        """Start a machine within the price last accepted for it. None if `plan` exceeds that."""
         price = plan["offer"]["price_per_hour"]
         return self._call("wake", name=name, price=price)
 
     def report_refused_connection(self, name: str) -> None:
-        """Notify the user that a program wanted a stopped machine, once for each stop."""
+        """Tell the user, once for each stop, that a program tried to reach a stopped machine."""
         self._call("report_refused_connection", name=name)
 
     def write_ssh_config(self) -> None:
@@ -182,11 +185,14 @@ class Client(Transport):
         return self._call("plan_job", options=options)
 
     def submit(self, options: api.JobOptions, plan: api.JobPlan) -> api.JobView:
-        """Returns once the folder has been copied, so later edits do not reach the job."""
+        """Queue a job.
+
+        It returns once the folder is copied, so later edits do not reach the job.
+        """
         return self._call("submit", options=options, price=plan["price"])
 
     def jobs(self, limit: int = 1000) -> list[api.JobView]:
-        """All that are not settled, and the latest `limit` that are, oldest first."""
+        """Every unsettled job, and the latest `limit` settled ones, oldest first."""
         return self._call("jobs", limit=limit)
 
     def job(self, id: int) -> api.JobView:
@@ -195,7 +201,7 @@ class Client(Transport):
     def follow_job(
         self, id: int, offset: int = 0, node: int = 0, until_settled: bool = True
     ) -> Watch[api.JobUpdate]:
-        """Its state and a node's log, as they change. A negative offset counts from the end."""
+        """Stream a job's state and one node's log. A negative offset counts from the end."""
         return self._stream(
             "follow_job", id=id, offset=offset, node=node, until_settled=until_settled
         )
@@ -207,18 +213,18 @@ class Client(Transport):
         return self._call("plan_pool", name=name, options=options)
 
     def create_pool(self, name: str, options: api.PoolOptions, plan: api.JobPlan) -> api.PoolView:
-        """An existing pool is reused, with any new `min`, `max` or `idle`."""
+        """Create a pool, or give an existing one any new `min`, `max` or `idle`."""
         return self._call("create_pool", name=name, options=options, price=plan["price"])
 
     def pools(self) -> list[api.PoolView]:
         return self._call("pools")
 
     def remove_pool(self, name: str) -> list[str]:
-        """Refused while it has jobs. Gives the machines that are kept, as they may hold results."""
+        """Remove a pool that has no jobs. Returns the machines kept as they may hold results."""
         return self._call("remove_pool", name=name)
 
     def notices(self) -> list[str]:
-        """What the user should know of this computer: that it only watches, or has lost state."""
+        """Warnings about this computer, such as that it only watches, or has lost its records."""
         return self._call("notices")
 
     def recover(self, take_over: bool = False, skip_unread: bool = False) -> api.Recovered:
@@ -229,20 +235,20 @@ class Client(Transport):
         return self._call("leftovers")
 
     def sweep(self, keys: list[str]) -> api.Swept:
-        """Delete these leftovers, if a fresh look shows that they still are."""
+        """Delete these leftovers, if a fresh listing shows that nothing needs them."""
         return self._call("sweep", keys=keys)
 
     def plan_adoption(self, options: api.AdoptOptions) -> api.AdoptionPlan:
         return self._call("plan_adoption", options=options)
 
     def begin_adoption(self, options: api.AdoptOptions) -> api.Entrance:
-        """Tags it. Follow with `finish_adoption`, or undo it with `release`."""
+        """Tag the VM. Follow with `finish_adoption`, or undo it with `release`."""
         return self._call("begin_adoption", options=options)
 
     def finish_adoption(self, name: str, host_keys: list[str]) -> api.MachineView:
-        """Installs its guard. `host_keys` count only if its cloud gave none."""
+        """Install the VM's guard. `host_keys` are used only if its cloud gave none."""
         return self._call("finish_adoption", name=name, host_keys=host_keys)
 
     def release(self, name: str, force: bool = False) -> list[str]:
-        """Says what had to be left on it."""
+        """Give an adopted machine back. Returns lines on what had to be left on it."""
         return self._call("release", name=name, force=force)

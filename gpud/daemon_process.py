@@ -42,7 +42,8 @@ def start_daemon(home: Home, connect: Callable[[], socket.socket]) -> socket.soc
 
 def wait_until_gone(home: Home, pid: int) -> None:
     deadline = time.monotonic() + STOP_TIMEOUT_S
-    while lock_holder(home) in (str(pid), ""):  # on a full disk, its pid could not be written
+    # The lock is empty if the daemon could not write its pid, as on a full disk.
+    while lock_holder(home) in (str(pid), ""):
         if time.monotonic() > deadline:
             raise DaemonUnavailable(f"The daemon (pid {pid}) did not stop. See {home.log}.")
         time.sleep(_POLL_S)
@@ -69,7 +70,7 @@ def _privately(path: str, flags: int) -> int:
 
 
 def _spawn(home: Home) -> "subprocess.Popen[bytes]":
-    # glibc gives each thread a heap of its own, and keeps what a burst of price reads left in it.
+    # One malloc arena saves memory, as glibc would keep a grown heap for each thread.
     environment = {"MALLOC_ARENA_MAX": "1", **os.environ}
     if home.is_explicit:
         environment["GPUD_HOME"] = str(home.folder)
@@ -84,5 +85,6 @@ def _spawn(home: Home) -> "subprocess.Popen[bytes]":
             stderr=log,
             start_new_session=True,
         )
-    threading.Thread(target=process.wait, daemon=True).start()  # a long-lived client reaps it
+    # This reaps the daemon, which would be a zombie under a long-lived client.
+    threading.Thread(target=process.wait, daemon=True).start()
     return process

@@ -23,7 +23,7 @@ class DaemonUnavailable(GpudError):
 
 def suggestion(word: str, known: "list[str]", cutoff: float = 0.6) -> str:
     """A sentence that offers the nearest known word, or nothing if none is near."""
-    import difflib  # only errors need it, and every command imports this module
+    import difflib  # It is imported late, as every command loads this module.
 
     nearest = difflib.get_close_matches(word.lower(), known, n=1, cutoff=cutoff)
     return f' Did you mean "{nearest[0]}"?' if nearest else ""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpud.errors import GpudError
 
-_LONGEST_SOCKET_PATH = 100  # macOS allows 104 bytes, Linux 108
+_LONGEST_SOCKET_PATH = 100  # macOS allows 104 bytes, and Linux 108.
 
 
 class Home:
@@ -37,7 +37,7 @@ class Home:
 
     @property
     def variables(self) -> dict[str, str]:
-        """What leads to this home in a program that was not started from the user's shell."""
+        """The variables that select this home in a program not started from the user's shell."""
         if self.is_explicit:
             return {"GPUD_HOME": str(self.folder)}
         return {
@@ -47,7 +47,7 @@ class Home:
         }
 
     def create(self) -> None:
-        """Whoever can write in it could replace the settings, which name commands to run."""
+        """Makes the folder private, as anyone who could edit the settings could run commands."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = self.folder.stat()
         is_ours = status.st_uid == os.getuid() and not status.st_mode & stat.S_ISVTX
@@ -64,7 +64,7 @@ class Home:
         beside_database = self.folder / "daemon.sock"
         if len(os.fsencode(beside_database)) <= _LONGEST_SOCKET_PATH:
             return beside_database
-        import hashlib  # slow to load, and only a deep home needs it
+        import hashlib  # It is slow to import, and only a home with a long path needs it.
 
         digest = hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:16]
         return _private_short_folder() / f"{digest}.sock"

@@ -39,7 +39,7 @@ class Watch(Generic[T]):
             try:
                 self._connection.shutdown(socket.SHUT_RDWR)
             except OSError:
-                pass  # the daemon hung up first
+                pass  # The daemon hung up first.
             finally:
                 self._connection.close()
 
@@ -60,7 +60,7 @@ class Transport:
         return cast(api.DaemonStatus, self._call("daemon"))
 
     def daemon_status(self) -> api.DaemonStatus | None:
-        """None if no daemon runs. Starts and replaces nothing."""
+        """Returns the daemon's status, or None if none runs. It starts and replaces nothing."""
         try:
             connection = self._connect()
         except OSError:
@@ -69,7 +69,7 @@ class Transport:
             return cast(api.DaemonStatus, _result(next(_ask(connection, "daemon_status", {}))))
 
     def stop_daemon(self) -> bool:
-        """Whether one was running. Machines carry on under their guards."""
+        """Stops the daemon, and returns whether one was running. Machines keep running."""
         from gpud.daemon_process import wait_until_gone
 
         try:
@@ -138,7 +138,8 @@ def _ask(
         "login": login_variables(os.environ),
     }
     try:
-        with suppress(BrokenPipeError, ConnectionResetError):  # its reply says why it hung up
+        # If the daemon hangs up on a request, as on one that is too long, its reply says why.
+        with suppress(BrokenPipeError, ConnectionResetError):
             connection.sendall(json.dumps(request).encode() + b"\n")
         with connection.makefile("rb") as lines:
             for line in lines:

@@ -116,7 +116,7 @@ def _aim_at_box(options: AdoptOptions, key: str | None) -> OwnLogin:
 def _prepare_login(
     entrance: Entrance, own: OwnLogin | None, key: str | None, expected: str | None
 ) -> list[str]:
-    """Gives its host keys. Where the user's own login is the way in, that adds gpud's key."""
+    """Returns the VM's verified host keys, and adds gpud's key to it if the cloud cannot."""
     from gpud.remote.keys import add_key_command
 
     host_keys, needs_key = entrance["host_keys"], bool(own or key)
@@ -141,7 +141,7 @@ def _matching(host_keys: list[str], expected: str) -> list[str]:
 
 
 def _confirmed(own: OwnLogin) -> list[str]:
-    """--yes does not answer this."""
+    """Asks the user to confirm a host key that nothing vouches for. --yes does not skip this."""
     host_key = own.presented_key()
     kind = host_key.split()[0]
     doubt = (

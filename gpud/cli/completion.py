@@ -25,7 +25,7 @@ def completion(context: click.Context, shell: str) -> None:
 
 
 def add_completions(command: click.Command) -> None:
-    """Give each parameter the names that it takes, judging by what it is called."""
+    """Gives each parameter the completions that its name calls for in `_NAMES`."""
     for parameter in command.params:
         if names := _NAMES.get(parameter.name or ""):
             parameter.shell_complete = partial(_complete, names)  # type: ignore[method-assign]

@@ -12,7 +12,8 @@ from gpud.util.wording import dollars, sparkline
 
 CHART_DAYS = 62
 _AMOUNTS = ("hours", "compute", "disk", "ip", "images", "transfer", "total", "idle", "saved")
-_CSV_AMOUNTS = (*(key for key in _AMOUNTS if key != "transfer"), "transfer")  # older ones stay put
+# "transfer" comes last, so that scripts find the other CSV columns in place.
+_CSV_AMOUNTS = (*(key for key in _AMOUNTS if key != "transfer"), "transfer")
 
 
 @click.command()

@@ -15,13 +15,13 @@ from gpud.util.log_text import LogCleaner
 
 RECONNECTIONS = 5
 RECONNECT_PAUSE_S = 0.5
-STEADY_S = 60  # a connection that lasted this long earns the reconnections back
+STEADY_S = 60  # A connection that lasts this long resets the count of reconnections.
 
 
 def updates_until_settled(
     client: Client, id: int, offset: int = 0, node: int = 0
 ) -> Iterator[JobUpdate]:
-    """If the daemon goes away, the client starts another, and the log goes on where it was."""
+    """Yields a job's updates, and resumes from the same offset if the daemon restarts."""
     losses = 0
     while True:
         began = time.monotonic()
@@ -58,7 +58,7 @@ class LogWriter:
             self._put(text)
 
     def end_line(self) -> None:
-        """What comes next on the screen gets a line of its own, in its own colour."""
+        """Ends the log's unfinished line and colour, so that a message of gpud's can follow."""
         if self._is_terminal or _goes_with_errors(self._stream):
             self._put("\x1b[0m" * self._is_styled + "\n" * self._is_mid_line)
             self._is_styled = self._is_mid_line = False
@@ -69,7 +69,7 @@ class LogWriter:
 
 
 def _goes_with_errors(stream: TextIO) -> bool:
-    """As after `2>&1`."""
+    """Whether the stream goes to the same file as standard error, as after `2>&1`."""
     try:
         return stream is sys.stderr or os.path.sameopenfile(stream.fileno(), sys.stderr.fileno())
     except OSError:
@@ -77,7 +77,7 @@ def _goes_with_errors(stream: TextIO) -> bool:
 
 
 def show_updates(updates: Iterable[JobUpdate], log: LogWriter) -> JobView:
-    """The job as it last was. Its reason ticks in place until the log begins."""
+    """Prints a job's log and each change of its status, and returns its last view."""
     reason, has_log = None, False
     with Display() as display:
         try:
@@ -86,7 +86,7 @@ def show_updates(updates: Iterable[JobUpdate], log: LogWriter) -> JobView:
                 if update["log"] and not has_log:
                     has_log = True
                     display.phase("")
-                # The log comes first once the job has ended, as the reason then says how.
+                # An ended job's reason says how it ended, so it is printed after the log.
                 is_news = job["reason"] != reason and job["ended_at"] is None
                 if is_news and has_log:
                     log.end_line()

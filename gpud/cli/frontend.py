@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from gpud.client import Client
 
-# Runs beside the TUI, telling it what to show. `say` returns False once the viewer has taken over.
+# The demo's script, which runs beside the TUI. It is given a function that shows a caption, and
+# that returns False once the user has taken over.
 Story = Callable[[Callable[[str], bool]], None]
 
 

@@ -161,7 +161,7 @@ def rm(image_name: str, region: str | None, yes: bool, as_json: bool) -> None:
 
 
 def _named(client: Client, name: str) -> list[ImageView]:
-    """So that nobody is asked to confirm for an image that does not exist."""
+    """Finds the image before any prompt, so that nobody confirms for one that is missing."""
     images = client.images()
     if named := [each for each in images if each["name"] == name]:
         return named

@@ -125,7 +125,7 @@ def _choose_owner(owners: list[str], can_ask: bool) -> str | None:
 
 
 def _owners_in(home: Home, clouds: list[str]) -> tuple[list[str], bool]:
-    """And whether every region could be read."""
+    """Returns the owner tags found in the clouds, and whether every region could be read."""
     from concurrent.futures import ThreadPoolExecutor
 
     from gpud.clouds.errors import CloudError

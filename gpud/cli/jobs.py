@@ -200,7 +200,7 @@ def cancel(job_ids: tuple[int, ...], yes: bool, as_json: bool) -> None:
                 f"Job {job['id']} started {job_time(job, time.time())} ago: {job['command']}"
             )
         confirm(f"End {'it' if len(started) == 1 else 'them'}?", "ending a job that has started")
-    # The queued go first, or one would take the machine that a running one gives up.
+    # Queued jobs are cancelled first, or one would take the machine that a running job frees.
     unsettled = [job for job in before if not job["is_settled"]]
     for job in sorted(unsettled, key=lambda job: job["started_at"] is not None):
         client.cancel_job(job["id"])

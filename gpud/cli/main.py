@@ -11,7 +11,8 @@ import click
 from gpud import __version__
 from gpud.errors import GpudError
 
-# By heading: each command's module and function in this package, and its line in `--help`.
+# Each command's module and function in this package, and its line in `--help`, by heading. With
+# this index, neither a command nor `gpud --help` has to import the other commands.
 COMMANDS = {
     "Getting started": {
         "demo": ("demo.demo", "Try the whole loop, with no account and at no cost."),
@@ -92,7 +93,7 @@ class _Gpud(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         command = super().get_command(ctx, cmd_name)
-        if command and ctx.resilient_parsing:  # the shell is asking for completions
+        if command and ctx.resilient_parsing:  # The shell is asking for completions.
             from gpud.cli.completion import add_completions
 
             add_completions(command)
@@ -109,7 +110,7 @@ class _Gpud(click.Group):
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
-        """click would report Ctrl-C as a failure."""
+        """Exits with 130 on Ctrl-C, which click would report as a failure."""
         try:
             return super().invoke(ctx)
         except (KeyboardInterrupt, click.Abort) as ending:
@@ -155,4 +156,4 @@ def main() -> None:
         click.echo(f"Error: {printable(str(error))}", err=True)
         sys.exit(error.exit_status)
     finally:
-        gc.freeze()  # or the collector walks every module on the way out, a tenth of a command
+        gc.freeze()  # Python's garbage collection at exit would add a tenth to a command's time.

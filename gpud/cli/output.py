@@ -24,7 +24,7 @@ def print_json(value: object) -> None:
 def print_table(
     headers: Sequence[str], rows: Sequence[Sequence[object]], right: Sequence[str] = ()
 ) -> None:
-    """None shows as a dash. The columns named in `right` are aligned as numbers."""
+    """Prints aligned columns, with a dash for None. Those named in `right` are right-aligned."""
     lines = [list(headers), *(["-" if c is None else printable(str(c)) for c in r] for r in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     pads = [str.rjust if header in right else str.ljust for header in headers]
@@ -37,7 +37,7 @@ def print_table(
 
 
 def print_note(text: str) -> None:
-    """Goes to standard error, to leave the result by itself on standard output."""
+    """Prints to standard error, so that standard output holds only the result."""
     click.echo(printable(text), err=True)
 
 
@@ -59,7 +59,7 @@ def confirm_by_name(name: str, action: str) -> None:
 
 
 def accept_plan(plan: JobPlan, dry_run: bool, yes: bool, as_json: bool) -> bool:
-    """Show it, and ask if it spends. False for a dry run, whose result it is."""
+    """Shows a job's or pool's plan, asks if it spends, and returns whether to go ahead."""
     if dry_run and as_json:
         print_json(plan)
         return False
@@ -72,7 +72,7 @@ def accept_plan(plan: JobPlan, dry_run: bool, yes: bool, as_json: bool) -> bool:
 
 @contextmanager
 def detaching_on_interrupt() -> Iterator[None]:
-    """Around a wait that Ctrl-C ends without calling anything off."""
+    """Makes Ctrl-C end only the command's wait, while the daemon finishes the work."""
     try:
         yield
     except KeyboardInterrupt:

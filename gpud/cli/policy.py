@@ -65,7 +65,7 @@ def set_(
     if changes.pop("policy", "") is None:
         policy = ""
     changes |= from_folder(given, os.getcwd())
-    # A size that is no growth is refused below, with nothing to confirm.
+    # The daemon refuses a size that is no larger, so that case needs no prompt.
     if disk is not None and not yes and disk > (client.machine(name)["disk_gb"] or 0):
         confirm(
             f"Grow the disk to {disk:g} GB? It costs more, and cannot shrink.", "growing a disk"

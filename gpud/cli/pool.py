@@ -50,7 +50,8 @@ def create(
 
     client = Client()
     exists = any(each["name"] == pool_name for each in client.pools())
-    # The same command in the same project must find the pool that it made.
+    # If flags describe the machines, gpud.toml applies even to an existing pool. Otherwise
+    # repeating the command that made the pool would ask for different machines, and be refused.
     names_needs = options.keys() & MachineOptions.__annotations__
     existing = f"pool {pool_name}" if exists and not names_needs else None
     ask = partial(client.plan_pool, pool_name, options)

@@ -18,7 +18,7 @@ _SHOWN_EVENTS = ("attempt", "refused", "disk", "sync", "alert", "log")
 def follow(
     client: Client, asked: MachineView, is_pending: Callable[[MachineView], bool]
 ) -> MachineView | None:
-    """The machine once it is no longer pending, or None if it has been removed."""
+    """Shows a machine's progress while `is_pending`. Returns it, or None if it was removed."""
     return follow_name(client, asked["name"], asked["last_event"], is_pending)
 
 
@@ -38,7 +38,7 @@ def follow_name(
             if not is_pending(machine):
                 return machine
             if (alert := machine["alert"]) and alert not in shown:
-                display.line(alert)  # such as an expired login, which the step is waiting on
+                display.line(alert)  # The step may be stuck on this, as on an expired login.
                 shown.add(alert)
             display.phase(machine["reason"])
     return None
@@ -57,7 +57,7 @@ def require_ready(name: str, machine: MachineView | None) -> MachineView:
 
 
 class Display:
-    """In a terminal the phase is one line that ticks; elsewhere each phase gets a line."""
+    """Shows the current phase: as one updating line in a terminal, or else a line for each."""
 
     def __init__(self) -> None:
         self._began = time.monotonic()
@@ -93,7 +93,8 @@ class Display:
 
     def _draw(self, lasting: str = "") -> None:
         with self._turn:
-            if self._is_live and (self._phase or self._is_drawn):  # or it would erase a job's log
+            # With no phase to draw or clear, erasing the line would erase part of a job's log.
+            if self._is_live and (self._phase or self._is_drawn):
                 self._is_drawn = bool(self._phase)
                 width = shutil.get_terminal_size().columns - 1
                 passing = self._stamp(f"{self._phase} ...")[:width] if self._phase else ""

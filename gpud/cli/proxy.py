@@ -51,7 +51,7 @@ def _reach_if_attended(client: Client, name: str) -> Access:
     machine = client.machine(name)
     if machine["state"] == "launching":
         wait_until_reachable(client, machine)
-    with suppress(GpudError):  # a mistake in the settings must not hide the reason below
+    with suppress(GpudError):  # A mistake in the settings must not hide `access`'s error.
         client.report_refused_connection(name)
     return client.access(name)
 
@@ -63,7 +63,7 @@ def _connect(access: Access) -> socket.socket:
         return direct
     import subprocess
 
-    # The route outlives this process, and ends when ssh closes its end.
+    # The proxy command outlives this process, and ends when ssh closes its end of the socket.
     ours, theirs = socket.socketpair()
     end = theirs.fileno()
     subprocess.Popen(access["proxy_command"], shell=True, stdin=end, stdout=end)
@@ -76,4 +76,4 @@ if __name__ == "__main__":
     except GpudError as error:
         sys.exit(f"gpud: {printable(str(error))}")
     except KeyboardInterrupt:
-        sys.exit(1)  # ssh has been interrupted too, and reports that
+        sys.exit(1)  # ssh got the same Ctrl-C, and reports it.

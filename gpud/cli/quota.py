@@ -72,7 +72,7 @@ def request(machines: int, yes: bool, as_json: bool, filters: Filters) -> None:
 
 
 def _matters(each: QuotaView) -> bool:
-    """A zero that spans all regions overrides whatever room they show."""
+    """Whether a quota is shown without --all. A global zero is, as it blocks every region."""
     return bool(each["limit"] != 0 or each["used"] or each["region"] is None)
 
 

@@ -8,7 +8,7 @@ import click
 def refuse_repeats(
     command: click.Command, name: str, args: list[str], parent: click.Context
 ) -> None:
-    """Also in a command's subcommands. The values are not shown, as they may be secrets."""
+    """Checks a command and its subcommands. The error omits the values, which may be secrets."""
     single = [
         each
         for each in command.params
@@ -16,7 +16,7 @@ def refuse_repeats(
     ]
     collecting = copy(command)
     collecting.params = [_collecting(each) if each in single else each for each in command.params]
-    # Any other mistake is left to the real parse, which has the better words for it.
+    # This parse ignores other mistakes, as click's real parse explains them better.
     context = click.Context(command, parent, name, resilient_parsing=True)
     values, rest, _ = collecting.make_parser(context).parse_args(list(args))
     for option in single:

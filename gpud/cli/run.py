@@ -31,7 +31,7 @@ CLOSED_PIPE_STATUS = 128 + signal.SIGPIPE
 
 
 class _CommandAfterDashes(click.Command):
-    """Without the dashes, the job's own --data or --output would be taken for gpud's."""
+    """Requires -- before the job's command, whose own flags would otherwise be read as gpud's."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         after = args[args.index("--") + 1 :] if "--" in args else []
@@ -81,7 +81,7 @@ def run(
 
     client = Client()
     options["command"], options["folder"] = list(command), os.getcwd()
-    if "env" in options:  # So far it is the list of texts that were typed.
+    if "env" in options:  # Until here, it holds the list of typed NAME[=VALUE] texts.
         options["env"] = _variables(options["env"])
     existing = f"pool {options['pool']}" if "pool" in options else options.get("on")
     if existing is None and (bucket := _largest_bucket(options.get("data", []))):
@@ -104,7 +104,7 @@ def run(
     except BrokenPipeError:
         with suppress(OSError):
             print_note(how_to_return(cast(JobView, job)["id"]))
-        os._exit(CLOSED_PIPE_STATUS)  # an orderly exit would try the pipe again
+        os._exit(CLOSED_PIPE_STATUS)  # A normal exit would flush into the closed pipe again.
 
     if not detach:
         for line in describe_ending(job):
@@ -134,7 +134,7 @@ def _variables(texts: Iterable[str]) -> dict[str, str]:
 
 
 def _variable(text: str, place: int) -> tuple[str, str]:
-    """`--env $TOKEN` puts a secret where the name belongs, so only a sure name is ever shown."""
+    """Parses one --env. An error hides the text if it may be a secret, as from `--env $TOKEN`."""
     name, has_value, value = text.partition("=")
     is_a_name = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)
     if is_a_name and (has_value or name in os.environ):
@@ -161,7 +161,7 @@ def _submit(client: Client, options: JobOptions, plan: JobPlan) -> JobView:
 
 @contextmanager
 def _interrupt_held() -> Iterator[None]:
-    """The first Ctrl-C waits for the job's id, without which it could not be cancelled."""
+    """Delays the first Ctrl-C until the block ends, as cancelling the job needs its id."""
     presses = []
 
     def hold(*_: object) -> None:
@@ -169,7 +169,7 @@ def _interrupt_held() -> Iterator[None]:
         signal.signal(signal.SIGINT, handler)
 
     handler = signal.getsignal(signal.SIGINT)
-    if handler is not signal.SIG_IGN:  # as it is for a script's background commands
+    if handler is not signal.SIG_IGN:  # A script's background commands ignore Ctrl-C.
         signal.signal(signal.SIGINT, hold)
     try:
         yield
@@ -181,7 +181,7 @@ def _interrupt_held() -> Iterator[None]:
 
 def _interrupt(client: Client, job: JobView | None) -> None:
     if sys.stderr.isatty():
-        click.echo("\r", nl=False, err=True)  # over the ^C that the terminal echoes
+        click.echo("\r", nl=False, err=True)  # This overwrites the ^C that the terminal echoed.
     if job is None:
         print_note("The daemon may still take the job. `gpud jobs` shows whether it did.")
         return

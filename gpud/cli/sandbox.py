@@ -57,7 +57,8 @@ def ls(as_json: bool) -> None:
     _print_full_places()
 
 
-@sandbox.command(context_settings={"ignore_unknown_options": True})  # lets -5 reach its message
+# Unknown options pass, so that a negative number gets this command's own error.
+@sandbox.command(context_settings={"ignore_unknown_options": True})
 @click.argument("name")
 @click.argument("percent")
 def gpu(name: str, percent: str) -> None:
@@ -241,7 +242,7 @@ def _region(typed: str) -> str:
 
 
 def _places() -> tuple[list[str], list[str]]:
-    """Regions and zones, with those that only a VM or an earlier price list still names."""
+    """Lists the sandbox's regions and zones, including those no longer in its price list."""
     from gpud.clouds.sandbox.controls import full_places, list_vms
     from gpud.clouds.sandbox.prices import PriceList
 

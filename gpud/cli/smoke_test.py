@@ -20,9 +20,9 @@ from gpud.util.wording import describe_plan, dollars
 
 EXPECTED_HOURS = 0.25
 SELF_STOP_WAIT = "5s"
-SELF_STOP_DEADLINE_S = 20 * 60  # a new Azure role can take ten minutes to work
+SELF_STOP_DEADLINE_S = 20 * 60  # A new Azure role can take ten minutes to work.
 
-# Account, subscription and project numbers, addresses, and who is logged in.
+# The report is meant to be shared, so it hides accounts, projects, addresses and users.
 _IDENTIFYING = re.compile(
     r"arn:\S+|\S+@\S+|(?<=projects/)[^/\s]+|\b[0-9]{12}\b|\b(\d{1,3}\.){3}\d{1,3}\b"
     r"|\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"

@@ -52,7 +52,7 @@ def ssh(tty: bool, plain: bool, name: str, command: tuple[str, ...]) -> None:
 
 
 def ssh_options(access: Access) -> list[str]:
-    """The user's own SSH settings are left out."""
+    """Builds ssh's arguments for a machine, which ignore the user's own SSH config."""
     files = access["key_file"], access["known_hosts_file"]
     options = login_options(access["user"], *files, access["host_alias"])
     options |= {"Port": str(access["port"]), "LogLevel": "ERROR"}

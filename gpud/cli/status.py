@@ -102,7 +102,7 @@ def events(name: str | None, limit: int, as_json: bool) -> None:
 
 
 def _gpus(machine: MachineView) -> str | None:
-    """Where no price list tells, its guard may."""
+    """Names the machine's GPUs from its offer, or else from its guard's readings."""
     if machine["gpu_count"] is not None:
         return gpu_label(machine["gpu"], machine["gpu_count"])
     return gpu_label(gpus[0]["name"], len(gpus)) if (gpus := machine["gpus"]) else None

@@ -54,13 +54,13 @@ def sweep(ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
 
 
 def unasked_leftovers(leftovers: list[Leftover]) -> list[Leftover]:
-    """That no record names a disk does not show that its files exist elsewhere."""
+    """Picks what --yes may delete: nothing of a machine whose leftovers may hold work."""
     spared = {each["machine"] for each in leftovers if each["may_hold_work"]}
     return [each for each in leftovers if each["machine"] not in spared]
 
 
 def _confirmed(leftovers: list[Leftover]) -> list[Leftover]:
-    """One question for each that may hold work, and one for the rest."""
+    """Asks about each leftover that may hold work, and once about all the others."""
     rest = [each for each in leftovers if not each["may_hold_work"]]
     chosen = [
         each

@@ -75,10 +75,10 @@ def jupyter(name: str, port: int | None, no_browser: bool) -> None:
         nonlocal here, token
         server = await find_or_start(connection, token, print_note)
         token = server.token  # An open tab then still works after the machine restarts.
-        # Chosen only now, as a sandbox machine's server takes a port of this computer.
+        # The local port is chosen last, as a sandbox machine's Jupyter takes a local port too.
         here = await tunnel.forward(connection, here, server.port, or_any=port is None)
         link = server.link(here)
-        # Output that is not a terminal may be a log.
+        # The token is left out of redirected output, which may be a log.
         click.echo(link if no_browser or sys.stdout.isatty() else server.address(here))
         if link not in links:
             links.add(link)

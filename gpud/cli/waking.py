@@ -10,7 +10,7 @@ from gpud.util.wording import gpu_label, hourly
 
 
 def reach(client: Client, name: str) -> Access:
-    """The way to a machine, which is started first if it is stopped."""
+    """Returns a machine's SSH details, and first starts it if it is stopped."""
     machine = client.machine(name)
     if machine["state"] in ("stopping", "stopped", "parked"):
         _wake(client, machine)
@@ -20,7 +20,7 @@ def reach(client: Client, name: str) -> Access:
 
 
 def wait_until_reachable(client: Client, machine: MachineView) -> None:
-    """For a start that someone else asked for. A long set-up can be looked in on."""
+    """Waits for a start that is under way, but not for its set-up, which a user may inspect."""
     from gpud.cli.progress import follow, is_starting
 
     def is_pending(machine: MachineView) -> bool:

@@ -12,7 +12,10 @@ CHECKS_APART_S = 60
 
 
 class DamageWatch(logging.Handler):
-    """Every task logs what it did not expect, so the log is the one place that sees it all."""
+    """Checks the database after any logged error that may mean damage.
+
+    It is a log handler because every task logs its unexpected errors.
+    """
 
     def __init__(self, path: Path, on_damage: Callable[[], None]) -> None:
         super().__init__()
@@ -37,7 +40,7 @@ class DamageWatch(logging.Handler):
     async def _watch(self) -> None:
         while await self._has_cause.wait():
             self._has_cause.clear()
-            with contextlib.suppress(Exception):  # what cannot be checked is not set aside
+            with contextlib.suppress(Exception):  # A check that fails is no proof of damage.
                 if not await asyncio.to_thread(is_sound, self._path):
                     self.has_found_damage = True
                     self._on_damage()

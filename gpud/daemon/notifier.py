@@ -17,8 +17,9 @@ _NOTIFIED_KINDS = {
     *("alert", "budget", "failed", "finished", "hint"),
     *("preempted", "quota", "stopped", "warning"),
 }
-_GUARD_POSTS = {"preempted", "stopped", "warning"}  # so that they arrive with this computer off
-# The guard's own way of posting, which bounds itself with an alarm and so needs its own process.
+# The guard posts these kinds to the webhook itself, so they arrive with this computer off.
+_GUARD_POSTS = {"preempted", "stopped", "warning"}
+# This reuses the guard's webhook code, which times out by SIGALRM and so needs its own process.
 _POST = (
     "import os; from gpud.vm.guard.webhook import post; "
     "post(*(os.environ[f'GPUD_{name}'] for name in ('WEBHOOK', 'MACHINE', 'KIND', 'TEXT')))"
@@ -60,7 +61,7 @@ def _desktop_command(title: str, message: str) -> list[str] | None:
     if sys.platform == "darwin":
         script = "on run {heading, body}\ndisplay notification body with title heading\nend run"
         return ["osascript", "-e", script, title, message]
-    import html  # notify-send reads its body as markup
+    import html  # notify-send reads its body as markup.
 
     program = shutil.which("notify-send")
     return [program, "--", title, html.escape(message, quote=False)] if program else None

@@ -52,20 +52,22 @@ def run(home: Home) -> NoReturn:
         print(error, file=sys.stderr, flush=True)
         status = 1
     logging.shutdown()
-    # A thread may be stuck in a cloud call. Its outcome is settled at the next start.
+    # A normal exit would wait for any thread that is stuck in a cloud call. The next start finds
+    # out how that call ended.
     os._exit(status)
 
 
 def _take_lock(home: Home) -> IO[str]:
     lock = home.lock.open("a+")
-    for _ in range(10):  # a client that is looking for a daemon holds the lock for an instant
+    for _ in range(10):  # A client that checks for a daemon holds the lock for an instant.
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             time.sleep(0.01)
         else:
             lock.truncate(0)
-            with contextlib.suppress(OSError):  # the lock itself needs no room on the disk
+            # On a full disk the pid is lost, but the lock holds.
+            with contextlib.suppress(OSError):
                 os.write(lock.fileno(), str(os.getpid()).encode())
             return lock
     print("A daemon is already running. `gpud daemon stop` ends it.", file=sys.stderr)
@@ -86,7 +88,7 @@ def _start_log(home: Home) -> None:
 
 
 def _serve_through_damage(home: Home, lock: IO[str], logins: list[Mapping[str, str]]) -> None:
-    # Loaded only once the lock is ours, so that a second daemon gives up quickly.
+    # This slow import follows the lock, so that a second daemon gives up quickly.
     from gpud.store.damage import is_sound, may_be_damage, renew
 
     while True:
@@ -96,12 +98,15 @@ def _serve_through_damage(home: Home, lock: IO[str], logins: list[Mapping[str, s
         except Exception as error:
             if not may_be_damage(error) or is_sound(home.database):
                 raise
-        gc.collect()  # closes the connection of a daemon that was only half made
+        gc.collect()  # This closes the database of a Daemon whose constructor failed.
         renew(home.database)
 
 
 async def _serve(home: Home, lock: IO[str], logins: list[Mapping[str, str]]) -> bool:
-    """Whether it ended because the database is damaged. It leaves the latest login in `logins`."""
+    """Serves until told to stop, and returns whether the cause was a damaged database.
+
+    It adds the latest login to `logins`, for the daemon that follows a repair.
+    """
     with quick_imports():
         from gpud.daemon.app import Daemon
         from gpud.daemon.damage_watch import DamageWatch
@@ -119,7 +124,8 @@ async def _serve(home: Home, lock: IO[str], logins: list[Mapping[str, str]]) -> 
     daemon.chores.schedule()
 
     async def check_home() -> None:
-        if os.fstat(lock.fileno()).st_nlink == 0:  # another daemon could now take a new lock
+        # If the lock file was deleted, a second daemon could start, so this one stops.
+        if os.fstat(lock.fileno()).st_nlink == 0:
             daemon.is_done.set()
         daemon.reserve.fill()
         daemon.reserve.leave_room()

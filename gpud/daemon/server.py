@@ -143,11 +143,11 @@ async def _unless_hung_up(work: Coroutine[Any, Any, T], reader: asyncio.StreamRe
     finally:
         working.cancel()
         hanging_up.cancel()
-        await asyncio.wait([hanging_up])  # a stream takes one reader at a time
+        await asyncio.wait([hanging_up])  # The read must end first, as a stream allows one reader.
 
 
 def _refuse_unknown_keys(sent: Any, understood: Any) -> None:
-    """A misspelt `max_price` must not launch with no cap."""
+    """Refuses keys that msgspec would drop, as a misspelt `max_price` would launch with no cap."""
     if isinstance(sent, dict):
         for key, value in sent.items():
             if key not in understood:

@@ -16,7 +16,7 @@ class _DemoClient(Client):
     is_over = False
 
     def _connect(self) -> socket.socket:
-        if self.is_over:  # or a thread that is still at work would start another daemon
+        if self.is_over:  # A thread that is still running must not start another daemon.
             raise DaemonUnavailable("The demo is over.")
         return super()._connect()
 
@@ -24,7 +24,7 @@ class _DemoClient(Client):
 @contextmanager
 def demo_client() -> Iterator[Client]:
     home = Home(tempfile.mkdtemp(prefix="gpud-demo-"))
-    # Clearing up is left to a process of its own, so that it happens even if this one is killed.
+    # A separate process cleans up, so that this happens even if the demo is killed.
     cleaner = [sys.executable, "-P", "-m", "gpud.demo.cleanup", str(home.folder)]
     with subprocess.Popen(cleaner, stdin=subprocess.PIPE, cwd="/", start_new_session=True):
         home.config.write_text('owner = "demo"\n\n[clouds.sandbox]\n')

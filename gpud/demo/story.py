@@ -26,7 +26,10 @@ class _TakenOver(Exception):
 
 
 class Story:
-    """`say` shows a line, or for an empty one only checks; it returns False to end the story."""
+    """The demo's steps.
+
+    `say` shows a caption, if it is given one, and returns False to end the demo.
+    """
 
     def __init__(self, client: Client, say: Callable[[str], bool], pause_s: float) -> None:
         self._client = client
@@ -43,7 +46,7 @@ class Story:
             self._resume(checkpoint)
             self._show_savings(machine)
         except _TakenOver:
-            with contextlib.suppress(GpudError):  # it may not be running
+            with contextlib.suppress(GpudError):  # The machine may not be running.
                 controls.set_gpu_use(self._sandbox, NAME, 0)
 
     def _rank(self) -> OfferView:

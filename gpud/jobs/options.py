@@ -22,7 +22,7 @@ MOST_PER_NODE = 256
 MOST_RETRIES = 100
 MOST_DATA = 20
 MOST_OUTPUTS = 20
-LONGEST_ORDER_BYTES = 32_000  # the command and the variables, which travel in one line
+LONGEST_ORDER_BYTES = 32_000  # The command and its variables reach the guard in one message.
 
 _FOR_OWN_MACHINES = (
     *(key for key in MachineOptions.__annotations__ if key != "filters"),
@@ -31,7 +31,7 @@ _FOR_OWN_MACHINES = (
 
 
 def job_from(options: JobOptions, now: float) -> Job:
-    """It has no id yet, and no machine."""
+    """Checks a job's options and builds its record, which has no id or machine yet."""
     command, folder = options.get("command", []), options.get("folder", "")
     if not (command and command[0].strip()):
         raise UsageError("Give a command, as in: gpud run --gpu L4 -- python train.py")
@@ -74,7 +74,7 @@ def _flag(key: str) -> str:
 
 
 def _check_words(command: list[str], env: dict[str, str]) -> None:
-    """No message holds a variable's name or value: either may be a secret."""
+    """Checks the command and variables. No error shows a variable, which may be a secret."""
     words = [*command, *env, *env.values()]
     if len(msgspec.json.encode(words)) > LONGEST_ORDER_BYTES:
         raise UsageError(
@@ -200,7 +200,7 @@ def _data(texts: list[str], folder: str, outputs: tuple[Transfer, ...]) -> tuple
 
 
 def _place(text: str, folder: str) -> str:
-    """A mistake in a bucket's URL is found before a machine is paid for."""
+    """Checks a bucket's URL before a machine is paid for, and makes a local path absolute."""
     if re.match(r"\w+:/", text) and not re.match(r"(s3|gs|az|https?)://[^/]", text):
         raise UsageError(
             f'"{text.partition("?")[0][:60]}" is not a bucket, such as s3://NAME/PATH.'
@@ -211,7 +211,7 @@ def _place(text: str, folder: str) -> str:
 
 
 def _name_for(place: str, folder: str) -> str | None:
-    """What is inside the folder here has the same path there."""
+    """Picks a local path's name on the machine: its path in the job's folder, or its last part."""
     if "://" in place:
         return None
     relative = os.path.relpath(place, folder)

@@ -36,7 +36,7 @@ class Server(Struct, frozen=True):
 
 
 async def find_or_start(connection: Connection, token: str, say: Callable[[str], None]) -> Server:
-    """A server that has to be started gets that token. One that runs already keeps its own."""
+    """Finds the machine's running Jupyter, which keeps its token, or starts one with `token`."""
     script = f"{Path(jupyter_server.__file__).read_text()}\nmain({token!r})\n"
     async with connection.create_process(
         _COMMAND, input=script, stderr=asyncssh.STDOUT, errors="replace"
@@ -56,7 +56,7 @@ async def find_or_start(connection: Connection, token: str, say: Callable[[str],
 
 
 def open_in_browser(link: str, page: Path) -> None:
-    """By way of a private file, as any user can read the browser's arguments."""
+    """Opens the link through a private file, as any user can read a browser's arguments."""
     refresh = f'<meta http-equiv="refresh" content="0;url={html.escape(link)}">'
     write_atomically(page, f"<!DOCTYPE html>{refresh}<title>Jupyter</title>\n".encode())
     # Some browsers return only when they are closed.

@@ -23,7 +23,7 @@ class OwnLogin:
     def __init__(
         self, host: str, port: int | None, user: str | None, key: str | None, proxy: str | None
     ) -> None:
-        # ssh would find the config through the password file, and not where $HOME says.
+        # ssh looks in the home folder of the password file, so $HOME's config is named explicitly.
         config = Path.home() / ".ssh" / "config"
         self._ssh = ["ssh", *(["-F", str(config)] if config.exists() else [])]
         self._options = [*_FORWARD_NOTHING, f"-oConnectTimeout={CONNECT_TIMEOUT_S}"]
@@ -41,7 +41,7 @@ class OwnLogin:
 
     @property
     def proxy_command(self) -> str | None:
-        """The same way in, for a program that is not OpenSSH."""
+        """Turns the user's ProxyJump or ProxyCommand into a shell command for the daemon."""
         if (jump := self._settings.get("proxyjump", "none")) != "none":
             return through_jump_hosts(self._ssh, jump.split(","), self.address, self.port)
         words = {"h": self.address, "n": self._host, "p": str(self.port), "r": self.user, "%": "%"}
@@ -50,7 +50,7 @@ class OwnLogin:
         return None if command == "none" else command
 
     def known_keys(self) -> list[str]:
-        """Those that the user's known_hosts files hold for it, as `type base64`."""
+        """Returns the host's keys from the user's known_hosts files, each as `type base64`."""
         name = self.address if self.port == 22 else f"[{self.address}]:{self.port}"
         name = self._settings.get("hostkeyalias", name)
         files = [str(Path.home() / ".ssh" / "known_hosts")]
@@ -65,7 +65,7 @@ class OwnLogin:
         return [key for key in dict.fromkeys(keys) if key not in revoked]
 
     def presented_key(self) -> str:
-        """What answers at that address claims it. No login is tried, and nothing is trusted."""
+        """Returns the unverified host key that the address presents, without logging in."""
         options = ["-oStrictHostKeyChecking=accept-new", "-oPreferredAuthentications=none"]
         ran, known = self._run_knowing([], [*options, "-oBatchMode=yes"], "true")
         if not known:

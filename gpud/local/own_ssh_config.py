@@ -13,7 +13,7 @@ from gpud.errors import GpudError
 from gpud.home import Home
 from gpud.local.ssh_config import long_name
 
-DEEPEST_INCLUDE = 16  # OpenSSH's own limit
+DEEPEST_INCLUDE = 16  # This is OpenSSH's own limit.
 
 _SETTING = re.compile(r"\s*(\w+)[\s=]+(.*)")
 
@@ -22,13 +22,14 @@ class OwnSshConfig:
     def __init__(self, home: Home) -> None:
         self.path = Path.home() / ".ssh" / "config"
         self._generated = home.ssh_config
-        # The path is a pattern, and versions of ssh differ on which other characters they expand.
+        # Include takes a glob, and versions of ssh expand different characters, so each becomes
+        # "?".
         pattern = re.sub(r"""[][*?%$\\"]""", "?", str(home.ssh_config))
         self.include_line = f'Include "{pattern}"'
 
     @property
     def is_included(self) -> bool:
-        """Before any other setting, as ssh keeps the first value that it finds."""
+        """Whether gpud's Include precedes every setting, as ssh keeps the first value it finds."""
         for keyword, words in _settings(self.path):
             if keyword != "include":
                 break
@@ -43,7 +44,7 @@ class OwnSshConfig:
         self._rewrite(b"")
 
     def clashes(self, names: Iterable[str]) -> dict[str, str]:
-        """Each of these names that the user has given to a host, with what to tell them."""
+        """Maps each machine name that is also one of the user's own hosts to a warning."""
         hosts = list(self._hosts(self.path, DEEPEST_INCLUDE))
         return {
             name: f'{file} has its own "Host {" ".join(patterns)}", so `ssh {name}` still goes '
@@ -66,10 +67,11 @@ class OwnSshConfig:
     def _rewrite(self, first_line: bytes) -> None:
         from gpud.util.files import write_atomically
 
-        file = self.path.resolve()  # it is often a link into a folder of dotfiles
+        file = self.path.resolve()  # The config is often a link into a folder of dotfiles.
         try:
             before, mode = b"", 0o600
-            with suppress(FileNotFoundError), file.open("r+b") as opened:  # fails if read-only
+            # Opening for writing refuses a read-only config, which a rename would replace.
+            with suppress(FileNotFoundError), file.open("r+b") as opened:
                 before, mode = opened.read(), file.stat().st_mode
             ours = self.include_line.encode()
             kept = [line for line in before.splitlines(keepends=True) if line.strip() != ours]
@@ -84,7 +86,7 @@ class OwnSshConfig:
 
 
 def _settings(file: Path) -> Iterator[tuple[str, list[str]]]:
-    """What cannot be read is left for ssh to complain of."""
+    """Yields each line's keyword and arguments. What cannot be read is left for ssh to report."""
     try:
         text = file.read_text(errors="replace")
     except OSError:
@@ -100,7 +102,7 @@ def _expanded(pattern: str) -> str:
 
 
 def _names(patterns: list[str], name: str) -> bool:
-    """`Host *` holds defaults, and names no host."""
+    """Whether a Host line matches the name. `Host *` does not count, as it only holds defaults."""
     if any(fnmatchcase(name, each[1:]) for each in patterns if each.startswith("!")):
         return False
     return any(fnmatchcase(name, each) for each in patterns if each != "*")

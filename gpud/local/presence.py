@@ -14,14 +14,14 @@ _BATCH_MODE = re.compile(r"batchmode[\s=]+(yes|true)", re.IGNORECASE)
 
 
 def attended_terminal() -> int | None:
-    """The terminal, opened, if a person is there."""
+    """Opens the controlling terminal if a person is waiting at it, and otherwise returns None."""
     try:
         terminal = os.open("/dev/tty", os.O_RDWR)
     except OSError:
         return None
     with suppress(OSError, termios.error, psutil.Error):
         is_in_front = os.tcgetpgrp(terminal) == os.getpgrp()
-        # An editor that fills the terminal reads single keys, and so does a shell as it completes.
+        # Raw mode means that an editor or a shell's completion, not a person, started this ssh.
         is_line_by_line = termios.tcgetattr(terminal)[3] & termios.ICANON
         ssh = psutil.Process(os.getppid())
         is_redialled = (parent := ssh.parent()) is not None and parent.name() == "autossh"
@@ -32,7 +32,10 @@ def attended_terminal() -> int | None:
 
 
 def is_scripted(ssh: Sequence[str]) -> bool:
-    """VS Code may run its ssh in a hidden terminal, in the foreground, but it passes -T."""
+    """Whether ssh's arguments show that a program runs it.
+
+    VS Code has a terminal, but passes -T.
+    """
     try:
         before_host, rest = getopt.getopt(list(ssh[1:]), _SSH_OPTIONS)
         after_host = [] if "--" in ssh[: -len(rest)] else getopt.getopt(rest[1:], _SSH_OPTIONS)[0]

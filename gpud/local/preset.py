@@ -26,14 +26,15 @@ _DIRECTIONS: tuple[Direction, ...] = ("push", "pull")
 
 class Preset(NamedTuple):
     path: Path
-    values: dict[str, list[str]]  # as they would be typed; transfers are whole and absolute
+    # Each is as a flag would give it. Transfers have both ends, and absolute local paths.
+    values: dict[str, list[str]]
 
     def refusal(self, why: str) -> UsageError:
         return UsageError(f"{self.path}: {why}")
 
 
 def find_preset(folder: Path) -> Preset | None:
-    """The nearest one, looking no higher than the top of a checkout or the home folder."""
+    """Reads the nearest gpud.toml, looking no higher than the checkout or the home folder."""
     for each in (folder, *folder.parents):
         path = each / FILE_NAME
         # In a shared folder such as /tmp, a file above the project may be a stranger's.
@@ -48,7 +49,7 @@ def find_preset(folder: Path) -> Preset | None:
 
 
 def check_for_sandbox(preset: Preset, values: Mapping[str, list[str]]) -> None:
-    """A sandbox machine is a folder and processes on this computer."""
+    """Refuses hooks and outside paths, as a sandbox machine runs on this computer."""
     why = "while the sandbox is set up, as its machines are this computer"
     for hook in HOOKS:
         if hook in values:
@@ -104,7 +105,7 @@ def _texts(key: str, value: Any) -> list[str]:
 
 
 def _confined(text: str, direction: Direction, project: Path) -> str:
-    """With links resolved, so that what is checked is what is stored."""
+    """Resolves a transfer's local end, links included, and refuses one that leaves the project."""
     said = f'{direction} "{text[:80]}"'
     if "//" in text:
         raise UsageError(f"{said} would use your login on a bucket. Give it to --{direction}.")
@@ -132,11 +133,11 @@ def _confined(text: str, direction: Direction, project: Path) -> str:
 
 
 def _check_overlap(pushes: list[str], pulls: list[str]) -> None:
-    """A pull can bring a link, and a transfer that began below it would follow that anywhere."""
+    """Refuses a transfer inside a pull's folder, where a pulled link could lead it anywhere."""
     sources = [(Path(split_transfer(each)[0]), False) for each in pushes]
     destinations = [(Path(split_transfer(each)[1]), True) for each in pulls]
     for (outer, is_pulled), (inner, is_pulled_too) in permutations(sources + destinations, 2):
-        # By letters alone, as the file system may ignore case and how an accent is written.
+        # The paths are folded, as the file system may ignore case and how an accent is encoded.
         reach = _folded(inner) + "/" * is_pulled_too
         if is_pulled and reach.startswith(f"{_folded(outer)}/"):
             raise UsageError(f"{inner} lies inside {outer}, which a pull writes. Keep them apart.")

@@ -23,7 +23,7 @@ Command = tuple[str, ...]
 class Service(NamedTuple):
     file: Path
     content: bytes
-    probe: Command  # fails where the user has no service manager
+    probe: Command  # This command fails if the user has no service manager.
     start: list[Command]
     stop: Command
 
@@ -42,11 +42,11 @@ def install(client: Client) -> Path:
 
 
 def uninstall(client: Client) -> Path | None:
-    """The file that was removed, if there was one."""
+    """Stops the service and removes its file. Returns that file, or None if there was none."""
     service = _service(client.home)
     if not service.file.exists():
         return None
-    _run(service.stop, may_fail=True)  # it may never have been loaded
+    _run(service.stop, may_fail=True)  # The service may never have been loaded.
     service.file.unlink()
     return service.file
 
@@ -54,7 +54,7 @@ def uninstall(client: Client) -> Path | None:
 def _service(home: Home) -> Service:
     digest = hashlib.sha256(os.fsencode(home.folder)).hexdigest()[:8]
     name = f"gpud-{digest}" if home.is_explicit else "gpud"
-    # The clouds' own commands must be found, and so must their logins. No secret is written.
+    # The service needs the shell's PATH and login pointers to use the clouds. It gets no secret.
     path = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
     variables = {"PATH": path, **without_secrets(os.environ), **home.variables}
     return (_launchd if sys.platform == "darwin" else _systemd)(name, variables)
@@ -70,7 +70,7 @@ def _systemd(name: str, variables: dict[str, str]) -> Service:
         "Restart=on-failure",
         "RestartSec=5",
         f"SuccessExitStatus={ALREADY_RUNNING_STATUS}",
-        "KillMode=process",  # sandbox machines outlive the daemon
+        "KillMode=process",  # Sandbox machines must outlive the daemon.
         "[Install]",
         "WantedBy=default.target\n",
     ]

@@ -9,8 +9,9 @@ from gpud.home import Home
 
 SUFFIX = ".gpud"
 
-# ssh keeps the first value that it finds, and "+" with one of its defaults means just its defaults.
-# Unlike a list, that also leaves ssh to prefer the kind of host key that is pinned.
+# These keep the user's config from restricting the algorithms. ssh takes the first value it finds,
+# and "+" with a default algorithm means just the defaults. Unlike a full list, that still lets ssh
+# prefer the type of host key that is pinned.
 DEFAULT_ALGORITHMS = {
     "HostKeyAlgorithms": "+ssh-ed25519",
     "PubkeyAcceptedKeyTypes": "+ssh-ed25519",
@@ -26,12 +27,12 @@ _HEADER = """\
 
 
 def long_name(name: str) -> str:
-    """A host name that the user's own config will not have, and the alias of its host key."""
+    """Returns NAME.gpud, which cannot clash with the user's hosts and is the host key's alias."""
     return name + SUFFIX
 
 
 def login_options(user: str, key_file: str, known_hosts_file: str, alias: str) -> dict[str, str]:
-    """No setting of the user's may forward an agent to a machine, or trust another key for it."""
+    """Returns ssh options that pin the host key and forward no agent, whatever the user set."""
     return {
         "User": user,
         "IdentityFile": _quoted(key_file),
@@ -54,9 +55,9 @@ def login_options(user: str, key_file: str, known_hosts_file: str, alias: str) -
 
 
 def generate(home: Home, users: Mapping[str, str], taken: Collection[str]) -> str:
-    """An entry for each machine in `users`. One whose name is `taken` has only its long name."""
+    """Builds a Host entry for each machine in `users`. A name in `taken` gets only NAME.gpud."""
     variables = [f"{name}={value}" for name, value in home.variables.items()]
-    # Absolute, as an editor's PATH and variables are not the shell's.
+    # The command is self-contained, as an editor does not have the shell's PATH and variables.
     proxy = shlex.join(["/usr/bin/env", *variables, sys.executable, "-P", "-m", "gpud.cli.proxy"])
     lines = [_HEADER]
     for name, user in sorted(users.items()):

@@ -15,10 +15,10 @@ from gpud.remote.keys import write_known_hosts
 from gpud.store.database import Store
 from gpud.util.files import write_if_changed
 
-# ssh reads the login name before it can ask anything, so that of a stopped machine is remembered.
+# The store keeps each machine's login name, as ssh reads it before it can wake the machine.
 _USERS = "ssh_users"
-_CLASHES = "ssh_clashes"  # those that the user has been told of
-# A cloud or an image chose the name, and it goes into a file whose lines can run commands.
+_CLASHES = "ssh_clashes"  # The store keeps the name clashes that the user has been told of.
+# A login name comes from a cloud or an image, and is checked as an SSH config can run commands.
 _LOGIN_NAME = re.compile(r"\w[\w.@-]*", re.ASCII)
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class SshFiles:
         self._host_keys: dict[str, tuple[str, ...]] = {}
 
     def note_change(self, handle: MachineHandle | None = None) -> None:
-        """Called as the daemon starts, and after each commit of a machine, its last included."""
+        """Rewrites the SSH files if need be, at start-up and after each commit of a machine."""
         if handle:
             self._pin(handle.machine)
         if handle is None:
@@ -47,19 +47,19 @@ class SshFiles:
             self._store.remember(_USERS, self._users)
             write_ssh_config(self._home, self._reconciler)
             self._is_behind = False
-        except Exception as error:  # the commit is made, and its caller must go on
+        except Exception as error:  # The commit is already made, so its caller must not fail.
             self._is_behind = True
             log.warning("the SSH config could not be written: %r", error)
 
     def _pin(self, machine: Machine) -> None:
-        """Its keys are written at once, as the disk may be full by the first login."""
+        """Writes a machine's new host keys at once, as the disk may be full by the first login."""
         if machine.launch.host_keys not in ((), self._host_keys.get(machine.name)):
             with contextlib.suppress(OSError):
                 write_host_keys(self._home, self._reconciler)
                 self._host_keys[machine.name] = machine.launch.host_keys
 
     def _learn_user(self, handle: MachineHandle) -> bool:
-        """Whether the machine's entry has changed."""
+        """Records the machine's login name, and returns whether its Host entry has changed."""
         name = handle.machine.name
         if handle.is_forgotten:
             return self._users.pop(name, None) is not None

@@ -23,7 +23,7 @@ async def stay_connected(
     set_up: Callable[[Connection], Awaitable[None]],
     say: Callable[[str], None],
 ) -> None:
-    """Set up a connection whenever the machine runs, until it is removed. This wakes nothing."""
+    """Connects and calls `set_up` each time the machine runs. It never starts the machine."""
     said = ""
     while True:
         try:
@@ -44,7 +44,7 @@ async def _hold_connection(
 ) -> None:
     try:
         access = await asyncio.to_thread(client.access, name)
-    except GpudError as error:  # it may have begun to stop just now
+    except GpudError as error:  # The machine may have just begun to stop.
         raise ConnectionError(error) from None
     async with await connect_with(access, keepalive_interval=KEEPALIVE_S) as connection:
         await set_up(connection)
@@ -52,7 +52,7 @@ async def _hold_connection(
 
 
 async def forward(connection: Connection, here: int, there: int, or_any: bool = False) -> int:
-    """The port that it listens on, which with `or_any` is a free one if `here` is taken."""
+    """Forwards a local port and returns it. With `or_any`, a free one replaces a taken `here`."""
     try:
         listener = await connection.forward_local_port(LOOPBACK, here, "localhost", there)
     except OSError:
@@ -63,7 +63,7 @@ async def forward(connection: Connection, here: int, there: int, or_any: bool = 
 
 
 def require_free(port: int) -> int:
-    """The port, or for 0 any free one."""
+    """Returns the local port if it is free, and otherwise raises. For 0 it picks a free one."""
     try:
         with socket.create_server((LOOPBACK, port)) as listener:
             return int(listener.getsockname()[1])

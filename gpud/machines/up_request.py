@@ -35,7 +35,7 @@ class UpRequest(Struct, frozen=True):
     """An `up`, checked, with its gaps filled from the machine or the settings."""
 
     handle: MachineHandle | None
-    draft: Machine  # a copy of the record, with the changes made
+    draft: Machine  # A copy of the machine's record, with the options applied.
     query: OfferQuery
     wait_s: float | None
 
@@ -75,7 +75,8 @@ class UpRequests:
         if not 1 <= options.get("disk_gb", 1) <= LARGEST_DISK_GB:
             raise UsageError(f"--disk must be from 1 to {LARGEST_DISK_GB} GB.")
         if is_resume:
-            # Only what was typed counts: a move that went wrong can leave its needs unmet.
+            # Only the typed filters are checked, as a failed move can leave the machine's stored
+            # requirements unmet.
             loose = Requirements(market="any", gpu_count=draft.spec.requirements.gpu_count)
             typed = apply_filters(loose, filters) if filters else None
             planning.check_fit(draft, typed, query.free_disk_gb)

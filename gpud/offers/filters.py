@@ -16,7 +16,7 @@ _AMOUNT_FLAGS = {each.path[0]: each.typed for each in fields_of(Filters) if each
 
 
 def apply_filters(base: Requirements, filters: Filters) -> Requirements:
-    """`base`, with each requirement that the filters name replaced."""
+    """Returns `base` with each requirement that the filters name replaced."""
     changes: dict[str, object] = {}
     if "gpu" in filters:
         try:

@@ -20,6 +20,6 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def write_if_changed(path: Path, content: bytes) -> None:
-    """A file that is already right needs no room on the disk."""
+    """Skips the write if the content is the same, so that it succeeds on a full disk."""
     if not path.exists() or path.read_bytes() != content:
         write_atomically(path, content)

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from gpud.providers import providers
 
-# Tells a sync that the daemon runs where other shells keep their logins, one path to a line.
+# The daemon sets this for a sync that it runs. It lists the clients' credential files, one to a
+# line.
 OTHER_LOGIN_PATHS = "GPUD_LOGIN_PATHS"
 
 
 def login_variables(environment: Mapping[str, str], cloud: str | None = None) -> dict[str, str]:
-    """The variables of one cloud, or of them all."""
+    """Picks the login variables of one cloud, or of every cloud, from an environment."""
     chosen = (each for each in providers().values() if not cloud or each.name == cloud)
     prefixes = tuple(prefix for each in chosen for prefix in each.login_prefixes)
     return {key: value for key, value in environment.items() if key.startswith(prefixes)}

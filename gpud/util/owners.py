@@ -11,5 +11,5 @@ def unique_owner() -> str:
 
 
 def is_made_up(owner: str) -> bool:
-    """Whether gpud picked it, so that some home has used it before."""
+    """Whether the owner tag has the form that gpud generates, so some home has used it before."""
     return re.fullmatch(r"[a-z0-9]+-[0-9a-f]{6}", owner) is not None

@@ -18,7 +18,7 @@ _DONE = {"create": "created", "start": "started", "restore": "restored", "move":
 
 
 def printable(text: str) -> str:
-    """Text from a cloud or a VM, as one line that cannot steer a terminal."""
+    """Makes text from a cloud or a VM into one line with no terminal control characters."""
     return text.translate(_UNPRINTABLE)
 
 
@@ -27,7 +27,7 @@ def shortened(text: str, width: int) -> str:
 
 
 def some_names(names: Iterable[str], most: int = 10) -> str:
-    """`a, b and 3 more`. Those nearest the top of a folder come first."""
+    """Lists paths as `a, b and 3 more`, with the shallowest first."""
     ordered = sorted(names, key=lambda name: (name.count("/"), name))
     more = f" and {len(ordered) - most:,} more" if len(ordered) > most else ""
     # A file's name need not be UTF-8.
@@ -39,7 +39,7 @@ def hourly(price: float) -> str:
 
 
 def dollars(amount: float) -> str:
-    """Cents, or more places for an amount that would otherwise read as nothing."""
+    """Formats an amount in cents, or to four places if it is below ten cents."""
     return f"${amount:.2f}" if amount == 0 or abs(amount) >= 0.1 else f"${amount:.4f}"
 
 
@@ -58,7 +58,7 @@ def gpu_label(gpu: str | None, count: float | None) -> str:
 
 
 def place_label(region: str, zone: str) -> str:
-    """A zone, with its region unless its name already says that."""
+    """Names a zone, and adds its region unless the zone's name begins with that."""
     return zone if zone.startswith(region) else f"{region}/{zone}".rstrip("/")
 
 
@@ -108,21 +108,21 @@ def plan_terms(plan: Plan, with_idle: bool = True) -> tuple[str, list[tuple[str,
 
 
 def job_state(job: JobView) -> str:
-    """With the status of a failure, as in `failed (2)`."""
+    """Names a job's state, with the exit status of a failure, as in `failed (2)`."""
     if job["state"] == "failed" and job["exit_code"]:
         return f"failed ({job['exit_code']})"
     return job["state"]
 
 
 def job_place(job: JobView) -> str | None:
-    """Its machine, the first of several, or the pool that it waits for."""
+    """Names a job's machine, the first of its machines, or the pool that it waits for."""
     if machines := job["machines"]:
         return machines[0] + f" +{len(machines) - 1}" * (len(machines) > 1)
     return job["pool"] and f"pool {job['pool']}"
 
 
 def job_time(job: JobView, now: float) -> str | None:
-    """From its first start to its end."""
+    """Formats the time from a job's first start to its end, or to now."""
     if job["started_at"] is None:
         return None
     return format_duration((job["ended_at"] or now) - job["started_at"])

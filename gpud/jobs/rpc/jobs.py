@@ -116,10 +116,11 @@ class JobsApi:
                 news.clear()
                 page = folder.read_log(node, offset, LOG_PAGE_BYTES)
                 is_whole = len(page) < LOG_PAGE_BYTES
-                # A character that the page cuts in two waits for its other half.
+                # A UTF-8 character that is split between pages is sent with the next page.
                 text, size = codecs.utf_8_decode(page, "replace", is_whole and job.is_settled)
                 offset, view = offset + size, job_view(job, self._job_scheduler)
-                view["is_settled"] &= is_whole  # which is where a follower stops
+                # A client stops reading at `is_settled`, so that waits for the log's last page.
+                view["is_settled"] &= is_whole
                 if text or view != sent:
                     yield {"job": (sent := view), "log": text, "offset": offset}
                 if is_whole and (view["is_settled"] or not until_settled):

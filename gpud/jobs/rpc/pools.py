@@ -21,7 +21,7 @@ from gpud.util.wording import describe_plan, dollars, hourly
 MOST_POOLS = 100
 LARGEST_POOL = 200
 USUAL_IDLE_S = 2 * 60
-LONGEST_POOL_NAME = LONGEST_NAME - 5  # its machines add a number
+LONGEST_POOL_NAME = LONGEST_NAME - 5  # A pool's machines add a number to its name.
 _NEEDS = (
     "requirements",
     "free_disk_gb",
@@ -62,7 +62,7 @@ class PoolsApi:
             "price": price,
             "ceiling_per_hour": plan["ceiling_per_hour"],
             "most_cost": None,
-            # Until it has a job, which asks for itself, a new pool spends only for its `min`.
+            # Each job asks before it spends, so a new pool needs a prompt only for its `min`.
             "spends": pool.least > sizes.least
             or pool.most > sizes.most
             or (existing is not None and price > pool.template.spec.accepted_price),

@@ -33,7 +33,7 @@ class DoctorApi:
 
     @SocketMethod()
     async def disconnect_guard(self, name: str) -> None:
-        """Hang up on its guard until it stops, to see it do so by itself."""
+        """Disconnects from the guard until the machine stops, to test that it can stop itself."""
         handle = self._reconciler.named(name)
         handle.is_left_alone = True
         handle.invalidate()
@@ -73,7 +73,7 @@ class DoctorApi:
         return [*(_view(cloud, None, each) for each in overall), *chain(*by_region)]
 
     async def _login_finding(self, query: OfferQuery, account: str) -> Finding:
-        """The account's name is remembered, so only a call that needs the login can vouch."""
+        """Tests the login with a real call, as the account's name may have come from a cache."""
         regions, owner = self._regions(query), self._settings.owner()
         try:
             await self._services.accounts.call(
@@ -89,7 +89,7 @@ class DoctorApi:
         return Finding(topic="login", is_fine=True, detail=f"account {account}")
 
     def _regions(self, query: OfferQuery) -> list[str]:
-        """Those that were asked for, or else those that `up` would try first."""
+        """Picks the regions to check: those asked for, or else those that `up` would try first."""
         market = self._services.market
         ranked = dict.fromkeys(each.offer.region for each in market.ranked(query))
         regions = list(ranked or market.book.regions(query.clouds[0]))

@@ -21,7 +21,7 @@ class LaunchApi:
         self._reconciler = reconciler
         self._services = reconciler.services
 
-    # With no filters, the user most likely means a machine that they have already.
+    # A plan with no filters most likely means an existing machine, whose record may be lost.
     @SocketMethod(creates=True, needs_records=lambda params: not params["options"].get("filters"))
     async def plan(self, login: Login, name: str, options: api.UpOptions) -> api.Plan:
         services = self._services
@@ -52,7 +52,7 @@ class LaunchApi:
             raise GpudError(no)
         return plan_view(services, request.draft, query, proposal, notes)
 
-    # Without `ends_on_hang_up`, it could overtake the `cancel` that follows a Ctrl-C.
+    # If `up` outlived a Ctrl-C, it could run after the `cancel` that the client sends next.
     @SocketMethod(creates=True, ends_on_hang_up=True)
     async def up(
         self, login: Login, name: str, options: api.UpOptions, price: float, may_create: bool = True
@@ -65,7 +65,8 @@ class LaunchApi:
             accounts, _ = await planning.open_accounts(
                 self._services, list(request.query.clouds), login
             )
-            request = self._up_requests.draft(name, options)  # another client may have been quicker
+            # Another client may have created the machine during that wait.
+            request = self._up_requests.draft(name, options)
 
         handle = request.handle or MachineHandle(request.draft, self._services)
         intents.require_startable(handle)

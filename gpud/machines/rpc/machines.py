@@ -30,7 +30,7 @@ CATCH_UP_S = 3
 NEW_KEY_S = 60
 LISTING_S = 3
 MOST_EVENTS = 10_000
-UPDATE_GAP_S = 0.02  # lets a burst of changes share one message
+UPDATE_GAP_S = 0.02  # This pause lets a burst of changes share one message.
 
 
 class MachinesApi:
@@ -96,13 +96,14 @@ class MachinesApi:
     @SocketMethod(essential=True)
     async def cancel(self, name: str) -> api.MachineView | None:
         if (handle := self._reconciler.get(name)) is None:
-            return None  # the `up` never got as far as a record
+            return None  # The `up` was interrupted before it made a record.
         intents.cancel_up(handle)
         return machine_view(handle)
 
     @SocketMethod(read_only=always, essential=True)
     async def access(self, name: str) -> api.Access:
-        keep_login_key(self._home.login_key, self._key)  # The user's SSH is about to read it.
+        # This restores a deleted key file, which the user's ssh is about to read.
+        keep_login_key(self._home.login_key, self._key)
         handle = self._reconciler.named(name)
         await catch_up([handle])
         if self._services.accounts.leadership.only_watches and not handle.machine.launch.public_key:
@@ -110,9 +111,8 @@ class MachinesApi:
         await _await_key(handle)
         machine, link_error = handle.machine, handle.observed.link_error
         target = target_of(handle)
-        is_stopping = (
-            machine.stop and not handle.observed.transferring
-        )  # a last pull needs its way in
+        # The pull before a stop logs in through this method, so it is let through.
+        is_stopping = machine.stop and not handle.observed.transferring
         if target is None or is_stopping or machine.removing:
             view = machine_view(handle)
             raise GpudError(f"{name} is {view['state']} ({view['reason']}). Run `gpud up {name}`.")
@@ -160,7 +160,7 @@ class MachinesApi:
 
 
 async def _await_key(handle: MachineHandle) -> None:
-    """A machine that was launched with another key is being given this one."""
+    """Waits while a machine that was launched with another login key is given this one."""
     machine, observed = handle.machine, handle.observed
 
     def is_pending() -> bool:
@@ -180,7 +180,7 @@ async def _await_key(handle: MachineHandle) -> None:
 
 
 async def catch_up(machines: list[MachineHandle]) -> None:
-    """Just after a start or a sleep, give the clouds a moment, so as not to report old news."""
+    """Waits briefly for fresh readings after the daemon starts or the computer wakes."""
     await poll(lambda: not any(map(_is_stale, machines)), CATCH_UP_S)
 
 
@@ -195,6 +195,6 @@ def _is_stale(handle: MachineHandle) -> bool:
         return True
     if observed.only_watches or machine.instance.state != "running":
         return False
-    if machine.unread:  # it has just been found
+    if machine.unread:  # The machine was just recovered, and its guard's policy is unread.
         return not observed.retries and (not observed.link_error or observed.needs_key)
     return target_of(handle) is not None and not (observed.report or observed.link_error)

@@ -85,7 +85,7 @@ class MovesApi:
 
 
 def _target(handle: MachineHandle, options: api.MoveOptions) -> Requirements:
-    """What is not asked to change stays as it is."""
+    """Builds a move's requirements: the machine's present ones, changed by the filters."""
     machine, filters = handle.machine, options.get("filters", {})
     intents.require_replaceable(handle)
     name, disk, offer = machine.name, machine.disk, machine.offer
@@ -96,7 +96,7 @@ def _target(handle: MachineHandle, options: api.MoveOptions) -> Requirements:
     regions = () if options.get("cheapest") else (disk.place.region,)
     base = replace(machine.spec.requirements, clouds=(), regions=regions)
     if "gpu" in filters or "vram_gb" in filters:
-        # Its sizes and its price cap were chosen for the old GPU.
+        # The size limits and the price cap are dropped, as they were chosen for the old GPU.
         base = Requirements(regions=regions, market=base.market, arch=base.arch)
     elif base.gpu is None and offer.gpu_count >= 1:
         base = apply_filters(base, {"gpu": f"{offer.gpu}:{offer.gpu_count:g}"})

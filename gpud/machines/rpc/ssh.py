@@ -1,4 +1,4 @@
-"""What lets the user's own SSH tools reach the machines."""
+"""The methods that let the user's own SSH tools wake and reach the machines."""
 
 from gpud import api
 from gpud.errors import GpudError
@@ -20,7 +20,7 @@ class SshApi:
 
     @SocketMethod()
     async def wake(self, name: str, price: float) -> api.MachineView | None:
-        """The accepted price stays, or a run of small rises would each pass unasked."""
+        """Starts a machine without raising its accepted price, so small rises cannot add up."""
         handle = self._reconciler.named(name)
         machine = handle.machine
         place = machine.disk.place if machine.disk else machine.place_to_watch
@@ -28,7 +28,7 @@ class SshApi:
             raise GpudError(f"{name} has no disk to start from. Run `gpud up {name}`.")
         if price > machine.ceiling:
             return None
-        machine.status.used = True  # so calling the start off keeps its disk
+        machine.status.used = True  # Cancelling the start must not delete its disk.
         accounts = {place.cloud: place.account}
         intents.ask_up(handle, accounts, machine.spec.accepted_price, None, "a connection wakes it")
         return machine_view(handle)

@@ -75,7 +75,7 @@ class OffersApi:
     async def _load_prices(
         self, query: OfferQuery, login: Login, hurry: bool = False
     ) -> tuple[OfferQuery, list[str]]:
-        """Have prices at hand for the wish. In a hurry, the first that match are enough."""
+        """Loads the prices that a query needs. With `hurry`, it returns once some offers match."""
         services, book = self._services, self._services.market.book
         notes: list[str] = []
         public = {} if query.clouds else {each.name: each for each in self._public_sources()}
@@ -108,7 +108,8 @@ class OffersApi:
         return [offer_view(each, costing.parts(each.offer), now) for each in ranked]
 
     def _public_sources(self) -> list[PriceSource]:
-        from gpud.clouds.public import public_sources  # only someone with no account needs it
+        # Only a user with no account needs this import.
+        from gpud.clouds.public import public_sources
 
         urls = self._services.settings().public_prices
         if self._public[0] != urls:

@@ -176,7 +176,7 @@ def _view(quota: Quota) -> api.QuotaView:
 
 
 def _detail(request: QuotaRequest) -> str:
-    """Without the cloud's own word for the status, where that is ours too."""
+    """Returns the cloud's remarks on a request, less any that only repeats its status."""
     return "; ".join(part for part in request.detail.split("; ") if part != request.status)
 
 

@@ -72,7 +72,10 @@ class AdoptionApi:
         return candidate
 
     def _refuse_own(self, instance_id: str | None, proxy_command: str | None = None) -> None:
-        """Only the same spelling. Behind another jump host, an address is another machine."""
+        """Refuses a VM that is already a machine.
+
+        Behind another jump host, the same address is a different VM.
+        """
         for handle in self._reconciler.everything():
             machine = handle.machine
             instance = machine.instance or (machine.adoption and machine.adoption.instance)

@@ -60,7 +60,7 @@ class RecoveryApi:
         return await self._recovery.sweeper.delete(login, keys)
 
     async def _announce_takeover(self) -> list[str]:
-        """It learns of this from the tags."""
+        """Writes the takeover into the tags, from which the former leader learns of it."""
         tag_writer = self._recovery.tag_writer
         tag_writer.hurry()
         self._recovery.note_everything()
