@@ -2,8 +2,8 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from email.utils import parsedate_to_datetime
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,6 @@ from gpud.vm.sync.entries import (
     ABSENT,
     FILE,
     FOLDER,
-    Broken,
     Conflict,
     Entry,
     Outcome,
@@ -149,9 +148,8 @@ class BucketSide(Objects):
         return [True if entry.kind == FOLDER else next(outcomes) for entry in entries]
 
     def read_file(self, entry: Entry) -> tuple[Entry, bytes]:
-        """obstore retries less than botocore, so what fails there gets a request of our own."""
         if store := self._store_for(entry):
-            with suppress(Problem), _translated():
+            with _on_obstore_error():
                 result = store.get(self.key(entry.name))
                 if (result.meta["e_tag"] or "").strip('"') == entry.stamp:
                     metadata = {name.lower(): value for name, value in result.attributes.items()}
@@ -162,8 +160,7 @@ class BucketSide(Objects):
     def write_file(self, entry: Entry, data: bytes) -> str:
         is_plain = entry.replaces is None and not self.needs_checksums
         if is_plain and (store := self._store_for(entry)):
-            # A server that hangs up on an upload which it refuses looks broken to obstore.
-            with suppress(Problem, Broken), _translated():
+            with _on_obstore_error():
                 key = self.key(entry.name)
                 put = store.put(key, data, attributes=metadata_of(entry), use_multipart=False)
                 return (put["e_tag"] or "").strip('"')
@@ -227,7 +224,7 @@ class BucketSide(Objects):
     def _store_for(self, entry: Entry) -> "ObjectStore | None":
         """None where obstore cannot be used: with no login, or for a name that it refuses."""
         if self._store is None:
-            with self._opening, _translated():
+            with self._opening, _on_obstore_error():
                 self._store = self._store or self.service.store()
         return self._store if self.key(entry.name).isprintable() else None
 
@@ -240,8 +237,8 @@ class BucketSide(Objects):
     def _delete_batch(self, batch: Sequence[Entry]) -> list[Outcome[bool]]:
         stores = [self._store_for(entry) for entry in batch]
         if len(batch) > 1 and all(stores) and (store := stores[0]):
-            keys = [self.key(entry.name) for entry in batch]
-            if not isinstance(attempt(_delete_keys, store, keys), Problem):
+            with _on_obstore_error():
+                store.delete([self.key(entry.name) for entry in batch])
                 return [True] * len(batch)
         return [attempt(self._delete_one, entry) for entry in batch]
 
@@ -249,11 +246,6 @@ class BucketSide(Objects):
         self._check_unchanged(entry)
         self.service.send(self.service.request("DELETE", self.key(entry.name)))
         return True
-
-
-def _delete_keys(store: "ObjectStore", keys: list[str]) -> None:
-    with _translated():
-        store.delete(keys)
 
 
 def _folder(name: str, detail: str = "") -> Entry:
@@ -274,14 +266,12 @@ def _add(listing: Listing, entry: Entry) -> None:
         entries.setdefault(entry.name, entry)
 
 
-@contextmanager
-def _translated() -> Iterator[None]:
-    """obstore's errors, without the URL's query, which may hold a signature."""
-    from obstore import exceptions
+def _on_obstore_error() -> AbstractContextManager[None]:
+    """Ends the block quietly, so that the caller repeats the work with a request of gpud's own.
 
-    try:
-        yield
-    except (exceptions.BaseError, OSError, ValueError) as error:
-        text = re.sub(r"\?\S*", "", str(error).partition("\n\n")[0])
-        said = ": ".join(re.findall("<(?:Code|Message)>([^<\n]*)", text)) or text[:300]
-        raise (Broken if "error sending request" in text else Problem)(said) from None
+    That request retries more kinds of refusal, and fails with a typed cause. obstore's errors
+    tell their cause only in text, which may also hold a signature.
+    """
+    from obstore.exceptions import BaseError
+
+    return suppress(BaseError, OSError, ValueError)
