@@ -99,7 +99,7 @@ def create(url: str, region: str | None, near: str | None, as_json: bool) -> Non
 
 
 def _buckets(places: "list[BucketPlace]") -> list[dict[str, Any]]:
-    """One cloud's failure does not hide the others' buckets."""
+    """Lists each cloud's buckets. One cloud's failure does not hide those of the others."""
     from gpud.sync.buckets.opening import explained, open_service
 
     rows, errors = [], []

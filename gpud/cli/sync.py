@@ -61,7 +61,7 @@ def _check_options(source: str, destination: str, options: Options, watch: bool)
 
 
 def _wake_machines(source: str, destination: str, options: Options) -> None:
-    """A start costs money, so a mistake in the other end is found first."""
+    """Starts stopped machines. That costs money, so the other end is checked for mistakes first."""
     from gpud.sync.ends import check_without_machines
 
     client, places = Client(), map(parse_place, (source, destination))

@@ -1,6 +1,6 @@
-"""Agents on a machine, one to an SSH channel, called from ordinary threads.
+"""Runs the sync agent on a machine, once for each SSH channel, for ordinary threads to call.
 
-OpenSSH lets 2 MiB be in flight on a channel, so several channels are what fills a long line.
+OpenSSH lets only 2 MiB be in flight on a channel, so a distant machine needs several for speed.
 """
 
 import asyncio
@@ -25,14 +25,14 @@ from gpud.vm.packing import sources_of
 from gpud.vm.sync import wire
 from gpud.vm.sync.entries import MIB, Broken, Problem
 
-LANES = 6  # OpenSSH allows ten sessions on a connection
-LARGEST_TEXT = 512 * MIB  # the listing of a folder with millions of files in it
+LANES = 6  # OpenSSH allows ten sessions on a connection by default.
+LARGEST_TEXT = 512 * MIB  # One reply may list a folder of millions of files.
 LARGEST_CONTENTS = 8 * MIB
 START_TIMEOUT_S = 60
 AGENT_IDLE_S = 10.0
 _LONGEST_STRAY_TEXT = MIB
 
-# Loads the agent from standard input, so that nothing is installed on the machine.
+# This program loads the agent from standard input, so nothing is installed on the machine.
 _LOADER = """
 import json, sys, zlib
 sources = json.loads(zlib.decompress(sys.stdin.buffer.read(int(sys.argv[1]))))
@@ -67,7 +67,7 @@ class Channel(asyncssh.SSHClientSession[bytes]):
         self._machine = machine
         self._loop = loop
         self._replies: queue.SimpleQueue[tuple[bytes, memoryview] | Broken] = queue.SimpleQueue()
-        self._head = b""  # what has come, until it tells a reply's lengths
+        self._head = b""  # This collects the start of a reply, until its lengths have arrived.
         self._reply = bytearray()
         self._text_end = self._filled = self._size = 0
         self._login = LoginFilter()
@@ -96,7 +96,8 @@ class Channel(asyncssh.SSHClientSession[bytes]):
         self._channel = chan
 
     def session_started(self) -> None:
-        with suppress(BrokenPipeError):  # it has ended already, and `connection_lost` says why
+        # If the agent has already ended, `connection_lost` says why.
+        with suppress(BrokenPipeError):
             self._channel.write(_packed_agent())
         self._loop.call_later(START_TIMEOUT_S, self._check_greeted)
 
@@ -131,7 +132,10 @@ class Channel(asyncssh.SSHClientSession[bytes]):
             self._fail(f"needs python3, 3.8 or later, on its PATH: {said or 'it did not start'}")
 
     def _begin_reply(self, data: bytes) -> bytes:
-        """Nothing until its lengths have come. Room is made only for a reply that is allowed."""
+        """Returns the reply's first bytes once its lengths have arrived, and nothing until then.
+
+        A buffer is made only for a reply that was asked for and is within the limits.
+        """
         self._head += data
         if not self._is_greeted:
             _, greeting, rest = self._head.partition(wire.GREETING)
@@ -147,7 +151,8 @@ class Channel(asyncssh.SSHClientSession[bytes]):
         if self._is_asked and text <= LARGEST_TEXT and contents <= LARGEST_CONTENTS:
             self._text_end = wire.LENGTHS.size + text
             self._size = self._text_end + contents
-            self._reply = bytearray(min(self._size, LARGEST_CONTENTS))  # growing would copy it
+            # The buffer is made at once, as growing it would copy it.
+            self._reply = bytearray(min(self._size, LARGEST_CONTENTS))
         return head
 
     def _send(self, request: bytes) -> None:
@@ -158,7 +163,7 @@ class Channel(asyncssh.SSHClientSession[bytes]):
         try:
             self._channel.write(request)
         except OSError as error:
-            if self._is_greeted:  # or it never started, and `connection_lost` says why
+            if self._is_greeted:  # If the agent never started, `connection_lost` says why.
                 self._fail(f"was lost: {error}")
 
     def _check_greeted(self) -> None:
@@ -186,7 +191,8 @@ class Channels:
         self._connection = self._wait(
             lambda: connect_with(
                 access,
-                encryption_algs="^aes128-gcm@openssh.com",  # several times the default's speed
+                # This cipher is several times as fast as the default.
+                encryption_algs="^aes128-gcm@openssh.com",
                 compression_algs=None,
                 keepalive_interval=15,
                 keepalive_count_max=8,
@@ -200,7 +206,8 @@ class Channels:
         try:
             yield channel
         except BaseException as error:
-            is_sound = isinstance(error, Problem)  # otherwise a reply may still be on its way
+            # After any other error a reply may still arrive, so the channel cannot be used again.
+            is_sound = isinstance(error, Problem)
             raise
         finally:
             if is_sound:
@@ -231,14 +238,14 @@ class Channels:
                 raise
 
     def _end_idle_agents(self) -> None:
-        """A program that waits on the machine would keep it from stopping."""
+        """Closes unused channels, as a waiting agent would keep the machine from stopping."""
         with suppress(IndexError):
             while time.monotonic() > self._used_at + AGENT_IDLE_S:
                 self._idle.pop().close()
         self._loop.call_later(AGENT_IDLE_S / 2, self._end_idle_agents)
 
     async def _open(self) -> Channel | None:
-        """None where the server allows no more sessions. That lane then stays shut."""
+        """Returns None if the server allows no more sessions, which lowers the limit for good."""
         words = ["python3", "-ISXutf8", "-c", _LOADER, str(len(_packed_agent()))]
         command = own_command(f"exec {shlex.join(words)}")
         channel = Channel(self.machine, self._loop)

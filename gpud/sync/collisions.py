@@ -1,4 +1,4 @@
-"""Names that are two at the source, and would be one file at the destination."""
+"""Finds names that differ at the source but not at the destination, such as `a` and `A`."""
 
 import unicodedata
 from collections.abc import Callable, Collection
@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection
 def find_collisions(
     new: list[str], destination: Collection[str], folding: Callable[[], tuple[bool, bool]]
 ) -> dict[str, str]:
-    """Each new name that cannot be written, with the name that it would overwrite.
+    """Maps each new name that cannot be written to the name that it would overwrite.
 
-    The destination is asked how it treats names only if that could matter.
+    `folding` probes the destination's file system, so it is called only if that could matter.
     """
     if not new or not _collisions(new, destination, True, True):
         return {}

@@ -1,4 +1,4 @@
-"""Whether files of the same size hold the same bytes, with as little reading as will tell."""
+"""Finds whether files of the same size hold the same bytes, reading as little as possible."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,7 +6,7 @@ from gpud.sync.side import Side
 from gpud.vm.sync.entries import MIB, Entry, Outcome, count_parts, part_size_for
 from gpud.vm.sync.threads import in_parallel
 
-_OTHER_TOOLS_PARTS = (8 * MIB, 5 * MIB)  # the aws cli's and rclone's
+_OTHER_TOOLS_PARTS = (8 * MIB, 5 * MIB)  # The aws cli and rclone upload in parts of these sizes.
 
 Pair = tuple[Entry, Entry]
 
@@ -20,7 +20,7 @@ def same_contents(
     listed = [index for index, pair in enumerate(pairs) if _listed_part_size(sides, pair) >= 0]
     same = set(_matching(sides, pairs, listed, by_listing=True))
     if before_reading and (buckets := [side for side in sides if side.is_bucket]):
-        # An encrypted object lists something that looks like a digest, so a mismatch is no proof.
+        # An encrypted object's ETag only looks like an MD5, so a mismatch proves nothing.
         rest = [index for index in range(len(pairs)) if index not in same]
         for bucket in buckets:
             before_reading(sum(pairs[index][0].size for index in rest), bucket)
@@ -29,7 +29,7 @@ def same_contents(
 
 
 def _listed_part_size(sides: tuple[Side, Side], pair: Pair) -> int:
-    """How to digest a file to match what a bucket lists: 0 for whole, or -1 if there is no way."""
+    """Returns the part size that reproduces a listed ETag: 0 for a plain MD5, or -1 for none."""
     digests = [entry.detail for side, entry in zip(sides, pair, strict=True) if side.is_bucket]
     if not all(digests):
         return -1

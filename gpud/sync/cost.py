@@ -6,7 +6,7 @@ from gpud.sync.ends import Machines
 from gpud.sync.side import Side
 
 WORTH_A_LOOK_BYTES = 5 * 10**9
-WORTH_COUNTING_BYTES = 10**8  # under a cent
+WORTH_COUNTING_BYTES = 10**8  # A smaller transfer costs under a cent.
 WORTH_ASKING_DOLLARS = 1.0
 
 
@@ -21,7 +21,7 @@ class Charge(NamedTuple):
 
 
 def site_of(side: Side, machines: Machines) -> Site | None:
-    """None for this computer, and for a service whose prices are not known."""
+    """Returns None for this computer, and for a service whose prices are not known."""
     from gpud.sync.buckets.bucket import BucketSide
 
     if isinstance(side, BucketSide):
@@ -34,14 +34,14 @@ def site_of(side: Side, machines: Machines) -> Site | None:
 
 
 def payer_of(side: Side) -> str:
-    """Empty unless the user has agreed to a bucket's charges."""
+    """Names who pays for a requester-pays bucket, and is empty for any other end."""
     from gpud.sync.buckets.bucket import BucketSide
 
     return side.service.payer if isinstance(side, BucketSide) else ""
 
 
 def charge(size: int, origin: Site | None, target: Site | None) -> Charge | None:
-    """At the usual list prices. With no target in a cloud, the data leaves for the internet."""
+    """Estimates the fee at list prices. A `target` of None means the internet."""
     from pricing.offers import Fees
 
     if origin is None or origin.cloud == "sandbox" or (origin == target and origin.region):

@@ -1,4 +1,4 @@
-"""Has a machine fetch from a bucket or put to it, with access to those objects alone."""
+"""Lets a machine copy straight from or to a bucket, with access to only those objects."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -46,21 +46,22 @@ class Direct:
         self._tree = tree
         self._uploads = uploads
         self._options = options
-        self._checksums: dict[tuple[Entry, int], Outcome[str]] = {}  # by the index of a part
+        # The key is a file and the index of a part.
+        self._checksums: dict[tuple[Entry, int], Outcome[str]] = {}
 
     def rejoin(self, job: str, tally: Tally) -> None:
-        """Follows a transfer that an earlier command left, and takes in what it did."""
+        """Follows a transfer that an earlier command left running, and records its results."""
         news = self._tree.ask(News | None, "job_news", job, 0)
         if news and news.is_running:
             tally.audience.note(f"{self._tree.channels.machine} is still at an earlier transfer.")
             tally.report.is_detached = self._options.detach
         if news and not tally.report.is_detached:
             self._follow(job, tally)
-            tally.report.failed.clear()  # each is tried again
+            tally.report.failed.clear()  # This run tries those files again.
             tally.report.conflicts.clear()
 
     def copy(self, job: str, entries: Sequence[Entry], tally: Tally) -> None:
-        """Access that runs out is renewed, for as long as that gets anywhere."""
+        """Starts the transfer again whenever its access expires, while it makes progress."""
         report, idle_rounds = tally.report, 0
         while entries:
             self._launch(job, entries, tally)
@@ -90,7 +91,7 @@ class Direct:
         return digests
 
     def _is_refused_for_checksums(self, job: str) -> bool:
-        """Waits for S3's first answer, as only this computer can sign a checksum."""
+        """Awaits S3's first answer before detaching, as only this computer can sign a checksum."""
         is_signed_here = isinstance(self._bucket.service, S3) and not self._options.vm_identity
         if not (self._uploads and is_signed_here) or self._bucket.needs_checksums:
             return False
@@ -98,7 +99,8 @@ class Direct:
         with self._called_off_by_ctrl_c(job):
             for event in self._events(job):
                 if event.kind in ("failed", "conflict"):
-                    answers.discard("bytes")  # those of a file that failed are counted too
+                    # A failed file reports its bytes too, so they no longer show success.
+                    answers.discard("bytes")
                 elif event.kind in answers:
                     return event.kind == "needs checksums"
         return False
@@ -167,7 +169,7 @@ class Direct:
         return in_parallel(lambda entry: attempt(task, entry), entries, 32 if asks_bucket else 1)
 
     def _follow(self, job: str, tally: Tally) -> tuple[Event, bool]:
-        """How it ended, and whether it moved anything."""
+        """Returns the transfer's last event, and whether it moved any data."""
         ending = Event("broken", text="it ended without a word, as when the machine restarts")
         has_moved = False
         with self._called_off_by_ctrl_c(job):
@@ -214,5 +216,5 @@ class Direct:
 
 
 def _count_requests(entry: Entry) -> int:
-    """Of those that carry its bytes. An empty file has one."""
+    """Counts the requests that upload the file's contents. An empty file takes one."""
     return count_parts(entry.size, part_size_for(entry.size)) or 1

@@ -1,4 +1,4 @@
-"""Opens the places that the user named, and finds what lies at their tops."""
+"""Opens the source and the destination that the user named, and checks that they fit."""
 
 import os
 from collections.abc import Callable
@@ -37,13 +37,13 @@ class Ends(NamedTuple):
     destination: Side
     source_top: Top
     destination_top: Top
-    file_name: str  # empty unless the source is a single file
+    file_name: str  # This is empty unless the source is a single file.
 
 
 def open_ends(
     source: str, destination: str, machines: Machines, cleanup: ExitStack, requester_pays: bool
 ) -> Callable[[], Ends]:
-    """Connects once. What it returns looks at the tops afresh, each time it is called."""
+    """Connects once, and returns a function that checks what is now at the two paths."""
     texts = (source, destination)
     places = [parse_place(text) for text in texts]
     connected: dict[str, Channels] = {}
@@ -57,7 +57,7 @@ def open_ends(
 def check_without_machines(
     source: str, destination: str, machines: Machines, requester_pays: bool
 ) -> None:
-    """Raises what a sync would about its ends here and in buckets."""
+    """Raises any error that a sync would raise about an end that is not on a machine."""
     for text in (source, destination):
         if not isinstance(place := parse_place(text), MachinePlace):
             side = _open(place, text, machines, {}, ExitStack(), requester_pays)
@@ -122,7 +122,7 @@ def _look(source: Side, destination: Side, source_path: str, destination_path: s
 
 
 def _refuse_link(destination: Side, top: Top) -> None:
-    """A link to a folder is followed. Through `latest.pt`, a file would overwrite `epoch9.pt`."""
+    """Allows only a link to a folder. A write through `latest.pt` would overwrite `epoch9.pt`."""
     if top.is_link and not (top.entry and top.entry.kind == FOLDER):
         missing = "" if top.entry else ", which is not there"
         raise UsageError(

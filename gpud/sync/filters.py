@@ -12,7 +12,7 @@ _SLASH_AFTER_MATCH = "(?P<ps_d>/)"
 
 
 def flag_rules(flags: Sequence[Rule]) -> list[Rule]:
-    """From patterns in the order typed, each with whether it is an --include."""
+    """Takes the patterns in the order typed, each with True if it is an --include."""
     rules = []
     for pattern, keeps in flags:
         literal = f"\\{pattern}" if pattern.startswith(("#", "!")) else pattern
@@ -23,7 +23,8 @@ def flag_rules(flags: Sequence[Rule]) -> list[Rule]:
             raise UsageError(f"{pattern!r} is not a pattern. Write it as in a .gitignore file.")
         rules.append((expression, keeps))
     nothing = (_EVERYTHING, False)
-    if rules and (rules[0][1] or nothing in rules):  # so both rsync's order and the aws cli's work
+    # Excluding everything comes first, so that rsync's order of flags works as the aws cli's does.
+    if rules and (rules[0][1] or nothing in rules):
         return [nothing, *(rule for rule in rules if rule != nothing)]
     return rules
 
@@ -31,10 +32,10 @@ def flag_rules(flags: Sequence[Rule]) -> list[Rule]:
 def ignore_rules(text: str) -> list[Rule]:
     rules = []
     for line in text.splitlines():
-        with suppress(ValueError):  # git also passes over a line that it cannot read
+        with suppress(ValueError):  # git also skips a line that it cannot parse.
             # pathspec takes a/**/ for a/, where git means every folder below a.
             if expression := _expression(re.sub(r"/\*\*/ *$", "/**/*/", line)):
-                # A match must be the name itself, as its folders have already been judged.
+                # The rule must match only the name itself, as its folders are checked separately.
                 own = expression.replace(_SLASH_AFTER_MATCH, "/$")
                 rules.append((f"{own}." if own.endswith("/") else own, line.startswith("!")))
     return rules

@@ -1,4 +1,4 @@
-"""A folder as a side, here or on a machine."""
+"""A folder on this computer or on a machine, as one side of a sync."""
 
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -73,7 +73,7 @@ class FolderSide:
         return _in_turn(self.end.logins_in, slices(entries, _PER_CALL))
 
     def cannot_hold(self, name: str) -> str | None:
-        return None  # its file system says so when the file is written
+        return None  # The file system refuses a bad name when the file is written.
 
     def folding(self) -> tuple[bool, bool]:
         return self._must("written to", self.end.folding)

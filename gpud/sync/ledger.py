@@ -1,7 +1,7 @@
-"""The stamps that both ends had when each file was last known to be the same at both.
+"""Records each file's stamps at both ends, from when the two were last known to be the same.
 
-It is what tells a change without comparing two clocks. Losing it costs a comparison, and the
-knowledge of which files were edited at the destination.
+That shows a change without comparing two clocks. If a ledger is lost, the next sync compares
+contents, and keeps each file that differs as if it had been edited.
 """
 
 import fcntl
@@ -19,7 +19,7 @@ _FORMAT = 1
 
 
 class Ledger:
-    """Serves both directions, so that a pull knows what the last push left."""
+    """One ledger serves both directions, so that a pull knows what the last push left."""
 
     def __init__(self, folder: Path, source: str, destination: str) -> None:
         self._ends = (source, destination)
@@ -28,16 +28,17 @@ class Ledger:
         self.folder = folder
         self._path = folder / f"{self.id}.json"
         self._stamps: dict[str, str] = {}
-        self._crcs: dict[str, int] = {}  # of the contents of small files
-        self._others: dict[tuple[str, ...], Ledger] = {}  # those of other ends, once loaded
+        self._crcs: dict[str, int] = {}  # These are the checksums of small files' contents.
+        # This caches the ledgers of other pairs of ends.
+        self._others: dict[tuple[str, ...], Ledger] = {}
         self._is_changed = False
-        self.problem: str | None = None  # why it could not be saved
+        self.problem: str | None = None  # This says why the ledger could not be saved.
 
     @contextmanager
     def held(self, on_wait: Callable[[], None]) -> Iterator[bool]:
-        """One sync at a time between two ends. Gives whether it had to wait for another.
+        """Locks and loads the ledger, and yields whether it had to wait for another sync.
 
-        What was recorded is kept however it ends.
+        The ledger is saved however the block ends.
         """
         has_waited = False
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -66,7 +67,7 @@ class Ledger:
         return joined and joined.split("|")[self.direction == "forth"]
 
     def stamps_from_any_sync(self, name: str) -> Iterator[str]:
-        """The stamps with which a sync of the same two files left the one at the destination.
+        """Yields each stamp that a sync of the same two files has recorded for the destination's.
 
         That sync may have been of these ends, of the file alone, or of any folders around it.
         """
@@ -85,7 +86,7 @@ class Ledger:
             below = f"{part}/{below}".removesuffix("/")
 
     def crc_if_stamp_moved(self, name: str, destination_stamp: str) -> int | None:
-        """The contents tell an edit from a `touch`, a `chmod` or a restored backup."""
+        """Returns the recorded checksum, which tells an edit from a `touch` or a `chmod`."""
         is_as_it_was = destination_stamp in self._stamps.get(name, "")
         return None if is_as_it_was else self._crcs.get(name)
 
@@ -116,7 +117,7 @@ class Ledger:
             content = {"format": _FORMAT, "stamps": dict(self._stamps), "crcs": dict(self._crcs)}
             try:
                 write_atomically(self._path, json.dumps(content).encode())
-            except OSError as error:  # On a full disk, this must not hide which files failed.
+            except OSError as error:  # On a full disk, raising here would hide which files failed.
                 self.problem = error.strerror or str(error)
 
     @cached_property

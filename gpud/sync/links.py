@@ -1,4 +1,4 @@
-"""Puts what a link leads to in its place, where the link itself would dangle in a copy."""
+"""Replaces a link with what it leads to, where the link itself would dangle in a copy."""
 
 import os
 from typing import NamedTuple
@@ -18,13 +18,17 @@ class Links(NamedTuple):
     """Each dictionary maps a link's name to where it leads."""
 
     followed: dict[str, str]
-    too_large: dict[str, str]  # these are held back
-    enclosing: dict[str, str]  # these lead to a folder that holds the top, and stay links
-    in_memory: list[str]  # the starts of the followed names whose stamps prove nothing
+    too_large: dict[str, str]  # These links are not copied.
+    enclosing: dict[str, str]  # These lead to a folder that holds the source, and stay links.
+    # Names with these prefixes are on tmpfs, where a write may not move a stamp.
+    in_memory: list[str]
 
 
 def leading_out(selection: Selection) -> list[Entry]:
-    """Judges by the links' texts alone. An environment's links name its own computer's Python."""
+    """Finds the links that may lead out of the folder, judging only by their text.
+
+    Those in a virtual environment are passed over, as they name that computer's own Python.
+    """
     entries = selection.listing.entries
     links = [entry for entry in entries.values() if entry.kind == LINK and _may_lead_out(entry)]
     return sorted(
@@ -58,7 +62,8 @@ class _Follower:
         self._entries = selection.listing.entries
         self._is_limited = is_limited
         self._within = within
-        self._names = {selection.top.path: ""}  # of the folders in the copy, by their real paths
+        # This maps the real path of each copied folder to its name in the copy.
+        self._names = {selection.top.path: ""}
 
     def follow(self, name: str, target: Top) -> list[tuple[str, str]]:
         """Returns the names and the paths of the further links that it brings into the copy."""
@@ -141,14 +146,14 @@ class _Follower:
         return None
 
     def _encloses(self, path: str) -> bool:
-        """A link to the user's home would also bring along every hidden file there."""
+        """Whether the path holds the source, or the user's home with all its hidden files."""
         inner = [self._selection.top.path]
         inner += [] if self._selection.side.host else [os.path.realpath(os.path.expanduser("~"))]
         return path == "/" or any(below_any(each, [path]) for each in inner)
 
 
 def _may_lead_out(link: Entry) -> bool:
-    # After the name of another link, ".." may lead anywhere.
+    # A ".." that follows the name of another link may lead anywhere.
     if os.path.normpath(link.detail) != link.detail.rstrip("/") and ".." in link.detail.split("/"):
         return True
     reached = os.path.normpath(os.path.join(os.path.dirname(link.name), link.detail))

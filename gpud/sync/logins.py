@@ -1,4 +1,4 @@
-"""Where logins and private keys are kept. They are copied only when they are the path given."""
+"""The places of logins and private keys, which are copied only if named as the source."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -25,11 +25,11 @@ class LoginPlaces:
 
     @classmethod
     def here(cls, environment: Mapping[str, str], home: Home, folders: list[str]) -> "LoginPlaces":
-        """A relative path in a variable may start at any of the folders."""
+        """Finds this computer's logins. A variable's relative path is tried in all `folders`."""
         usual = [os.path.expanduser(f"~/{each}") for each in _USUAL]
         named = [os.path.expanduser(each) for each in login_paths(environment)]
         paths = [*usual, *(os.path.join(folder, each) for folder in folders for each in named)]
-        for folder in list(paths):  # the files of a login may be links into a folder of dotfiles
+        for folder in list(paths):  # A login's files may be links into a folder of dotfiles.
             with suppress(OSError), os.scandir(folder) as items:
                 paths += [item.path for item in items if item.is_symlink() and item.is_file()]
         # gpud keeps a job's --env values with the job, and the webhook's URL in its settings.
@@ -40,7 +40,7 @@ class LoginPlaces:
         return path.endswith(_ENDINGS) or path in self._paths
 
     def covers(self, path: str) -> bool:
-        """Whether the path is such a place, or lies inside one."""
+        """Whether the path is a login's place, or lies inside one."""
         return self.has(path) or (path != "/" and self.covers(os.path.dirname(path)))
 
     def among(self, top: str, names: Iterable[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""A folder on a machine: the methods of a Tree, with every reply checked."""
+"""Calls a Tree's methods on a machine, and checks each reply, as a machine is not trusted."""
 
 import os
 from collections.abc import Sequence
@@ -146,7 +146,8 @@ class RemoteTree:
     def _checked(self, asked: Entry, file: list[Any]) -> tuple[Entry, bytes]:
         entry, content = self._convert(file, _FILE)
         if entry != asked:
-            self._require(asked.kind == FILE)  # A link is remembered as it was listed.
+            # A link must arrive as listed, as ReceivedLinks has recorded it that way.
+            self._require(asked.kind == FILE)
             self._require(entry[:2] == asked[:2] and _is_sound(entry._replace(replaces=None)))
             entry = entry._replace(replaces=asked.replaces, detail=asked.detail)
         self._require(len(content) == entry.size)
@@ -181,7 +182,7 @@ def _is_sound(entry: Entry) -> bool:
 
 
 def _is_text(text: str) -> bool:
-    """Whether a file system could have given it."""
+    """Whether the text can be a file's name or a link's target."""
     try:
         return b"\0" not in os.fsencode(text)
     except UnicodeError:

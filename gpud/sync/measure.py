@@ -1,4 +1,4 @@
-"""How much data a URL holds, and where."""
+"""Lists and measures the objects at a bucket's URL."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from gpud.vm.sync.entries import Entry
 
 
 def measure_bucket(url: str) -> tuple[int, str, str | None]:
-    """The size in bytes, the cloud, and the region if the login may see it."""
+    """Returns the size in bytes, the cloud, and the region if the login may see it."""
     service, objects = objects_at(url)
     size = sum(entry.size for entry in objects)
     with explained(service, f"The region of {shown(url)} cannot be found"):
@@ -18,7 +18,7 @@ def measure_bucket(url: str) -> tuple[int, str, str | None]:
 
 
 def objects_at(url: str, requester_pays: bool = False) -> tuple[Service, Iterator[Entry]]:
-    """The object that the URL names, or those below it."""
+    """Lists the object that the URL names, or those below it."""
     place = parse_bucket(url)
     service = open_service(place, requester_pays)
     path = place.path.removesuffix("/")

@@ -11,29 +11,32 @@ _FAILURES_SHOWN = 3
 
 class Options(NamedTuple):
     delete: bool = False
-    only_copies: bool = False  # whether to delete only what an earlier sync has put there
+    only_copies: bool = False  # With this, `delete` removes only what an earlier sync put there.
     dry_run: bool = False
     checksum: bool = False
     keep_changed: bool = False
-    patterns: Sequence[tuple[str, bool]] = ()  # in the order typed; True for an --include
-    ignore_files: bool | None = None  # None: if the source is a project
-    follow_links: bool | None = None  # None: between two hosts, and up to a size
-    links_within: str | None = None  # the real path of a folder, beyond which none is followed
+    # The filters are in the order typed, with True for an --include.
+    patterns: Sequence[tuple[str, bool]] = ()
+    ignore_files: bool | None = None  # With None, ignore files apply if the source is a project.
+    # With None, links are followed between two hosts, up to a size.
+    follow_links: bool | None = None
+    links_within: str | None = None  # No link is followed out of the folder at this real path.
     bytes_per_s: float | None = None
     relay: bool = False
     detach: bool = False
     vm_identity: bool = False
     requester_pays: bool = False
-    flush: bool = False  # whether a destination on this computer must be on its disk at the end
-    ledgers: str | None = None  # a folder, for two ends that will not be synced again
+    flush: bool = False  # With this, a copy to this computer ends with an fsync.
+    # This folder replaces the usual one, for ends that are synced only briefly.
+    ledgers: str | None = None
 
 
 @dataclass(kw_only=True)
 class Report:
-    """Several threads fill it in. Its names are relative to the two ends."""
+    """The result of a sync, which several threads fill in. Names are relative to the two ends."""
 
     is_dry_run: bool = False  # The other fields then tell what would be done.
-    file_name: str = ""  # set if the source is a single file
+    file_name: str = ""  # This is empty unless the source is a single file.
     destination: str = ""
     copied: dict[str, int] = field(default_factory=dict)  # each file's size
     deleted: list[str] = field(default_factory=list)
@@ -53,7 +56,7 @@ class Report:
     seconds: float = 0.0
 
     def path(self, name: str) -> str:
-        """The top itself has an empty name."""
+        """Returns a name for display, as a single file or the top folder has an empty one."""
         return name or self.file_name or "./"
 
     @property
@@ -79,7 +82,7 @@ def shown_name(name: str) -> str:
 
 
 class Audience(Protocol):
-    """Whoever watches a sync. `advance` is called from several threads."""
+    """Shows a sync's progress and asks its questions. Several threads call `advance`."""
 
     def note(self, text: str) -> None: ...
 

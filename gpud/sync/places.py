@@ -23,9 +23,9 @@ class MachinePlace(NamedTuple):
 
 class BucketPlace(NamedTuple):
     cloud: str
-    bucket: str  # empty where the URL names only the cloud
+    bucket: str  # This is empty if the URL names only the cloud, as s3:// does.
     path: str
-    account: str = ""  # these three come from Azure's https form
+    account: str = ""  # This field and the next two come from Azure's https form.
     endpoint: str = ""
     sas: str = ""
 
@@ -70,7 +70,7 @@ def check_can_bill_requester(*places: Place | None) -> None:
 
 
 def shown(text: str) -> str:
-    """Without a SAS, which is a secret."""
+    """Returns an end's text for display, without any SAS, which is a secret."""
     return text.partition("?")[0] if ":/" in text else text
 
 
@@ -83,7 +83,7 @@ def _parse_azure_url(text: str) -> BucketPlace:
     if url.scheme == "https" and ".blob." in host:
         account, endpoint = host.partition(".")[0], f"https://{url.netloc}"
     elif url.scheme in ("http", "https") and host in ("127.0.0.1", "localhost"):
-        account, _, path = path.partition("/")  # as Azure's emulator has it
+        account, _, path = path.partition("/")  # Azure's emulator has the account in the path.
         endpoint = f"{url.scheme}://{url.netloc}/{account}"
     else:
         raise UsageError(f"{shown(text)} is not a bucket. Write {_FORMS}.")

@@ -32,15 +32,17 @@ NOT_FROM_HERE = "the destination's file did not come from a sync with this sourc
 
 class Plan:
     def __init__(self) -> None:
-        self.in_the_way: list[Entry] = []  # deleted first, for an entry of another kind
+        # These go first, as a file must replace a folder, or the reverse.
+        self.in_the_way: list[Entry] = []
         self.folders: list[Entry] = []
         self.copies: list[Entry] = []
-        self.attributes: list[Entry] = []  # only their times or permissions differ
-        self.matches: list[Pair] = []  # found to be the same, which the ledger did not know
-        self.as_in_ledger = 0  # how many files the ledger knew to be the same
+        self.attributes: list[Entry] = []  # Only the times or permissions of these differ.
+        self.matches: list[Pair] = []  # These proved to be the same, which the ledger must learn.
+        self.as_in_ledger = 0  # This counts the files that the ledger knew to be the same.
         self.deletions: list[Entry] = []
-        self.edited: dict[str, Entry] = {}  # set aside before they are replaced or deleted
-        self.no_deleting: str | None = None  # why --delete is not followed
+        # These may exist nowhere else, so they are kept as versions.
+        self.edited: dict[str, Entry] = {}
+        self.no_deleting: str | None = None  # This is the reason, if --delete is refused.
 
 
 class Planner:
@@ -50,7 +52,8 @@ class Planner:
         ledger: Ledger,
         options: Options,
         report: Report,
-        before_reading: Callable[[int, Side], None],  # is told how many bytes of which bucket
+        # This shows the cost of reading that many bytes from a bucket.
+        before_reading: Callable[[int, Side], None],
     ) -> None:
         self._before_reading = before_reading
         self._sides = sides
@@ -144,7 +147,7 @@ class Planner:
         elif checksum or entry.mode is None or _alike(entry, present):
             self._doubts.append((entry, present))
         elif self._ledger.destination_stamp(entry.name) == present.stamp:
-            self._copy(entry, present)  # only the source has changed
+            self._copy(entry, present)  # Only the source has changed.
         else:
             self._doubts.append((entry, present))
 
@@ -186,7 +189,7 @@ class Planner:
             self._plan.edited[present.name] = present
 
     def _expected(self, present: Entry | None) -> str | None:
-        """The stamp that shows, at the last moment, that nobody has written since the listing."""
+        """Returns the stamp that the file must still have just before it is replaced or deleted."""
         if present and present.kind in (FOLDER, SPECIAL):
             return None
         stamp = present.stamp if present else ABSENT
@@ -217,7 +220,8 @@ class Planner:
             self._plan.no_deleting = "the source has no files, as when a disk is not mounted"
         else:
             made_there = []
-            for present in sorted(extra, reverse=True):  # a folder comes after what it holds
+            # In reverse order, a folder comes after its contents.
+            for present in sorted(extra, reverse=True):
                 is_copy = present.kind == FOLDER or self._ledger.destination_stamp(present.name)
                 if self._options.only_copies and not is_copy:
                     made_there.append(present.name)
@@ -232,14 +236,17 @@ class Planner:
                 self._spare_folders_not_ours([*made_there, *self._report.conflicts])
 
     def _spare_folders_not_ours(self, kept: list[str]) -> None:
-        """Only a folder that this sync empties is known not to have been made there."""
+        """Deletes only folders that this sync empties, as any other may have been made there."""
         deletions = self._plan.deletions
         emptied = {f for each in deletions if each.kind != FOLDER for f in folders_above(each.name)}
         emptied -= {folder for name in kept for folder in folders_above(name)}
         deletions[:] = [each for each in deletions if each.kind != FOLDER or each.name in emptied]
 
     def _clear_way(self, clashing: list[Entry], blocked: dict[str, Problem]) -> None:
-        """Where a file and a folder have one name, the destination's goes whole or not at all."""
+        """Handles names that are a file at one end and a folder at the other.
+
+        What the destination has under such a name is deleted whole, or not at all.
+        """
         if not clashing:
             return
         plan = self._plan
@@ -284,7 +291,8 @@ class Planner:
 
     def _finish_folders(self, source: Listing) -> None:
         plan = self._plan
-        if any(keeps for _, keeps in self._options.patterns):  # only those that hold a match
+        # With --include, only folders that hold a match are made.
+        if any(keeps for _, keeps in self._options.patterns):
             needed = {folder for entry in plan.copies for folder in folders_above(entry.name)}
             plan.folders = [entry for entry in plan.folders if entry.name in needed]
         if self._destination.is_bucket and plan.folders:

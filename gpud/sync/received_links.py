@@ -15,7 +15,7 @@ _LATEST_TIME_S = 2**31 - 1
 
 
 class ReceivedLinks:
-    """Knows a link by its text and time, which a move keeps and making it anew does not."""
+    """Recognises a link by its text and time, which survive a move but not a new `ln -s`."""
 
     def __init__(self, home: Home) -> None:
         self._path = home.folder / "sync" / "received-links"

@@ -32,7 +32,7 @@ _NAMES_SHOWN = 10
 
 
 class Sync:
-    """Holds the connections, so that it can be run again cheaply."""
+    """Holds the connections to both ends, so that --watch can run again cheaply."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class Sync:
         self._cleanup.close()
 
     def run(self) -> Report:
-        """Raises if it cannot begin. Whatever goes wrong after that is in the report."""
+        """Raises if the sync cannot begin. Whatever goes wrong after that is in the report."""
         began = time.monotonic()
         with _as_error():
             ends = self._look()
@@ -72,7 +72,7 @@ class Sync:
             )
             on_wait = partial(self._audience.note, "Waiting for another sync of these two.")
             with ledger.held(on_wait) as has_waited:
-                if has_waited:  # the other may have made the destination
+                if has_waited:  # The other sync may have made the destination.
                     ends = self._look()
                 run = _Run(ends, self._options, self._machines, ledger, self._audience)
                 if run.rejoin():
@@ -100,7 +100,9 @@ class Sync:
             ends = self._look()
         took_s = 0.0
         while time.monotonic() < deadline:
-            time.sleep(max(WATCH_EVERY_S, 3 * took_s))  # a large tree does not keep a core busy
+            # The pause grows with the listing's time, so that a large tree does not keep a core
+            # busy.
+            time.sleep(max(WATCH_EVERY_S, 3 * took_s))
             began = time.monotonic()
             ends = ends._replace(source_top=ends.source.top())
             if list_source(ends, self._options, self._machines.home).entries != self._seen:
@@ -130,13 +132,13 @@ class _Run:
         self.report.route = "direct" if self._direct else "here"
 
     def rejoin(self) -> bool:
-        """Whether an earlier transfer has been changing the destination."""
+        """Waits for any earlier direct transfer. Returns whether that changed the destination."""
         if self._direct and not self._options.dry_run:
             self._direct.rejoin(self._job, self._tally)
         return bool(self.report.copied)
 
     def carry_out(self) -> dict[str, Entry]:
-        """Returns the source as it was listed."""
+        """Plans and makes the changes. Returns the source's listing, which --watch needs."""
         ends, options, report = self.ends, self._options, self.report
         for side in (ends.source, ends.destination) if options.requester_pays else ():
             if payer := cost.payer_of(side):
@@ -178,7 +180,7 @@ class _Run:
         arrived = [entry for name, entry in entries.items() if name not in left_out]
         failed = flush(self.ends.destination_top.path, arrived)
         report.failed.update(failed)
-        # After a failed flush the cache still shows the data, and would pass any later check.
+        # A file whose flush failed is deleted, or its cached data would pass any later check.
         self.ends.destination.delete([entries[name] for name in failed if name in report.copied])
         for name in failed:
             report.copied.pop(name, None)
@@ -196,11 +198,12 @@ class _Run:
                 self._audience.confirm("Go ahead?", "spending money")
 
     def _count_cost(self) -> None:
-        """The fee for what has been copied counts as the spending of the machine at either end."""
+        """Adds the transfer's fee to the spending of the machine at either end."""
         size, machine = sum(self.report.copied.values()), self.ends.source.host
         machine = machine or self.ends.destination.host
         if machine and size >= cost.WORTH_COUNTING_BYTES and not self.report.is_detached:
-            with suppress(GpudError, Broken, Problem):  # The files have arrived all the same.
+            # A fee that cannot be counted does not fail the sync.
+            with suppress(GpudError, Broken, Problem):
                 if charge := self._charge(size, self.ends.source):
                     self._machines.count_transfer(machine, charge.dollars)
 
@@ -247,7 +250,7 @@ class _Run:
             self._delete(self._set_aside(plan.deletions, plan))
 
     def _set_aside(self, entries: list[Entry], plan: Plan) -> list[Entry]:
-        """Keeps the edited files that these would replace. Returns those that may go ahead."""
+        """Keeps the versions that these entries would destroy. Returns those that may proceed."""
         edited = [plan.edited[entry.name] for entry in entries if entry.name in plan.edited]
         if not edited:
             return entries
@@ -261,7 +264,8 @@ class _Run:
             if isinstance(kept, Problem):
                 report.failed[entry.name] = f"the version there could not be kept: {kept}"
             else:
-                where = self._location(entry.name)  # A single file may be shown as lab:name.
+                # A single file's location may have no slash, as in lab:name.
+                where = self._location(entry.name)
                 report.kept[entry.name] = (
                     where[: (where.rfind("/") + 1 or where.find(":") + 1)] + kept
                 )
@@ -285,11 +289,14 @@ class _Run:
             *ends, tally.on_file, tally.on_bytes, self._options.bytes_per_s, tally.on_content
         )
         copier.copy([entry for entry in entries if entry.kind == FILE])
-        # Last, so that no link can appear under a file that is being written.
+        # Links go last, so that no file can be written through one.
         copier.copy([entry for entry in entries if entry.kind == LINK])
 
     def _clear_leftovers(self, plan: Plan, found: Survey) -> None:
-        """Not what a copy can resume from. Those of other files may be another sync's."""
+        """Deletes the temporary files of earlier syncs, except those that a copy can resume from.
+
+        Those of names that the source lacks may be another sync's, and go only with --delete.
+        """
         if not (leftovers := found.destination.leftovers):
             return
         partials = [Partial(entry.name, entry.stamp) for entry in plan.copies if entry.size > CHUNK]

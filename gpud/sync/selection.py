@@ -16,21 +16,23 @@ from gpud.vm.sync.tree import Top
 _HISTORY = ".git\n"
 _BYTECODE = "__pycache__/\n"
 _PACKAGES = "node_modules/\n"
-_KEPT_VERSIONS = "*.gpud-kept-*\n"  # Their new names escape the rules that hide the originals.
+# A kept version of an ignored file, such as .env, no longer matches the rule that ignores it.
+_KEPT_VERSIONS = "*.gpud-kept-*\n"
 _VARIABLES = ".env\n.env.*\n"
 
 
 class Choice(NamedTuple):
     flags: Sequence[Rule] = ()
-    ignore_files: bool | None = None  # None: if the folder is a project
-    takes_ignored: bool = False  # unless `ignore_files` says otherwise
-    skips_environments: bool = False  # and bytecode
-    logins: LoginPlaces | None = None  # None where logins are copied like other files
+    ignore_files: bool | None = None  # With None, ignore files apply if the folder is a project.
+    # With this, a project's ignored files are copied, unless `ignore_files` is True.
+    takes_ignored: bool = False
+    skips_environments: bool = False  # This also skips __pycache__.
+    logins: LoginPlaces | None = None  # With None, logins are copied like other files.
     most_entries: int = MOST_ENTRIES
 
 
 def is_project(top: Top) -> bool:
-    """A .gitignore alone makes none: folders of results often hold one that ignores everything."""
+    """A .gitignore alone is not enough, as folders of results often hold one that ignores all."""
     return ".git" in top.marks or GPUDIGNORE in top.marks
 
 
@@ -41,13 +43,17 @@ def may_ignore(top: Top, choice: Choice) -> bool:
 
 
 class Selection:
-    """What is held back stays listed as a special entry, which no copy or delete touches."""
+    """A folder's listing, in which a withheld name stays as a SPECIAL entry.
+
+    Such an entry is not copied, and it keeps --delete from removing that name at the destination.
+    """
 
     def __init__(self, side: FolderSide, top: Top, choice: Choice) -> None:
         self.side = side
         self.top = top
         self.choice = choice
-        self.linked: dict[str, Selection] = {}  # the folders that stand in for links
+        # These are the folders that replace links, by the link's name.
+        self.linked: dict[str, Selection] = {}
         self.rules = self._first_rules()
         self.listing = side.listing(self.rules, most=choice.most_entries)
         if self.rules.scope.looks_above and _is_all_ignored(self.listing):
@@ -71,13 +77,13 @@ class Selection:
             listing.unreadable.pop(name, None)
 
     def hold_back_logins(self, entries: Iterable[Entry]) -> None:
-        """Reads the small files among them, so it is given only those that may be copied."""
+        """Withholds the files that hold a login. It reads them, so pass only files to be copied."""
         if self.choice.logins:
             found = logins_among(self.side, entries)
             self.hold_back({name: withheld(kind) for name, kind in found.items()})
 
     def would_ignore(self, entries: Collection[Entry]) -> set[str]:
-        """Which of another folder's entries would be left out if they were in this one."""
+        """Returns those of another folder's entries that this folder's rules would ignore."""
         ignored: set[str] = set()
         for link, inner in self.linked.items():
             start = len(link) + 1
@@ -104,7 +110,7 @@ class Selection:
         return Rules(choice.flags, None, defaults, scope)
 
     def _rules_for_ignored_folder(self) -> Rules:
-        """Whoever names a folder that git ignores means its files, but hardly its variables."""
+        """A user who names an ignored folder wants its files, though hardly its .env files."""
         is_own_project = bool(self.choice.ignore_files) or is_project(self.top)
         scope = Scope(is_own_project, False, self.choice.skips_environments)
         defaults = (self.rules.defaults if is_own_project else []) + ignore_rules(_VARIABLES)
@@ -123,12 +129,12 @@ def logins_among(side: FolderSide, entries: Iterable[Entry]) -> dict[str, str]:
 
 
 def below_any(name: str, folders: Collection[str]) -> bool:
-    """Whether the name is one of them, or lies inside one."""
+    """Whether the name is one of the folders, or lies inside one."""
     return name in folders or any(each in folders for each in folders_above(name))
 
 
 def _is_all_ignored(listing: Listing) -> bool:
-    """Whether git leaves no more than the files that hold a data folder's place in a checkout."""
+    """Whether git ignores all but placeholders, such as a README or a .gitkeep."""
 
     def is_placeholder(name: str) -> bool:
         return os.path.basename(name).startswith((".", "README")) or name.endswith(".dvc")

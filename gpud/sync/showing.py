@@ -32,7 +32,7 @@ def format_size(size: float) -> str:
 
 
 class Display:
-    """In a terminal, one line that ticks. Each note is shown once."""
+    """Shows a progress line in a terminal, and prints each note only once."""
 
     def __init__(self, confirm: Callable[[str, str], None]) -> None:
         self._confirm = confirm

@@ -1,4 +1,4 @@
-"""One end of a sync, as the planner sees it."""
+"""The interface through which a sync lists and changes a folder or a bucket."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -9,10 +9,10 @@ from gpud.vm.sync.tree import Top
 
 
 class Listing(NamedTuple):
-    entries: dict[str, Entry]  # every folder above an entry is here too
-    unreadable: dict[str, str]  # with the reason
-    leftovers: list[str]  # temporary files of earlier syncs
-    ignored: list[str]  # by ignore files
+    entries: dict[str, Entry]  # Every folder above an entry is listed too.
+    unreadable: dict[str, str]  # This maps each name to the reason.
+    leftovers: list[str]  # These are the temporary files of earlier syncs.
+    ignored: list[str]  # A project's rules leave out these names.
 
     @classmethod
     def empty(cls) -> "Listing":
@@ -21,7 +21,7 @@ class Listing(NamedTuple):
 
 class Side(Protocol):
     shown: str
-    host: str  # two sides with the same host share their paths
+    host: str  # This is empty for this computer. Equal paths on one host are the same file.
     is_bucket: bool
 
     @property
@@ -32,12 +32,12 @@ class Side(Protocol):
     def below(self, name: str) -> "Side": ...
 
     def listing(self, rules: Rules) -> Listing:
-        """Of a folder. The ignore files that it reads are added to `rules`."""
+        """Lists the folder, and adds any ignore files that it finds to `rules`."""
 
     def cannot_hold(self, name: str) -> str | None: ...
 
     def folding(self) -> tuple[bool, bool]:
-        """Whether it takes names that differ only by case, and by accents' spelling, for one."""
+        """Returns whether names ignore case here, and whether they ignore Unicode normalisation."""
 
     def digests(self, files: Sequence[tuple[Entry, int]]) -> list[Outcome[str]]:
         """Reads each file. A part size other than 0 asks for the digest of an upload in parts."""
@@ -50,4 +50,4 @@ class Side(Protocol):
         """Keeps each file under its name and the suffix. Returns the last part of that name."""
 
     def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
-        """In order. False for a folder that still holds something."""
+        """Deletes the entries in order. The outcome is False for a folder that is not empty."""

@@ -26,9 +26,10 @@ class Survey(NamedTuple):
     destination: Listing
     deletable: Listing
     is_filtered: bool
-    as_listed: dict[str, Entry]  # the source's entries, as `list_source` gives them
-    outside_links: dict[str, str]  # those that stay links, with where they lead
-    in_memory: tuple[str, ...]  # the starts of the source's names whose stamps prove nothing
+    as_listed: dict[str, Entry]  # This is the source before files were withheld, for --watch.
+    outside_links: dict[str, str]  # This gives the target of each link that will dangle.
+    # Names with these prefixes are on tmpfs, where a write may not move a stamp.
+    in_memory: tuple[str, ...]
     notes: list[str]
 
 
@@ -46,7 +47,7 @@ class _Surveyor:
         self._options = options
         self._home = home
         self._rules = Rules(_flags(ends, options))
-        self._selection: Selection | None = None  # of a source that is a folder
+        self._selection: Selection | None = None  # This stays None unless the source is a folder.
         self._links = Links({}, {}, {}, [])
         self._notes: list[str] = []
         places = self._places(ends.source, ends.source_top)
@@ -56,7 +57,7 @@ class _Surveyor:
         self._choice = Choice(
             self._rules.flags,
             options.ignore_files,
-            takes_ignored=bool(ends.source.host),  # what a machine makes is usually ignored
+            takes_ignored=bool(ends.source.host),  # A machine's results are usually ignored files.
             logins=places if withholds else None,
         )
 
@@ -74,8 +75,8 @@ class _Surveyor:
 
     def survey(self, ledger: Ledger) -> Survey:
         ends = self._ends
-        # A project's rules are known only once it has been listed. Two walks here would fight
-        # over the interpreter at each file.
+        # The ends are listed one after the other if the source's ignore files must be read first,
+        # or if both are on this computer, where two threads would compete for the GIL.
         are_both_here = not (ends.source.host or ends.destination.host)
         lanes = 1 if are_both_here or may_ignore(ends.source_top, self._choice) else 2
         steps: list[Callable[[], Listing]] = [self.list_source]
@@ -104,13 +105,16 @@ class _Surveyor:
             return _single(ends.destination_top)
         if not (is_source_known and self._selection and self._selection.rules):
             return ends.destination.listing(self._rules)
-        # A folder that the source lacks may be a data set that git would ignore, and is vast.
+        # Only the source's folders are entered, as another may be a vast, ignored data set.
         entries = self._selection.listing.entries
         only = [name for name, entry in entries.items() if entry.kind == FOLDER]
         return ends.destination.listing(self._selection.rules.with_scope(Scope(only=only)))
 
     def _respect_links(self, selection: Selection, there: dict[str, Entry], ledger: Ledger) -> bool:
-        """Leaves alone a working link at the destination that stands for the same thing."""
+        """Keeps a working link at the destination from being replaced by a copy of its target.
+
+        Returns whether it withheld anything.
+        """
         destination, entries = self._ends.destination, selection.listing.entries
         if self._options.follow_links is not None or not isinstance(destination, FolderSide):
             return False
@@ -146,7 +150,7 @@ class _Surveyor:
             self._notes.append("With no .git beside it, .gitignore needs --ignore-files to apply.")
 
     def _deletable(self, source: Listing, destination: Listing) -> Listing:
-        """What a copy in either direction would leave out is not known to be gone, and stays."""
+        """Returns what --delete may remove, which is nothing either end ignores or withholds."""
         side, top = self._ends.destination, self._ends.destination_top
         if not destination.entries:
             return destination
@@ -165,7 +169,10 @@ class _Surveyor:
         return destination._replace(entries=entries)
 
     def _ignored_by_source(self, source: Listing, destination: Listing) -> set[str]:
-        """Also lists, a level at a time, the destination's other folders that are not ignored."""
+        """Returns the destination's names that the source would ignore.
+
+        It also adds the destination's other folders to its listing, a level at a time.
+        """
         selection, side, ignored = self._selection, self._ends.destination, set(source.ignored)
         if selection is None:
             return ignored
@@ -179,7 +186,7 @@ class _Surveyor:
         while extra := list(filter(is_extra, found.entries.values())):
             ignored |= selection.would_ignore([x for x in extra if x.name not in source.entries])
             if not (selection.rules and isinstance(side, FolderSide)):
-                break  # it has been listed whole
+                break  # Without rules, the destination has been listed whole already.
             folders = [x.name for x in extra if x.kind == FOLDER and x.name not in ignored]
             found = side.listing(selection.rules.with_scope(Scope(only=[])), folders)
             destination.entries.update(found.entries)
@@ -192,7 +199,7 @@ class _Surveyor:
         if self._is_login_given:
             return set()
         extra = entries.keys() - source.entries.keys()
-        # A pull can bring a folder such as .ssh, which still lacks the keys that never went there.
+        # The source may have a folder such as .ssh without the keys, which were never sent to it.
         logins = set(self._places(side, top).among(top.path, entries))
         if isinstance(side, FolderSide):
             logins.update(logins_among(side, (entries[name] for name in extra)))
@@ -210,7 +217,8 @@ def _flags(ends: Ends, options: Options) -> list[Rule]:
     flags = flag_rules(options.patterns)
     is_checkout = ".git" in ends.destination_top.marks and not ends.destination.host
     if is_checkout and ends.source.host and options.ignore_files is not False:
-        flags.append((r"(?i)^\.git(/|$)", False))  # git runs what its hooks and settings say
+        # A pull must not write into .git, as git runs the hooks that it finds there.
+        flags.append((r"(?i)^\.git(/|$)", False))
     return flags
 
 

@@ -1,4 +1,4 @@
-"""Takes each file's outcome to the report, the ledger and whoever is watching."""
+"""Passes each file's outcome to the report, the ledger and the progress display."""
 
 import zlib
 
@@ -15,7 +15,7 @@ class Tally:
         self.report = report
         self.ledger = ledger
         self.audience = audience
-        self._crcs: dict[str, int] = {}  # of the files that are being written
+        self._crcs: dict[str, int] = {}  # These are the checksums of the files now being written.
 
     def on_content(self, entry: Entry, content: bytes) -> None:
         if entry.kind == FILE:

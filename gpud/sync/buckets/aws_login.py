@@ -11,7 +11,7 @@ from gpud.vm.sync.signing import AwsKeys
 
 
 class AwsLogin(NamedTuple):
-    keys: Callable[[], AwsKeys] | None  # None leaves only public buckets
+    keys: Callable[[], AwsKeys] | None  # With None, only public buckets can be read.
     region: str
     endpoint: str | None
     ca_bundle: str

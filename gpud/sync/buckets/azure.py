@@ -107,7 +107,7 @@ class BlobStorage(Service):
             yield from map(_entry, page.iterfind("Blobs/Blob"))
 
     def region(self) -> str | None:
-        return None  # it is the account's, which Blob Storage does not tell
+        return None  # Blob Storage's API does not tell an account's region.
 
     def buckets(self) -> list[str]:
         pages = self._pages({"comp": "list"})
@@ -117,7 +117,7 @@ class BlobStorage(Service):
         self.send(self.request("PUT", query={"restype": "container"}))
 
     def open_upload(self, key: str, entry: Entry) -> str:
-        """Blocks need no opening, only ids that no other version of the file has."""
+        """Azure opens no upload, so this makes a prefix for block ids that no other has."""
         return os.urandom(8).hex()
 
     def uploaded_parts(self, key: str, upload: str) -> dict[int, str]:
@@ -192,7 +192,7 @@ def _entry(blob: Element) -> Entry:
 
 
 def _find_account(place: BucketPlace) -> _Account:
-    """From the URL and the variables that the `az` command reads."""
+    """Finds the account in the URL and in the variables that the `az` command reads."""
 
     def variable(*names: str) -> str:
         return next(filter(None, (os.environ.get(f"AZURE_STORAGE_{n}") for n in names)), "").strip()

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from gpud.vm.sync.signing import AZURE_VERSION, encode_query
 from gpud.vm.sync.web import Request, with_headers
 
-# By their names in a SAS, in the order in which they are signed.
+# These map a SAS's fields to a delegation key's XML tags, in the order that is signed.
 DELEGATION_FIELDS = {
     "skoid": "SignedOid",
     "sktid": "SignedTid",
@@ -53,7 +53,7 @@ def with_sas(request: Request, sas: str) -> Request:
 def blob_sas(
     account: str, path: str, permission: str, expiry: str, key: str, delegation: Mapping[str, str]
 ) -> str:
-    """`path` is as in the URL, from the container on. An account's own key has no `delegation`."""
+    """`path` is the URL's, from the container on. `delegation` is empty for an account key."""
     grantor = [*delegation.values(), "", "", ""] if delegation else [""]
     resource = f"/blob/{account}{unquote(path)}"
     lines = [permission, "", expiry, resource, *grantor, "", "", AZURE_VERSION, "b", *[""] * 7]

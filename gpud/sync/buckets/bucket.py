@@ -1,4 +1,4 @@
-"""The objects below a path in a bucket, as a side and as an end."""
+"""The objects below a path in a bucket, which a sync lists, reads, writes and deletes."""
 
 import re
 import threading
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
 _DELETES_PER_REQUEST = 1000
-_MARKER = "marker"  # the detail of a folder that is an object of its own
+_MARKER = "marker"  # This is the `detail` of a folder that exists as an empty object.
 
 Digests = Callable[[Sequence[tuple[Entry, int]]], list[Outcome[str]]]
 
@@ -58,12 +58,13 @@ class BucketSide(Objects):
         self.service = service
         self.path = path.removesuffix("/")
         self.shown = shown
-        # S3's own address changes once the bucket's region is known.
+        # S3's endpoint changes once the region is known, and a ledger needs a fixed name.
         self.host = "s3:/" if service.cloud == "aws" and service.is_vendors else service.endpoint
         self._names_folder = path.endswith("/") or not path
-        self.digests_elsewhere: Digests | None = None  # by a machine, which is nearer
+        # If this is set, a machine reads the objects, as it is nearer to them.
+        self.digests_elsewhere: Digests | None = None
         self._uploads = uploads
-        self._suffix = suffix  # of every key
+        self._suffix = suffix  # The suffix is added to every key, to write kept versions.
         self._store: ObjectStore | None = None
         self._opening = threading.Lock()
 
@@ -94,7 +95,8 @@ class BucketSide(Objects):
                 if (is_marker and not name) or (has_rules and rules.leaves_out(name, is_marker)):
                     history = re.match(r"(?is)(.*?/)??\.git(?=/|$)", name)
                     if history and history[0] not in listing.ignored[-1:]:
-                        listing.ignored.append(history[0])  # gpud adds this pattern, so it says so
+                        # gpud itself excludes .git, so the report must name it.
+                        listing.ignored.append(history[0])
                     continue
                 if is_safe_name(name):
                     _add(listing, _folder(name, _MARKER) if is_marker else Entry(name, *found[1:]))
@@ -122,7 +124,8 @@ class BucketSide(Objects):
         return [None] * len(entries)
 
     def set_attributes(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
-        return [entry.replaces or ABSENT for entry in entries]  # they go with the next upload
+        # An object's metadata changes only with its next upload.
+        return [entry.replaces or ABSENT for entry in entries]
 
     def set_aside(self, entries: Sequence[Entry], suffix: str) -> list[Outcome[str]]:
         """A bucket cannot rename, so each object is copied."""
@@ -137,7 +140,7 @@ class BucketSide(Objects):
         return [outcomes[entry.name] for entry in entries]
 
     def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
-        """A folder goes with its last object and its marker."""
+        """A folder disappears with its last object, once its marker object is deleted too."""
         files = [entry for entry in entries if entry.kind != FOLDER]
         in_bulk = self.service.cloud == "aws" and all(entry.replaces is None for entry in files)
         batches = slices(files, _DELETES_PER_REQUEST if in_bulk else 1)
@@ -181,7 +184,7 @@ class BucketSide(Objects):
         self._uploads.forget(self.key(name))
 
     def step_request(self, entry: Entry, step: str) -> Request:
-        """Not yet authorized."""
+        """Builds the request for one step of a transfer, without authorizing it."""
         key, service = self.key(entry.name), self.service
         if step == GET:
             return service.request("GET", key)
@@ -222,7 +225,7 @@ class BucketSide(Objects):
         return f"{self.path}/" if self.path else ""
 
     def _store_for(self, entry: Entry) -> "ObjectStore | None":
-        """None where obstore cannot be used: with no login, or for a name that it refuses."""
+        """Returns None where obstore cannot serve: for some logins, and for unprintable keys."""
         if self._store is None:
             with self._opening, _on_obstore_error():
                 self._store = self._store or self.service.store()
@@ -253,7 +256,10 @@ def _folder(name: str, detail: str = "") -> Entry:
 
 
 def _add(listing: Listing, entry: Entry) -> None:
-    """A bucket can have both `a` and `a/b`. Some tools mark a folder with such an empty `a`."""
+    """Adds an entry and its folders. If a bucket has both `a` and `a/b`, the folder wins.
+
+    That is reported unless `a` is empty, as some tools mark a folder with such an object.
+    """
     entries = listing.entries
     for folder in (*[entry.name] * (entry.kind == FOLDER), *folders_above(entry.name)):
         known = entries.get(folder)

@@ -25,7 +25,7 @@ _ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
 
 
 class CloudStorage(XmlService):
-    """A service account's key signs URLs. Any other login gives tokens."""
+    """A service account's key is used to sign URLs, and any other login to get bearer tokens."""
 
     cloud = "gcp"
     scheme = "gs"
@@ -50,7 +50,7 @@ class CloudStorage(XmlService):
         if not self._key:
             try:
                 self._token, self._project = google_tokens(settings)
-            except LoginFailed as failure:  # a public bucket can still be read
+            except LoginFailed as failure:  # A public bucket can be read without a login.
                 self._advice = str(failure)
 
     def authorize(self, request: Request) -> Request:
@@ -69,8 +69,8 @@ class CloudStorage(XmlService):
         return lambda request: with_bearer(request, token)
 
     def store(self) -> "ObjectStore | None":
-        """Without a key, obstore looks for Google's login by itself, whatever it is given."""
-        if not self._key or self.payer:  # nor has it a setting for who pays
+        """obstore needs a service account's key, or it would search for a login by itself."""
+        if not self._key or self.payer:  # obstore also has no setting for the project that pays.
             return None
         from obstore.store import GCSStore
 
@@ -81,7 +81,7 @@ class CloudStorage(XmlService):
         return self._advice
 
     def agree_to_pay(self) -> None:
-        """Naming a project is the agreement, so a login's quota project is never sent unasked."""
+        """Google bills any project that a request names, so only this method adds that header."""
         project = self._chosen_project()
         self.payer = f"the project {project}"
         self._payer_headers = {"x-goog-user-project": project}
@@ -96,7 +96,7 @@ class CloudStorage(XmlService):
         return location.lower() if isinstance(location, str) else None
 
     def create(self, region: str | None) -> None:
-        """Organisations demand uniform access, which the JSON API sets. That takes a token."""
+        """Uses the JSON API, which alone sets the uniform access that organisations demand."""
         clear_parts = {"type": "AbortIncompleteMultipartUpload"}
         bucket = {
             "name": self.bucket,
@@ -113,7 +113,7 @@ class CloudStorage(XmlService):
         return {"x-goog-project-id": self._chosen_project()}
 
     def condition(self, entry: Entry) -> dict[str, str]:
-        return {}  # its writes take a generation as their condition, and no ETag
+        return {}  # Cloud Storage makes a write conditional only on a generation, not on an ETag.
 
     def _chosen_project(self) -> str:
         if not (project := self._project()):
@@ -130,7 +130,10 @@ class CloudStorage(XmlService):
             )
 
     def _narrowed(self, token: str, path: str, is_one_object: bool, writes: bool) -> str:
-        """A token under a credential access boundary, which takes too few rules to name files."""
+        """Exchanges a token for one that reaches only `path`.
+
+        Google's access boundary allows too few rules to name each file.
+        """
         bucket = f"projects/_/buckets/{self.bucket}"
         name = json.dumps(f"{bucket}/objects/{path}{'/' * bool(path and not is_one_object)}")
         test = f"resource.name == {name}" if is_one_object else f"resource.name.startsWith({name})"
@@ -164,7 +167,7 @@ def _override(service: str) -> str:
 
 
 def _service_account_key() -> dict[str, Any]:
-    """Empty where the login is of another kind."""
+    """Returns the parsed key file, or nothing if the login is of another kind."""
     if not (path := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")):
         return {}
     try:

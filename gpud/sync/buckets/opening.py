@@ -19,7 +19,7 @@ def open_service(place: BucketPlace, requester_pays: bool = False) -> Service:
 
 
 def _service_of(place: BucketPlace) -> Service:
-    """Buckets need no table in the settings, but follow one that is there."""
+    """A bucket uses its cloud's table in the settings if there is one, and defaults if not."""
     tables = cloud_tables()
     if place.cloud == "aws":
         from gpud.clouds.aws.settings import AwsSettings

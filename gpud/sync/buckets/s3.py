@@ -32,7 +32,8 @@ class S3(XmlService):
     scheme = "s3"
     metadata_prefix = "x-amz-meta-"
     rights_file = "aws-buckets.json"
-    listing_options: ClassVar = {"encoding-type": "url"}  # a key may hold what XML cannot
+    # A key may hold characters that XML cannot.
+    listing_options: ClassVar = {"encoding-type": "url"}
 
     def __init__(self, place: BucketPlace, settings: AwsSettings) -> None:
         self._login = aws_login(settings)
@@ -59,7 +60,8 @@ class S3(XmlService):
 
         def credential() -> "S3Credential":
             keys = login()
-            # obstore asks again five minutes before this, and boto3 renews ten minutes ahead.
+            # obstore asks for new keys five minutes before this time, which is soon enough, as
+            # botocore renews them ten minutes before they expire.
             soon = datetime.now(UTC) + timedelta(minutes=8)
             return {
                 "access_key_id": keys.key_id,
@@ -69,8 +71,9 @@ class S3(XmlService):
             }
 
         config: Any = {"endpoint": self.endpoint, "region": self._region}
-        config["aws_endpoint_url_s3"] = self.endpoint  # or that variable would outrank it
-        config["request_payer"] = bool(self.payer)  # whatever obstore's own variable says
+        # obstore would otherwise prefer the variable AWS_ENDPOINT_URL_S3.
+        config["aws_endpoint_url_s3"] = self.endpoint
+        config["request_payer"] = bool(self.payer)  # This overrides obstore's own variable.
         options = self.store_options()
         return S3Store(self.bucket, config=config, credential_provider=credential, **options)
 
@@ -82,14 +85,14 @@ class S3(XmlService):
         self._payer_headers = {"x-amz-request-payer": "requester"}
 
     def explain(self, error: Exception) -> str:
-        """S3 does not say when a refusal is for want of an agreement to pay."""
+        """S3 answers AccessDenied for a requester-pays bucket too, so the advice mentions that."""
         is_denied = isinstance(error, Refused) and error.code == "AccessDenied"
         if is_denied and not self.payer:
             return f"{super().explain(error)} If it is a requester-pays bucket, {HOW_TO_PAY}"
         return super().explain(error)
 
     def objects(self, prefix: str, page_size: int | None = None) -> Iterator[Entry]:
-        """Every use of a bucket starts here, and the first refusal names its region."""
+        """Also finds the bucket's region, which S3 names when it refuses the first listing."""
         try:
             yield from super().objects(prefix, page_size)
         except Refused as refusal:
@@ -102,12 +105,12 @@ class S3(XmlService):
 
     def region(self) -> str | None:
         if self.is_vendors:
-            return self._region  # S3 lists a bucket only in its own region
+            return self._region  # `objects` has already found the bucket's region.
         location = attempt(self.location)
         return None if isinstance(location, Exception) else location or "us-east-1"
 
     def create(self, region: str | None) -> None:
-        """S3 blocks public access to every new bucket."""
+        """The bucket is private, as S3 blocks public access by default."""
         self._move_to(region or self._region)
         # In us-east-1 creating one's own bucket again succeeds, and its rules must not be replaced.
         found = attempt(self.send, self.request("HEAD"))
@@ -122,7 +125,8 @@ class S3(XmlService):
     def _clear_abandoned_parts(self) -> None:
         digest = base64.b64encode(hashlib.md5(_CLEAR_ABANDONED_PARTS).digest()).decode()
         request = self.request("PUT", query={"lifecycle": ""}, headers={"Content-MD5": digest})
-        attempt(self.send, request, _CLEAR_ABANDONED_PARTS)  # not every login or service may
+        # The rule is optional, as not every login or service allows it.
+        attempt(self.send, request, _CLEAR_ABANDONED_PARTS)
 
     def _move_to(self, region: str) -> None:
         self._region = region

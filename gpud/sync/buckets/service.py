@@ -1,7 +1,7 @@
-"""What differs from one cloud's buckets to the next.
+"""The requests that differ from one cloud's buckets to the next.
 
-obstore moves objects. It cannot resume an upload, sign its parts, make a bucket, or list a key
-such as `a//b` or `folder/` as it is, so those requests are made here.
+obstore moves small objects. It cannot resume an upload, sign its parts, make a bucket, or list a
+key such as `a//b` or `folder/` as it is, so those requests are made here.
 """
 
 from abc import ABC, abstractmethod
@@ -29,8 +29,8 @@ Authorize = Callable[[Request], Request]
 class Service(ABC):
     cloud: str
     metadata_prefix: str
-    rights_file: str  # in docs/permissions
-    is_vendors: bool  # and not another service that speaks the same protocol
+    rights_file: str  # This file is in docs/permissions.
+    is_vendors: bool  # This is False for a compatible service, such as MinIO.
 
     def __init__(self, endpoint: str, bucket: str, settings: CloudSettings) -> None:
         if endpoint and not endpoint.startswith(("http://", "https://")):
@@ -38,12 +38,12 @@ class Service(ABC):
         self.endpoint = endpoint.rstrip("/")
         self.bucket = bucket
         self.web = Web(settings.proxy, settings.ca_bundle)
-        self.payer = ""  # in words, once the user has agreed to a bucket's charges
+        self.payer = ""  # This names who pays, once the user has agreed to requester-pays.
         self._payer_headers: dict[str, str] = {}
 
     @abstractmethod
     def authorize(self, request: Request) -> Request:
-        """With the user's login, for this computer alone."""
+        """Adds the user's login to a request, which must then stay on this computer."""
 
     @abstractmethod
     def grant(self, path: str, keys: Sequence[str], writes: bool, lasts_s: int) -> Authorize:
@@ -51,33 +51,33 @@ class Service(ABC):
 
     @abstractmethod
     def store(self) -> "ObjectStore | None":
-        """Always with an explicit login, as obstore would otherwise ask a metadata address."""
+        """Gives obstore an explicit login, as it would otherwise ask a metadata address."""
 
     @abstractmethod
     def login_advice(self) -> str: ...
 
     @abstractmethod
     def objects(self, prefix: str, page_size: int | None = None) -> Iterator[Entry]:
-        """Named by their whole keys, in order. Raises rather than ends early."""
+        """Lists objects by their whole keys, in order. A listing that is cut short raises."""
 
     @abstractmethod
     def region(self) -> str | None: ...
 
     @abstractmethod
     def buckets(self) -> list[str]:
-        """Their URLs."""
+        """Returns the URL of each bucket in the account."""
 
     @abstractmethod
     def create(self, region: str | None) -> None:
-        """A private bucket."""
+        """Creates the bucket, with no public access."""
 
     @abstractmethod
     def open_upload(self, key: str, entry: Entry) -> str:
-        """The id of a new upload in parts."""
+        """Starts a multipart upload, and returns its id."""
 
     @abstractmethod
     def uploaded_parts(self, key: str, upload: str) -> dict[int, str]:
-        """Each part's tag, by its index from 0."""
+        """Returns the tag of each part that has arrived, by its index from 0."""
 
     @abstractmethod
     def abandon_upload(self, key: str, upload: str) -> None: ...
@@ -89,18 +89,18 @@ class Service(ABC):
     def finish_request(self, key: str, upload: str, entry: Entry) -> Request: ...
 
     def agree_to_pay(self) -> None:
-        """For a requester-pays bucket, where the cloud has such."""
+        """Accepts a requester-pays bucket's charges, in the clouds that have such buckets."""
         return
 
     def cannot_grant(self) -> str | None:
-        """Why this login cannot give a VM access to some objects alone."""
+        """Returns the reason, if this login cannot give a VM access to only some objects."""
         return None
 
     def put_request(self, key: str, entry: Entry) -> Request:
         return self.request("PUT", key, headers={**self.metadata(entry), **self.condition(entry)})
 
     def cannot_hold(self, key: str) -> str | None:
-        """Why there can be no object of this name."""
+        """Returns the reason, if no object can have this key."""
         if any(char < " " or char == "\x7f" or "\ud800" <= char <= "\udfff" for char in key):
             return "its name has a control character or is not UTF-8, which a bucket cannot hold"
         return "its name is longer than a bucket allows" if len(key.encode()) > 1024 else None
@@ -145,7 +145,7 @@ class Service(ABC):
     def store_options(self) -> dict[str, Any]:
         client: dict[str, Any] = {
             "allow_http": self.endpoint.startswith("http:"),
-            "timeout": "30m",  # a slow line is fine, so long as it moves
+            "timeout": "30m",  # A slow transfer is fine, as `read_timeout` ends one that stalls.
             "read_timeout": "2m",
         }
         if self.web.proxy:

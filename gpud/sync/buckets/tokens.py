@@ -14,7 +14,7 @@ Token = Callable[[], str]
 
 
 def azure_tokens(settings: AzureSettings) -> Token | None:
-    """None if there is no login, which leaves only public buckets."""
+    """Returns None if there is no login, and then only public buckets can be read."""
     from gpud.clouds.azure.login import Login
 
     options = {
@@ -31,7 +31,7 @@ def azure_tokens(settings: AzureSettings) -> Token | None:
 
 
 def google_tokens(settings: GcpSettings) -> tuple[Token, Callable[[], str]]:
-    """With the project that the login is for. Raises LoginFailed if there is no login."""
+    """Returns functions that give a token and the login's project, or raises LoginFailed."""
     from gpud.clouds.gcp.login import Login
     from gpud.clouds.gcp.transport import Transport
 

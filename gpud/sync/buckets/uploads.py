@@ -15,10 +15,10 @@ class Uploads:
     def __init__(self, service: Service, folder: Path) -> None:
         self._service = service
         self._folder = folder
-        self.ids: dict[str, str] = {}  # by key
+        self.ids: dict[str, str] = {}  # This maps each key to the id of its upload.
 
     def resume(self, key: str, entry: Entry) -> dict[int, str]:
-        """The parts that are there, of this very version of the file."""
+        """Continues or starts the upload of this version of the file. Returns the parts it has."""
         version = [entry.name, entry.size, entry.stamp]
         try:
             upload, earlier_version = json.loads(self._path(key).read_bytes())
@@ -27,7 +27,7 @@ class Uploads:
                 return self._service.uploaded_parts(key, upload)
             self._service.abandon_upload(key, upload)
         except (FileNotFoundError, Refused):
-            pass  # there was none, or the bucket has cleared it
+            pass  # No upload was begun, or the bucket has cleared it.
         self.ids[key] = self._service.open_upload(key, entry)
         write_atomically(self._path(key), json.dumps([self.ids[key], version]).encode())
         return {}

@@ -39,7 +39,8 @@ class XmlService(Service):
                     raise Problem("the listing was cut short")
                 onward = self.request("GET", query={**query, "continuation-token": token})
                 next_page = partial(self.ask, onward)
-                if not page_size:  # whoever asks for a short page wants no more
+                # The next page is fetched early, unless the caller only wants a sample.
+                if not page_size:
                     next_page = started(next_page)
             decode = unquote_plus if page.findtext("EncodingType") else str
             for item in page.findall("Contents"):
@@ -82,7 +83,7 @@ class XmlService(Service):
             query["part-number-marker"] = page.findtext("NextPartNumberMarker", "")
 
     def abandon_upload(self, key: str, upload: str) -> None:
-        with suppress(Refused):  # finished, or cleared by the bucket's own rule
+        with suppress(Refused):  # The upload may be finished, or cleared by a lifecycle rule.
             self.send(self.request("DELETE", key, {"uploadId": upload}))
 
     def part_request(self, key: str, upload: str, index: int) -> Request:

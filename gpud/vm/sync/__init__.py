@@ -1,1 +1,4 @@
-"""Runs both here and on a VM, so: standard library only, Python 3.8 and later."""
+"""The part of sync that reads and writes files, both on this computer and on a VM.
+
+It may use only the standard library of Python 3.8.
+"""

@@ -14,7 +14,7 @@ _NO_FETCHING = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 
 
 def checkout_above(path: str) -> str | None:
-    """The nearest folder above the path that holds a .git."""
+    """Returns the nearest folder above the path that holds a .git."""
     while path != "/" and os.path.basename(path) != ".git":
         path = os.path.dirname(path)
         if os.path.lexists(f"{path}/.git"):
@@ -23,7 +23,7 @@ def checkout_above(path: str) -> str | None:
 
 
 class Checkout:
-    """Its methods take names below `top`, which may lie above or below the checkout's root."""
+    """One git checkout. Names are relative to `top`, which may be above or below its root."""
 
     def __init__(self, root: str, top: str) -> None:
         self._root = root
@@ -35,11 +35,11 @@ class Checkout:
         self._tracked = {*files, *folders, *(up for each in folders for up in folders_above(each))}
 
     def tracks(self, name: str) -> bool:
-        """A folder counts if something in it is tracked."""
+        """Whether git tracks the file, or anything in the folder."""
         return self._path(name).rstrip("/") in self._tracked
 
     def matching(self, names: Iterable[str]) -> set[str]:
-        """The names that an ignore pattern covers, tracked or not."""
+        """Returns the names that an ignore pattern covers, whether or not they are tracked."""
         # Without the dot, git would read a leading colon as the start of an option.
         asked = {f"./{self._path(name)}": name for name in names}
         if not asked:
@@ -54,7 +54,7 @@ class Checkout:
     def _git(self, *arguments: str, given: str = "") -> list[str]:
         words = ("--git-dir=.git", "--work-tree=.", *_NO_PROGRAMS, *arguments)
         status, output, complaint = _run_git(self._root, words, given)
-        if status not in (0, 1):  # check-ignore ends with 1 when nothing matches
+        if status not in (0, 1):  # check-ignore ends with 1 when nothing matches.
             raise Problem(
                 f"git cannot read the checkout {self._root}: {complaint}. "
                 "Repair it, or list it in a .gpudignore above it"
@@ -76,7 +76,7 @@ class Checkouts:
         return self._by_folder[folder]
 
     def ignored(self, names: Iterable[str]) -> set[str]:
-        """The name of a folder that does not exist ends in a slash."""
+        """Returns the names that git ignores. A folder that does not exist needs a final slash."""
         untracked: dict[Checkout, list[str]] = {}
         for name in names:
             checkout = self.of(name.rstrip("/").rpartition("/")[0])
@@ -90,7 +90,7 @@ class Checkouts:
             try:
                 return self._open(path)
             except FileNotFoundError:
-                return None  # git is not installed, so the walk reads the .gitignore files
+                return None  # git is not installed, so the walk reads the .gitignore files.
         if folder:
             # git refuses a name behind a link.
             is_behind_link = any(
@@ -107,7 +107,7 @@ class Checkouts:
             ) from None
 
     def _open(self, root: str) -> Checkout | None:
-        """None where .git is no repository, as in a copy of a worktree."""
+        """Returns None if .git is not a repository, as in a copy of a worktree."""
         status, _, _ = _run_git(root, ("rev-parse", "--resolve-git-dir", ".git"))
         return None if status else Checkout(root, self._top)
 

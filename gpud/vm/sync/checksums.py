@@ -19,7 +19,7 @@ class ChecksumsNeeded(Broken):
 
 
 def is_demanded(refusal: Refused) -> bool:
-    """S3's code for this is a general one, so the header's name must tell."""
+    """Whether S3 refused for want of a checksum. Its error code is too general to tell."""
     return refusal.reply.status == 400 and HEADER.lower() in str(refusal).lower()
 
 
@@ -38,7 +38,7 @@ def part_checksum(read: Read, entry: Entry, index: int) -> str:
 
 @contextmanager
 def spooled(chunks: Chunks) -> Iterator[Chunks]:
-    """A part is read for its checksum and then sent, and a source may charge for each read."""
+    """Buffers a part, which is read twice, as its source may charge for each read."""
     with tempfile.SpooledTemporaryFile(CHUNK) as spool:
         for chunk in chunks():
             spool.write(chunk)

@@ -24,7 +24,7 @@ from gpud.vm.sync.threads import in_parallel
 SMALL = MIB // 2
 CHUNKS_AT_ONCE = 12
 _SMALL_BYTES_AT_ONCE = 64 * MIB
-_LONGEST_RUN = 32 * MIB  # of neighbouring parts, which a bucket sends in answer to one request
+_LONGEST_RUN = 32 * MIB  # One request to a bucket fetches at most this much of neighbouring parts.
 _PACED_PIECE = MIB // 4
 
 
@@ -34,9 +34,11 @@ class Copier:
         source: End,
         destination: End,
         on_file: Callable[[Entry, Outcome[str]], None],
-        on_bytes: Callable[[int, bool], None],  # and whether an earlier try had moved them
+        # The flag is True if an earlier try had moved the bytes.
+        on_bytes: Callable[[int, bool], None],
         bytes_per_s: float | None = None,
-        on_content: Callable[[Entry, bytes], None] = lambda *_: None,  # of a file that is one chunk
+        # This gets the contents of each file that fits in one chunk.
+        on_content: Callable[[Entry, bytes], None] = lambda *_: None,
     ) -> None:
         self._source = source
         self._destination = destination
@@ -48,7 +50,8 @@ class Copier:
         self._turn = threading.Lock()
         self._lanes = max(source.read_lanes, destination.lanes)
         self._wide_lanes = min(self._lanes, CHUNKS_AT_ONCE)
-        if bytes_per_s:  # a connection that waits long for its turn is closed
+        # A server closes a connection that waits too long, so a slow copy uses fewer.
+        if bytes_per_s:
             self._wide_lanes = min(self._wide_lanes, 1 + int(bytes_per_s // MIB))
         self._parts_at_once = threading.Semaphore(self._wide_lanes)
 
@@ -63,7 +66,7 @@ class Copier:
         in_parallel(self._copy_large, large, self._wide_lanes)
 
     def _batches(self, entries: list[Entry], lanes: int) -> list[list[Entry]]:
-        """Where each file is a request, they get shorter, so that all lanes end together."""
+        """Groups small files. A bucket's last batches are smaller, so all workers end together."""
         longest = most_files = min(self._source.batch, self._destination.batch)
         most_bytes = min(CHUNK // 2, CHUNK * CHUNKS_AT_ONCE // lanes)
         batches: list[list[Entry]] = []
@@ -128,7 +131,7 @@ class Copier:
         return self._destination.finish(entry)
 
     def _runs(self, parts: list[int], part_size: int) -> list[list[int]]:
-        """They get shorter towards the end, so that no lane is left with much to do alone."""
+        """Groups neighbouring parts. The last groups are smaller, so all workers end together."""
         longest = 1 if self._bytes_per_s else _LONGEST_RUN // part_size
         runs: list[list[int]] = []
         for done, index in enumerate(parts):
@@ -154,7 +157,7 @@ class Copier:
 
 
 def _checked(chunk: Outcome[bytes]) -> bytes:
-    """So that the destination does not take a fault of the source for one of its connection."""
+    """Raises a failed read as a Problem, which an upload will not retry as a lost connection."""
     if isinstance(chunk, Problem):
         raise chunk
     return chunk

@@ -1,4 +1,4 @@
-"""What every end of a sync lists, and what it must be able to do."""
+"""The entries that an end of a sync lists, its errors, and its interface for copying."""
 
 from __future__ import annotations
 
@@ -16,26 +16,28 @@ from typing import (
 
 FILE, LINK, FOLDER, SPECIAL = "file", "link", "folder", "special"
 MIB = 1 << 20
-CHUNK = 4 * MIB  # the most of one file that is held in memory at a time
+CHUNK = 4 * MIB  # A large file is read and written in pieces of this size.
 MOST_PARTS = 10_000
 CRC = -1  # As a part size, this asks a folder for a file's CRC-32 instead of its MD5.
-ABSENT = ""  # the stamp of what does not exist
+ABSENT = ""  # This is the stamp of a file that does not exist.
 
 
 class Entry(NamedTuple):
-    name: str  # below the end's top, with slashes; empty where the end is a single file
+    name: str  # The path is relative to the end, and empty if the end is a single file.
     kind: str
     size: int
     mtime_ns: int
-    mode: int | None  # None where the end keeps no permissions, and so no file's own time
-    stamp: str  # changes whenever the entry does; only ever compared with an earlier one
-    detail: str = ""  # a link's target, a bucket's digest, or why a special entry is left out
-    replaces: str | None = None  # write only while the destination still has this stamp
-    origin: str = ""  # the real path that its own end reads, if a link leads there
+    # This is None for an object without gpud's metadata, whose time is the upload's.
+    mode: int | None
+    stamp: str  # This changes whenever the file does, and is only compared with an earlier one.
+    detail: str = ""  # This is a link's target, an object's digest, or why a SPECIAL is left out.
+    # If set, a write fails unless the destination still has this stamp.
+    replaces: str | None = None
+    origin: str = ""  # This is the real path to read, if the entry was reached through a link.
 
 
 class Problem(Exception):
-    """Why one file was not copied."""
+    """One file cannot be copied, but the others may be."""
 
 
 class Conflict(Problem):
@@ -57,34 +59,34 @@ SOURCE_CHANGED = "it changed while it was being read"
 
 T = TypeVar("T")
 Outcome = Union[T, Problem]
-Chunks = Callable[[], Iterator[bytes]]  # called again for each retry
-Holes = Sequence[Tuple[int, int]]  # ranges of chunks that hold no data, each without its end
-Read = Callable[[int, int], bytes]  # from an offset, for a length
+Chunks = Callable[[], Iterator[bytes]]  # This is called again for each retry.
+Holes = Sequence[Tuple[int, int]]  # Each pair is a half-open range of chunks that hold no data.
+Read = Callable[[int, int], bytes]  # The arguments are an offset and a length.
 
 
 class End(Protocol):
-    """Small files move in batches, and large ones in parts. Safe across threads."""
+    """A source or destination, safe across threads. Small files move in batches, large in parts."""
 
-    lanes: int  # how many batches it serves best at once
-    read_lanes: int  # the same, where it is the source
-    batch: int  # the most files in a batch
+    lanes: int  # This many batches are best written at once.
+    read_lanes: int  # This many batches are best read at once.
+    batch: int  # A batch holds at most this many files.
 
     def read_files(self, entries: Sequence[Entry]) -> list[Outcome[tuple[Entry, bytes]]]:
-        """Each file's content, with its entry as `describe` would give it."""
+        """Returns each file's contents, with its entry as `describe` would give it."""
 
     def write_files(self, files: Sequence[tuple[Entry, bytes]]) -> list[Outcome[str]]:
-        """Each file's new stamp."""
+        """Returns each file's new stamp."""
 
     def describe(self, entry: Entry) -> Entry:
-        """With the time and permissions that a listing leaves out."""
+        """Adds the time and permissions, which a bucket's listing leaves out."""
 
     def reading(self, entry: Entry, end: int) -> ContextManager[Read]:
-        """For reads up to `end`, best in order. Each is of the entry's version, or a Problem."""
+        """Gives a function that reads up to `end`, and raises a Problem if the file has changed."""
 
     def holes(self, entry: Entry) -> Holes: ...
 
     def begin(self, entry: Entry, holes: Holes) -> tuple[int, list[int]]:
-        """The size of a part, and the parts that are there: an earlier try's, and holes."""
+        """Starts a large file. Returns the part size, and the parts that need no writing."""
 
     def write_part(self, entry: Entry, index: int, chunks: Chunks) -> None: ...
 
@@ -96,13 +98,14 @@ def attempt(action: Callable[..., T], *arguments: object) -> Outcome[T]:
     try:
         return action(*arguments)
     except Problem as problem:
-        return problem.with_traceback(None)  # its frames hold file contents
+        # The traceback's frames would keep file contents in memory.
+        return problem.with_traceback(None)
     except OSError as error:
         return Problem(error.strerror or str(error))
 
 
 def part_size_for(size: int) -> int:
-    """In a bucket. A file that fits one part goes up in one request."""
+    """Returns the part size for an upload to a bucket, which allows only so many parts."""
     part_size = 16 * MIB
     while size > part_size * MOST_PARTS:
         part_size *= 2
@@ -124,7 +127,7 @@ def is_safe_name(name: str) -> bool:
 
 
 def folders_above(name: str) -> Iterator[str]:
-    """Nearest first."""
+    """Yields the folders that hold the name, nearest first."""
     while True:
         name = name.rpartition("/")[0]
         if not name:

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 
 def hold_machine() -> None:
-    """`cat` ends, and the hold with it, when this process does."""
+    """Holds the machine up until this process ends, which closes the pipe that `cat` reads."""
     never_written, _ = os.pipe()
-    with suppress(OSError):  # a machine with no guard does not stop itself
+    with suppress(OSError):  # A machine without the guard's command does not stop itself.
         command = ["gpud", "hold", "--", "cat"]
         quiet = subprocess.DEVNULL
         subprocess.Popen(command, stdin=never_written, stdout=quiet, stderr=quiet)

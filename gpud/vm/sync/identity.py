@@ -14,7 +14,7 @@ from gpud.vm.sync.entries import Broken, Problem
 from gpud.vm.sync.signing import AZURE_VERSION, AwsKeys, aws_signer, with_bearer
 from gpud.vm.sync.web import Request, Web, with_headers
 
-_REUSE_S = 60  # the metadata services renew their credentials some minutes ahead
+_REUSE_S = 60  # This is safe, as metadata services renew credentials minutes before they expire.
 _GOOGLE_TOKEN = "/computeMetadata/v1/instance/service-accounts/default/token"
 _AZURE_TOKEN = (
     "/metadata/identity/oauth2/token?api-version=2018-02-01&resource=https://storage.azure.com/"

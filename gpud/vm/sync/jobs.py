@@ -1,6 +1,7 @@
 """A transfer between the VM and a bucket, which carries on once the connection is gone.
 
-Its access lives in memory and in a file that has no name. Only its results are written down.
+Its signed URLs and tokens stay in memory and in a file that has no name. Only its results are
+logged.
 """
 
 from __future__ import annotations
@@ -45,7 +46,7 @@ class Event(NamedTuple):
     kind: str  # total, bytes, resumed, copied, conflict, failed, or one of ENDINGS
     name: str = ""
     size: int = 0
-    text: str = ""  # a reason, or the source's stamp
+    text: str = ""  # This is a failure's reason, or a copied file's stamp at the source.
     stamp: str = ""
     files: int = 0
 
@@ -57,7 +58,7 @@ class News(NamedTuple):
 
 
 def queue(_path: str, tasks: list[Any]) -> None:
-    """Each task is an entry, its requests by step, and the tags of the parts already uploaded."""
+    """Adds tasks for `launch`. Each is an entry, its requests by step, and its uploaded parts."""
     _queued().writelines(f"{json.dumps(task)}\n" for task in tasks)
 
 
@@ -84,7 +85,7 @@ def launch(path: str, job: str, order: dict[str, Any]) -> None:
 
 
 def news(_path: str, job: str, offset: int) -> News | None:
-    """None if there is no such job."""
+    """Returns the events in the job's log after `offset`, or None if there is no such job."""
     try:
         with open(_file(job, "log"), "rb") as log:
             try:
@@ -115,7 +116,7 @@ def digests(_path: str, tasks: list[Any], order: dict[str, Any]) -> list[Outcome
 
 
 def checksums(path: str, parts: list[Any]) -> list[Outcome[str]]:
-    """Each part is an entry and an index."""
+    """Returns the Content-MD5 of each part, which is given as an entry and an index."""
     tree = Tree(path)
 
     def checksum(part: Any) -> Outcome[str]:
@@ -131,7 +132,8 @@ class _Job:
         self._stop_file = _file(job, "stop")
         self._order = order
         self._log = log
-        self._expires_at = time.monotonic() + order["lasts_s"] * 0.9  # it was signed a while ago
+        # The margin allows for the time since the requests were signed.
+        self._expires_at = time.monotonic() + order["lasts_s"] * 0.9
         self._turn = threading.Lock()
 
     def run(self, tasks: IO[str]) -> None:
@@ -162,7 +164,7 @@ class _Job:
             self._tell(Event("copied", entry.name, entry.size, entry.stamp, outcome))
 
     def _has_expired(self, status: int) -> bool:
-        """Not every cloud says so."""
+        """Infers from a status that access has expired, as not every cloud says so."""
         return status == 401 or (status == 403 and time.monotonic() > self._expires_at)
 
     def _on_bytes(self, size: int, is_resumed: bool) -> None:

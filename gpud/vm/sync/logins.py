@@ -26,8 +26,8 @@ _BREAK = rb"""(?:[\s"',+\\]|(?<=\\)[rn]){1,200}"""
 _IS = rb"""[\]\\"' \t]*[=:][\\"' \t]*"""
 _AZURE_KEY = rb"[a-z0-9/+]{86}=="
 _JSON = rb"\A\s*[{\[]"
-# A row has a word that is quick to look for, and the expressions that must all match.
-# Text is in lower case. A mere mention, as in code or a manual, matches none of them.
+# A row has a word that is quick to look for, and the expressions that must all match the text
+# in lower case. A mere mention of a key, as in code or a manual, matches no row.
 _SIGNS = (
     (KEY, b"private key", [rb"\A\s*" + _ARMOUR]),
     (KEY, b"private key", [_ARMOUR + _BREAK + rb"(?:proc-type:|version:|[a-z0-9+/]{60})"]),

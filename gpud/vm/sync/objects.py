@@ -1,4 +1,4 @@
-"""A bucket as an end, given the authorized request for each step of each file."""
+"""Reads and writes a bucket's objects, given the authorized request for each step."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ from gpud.vm.sync.entries import (
 )
 from gpud.vm.sync.web import Body, Refused, Reply, Request, Web, with_headers
 
-GET, PUT, FINISH = "get", "put", "finish"  # any other step is the index of a part
+GET, PUT, FINISH = "get", "put", "finish"  # Any other step is the index of a part.
 _METADATA = re.compile(r"x-\w+-meta-")
 
 
 def metadata_of(entry: Entry) -> dict[str, str]:
-    """The time is written as rclone writes it."""
+    """Returns a file's time and permissions as metadata, with the time in rclone's format."""
     if entry.mode is None:
         return {}
     seconds, fraction = divmod(abs(entry.mtime_ns), 10**9)
@@ -49,17 +49,20 @@ def with_metadata(entry: Entry, metadata: Mapping[str, str]) -> Entry:
 
 class Objects:
     lanes = 128
-    read_lanes = 256  # the clouds allow more reads a second than writes
+    read_lanes = 256  # The clouds allow more reads a second than writes.
     batch = 4
 
     def __init__(
         self,
         web: Web,
-        request_for: Callable[[Entry, str, dict[str, str]], Request],  # with more headers
-        parts_of: Callable[[Entry], dict[int, str]],  # the tags of those already uploaded
-        is_presigned: bool = False,  # so that no checksum can be added
+        # This takes a file, a step and further headers.
+        request_for: Callable[[Entry, str, dict[str, str]], Request],
+        # This gives the tags of the parts already uploaded.
+        parts_of: Callable[[Entry], dict[int, str]],
+        is_presigned: bool = False,  # No checksum can be added to a presigned request.
     ) -> None:
-        self.needs_checksums = False  # until the bucket says so, as they slow an upload
+        # Checksums slow an upload, so they are sent only once the bucket demands them.
+        self.needs_checksums = False
         self._is_presigned = is_presigned
         self._web = web
         self._request_for = request_for
@@ -84,7 +87,7 @@ class Objects:
 
     @contextmanager
     def reading(self, entry: Entry, end: int) -> Iterator[Read]:
-        """One request for the lot. After any trouble, each read is one, with its own retries."""
+        """Streams the range in one request. If that fails, each read makes a request of its own."""
         stream: Generator[Reply, None, None] | None = None
         position = 0
 

@@ -1,4 +1,4 @@
-"""Which names a sync leaves out. The patterns arrive as regular expressions."""
+"""Decides which names a sync leaves out. The patterns arrive as regular expressions."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ GITIGNORE, GPUDIGNORE = IGNORE_FILES = (".gitignore", ".gpudignore")
 
 
 class Scope(NamedTuple):
-    """What a walk finds out for itself, beyond the patterns that it is given."""
+    """The checks that a walk makes by itself, beyond the patterns that it is given."""
 
-    reads_ignore_files: bool = False  # and asks git, in a checkout
-    looks_above: bool = False  # for a checkout that the top is a part of
-    skips_environments: bool = False  # those of venv and conda
-    only: list[str] | None = None  # the folders to enter, if not all
+    reads_ignore_files: bool = False  # In a checkout, the walk asks git instead.
+    looks_above: bool = False  # With this, a checkout that holds the top folder counts too.
+    skips_environments: bool = False  # With this, venv and conda environments are left out.
+    only: list[str] | None = None  # If this is set, only these folders are entered.
 
 
 class Rules:
@@ -25,9 +25,12 @@ class Rules:
     def __init__(
         self, flags: Any = (), ignores: Any = None, defaults: Any = (), scope: Any = ()
     ) -> None:
-        self.flags: list[tuple[str, bool]] = list(flags)  # these match all below a folder too
-        self.ignores: dict[str, list[tuple[str, bool]]] = {}  # by the folder that holds them
-        self.defaults: list[tuple[str, bool]] = list(defaults)  # where no ignore file speaks
+        # These are --exclude and --include, which also match all below a folder.
+        self.flags: list[tuple[str, bool]] = list(flags)
+        # These come from ignore files, by the folder that holds each.
+        self.ignores: dict[str, list[tuple[str, bool]]] = {}
+        # These apply to a name that no ignore file mentions.
+        self.defaults: list[tuple[str, bool]] = list(defaults)
         self.scope = Scope(*scope)
         self._flags = _compile(self.flags)
         self._defaults = _compile(self.defaults)
@@ -49,7 +52,7 @@ class Rules:
         self._ignores[folder] = _compile(rules)
 
     def excludes(self, name: str, is_folder: bool) -> bool:
-        """A folder that may hold something included is not excluded."""
+        """Whether the flags exclude the name. A folder stays if an --include may match in it."""
         path = f"{name}/" if is_folder else name
         for pattern, keeps in self._flags:
             if (keeps and is_folder) or pattern.search(path):
@@ -70,7 +73,7 @@ class Rules:
         return None
 
     def leaves_out(self, name: str, is_folder: bool) -> bool:
-        """For a listing that was not walked from the top."""
+        """Whether any rule leaves out the name or a folder above it."""
         return (
             self.excludes(name, is_folder)
             or self.verdict(name, is_folder) is False

@@ -1,4 +1,4 @@
-"""The agent: answers one request at a time on its standard input and output."""
+"""The sync agent on a machine, which answers one request at a time on its standard streams."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from gpud.vm.sync.entries import MIB, Broken, Entry, attempt
 from gpud.vm.sync.memory import keep_freed_memory
 from gpud.vm.sync.tree import Tree
 
-HOLD_AFTER_S = 30  # most syncs are over by then
-_PIPE_SIZE = MIB // 4  # all of a user's pipes share 64 MiB
-_SET_PIPE_SIZE = 1031  # which fcntl names from Python 3.10
+HOLD_AFTER_S = 30  # Only a sync that lasts longer needs to hold the machine up.
+_PIPE_SIZE = MIB // 4  # All of a user's pipes share 64 MiB.
+_SET_PIPE_SIZE = 1031  # This is F_SETPIPE_SZ, which fcntl names only from Python 3.10.
 
 
 def main() -> None:
@@ -34,7 +34,7 @@ def main() -> None:
         text_length, contents_length = wire.LENGTHS.unpack(head)
         text, contents = requests.read(text_length), requests.read(contents_length)
         if len(text) + len(contents) < text_length + contents_length:
-            return  # cut off, and half a file must not be written
+            return  # The request was cut off, and half a file must not be written.
         try:
             reply = attempt(_answer, *wire.decode(text, memoryview(contents)))
         except Broken as error:
@@ -44,9 +44,10 @@ def main() -> None:
 
 
 def _widen_pipes() -> None:
-    """With 64 KiB of room, sshd and the agent wake each other for every other packet."""
+    """With the default 64 KiB, sshd and the agent wake each other for every other packet."""
     if sys.platform == "linux":
-        with suppress(OSError):  # they may be sockets, or the user's allowance may be spent
+        # The streams may be sockets, or the user's pipe memory may be used up.
+        with suppress(OSError):
             for stream in (sys.stdin, sys.stdout):
                 fcntl.fcntl(stream, _SET_PIPE_SIZE, _PIPE_SIZE)
 

@@ -20,11 +20,11 @@ class AwsKeys(NamedTuple):
 
 
 class Signer(NamedTuple):
-    prefix: str  # of the names in the query
+    prefix: str  # Each query parameter starts with this, as in X-Amz-.
     algorithm: str
     key_id: str
-    scope: str  # without its date
-    sign: Callable[[str, bytes], bytes]  # of the whole scope and the text
+    scope: str  # This is the credential scope, without its date.
+    sign: Callable[[str, bytes], bytes]  # This takes the whole scope and the text to sign.
     token: str | None = None
 
     def signed(self, request: Request, lasts_s: int) -> Request:

@@ -27,7 +27,8 @@ def write_sparsely(descriptor: int, content: bytes, offset: int) -> bool:
     view, done = memoryview(content), 0
     for start, end in _zero_ranges(view):
         present = os.pread(descriptor, end - start, offset + start)
-        if present == bytes(len(present)):  # A power cut can leave anything in a partial file.
+        # Zeros are skipped only over zeros, as a power cut can leave anything in a partial file.
+        if present == bytes(len(present)):
             _write(descriptor, view[done:start], offset + done)
             done = end
     _write(descriptor, view[done:], offset + done)
@@ -41,7 +42,7 @@ def _write(descriptor: int, view: memoryview, offset: int) -> None:
 
 
 def _zero_ranges(view: memoryview) -> list[list[int]]:
-    """Only a block whose first byte is zero is looked at, so ordinary data costs very little."""
+    """Finds blocks of zeros. It tests a block's first byte first, so other data costs little."""
     ranges: list[list[int]] = []
     first_bytes = bytes(view[: len(view) // _BLOCK * _BLOCK : _BLOCK])
     index = first_bytes.find(0)

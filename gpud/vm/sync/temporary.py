@@ -1,4 +1,4 @@
-"""The files in which a copy grows, beside the name that it will take."""
+"""The temporary files that a copy is written to, beside the name that it will take."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def is_temporary(base_name: str) -> bool:
 
 
 def owner_of(temporary_name: str) -> str:
-    """Equals `owner_mark` of the file that it was to become."""
+    """Returns the `owner_mark` of the file that this temporary file was to become."""
     return temporary_name.rpartition("-")[0]
 
 
@@ -51,9 +51,9 @@ class Partial:
                 os.unlink(path)
 
     def resume(self, size: int) -> list[int]:
-        """The parts that are whole."""
+        """Returns the parts whose data still matches the checksum in the log."""
         with open(self.log, "a+b", opener=_private) as log:
-            log.write(b"\n")  # ends a line that was cut short
+            log.write(b"\n")  # This ends any line that a crash cut short.
         with open(self.data, "a+b", opener=_private) as data:
             return [
                 index

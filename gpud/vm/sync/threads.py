@@ -1,4 +1,4 @@
-"""Runs work side by side."""
+"""Runs work in several threads."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from typing import Any, Callable, Sequence, TypeVar, cast
 T = TypeVar("T")
 R = TypeVar("R")
 
-_QUICK_S = 0.00025  # a file in the kernel's cache takes less, and one on a disk or a network more
+# A file in the kernel's cache takes less time, and one on a disk or a network more.
+_QUICK_S = 0.00025
 
 
 class Turns:
@@ -40,7 +41,7 @@ class Turns:
 
 
 def in_parallel(action: Callable[[T], R], items: Sequence[T], lanes: int) -> list[R]:
-    """The results in order. After an exception no more items start, and it is raised.
+    """Returns the results in order. After an exception no more items start, and it is raised.
 
     Unlike an executor's, these threads never hold up Ctrl-C.
     """
@@ -72,7 +73,7 @@ def in_parallel(action: Callable[[T], R], items: Sequence[T], lanes: int) -> lis
 
 
 def started(action: Callable[[], R]) -> Callable[[], R]:
-    """What it returns waits for the result."""
+    """Starts the action in a thread, and returns a function that waits for its result."""
     outcome: list[Any] = [None, None]
 
     def work() -> None:

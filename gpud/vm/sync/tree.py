@@ -1,4 +1,4 @@
-"""A folder as an end. Below its top, a link is never written through, and read only on request."""
+"""Reads and writes a folder's files. No link in it is written through, or followed unasked."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ from gpud.vm.sync.threads import Turns
 from gpud.vm.sync.versions import kept_path
 from gpud.vm.sync.walking import Page, entry_of, stamp_of, walk
 
-MOST_GROWTH = MIB  # of a batch, between its listing and its reading
+MOST_GROWTH = MIB  # A batch's files may grow by this much between their listing and their reading.
 _UMASK = os.umask(0o022)
 os.umask(_UMASK)
 
@@ -48,10 +48,11 @@ os.umask(_UMASK)
 class Top(NamedTuple):
     path: str
     entry: Entry | None
-    marks: list[str]  # which of .git and the ignore files it holds
-    is_link: bool = False  # the rest then tells of what the link leads to
-    in_memory: Sequence[str] = ()  # the starts of the names whose stamps prove nothing
-    is_in_checkout: bool = False  # whether a folder above it holds a .git
+    marks: list[str]  # This lists which of .git and the ignore files the folder holds.
+    is_link: bool = False  # If so, the other fields describe the link's target.
+    # Names with these prefixes are on tmpfs, where a write may not move a stamp.
+    in_memory: Sequence[str] = ()
+    is_in_checkout: bool = False  # This is True if a folder above holds a .git.
 
 
 class Tree:
@@ -80,8 +81,9 @@ class Tree:
         return list(Checkouts(self._top, looks_above).ignored(names))
 
     def targets(self, links: Sequence[str]) -> list[Outcome[Top]]:
-        """What the link at each absolute path leads to."""
-        in_memory: dict[str, list[str]] = {}  # by folder, as a data set may be a million links
+        """Describes the target of the link at each absolute path."""
+        # This is cached by folder, as a data set may be a million links.
+        in_memory: dict[str, list[str]] = {}
 
         def target(link: str) -> Top:
             path = os.path.realpath(link)
@@ -98,7 +100,7 @@ class Tree:
         return self._each(lambda entry, checked: login_in(self._source(entry, checked)), entries)
 
     def folding(self) -> tuple[bool, bool]:
-        """Whether names that differ only by case, and by how an accent is spelt, are one file."""
+        """Probes whether this file system ignores case, and whether it normalises Unicode."""
         folder = self._top
         while not os.path.isdir(folder):
             folder = os.path.dirname(folder)
@@ -110,11 +112,11 @@ class Tree:
                 os.unlink(f"{stem}a\u00e9")
 
     def digests(self, files: Sequence[tuple[Entry, int]]) -> list[Outcome[str]]:
-        """MD5, or with a part size, the digest that S3 gives an upload in such parts."""
+        """Returns each file's MD5, or with a part size, the ETag of an S3 upload in such parts."""
         return [attempt(self._digest, entry, part_size) for entry, part_size in files]
 
     def make_folders(self, entries: Sequence[Entry]) -> list[Outcome[None]]:
-        """The top comes first, and then each folder before those in it."""
+        """Makes the top folder and then the entries, which must list parents first."""
         os.makedirs(self._top, exist_ok=True)
         return self._each(self._make_folder, entries)
 
@@ -143,7 +145,7 @@ class Tree:
         return self._each(lambda entry, checked: self._set_aside(entry, checked, suffix), entries)
 
     def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
-        """False for a folder that still holds something."""
+        """The outcome is False for a folder that is not empty."""
         return self._each(self._delete, entries)
 
     def describe(self, entry: Entry) -> Entry:
@@ -162,12 +164,12 @@ class Tree:
 
     def begin(self, entry: Entry, holes: Holes) -> tuple[int, list[int]]:
         partial = self._partial(entry, makes_folders=True)
-        if not entry.name:  # in a folder, its listing has shown them
+        if not entry.name:  # A single file has no listing that would show its old temporary files.
             partial.remove_other_versions()
         with _removed_on_error(partial):
             written = chunks_in(holes).union(partial.resume(entry.size))
             disk, missing = os.statvfs(partial.data), entry.size - len(written) * CHUNK
-            if holes:  # Its other parts may be mostly holes too, so the room it takes is unknown.
+            if holes:  # The room that a sparse file needs is unknown, so it is not checked.
                 partial.leave_holes(holes, entry.size)
             elif disk.f_blocks and disk.f_bavail * disk.f_frsize < missing:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -285,7 +287,7 @@ class Tree:
             os.close(descriptor)
 
     def _set_aside(self, entry: Entry, checked: set[str], suffix: str) -> str:
-        """With a link, the file keeps its own name too until its replacement is whole."""
+        """Makes a hard link, so the file keeps its own name too until its replacement is whole."""
         path = self._path(entry.name, checked)
         kept = kept_path(path, suffix)
         try:
@@ -315,7 +317,7 @@ class Tree:
 
 @contextmanager
 def _opened(entry: Entry, path: str) -> Iterator[int]:
-    """Raises at the end unless all that was read is of the entry's version."""
+    """Opens the file, and raises after the block unless it is still the listed version."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
         settle(descriptor, path, int(entry.stamp.rpartition(" ")[2]))
@@ -328,7 +330,7 @@ def _opened(entry: Entry, path: str) -> Iterator[int]:
 
 @contextmanager
 def _removed_on_error(partial: Partial) -> Iterator[None]:
-    """A full disk is not left full."""
+    """Removes the partial file after an error, so that a full disk is not left full."""
     try:
         yield
     except OSError:
@@ -337,7 +339,7 @@ def _removed_on_error(partial: Partial) -> Iterator[None]:
 
 
 def _stamp_on(file: str | int, entry: Entry) -> None:
-    with suppress(PermissionError):  # FAT and some network drives hold no permissions
+    with suppress(PermissionError):  # FAT and some network drives hold no permissions.
         os.chmod(file, 0o666 & ~_UMASK if entry.mode is None else entry.mode & 0o777)
     os.utime(file, ns=(time.time_ns(), entry.mtime_ns))
 
@@ -347,21 +349,21 @@ def _take_name(temporary: str, path: str, entry: Entry) -> str:
     _check_unchanged(path, entry)
     os.replace(temporary, path)
     named = os.lstat(path)
-    # An edit that came straight after must not pass for our own writing.
+    # An edit made just after the rename must not be recorded as the copy's stamp.
     is_ours = (named.st_size, named.st_mtime_ns) == (written.st_size, written.st_mtime_ns)
     return stamp_of(named if is_ours else written)
 
 
 def _check_unchanged(path: str, entry: Entry) -> None:
     if entry.replaces is not None:
-        with suppress(FileNotFoundError):  # Nothing can be lost then.
+        with suppress(FileNotFoundError):  # A file that is gone cannot be lost.
             stamp = stamp_of(os.lstat(path))
             if entry.replaces not in (stamp, without_change_time(stamp)):
                 raise Conflict
 
 
 def without_change_time(stamp: str) -> str:
-    """A sync moves that time itself, when it adds or replaces another name of the same file."""
+    """Drops a stamp's ctime, which a sync itself moves when it links or replaces a hard link."""
     return stamp.rpartition(" ")[0]
 
 

@@ -1,4 +1,4 @@
-"""The names under which a sync keeps the versions that were edited at its destination."""
+"""The names under which a sync keeps files that it would otherwise replace or delete."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def is_kept_version(name: str) -> bool:
 
 
 def kept_path(path: str, suffix: str) -> str:
-    """A name that would be too long is cut, and a checksum tells it from others."""
+    """Adds the suffix. A name that would be too long is cut, and made unique with a checksum."""
     folder, slash, base = path.rpartition("/")
     encoded = os.fsencode(base)
     if len(encoded) + len(suffix) > _LONGEST_NAME:

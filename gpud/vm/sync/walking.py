@@ -17,15 +17,16 @@ PAGE = 20_000
 
 class Page(NamedTuple):
     entries: list[Entry]
-    later: list[str]  # folders still to walk
-    ignore_texts: dict[str, str]  # of those among them that wait for their rules
+    later: list[str]  # These folders are still to be walked.
+    # The caller must turn each folder's ignore files into rules before it is walked.
+    ignore_texts: dict[str, str]
     unreadable: dict[str, str]
-    leftovers: list[str]  # temporary files of earlier syncs
+    leftovers: list[str]  # These are the temporary files of earlier syncs.
     ignored: list[str]
 
 
 def stamp_of(status: os.stat_result) -> str:
-    """The time of change moves even where a writer puts the time of modification back."""
+    """Includes the ctime, which moves even if a writer puts the mtime back."""
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
@@ -92,7 +93,8 @@ class _Walk:
                 if is_temporary(item.name) and not is_folder:
                     page.leftovers.append(name)
                 elif has_rules and self._rules.excludes(name, is_folder):
-                    if item.name.lower() == ".git":  # gpud adds this pattern, so it must say so
+                    # gpud itself excludes .git, so the report must name it.
+                    if item.name.lower() == ".git":
                         page.ignored.append(name)
                 elif has_rules and self._is_ignored(name, item, is_folder):
                     page.ignored.append(name)
@@ -100,7 +102,7 @@ class _Walk:
                     status = item.stat(follow_symlinks=False)
                     entries.append(entry_of(name, f"{top}/{name}", status))
             except FileNotFoundError:
-                pass  # deleted since the folder was read
+                pass  # The file was deleted after its folder was read.
             except OSError as error:
                 page.unreadable[name] = error.strerror or str(error)
         return entries
@@ -112,7 +114,10 @@ class _Walk:
         return keeps is False
 
     def _ignored_by_git(self, checkouts: Checkouts, found: list[Entry]) -> set[str]:
-        """A .gpudignore can take back a name, and with a folder that git ignores, all in it."""
+        """Returns the names that git ignores, less those that a .gpudignore takes back.
+
+        Taking back a folder that git ignores also takes back everything in it.
+        """
         verdict = self._rules.verdict
         ignored = checkouts.ignored(entry.name for entry in found)
         ignored -= {
@@ -131,7 +136,7 @@ def is_environment(folder: str) -> bool:
 
 @contextmanager
 def _items_in(path: str) -> Iterator[list[os.DirEntry[str]]]:
-    """Through a descriptor, so that the path is looked up once, and not for each item."""
+    """Scans through a descriptor, so that the path is looked up once, and not for each item."""
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         with os.scandir(descriptor) as found:

@@ -1,4 +1,4 @@
-"""HTTP requests that are already authorized, with kept connections and retries."""
+"""Sends HTTP requests that are already authorized, with reused connections and retries."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ FIRST_PAUSE_S = 0.4
 TIMEOUT_S = 60
 _PARTIAL = 206
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504, 509)
-# These are the codes that botocore retries, which a machine does not have. A test compares them.
+# botocore retries these codes. They are copied, as a VM lacks it, and a test compares them.
 _PASSING_CODES = (
     "BadDigest",
     "BandwidthLimitExceeded",
@@ -44,12 +44,13 @@ _PASSING_CODES = (
 _EXPIRY = re.compile("expired|specified time frame", re.IGNORECASE)
 
 T = TypeVar("T")
-Body = Union[bytes, Callable[[], Iterable[bytes]]]  # in pieces, it needs a Content-Length
+# A body that comes in pieces needs a Content-Length.
+Body = Union[bytes, Callable[[], Iterable[bytes]]]
 
 
 class Request(NamedTuple):
     method: str
-    url: str  # may hold a signature, so it is never shown
+    url: str  # This may hold a signature, so it is never shown.
     headers: dict[str, str]
 
 
@@ -59,7 +60,7 @@ def with_headers(request: Request, headers: dict[str, str]) -> Request:
 
 class Reply(NamedTuple):
     status: int
-    headers: dict[str, str]  # by lower-case name
+    headers: dict[str, str]  # The names are in lower case.
     body: bytes
 
 
@@ -67,7 +68,8 @@ class Refused(Problem):
     def __init__(self, reply: Reply) -> None:
         text = reply.body[:4000].decode(errors="replace")
         said = re.findall("<(?:Code|Message)>([^<\n]*)", text)
-        said = said or re.findall(r'"message": *"((?:[^"\\]|\\.)*)"', text)[:1]  # Google's JSON
+        # Google's errors may be JSON.
+        said = said or re.findall(r'"message": *"((?:[^"\\]|\\.)*)"', text)[:1]
         code = re.search("<Code>([^<]*)", text)
         self.code = code[1] if code else ""
         cause = ": ".join(said) or http.client.responses.get(reply.status, "refused")
@@ -76,7 +78,7 @@ class Refused(Problem):
 
 
 def _xml_of(reply: Reply) -> ElementTree.Element:
-    """S3 may send a status of 200 first, and then fail or break off."""
+    """Parses a reply, which may be an error or cut short even though S3 sent a status of 200."""
     try:
         root = ElementTree.fromstring(reply.body.lstrip().replace(b" xmlns=", b" was=", 1))
     except ElementTree.ParseError as error:
@@ -100,21 +102,22 @@ class Web:
         self._tls: ssl.SSLContext | None = None
 
     def send(self, request: Request, body: Body = b"") -> Reply:
-        """For a reply that may hold anything, such as an object."""
+        """Sends a request whose reply may hold anything, such as an object."""
         return self._retried(request, body, lambda reply: reply)
 
     def ask(self, request: Request, body: Body = b"") -> ElementTree.Element:
-        """The reply's XML, without its namespace."""
+        """Sends a request, and returns the reply's XML without its namespace."""
         return self._retried(request, body, _xml_of)
 
     def change(self, request: Request, body: Body = b"") -> Reply:
-        """For a write or a deletion, whose reply is empty or XML."""
+        """Sends a write or a deletion, and checks any XML in the reply for an error."""
         return self._retried(request, body, _confirmed)
 
     def _retried(self, request: Request, body: Body, read: Callable[[Reply], T]) -> T:
         url = urlsplit(request.url)
         for tried in range(TRIES):
-            if tried > 1:  # the first failure is most often a kept connection that was closed
+            # The first retry is at once, as the usual cause is a reused connection that was closed.
+            if tried > 1:
                 time.sleep(random.uniform(0.5, 1) * FIRST_PAUSE_S * 2 ** (tried - 2))
             try:
                 reply = self._exchange(url, request, body() if callable(body) else body or None)
@@ -137,7 +140,7 @@ class Web:
         raise failure
 
     def stream(self, request: Request, piece_size: int) -> Generator[Reply, None, None]:
-        """A range, piece by piece. On any failure it just ends early, and `send` will say why."""
+        """Yields a range in pieces. On any failure it ends early, and a later `send` says why."""
         with suppress(OSError, http.client.HTTPException):
             with self._response(urlsplit(request.url), request, None) as (response, headers):
                 while response.status == _PARTIAL:
@@ -145,10 +148,11 @@ class Web:
                     if response.isclosed():
                         break
                     yield last
-                    del last  # or two pieces are held while the next is read
+                    del last  # Two pieces would otherwise be in memory during the next read.
                 else:
                     return
-            yield last  # with the connection free for the next request
+            # The last piece is yielded once the connection is free for the next request.
+            yield last
 
     def _exchange(
         self, url: SplitResult, request: Request, body: bytes | Iterable[bytes] | None
@@ -173,12 +177,13 @@ class Web:
                 # A server that refuses an upload hangs up on it, and its reply says why.
                 with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
                     connection.request(request.method, target, body, request.headers)
-            except (http.client.InvalidURL, ValueError):  # these would quote the secret
+            # The messages of these errors would quote the secret.
+            except (http.client.InvalidURL, ValueError):
                 raise Broken("the SAS or token has a space or another stray character") from None
             with connection.getresponse() as response:
                 yield response, {name.lower(): value for name, value in response.getheaders()}
                 if response.status >= 300 or not response.isclosed():
-                    connection.close()  # part of either body may be on its way
+                    connection.close()  # Part of the request or the reply may still be in flight.
         except BaseException:
             connection.close()
             raise

@@ -8,7 +8,8 @@ from typing import Any
 
 from gpud.vm.sync.entries import Broken, Conflict, Expired, Problem
 
-GREETING = b"\0gpud sync agent\0"  # a login script may print before it
+# This marks the agent's start, as a login script may print first.
+GREETING = b"\0gpud sync agent\0"
 LENGTHS = struct.Struct("!II")
 _FAILURES = {"conflict": Conflict, "problem": Problem, "expired": Expired, "broken": Broken}
 
