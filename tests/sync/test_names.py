@@ -94,7 +94,10 @@ def test_nothing_is_written_through_a_link_at_the_destination(bed):
     destination = bed.new(files={"other": b""})
     os.symlink(outside, f"{destination}/folder")
     os.symlink(f"{outside}/file", f"{destination}/file")
-    assert "folder/file" in bed.sync(source, destination, is_complete=False).failed
+    report = bed.sync(source, destination, is_complete=False)
+    assert "folder/file" in report.failed
+    assert os.readlink(report.kept["file"]) == f"{outside}/file"
+    os.unlink(report.kept["file"])
     (refusal,) = Tree(destination).write_files([(Entry("folder/file", FILE, 1, 0, 0, ""), b"x")])
     assert "is a link" in str(refusal)
 

@@ -1,6 +1,7 @@
 """Files appear whole or not at all, and a broken transfer resumes."""
 
 import errno
+import functools
 import glob
 import os
 import subprocess
@@ -25,6 +26,11 @@ def one_part_at_a_time(monkeypatch):
     monkeypatch.setattr("gpud.vm.sync.copier.CHUNKS_AT_ONCE", 1)
 
 
+def with_kept(files, report):
+    """What a first sync leaves: the files, and one kept version of the old model."""
+    return {**files, os.path.basename(report.kept["model"]): OLD["model"]}
+
+
 def cut_off():
     raise Broken("the line went dead")
 
@@ -39,21 +45,23 @@ def test_scenario_33_a_killed_command_leaves_the_old_file_and_the_next_resumes(b
             process.kill()
     assert (folder / "model").read_bytes() == OLD["model"]
 
-    assert bed.sync(source, destination).resumed_bytes > 0
-    assert contents(folder) == NEW
+    assert (report := bed.sync(source, destination)).resumed_bytes > 0
+    assert contents(folder) == with_kept(NEW, report)
 
 
 @pytest.mark.usefixtures("one_part_at_a_time")
 @pytest.mark.parametrize("kind", ["s3", "az", "gs"])
 def test_a_broken_upload_and_download_resume_inside_the_file(bed, kind):
     first, bucket, last = bed.new(files=NEW), bed.new(kind, OLD), bed.new(files=OLD)
+    sync = functools.partial(bed.sync, patterns=[("*.gpud-kept-*", False)])
     for source, destination, part in ((first, bucket, 16 * MIB), (bucket, last, CHUNK)):
         bed.listener.on_bytes = cut_off
-        assert "line went dead" in bed.sync(source, destination, is_complete=False).error
+        assert "line went dead" in sync(source, destination, is_complete=False).error
         assert bed.read(destination)["model"] == OLD["model"]
         bed.listener.on_bytes = lambda: None
-        assert bed.sync(source, destination).resumed_bytes == part
-    assert contents(last) == NEW
+        report = sync(source, destination)
+        assert report.resumed_bytes == part
+        assert bed.read(destination) == with_kept(NEW, report)
 
 
 @pytest.mark.usefixtures("one_part_at_a_time")
@@ -66,8 +74,8 @@ def test_scenario_33_a_source_that_changes_while_it_is_read_is_never_stitched_to
     assert bed.read(destination)["model"] == OLD["model"]
 
     bed.listener.on_bytes = lambda: None
-    assert bed.sync(source, destination).resumed_bytes == 0
-    assert bed.read(destination) == newer
+    assert (report := bed.sync(source, destination)).resumed_bytes == 0
+    assert bed.read(destination) == with_kept(newer, report)
 
 
 @pytest.mark.usefixtures("one_part_at_a_time")
@@ -122,14 +130,16 @@ def test_parts_that_a_power_cut_lost_are_sent_again(bed):
         file.write(bytes(4096))
 
     bed.listener.on_bytes = lambda: None
-    assert bed.sync(source, destination).resumed_bytes == 0
-    assert contents(destination) == NEW
+    assert (report := bed.sync(source, destination)).resumed_bytes == 0
+    assert contents(destination) == with_kept(NEW, report)
 
 
 def test_scenario_33_a_disk_that_fills_keeps_the_old_files_and_is_not_left_full(bed):
     old = {**OLD, "notes": b"old"}
     new = {**NEW, "notes": noise(2 * MIB), "fits": b"small"}
-    source, destination = bed.new(files=new), bed.new(files=old)
+    source, destination = bed.new(files=old), bed.new()
+    bed.sync(source, destination)
+    write(source, new)
 
     # A limit on a file's size fails a write halfway, as a full disk does.
     command = [sys.executable, "-m", "gpud", "sync", source, destination]
@@ -151,12 +161,12 @@ def test_a_file_that_cannot_fit_is_refused_before_it_is_sent(bed, monkeypatch):
     bed.listener.on_bytes = cut_off
     report = bed.sync(source, destination, is_complete=False)
     assert report.failed == {"model": os.strerror(errno.ENOSPC)}
-    assert contents(destination) == OLD
+    assert contents(destination) == with_kept(OLD, report)
 
 
 def test_temporary_files_are_never_copied_and_are_cleared(bed):
-    source, destination = bed.new(files={"a": b"a"}), bed.new(files={"a": b"old"})
+    source, destination = bed.new(files={"model": b"a"}), bed.new(files=OLD)
     for folder in (source, destination):
-        Path(unique_path(f"{folder}/a")).write_bytes(b"half")
-    bed.sync(source, destination)
-    assert contents(destination) == {"a": b"a"}
+        Path(unique_path(f"{folder}/model")).write_bytes(b"half")
+    report = bed.sync(source, destination)
+    assert contents(destination) == with_kept({"model": b"a"}, report)

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from email.utils import parsedate_to_datetime
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,7 @@ from gpud.vm.sync.objects import (
 from gpud.vm.sync.rules import Rules
 from gpud.vm.sync.threads import in_parallel, slices
 from gpud.vm.sync.tree import Top
+from gpud.vm.sync.versions import KEPT_MARK, is_kept_version
 from gpud.vm.sync.web import Refused, Request, with_headers
 
 if TYPE_CHECKING:
@@ -136,7 +138,15 @@ class BucketSide(Objects):
             name = kept.key(entry.name).rpartition("/")[2]
             outcomes[entry.name] = outcome if isinstance(outcome, Problem) else name
 
-        Copier(self, kept, on_file, lambda *_: None).copy(entries)
+        def find_earlier(entry: Entry) -> None:
+            """A sync whose upload then failed may have kept the same contents already."""
+            for other in self.service.objects(self.key(entry.name) + KEPT_MARK):
+                if other.detail == entry.detail and is_kept_version(other.name):
+                    outcomes[entry.name] = other.name.rpartition("/")[2]
+
+        in_parallel(partial(attempt, find_earlier), [x for x in entries if x.detail], self.lanes)
+        missing = [entry for entry in entries if entry.name not in outcomes]
+        Copier(self, kept, on_file, lambda *_: None).copy(missing)
         return [outcomes[entry.name] for entry in entries]
 
     def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:

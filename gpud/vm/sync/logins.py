@@ -56,10 +56,7 @@ _NAMED_AWS_SECRET = (
 _AWS_KEY_ID = rb"A[KS]IA(?<![A-Za-z0-9]....)[A-Z0-9]{16}(?<!EXAMPLE)(?![A-Za-z0-9%&/])"
 # In base64, these are the starts of a JSON object, a PEM file and AWS's credentials file.
 _ENCODED_STARTS = (b"eyJ", b"ewo", b"ew0K", b"LS0tLS1CRUdJT", b"W2RlZmF1bHRd")
-_ENCODED = [
-    re.compile(start + rb"(?<![A-Za-z0-9+/]" + start + rb")[A-Za-z0-9+/]{40}[A-Za-z0-9+/\s]*")
-    for start in _ENCODED_STARTS
-]
+_ENCODED = rb"%b(?<![A-Za-z0-9+/]%b)[A-Za-z0-9+/]{40}[A-Za-z0-9+/\s]*"
 # These are the starts of PKCS #8, of an RSA or elliptic key by itself, and of PKCS #12.
 _BINARY_KEY = (
     rb"(?s)\x30(?:\x82..|\x81.|[\x2e-\x7f])\x02\x01"
@@ -98,11 +95,13 @@ def login_in(path: str) -> str:
 
 def _login_in_text(text: bytes) -> str:
     lowered = text.lower()
-    words = {word for word in _WORDS if word in lowered}
+    # Every row needs one of three words, and to look for only those keeps ordinary data quick.
+    is_suspect = b"key" in lowered or b"secret" in lowered or b'"tenant' in lowered
+    words = {word for word in _WORDS if word in lowered} if is_suspect else set()
     for kind, word, expressions in _SIGNS:
         if word in words and all(re.search(each, lowered) for each in expressions):
             return kind
-    if b"secret" in words or b"KIA" in text or b"SIA" in text:
+    if b"secret" in words or (b"IA" in text and (b"AKIA" in text or b"ASIA" in text)):
         text = text.replace(b"\\n", b"\n").replace(b"\\/", b"/")  # JSON escapes these.
         if re.search(_AWS_SECRET if re.search(_AWS_KEY_ID, text) else _NAMED_AWS_SECRET, text):
             return LOGIN
@@ -110,8 +109,8 @@ def _login_in_text(text: bytes) -> str:
 
 
 def _encoded_login_in(text: bytes) -> str:
-    for expression in _ENCODED:
-        for run in expression.findall(text):
+    for start in _ENCODED_STARTS:
+        for run in re.findall(_ENCODED % (start, start), text) if start in text else ():
             digits = b"".join(run.split())
             kind = _login_in_text(binascii.a2b_base64(digits + b"A" * (-len(digits) % 4)))
             if kind:

@@ -8,6 +8,7 @@ import stat
 import time
 import zlib
 from contextlib import contextmanager, nullcontext, suppress
+from functools import lru_cache
 from typing import Any, Callable, ContextManager, Iterator, NamedTuple, Sequence
 
 from gpud.vm.common.stamps import folders_in_memory, settle
@@ -37,7 +38,7 @@ from gpud.vm.sync.rules import IGNORE_FILES, Rules
 from gpud.vm.sync.sparse import holes_in, write_sparsely
 from gpud.vm.sync.temporary import Partial, unique_path
 from gpud.vm.sync.threads import Turns
-from gpud.vm.sync.versions import kept_path
+from gpud.vm.sync.versions import kept_path, kept_stems
 from gpud.vm.sync.walking import Page, entry_of, stamp_of, walk
 
 MOST_GROWTH = MIB  # A batch's files may grow by this much between their listing and their reading.
@@ -142,7 +143,20 @@ class Tree:
 
     def set_aside(self, entries: Sequence[Entry], suffix: str) -> list[Outcome[str]]:
         """Gives each file a second name in its folder, and returns that name."""
-        return self._each(lambda entry, checked: self._set_aside(entry, checked, suffix), entries)
+        earlier = lru_cache(maxsize=None)(kept_stems)
+
+        def set_aside(entry: Entry, checked: set[str]) -> str:
+            path = self._path(entry.name, checked)
+            kept, status = kept_path(path, suffix), os.lstat(path)
+            # A sync whose copy then failed has kept this very file, which needs no third name.
+            if status.st_nlink > 1:
+                for other in earlier(path.rpartition("/")[0]).get(kept[: -len(suffix)], ()):
+                    if os.path.samestat(status, os.lstat(other)):
+                        os.rename(other, kept)
+                        return os.path.basename(kept)
+            return _link_or_rename(path, kept)
+
+        return self._each(set_aside, entries)
 
     def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
         """The outcome is False for a folder that is not empty."""
@@ -286,18 +300,6 @@ class Tree:
         finally:
             os.close(descriptor)
 
-    def _set_aside(self, entry: Entry, checked: set[str], suffix: str) -> str:
-        """Makes a hard link, so the file keeps its own name too until its replacement is whole."""
-        path = self._path(entry.name, checked)
-        kept = kept_path(path, suffix)
-        try:
-            os.link(path, kept, follow_symlinks=False)
-        except FileExistsError:
-            raise
-        except OSError:  # FAT has no links, and Linux allows none to another user's file.
-            os.rename(path, kept)
-        return os.path.basename(kept)
-
     def _delete(self, entry: Entry, checked: set[str]) -> bool:
         try:
             path = self._path(entry.name, checked)
@@ -336,6 +338,17 @@ def _removed_on_error(partial: Partial) -> Iterator[None]:
     except OSError:
         _remove(partial.data, partial.log)
         raise
+
+
+def _link_or_rename(path: str, kept: str) -> str:
+    """With a hard link, the file keeps its own name too until its replacement is whole."""
+    try:
+        os.link(path, kept, follow_symlinks=False)
+    except FileExistsError:
+        raise
+    except OSError:  # FAT has no links, and Linux allows none to another user's file.
+        os.rename(path, kept)
+    return os.path.basename(kept)
 
 
 def _stamp_on(file: str | int, entry: Entry) -> None:

@@ -7,16 +7,25 @@ import re
 import time
 import zlib
 
+KEPT_MARK = ".gpud-kept-"
 _SUFFIX = re.compile(r"\.gpud-kept-\d{8}-[0-9a-f]{6}\Z")
 _LONGEST_NAME = 255
 
 
 def new_suffix() -> str:
-    return f".gpud-kept-{time.strftime('%Y%m%d')}-{os.urandom(3).hex()}"
+    return f"{KEPT_MARK}{time.strftime('%Y%m%d')}-{os.urandom(3).hex()}"
 
 
 def is_kept_version(name: str) -> bool:
-    return ".gpud-kept-" in name and _SUFFIX.search(name) is not None
+    return KEPT_MARK in name and _SUFFIX.search(name) is not None
+
+
+def kept_stems(folder: str) -> dict[str, list[str]]:
+    """Groups the paths of a folder's kept versions by what is left of each without its suffix."""
+    paths: dict[str, list[str]] = {}
+    for name in filter(is_kept_version, os.listdir(folder or "/")):
+        paths.setdefault(f"{folder}/{_SUFFIX.sub('', name)}", []).append(f"{folder}/{name}")
+    return paths
 
 
 def kept_path(path: str, suffix: str) -> str:
