@@ -21,6 +21,15 @@ class Provider(NamedTuple):
     # These variables name a file or folder that holds a login, which a sync must never copy.
     login_paths: tuple[str, ...] = ()
 
+    # Whether its API lists machines. If not, a machine's state is known only through its guard.
+    reports_state: bool = True
+    # Whether its API starts and stops machines. If not, only the user's stop command is run.
+    controls_power: bool = True
+    # Whether its API vouches for a machine's host keys, and can add a login key.
+    manages_keys: bool = True
+    # Whether gpud knows what its machines cost, so that budgets apply to them.
+    is_priced: bool = True
+
     def load(self, reference: str) -> Any:
         module, _, name = reference.rpartition(".")
         return getattr(import_module(f"gpud.clouds.{self.name}.{module}"), name)

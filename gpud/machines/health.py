@@ -16,7 +16,7 @@ FIRST_CHECK_S = 10  # a new guard asks its cloud whether it may stop the VM
 
 def describe_link_error(machine: Machine, link_error: LinkError) -> str:
     name = machine.name
-    if link_error.kind == "wrong_key" and machine.is_box:
+    if link_error.kind == "wrong_key" and not machine.provider.manages_keys:
         return (
             "Refused to connect: its host key has changed. If you changed it yourself, run "
             f"`gpud release {name} --force` and adopt it again."
@@ -32,7 +32,7 @@ def describe_link_error(machine: Machine, link_error: LinkError) -> str:
 
 
 def why_unstoppable(machine: Machine) -> str:
-    if machine.is_box:
+    if not machine.provider.controls_power:
         return "it was adopted with no --stop-command"
     is_disk_safe = machine.instance and machine.instance.disk_outlives
     return "a stop would destroy this instance" + ("" if is_disk_safe else "'s disk")
@@ -82,7 +82,7 @@ def _problem(machine: Machine, observed: Observed, now: float) -> str | None:
     if observed.link_error:
         has_lasted = now - observed.link_changed_at > LONG_SILENCE_S
         if observed.link_error.kind == "unreachable":
-            billing = "may still be billing" if machine.is_box else "still billing"
+            billing = "still billing" if machine.provider.reports_state else "may still be billing"
             return f"It is unreachable over SSH, and {billing}." if has_lasted else None
         return (
             describe_link_error(machine, observed.link_error)
@@ -91,7 +91,9 @@ def _problem(machine: Machine, observed: Observed, now: float) -> str | None:
         )
     if machine.would_lose_disk:
         return (
-            None if machine.is_box else f"It never stops by itself, as {why_unstoppable(machine)}."
+            f"It never stops by itself, as {why_unstoppable(machine)}."
+            if machine.provider.controls_power
+            else None
         )
     if (report := observed.report) is None:
         return None

@@ -88,7 +88,7 @@ def require_startable(handle: MachineHandle) -> None:
         handle.services.require_all_found(machine.disk.place.cloud if machine.disk else None)
     if machine.adoption is None or (instance and instance.state == "running" and not machine.stop):
         return
-    if machine.is_box:
+    if not machine.provider.controls_power:
         raise GpudError(f"gpud cannot start {name}. Start it yourself, and gpud will see that.")
     if instance is None:
         raise GpudError(

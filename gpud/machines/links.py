@@ -32,12 +32,12 @@ def route_to(handle: MachineHandle) -> Target | None:
     instance, place = machine.instance, machine.place
     if not (instance and place and instance.address):
         return None
-    if instance.state != "running" and not machine.is_box:
+    if instance.state != "running" and machine.provider.reports_state:
         return None
     own_user = machine.launch.image.user if machine.launch.image else None
     user = own_user if own_user and (adoption or instance.user == "ubuntu") else instance.user
-    if adoption and machine.is_box:
-        proxy = adoption.proxy_command
+    if adoption and adoption.proxy_command:
+        proxy: str | None = adoption.proxy_command
     else:
         table = handle.services.settings().clouds.table(place.cloud)
         proxy = proxy_command(table, instance.address, instance.port, user)
@@ -115,13 +115,15 @@ def _hear(handle: MachineHandle, news: News) -> None:
             handle.invalidate()  # only the cloud can say whether it stopped
         observed.link_error = news
         is_other_key = handle.machine.launch.public_key != handle.services.public_key
-        observed.needs_key = news.is_locked_out and is_other_key and not handle.machine.is_box
+        observed.needs_key = (
+            news.is_locked_out and is_other_key and handle.machine.provider.manages_keys
+        )
     elif isinstance(news, Progress):
         observed.progress = news.text
     else:
         earlier = observed.live_report
         # A later report may have waited in a buffer, and no cloud keeps a box's clock right.
-        is_fresh = observed.report is None and not handle.machine.is_box
+        is_fresh = observed.report is None and handle.machine.provider.reports_state
         if is_fresh and news.at and handle.services.clock.check_against_vm(news.at):
             return
         observed.report, observed.reported_at, observed.link_error = news, now, None
@@ -130,7 +132,7 @@ def _hear(handle: MachineHandle, news: News) -> None:
         observed.needs_key = False
         if earlier is None:
             observed.link_changed_at = now
-            if handle.machine.is_box:
+            if not handle.machine.provider.reports_state:
                 handle.invalidate()
         _note_work(observed, earlier, news, now)
         if notes := _what_is_new(handle, earlier, news):

@@ -15,6 +15,7 @@ from gpud.clouds.interface import Image, Instance, LaunchSpec, StopRecord
 from gpud.clouds.tags import Tags
 from gpud.policy.model import Policy
 from gpud.policy.stop_reasons import StopReason, StopReasonKind
+from gpud.providers import Provider, providers
 from gpud.remote.inventory_messages import Files
 from gpud.settings.policies import Value
 from gpud.settings.recipe import Recipe
@@ -284,7 +285,7 @@ class Cleanup(Struct, kw_only=True):
     unlisted: dict[str, float] = {}  # When each copy was last asked for, until a listing has it.
 
 
-BOX = Place("ssh", "", "")
+_USUAL_PROVIDER = Provider(name="", cloud="")
 ADOPTED_PREFIX = "a"  # An adopted machine's id begins with this, so its tags alone show that.
 
 
@@ -350,7 +351,7 @@ class Machine(Struct, kw_only=True):
             return "running"
         if self.may_be_billing and not is_deleted:
             return "launching"
-        if self.disk or self.is_box:
+        if self.disk or not self.provider.reports_state:
             return "parked" if self.disk and self.disk.is_parked else "stopped"
         return "waiting" if self.purpose.made_for else "failed"
 
@@ -423,8 +424,9 @@ class Machine(Struct, kw_only=True):
         return self.purpose.made_for is not None and self.purpose.made_for.kind == "pool"
 
     @property
-    def is_box(self) -> bool:
-        return self.place == BOX
+    def provider(self) -> Provider:
+        """The declaration of the machine's provider, or the usual traits if it has none yet."""
+        return providers().get(self.place.cloud if self.place else "", _USUAL_PROVIDER)
 
     @property
     def is_policy_unknown(self) -> bool:

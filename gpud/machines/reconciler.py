@@ -15,7 +15,6 @@ from gpud.machines.model import Event, Machine
 from gpud.machines.observed import RetryState, Step
 from gpud.machines.services import Services
 from gpud.machines.steps import (
-    boxes,
     cleanup,
     disk_copy,
     drift,
@@ -70,7 +69,6 @@ _ACTIONS: dict[Step, Callable[[MachineHandle], Awaitable[None]]] = {
     Step.RECHECK_LOST_LAUNCH: cleanup.recheck_lost_launch,
     Step.FORGET: cleanup.forget,
 }
-_BOX_ACTIONS = _ACTIONS | {Step.REFRESH: boxes.look, Step.STOP: boxes.stop}
 
 
 class Reconciler:
@@ -173,7 +171,7 @@ async def advance(handle: MachineHandle) -> Wait | None:
         _raise_alert(handle, machine)
         return step
     try:
-        await (_BOX_ACTIONS if machine.is_box else _ACTIONS)[step](handle)
+        await _ACTIONS[step](handle)
     except (CloudError, DiskFull) as error:
         log.warning("%s: %s failed: %s", machine.name, step.name, error)
         _back_off(handle, step, error)

@@ -60,7 +60,7 @@ class UpRequests:
         is_resume = planning.holds_a_disk(draft)
         if handle and draft.adoption:
             intents.require_startable(handle)
-        if draft.is_box and options.get("repin"):
+        if not draft.provider.manages_keys and options.get("repin"):
             raise UsageError(f"No cloud vouches for {name}'s key. Release it, and adopt it again.")
         keeps_filters = handle is not None and (is_resume or not filters)
         query = query_from(filters, settings, draft.spec.requirements if keeps_filters else None)

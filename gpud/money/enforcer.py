@@ -31,7 +31,7 @@ class BudgetEnforcer:
         own = self.budgets.own(machine)
         self.warn_of(own)
         allowance = self.budgets.allowance(shared + own)
-        if machine.would_lose_disk or machine.is_box or not machine.may_be_billing:
+        if machine.would_lose_disk or not (machine.provider.is_priced and machine.may_be_billing):
             allowance = SetAllowance(None)
         handle.observed.is_budget_spent = allowance.run_s == 0
         if handle.link:

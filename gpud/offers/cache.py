@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from typing import Protocol
 
-from gpud.clouds.errors import CloudError
+from gpud.clouds.errors import CloudError, Unsupported
 from gpud.clouds.interface import PriceList, Quotas, Traits
 from gpud.clouds.settings import RegionSettings
 from gpud.offers.model import PriceCache, RegionPrices
@@ -98,8 +98,8 @@ class OfferCache:
         return reading
 
     async def fetch_offers(self, region: str) -> list[Offer]:
-        pricing, lane = self.source.pricing, f"{self.source.name} pricing"
-        return await self._accounts.run(lane, lambda: pricing.offers(region)) if pricing else []
+        pricing, lane = _price_list(self.source), f"{self.source.name} pricing"
+        return await self._accounts.run(lane, lambda: pricing.offers(region))
 
     async def _read_quotas(self, name: str) -> None:
         asked_at, quotas, problem = self._clock(), [], None
@@ -171,5 +171,10 @@ def is_allowed(region: str, table: RegionSettings) -> bool:
 
 
 def version_of(source: PriceSource, table: RegionSettings) -> str:
-    version = source.pricing.prices_version() if source.pricing else ""
-    return f"{version} {table.regions} {table.deny_regions}"
+    return f"{_price_list(source).prices_version()} {table.regions} {table.deny_regions}"
+
+
+def _price_list(source: PriceSource) -> PriceList:
+    if source.pricing is None:
+        raise Unsupported(f"The {source.name} provider does not support pricing.")
+    return source.pricing

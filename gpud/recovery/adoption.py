@@ -95,9 +95,7 @@ class Adopter:
         instance, offer = machine.instance, machine.offer
         if not (instance and offer and machine.place):
             raise GpudError(f"{machine.name} has no instance.")
-        scratch = (
-            "" if machine.is_box else (await handle.open_cloud(machine.place)).traits.scratch_path
-        )
+        scratch = (await handle.open_cloud(machine.place)).traits.scratch_path
         launch = launch_settings(
             instance.tags.token,
             machine.policy_in_force,
@@ -106,7 +104,7 @@ class Adopter:
         )._replace(
             cloud=machine.place.cloud,
             is_adopted=machine.adoption is not None,
-            may_power_off=not (machine.is_box or machine.would_lose_disk),
+            may_power_off=machine.provider.controls_power and not machine.would_lose_disk,
         )
         if isinstance(table := self._services.settings().clouds.table(launch.cloud), CloudSettings):
             launch = launch._replace(metadata_url=table.vm_metadata_url)
@@ -149,7 +147,7 @@ class Adopter:
                 "idle. To end that, run there: sudo systemctl disable --now gpud"
             )
         stages.note_unguarded(handle)
-        if not machine.is_box:
+        if (await handle.open_cloud(machine.place)).adoption:
             with contextlib.suppress(NotFound):
                 await handle.call(
                     machine.place,
@@ -199,7 +197,7 @@ class Adopter:
         try:
             return await self.run_there(target, command, script)
         except LockedOut:
-            if machine.is_box:
+            if not machine.provider.manages_keys:
                 raise
         assert machine.place and machine.instance
         instance = replace(machine.instance, user=target.user)

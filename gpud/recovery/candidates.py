@@ -15,7 +15,7 @@ from gpud.clouds.errors import CloudError
 from gpud.clouds.interface import Instance, UnmanagedVm
 from gpud.errors import GpudError, UsageError, suggestion
 from gpud.machines.boot_source import UNKNOWN
-from gpud.machines.model import ADOPTED_PREFIX, BOX, Adoption, Launch, Machine, Place, Spec, Status
+from gpud.machines.model import ADOPTED_PREFIX, Adoption, Launch, Machine, Place, Spec, Status
 from gpud.machines.planning import LONGEST_NAME, check_name
 from gpud.machines.services import Services
 from gpud.machines.steps.drift import find_offer, needs_of, unpriced_offer
@@ -23,6 +23,7 @@ from gpud.recovery.survey import open_survey, unmanaged_vms
 from gpud.settings.policies import LONGEST_TEXT, Value
 from pricing.offers import Fees, Offer
 
+BOX = Place("ssh", "", "")
 _LOGIN_NAME = re.compile(r"\w[\w.@-]{0,63}", re.ASCII)
 _ADDRESS = re.compile(r"[\w:][\w.:-]{0,252}", re.ASCII)
 

@@ -11,10 +11,11 @@ from gpud.clouds.interface import Instance, Resource, UnmanagedVm
 from gpud.errors import GpudError
 from gpud.machines import evidence, gc
 from gpud.machines.inventory_text import describe_files
-from gpud.machines.model import BOX, Event
+from gpud.machines.model import Event
 from gpud.machines.rates import kept_rates
 from gpud.machines.services import Services
 from gpud.machines.steps.drift import find_offer, unpriced_offer
+from gpud.providers import providers
 from gpud.recovery.finder import Finder
 from gpud.recovery.leftovers import HOLDS_WORK, leftovers_in, monthly_cost
 from gpud.recovery.survey import Survey, open_survey, read_resources, unmanaged_vms
@@ -124,7 +125,7 @@ class Sweeper:
         services, finder = self._services, self._finder
         if finder.is_unsettled:
             await finder.search(login, "refresh")
-        places = self._records.places() - {BOX}
+        places = {each for each in self._records.places() if providers()[each.cloud].reports_state}
         clouds = sorted({*services.settings().clouds.enabled, *(each.cloud for each in places)})
         if not clouds:
             raise GpudError("No cloud is set up. Run `gpud init`.")

@@ -69,8 +69,10 @@ class TagWriter:
 
     def _machine_tags(self, handle: MachineHandle) -> _WantedTags | None:
         machine, instance = handle.machine, handle.machine.instance
-        if handle.is_forgotten or machine.removing or machine.attempt or machine.is_box:
+        if handle.is_forgotten or machine.removing or machine.attempt:
             return None
+        if not machine.provider.reports_state:
+            return None  # No listing could find it again.
         if machine.adoption and not machine.adoption.is_guarded:
             return None  # A release may be about to remove the VM's tags.
         if not (machine.offer and machine.launch.image and machine.place):
@@ -152,6 +154,8 @@ class TagWriter:
             self._is_recent(record_id),
         )
         for place in dict.fromkeys(wanted.tokens.values()):
+            if (await services.accounts.of(place.cloud, place.account)).recovery is None:
+                return True  # The provider keeps no recovery data.
             _, listed = await services.listings.resources(place, wanted.owner)
             matching = [r for r in listed if r.tags.token in wanted.tokens and r.kind in _KINDS]
             imaged = {each.tags.token for each in matching if each.kind == "image"}

@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from gpud.clouds.errors import CloudError, Invalid, LoginFailed, OutcomeUnknown, PartlyListed
+from gpud.clouds.errors import CloudError, LoginFailed, OutcomeUnknown, PartlyListed
 from gpud.clouds.interface import Cloud
-from gpud.machines.model import BOX
 from gpud.runtime.events import Topic
 from gpud.runtime.leader import Leadership
 from gpud.store.database import Store
@@ -101,8 +100,6 @@ class Accounts:
     async def of(self, name: str, account: str) -> Cloud:
         if cloud := self._by_account.get((name, account)):
             return cloud
-        if name == BOX.cloud:
-            raise Invalid("It is a box that gpud reaches only over SSH, with no cloud to ask.")
         remembered = self._store.recall(f"login/{name}/{account}", dict[str, str]) or {}
         errors: list[CloudError] = []
         for environment in [*self._environments, remembered]:

@@ -63,7 +63,7 @@ class Computer:
 
         class OnFakeCloud(Daemon):
             def open_cloud(self, name, login):
-                return cloud
+                return super().open_cloud(name, login) if name == "ssh" else cloud
 
         async def start():
             wall = self.lab.loop.wall

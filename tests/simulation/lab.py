@@ -42,7 +42,7 @@ class Lab:
 
         class OnFakeCloud(Daemon):
             def open_cloud(self, name, login):
-                return cloud
+                return super().open_cloud(name, login) if name == "ssh" else cloud
 
             async def run_sync(self, login, source, destination, options):
                 cloud.runner.logins[source] = self.services.accounts.login_for_syncs(login)

@@ -2,18 +2,25 @@
 
 import contextlib
 
+from msgspec.structs import replace
+
 from gpud.clouds.errors import CloudError, Invalid, NoCapacity, Throttled
 from gpud.clouds.interface import Instance, StopRecord
 from gpud.machines.decide import refresh_interval_s
 from gpud.machines.handle import MachineHandle
+from gpud.machines.model import Event
 from gpud.machines.observe import absorb
 from gpud.machines.observed import Step
+from gpud.machines.steps.stop import GOING_DOWN_S, fail_stop_command
 
 
 async def look(handle: MachineHandle) -> None:
     machine, observed, services = handle.machine, handle.observed, handle.services
     place = machine.place_to_watch
     assert place
+    if not machine.provider.reports_state:
+        _refresh_from_guard(handle)
+        return
     await handle.open_cloud(place)
     now = services.clock()
     # A listing that a neighbour has just asked for will do, unless this machine has changed since.
@@ -62,3 +69,31 @@ async def _read_farewell(handle: MachineHandle, listed: list[Instance]) -> StopR
     with contextlib.suppress(CloudError):  # the guard tells the same at its next boot
         return await handle.call(place, lambda cloud: cloud.stop_record(found)) if found else None
     return None
+
+
+def _refresh_from_guard(handle: MachineHandle) -> None:
+    """Infers the state of a machine that no API lists from whether its guard answers.
+
+    Silence alone proves nothing, so the machine counts as stopped only after its stop command.
+    """
+    machine, observed, now = handle.machine, handle.observed, handle.services.clock()
+    instance, stop = machine.instance, machine.stop
+    assert instance
+    observed.online_since, observed.listed_at = observed.online_since or now, now
+    notes = []
+    if instance.state == "stopped":
+        machine.stop = None
+        if observed.live_report:
+            machine.instance, machine.status.since = replace(instance, state="running"), now
+            notes.append(Event("started", "it answers again"))
+    elif stop and stop.accepted_at and observed.link_error:
+        machine.instance, machine.status.since = replace(instance, state="stopped"), now
+        machine.stop = None
+        text = f"{stop.reason}; its stop command ran, and it no longer answers"
+        machine.status.stop_reason = replace(stop.reason, text=text)
+        notes.append(Event("stopped", f"stopped: {machine.status.stop_reason}"))
+    elif stop and stop.accepted_at and now - stop.accepted_at > GOING_DOWN_S:
+        notes.append(fail_stop_command(handle, "its stop command ran, and it still answers"))
+    if machine.request:
+        machine.request.accepted = True
+    handle.commit(*notes)

@@ -1,6 +1,7 @@
 """The steps that end a machine's compute billing and keep its disk."""
 
 import asyncio
+import re
 
 from gpud.clouds.boot import POWER_OFF_COMMAND
 from gpud.clouds.errors import Invalid, LoginFailed
@@ -10,10 +11,13 @@ from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event, Failure, StartRequest, StopRequest
 from gpud.machines.observed import Step
 from gpud.policy.stop_reasons import StopReason
+from gpud.remote.shell import exec_login_shell
 from gpud.util.wording import dollars
 
 GO_AHEAD_LASTS_S = 10
 ASK_AGAIN_S = 5
+GOING_DOWN_S = 5 * 60  # how long a machine has to go down after its stop command
+_STATUS = "gpud: status "
 POLLS_PER_MEASURE = 10
 LONGEST_SILENCE_S = 2 * 60  # of a guard that has scratch files to save
 
@@ -60,6 +64,9 @@ async def aim_stop(handle: MachineHandle) -> None:
 
 
 async def stop(handle: MachineHandle) -> None:
+    if not handle.machine.provider.controls_power:
+        await _stop_by_command(handle)
+        return
     try:
         await _stop_through_cloud(handle)
     except LoginFailed:
@@ -113,6 +120,39 @@ async def _stop_through_cloud(handle: MachineHandle) -> None:
     is_first = request.accepted_at is None
     request.accepted_at = clock()
     handle.commit(*[Event("stopping", f"stopping: {request.reason}")] if is_first else [])
+
+
+async def _stop_by_command(handle: MachineHandle) -> None:
+    """Runs the user's `--stop-command` on a machine whose provider cannot stop it."""
+    machine = handle.machine
+    request, command = machine.stop, machine.adoption and machine.adoption.stop_command
+    assert request and command
+    if request.accepted_at:
+        handle.pause(Step.STOP, GOING_DOWN_S)
+        return
+    if not await guard_allows(handle, request):
+        return
+    if not (handle.link and handle.observed.live_report):
+        handle.commit(fail_stop_command(handle, "it cannot be reached to run its stop command"))
+        return
+    request.accepted_at = handle.services.clock()
+    handle.commit(Event("stopping", f"stopping: {request.reason}"))
+    script = f'{{ ({exec_login_shell(command)}) 2>&1; echo "{_STATUS}$?"; }} | tail -n 20'
+    output = await handle.link.run(script) or ""
+    # With no status, or a signal's, the command has taken the connection down with the machine.
+    failed = re.search(rf"{_STATUS}([0-9]{{1,3}})$", output)
+    if failed and 0 < int(failed[1]) < 128:
+        said = output[: failed.start()].strip()[-200:]
+        handle.commit(
+            fail_stop_command(handle, f"its stop command ended with status {failed[1]}: {said}")
+        )
+    handle.invalidate()
+
+
+def fail_stop_command(handle: MachineHandle, why: str) -> Event:
+    handle.machine.stop = None
+    handle.pause(Step.ASK_IDLE_STOP, GOING_DOWN_S)
+    return Event("failed", why.rstrip(": "))
 
 
 async def drop_stop(handle: MachineHandle) -> None:
