@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import suppress
 
-from gpud.vm.common.host import Host, read_json, read_text, write_json
+from gpud.vm.common.host import Host, read_json, write_json
+from gpud.vm.common.pids import birth
 from gpud.vm.common.text import LONGEST_NAME, clip, spell
 
 MOST_COMMANDS = 256
@@ -49,15 +49,3 @@ class Holds:
     def _save(self) -> None:
         with suppress(OSError):
             write_json(self._path, [self._until, self._commands], durable=False)
-
-
-def birth(pid: int) -> str | None:
-    """What tells a process from a later one with its number, on Linux. None once it has ended."""
-    try:
-        os.getsid(pid)
-    except (OSError, OverflowError):
-        return None
-    fields = read_text(f"/proc/{pid}/stat").rpartition(") ")[2].split()
-    if not fields:
-        return ""
-    return None if fields[0] == "Z" else fields[19]

@@ -15,17 +15,7 @@ def start_transient_unit(host: Host, name: str, mode: str, *properties: list[str
     """Each property is its name, its D-Bus type and its value, in busctl's words."""
     call = ["--", "call", *_MANAGER.split(), "StartTransientUnit", "ssa(sv)a(sa(sv))", name, mode]
     call += [str(len(properties)), *(word for each in properties for word in each), "0"]
-    run_tool(host, "busctl", *call)
-
-
-def run_tool(host: Host, name: str, *words: str) -> None:
-    """Raises OSError with the cause."""
-    try:
-        status, output = Program(host.path(f"/usr/bin/{name}"), TIMEOUT_S).run(*words)
-    except NoAnswer as error:
-        raise OSError(f"{name} {error}") from None
-    if status:
-        raise OSError(f"{name} failed: {output.strip()}")
+    run_tool(host, "/usr/bin/busctl", *call)
 
 
 def ask_systemctl(host: Host, *words: str) -> list[str]:
@@ -38,3 +28,17 @@ def ask_systemctl(host: Host, *words: str) -> list[str]:
 
 def list_units(host: Host, *choice: str) -> list[str]:
     return ask_systemctl(host, "list-units", "--plain", "--no-legend", *choice)
+
+
+def run_tool(
+    host: Host, path: str, *words: str, timeout_s: float = TIMEOUT_S, highest_status: int = 0
+) -> str:
+    """Gives a system program's output, or raises OSError with the cause."""
+    name = path.rpartition("/")[2]
+    try:
+        status, output = Program(host.path(path), timeout_s).run(*words)
+    except NoAnswer as error:
+        raise OSError(f"{name} {error}") from None
+    if not 0 <= status <= highest_status:
+        raise OSError(f"{name} failed: {output.strip()[-300:]}")
+    return output

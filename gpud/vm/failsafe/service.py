@@ -27,6 +27,7 @@ from gpud.vm.common.host import (
     write_file,
     write_json,
 )
+from gpud.vm.common.pids import with_descendants
 from gpud.vm.common.power import LAST_STOP, RETRY_S, Power, print_to_console, stop_record_path
 from gpud.vm.common.programs import NoAnswer, kill_group
 from gpud.vm.common.ps import CPU_TIME, Ps, cpu_seconds
@@ -144,20 +145,14 @@ class FailSafe:
         """The CPU seconds of each process, and when any of their terminals last had input."""
         rows = [line.split() for line in self._ps.lines(f"ppid {CPU_TIME} tty")]
         parents = {int(row[0]): int(row[1]) for row in rows}
-        users = _with_descendants(self._ps.marked(), parents)
-        users -= {*_with_descendants({os.getpid()}, parents), os.getppid(), self._host.init_pid()}
+        users = with_descendants(self._ps.marked(), parents)
+        users -= {*with_descendants({os.getpid()}, parents), os.getppid(), self._host.init_pid()}
         rows = [row for row in rows if int(row[0]) in users]
         typed_at = 0.0
         for row in rows:
             with suppress(OSError):  # A process with no terminal has question marks there.
                 typed_at = max(typed_at, os.stat(f"/dev/{row[3]}").st_atime)
         return {int(row[0]): cpu_seconds(row[2]) for row in rows}, typed_at
-
-
-def _with_descendants(pids: set[int], parents: dict[int, int]) -> set[int]:
-    while more := {pid for pid, parent in parents.items() if parent in pids} - pids:
-        pids |= more
-    return pids
 
 
 def print_host_keys(host: Host) -> None:

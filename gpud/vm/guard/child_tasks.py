@@ -10,7 +10,8 @@ import time
 from typing import Any
 
 from gpud.vm.common.host import Host, Launch
-from gpud.vm.guard.tasks import CANCEL, leave_shelter
+from gpud.vm.guard.tasks import CANCEL
+from gpud.vm.processes.user import leave_shelter
 
 
 def _say(**line: Any) -> None:

@@ -17,17 +17,16 @@ from gpud.vm.guard.banner import Banner
 from gpud.vm.guard.countdowns import Countdown, Countdowns, Situation
 from gpud.vm.guard.history import Minutes
 from gpud.vm.guard.inventory.responder import InventoryQuestions
+from gpud.vm.guard.job_manager import JobManager
 from gpud.vm.guard.job_visits import JobVisits
-from gpud.vm.guard.notifier import Notifier
+from gpud.vm.guard.notifier import Notifier, slow_work_alert
 from gpud.vm.guard.orders import Allowance, Orders, amount, boot_began, forget_other_instances
 from gpud.vm.guard.reports import Reporter
 from gpud.vm.guard.scratch.status import ScratchStatus
-from gpud.vm.guard.slow_alert import slow_work_alert
 from gpud.vm.guard.stop.checkpoint import Ending
 from gpud.vm.guard.stop.preemption import Preemption
 from gpud.vm.guard.stop.self_stop_check import SelfStopCheck
 from gpud.vm.guard.stop.stopper import Question, Stopper
-from gpud.vm.jobs.manager import JobManager
 
 SLOWEST_SAMPLING_S = 5.0
 FASTEST_SAMPLING_S = 0.5

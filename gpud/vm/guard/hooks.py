@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import pwd
 import subprocess
 import threading
 import time
-from typing import Sequence
 
 from gpud.vm.common.host import Host
 from gpud.vm.common.programs import kill_group
+from gpud.vm.processes.user import become
 
 KEPT_OUTPUT_BYTES = 200
 _START_MARK = "gpud-hook-starts"
@@ -89,17 +88,3 @@ def _run(
     if status:
         last_lines = output.decode(errors="replace").strip().splitlines()[-1:]
         raise OSError(": ".join([f"status {status}", *last_lines]))
-
-
-def become(user: str, more_groups: Sequence[int] = ()) -> dict[str, str]:
-    """Gives the user's variables. With no such user, nothing runs as root instead."""
-    try:
-        account = pwd.getpwnam(user)
-    except KeyError:
-        raise OSError(f'there is no user "{user}"') from None
-    os.setgroups([*os.getgrouplist(user, account.pw_gid), *more_groups])
-    os.setgid(account.pw_gid)
-    os.setuid(account.pw_uid)
-    shell = account.pw_shell or "/bin/sh"
-    environment = {"HOME": account.pw_dir, "USER": user, "LOGNAME": user, "SHELL": shell}
-    return {**environment, "PATH": "/usr/local/bin:/usr/bin:/bin"}

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from gpud.vm.common.host import Host
-from gpud.vm.guard.activity.processes import SYNC
 from gpud.vm.guard.activity.sensor import Reading
 from gpud.vm.jobs.files import JobFiles
+from gpud.vm.processes.process import SYNC
 
 
 class JobVisits:

@@ -6,9 +6,10 @@ import os
 import re
 import sys
 from contextlib import suppress
+from functools import partial
 
 from gpud.vm.common.host import Host, read_text, write_file
-from gpud.vm.common.programs import NoAnswer, Program
+from gpud.vm.common.systemd import run_tool
 from gpud.vm.guard.tasks import Task
 
 TIMEOUT_S = 600
@@ -27,6 +28,7 @@ class Maintenance:
 
     def __init__(self, host: Host, now: float) -> None:
         self._host = host
+        self._run = partial(run_tool, host, timeout_s=TIMEOUT_S)
         self._job: Task | None = None
         self._hold_at = self._grow_at = now
         self._grown_to = ""
@@ -75,15 +77,6 @@ class Maintenance:
         elif mount and mount[2].startswith("ext"):
             self._run("/sbin/resize2fs", device)
         self._grown_to, self._grow_at = size, now
-
-    def _run(self, path: str, *arguments: str, highest_status: int = 0) -> str:
-        try:
-            status, output = Program(self._host.path(path), TIMEOUT_S).run(*arguments)
-        except NoAnswer as error:
-            raise OSError(f"{path} {error}") from None
-        if not 0 <= status <= highest_status:
-            raise OSError(f"{path} failed: {output.strip()[-300:]}")
-        return output
 
 
 def _keep_tmp(host: Host) -> None:

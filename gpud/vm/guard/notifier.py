@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 
 from gpud.vm.common.host import Host, Launch
-from gpud.vm.common.text import clip
-from gpud.vm.guard.activity.processes import Process
+from gpud.vm.common.text import clip, spell
 from gpud.vm.guard.activity.terminals import broadcast
-from gpud.vm.guard.orders import Orders
+from gpud.vm.guard.orders import Orders, amount
 from gpud.vm.guard.tasks import ChildTask, Task
+from gpud.vm.processes.process import Process
 
 HOOK_TIMEOUT_S = 60
 MOST_POSTS = 4  # at one time
@@ -72,3 +72,13 @@ class Notifier:
             timeout_s=min(orders.seconds("hook_timeout_s") or HOOK_TIMEOUT_S, longest_s),
             variables={**variables, "GPUD_REASON": clip(reason)},
         )
+
+
+def slow_work_alert(program: str, orders: Orders) -> str:
+    price = amount(orders.fields.get("price"))
+    cost = f"at ${price:.2f} an hour, or ${price * 24:.2f} a day" if price else "and is billed"
+    return (
+        f"It stays up {cost}, because {program} is making slow progress. Nothing else has worked "
+        f"for over {spell(orders.waits.holding_s or 0)}. If that is not work, end it or run "
+        f"`gpud set {orders.text('machine') or 'NAME'} --ignore progress`."
+    )

@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 import os
 import re
+import signal
 from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
-from gpud.vm.common.host import BEGAN, Host, Launch, read_json, read_text, write_json
+from gpud.vm.common.host import BEGAN, PRIVATE, Host, Launch, read_json, read_text, write_json
 from gpud.vm.common.secret_files import overwritten_after
 from gpud.vm.common.waits import parse_waits, policy_path, waits_in_force
 
-PRIVATE = 0o600
 ALLOWANCE_SAVED_EVERY_S = 60
+_SIGNALS = {name: getattr(signal, f"SIG{name}") for name in ("TERM", "INT", "HUP", "USR1", "USR2")}
 _BESIDE_THE_POLICY = ("machine", "user", "webhook", "stop_command", "gpu_count", "price")
 
 
@@ -63,6 +64,10 @@ class Orders:
     @property
     def stop_times(self) -> list[float]:
         return _instants(self.fields.get("stop_times"))
+
+    @property
+    def preempt_signal(self) -> int | None:
+        return _SIGNALS.get(self.text("preempt_signal") or "TERM")
 
     def take(self, message: dict[str, Any], booted_at: float, wall: float) -> None:
         """Unless it is not a whole policy, or an earlier revision."""

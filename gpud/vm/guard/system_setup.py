@@ -9,10 +9,10 @@ import time
 from gpud.vm.common.host import GUARD_ARCHIVE, Host, write_file
 from gpud.vm.common.systemd import ask_systemctl, list_units, run_tool, start_transient_unit
 from gpud.vm.guard.tasks import Task
+from gpud.vm.processes.signals import SHUTDOWN_PATIENCE_S
 
 RETRY_S = 30
 SHUTDOWN_UNIT = "gpud-shutdown.service"
-SHUTDOWN_PATIENCE_S = 90  # This is what systemd gives any unit.
 LINGERING = "lingering"  # This lasting file names a user for whom gpud turned it on.
 # systemd stops units in the reverse of their order, so all of these outlast SHUTDOWN_UNIT.
 _UNITS = (
@@ -89,5 +89,5 @@ def arm_for_shutdown(host: Host) -> None:
 def enable_lingering(host: Host, user: str) -> None:
     """Otherwise logind removes the shared memory of a job once the last login has ended."""
     if not os.path.exists(host.path(f"/var/lib/systemd/linger/{user}")):
-        run_tool(host, "loginctl", "enable-linger", "--", user)
+        run_tool(host, "/usr/bin/loginctl", "enable-linger", "--", user)
         write_file(host.lasting(LINGERING), user.encode())

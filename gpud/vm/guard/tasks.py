@@ -17,13 +17,6 @@ from gpud.vm.common.host import GUARD_ARCHIVE, Host, Launch
 CANCEL = signal.SIGUSR1
 
 
-def leave_shelter(host: Host) -> None:
-    """The guard's shelter from the OOM killer must not pass to the user's commands."""
-    if not host.root:
-        with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-            score.write("0")
-
-
 class Task:
     def __init__(self, work: Callable[[], Any]) -> None:
         self.result: Any = None

@@ -8,7 +8,7 @@ import tarfile
 from pathlib import PurePosixPath
 from typing import IO, Iterator
 
-from gpud.vm.guard.inventory.places import is_left_out
+from gpud.vm.common.places import is_left_out
 
 
 def changed_paths(diff: str, mounts: list[str]) -> Iterator[tuple[str, bool]]:

@@ -11,8 +11,7 @@ import subprocess
 import tarfile
 from typing import Callable, Iterable
 
-from gpud.vm.common.host import write_file
-from gpud.vm.guard.orders import PRIVATE
+from gpud.vm.common.host import PRIVATE, write_file
 from gpud.vm.jobs.container_files import changed_paths, unpack_own
 from gpud.vm.jobs.order import Refusal
 

@@ -10,12 +10,10 @@ import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from gpud.vm.common.host import Host, read_json, write_json
+from gpud.vm.common.host import PRIVATE, Host, read_json, write_json
 from gpud.vm.common.secret_files import overwritten_after
-from gpud.vm.guard.orders import PRIVATE
 
 JOBS = "jobs"  # in the lasting folder, and in the run folder
-USERS_FOLDER = "gpud-jobs"  # in the home
 UNDER_WAY = ("preparing", "running")
 CLOCK_TICK_NS = 20_000_000  # The clock that stamps files runs up to this far behind the system's.
 _RECORD_BYTES = 4096

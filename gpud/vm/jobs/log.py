@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
+from gpud.vm.common.host import PRIVATE
 from gpud.vm.common.text import clip
-from gpud.vm.guard.orders import PRIVATE
 
 
 def line(text: str) -> bytes:

@@ -13,9 +13,8 @@ import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from gpud.vm.common.host import Host, read_text, write_file
+from gpud.vm.common.host import PRIVATE, Host, read_text, write_file
 from gpud.vm.common.programs import kill_group
-from gpud.vm.guard.orders import PRIVATE
 from gpud.vm.jobs.shells import Call, Shell, shell_for
 
 LOGIN_PATIENCE_S = 30

@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from typing import Iterable
 
-from gpud.vm.common.holds import birth
 from gpud.vm.common.host import Host, read_text
-from gpud.vm.guard.activity.classify import reader_for
-from gpud.vm.guard.activity.processes import JOB_MARK, Process
-from gpud.vm.guard.stop.parents import HeldParents, innermost
-from gpud.vm.guard.stop.signals import handles, leaders, send, send_and_wake
+from gpud.vm.common.pids import with_descendants
+from gpud.vm.processes.parents import HeldParents, innermost
+from gpud.vm.processes.proc_reader import reader_for
+from gpud.vm.processes.process import JOB_MARK, Process, still_alive
+from gpud.vm.processes.signals import handles, leaders, send, send_and_wake
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -34,8 +33,7 @@ class ProcessTree:
         found = {os.getpid()} | {
             each.pid for each in table if each.key in self._known or self._has_mark(each.pid)
         }
-        while more := {each.pid for each in table if each.parent in found} - found:
-            found |= more
+        found = with_descendants(found, {each.pid: each.parent for each in table})
         found = set(still_alive(found - {os.getpid()}))
         self._known = {each.key for each in table if each.pid in found}
         return {each.pid: each for each in table if each.pid in found}
@@ -60,7 +58,3 @@ class ProcessTree:
 
     def _has_mark(self, pid: int) -> bool:
         return f"{JOB_MARK}={self.mark}" in read_text(f"/proc/{pid}/environ").split("\0")
-
-
-def still_alive(pids: Iterable[int]) -> list[int]:
-    return [pid for pid in pids if birth(pid) is not None]

@@ -18,13 +18,13 @@ from typing import Any, Callable
 from gpud.vm.common.host import Host, Launch, read_launch, read_text
 from gpud.vm.common.systemd import start_transient_unit
 from gpud.vm.common.text import clip
-from gpud.vm.guard.stop.signals import EXIT_PATIENCE_S
-from gpud.vm.guard.system_setup import SHUTDOWN_PATIENCE_S
 from gpud.vm.jobs.files import JobFiles, Wish
 from gpud.vm.jobs.log import Log
 from gpud.vm.jobs.order import Order
-from gpud.vm.jobs.process_tree import ProcessTree, still_alive
+from gpud.vm.jobs.process_tree import ProcessTree
 from gpud.vm.jobs.worker import Worker
+from gpud.vm.processes.process import still_alive
+from gpud.vm.processes.signals import EXIT_PATIENCE_S, SHUTDOWN_PATIENCE_S
 
 SAVED_EVERY_S = 5
 # A shutdown ends the command and reaches this process in either order, and is no failure.

@@ -13,19 +13,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable, NoReturn
 
-from gpud.vm.common.host import Host, Launch, write_file
+from gpud.vm.common.host import USERS_FOLDER, Host, Launch, write_file
 from gpud.vm.common.text import clip
-from gpud.vm.guard.activity.processes import JOB_MARK
-from gpud.vm.guard.hooks import become
-from gpud.vm.guard.tasks import leave_shelter
 from gpud.vm.jobs.docker import Docker
 from gpud.vm.jobs.environment import prepare_environment
-from gpud.vm.jobs.files import USERS_FOLDER, JobFiles
+from gpud.vm.jobs.files import JobFiles
 from gpud.vm.jobs.log import line
 from gpud.vm.jobs.login import Login, log_in
 from gpud.vm.jobs.nodes.node import run_node
 from gpud.vm.jobs.order import Order, Refusal
 from gpud.vm.jobs.steps import JobSteps
+from gpud.vm.processes.process import JOB_MARK
+from gpud.vm.processes.user import become, leave_shelter
 
 _CAUGHT_OR_IGNORED = ("TERM", "HUP", "INT", "QUIT", "CHLD", "PIPE", "XFSZ")
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import time
 
-from gpud.vm.setup.steps import Failure, Outcome, Steps, spell
+from gpud.vm.common.text import spell
+from gpud.vm.setup.steps import Failure, Outcome, Steps
 
 _LOCKED = re.compile(r"Could not get lock|locked by another process")
 _INTERRUPTED = "dpkg was interrupted"

@@ -6,11 +6,12 @@ import os
 import re
 import time
 
+from gpud.vm.common.text import spell
 from gpud.vm.setup import log
 from gpud.vm.setup.apt import Apt
 from gpud.vm.setup.files import THIS_BOOT, system
 from gpud.vm.setup.setup_steps import SetupSteps
-from gpud.vm.setup.steps import Failure, Outcome, spell
+from gpud.vm.setup.steps import Failure, Outcome
 
 PREFERRED_BRANCH = 580  # the last to run every GPU from Maxwell on, so the disk can move
 REBOOT_S = 300

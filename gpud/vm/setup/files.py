@@ -7,6 +7,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from gpud.vm.common.host import write_file
+
 ROOT = os.environ.get("GPUD_ROOT", "")  # empty on a real machine
 
 
@@ -17,17 +19,6 @@ def system(path: str) -> Path:
 LASTING = system("/var/lib/gpud-setup")
 THIS_BOOT = system("/run/gpud-setup")
 HEARTBEAT = THIS_BOOT / "heartbeat"
-
-
-def write(path: Path, text: str, mode: int = 0o644) -> None:
-    """Leaves the old content or the new, even if the power goes."""
-    new = path.with_name(f"{path.name}.new")
-    with open(new, "w", encoding="utf-8") as file:
-        new.chmod(mode)
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    new.replace(path)
 
 
 class Progress:
@@ -49,4 +40,4 @@ class Progress:
 
     def save(self, **changes: Any) -> None:
         vars(self).update(changes)
-        write(self._PATH, json.dumps(vars(self)))
+        write_file(str(self._PATH), json.dumps(vars(self)).encode())

@@ -7,7 +7,8 @@ import time
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 
-from gpud.vm.setup.files import HEARTBEAT, LASTING, system, write
+from gpud.vm.common.host import write_file
+from gpud.vm.setup.files import HEARTBEAT, LASTING, system
 
 _EVERY_S = 2
 
@@ -22,7 +23,7 @@ class Hold:
         self._program = LASTING / "set-up"  # the guard gives this name as its reason
         self._holder: subprocess.Popen[bytes] | None = None
         self._renew_at = 0.0
-        write(self._program, "#!/bin/sh\nread -r _\n", 0o755)
+        write_file(str(self._program), b"#!/bin/sh\nread -r _\n", mode=0o755)
 
     def renew(self) -> None:
         if time.monotonic() < self._renew_at:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from gpud.vm.setup.files import write
+from gpud.vm.common.host import write_file
 from gpud.vm.setup.setup_steps import SetupSteps
 
 _ACTIVATE = """\
@@ -57,7 +57,7 @@ _FOR_OTHERS = {
 
 def add_to_path(steps: SetupSteps, folder: Path) -> None:
     """bash's files get the line in any case, as the recipe's own steps run under bash."""
-    write(folder / "activate", _ACTIVATE)
+    write_file(str(folder / "activate"), _ACTIVATE.encode())
     hooks = [(_FOR_BASH, _HOOK), _FOR_OTHERS.get(os.path.basename(steps.shell))]
     for script, hook in filter(None, hooks):
         steps.as_user("setting PATH", "/bin/sh", "-ec", _ADD + script, "sh", hook).checked()

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 
+from gpud.vm.common.host import write_file
 from gpud.vm.setup import log
 from gpud.vm.setup.apt import Apt
 from gpud.vm.setup.driver import ensure_driver
 from gpud.vm.setup.environments import install_conda, install_pip, with_uv
-from gpud.vm.setup.files import LASTING, Progress, write
+from gpud.vm.setup.files import LASTING, Progress
 from gpud.vm.setup.request import Login, Request
 from gpud.vm.setup.setup_steps import SetupSteps
 from gpud.vm.setup.steps import Failure
@@ -69,7 +70,7 @@ def _run_script(steps: SetupSteps, apt: Apt, name: str, text: str) -> None:
     first = with_uv(steps, apt) if mentions_uv(text) else []
     steps.announce(_PHASES[name])
     path = LASTING / name
-    write(path, f"{text}\n", 0o700)
+    write_file(str(path), f"{text}\n".encode(), mode=0o700)
     steps.give_to_user(path)
     shell = () if text.startswith("#!") else ("bash", "-e", "-o", "pipefail")
     try:

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from gpud.vm.common.text import spell
 from gpud.vm.setup import log
 from gpud.vm.setup.files import ROOT, system
 from gpud.vm.setup.request import Limits, Login
@@ -156,10 +157,6 @@ class Steps(ABC):
         yield _printable([partial])
         if overdue:
             raise TimeoutError(overdue)
-
-
-def spell(seconds: float) -> str:
-    return f"{seconds / 60:g} minutes" if seconds > 60 else f"{seconds:g} s"
 
 
 def _printable(lines: list[bytes]) -> list[str]:

@@ -10,8 +10,8 @@ import pytest
 from gpud.vm.common import gpus as gpus_module
 from gpud.vm.common.gpus import GpuReader, Gpus
 from gpud.vm.guard.activity.classify import Crowd
-from gpud.vm.guard.activity.processes import Process
 from gpud.vm.guard.activity.sensor import Doubt, gpu_work
+from gpud.vm.processes.process import Process
 from tests.support.needs import reference_file
 from tests.support.waiting import eventually
 from tests.vm.guard.contained import BUSY_GPU

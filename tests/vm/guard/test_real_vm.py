@@ -8,10 +8,10 @@ import pytest
 from gpud.vm.common.host import Host
 from gpud.vm.common.scratch_files import scratch_in_use
 from gpud.vm.guard.activity.classify import Classifier
-from gpud.vm.guard.activity.proc_reader import ProcReader
-from gpud.vm.guard.activity.processes import Process
 from gpud.vm.guard.activity.usage import UsageMeter
 from gpud.vm.guard.activity.visits import VisitMeter
+from gpud.vm.processes.proc_reader import ProcReader
+from gpud.vm.processes.process import Process
 
 SESSION = "/user.slice/user-1000.slice/session-4.scope"
 GPUDS_SESSION = "/user.slice/user-1000.slice/session-2.scope"

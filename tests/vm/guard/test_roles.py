@@ -2,8 +2,8 @@ import shlex
 
 import pytest
 
-from gpud.vm.guard.activity.processes import EDITOR, JUPYTER, KERNEL, VIEWER, WORK
 from gpud.vm.guard.activity.roles import role_of
+from gpud.vm.processes.process import EDITOR, JUPYTER, KERNEL, VIEWER, WORK
 
 CODE = "/home/ada/.vscode-server/cli/servers/Stable-0123/server"
 ADDED = "/home/ada/.vscode-server/extensions"

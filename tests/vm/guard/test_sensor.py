@@ -11,11 +11,11 @@ import pytest
 
 from gpud.vm.common.ps import cpu_seconds
 from gpud.vm.guard.activity.classify import Classifier
-from gpud.vm.guard.activity.proc_reader import ProcReader
-from gpud.vm.guard.activity.ps_reader import PsReader, parse_line
 from gpud.vm.guard.activity.sensor import Sensor
 from gpud.vm.guard.activity.terminals import TypingMeter, broadcast
 from gpud.vm.guard.activity.usage import UsageMeter
+from gpud.vm.processes.proc_reader import ProcReader
+from gpud.vm.processes.ps_reader import PsReader, parse_line
 from tests.support.needs import program
 from tests.support.waiting import eventually
 

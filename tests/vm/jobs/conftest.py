@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import gpud
-from gpud.vm.jobs import manager
+from gpud.vm.guard import job_manager
 from tests.vm.jobs.machine import PROFILE, Machine
 
 if sys.platform != "linux":
@@ -23,7 +23,7 @@ def machine(vm, monkeypatch, capfd):
     top = str(Path(gpud.__file__).parents[1])
     main = f"import sys; sys.path.insert(0, {top!r}); from gpud.vm.guard.modes import main; main()"
     vm.write("var/lib/gpud/in-place-gpud-guard.pyz/__main__.py", main)
-    monkeypatch.setattr(manager, "GUARD_ARCHIVE", "in-place-gpud-guard.pyz")
+    monkeypatch.setattr(job_manager, "GUARD_ARCHIVE", "in-place-gpud-guard.pyz")
     monkeypatch.setattr(os, "environ", vm.environment)
     yield Machine(vm)
     assert "Traceback" not in capfd.readouterr().err

@@ -2,7 +2,7 @@ import signal
 
 from msgspec.structs import replace
 
-from gpud.vm.jobs import manager
+from gpud.vm.guard import job_manager
 from gpud.vm.jobs.files import JobFiles
 from tests.vm.guard.contained import DEFAULT
 from tests.vm.jobs.machine import CHECKPOINTS, WAITS
@@ -52,7 +52,7 @@ def test_a_suspended_job_is_woken_to_checkpoint(machine):
 
 
 def test_a_job_that_ignores_a_cancel_is_killed(machine, monkeypatch):
-    monkeypatch.setattr(manager, "CHECKPOINT_PATIENCE_S", 0.1)
+    monkeypatch.setattr(job_manager, "CHECKPOINT_PATIENCE_S", 0.1)
     machine.start(f"trap '' TERM; {WAITS}")
     machine.ready()
     machine.tend("cancel")
@@ -102,7 +102,7 @@ def test_a_notice_earns_a_restart_however_many_there_have_been(machine):
     machine.until(lambda _: files.record().had_notice)
     assert machine.vm.processes("sleep")
     machine.vm.halt()
-    files.save(files.record()._replace(blind_restarts=manager.MOST_BLIND_RESTARTS))
+    files.save(files.record()._replace(blind_restarts=job_manager.MOST_BLIND_RESTARTS))
     machine.boot()
     assert (machine.tend().attempts, files.record().blind_restarts) == (2, 0)
 

@@ -3,7 +3,7 @@
 from gpud.remote.job_messages import JobOrder, JobReport, TendJob
 from gpud.remote.messages import Hold
 from gpud.sync.channels import _LOADER
-from gpud.vm.guard.activity.processes import JOB_MARK
+from gpud.vm.processes.process import JOB_MARK
 from tests.support.waiting import eventually
 from tests.vm.guard.contained import short
 from tests.vm.guard.test_real_vm import SESSION, FakeVm

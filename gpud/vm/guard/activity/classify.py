@@ -7,8 +7,10 @@ import re
 from typing import NamedTuple
 
 from gpud.vm.common.host import GUARD_ARCHIVE, Host
-from gpud.vm.guard.activity.proc_reader import ProcReader
-from gpud.vm.guard.activity.processes import (
+from gpud.vm.guard.activity.roles import MULTIPLEXER, with_roles
+from gpud.vm.guard.activity.visits import Door
+from gpud.vm.processes.proc_reader import reader_for
+from gpud.vm.processes.process import (
     EDITOR,
     JOB,
     JUPYTER,
@@ -19,9 +21,6 @@ from gpud.vm.guard.activity.processes import (
     ancestors,
     script_of,
 )
-from gpud.vm.guard.activity.ps_reader import PsReader
-from gpud.vm.guard.activity.roles import MULTIPLEXER, with_roles
-from gpud.vm.guard.activity.visits import Door
 
 # gpud's own programs and the login banner's scripts. A command line that also runs something else
 # does not match, because everything that descends from a match is ignored.
@@ -52,10 +51,6 @@ class Crowd(NamedTuple):
         """By more than gpud's own jobs and syncs."""
         others = (x for x in self.each if x.in_container or x.role in (JUPYTER, EDITOR))
         return any(not each.part_of for each in (*self.logins, *self.programs, *others))
-
-
-def reader_for(host: Host) -> ProcessReader:
-    return ProcReader(host) if os.path.exists("/proc/self/stat") else PsReader(host)
 
 
 class Classifier:

@@ -10,8 +10,7 @@ import os
 import time
 from contextlib import suppress
 
-from gpud.vm.guard.activity.processes import KERNEL, Process
-from gpud.vm.guard.activity.sockets import read_link
+from gpud.vm.processes.process import KERNEL, Process, open_files
 
 # IPython adds each cell to its history, which writes at least a page of a database.
 CELL_RECORD_BYTES = 4096
@@ -37,8 +36,7 @@ class KernelMeter:
 def _has_new_history(pid: int) -> bool:
     """A thread that only logs a heartbeat also writes a page now and then."""
     with suppress(OSError):
-        for descriptor in os.listdir(f"/proc/{pid}/fd"):
-            link = f"/proc/{pid}/fd/{descriptor}"
-            if read_link(link).endswith(".sqlite"):
-                return time.time() - os.stat(link).st_mtime <= NEW_HISTORY_S
+        for number, path in open_files(pid).items():
+            if path.endswith(".sqlite"):
+                return time.time() - os.stat(f"/proc/{pid}/fd/{number}").st_mtime <= NEW_HISTORY_S
     return False

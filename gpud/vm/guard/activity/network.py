@@ -9,7 +9,6 @@ from collections import defaultdict
 from typing import Iterator, Mapping, NamedTuple
 
 from gpud.vm.common.host import read_text
-from gpud.vm.guard.activity.processes import EDITOR, JUPYTER, KERNEL, Process
 from gpud.vm.guard.activity.sockets import (
     End,
     Socket,
@@ -19,6 +18,7 @@ from gpud.vm.guard.activity.sockets import (
     read_link,
 )
 from gpud.vm.guard.activity.usage import SHORTEST_SPAN_S, heaviest
+from gpud.vm.processes.process import EDITOR, JUPYTER, KERNEL, Process
 
 # More than a WebSocket's or HTTP/2's ping, and less than an HTTP request.
 REQUEST_BYTES = 48

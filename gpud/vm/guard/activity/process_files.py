@@ -11,8 +11,8 @@ from itertools import islice
 from typing import Iterator, NamedTuple
 
 from gpud.vm.common.host import read_text
-from gpud.vm.guard.activity.processes import Process
 from gpud.vm.guard.activity.sockets import read_link
+from gpud.vm.processes.process import Process
 
 MOST_FILES = 64
 MOST_DESCRIPTORS = 256

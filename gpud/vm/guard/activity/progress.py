@@ -16,7 +16,7 @@ from gpud.vm.guard.activity.classify import Crowd
 from gpud.vm.guard.activity.heartbeats import Lines
 from gpud.vm.guard.activity.network import Traffic
 from gpud.vm.guard.activity.process_files import Change, ProcessFiles, Searches
-from gpud.vm.guard.activity.processes import EDITOR, KERNEL, SHELL, VIEWER, Process, script_of
+from gpud.vm.processes.process import EDITOR, KERNEL, SHELL, VIEWER, Process, script_of
 
 # The keep-alives of SSH, WebSockets and HTTP/2 are smaller, with their answers.
 KEEP_ALIVE_BYTES = 128

@@ -9,7 +9,7 @@ import os
 import re
 from functools import lru_cache
 
-from gpud.vm.guard.activity.processes import (
+from gpud.vm.processes.process import (
     EDITOR,
     JUPYTER,
     KERNEL,

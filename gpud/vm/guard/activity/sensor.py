@@ -11,13 +11,13 @@ from gpud.vm.guard.activity.classify import Classifier, Crowd
 from gpud.vm.guard.activity.gpu_watch import GpuWatch
 from gpud.vm.guard.activity.kernels import KernelMeter
 from gpud.vm.guard.activity.network import NetworkMeter, Traffic
-from gpud.vm.guard.activity.processes import JOB, Process
 from gpud.vm.guard.activity.progress import ProgressMeter
 from gpud.vm.guard.activity.rule import Sample
 from gpud.vm.guard.activity.terminals import TypingMeter
 from gpud.vm.guard.activity.thresholds import parse_thresholds
 from gpud.vm.guard.activity.usage import UsageMeter
 from gpud.vm.guard.activity.visits import VisitMeter
+from gpud.vm.processes.process import JOB, Process
 
 # MIG and vGPU show up to a few hundred MiB in use with nothing on them.
 DRIVER_OWN_MIB = 512

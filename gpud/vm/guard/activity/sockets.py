@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Iterator, NamedTuple, Tuple
 
 from gpud.vm.common.host import read_text
-from gpud.vm.guard.activity.processes import Process
+from gpud.vm.processes.process import Process, open_files
 
 # From linux/netlink.h, linux/inet_diag.h and linux/tcp.h.
 _NETLINK_SOCK_DIAG = 4
@@ -61,11 +61,9 @@ def owners_of_sockets(processes: list[Process]) -> dict[int, Process]:
     """By inode. A socket that several share goes to the first."""
     owners: dict[int, Process] = {}
     for process in processes:
-        with suppress(OSError):
-            for descriptor in os.listdir(f"/proc/{process.pid}/fd"):
-                target = read_link(f"/proc/{process.pid}/fd/{descriptor}")
-                if target.startswith("socket:["):
-                    owners.setdefault(int(target[8:-1]), process)
+        for target in open_files(process.pid).values():
+            if target.startswith("socket:["):
+                owners.setdefault(int(target[8:-1]), process)
     return owners
 
 

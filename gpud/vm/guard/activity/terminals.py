@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpud.vm.guard.activity.processes import Process
+from gpud.vm.processes.process import Process
 
 # Linux notes input on a terminal only once in each period of this length.
 STAMP_PERIOD_S = 8

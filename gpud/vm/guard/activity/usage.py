@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Callable
 
-from gpud.vm.guard.activity.processes import Process
 from gpud.vm.guard.activity.thresholds import Thresholds
+from gpud.vm.processes.process import Process
 
 # Over a shorter span, a few clock ticks or one log line would look like work.
 SHORTEST_SPAN_S = 1.0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from gpud.vm.common.host import Host
-from gpud.vm.guard.activity.proc_reader import modified
+from gpud.vm.processes.proc_reader import modified
 
 # Written at each login to a terminal.
 LOGIN_RECORDS = ("/var/log/wtmp", "/var/log/wtmp.db")

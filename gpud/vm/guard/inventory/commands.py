@@ -6,11 +6,11 @@ import os
 import pwd
 from typing import Any
 
-from gpud.vm.common.host import Host
+from gpud.vm.common.host import USERS_FOLDER, Host
 from gpud.vm.guard.inventory.baseline import Baseline, Span, is_within, now_ns, read_baseline
 from gpud.vm.guard.inventory.listing import Listing, clear_outgoing
 from gpud.vm.guard.inventory.walk import NewFile, Walk, tops_of
-from gpud.vm.jobs.files import USERS_FOLDER, JobFiles
+from gpud.vm.jobs.files import JobFiles
 
 
 def grant(host: Host, user: str, message: dict[str, Any]) -> dict[str, Any]:

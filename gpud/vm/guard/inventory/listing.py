@@ -8,11 +8,10 @@ import shutil
 from collections import Counter
 from typing import Any, Iterable
 
-from gpud.vm.common.host import Host
+from gpud.vm.common.host import USERS_FOLDER, Host
 from gpud.vm.guard.inventory.baseline import is_within
 from gpud.vm.guard.inventory.walk import NewFile
 from gpud.vm.guard.scratch.tree_copy import copy_bytes
-from gpud.vm.jobs.files import USERS_FOLDER
 
 OUTGOING = "outgoing"
 MOST_GATHERED_BYTES = 10**9

@@ -9,17 +9,16 @@ import stat
 from contextlib import suppress
 from typing import Iterator, NamedTuple
 
-from gpud.vm.common.host import Host, read_text
+from gpud.vm.common.host import USERS_FOLDER, Host, read_text
 from gpud.vm.common.mount_table import mount_table
-from gpud.vm.guard.inventory.baseline import Baseline, is_within
-from gpud.vm.guard.inventory.places import (
+from gpud.vm.common.places import (
     is_left_out,
     is_never_users,
     is_part_of_venv,
     is_shared_with_system,
 )
+from gpud.vm.guard.inventory.baseline import Baseline, is_within
 from gpud.vm.guard.scratch.backup_dir import earlier_folders, trees_in
-from gpud.vm.jobs.files import USERS_FOLDER
 
 DATA = "data"  # in the jobs' folder
 FIRST_USER_ID = 1000

@@ -8,21 +8,21 @@ import signal
 import time
 from contextlib import suppress
 
-from gpud.vm.common.holds import birth
 from gpud.vm.common.host import Host, read_json, write_json
-from gpud.vm.guard.activity.processes import SHELL, Process, ancestors
+from gpud.vm.guard.activity.classify import Classifier
 from gpud.vm.guard.activity.sensor import Reading
-from gpud.vm.guard.stop.parents import HeldParents, innermost
-from gpud.vm.guard.stop.signals import (
+from gpud.vm.guard.tasks import Task
+from gpud.vm.processes.parents import HeldParents, innermost
+from gpud.vm.processes.process import JOB, SHELL, Process, ancestors, still_alive
+from gpud.vm.processes.signals import (
     EXIT_PATIENCE_S,
+    SHUTDOWN_PATIENCE_S,
     handles,
     leaders,
-    look,
     send_and_wake,
-    wait_for,
 )
-from gpud.vm.guard.system_setup import SHUTDOWN_PATIENCE_S
 
+CENSUS_PATIENCE_S = 2
 SIGNALLED = "signalled.json"
 SIGNAL_REPEATED_AFTER_S = 300
 
@@ -50,7 +50,7 @@ class Checkpoint:
     def is_over(self) -> bool:
         """A script is waited for too, as its trap may still copy the checkpoint."""
         self._parents.end_finished(self._terminate)
-        return all(birth(pid) is None for pid in (*self.pids, *self._parents.pids))
+        return not still_alive([*self.pids, *self._parents.pids])
 
     def wait(self, deadline: float) -> None:
         while not self.is_over() and time.monotonic() < deadline:
@@ -79,7 +79,9 @@ class Ending:
         """Only now, as a checkpoint may need a program's workers, pipes and terminal."""
         processes, work = look(self._host, self.reading)
         rest = [x for x in processes.values() if x.pid in work and x.key not in self._asked]
-        wait_for(send_and_wake(rest, signal.SIGTERM), time.monotonic() + EXIT_PATIENCE_S)
+        pids, deadline = send_and_wake(rest, signal.SIGTERM), time.monotonic() + EXIT_PATIENCE_S
+        while still_alive(pids) and time.monotonic() < deadline:
+            time.sleep(0.1)
 
 
 def _signal_once(host: Host, numbers: dict[Process, int], is_parent: bool = False) -> list[int]:
@@ -114,3 +116,23 @@ def _identity(process: Process) -> str:
     """A forked worker that outlives its program has its handler, and must pass for it."""
     is_script = SHELL.fullmatch(process.name)
     return f"{process.pid}" if is_script else f"{process.session} {process.label}"
+
+
+def look(
+    host: Host, reading: Reading | None, patience_s: float = CENSUS_PATIENCE_S
+) -> tuple[dict[int, Process], set[int]]:
+    """The user's processes, and which of them are work. A job's are left to its runner.
+
+    The latest sample lacks what has just started, and a new census what has lost its parent.
+    """
+    each = list(reading.processes) if reading else []
+    work = set(reading.user_pids) if reading else set()
+    census = Task(lambda: Classifier(host).take())
+    census.wait(patience_s)
+    if crowd := census.result:
+        earlier = {process.pid: process.words for process in each}
+        # One that has become another program since, such as a login's shell, is judged anew.
+        work -= {process.pid for process in crowd.each if process.words != earlier.get(process.pid)}
+        each += crowd.each
+        work.update(program.pid for program in crowd.programs if program.part_of != JOB)
+    return {process.pid: process for process in each}, work

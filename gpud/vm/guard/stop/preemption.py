@@ -13,14 +13,13 @@ from gpud.vm.common.host import Host, Launch, write_file
 from gpud.vm.common.power import PATIENCE_S, Power
 from gpud.vm.common.text import spell
 from gpud.vm.guard.activity.sensor import Reading
+from gpud.vm.guard.job_manager import JobManager
 from gpud.vm.guard.notifier import Notifier
 from gpud.vm.guard.orders import Orders
 from gpud.vm.guard.providers.notices import HANDLED, Notices
 from gpud.vm.guard.scratch.last_save import save_before
-from gpud.vm.guard.stop.checkpoint import Checkpoint
-from gpud.vm.guard.stop.signals import look, preempt_signal
+from gpud.vm.guard.stop.checkpoint import Checkpoint, look
 from gpud.vm.guard.tasks import Task
-from gpud.vm.jobs.manager import JobManager
 
 REASON = "the cloud preempted it"
 ASKED_EVERY_S = 1
@@ -78,7 +77,7 @@ class Preemption:
         self._jobs.give_notice()
         record = Task(lambda: self._power.prepare("preempted", REASON, programs))
         processes, work = look(self._host, self.reading)
-        numbers = filter(None, [preempt_signal(self._orders)])
+        numbers = filter(None, [self._orders.preempt_signal])
         checkpoint = Task(lambda: Checkpoint(self._host, processes, work, *numbers).wait(deadline))
         self._herald.processes = list(processes.values())
         hook = self._herald.start_hook("before_stop", "preempted", REASON, working_s)

@@ -13,11 +13,10 @@ from gpud.vm.common.systemd import ask_systemctl, list_units
 from gpud.vm.guard.orders import Orders
 from gpud.vm.guard.providers.notices import HANDLED, Notices
 from gpud.vm.guard.scratch.last_save import save_before
-from gpud.vm.guard.stop.checkpoint import Checkpoint
-from gpud.vm.guard.stop.signals import look, preempt_signal
-from gpud.vm.guard.system_setup import SHUTDOWN_PATIENCE_S
+from gpud.vm.guard.stop.checkpoint import Checkpoint, look
 from gpud.vm.guard.tasks import Task
 from gpud.vm.jobs.files import JOBS, JobFiles, Wish
+from gpud.vm.processes.signals import SHUTDOWN_PATIENCE_S
 
 NOTICE_PATIENCE_S = 3
 CENSUS_PATIENCE_S = 15
@@ -38,7 +37,7 @@ def let_work_end(host: Host, launch: Launch, deadline: float) -> None:
     notice.wait(NOTICE_PATIENCE_S)
     is_preempted = notice.result is not None
     orders = Orders(host, launch)
-    chosen = preempt_signal(orders) or signal.SIGTERM
+    chosen = orders.preempt_signal or signal.SIGTERM
 
     jobs = []
     with suppress(OSError):

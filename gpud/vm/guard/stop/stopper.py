@@ -7,15 +7,15 @@ from typing import Any, Callable, Generator, NamedTuple
 
 from gpud.vm.common.power import RETRY_S, Power
 from gpud.vm.common.text import clip
-from gpud.vm.guard.activity.processes import Process
 from gpud.vm.guard.activity.rule import Sample
 from gpud.vm.guard.activity.terminals import TypingMeter
 from gpud.vm.guard.countdowns import Countdown
+from gpud.vm.guard.job_manager import JobManager
 from gpud.vm.guard.notifier import STOP_POST_PATIENCE_S, Notifier
 from gpud.vm.guard.scratch.status import ScratchStatus
 from gpud.vm.guard.stop.checkpoint import Ending
 from gpud.vm.guard.tasks import Task
-from gpud.vm.jobs.manager import JobManager
+from gpud.vm.processes.process import Process
 
 # An attached daemon has this long to stop the VM. It may be a laptop that has gone to sleep.
 DAEMON_GRACE_S = 60

@@ -11,10 +11,11 @@ from contextlib import suppress
 from typing import Callable, Dict, List, Optional
 
 from gpud.vm.common.host import read_text
-from gpud.vm.guard.activity.processes import Process
-from gpud.vm.guard.stop.parents import HeldParents, innermost
-from gpud.vm.guard.stop.signals import handles, leaders, send, send_and_wake
+from gpud.vm.common.pids import stat_fields, with_descendants
 from gpud.vm.jobs.nodes.place import log
+from gpud.vm.processes.parents import HeldParents, innermost
+from gpud.vm.processes.process import Process
+from gpud.vm.processes.signals import handles, leaders, send, send_and_wake
 
 Wrap = Optional[Callable[[List[str], Dict[str, str]], List[str]]]
 
@@ -123,8 +124,7 @@ class LocalProcesses:
         ours = {pid for pid in table if mark in environments[pid]}
         if self._process and self._is_running():
             ours |= table.keys() & {self._process.pid}
-        while more := {pid for pid, each in table.items() if each.parent in ours} - ours:
-            ours |= more
+        ours = with_descendants(ours, {pid: each.parent for pid, each in table.items()})
         return {
             pid: table[pid]._replace(words=tuple(read_text(f"/proc/{pid}/cmdline").split("\0")))
             for pid in ours
@@ -135,7 +135,7 @@ class LocalProcesses:
 def _living() -> dict[int, Process]:
     table = {}
     for pid in map(int, filter(str.isdigit, os.listdir("/proc") if _HAS_PROC else ())):
-        fields = read_text(f"/proc/{pid}/stat").rpartition(") ")[2].split()
+        fields = stat_fields(pid)
         if fields and fields[0] != "Z":
             table[pid] = Process(pid, int(fields[1]), born=fields[19], words=("",))
     return table

@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 
-from gpud.vm.guard.activity.processes import SHELL
+from gpud.vm.processes.process import SHELL
 
 _NEEDS_A_SHELL = re.compile(r"[|&;<>()$`\\*?\[\]{}#~\n]")
 

@@ -7,7 +7,7 @@ from typing import Container
 
 from gpud.vm.common.host import Host
 from gpud.vm.common.ps import CPU_TIME, Ps, cpu_seconds
-from gpud.vm.guard.activity.processes import Process
+from gpud.vm.processes.process import Process
 
 _NO_COMMAND = re.compile(r"[\[(][^ :]+[\])]")
 

@@ -12,20 +12,15 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from gpud.vm.common.host import GUARD_ARCHIVE, Host, Launch, read_text
+from gpud.vm.common.host import GUARD_ARCHIVE, USERS_FOLDER, Host, Launch, read_text
 from gpud.vm.common.text import clip
 from gpud.vm.guard.orders import Orders, amount
-from gpud.vm.guard.stop.signals import CHECKPOINT_PATIENCE_S, EXIT_PATIENCE_S, preempt_signal
-from gpud.vm.guard.system_setup import SHUTDOWN_PATIENCE_S
 from gpud.vm.guard.tasks import ChildTask
-from gpud.vm.jobs.files import (
-    JOBS,
-    UNDER_WAY,
-    USERS_FOLDER,
-    JobFiles,
-    Record,
-    Wish,
-    holds_secrets,
+from gpud.vm.jobs.files import JOBS, UNDER_WAY, JobFiles, Record, Wish, holds_secrets
+from gpud.vm.processes.signals import (
+    CHECKPOINT_PATIENCE_S,
+    EXIT_PATIENCE_S,
+    SHUTDOWN_PATIENCE_S,
 )
 
 LOG_PAGE_BYTES = 40_000
@@ -91,7 +86,7 @@ class JobManager:
 
     def give_notice(self) -> None:
         """This and the next two may be called from any thread."""
-        self._tell_all(Wish("interrupted", preempt_signal(self._orders), None, is_notice=True))
+        self._tell_all(Wish("interrupted", self._orders.preempt_signal, None, is_notice=True))
 
     def stop_all(self) -> None:
         self._tell_all(self._wish_to_checkpoint("stopped"))
@@ -105,7 +100,7 @@ class JobManager:
         return sum(JobFiles(self._host, key).reach_runner(wish) for key in list(self._running))
 
     def _wish_to_checkpoint(self, ending: str) -> Wish:
-        return Wish(ending, preempt_signal(self._orders) or signal.SIGTERM, SHUTDOWN_PATIENCE_S)
+        return Wish(ending, self._orders.preempt_signal or signal.SIGTERM, SHUTDOWN_PATIENCE_S)
 
     def _take_stock(self, job: JobFiles) -> None:
         if not job.has_order and not os.path.exists(job.pipe):

@@ -12,10 +12,10 @@ import sys
 from contextlib import suppress
 from typing import Callable, Container
 
-from gpud.vm.common.holds import birth
 from gpud.vm.common.host import read_text
-from gpud.vm.guard.activity.processes import SHELL, Process, ancestors
-from gpud.vm.guard.stop.signals import is_launcher, open_files, send, waits_for_child
+from gpud.vm.common.pids import stat_fields
+from gpud.vm.processes.process import SHELL, Process, ancestors, open_files, still_alive
+from gpud.vm.processes.signals import is_launcher, send, waits_for_child
 
 _PTRACE_DETACH, _PTRACE_SEIZE, _PTRACE_INTERRUPT = 17, 0x4206, 0x4207
 
@@ -45,7 +45,7 @@ class HeldParents:
     def end_finished(self, terminate: Callable[[Process], object] | None = None) -> None:
         """Each gets TERM once all that it was held for has ended, and so from the inside out."""
         for pid, beneath in list(self._beneath.items()):
-            if any(birth(each) is not None for each in beneath):
+            if still_alive(beneath):
                 continue
             parent = self._processes[pid]
             if pid not in self.pids:
@@ -95,7 +95,7 @@ def _parents(program: Process, processes: dict[int, Process]) -> list[Process]:
 
 def _waits_for(shell: Process, program: Process) -> bool:
     """Whether the program is in the foreground of that shell's terminal."""
-    foreground = read_text(f"/proc/{shell.pid}/stat").rpartition(") ")[2].split()[5:6]
+    foreground = stat_fields(shell.pid)[5:6]
     with suppress(OSError):
         return bool(SHELL.fullmatch(shell.name)) and foreground == [str(os.getpgid(program.pid))]
     return False

@@ -8,7 +8,8 @@ from typing import Container
 
 from gpud.vm.common.host import Host, read_text
 from gpud.vm.common.ps import USER_CGROUP, USER_UIDS
-from gpud.vm.guard.activity.processes import JOB, JOB_MARK, Process
+from gpud.vm.processes.process import JOB, JOB_MARK, Process, ProcessReader
+from gpud.vm.processes.ps_reader import PsReader
 
 # By this age a process has the owner and the environment that it will keep.
 SETTLED_AFTER_S = 30
@@ -155,3 +156,7 @@ def _terminal(device: int) -> str | None:
     if major == 4:
         return f"/dev/tty{minor}" if minor < 64 else f"/dev/ttyS{minor - 64}"
     return None
+
+
+def reader_for(host: Host) -> ProcessReader:
+    return ProcReader(host) if os.path.exists("/proc/self/stat") else PsReader(host)

@@ -5,18 +5,12 @@ from __future__ import annotations
 import os
 import re
 import signal
-import time
 from contextlib import suppress
 
-from gpud.vm.common.holds import birth
-from gpud.vm.common.host import Host, read_text
-from gpud.vm.guard.activity.classify import Classifier
-from gpud.vm.guard.activity.processes import JOB, SHELL, Process, ancestors, script_of
-from gpud.vm.guard.activity.sensor import Reading
-from gpud.vm.guard.orders import Orders
-from gpud.vm.guard.tasks import Task
+from gpud.vm.common.host import read_text
+from gpud.vm.processes.process import SHELL, Process, ancestors, open_files, script_of
 
-CENSUS_PATIENCE_S = 2
+SHUTDOWN_PATIENCE_S = 90  # This is what systemd gives any unit.
 CHECKPOINT_PATIENCE_S = 30
 EXIT_PATIENCE_S = 3
 # These have nothing to save, and a checkpoint may be on its way through them.
@@ -26,31 +20,6 @@ _LAUNCHER = re.compile(
     r"torchrun|torch\.distributed\.(run|launch)|accelerate|deepspeed(\.launcher\.launch)?"
     r"|horovodrun|mpirun|mpiexec|orterun|prterun|uv|poetry|timeout|sudo|docker(-init)?|tini"
 )
-_SIGNALS = {name: getattr(signal, f"SIG{name}") for name in ("TERM", "INT", "HUP", "USR1", "USR2")}
-
-
-def preempt_signal(orders: Orders) -> int | None:
-    return _SIGNALS.get(orders.text("preempt_signal") or "TERM")
-
-
-def look(
-    host: Host, reading: Reading | None, patience_s: float = CENSUS_PATIENCE_S
-) -> tuple[dict[int, Process], set[int]]:
-    """The user's processes, and which of them are work. A job's are left to its runner.
-
-    The latest sample lacks what has just started, and a new census what has lost its parent.
-    """
-    each = list(reading.processes) if reading else []
-    work = set(reading.user_pids) if reading else set()
-    census = Task(lambda: Classifier(host).take())
-    census.wait(patience_s)
-    if crowd := census.result:
-        earlier = {process.pid: process.words for process in each}
-        # One that has become another program since, such as a login's shell, is judged anew.
-        work -= {process.pid for process in crowd.each if process.words != earlier.get(process.pid)}
-        each += crowd.each
-        work.update(program.pid for program in crowd.programs if program.part_of != JOB)
-    return {process.pid: process for process in each}, work
 
 
 def send(processes: list[Process], number: int) -> list[int]:
@@ -65,11 +34,6 @@ def send_and_wake(processes: list[Process], number: int) -> list[int]:
     """One that is suspended, as by Ctrl-Z, could not act on the signal."""
     send(processes, number)
     return send(processes, signal.SIGCONT)
-
-
-def wait_for(pids: list[int], deadline: float) -> None:
-    while time.monotonic() < deadline and any(birth(pid) is not None for pid in pids):
-        time.sleep(0.1)
 
 
 def leaders(processes: dict[int, Process], number: int) -> list[Process]:
@@ -103,15 +67,6 @@ def is_launcher(process: Process) -> bool:
 
 def waits_for_child(process: Process) -> bool:
     return read_text(f"/proc/{process.pid}/wchan") == "do_wait"
-
-
-def open_files(pid: int) -> dict[int, str]:
-    files = {}
-    with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as entries:
-        for entry in entries:
-            with suppress(OSError):
-                files[int(entry.name)] = os.readlink(entry)
-    return files
 
 
 def _is_spawned(process: Process) -> bool:

@@ -10,8 +10,7 @@ import os
 import re
 from functools import lru_cache
 
-from gpud.vm.common.host import read_text
-from gpud.vm.jobs.files import USERS_FOLDER
+from gpud.vm.common.host import USERS_FOLDER, read_text
 
 _STATE_OF_SYSTEM_SERVICES = (
     "amazon|apt|apport|aspell|boltd|chrony|cloud|command-not-found|containerd|dbus|dhcp|dhcpcd"

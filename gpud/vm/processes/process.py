@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Container, Iterator, NamedTuple, Protocol
+from contextlib import suppress
+from typing import Container, Iterable, Iterator, NamedTuple, Protocol
+
+from gpud.vm.common.pids import birth
 
 SHELL = re.compile(r"(a|ba|c|da|fi|k|tc|z)?sh")
 _INTERPRETER = re.compile(rf"{SHELL.pattern}|[Pp]ython[0-9.]*|node|perl|ruby|julia")
@@ -83,3 +86,16 @@ def ancestors(process: Process, table: dict[int, Process]) -> Iterator[int]:
 class ProcessReader(Protocol):
     def read(self, users: Container[tuple[int, str]]) -> list[Process]:
         """Every process. Those that are old, unmarked and not among `users` may be out of date."""
+
+
+def open_files(pid: int) -> dict[int, str]:
+    files = {}
+    with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as entries:
+        for entry in entries:
+            with suppress(OSError):
+                files[int(entry.name)] = os.readlink(entry)
+    return files
+
+
+def still_alive(pids: Iterable[int]) -> list[int]:
+    return [pid for pid in pids if birth(pid) is not None]
