@@ -8,7 +8,7 @@ import pytest
 from tests.engines import programs
 from tests.engines.hosts import two_hosts
 from tests.engines.installed import path_with
-from tests.vm.guard.node_group import throwaway_nodes
+from tests.vm.jobs.node_group import throwaway_nodes
 
 pytestmark = pytest.mark.slow
 

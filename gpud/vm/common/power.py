@@ -14,7 +14,7 @@ from gpud.vm.common.host import FAREWELL_ATTRIBUTE, FAREWELL_MARK, Host, Launch,
 from gpud.vm.common.metadata import ask, metadata_url
 from gpud.vm.common.programs import NoAnswer, Program
 
-PATIENCE_S = 5
+STEP_TIMEOUT_S = 5
 POWEROFF_TIMEOUT_S = 15
 RETRY_S = 30
 MOST_NAMED_PROGRAMS = 10
@@ -42,7 +42,7 @@ def _side_by_side(*steps: Callable[[], object]) -> None:
             step()
 
     threads = [threading.Thread(target=attempt, args=[step], daemon=True) for step in steps]
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + STEP_TIMEOUT_S
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -62,7 +62,7 @@ class Power:
         """Neither a full disk nor a slow one holds up the stop."""
         self.is_prepared = True
         record = {"at": time.time(), "reason": reason, "programs": programs[:MOST_NAMED_PROGRAMS]}
-        _side_by_side(lambda: write_json(self._record, record), *self._farewells(kind, reason))
+        _side_by_side(lambda: write_json(self._record, record), *self._announcements(kind, reason))
         self.flush()
 
     def flush(self) -> None:
@@ -73,7 +73,7 @@ class Power:
         """The stop that was prepared for has not come."""
         if self.is_prepared:
             self.is_prepared = False
-            _side_by_side(lambda: os.unlink(self._record), *self._farewells(None, None))
+            _side_by_side(lambda: os.unlink(self._record), *self._announcements(None, None))
 
     def off(self) -> None:
         """To be called after `prepare`."""
@@ -94,7 +94,7 @@ class Power:
         if self.failure:
             self.withdraw()
 
-    def _farewells(self, kind: str | None, reason: str | None) -> list[Callable[[], object]]:
+    def _announcements(self, kind: str | None, reason: str | None) -> list[Callable[[], object]]:
         said = {
             "instance": self._launch.instance,
             "at": time.time(),

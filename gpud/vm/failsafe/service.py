@@ -52,7 +52,7 @@ class Supervisor:
         self._guard: subprocess.Popen[bytes] | None = None
         self._start_at = self._hung_at = 0.0
 
-    def tend(self, timeout_s: float) -> bool:
+    def tick(self, timeout_s: float) -> bool:
         """Waits for something to happen. True if the guard reported."""
         if self._guard and time.monotonic() > self._hung_at:
             self._end_guard()
@@ -189,7 +189,7 @@ def serve(host: Host) -> None:
     failsafe = FailSafe(host, launch, time.monotonic())
     tick_s = min(TICK_S, launch.failsafe_wait_s / 10)
     while True:
-        if supervisor.tend(tick_s):
+        if supervisor.tick(tick_s):
             failsafe.note_report(time.monotonic())
         elif launch.may_power_off:
             failsafe.check(time.monotonic())

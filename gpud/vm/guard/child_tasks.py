@@ -11,7 +11,7 @@ from typing import Any
 
 from gpud.vm.common.host import Host, Launch
 from gpud.vm.guard.tasks import CANCEL
-from gpud.vm.processes.user import leave_shelter
+from gpud.vm.processes.user import reset_oom_score
 
 
 def _say(**line: Any) -> None:
@@ -31,9 +31,9 @@ def _do(name: str, host: Host, launch: Launch, details: dict[str, Any]) -> Any:
 
         post(**details)
     elif name == "inventory":
-        from gpud.vm.guard.inventory.commands import grant
+        from gpud.vm.guard.inventory.commands import answer
 
-        return grant(host, **details)
+        return answer(host, **details)
     elif name == "permission":
         from gpud.vm.guard.providers.azure_permission import confirm_permission
 
@@ -48,11 +48,11 @@ def _do(name: str, host: Host, launch: Launch, details: dict[str, Any]) -> Any:
     return None
 
 
-def run_errand(name: str) -> None:
+def run_child_task(name: str) -> None:
     signal.signal(CANCEL, lambda *_: sys.exit(1))
     host_fields, launch_fields, details = json.load(sys.stdin)
     host = Host(*host_fields)
-    leave_shelter(host)
+    reset_oom_score(host)
     try:
         _say(result=_do(name, host, Launch(*launch_fields), details))
     except OSError as error:

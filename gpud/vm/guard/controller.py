@@ -14,16 +14,16 @@ from gpud.vm.common.text import clip, spell
 from gpud.vm.guard.activity.rule import Count, Sample, Verdict, judge
 from gpud.vm.guard.activity.sensor import Reading
 from gpud.vm.guard.banner import Banner
-from gpud.vm.guard.countdowns import Countdown, Countdowns, Situation
-from gpud.vm.guard.history import Minutes
-from gpud.vm.guard.inventory.responder import InventoryQuestions
+from gpud.vm.guard.config import Allowance, Config, amount, boot_began, forget_other_instances
+from gpud.vm.guard.countdowns import Countdown, Countdowns, MachineState
+from gpud.vm.guard.history import History
+from gpud.vm.guard.inventory.responder import InventoryResponder
 from gpud.vm.guard.job_manager import JobManager
 from gpud.vm.guard.job_visits import JobVisits
 from gpud.vm.guard.notifier import Notifier, slow_work_alert
-from gpud.vm.guard.orders import Allowance, Orders, amount, boot_began, forget_other_instances
 from gpud.vm.guard.reports import Reporter
 from gpud.vm.guard.scratch.status import ScratchStatus
-from gpud.vm.guard.stop.checkpoint import Ending
+from gpud.vm.guard.stop.checkpoint import Terminator
 from gpud.vm.guard.stop.preemption import Preemption
 from gpud.vm.guard.stop.self_stop_check import SelfStopCheck
 from gpud.vm.guard.stop.stopper import Question, Stopper
@@ -49,21 +49,21 @@ class Controller:
         self._wall_clock = wall_clock
         self._began = boot_began(host, now)
         self._count, near_since, self._alerted_at = _resume(host, now)
-        self.orders = orders = Orders(host, launch)
-        self.minutes = Minutes(host, launch, now)
+        self.config = config = Config(host, launch)
+        self.history = History(host, launch, now)
         self._allowance = Allowance(host, launch, now)
         self._holds = Holds(host)
-        self._countdowns = Countdowns(orders, self._allowance, self._began, near_since)
-        self._herald = Notifier(host, launch, orders)
-        self._scratch = ScratchStatus(host, launch, orders, now)
+        self._countdowns = Countdowns(config, self._allowance, self._began, near_since)
+        self._notifier = Notifier(host, launch, config)
+        self._scratch = ScratchStatus(host, launch, config, now)
         self._power = power = Power(host, launch)
-        self._ability = SelfStopCheck(host, launch, power, orders, now)
-        self._ending = Ending(host)
-        self._jobs = jobs = JobManager(host, launch, orders)
+        self._self_stop = SelfStopCheck(host, launch, power, config, now)
+        self._terminator = Terminator(host)
+        self._jobs = jobs = JobManager(host, launch, config)
         self.job_visits = JobVisits(host)
-        self.stopper = Stopper(power, self._herald, self._scratch, self._ending, jobs, now)
-        self.preemption = Preemption(host, launch, orders, self._herald, power, jobs)
-        self.inventory = InventoryQuestions(host, launch, orders)
+        self.stopper = Stopper(power, self._notifier, self._scratch, self._terminator, jobs, now)
+        self.preemption = Preemption(host, launch, config, self._notifier, power, jobs)
+        self.inventory = InventoryResponder(host, launch, config)
         self._reporter = Reporter(host, launch)
         self._banner = Banner(host, launch)
 
@@ -84,7 +84,7 @@ class Controller:
     @property
     def is_waiting(self) -> bool:
         """Whether a task is under way, so that `advance` should be called often."""
-        parts = self.stopper, self._scratch, self._ability, self.inventory
+        parts = self.stopper, self._scratch, self._self_stop, self.inventory
         return any(part.is_waiting for part in parts)
 
     def report(self) -> dict[str, Any] | None:
@@ -97,8 +97,8 @@ class Controller:
             self._verdict,
             None if is_preempted else self._next_stop,
             next(iter(self._alerts.values()), None),
-            policy_revision=self.orders.waits.revision,
-            can_stop=self._ability.problem is None,
+            policy_revision=self.config.waits.revision,
+            can_stop=self._self_stop.problem is None,
             hold_s=self._holds.left_s(self._judged_at),
             is_preempted=is_preempted,
             scratch_short_gb=self._scratch.short_gb,
@@ -108,15 +108,15 @@ class Controller:
 
     def observe(self, reading: Reading, begun_at: float, now: float) -> None:
         self.job_visits.note_sample(reading, begun_at)
-        self._herald.processes = reading.processes
-        self.preemption.reading = self._ending.reading = reading
+        self._notifier.processes = reading.processes
+        self.preemption.reading = self._terminator.reading = reading
         reading = reading._replace(sample=self.stopper.without_hook(reading.sample))
-        self._scratch.look_again(now, self._usual_pause_s)
+        self._scratch.note_sample(now, self._usual_pause_s)
         self._reading = reading
         self._judge(now)
         self.stopper.note_sample(reading.sample, begun_at)
-        self.minutes.note(self._verdict, reading.gpus, reading.cpu_percent, now, self._wall_clock())
-        self.orders.save()
+        self.history.note(self._verdict, reading.gpus, reading.cpu_percent, now, self._wall_clock())
+        self.config.save()
         self._allowance.save(now, at_once=self.stopper.is_stopping)
         with suppress(OSError):
             state = [self._count, self._countdowns.near_since, self._alerted_at]
@@ -124,12 +124,12 @@ class Controller:
 
     def advance(self, now: float) -> bool:
         """Takes up what tasks have done. True if there is news to report."""
-        self._herald.tend()
-        self._ability.tend(self._is_due, now)
+        self._notifier.tick()
+        self._self_stop.tick(self._is_due, now)
         self.stopper.advance(now)
         self.inventory.advance(now)
-        self._scratch.tend(now, self.stopper.is_stopping)
-        self._jobs.tend(self._may_start_jobs)
+        self._scratch.tick(now, self.stopper.is_stopping)
+        self._jobs.tick(self._may_start_jobs)
         self.job_visits.note_running(self._jobs.running, now)
         has_news = self._reading is not None and self._judged_with != self._circumstances()
         if has_news:
@@ -138,12 +138,12 @@ class Controller:
 
     def stop_if_due(self, daemon_is_attached: bool, now: float) -> None:
         """To be called only straight after `observe`."""
-        if not self._ability.is_hopeless:
+        if not self._self_stop.is_impossible:
             self.stopper.stop_if_due(daemon_is_attached, now)
 
     def set_policy(self, message: dict[str, Any], now: float) -> None:
         wall = self._wall_clock()
-        self.orders.take(message, wall - (now - self._began), wall)
+        self.config.take(message, wall - (now - self._began), wall)
         self._judge(now)
 
     def set_allowance(self, message: dict[str, Any], now: float) -> None:
@@ -188,7 +188,7 @@ class Controller:
 
     @property
     def _usual_pause_s(self) -> float:
-        by_policy = min(self.orders.waits.in_use, default=math.inf) / SAMPLES_PER_WAIT
+        by_policy = min(self.config.waits.in_use, default=math.inf) / SAMPLES_PER_WAIT
         return min(max(by_policy, FASTEST_SAMPLING_S), SLOWEST_SAMPLING_S)
 
     @property
@@ -198,7 +198,7 @@ class Controller:
     def _circumstances(self) -> object:
         scratch = self._scratch
         about_scratch = scratch.work, scratch.restore_problem, scratch.blocked, scratch.short_gb
-        return about_scratch, self._ability.problem, self.preemption.is_noticed, self._jobs.work
+        return about_scratch, self._self_stop.problem, self.preemption.is_noticed, self._jobs.work
 
     def _judge(self, now: float) -> None:
         if self._reading is None:
@@ -207,24 +207,26 @@ class Controller:
         self._judged_at, self._judged_with = now, self._circumstances()
         if self.preemption.is_noticed and not is_first:
             if not self.stopper.is_preparing:  # scratch files that are being saved still can be
-                self.stopper.note_outlook(None, "the cloud is preempting it", now)
+                self.stopper.note_due_stop(None, "the cloud is preempting it", now)
             return
         hold, sample = self._holds.reason(now), self._reading.sample
         verdict = self._apply_rule(sample, hold, now)
         quiet_since, holds_state = self._count.quiet_since, sample.programs or sample.gpu_holder
-        at = Situation(now, self._wall_clock(), verdict, bool(hold), quiet_since, bool(holds_state))
+        state = MachineState(
+            now, self._wall_clock(), verdict, bool(hold), quiet_since, bool(holds_state)
+        )
         warned = set(self._countdowns.near_since)
-        countdowns = self._countdowns.running(at)
+        countdowns = self._countdowns.running(state)
         near = [countdown for countdown in countdowns if countdown.is_near]
         if self._scratch.blocked:  # once the files are safe, each stop has its warning anew
             countdowns, self._countdowns.near_since = [], {}
         elif near and set(self._countdowns.near_since) - warned:
-            self._scratch.look_ahead()
+            self._scratch.check_room()
             if not self.stopper.is_preparing:
-                self._herald.warn(near[0].kind, near[0].warning)
+                self._notifier.warn(near[0].kind, near[0].warning)
         self._next_stop = countdowns[0] if countdowns else None
         why_not = self._scratch.refusal if self._scratch.blocked else verdict.reason
-        self.stopper.note_outlook(self._next_stop if self._is_due else None, why_not, now)
+        self.stopper.note_due_stop(self._next_stop if self._is_due else None, why_not, now)
         self._alert(sample, bool(near), now)
         restoring = self._scratch.work and f"Please wait: {self._scratch.work}."
         self._banner.show(
@@ -236,7 +238,7 @@ class Controller:
         if other_work := restoring or self._jobs.work or hold:
             sample = sample._replace(work=other_work, slow_program=None)
         sample = sample._replace(scratch=self._scratch.blocked)
-        self._count, self._verdict = judge(self._count, sample, self.orders.waits, now)
+        self._count, self._verdict = judge(self._count, sample, self.config.waits, now)
         if restoring:  # that is not the user's work, after which the shortest wait would apply
             self._count = self._count._replace(used=was_used)
         return self._verdict
@@ -245,8 +247,8 @@ class Controller:
         alerts, scratch, verdict = {}, self._scratch, self._verdict
         # The rule has one alert, which is about the GPU until scratch files hold up an idle stop.
         is_about_gpu = bool(sample.doubt and verdict.alert and sample.doubt in verdict.alert)
-        if self._ability.problem and (self._is_due or self._ability.has_failed):
-            alerts["power"] = f"It cannot stop itself: {self._ability.problem}"
+        if self._self_stop.problem and (self._is_due or self._self_stop.has_failed):
+            alerts["power"] = f"It cannot stop itself: {self._self_stop.problem}"
         if scratch.blocked and (is_near or (verdict.alert and not is_about_gpu)):
             alerts["scratch"] = (
                 f"It should stop but stays up and is billed, because {scratch.refusal}. "
@@ -257,12 +259,12 @@ class Controller:
         if verdict.alert and is_about_gpu:
             alerts["gpu"] = verdict.alert
         if self._count.slow_program:
-            alerts["slow"] = slow_work_alert(self._count.slow_program, self.orders)
+            alerts["slow"] = slow_work_alert(self._count.slow_program, self.config)
         self._alerts = alerts
         for kind, text in alerts.items():
             if now >= self._alerted_at.get(kind, -math.inf) + REPEATED_EVERY_S[kind]:
                 self._alerted_at[kind] = now
-                self._herald.announce("alert", clip(text))
+                self._notifier.announce("alert", clip(text))
 
 
 def _resume(host: Host, now: float) -> tuple[Count, dict[str, float], dict[str, float]]:

@@ -7,7 +7,7 @@ from typing import Iterator, NamedTuple
 
 from gpud.vm.common.text import clip, spell
 from gpud.vm.guard.activity.rule import LONGEST_WARNING_S, Verdict
-from gpud.vm.guard.orders import Allowance, Orders
+from gpud.vm.guard.config import Allowance, Config
 
 _ADVICE = {
     "idle": "Press Enter to keep it up.",
@@ -33,7 +33,7 @@ class Countdown(NamedTuple):
         return cls(kind, stops_in_s, clip(reason), clip(forecast), is_near, warning)
 
 
-class Situation(NamedTuple):
+class MachineState(NamedTuple):
     now: float
     wall: float
     verdict: Verdict
@@ -44,62 +44,64 @@ class Situation(NamedTuple):
 
 class Countdowns:
     def __init__(
-        self, orders: Orders, allowance: Allowance, began: float, near_since: dict[str, float]
+        self, config: Config, allowance: Allowance, began: float, near_since: dict[str, float]
     ) -> None:
-        self._orders = orders
+        self._config = config
         self._allowance = allowance
         self._began = began
         self.near_since = near_since  # by kind, for those whose warning is running
 
-    def running(self, at: Situation) -> list[Countdown]:
+    def running(self, state: MachineState) -> list[Countdown]:
         """The soonest first, and of those that are due, the one that is hardest to call off."""
         countdowns, near_since = [], {}
-        for kind, due_at, warning_s, reason in self._deadlines(at):
-            is_near = due_at - at.now <= warning_s
+        for kind, due_at, warning_s, reason in self._deadlines(state):
+            is_near = due_at - state.now <= warning_s
             if is_near:  # however late it became known, a stop has its whole warning
                 # But not past a budget that still has something left: that warning is cut short.
-                begins_at = due_at - warning_s if kind == "budget" and due_at > at.now else at.now
+                begins_at = (
+                    due_at - warning_s if kind == "budget" and due_at > state.now else state.now
+                )
                 near_since[kind] = self.near_since.get(kind, begins_at)
                 due_at = max(due_at, near_since[kind] + warning_s)
             why = self._allowance.forecast if kind == "budget" else reason
-            countdown = Countdown.of(kind, max(due_at - at.now, 0), reason, is_near, why)
+            countdown = Countdown.of(kind, max(due_at - state.now, 0), reason, is_near, why)
             countdowns.append(countdown._replace(ends_work=kind != "schedule" or self._is_forced))
-        verdict = at.verdict
+        verdict = state.verdict
         if verdict.stops_in_s is not None:
             reason = f"idle for {spell(verdict.wait_s or 0)}: {verdict.reason}"
             countdowns.append(
                 Countdown.of("idle", verdict.stops_in_s, reason, verdict.is_near, verdict.reason)
             )
             if verdict.is_near:
-                near_since["idle"] = self.near_since.get("idle", at.now)
+                near_since["idle"] = self.near_since.get("idle", state.now)
         self.near_since = near_since
         return sorted(countdowns, key=lambda countdown: countdown.stops_in_s)
 
     @property
     def _is_forced(self) -> bool:
-        return self._orders.text("scheduled_stop") == "force"
+        return self._config.text("scheduled_stop") == "force"
 
-    def _deadlines(self, at: Situation) -> Iterator[tuple[str, float, float, str]]:
-        orders = self._orders
-        warning_s = min(LONGEST_WARNING_S, min(orders.waits.in_use, default=math.inf) / 2)
-        if (spent_at := self._allowance.spent_at(at.now, at.wall)) is not None:
+    def _deadlines(self, state: MachineState) -> Iterator[tuple[str, float, float, str]]:
+        config = self._config
+        warning_s = min(LONGEST_WARNING_S, min(config.waits.in_use, default=math.inf) / 2)
+        if (spent_at := self._allowance.spent_at(state.now, state.wall)) is not None:
             yield "budget", spent_at, warning_s, self._allowance.reason
-        if at.is_held:
+        if state.is_held:
             return
-        if run_s := orders.seconds("longest_run_s"):
+        if run_s := config.seconds("longest_run_s"):
             reason = f"it has reached its longest run of {spell(run_s)}"
             yield "longest_run", self._began + run_s, min(warning_s, run_s / 2), reason
-        instants = (instant - at.wall + at.now for instant in orders.stop_times)
+        instants = (instant - state.wall + state.now for instant in config.stop_times)
         if (due_at := next((each for each in instants if each >= self._began), None)) is None:
             return
         if self._is_forced:
             yield "schedule", due_at, warning_s, "it is time for its scheduled stop"
-        elif at.verdict.activity == "idle":
+        elif state.verdict.activity == "idle":
             # A pause in the work is not its end, and should not set off a warning either.
-            quiet_s = orders.waits.holding_s if at.holds_state else 2 * warning_s
+            quiet_s = config.waits.holding_s if state.holds_state else 2 * warning_s
             if quiet_s is None:
                 return
-            due_at = max(due_at, at.quiet_since + quiet_s)
+            due_at = max(due_at, state.quiet_since + quiet_s)
             yield (
                 "schedule",
                 due_at,

@@ -73,7 +73,7 @@ class _Ring:
         return (self._oldest + index) % ROWS * _PACKED.size
 
 
-class Minutes:
+class History:
     def __init__(self, host: Host, launch: Launch, now: float) -> None:
         self._path = host.lasting(f"minutes-{launch.instance}.bin")
         self._ring: _Ring | None = None

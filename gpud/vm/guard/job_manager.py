@@ -14,13 +14,13 @@ from typing import Any
 
 from gpud.vm.common.host import GUARD_ARCHIVE, USERS_FOLDER, Host, Launch, read_text
 from gpud.vm.common.text import clip
-from gpud.vm.guard.orders import Orders, amount
+from gpud.vm.guard.config import Config, amount
 from gpud.vm.guard.tasks import ChildTask
-from gpud.vm.jobs.files import JOBS, UNDER_WAY, JobFiles, Record, Wish, holds_secrets
+from gpud.vm.jobs.files import JOBS, UNDER_WAY, EndRequest, JobFiles, Record, holds_secrets
 from gpud.vm.processes.signals import (
-    CHECKPOINT_PATIENCE_S,
-    EXIT_PATIENCE_S,
-    SHUTDOWN_PATIENCE_S,
+    CHECKPOINT_TIMEOUT_S,
+    EXIT_TIMEOUT_S,
+    SHUTDOWN_TIMEOUT_S,
 )
 
 LOG_PAGE_BYTES = 40_000
@@ -31,10 +31,10 @@ _ERASE = 'rm -rf "$GPUD_FOLDER" || { chmod -R u+rwx "$GPUD_FOLDER"; rm -rf "$GPU
 
 
 class JobManager:
-    def __init__(self, host: Host, launch: Launch, orders: Orders) -> None:
+    def __init__(self, host: Host, launch: Launch, config: Config) -> None:
         self._host = host
         self._launch = launch
-        self._orders = orders
+        self._config = config
         self._boot = read_text(host.run("boot"))
         self._running: dict[str, int] = {}  # the number of each, by key
         self._runners: list[subprocess.Popen[bytes]] = []
@@ -43,7 +43,7 @@ class JobManager:
         self._interrupted: set[str] = set()  # by the end of an earlier boot
         with suppress(OSError):
             for key in os.listdir(host.lasting(JOBS)):
-                self._take_stock(JobFiles(host, key))
+                self._recover(JobFiles(host, key))
 
     @property
     def work(self) -> str | None:
@@ -53,7 +53,7 @@ class JobManager:
     def running(self) -> set[str]:
         return set(self._running)
 
-    def tend(self, may_start: bool) -> None:
+    def tick(self, may_start: bool) -> None:
         self._runners = [runner for runner in self._runners if runner.poll() is None]
         for key in list(self._running):
             self._is_running(JobFiles(self._host, key))
@@ -61,21 +61,21 @@ class JobManager:
             self._restart(JobFiles(self._host, self._interrupted.pop()))
 
     def answer(self, message: dict[str, Any], may_start: bool) -> dict[str, Any]:
-        key, wish, order = message.get("key"), message.get("wish"), message.get("order")
+        key, action, order = message.get("key"), message.get("wish"), message.get("order")
         reply = {"type": "job_report", "id": message["id"]}
         if not isinstance(key, str) or not _KEY.fullmatch(key):
             return {**reply, "state": "failed", "phase": "the job's key is not a plain name"}
         job = JobFiles(self._host, key)
         if self._is_running(job):
-            if wish == "cancel":
-                job.reach_runner(Wish("cancelled", signal.SIGTERM, CHECKPOINT_PATIENCE_S))
-            elif wish == "interrupt":
-                job.reach_runner(self._wish_to_checkpoint("interrupted"))
-        elif wish == "run" and may_start and isinstance(order, dict):
+            if action == "cancel":
+                job.reach_runner(EndRequest("cancelled", signal.SIGTERM, CHECKPOINT_TIMEOUT_S))
+            elif action == "interrupt":
+                job.reach_runner(self._checkpoint_request("interrupted"))
+        elif action == "run" and may_start and isinstance(order, dict):
             self._run(job, order)
-        elif wish in ("cancel", "interrupt"):
-            self._call_off(job, is_final=wish == "cancel")
-        elif wish == "erase":
+        elif action in ("cancel", "interrupt"):
+            self._cancel_restart(job, is_final=action == "cancel")
+        elif action == "erase":
             self._erase(job)
 
         record = self._read(job)  # before the log, which is whole once a run has ended
@@ -86,23 +86,23 @@ class JobManager:
 
     def give_notice(self) -> None:
         """This and the next two may be called from any thread."""
-        self._tell_all(Wish("interrupted", self._orders.preempt_signal, None, is_notice=True))
+        self._tell_all(EndRequest("interrupted", self._config.preempt_signal, None, is_notice=True))
 
     def stop_all(self) -> None:
-        self._tell_all(self._wish_to_checkpoint("stopped"))
-        self.wait(time.monotonic() + SHUTDOWN_PATIENCE_S + 2 * EXIT_PATIENCE_S)
+        self._tell_all(self._checkpoint_request("stopped"))
+        self.wait(time.monotonic() + SHUTDOWN_TIMEOUT_S + 2 * EXIT_TIMEOUT_S)
 
     def wait(self, deadline: float) -> None:
         while self._tell_all(None) and time.monotonic() < deadline:
             time.sleep(0.05)
 
-    def _tell_all(self, wish: Wish | None) -> int:
-        return sum(JobFiles(self._host, key).reach_runner(wish) for key in list(self._running))
+    def _tell_all(self, request: EndRequest | None) -> int:
+        return sum(JobFiles(self._host, key).reach_runner(request) for key in list(self._running))
 
-    def _wish_to_checkpoint(self, ending: str) -> Wish:
-        return Wish(ending, self._orders.preempt_signal or signal.SIGTERM, SHUTDOWN_PATIENCE_S)
+    def _checkpoint_request(self, ending: str) -> EndRequest:
+        return EndRequest(ending, self._config.preempt_signal or signal.SIGTERM, SHUTDOWN_TIMEOUT_S)
 
-    def _take_stock(self, job: JobFiles) -> None:
+    def _recover(self, job: JobFiles) -> None:
         if not job.has_order and not os.path.exists(job.pipe):
             return
         record = job.record()
@@ -150,7 +150,7 @@ class JobManager:
                 failures=0 if record.state == "failed" else record.failures,
                 blind_restarts=0 if record.had_notice else record.blind_restarts,
             )
-            self._start(job, record, {**order, "user": self._orders.text("user")})
+            self._start(job, record, {**order, "user": self._config.text("user")})
 
     def _restart(self, job: JobFiles) -> None:
         record = job.record().cut_short()
@@ -208,7 +208,7 @@ class JobManager:
             )
         self._runners.append(runner)
 
-    def _call_off(self, job: JobFiles, is_final: bool) -> None:
+    def _cancel_restart(self, job: JobFiles, is_final: bool) -> None:
         self._interrupted.discard(job.key)
         job.wipe_order()
         record = self._read(job)
@@ -218,7 +218,7 @@ class JobManager:
                 job.save(record._replace(state="cancelled", phase=""), durable=True)
 
     def _erase(self, job: JobFiles) -> None:
-        self._call_off(job, is_final=False)
+        self._cancel_restart(job, is_final=False)
         self._unstarted.pop(job.key, None)
         with suppress(OSError):
             for entry in os.scandir(job.folder):
@@ -231,7 +231,7 @@ class JobManager:
             "hook",
             command=f"cd && {{ {_ERASE}; }}",
             is_own=True,
-            user=self._orders.text("user"),
+            user=self._config.text("user"),
             timeout_s=ERASE_TIMEOUT_S,
             variables={"GPUD_FOLDER": f"{USERS_FOLDER}/{job.key}"},
         )

@@ -43,7 +43,7 @@ class Link:
         """The messages that have arrived. A line that is not one is passed over."""
         try:
             if self.is_daemon and self._command.fileno() in readable:
-                self._hear_command()
+                self._read_command()
             elif self._streams and self._streams[0] in readable:
                 data = os.read(self._streams[0], LONGEST_LINE_BYTES)
                 self._received += data
@@ -85,7 +85,7 @@ class Link:
         with suppress(OSError), self._command:
             self._command.send(b"\n")
 
-    def _hear_command(self) -> None:
+    def _read_command(self) -> None:
         _, attachments, _, _ = self._command.recvmsg(1, socket.CMSG_SPACE(struct.calcsize("2i")))
         if not attachments:
             self.is_over = True

@@ -38,7 +38,7 @@ class Maintenance:
     def is_working(self) -> bool:
         return bool(self._job and not self._job.is_done)
 
-    def tend(self, now: float) -> None:
+    def tick(self, now: float) -> None:
         if self.is_working:
             return
         if self._job and self._job.error:

@@ -10,9 +10,9 @@ from gpud.vm.common.host import Host
 def main() -> None:
     mode, *words = sys.argv[1:] or ["guard"]
     if mode == "errand":
-        from gpud.vm.guard.child_tasks import run_errand
+        from gpud.vm.guard.child_tasks import run_child_task
 
-        run_errand(*words)
+        run_child_task(*words)
     elif mode == "command":
         from gpud.vm.guard.command import run_command
 

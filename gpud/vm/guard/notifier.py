@@ -7,20 +7,20 @@ import sys
 from gpud.vm.common.host import Host, Launch
 from gpud.vm.common.text import clip, spell
 from gpud.vm.guard.activity.terminals import broadcast
-from gpud.vm.guard.orders import Orders, amount
+from gpud.vm.guard.config import Config, amount
 from gpud.vm.guard.tasks import ChildTask, Task
 from gpud.vm.processes.process import Process
 
 HOOK_TIMEOUT_S = 60
 MOST_POSTS = 4  # at one time
-STOP_POST_PATIENCE_S = 10
+STOP_POST_TIMEOUT_S = 10
 
 
 class Notifier:
-    def __init__(self, host: Host, launch: Launch, orders: Orders) -> None:
+    def __init__(self, host: Host, launch: Launch, config: Config) -> None:
         self._host = host
         self._launch = launch
-        self._orders = orders
+        self._config = config
         self._posts: list[Task] = []
         self._on_warning: Task | None = None
         self.processes: list[Process] = []  # the user's, whose terminals are written to
@@ -32,10 +32,10 @@ class Notifier:
         """Also to the webhook, if there is one. A stop is never left out for those before it."""
         self.tell(text)
         self._posts = [post for post in self._posts if not post.is_done]
-        url = self._orders.text("webhook")
+        url = self._config.text("webhook")
         if not url or (len(self._posts) >= MOST_POSTS and kind in ("warning", "alert")):
             return None
-        details = {"machine": self._orders.text("machine"), "kind": kind, "text": clip(text)}
+        details = {"machine": self._config.text("machine"), "kind": kind, "text": clip(text)}
         self._posts.append(ChildTask(self._host, self._launch, "webhook", url=url, **details))
         return self._posts[-1]
 
@@ -44,7 +44,7 @@ class Notifier:
         if self._on_warning is None:
             self._on_warning = self.start_hook("on_warning", stop_kind, text)
 
-    def tend(self) -> None:
+    def tick(self) -> None:
         if self._on_warning and self._on_warning.is_done:
             self.note_failure("on_warning", self._on_warning)
             self._on_warning = None
@@ -59,26 +59,26 @@ class Notifier:
         self, name: str, stop_kind: str, reason: str, longest_s: float = float("inf")
     ) -> Task | None:
         """None if the policy has no such command."""
-        orders = self._orders
-        if not orders.text(name):
+        config = self._config
+        if not config.text(name):
             return None
-        variables = {"GPUD_MACHINE": orders.text("machine"), "GPUD_STOP_KIND": stop_kind}
+        variables = {"GPUD_MACHINE": config.text("machine"), "GPUD_STOP_KIND": stop_kind}
         return ChildTask(
             self._host,
             self._launch,
             "hook",
-            command=orders.text(name),
-            user=orders.text("user"),
-            timeout_s=min(orders.seconds("hook_timeout_s") or HOOK_TIMEOUT_S, longest_s),
+            command=config.text(name),
+            user=config.text("user"),
+            timeout_s=min(config.seconds("hook_timeout_s") or HOOK_TIMEOUT_S, longest_s),
             variables={**variables, "GPUD_REASON": clip(reason)},
         )
 
 
-def slow_work_alert(program: str, orders: Orders) -> str:
-    price = amount(orders.fields.get("price"))
+def slow_work_alert(program: str, config: Config) -> str:
+    price = amount(config.fields.get("price"))
     cost = f"at ${price:.2f} an hour, or ${price * 24:.2f} a day" if price else "and is billed"
     return (
         f"It stays up {cost}, because {program} is making slow progress. Nothing else has worked "
-        f"for over {spell(orders.waits.holding_s or 0)}. If that is not work, end it or run "
-        f"`gpud set {orders.text('machine') or 'NAME'} --ignore progress`."
+        f"for over {spell(config.waits.holding_s or 0)}. If that is not work, end it or run "
+        f"`gpud set {config.text('machine') or 'NAME'} --ignore progress`."
     )

@@ -15,10 +15,10 @@ from typing import Any
 from gpud.vm.common.host import GUARD_SOCKET, USERS_SOCKET, Host, Launch, read_launch
 from gpud.vm.guard.activity.sampler import Sampler
 from gpud.vm.guard.activity.sensor import Sensor
+from gpud.vm.guard.config import amount
 from gpud.vm.guard.controller import Controller
 from gpud.vm.guard.links import Link
 from gpud.vm.guard.maintenance import Maintenance
-from gpud.vm.guard.orders import amount
 from gpud.vm.guard.stop.stopper import Question
 from gpud.vm.guard.system_setup import SystemSetup
 
@@ -31,11 +31,11 @@ MOST_LINKS = 16  # each sleep of a laptop can leave a dead one behind
 class Service:
     def __init__(self, host: Host, launch: Launch) -> None:
         self._host, self._launch = host, launch
-        self._keeper = Controller(host, launch, time.monotonic())
-        self._upkeep = Maintenance(host, time.monotonic())
+        self._controller = Controller(host, launch, time.monotonic())
+        self._maintenance = Maintenance(host, time.monotonic())
         self._system = SystemSetup(host)
         self._sensor = Sensor(host, launch)
-        self._sensor.set_policy(self._keeper.orders.fields)
+        self._sensor.set_policy(self._controller.config.fields)
         self._sampler = Sampler(self._sensor.read)
         os.chdir(host.run())
         self._users_listener = _listen(USERS_SOCKET, 0o666)
@@ -44,14 +44,14 @@ class Service:
         self._next_sample = self._next_report = 0.0
         self._job_reports: list[tuple[Link, dict[str, Any]]] = []
         self._woken, waker = os.pipe()
-        self._keeper.preemption.watch(lambda: os.write(waker, b"."))
+        self._controller.preemption.watch(lambda: os.write(waker, b"."))
 
     def turn(self) -> None:
-        now, stopper = time.monotonic(), self._keeper.stopper
-        self._system.tend(self._keeper.orders.text("user"))
-        if self._keeper.advance(now) or now >= self._next_report:
+        now, stopper = time.monotonic(), self._controller.stopper
+        self._system.tick(self._controller.config.text("user"))
+        if self._controller.advance(now) or now >= self._next_report:
             self._report(self._links)
-        if self._keeper.job_visits.wants_sample and self._next_sample < math.inf:
+        if self._controller.job_visits.wants_sample and self._next_sample < math.inf:
             self._next_sample = now
         if now >= self._next_sample or stopper.wants_sample:
             self._next_sample, stopper.wants_sample = math.inf, False
@@ -61,7 +61,7 @@ class Service:
         readers += [reader for link in self._links for reader in link.readers]
         writers = [writer for link in self._links for writer in link.writers]
         timeout_s = max(min(self._next_sample, self._next_report) - now, 0)
-        if self._keeper.is_waiting:
+        if self._controller.is_waiting:
             timeout_s = min(timeout_s, TASKS_CHECKED_EVERY_S)
         readable = select.select(readers, writers, [], timeout_s)[0]
 
@@ -83,7 +83,7 @@ class Service:
                     self._links.append(link)
                     self._report([link])
         # The daemon acts on a job's end at once, so the last visits must be on record by then.
-        while self._job_reports and not self._keeper.job_visits.has_unsampled_end:
+        while self._job_reports and not self._controller.job_visits.has_unsampled_end:
             link, report = self._job_reports.pop(0)
             link.send(report)
         self._drop_old_links()
@@ -91,48 +91,48 @@ class Service:
     def _on_sample(self) -> None:
         begun_at, reading = self._sampler.take()
         now = time.monotonic()
-        self._keeper.observe(reading, begun_at, now)
+        self._controller.observe(reading, begun_at, now)
         os.write(sys.stdout.fileno(), b".")  # tells the fail-safe; ends us if that has gone
-        self._next_sample = begun_at + self._keeper.pause_s
+        self._next_sample = begun_at + self._controller.pause_s
         self._report(self._links)
         is_attached = any(link.is_daemon and link.is_attached for link in self._links)
-        self._keeper.stop_if_due(is_attached, now)
+        self._controller.stop_if_due(is_attached, now)
         if not self._launch.is_adopted:  # its packages and partitions are its owner's
-            self._upkeep.tend(now)
+            self._maintenance.tick(now)
 
     def _handle(self, link: Link, message: dict[str, Any]) -> None:
         kind, number, now = message.get("type"), message.get("id"), time.monotonic()
         if kind == "hold" and isinstance(number, int):
-            self._keeper.hold(message, Question(number, link.send), now)
+            self._controller.hold(message, Question(number, link.send), now)
             self._report(self._links)
         elif not link.is_daemon:
             return
         elif kind == "policy":
-            self._keeper.set_policy(message, now)
-            self._sensor.set_policy(self._keeper.orders.fields)
+            self._controller.set_policy(message, now)
+            self._sensor.set_policy(self._controller.config.fields)
             if (read_launch(self._host) or self._launch).gpu_count != self._launch.gpu_count:
                 os._exit(0)  # the fail-safe starts another, which expects those GPUs
             self._report([link])
         elif kind == "allowance":
-            self._keeper.set_allowance(message, now)
+            self._controller.set_allowance(message, now)
             self._report([link])
         elif kind == "ask_history" and isinstance(number, int):
-            minutes = self._keeper.minutes.after(amount(message.get("after")) or 0)
+            minutes = self._controller.history.after(amount(message.get("after")) or 0)
             link.send({"type": "history", "id": number, "minutes": minutes})
         elif kind == "tend_job" and isinstance(number, int):
-            self._job_reports.append((link, self._keeper.tend_job(message, now)))
+            self._job_reports.append((link, self._controller.tend_job(message, now)))
         elif kind == "ask_inventory" and isinstance(number, int):
-            self._keeper.inventory.ask(message, link.send, now)
+            self._controller.inventory.ask(message, link.send, now)
         elif kind == "prepare_stop" and isinstance(number, int):
             reason = str(message.get("reason", "")) if message.get("idle") is False else None
             question = Question(number, link.send, reason, message.get("force") is True)
-            self._keeper.stopper.ask(question, now)
-        self._next_sample = min(self._next_sample, now + self._keeper.pause_s)
+            self._controller.stopper.ask(question, now)
+        self._next_sample = min(self._next_sample, now + self._controller.pause_s)
 
     def _report(self, links: list[Link]) -> None:
         if links is self._links:
             self._next_report = time.monotonic() + LONGEST_SILENCE_S
-        if links and (report := self._keeper.report()):
+        if links and (report := self._controller.report()):
             for link in links:
                 link.send(report, droppable=True)
 

@@ -9,7 +9,7 @@ import time
 from gpud.vm.common.host import GUARD_ARCHIVE, Host, write_file
 from gpud.vm.common.systemd import ask_systemctl, list_units, run_tool, start_transient_unit
 from gpud.vm.guard.tasks import Task
-from gpud.vm.processes.signals import SHUTDOWN_PATIENCE_S
+from gpud.vm.processes.signals import SHUTDOWN_TIMEOUT_S
 
 RETRY_S = 30
 SHUTDOWN_UNIT = "gpud-shutdown.service"
@@ -20,7 +20,7 @@ _UNITS = (
     "cron.service docker.service containerd.service blk-availability.service"
 )
 # These come and go. Each is given by the name of its folder of drop-ins, and by its pattern.
-_FAMILIES = {
+_UNIT_KINDS = {
     "mount": "*.mount",
     "session-.scope": "session-*.scope",
     "user@.service": "user@*.service",
@@ -40,7 +40,7 @@ class SystemSetup:
         self._user: str | None = None
         self._retry_at = 0.0
 
-    def tend(self, user: str) -> None:
+    def tick(self, user: str) -> None:
         """`user` is empty until a daemon has named the login."""
         task, now = self._task, time.monotonic()
         if self._host.contained or (task and not task.is_done):
@@ -65,13 +65,13 @@ def arm_for_shutdown(host: Host) -> None:
     """Otherwise logind's HUP, or Docker's KILL after 10 seconds, cuts a checkpoint short."""
     if ask_systemctl(host, "is-active", SHUTDOWN_UNIT) == ["active"]:
         return
-    for family in _FAMILIES:
-        folder = host.path(f"/run/systemd/system/{family}.d")
+    for kind in _UNIT_KINDS:
+        folder = host.path(f"/run/systemd/system/{kind}.d")
         os.makedirs(folder, exist_ok=True)
         text = f"[Unit]\nBefore={SHUTDOWN_UNIT}\n"
         write_file(f"{folder}/gpud.conf", text.encode(), durable=False)
     # The files above reach only the units that start from now on.
-    after = _UNITS.split() + list_units(host, "--all", *_FAMILIES.values())
+    after = _UNITS.split() + list_units(host, "--all", *_UNIT_KINDS.values())
     command = [sys.executable, "-I", "-S", host.lasting(GUARD_ARCHIVE), "shutdown"]
     start_transient_unit(
         host,
@@ -80,7 +80,7 @@ def arm_for_shutdown(host: Host) -> None:
         ["Description", "s", "gpud: gives programs time to checkpoint at a shutdown"],
         ["Type", "s", "oneshot"],
         ["RemainAfterExit", "b", "true"],
-        ["TimeoutStopUSec", "t", str((SHUTDOWN_PATIENCE_S + 20) * 10**6)],
+        ["TimeoutStopUSec", "t", str((SHUTDOWN_TIMEOUT_S + 20) * 10**6)],
         ["After", "as", str(len(after)), *after],
         ["ExecStop", "a(sasb)", "1", command[0], str(len(command)), *command, "false"],
     )

@@ -66,7 +66,7 @@ class Docker:
             self._entry_point = json.loads(told.stdout) or []
         return self._hidden
 
-    def furnish(
+    def configure(
         self, folders: Iterable[str], names: Iterable[str], has_gpus: bool, is_group: bool
     ) -> None:
         """A variable that is only named is taken from docker's own, off any command line."""

@@ -191,10 +191,10 @@ class _Environment:
         if self._base:
             make_venv(steps, Apt(steps), self._folder, with_pip=not self._base.has_pip)
             assert self._site
-            self._base.lend_packages(self._site)
+            self._base.expose_packages(self._site)
             if wanted := self._wanted_of_pip():
                 self._pip("install", *wanted)
-            self._base.lend_commands(self._folder / "bin", steps.login.path)
+            self._base.expose_commands(self._folder / "bin", steps.login.path)
         elif self._uv:
             self._uv.install(self._declared, self._folder)
         else:

@@ -41,12 +41,12 @@ class Record(NamedTuple):
         return self._replace(state=self.ending or "interrupted", phase=phase)
 
 
-class Wish(NamedTuple):
+class EndRequest(NamedTuple):
     """Tells a runner to end its job."""
 
     ending: str
     signal: int | None
-    patience_s: float | None  # until it is killed; None leaves that to the machine's end
+    timeout_s: float | None  # until it is killed; None leaves that to the machine's end
     is_notice: bool = False
 
 
@@ -162,14 +162,14 @@ class JobFiles:
     def remove_private(self) -> None:
         shutil.rmtree(self.private, ignore_errors=True)
 
-    def reach_runner(self, wish: Wish | None = None) -> bool:
+    def reach_runner(self, request: EndRequest | None = None) -> bool:
         """False if there is none: only a pipe that is being read can be opened in this way."""
         try:
             pipe = os.open(self.pipe, os.O_WRONLY | os.O_NONBLOCK)
         except OSError:
             return False
         with suppress(OSError):
-            if wish:
-                os.write(pipe, json.dumps(wish).encode() + b"\n")
+            if request:
+                os.write(pipe, json.dumps(request).encode() + b"\n")
         os.close(pipe)
         return True

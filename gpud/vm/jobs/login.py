@@ -17,7 +17,7 @@ from gpud.vm.common.host import PRIVATE, Host, read_text, write_file
 from gpud.vm.common.programs import kill_group
 from gpud.vm.jobs.shells import Call, Shell, shell_for
 
-LOGIN_PATIENCE_S = 30
+LOGIN_TIMEOUT_S = 30
 _LONGEST_ANSWER_BYTES = 8 << 20
 # It prints what it was started with, and what it reads.
 TELL = (
@@ -84,7 +84,7 @@ def _ask(shell: Shell, call: Call, given: dict[str, str]) -> Any:
     assert process.stdin and process.stdout
     with suppress(BrokenPipeError), process.stdin:
         process.stdin.write(os.fsencode(call.typed))
-    said, deadline = b"", time.monotonic() + LOGIN_PATIENCE_S
+    said, deadline = b"", time.monotonic() + LOGIN_TIMEOUT_S
     with process:
         while not (told := TOLD.search(said)) and (left_s := deadline - time.monotonic()) > 0:
             is_ready = select.select([process.stdout], [], [], left_s)[0]

@@ -47,14 +47,14 @@ class ProcessTree:
     def signal_command(self, number: int) -> list[int]:
         """Gives those to wait for. The rest may be needed for a checkpoint, as workers or pipes."""
         members = self.members()
-        heeding = innermost(
+        handlers = innermost(
             [each for each in leaders(members, number) if handles(each, number)], members
         )
-        if not heeding:
+        if not handlers:
             return self.signal_all(number)
         self.parents.release()
-        self.parents = HeldParents(members, heeding, members)
-        return send_and_wake(heeding, number) + self.parents.pids
+        self.parents = HeldParents(members, handlers, members)
+        return send_and_wake(handlers, number) + self.parents.pids
 
     def _has_mark(self, pid: int) -> bool:
         return f"{JOB_MARK}={self.mark}" in read_text(f"/proc/{pid}/environ").split("\0")

@@ -18,24 +18,24 @@ from typing import Any, Callable
 from gpud.vm.common.host import Host, Launch, read_launch, read_text
 from gpud.vm.common.systemd import start_transient_unit
 from gpud.vm.common.text import clip
-from gpud.vm.jobs.files import JobFiles, Wish
+from gpud.vm.jobs.files import EndRequest, JobFiles
 from gpud.vm.jobs.log import Log
 from gpud.vm.jobs.order import Order
 from gpud.vm.jobs.process_tree import ProcessTree
 from gpud.vm.jobs.worker import Worker
 from gpud.vm.processes.process import still_alive
-from gpud.vm.processes.signals import EXIT_PATIENCE_S, SHUTDOWN_PATIENCE_S
+from gpud.vm.processes.signals import EXIT_TIMEOUT_S, SHUTDOWN_TIMEOUT_S
 
 SAVED_EVERY_S = 5
 # A shutdown ends the command and reaches this process in either order, and is no failure.
 SHUTDOWN_LAG_S = 0.2
 SHUTDOWN_LAG_AFTER_SIGNAL_S = 1
-TIDY_PATIENCE_S = 20
-COPY_PATIENCE_S = 3600
+CLEANUP_TIMEOUT_S = 20
+COPY_TIMEOUT_S = 3600
 MOST_KILLS = 5  # a process that is stuck in a driver outlives them all
 _SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
-_WISHES = 0  # standard input
-_BRISK_S = 0.05
+_REQUESTS = 0  # standard input
+_FAST_POLL_S = 0.05
 
 
 class Runner:
@@ -44,9 +44,9 @@ class Runner:
         self._launch = launch
         self._job = job
         self._record = job.record()
-        self._family = ProcessTree(host, job.key)
+        self._tree = ProcessTree(host, job.key)
         self._log: Log | None = None
-        self._readers: dict[int, Callable[[bytes], None]] = {_WISHES: self._hear_wishes}
+        self._readers: dict[int, Callable[[bytes], None]] = {_REQUESTS: self._read_requests}
         self._worker: int | None = None  # while it lives
         self._is_group = False
         self._status = 0
@@ -56,11 +56,11 @@ class Runner:
         self._sent: set[int] = set()
         self._signalled: list[int] = []
         self._kill_at = math.inf
-        self._is_shutting_down = self._has_finished = self._is_tidying = False
+        self._is_shutting_down = self._has_finished = self._is_cleaning_up = False
 
         woken, waker = os.pipe()
         os.set_blocking(waker, False)
-        self._readers[woken] = self._hear_signals
+        self._readers[woken] = self._read_signals
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         for number in (*_SHUTDOWN_SIGNALS, signal.SIGCHLD):
             signal.signal(number, lambda *_: None)
@@ -78,25 +78,25 @@ class Runner:
                 self._change(state="preparing", attempts=self._record.attempts + 1)
         except Exception as error:
             sys.excepthook(*sys.exc_info())
-            self._end_the_rest()
+            self._end_remaining()
             cause = getattr(error, "strerror", None) or type(error).__name__
             self._end("failed", f"it could not be run: {cause}")
 
     def sweep(self) -> None:
         """Takes the place of a runner that was killed."""
-        self._end_the_rest()
+        self._end_remaining()
         self._end(self._record.ending or "interrupted", "gpud's process that ran it was killed")
 
     def _attempt(self, order: Order) -> bool:
         """True if it was the last."""
         assert self._log
-        worker = Worker(self._host, self._launch, order, self._job, self._family.mark)
+        worker = Worker(self._host, self._launch, order, self._job, self._tree.mark)
         self._outcome, self._has_finished = {}, False
         self._turn(0)
         if not self._record.ending:
             if self._record.attempts > 1:
                 self._log.say(f"attempt {self._record.attempts} begins")
-            self._see_through(worker)
+            self._supervise(worker)
         if self._record.ending or self._outcome.get("interrupted"):
             self._end(self._record.ending or "interrupted", "")
         elif "refusal" in self._outcome:
@@ -112,10 +112,12 @@ class Runner:
             return False
         return True
 
-    def _see_through(self, worker: Worker) -> None:
+    def _supervise(self, worker: Worker) -> None:
         self._fork(lambda: worker.run(self._record.attempts), worker)
         while self._is_awaited() and time.monotonic() < self._kill_at:
-            self._turn(_BRISK_S if self._kill_at < math.inf or self._signalled else SAVED_EVERY_S)
+            self._turn(
+                _FAST_POLL_S if self._kill_at < math.inf or self._signalled else SAVED_EVERY_S
+            )
         self._count_time()
         self._counted_at = None
         if not self._record.ending:
@@ -123,13 +125,13 @@ class Runner:
             lag_s = SHUTDOWN_LAG_AFTER_SIGNAL_S if self._status > 128 else SHUTDOWN_LAG_S
             self._wait(lambda: not self._is_shutting_down, lag_s)
             self._wait(lambda: bool(still_alive(self._signalled)), self._kill_at - time.monotonic())
-        self._end_the_rest()
+        self._end_remaining()
         if worker.leaves_containers:
-            self._fork(worker.tidy, worker, is_heard=False)
+            self._fork(worker.clean_up, worker, is_heard=False)
             # A job that will run again leaves the copying of its container's files to that attempt.
-            self._wait(lambda: self._worker is not None and not self._will_resume, COPY_PATIENCE_S)
-            self._wait(lambda: self._worker is not None, TIDY_PATIENCE_S)
-            self._end_the_rest()
+            self._wait(lambda: self._worker is not None and not self._will_resume, COPY_TIMEOUT_S)
+            self._wait(lambda: self._worker is not None, CLEANUP_TIMEOUT_S)
+            self._end_remaining()
         self._wait(lambda: len(self._readers) > 2, 1)  # for the last of its output
         self._counted_at = None
 
@@ -143,25 +145,25 @@ class Runner:
 
     def _fork(self, work: Callable[[], int], worker: Worker, is_heard: bool = True) -> None:
         assert self._log
-        (output, output_end), (news, news_end) = os.pipe(), os.pipe()
+        (output, output_end), (events, events_end) = os.pipe(), os.pipe()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SHUTDOWN_SIGNALS)
         pid = os.fork()
         if pid == 0:
-            worker.live(work, output_end, news_end)
+            worker.run_in_fork(work, output_end, events_end)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         os.close(output_end)
-        os.close(news_end)
+        os.close(events_end)
         self._readers[output] = self._log.write
-        self._readers[news] = self._hear_news if is_heard else lambda _: None
-        self._worker, self._is_tidying = pid, not is_heard
+        self._readers[events] = self._read_events if is_heard else lambda _: None
+        self._worker, self._is_cleaning_up = pid, not is_heard
 
-    def _end_the_rest(self) -> None:
+    def _end_remaining(self) -> None:
         left_s = self._kill_at - time.monotonic()
         is_cancelled = self._record.ending == "cancelled"
-        patience_s = left_s if is_cancelled else min(left_s, EXIT_PATIENCE_S)
-        asking = [(signal.SIGTERM, patience_s)] if patience_s > 0 else []
+        timeout_s = left_s if is_cancelled else min(left_s, EXIT_TIMEOUT_S)
+        asking = [(signal.SIGTERM, timeout_s)] if timeout_s > 0 else []
         for number, wait_s in (*asking, *[(signal.SIGKILL, 1)] * MOST_KILLS):
-            if not (rest := self._family.signal_all(number)):
+            if not (rest := self._tree.signal_all(number)):
                 break
             self._wait(lambda: bool(still_alive(rest)), wait_s)
         self._turn(0)
@@ -169,7 +171,7 @@ class Runner:
     def _wait(self, is_waiting: Callable[[], bool], longest_s: float) -> None:
         deadline = time.monotonic() + longest_s
         while is_waiting() and time.monotonic() < deadline:
-            self._turn(_BRISK_S)
+            self._turn(_FAST_POLL_S)
 
     def _turn(self, timeout_s: float) -> None:
         for reader in select.select(list(self._readers), [], [], timeout_s)[0]:
@@ -182,60 +184,60 @@ class Runner:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._worker:
                     self._worker = None
-                    if not self._is_tidying:
+                    if not self._is_cleaning_up:
                         self._status = _as_a_shell_gives_it(ended[1])
-        self._family.parents.end_finished()
+        self._tree.parents.end_finished()
         if self._counted_at and time.monotonic() >= self._save_at:
             self._count_time()
 
-    def _hear_news(self, data: bytes) -> None:
-        for news in map(json.loads, data.splitlines()):
-            if "phase" in news:
-                self._change(phase=clip(news["phase"]))
-            elif "running" in news:
+    def _read_events(self, data: bytes) -> None:
+        for event in map(json.loads, data.splitlines()):
+            if "phase" in event:
+                self._change(phase=clip(event["phase"]))
+            elif "running" in event:
                 self._counted_at = time.monotonic()
                 self._change(state="running", phase="")
             else:
-                self._outcome = news
+                self._outcome = event
 
-    def _hear_signals(self, numbers: bytes) -> None:
+    def _read_signals(self, numbers: bytes) -> None:
         """The system sends the job its own TERM. With no notice, someone has ordered that."""
         if set(numbers) & set(_SHUTDOWN_SIGNALS) and not self._is_shutting_down:
             self._is_shutting_down = True
             self._sent.add(signal.SIGTERM)
-            self._signalled = self._signalled or list(self._family.members())
-            self._kill_at = min(self._kill_at, time.monotonic() + SHUTDOWN_PATIENCE_S)
+            self._signalled = self._signalled or list(self._tree.members())
+            self._kill_at = min(self._kill_at, time.monotonic() + SHUTDOWN_TIMEOUT_S)
             self._change(ending=self._record.ending or "stopped", durable=True)
 
-    def _hear_wishes(self, data: bytes) -> None:
-        for wish in (Wish(*json.loads(line)) for line in data.splitlines()):
+    def _read_requests(self, data: bytes) -> None:
+        for request in (EndRequest(*json.loads(line)) for line in data.splitlines()):
             if self._has_finished and not self._record.ending:
                 return
-            if wish.patience_s is not None:
-                self._kill_at = min(self._kill_at, time.monotonic() + wish.patience_s)
-            if wish.signal and wish.signal not in self._sent:
-                self._sent.add(wish.signal)
-                self._signalled += self._signal(wish.signal)
+            if request.timeout_s is not None:
+                self._kill_at = min(self._kill_at, time.monotonic() + request.timeout_s)
+            if request.signal and request.signal not in self._sent:
+                self._sent.add(request.signal)
+                self._signalled += self._signal(request.signal)
             earlier = self._record
             # A cloud's shutdown can overtake its notice.
             is_late_notice = (
-                wish.is_notice and self._is_shutting_down and earlier.ending == "stopped"
+                request.is_notice and self._is_shutting_down and earlier.ending == "stopped"
             )
-            overrules = is_late_notice or wish.ending == "cancelled"
-            ending = wish.ending if overrules else earlier.ending or wish.ending
-            had_notice = earlier.had_notice or wish.is_notice
+            overrules = is_late_notice or request.ending == "cancelled"
+            ending = request.ending if overrules else earlier.ending or request.ending
+            had_notice = earlier.had_notice or request.is_notice
             if (ending, had_notice) != (earlier.ending, earlier.had_notice):
                 self._change(ending=ending, had_notice=had_notice, durable=True)
-            if not wish.is_notice:
+            if not request.is_notice:
                 self._job.wipe_order()
 
     def _signal(self, number: int) -> list[int]:
         if self._record.state == "preparing":
-            return self._family.signal_all(signal.SIGTERM)
+            return self._tree.signal_all(signal.SIGTERM)
         if self._is_group and self._worker:
             os.kill(self._worker, number)
             return [self._worker]
-        return self._family.signal_command(number)
+        return self._tree.signal_command(number)
 
     def _count_time(self) -> None:
         if self._counted_at:

@@ -24,7 +24,7 @@ from gpud.vm.jobs.nodes.node import run_node
 from gpud.vm.jobs.order import Order, Refusal
 from gpud.vm.jobs.steps import JobSteps
 from gpud.vm.processes.process import JOB_MARK
-from gpud.vm.processes.user import become, leave_shelter
+from gpud.vm.processes.user import become, reset_oom_score
 
 _CAUGHT_OR_IGNORED = ("TERM", "HUP", "INT", "QUIT", "CHLD", "PIPE", "XFSZ")
 
@@ -37,14 +37,14 @@ class Worker:
         self._key = job.key
         self._private = job.private
         self._mark = mark
-        self._news = -1
+        self._events = -1
         self.leaves_containers = bool(order.docker)
 
-    def live(self, work: Callable[[], int], output: int, news: int) -> NoReturn:
+    def run_in_fork(self, work: Callable[[], int], output: int, events: int) -> NoReturn:
         """To be called in a fork of the runner."""
-        status, self._news = 1, news
+        status, self._events = 1, events
         try:
-            _stand_alone(output, news)
+            _detach(output, events)
             status = work()
         except Refusal as refusal:
             self._tell(refusal=clip(str(refusal)))
@@ -57,7 +57,7 @@ class Worker:
         order, login = self._order, self._log_in()
         os.umask(login.umask)
         folder = f"{_jobs_folder(login.home)}/{self._key}"
-        own = self._furnish(login.home, folder, attempt)
+        own = self._enter_folder(login.home, folder, attempt)
         command, wrap = list(order.command), None
         variables = {**login.variables, **own}
         if order.docker:
@@ -84,7 +84,7 @@ class Worker:
             self._tell(interrupted=True)
         return status or 0
 
-    def tidy(self) -> int:
+    def clean_up(self) -> int:
         login = self._log_in()
         self._remove_containers(Docker(self._order.docker or "", self._key, login.variables), login)
         return 0
@@ -102,12 +102,12 @@ class Worker:
         if not self._host.contained:
             with suppress(KeyError):  # `become` names the cause.
                 os.chown(self._private, pwd.getpwnam(self._order.user).pw_uid, -1)
-            leave_shelter(self._host)
+            reset_oom_score(self._host)
             _lift_limits()
             given = become(self._order.user, _docker_group() if self._order.docker else [])
         return log_in(self._host, {**given, JOB_MARK: self._mark})
 
-    def _furnish(self, home: str, folder: str, attempt: int) -> dict[str, str]:
+    def _enter_folder(self, home: str, folder: str, attempt: int) -> dict[str, str]:
         """Enters the working folder, and gives the job's own variables."""
         order = self._order
         facts = {
@@ -137,7 +137,7 @@ class Worker:
         targets = (_target(login.home, each) for each in self._order.links.values())
         outside = [each for each in targets if not each.startswith(f"{jobs}/")]
         hidden = docker.hide({name: own[name] for name in self._order.env}, self._private)
-        docker.furnish(
+        docker.configure(
             dict.fromkeys([jobs, *filter(os.path.exists, outside)]),
             [*(name for name in own if name not in hidden), "USER", "LOGNAME", f"HOME={home}"],
             has_gpus=self._launch.gpu_count > 0,
@@ -149,11 +149,11 @@ class Worker:
         os.write(1, line(phase))
         self._tell(phase=clip(phase))
 
-    def _tell(self, **news: Any) -> None:
-        os.write(self._news, json.dumps(news, ensure_ascii=False).encode() + b"\n")
+    def _tell(self, **events: Any) -> None:
+        os.write(self._events, json.dumps(events, ensure_ascii=False).encode() + b"\n")
 
 
-def _stand_alone(output: int, news: int) -> None:
+def _detach(output: int, events: int) -> None:
     os.setsid()
     signal.set_wakeup_fd(-1)
     for name in _CAUGHT_OR_IGNORED:
@@ -162,7 +162,7 @@ def _stand_alone(output: int, news: int) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(output, 1)
     os.dup2(output, 2)
-    os.closerange(3, news)
+    os.closerange(3, events)
     with suppress(OSError):
         os.fchmod(1, 0o666)  # or the user could not open /dev/stderr
 

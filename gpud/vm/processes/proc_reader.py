@@ -103,7 +103,7 @@ class ProcReader:
             fetched_bytes=int(io.get("read_bytes", 0)),
             stored_bytes=int(io.get("write_bytes", 0)),
             reaped=int(fields[8]),  # its ended children's page faults, of which each has some
-            heeds_interrupt=bool(command) and not is_fork and not ignored & _SIGINT_BIT,
+            handles_interrupt=bool(command) and not is_fork and not ignored & _SIGINT_BIT,
             part_of=JOB if is_jobs else "",
         )
 

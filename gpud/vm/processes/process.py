@@ -38,7 +38,7 @@ class Process(NamedTuple):
     fetched_bytes: int = 0  # from a disk, and not from its cache
     stored_bytes: int = 0  # to a disk, counted when a page of a file is first changed
     reaped: int = 0  # grows whenever one of its children ends
-    heeds_interrupt: bool = False  # never of a fork, which has whatever its parent had
+    handles_interrupt: bool = False  # never of a fork, which has whatever its parent had
     role: str = WORK
     part_of: str = ""  # a job or a sync
 

@@ -10,9 +10,9 @@ from contextlib import suppress
 from gpud.vm.common.host import read_text
 from gpud.vm.processes.process import SHELL, Process, ancestors, open_files, script_of
 
-SHUTDOWN_PATIENCE_S = 90  # This is what systemd gives any unit.
-CHECKPOINT_PATIENCE_S = 30
-EXIT_PATIENCE_S = 3
+SHUTDOWN_TIMEOUT_S = 90  # This is what systemd gives any unit.
+CHECKPOINT_TIMEOUT_S = 30
+EXIT_TIMEOUT_S = 3
 # These have nothing to save, and a checkpoint may be on its way through them.
 _CONDUIT = re.compile(r"(auto)?ssh|socat|fusermount3?")
 # Each would pass the signal on, so that it came twice, or would soon kill what it had started.

@@ -24,7 +24,7 @@ def become(user: str, more_groups: Sequence[int] = ()) -> dict[str, str]:
     return {**environment, "PATH": "/usr/local/bin:/usr/bin:/bin"}
 
 
-def leave_shelter(host: Host) -> None:
+def reset_oom_score(host: Host) -> None:
     """The guard's shelter from the OOM killer must not pass to the user's commands."""
     if not host.root:
         with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:

@@ -81,14 +81,14 @@ def _diagnosis(answer: Outcome, is_new: bool) -> str:
     built_for = {path.relative_to(modules).parts[0] for path in modules.glob("*/**/nvidia.ko*")}
     if not _devices(_DISPLAY_CLASS):
         cause = "The machine has no NVIDIA GPU on its PCI bus."
-    elif "mismatch" in answer.last_words:
+    elif "mismatch" in answer.tail:
         cause = "Its libraries were upgraded while it was loaded: stop the machine and start it."
     elif built_for and kernel not in built_for:
         cause = f"It was built for kernel {', '.join(sorted(built_for))}, but {kernel} is running."
     else:
         cause = "It may not suit this GPU, or Secure Boot may refuse it: see `sudo dmesg`."
     which = "the new driver" if is_new else "the image's driver, which gpud has left as it is,"
-    return f"{which} does not work. {cause} nvidia-smi: {answer.last_words}"
+    return f"{which} does not work. {cause} nvidia-smi: {answer.tail}"
 
 
 def _install(steps: SetupSteps, apt: Apt) -> None:

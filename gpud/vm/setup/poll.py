@@ -37,7 +37,7 @@ def _answer(request: Request, login: Login) -> dict[str, object]:
     except BlockingIOError:
         pass
     else:
-        _tend(request, login)
+        _start_if_needed(request, login)
     os.close(lock)
     progress = Progress()
     lines, offset, has_more = log.page(max(request.offset, progress.log_start))
@@ -47,7 +47,7 @@ def _answer(request: Request, login: Login) -> dict[str, object]:
     return {"state": state, "phase": phase[:1000], "log": lines, "offset": offset}
 
 
-def _tend(request: Request, login: Login) -> None:
+def _start_if_needed(request: Request, login: Login) -> None:
     """Called with the lock, which a set-up inherits and holds for as long as it lives."""
     progress = Progress()
     if progress.run_id != request.run_id:

@@ -36,14 +36,14 @@ class Outcome(NamedTuple):
     lines: list[str]
 
     @property
-    def last_words(self) -> str:
+    def tail(self) -> str:
         return " | ".join(line.strip()[:200] for line in self.lines[-3:]) or "it printed nothing"
 
     def checked(self) -> Outcome:
         if self.status < 0:
-            raise Failure(f"{self.name} was killed by signal {-self.status}: {self.last_words}")
+            raise Failure(f"{self.name} was killed by signal {-self.status}: {self.tail}")
         if self.status:
-            raise Failure(f"{self.name} exited with status {self.status}: {self.last_words}")
+            raise Failure(f"{self.name} exited with status {self.status}: {self.tail}")
         return self
 
 
@@ -120,8 +120,8 @@ class Steps(ABC):
                 kept.extend(lines)
                 self._keep(lines if logged else [])
         except TimeoutError as overdue:
-            last_words = Outcome(name, 0, list(kept)).last_words
-            raise Failure(f"{name} {overdue}, and was stopped: {last_words}") from None
+            tail = Outcome(name, 0, list(kept)).tail
+            raise Failure(f"{name} {overdue}, and was stopped: {tail}") from None
         finally:
             _end(process)
             process.stdout.close()

@@ -29,47 +29,47 @@ class Guard:
         self.restart()
 
     def restart(self):
-        self.keeper = Controller(
+        self.controller = Controller(
             self.vm.host, self.launch, self.now, lambda: self.booted_at + self.now
         )
 
     def run(self, for_s, sample=QUIET, attached=False, gpus=NO_GPUS, cpu_percent=0):
         for _ in range(for_s // 10):
             self.now += 10
-            self.keeper.observe(Reading(sample, gpus, [], cpu_percent), self.now, self.now)
-            self.keeper.stop_if_due(attached, self.now)
+            self.controller.observe(Reading(sample, gpus, [], cpu_percent), self.now, self.now)
+            self.controller.stop_if_due(attached, self.now)
             self.settle()
         return self.report()
 
     def settle(self):
         def is_settled():
-            self.keeper.advance(self.now)
-            return not self.keeper.is_waiting
+            self.controller.advance(self.now)
+            return not self.controller.is_waiting
 
         eventually(is_settled, every_s=0.002)
 
     def report(self):
-        return msgspec.convert(self.keeper.report(), Report)
+        return msgspec.convert(self.controller.report(), Report)
 
     def set_policy(self, policy, **others):
-        self.keeper.set_policy(_sent(SetPolicy(policy, **others)), self.now)
+        self.controller.set_policy(_sent(SetPolicy(policy, **others)), self.now)
 
     def allow(self, run_s, reason="the budget is spent", lapses_at=None):
-        self.keeper.set_allowance(_sent(SetAllowance(run_s, reason, lapses_at)), self.now)
+        self.controller.set_allowance(_sent(SetAllowance(run_s, reason, lapses_at)), self.now)
 
     def hold(self, seconds):
         lines = []
-        self.keeper.hold(_sent(Hold(1, seconds)), Question(1, lines.append), self.now)
+        self.controller.hold(_sent(Hold(1, seconds)), Question(1, lines.append), self.now)
         return msgspec.convert(lines[-1], Answer)
 
     def prepare_stop(self, reason, force=False):
         lines = []
-        self.keeper.stopper.ask(Question(1, lines.append, reason, force), self.now)
+        self.controller.stopper.ask(Question(1, lines.append, reason, force), self.now)
         self.settle()
         return msgspec.convert(lines[-1], Answer)
 
     def minutes(self, after=0):
-        return msgspec.convert(self.keeper.minutes.after(after), list[Minute])
+        return msgspec.convert(self.controller.history.after(after), list[Minute])
 
     def assert_stops_after(self, seconds, sample=QUIET):
         self.run(seconds - 10, sample)

@@ -160,14 +160,14 @@ def test_the_webhook_outlasts_a_guard_but_is_never_on_the_lasting_disk(vm):
     guard = Guard(vm)
     guard.set_policy(FORCED, webhook="https://hush")
     guard.restart()
-    assert (guard.keeper.orders.text("webhook"), places()) == ("https://hush", ["run"])
+    assert (guard.controller.config.text("webhook"), places()) == ("https://hush", ["run"])
 
     [policy] = vm.root.glob("var/lib/gpud/policy-*.json")  # Version 0.2.0 kept the URL here.
     policy.write_text(json.dumps({**json.loads(policy.read_text()), "webhook": "https://hush/2"}))
     with policy.open("rb") as old_blocks:
         guard.restart()
         assert set(old_blocks.read()) == {0}
-    assert (guard.keeper.orders.text("webhook"), places()) == ("https://hush/2", ["run"])
+    assert (guard.controller.config.text("webhook"), places()) == ("https://hush/2", ["run"])
 
 
 def test_orders_are_closed_to_other_users_and_an_image_inherits_none(vm):

@@ -58,7 +58,7 @@ def test_an_ssh_command_that_ends_between_samples_restarts_the_count(gpud):
 
 
 async def test_a_preempted_job_resumes_from_its_checkpoint_at_the_next_boot(rig):
-    async def tend(instance, wish, until):
+    async def tick(instance, action, until):
         target = Target(
             instance=instance.tags.token,
             address=instance.address,
@@ -70,16 +70,16 @@ async def test_a_preempted_job_resumes_from_its_checkpoint_at_the_next_boot(rig)
         order = JobOrder(number=7, attempt=1, command=("python", "-c", CHECKPOINTS))
         try:
             async with asyncio.timeout(60):
-                while not ((job := await link.tend_job("k", wish, 0, order)) and until(job)):
+                while not ((job := await link.tend_job("k", action, 0, order)) and until(job)):
                     await asyncio.sleep(0.05)
         finally:
             link.close()
         return job
 
     instance = rig.up()
-    await tend(instance, "run", lambda job: job.log == b"training\n")
+    await tick(instance, "run", lambda job: job.log == b"training\n")
     controls.preempt(rig.folder, "lab")
     instance = rig.start(rig.wait(instance, "stopped"))
-    job = await tend(instance, "watch", lambda job: job.state == "failed")
+    job = await tick(instance, "watch", lambda job: job.state == "failed")
     assert (job.exit_code, job.attempts) == (5, 2)
     assert job.log == b"training\ngpud: attempt 2 begins\nresumed from 7\n"

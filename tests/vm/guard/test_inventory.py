@@ -5,7 +5,7 @@ import os
 import pytest
 
 from gpud.vm.common.host import Host
-from gpud.vm.guard.inventory.commands import grant
+from gpud.vm.guard.inventory.commands import answer
 
 
 @pytest.fixture
@@ -19,9 +19,9 @@ def machine(tmp_path, monkeypatch):
             file.write_text(text)
             return file
 
-        def ask(self, wish, machine="m1", **more):
+        def ask(self, action, machine="m1", **more):
             usual = {"paths": [], "job": "", "discards": False}
-            return grant(self.host, "ada", {"wish": wish, "machine": machine, **usual, **more})
+            return answer(self.host, "ada", {"wish": action, "machine": machine, **usual, **more})
 
         def listed(self, **more):
             return {path for path, _ in self.ask("list", **more)["files"]["largest"]}

@@ -39,17 +39,17 @@ class Machine:
     def folder(self, key="k"):
         return self.vm.root / "gpud-jobs" / key
 
-    def tend(self, wish="watch", key="k", offset=0, order=None):
-        message = msgspec.json.decode(msgspec.json.encode(TendJob(1, key, wish, offset, order)))
-        reply = self.guard.keeper.tend_job(message, self.guard.now)
+    def ask(self, action="watch", key="k", offset=0, order=None):
+        message = msgspec.json.decode(msgspec.json.encode(TendJob(1, key, action, offset, order)))
+        reply = self.guard.controller.tend_job(message, self.guard.now)
         return msgspec.json.decode(msgspec.json.encode(reply), type=JobReport)
 
     def start(self, *command, key="k", attempt=1, **others):
         order = JobOrder(number=7, attempt=attempt, command=command, **others)
-        return self.tend("run", key, order=order)
+        return self.ask("run", key, order=order)
 
     def until(self, check, key="k"):
-        return eventually(lambda: check(job := self.tend(key=key)) and job, 60, every_s=0.02)
+        return eventually(lambda: check(job := self.ask(key=key)) and job, 60, every_s=0.02)
 
     def ready(self, times=1, key="k"):
         return self.until(lambda job: job.log.count(b"ready\n") == times, key)
@@ -62,8 +62,8 @@ class Machine:
         return self.ended(key)
 
     def give_notice(self):
-        self.guard.keeper.preemption.is_noticed = True
-        self.guard.keeper._jobs.give_notice()
+        self.guard.controller.preemption.is_noticed = True
+        self.guard.controller._jobs.give_notice()
 
     def files_holding(self, text):
         files = (path for path in self.vm.root.rglob("*") if path.is_file())

@@ -34,7 +34,7 @@ def test_a_job_runs_in_its_image_and_leaves_no_container(machine):
     env = {"TOKEN": "it's hunter2", "NVIDIA_DRIVER_CAPABILITIES": "all"}
     machine.start(command, docker="lab/torch", env=env, links={"d": "data"})
     machine.ready()
-    machine.tend("interrupt")
+    machine.ask("interrupt")
     log, kept = machine.ended().log, machine.folder() / "container"
     assert log.startswith(b"gpud: pulling lab/torch\nready\nsaving on SIGTERM\nsaved\ngpud: the")
     copies = {path: path.read_text() for path in kept.rglob("*") if path.is_file()}

@@ -37,7 +37,7 @@ def test_a_stop_lets_the_job_checkpoint_and_only_the_daemon_starts_it_again(mach
     assert (job.state, job.log) == ("stopped", b"ready\nsaving on SIGTERM\nsaved\n")
     assert not machine.files_holding("hunter2")
     machine.boot()
-    assert machine.tend() == job
+    assert machine.ask() == job
     assert machine.run("exit 0", attempt=2).state == "succeeded"
 
 
@@ -48,14 +48,14 @@ def test_a_suspended_job_is_woken_to_checkpoint(machine):
     (suspended,) = [x for x in machine.vm.processes("train.py") if x.cmdline()[1] == "-S"]
     suspended.suspend()
     assert machine.guard.prepare_stop("you asked").go
-    assert machine.tend().log == b"ready\nsaving on SIGTERM\nsaved\n"
+    assert machine.ask().log == b"ready\nsaving on SIGTERM\nsaved\n"
 
 
 def test_a_job_that_ignores_a_cancel_is_killed(machine, monkeypatch):
-    monkeypatch.setattr(job_manager, "CHECKPOINT_PATIENCE_S", 0.1)
+    monkeypatch.setattr(job_manager, "CHECKPOINT_TIMEOUT_S", 0.1)
     machine.start(f"trap '' TERM; {WAITS}")
     machine.ready()
-    machine.tend("cancel")
+    machine.ask("cancel")
     assert machine.ended().state == "cancelled"
     assert not machine.vm.processes("sleep")
 
@@ -63,11 +63,11 @@ def test_a_job_that_ignores_a_cancel_is_killed(machine, monkeypatch):
 def test_a_job_that_the_daemon_interrupted_waits_for_it(machine):
     machine.start(WAITS)
     machine.ready()
-    machine.tend("interrupt")
+    machine.ask("interrupt")
     job = machine.ended()
     machine.boot()
-    assert machine.tend() == job
-    assert (job.state, machine.tend("cancel").state) == ("interrupted", "cancelled")
+    assert machine.ask() == job
+    assert (job.state, machine.ask("cancel").state) == ("interrupted", "cancelled")
 
 
 def test_a_shutdown_is_no_success_and_is_not_undone_at_the_next_boot(machine):
@@ -78,7 +78,7 @@ def test_a_shutdown_is_no_success_and_is_not_undone_at_the_next_boot(machine):
     job = machine.ended()
     assert (job.state, job.log) == ("stopped", b"ready\nsaving on SIGTERM\nsaved\n")
     machine.boot()
-    assert machine.tend() == job
+    assert machine.ask() == job
 
 
 def test_restarts_after_a_loss_of_power_are_bounded(machine):
@@ -88,7 +88,7 @@ def test_restarts_after_a_loss_of_power_are_bounded(machine):
         machine.boot()
         assert machine.ready(attempt).attempts == attempt
     machine.boot()
-    job = machine.tend()
+    job = machine.ask()
     assert (job.state, job.attempts) == ("interrupted", 4)
     assert job.phase == "the machine stopped 4 times in a row while it ran, with no notice"
 
@@ -104,7 +104,7 @@ def test_a_notice_earns_a_restart_however_many_there_have_been(machine):
     machine.vm.halt()
     files.save(files.record()._replace(blind_restarts=job_manager.MOST_BLIND_RESTARTS))
     machine.boot()
-    assert (machine.tend().attempts, files.record().blind_restarts) == (2, 0)
+    assert (machine.ask().attempts, files.record().blind_restarts) == (2, 0)
 
 
 def test_after_a_reboot_a_job_with_variables_waits_for_the_daemon_to_send_them(machine):
@@ -112,7 +112,7 @@ def test_after_a_reboot_a_job_with_variables_waits_for_the_daemon_to_send_them(m
     machine.start(command, env=env)
     machine.ready()
     machine.boot()
-    job = machine.tend()
+    job = machine.ask()
     assert (job.state, job.attempts, machine.files_holding("hunter2")) == ("interrupted", 1, [])
     machine.start(command, env=env, attempt=2)
     assert machine.ready(2).log == b"7\nready\ngpud: attempt 2 begins\n7\nready\n"
@@ -132,7 +132,7 @@ def test_another_instance_keeps_the_log_but_neither_the_job_nor_its_variables(ma
     machine.start(WAITS, env={"TOKEN": "hunter2"})
     machine.ready()
     machine.boot(token="00000000-0000-4000-8000-000000000002")
-    job = machine.tend()
+    job = machine.ask()
     assert (job.state, job.attempts, job.log) == ("interrupted", 1, b"ready\n")
     assert not machine.files_holding("hunter2")
 

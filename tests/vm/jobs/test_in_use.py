@@ -5,8 +5,8 @@ from gpud.remote.messages import Hold
 from gpud.sync.channels import _LOADER
 from gpud.vm.processes.process import JOB_MARK
 from tests.support.waiting import eventually
+from tests.vm.guard.activity.test_classify import SESSION, FakeVm
 from tests.vm.guard.contained import short
-from tests.vm.guard.test_real_vm import SESSION, FakeVm
 from tests.vm.jobs.machine import PROFILE, WAITS
 
 CONTAINER = "/system.slice/docker-c0ffee.scope"
@@ -21,22 +21,22 @@ def test_on_a_real_vm_a_job_its_container_and_a_sync_are_no_use(tmp_path):
     vm.write(f"proc/{inside}/environ", f"{JOB_MARK}=boot-k\0")
     agent = vm.add(["python3", "-ISXutf8", "-c", _LOADER, "9"], SESSION, vm.connect(), uid=1000)
     vm.add("cat", SESSION, agent, uid=1000)
-    crowd = vm.census.take()
-    assert {"python train.py", "python eval.py", "cat"} < {each.label for each in crowd.programs}
-    assert not crowd.is_in_use
+    snapshot = vm.classifier.take()
+    assert {"python train.py", "python eval.py", "cat"} < {each.label for each in snapshot.programs}
+    assert not snapshot.is_in_use
     vm.add("sh", CONTAINER)
-    assert vm.census.take().is_in_use
+    assert vm.classifier.take().is_in_use
 
 
 def test_a_job_outlives_its_guard_and_is_no_use_as_a_hold_or_a_program_is(vm):
-    def tend(wish):
-        daemon.send(TendJob(1, "k", wish, 0, JobOrder(number=7, attempt=1, command=(WAITS,))))
+    def ask(action):
+        daemon.send(TendJob(1, "k", action, 0, JobOrder(number=7, attempt=1, command=(WAITS,))))
         return daemon.next(JobReport)
 
     vm.write(".profile", PROFILE + "PATH=$PATH:/bin\n")
     daemon = vm.guarded(short(15))
     daemon.report()
-    eventually(lambda: tend("run").log == b"ready\n")
+    eventually(lambda: ask("run").log == b"ready\n")
     vm.install()
     daemon = vm.attach()
     report = daemon.report()
@@ -49,6 +49,6 @@ def test_a_job_outlives_its_guard_and_is_no_use_as_a_hold_or_a_program_is(vm):
     daemon.report(lambda report: report.is_in_use)
     program.kill()
     daemon.report(lambda report: not report.is_in_use)
-    tend("cancel")
+    ask("cancel")
     assert not daemon.report(lambda report: report.reason != "job 7 is running").is_in_use
-    assert tend("watch").state == "cancelled"
+    assert ask("watch").state == "cancelled"

@@ -75,11 +75,11 @@ def test_a_failure_is_tried_again_as_often_as_asked_and_leaves_nothing_running(m
 def test_the_log_comes_in_pages_until_the_job_is_erased(machine):
     job = machine.run("head", "-c", "100000", "/dev/zero")
     assert (len(job.log), job.log_size) == (LOG_PAGE_BYTES, 100_000)
-    assert [len(machine.tend(offset=at).log) for at in (99_999, 10**9)] == [1, 0]
+    assert [len(machine.ask(offset=at).log) for at in (99_999, 10**9)] == [1, 0]
     assert machine.folder().exists()
-    assert (machine.tend("erase").state, machine.tend().log_size) == ("unknown", 0)
+    assert (machine.ask("erase").state, machine.ask().log_size) == ("unknown", 0)
     eventually(lambda: not machine.folder().exists())
-    assert machine.tend("erase", key="..").state == "failed"
+    assert machine.ask("erase", key="..").state == "failed"
 
 
 def test_a_sleeping_job_keeps_the_machine_up_and_its_variables_to_itself(machine):
@@ -88,12 +88,12 @@ def test_a_sleeping_job_keeps_the_machine_up_and_its_variables_to_itself(machine
     machine.guard.restart()
     report = machine.guard.run(2000)
     assert (report.activity, report.reason) == ("busy", "job 7 is running")
-    assert machine.tend("erase").state == "running"
+    assert machine.ask("erase").state == "running"
     [order] = machine.files_holding("hunter2")
     assert order.is_relative_to(machine.vm.root / "run") and order.stat().st_mode & 0o777 == 0o600
     assert not machine.vm.processes("hunter2")
 
-    machine.tend("cancel")
+    machine.ask("cancel")
     assert machine.ended().state == "cancelled"
     assert not machine.files_holding("hunter2")
     assert machine.guard.assert_stops_after(600).endswith("work has ended")
@@ -121,7 +121,7 @@ def no_room(*_, **__):
 def test_a_job_that_finds_the_disk_full_fails_and_says_so(machine, monkeypatch):
     monkeypatch.setattr(files.JobFiles, "save", no_room)
     machine.start("true")
-    job = machine.tend()
+    job = machine.ask()
     assert (job.state, job.attempts) == ("failed", 1)
     assert job.phase == "it could not be started: No space left on device"
 
@@ -149,7 +149,7 @@ def test_the_log_says_what_a_full_disk_lost(tmp_path):
 
 
 def test_a_jobs_own_time_leaves_out_its_pauses_and_is_void_once_it_ran_unwatched(machine):
-    job = JobFiles(machine.guard.keeper._host, "k")
+    job = JobFiles(machine.guard.controller._host, "k")
     machine.run("true")
     between = machine.write("by-hand", "").stat().st_ctime_ns
     machine.boot()
@@ -161,8 +161,8 @@ def test_a_jobs_own_time_leaves_out_its_pauses_and_is_void_once_it_ran_unwatched
 
     machine.start(WAITS, attempt=3)
     machine.ready()
-    jobs = machine.guard.keeper._jobs
-    type(jobs)(jobs._host, jobs._launch, jobs._orders)  # The guard restarts while the job runs.
-    machine.tend("cancel")
+    jobs = machine.guard.controller._jobs
+    type(jobs)(jobs._host, jobs._launch, jobs._config)  # The guard restarts while the job runs.
+    machine.ask("cancel")
     machine.ended()
     assert job.times_alone() == []

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpud.vm.common.host import GUARD_ARCHIVE, Host
 from gpud.vm.guard.activity.roles import MULTIPLEXER, with_roles
-from gpud.vm.guard.activity.visits import Door
+from gpud.vm.guard.activity.visits import SshProcess
 from gpud.vm.processes.proc_reader import reader_for
 from gpud.vm.processes.process import (
     EDITOR,
@@ -24,7 +24,7 @@ from gpud.vm.processes.process import (
 
 # gpud's own programs and the login banner's scripts. A command line that also runs something else
 # does not match, because everything that descends from a match is ignored.
-_CHORE = re.compile(
+_HOUSEKEEPING = re.compile(
     r"gpud-(guard|failsafe)\.pyz|gpud-guard (attach|install)"
     r"|run-parts .*update-motd|release-upgrade-motd|check-new-release"
 )
@@ -39,7 +39,7 @@ _HOLDS_NOTHING = re.compile(
 )
 
 
-class Crowd(NamedTuple):
+class ProcessSnapshot(NamedTuple):
     """The user's processes at one moment."""
 
     each: list[Process]
@@ -60,34 +60,36 @@ class Classifier:
         self._is_contained = host.contained
         # These are remembered, because a process whose parent ends loses its descent.
         self._users: set[tuple[int, str]] = set()
-        self._chores: set[tuple[int, str]] = set()
+        self._housekeeping: set[tuple[int, str]] = set()
         self._parts: dict[tuple[int, str], str] = {}
-        self.doors: dict[int, Door] = {}  # as of the latest `take`
+        self.ssh_processes: dict[int, SshProcess] = {}  # as of the latest `take`
 
-    def take(self) -> Crowd:
+    def take(self) -> ProcessSnapshot:
         table = {process.pid: process for process in self._reader.read(self._users)}
         users = with_roles(self._find_users(table))
-        self.doors = self._find_doors(table)
+        self.ssh_processes = self._find_ssh_processes(table)
         alive = [process for process in users if process.state != "Z"]
         programs = sorted(filter(_holds_state, alive), key=_is_nameless_script)
         if not any(program.name.startswith("docker") for program in programs):
             # The engine works for the user only when asked to, as in a pull or a build.
             users = [process for process in users if not _is_helper(process)]
-        return Crowd(users, [process for process in alive if _is_login(process, table)], programs)
+        return ProcessSnapshot(
+            users, [process for process in alive if _is_login(process, table)], programs
+        )
 
-    def _find_doors(self, table: dict[int, Process]) -> dict[int, Door]:
+    def _find_ssh_processes(self, table: dict[int, Process]) -> dict[int, SshProcess]:
         """Not the daemon's own connection, whose commands are no visits."""
-        doors = {}
+        ssh_processes = {}
         for process in table.values():
             is_sandbox = process.pid == self._init and _SANDBOX_SERVER in process.words
             is_ours = process.marked or not self._is_contained
             if is_sandbox or (is_ours and process.words[0].startswith("sshd")):
                 children = [child for child in table.values() if child.parent == process.pid]
-                if is_sandbox or not any(child.key in self._chores for child in children):
+                if is_sandbox or not any(child.key in self._housekeeping for child in children):
                     is_listener = not is_sandbox and "@" not in process.words[0]
                     pids = frozenset(child.pid for child in children)
-                    doors[process.pid] = Door(process.reaped, pids, is_listener)
-        return doors
+                    ssh_processes[process.pid] = SshProcess(process.reaped, pids, is_listener)
+        return ssh_processes
 
     def _find_users(self, table: dict[int, Process]) -> list[Process]:
         """Parents before their children."""
@@ -98,19 +100,22 @@ class Classifier:
             is_root = process.parent not in table or process.parent == process.pid
             children.setdefault(None if is_root else process.parent, []).append(process)
 
-        users, chores = [], set()
+        users, housekeeping = [], set()
         queue = [(process, False, False, "") for process in children.pop(None, [])]
-        for process, is_inside, is_chore, part_of in queue:
+        for process, is_inside, is_housekeeping, part_of in queue:
             is_known = process.key in self._users
             is_inside = is_inside or process.marked or is_known
-            is_chore = is_inside and (
-                is_chore or process.pid == me or process.key in self._chores or _is_chore(process)
+            is_housekeeping = is_inside and (
+                is_housekeeping
+                or process.pid == me
+                or process.key in self._housekeeping
+                or _is_housekeeping(process)
             )
             part_of = part_of or process.part_of or self._parts.get(process.key, "")
             if _is_runner(process) and (is_inside or not self._is_contained):
-                is_inside, is_chore, part_of = True, False, JOB
-            elif is_chore:
-                chores.add(process.key)
+                is_inside, is_housekeeping, part_of = True, False, JOB
+            elif is_housekeeping:
+                housekeeping.add(process.key)
             elif (
                 is_inside
                 and (is_known or process.state != "Z")
@@ -120,9 +125,11 @@ class Classifier:
             ):
                 part_of = part_of or (SYNC if _SYNC.search(" ".join(process.words)) else "")
                 users.append(process._replace(part_of=part_of))
-            queue += [(x, is_inside, is_chore, part_of) for x in children.pop(process.pid, [])]
+            queue += [
+                (x, is_inside, is_housekeeping, part_of) for x in children.pop(process.pid, [])
+            ]
         self._parts = {process.key: process.part_of for process in users if process.part_of}
-        self._users, self._chores = {process.key for process in users}, chores
+        self._users, self._housekeeping = {process.key for process in users}, housekeeping
         return users
 
 
@@ -143,9 +150,9 @@ def _is_runner(process: Process) -> bool:
     return process.words[4:5] == ("job",) and process.words[3].endswith(GUARD_ARCHIVE)
 
 
-def _is_chore(process: Process) -> bool:
+def _is_housekeeping(process: Process) -> bool:
     command = " ".join(process.words)
-    return bool(_CHORE.search(command)) and not (
+    return bool(_HOUSEKEEPING.search(command)) and not (
         _COMPOUND.search(command) or MULTIPLEXER.fullmatch(process.name)
     )
 

@@ -25,7 +25,7 @@ class KernelMeter:
         kernels = [process for process in processes if process.role == KERNEL]
         before = self._disk_bytes
         self._disk_bytes = {kernel.key: kernel.disk_bytes for kernel in kernels}
-        if any(kernel.heeds_interrupt for kernel in kernels):
+        if any(kernel.handles_interrupt for kernel in kernels):
             return "a Jupyter kernel is running a cell"
         for key, total in self._disk_bytes.items():
             if total - before.get(key, total) >= CELL_RECORD_BYTES and _has_new_history(key[0]):

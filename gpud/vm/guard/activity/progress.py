@@ -12,7 +12,7 @@ import re
 import time
 from contextlib import suppress
 
-from gpud.vm.guard.activity.classify import Crowd
+from gpud.vm.guard.activity.classify import ProcessSnapshot
 from gpud.vm.guard.activity.heartbeats import Lines
 from gpud.vm.guard.activity.network import Traffic
 from gpud.vm.guard.activity.process_files import Change, ProcessFiles, Searches
@@ -44,14 +44,14 @@ class ProgressMeter:
         self._read_at = now
 
     def read(
-        self, crowd: Crowd, traffic: Traffic, now: float, ignore: tuple[str, ...]
+        self, snapshot: ProcessSnapshot, traffic: Traffic, now: float, ignore: tuple[str, ...]
     ) -> Process | None:
         """A program that has made progress since the last call."""
         span_s, self._read_at = now - self._read_at, now
         before, self._programs = self._programs, {}
         self._searches.is_spent = False
-        servers, found = _servers(crowd, traffic), None
-        for process, children in _candidates(crowd):
+        servers, found = _servers(snapshot, traffic), None
+        for process, children in _candidates(snapshot):
             program = before.get(process.key) or _Program(process, self._searches)
             self._programs[process.key] = program
             program.note(process, children, process.pid in servers)
@@ -69,27 +69,27 @@ class ProgressMeter:
             program.is_out_of_date = True
 
 
-def _candidates(crowd: Crowd) -> list[tuple[Process, list[Process]]]:
+def _candidates(snapshot: ProcessSnapshot) -> list[tuple[Process, list[Process]]]:
     """Each program, and each shell that runs one as in a loop typed at its prompt."""
-    programs = {process.pid for process in crowd.programs}
+    programs = {process.pid for process in snapshot.programs}
     children: dict[int, list[Process]] = {}
-    for process in crowd.each:
+    for process in snapshot.each:
         children.setdefault(process.parent, []).append(process)
     return [
         (process, children.get(process.pid, []))
-        for process in crowd.each
+        for process in snapshot.each
         if process.state != "Z"
         and not (process.part_of or _TELEMETRY.fullmatch(process.name))
         and (process.pid in programs or (process.is_work and SHELL.fullmatch(process.name)))
     ]
 
 
-def _servers(crowd: Crowd, traffic: Traffic) -> set[int]:
+def _servers(snapshot: ProcessSnapshot, traffic: Traffic) -> set[int]:
     """With kernels, editors' extensions, relays, and the workers of any that has some."""
-    table = {process.pid: process for process in crowd.each}
+    table = {process.pid: process for process in snapshot.each}
     servers = set(traffic.listeners)
     relays = set()
-    for process in crowd.each:
+    for process in snapshot.each:
         parent, script = table.get(process.parent), script_of(process.words)
         if _RELAY.fullmatch(process.label.split()[-1] if process.label else ""):
             relays.add(process.pid)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gpud.vm.common.gpus import Gpu, Gpus
 from gpud.vm.common.host import Host, Launch
-from gpud.vm.guard.activity.classify import Classifier, Crowd
+from gpud.vm.guard.activity.classify import Classifier, ProcessSnapshot
 from gpud.vm.guard.activity.gpu_watch import GpuWatch
 from gpud.vm.guard.activity.kernels import KernelMeter
 from gpud.vm.guard.activity.network import NetworkMeter, Traffic
@@ -37,15 +37,15 @@ class Sensor:
         self.set_policy(launch.policy)
         self._gpus = GpuWatch(host, launch.gpu_count)
         self._doubt = Doubt()
-        self._census = Classifier(host)
-        crowd, now = self._census.take(), time.monotonic()
-        self._usage = UsageMeter(crowd.each, now)
-        self._network = NetworkMeter(crowd.each, now)
+        self._classifier = Classifier(host)
+        snapshot, now = self._classifier.take(), time.monotonic()
+        self._usage = UsageMeter(snapshot.each, now)
+        self._network = NetworkMeter(snapshot.each, now)
         self._progress = ProgressMeter(now)
         self._kernels = KernelMeter()
-        self._typing = TypingMeter(crowd.each)
-        self._visits = VisitMeter(host, self._census.doors)
-        self._logins = {login.key for login in crowd.logins}
+        self._typing = TypingMeter(snapshot.each)
+        self._visits = VisitMeter(host, self._classifier.ssh_processes)
+        self._logins = {login.key for login in snapshot.logins}
 
     def set_policy(self, policy: dict[str, Any]) -> None:
         """May be called from any thread. It applies from the next reading."""
@@ -54,67 +54,80 @@ class Sensor:
     def read(self) -> Reading:
         thresholds = self._thresholds
 
-        def heed(signal: str, sign: str | None) -> str | None:
+        def unless_ignored(signal: str, sign: str | None) -> str | None:
             return None if signal in thresholds.ignore else sign
 
         # The slow part comes first, so that the processes are the freshest part of the sample.
         gpus, peaks = self._gpus.read(thresholds.gpu_percent)
-        crowd, now = self._census.take(), time.monotonic()
-        usage = self._usage.work(crowd.each, now, thresholds)
-        cell = heed("jupyter", self._kernels.work(crowd.each))
-        typing = "someone is typing" if self._typing.is_typing(crowd.each) else None
-        logins = {login.key for login in crowd.logins}
+        snapshot, now = self._classifier.take(), time.monotonic()
+        usage = self._usage.work(snapshot.each, now, thresholds)
+        cell = unless_ignored("jupyter", self._kernels.work(snapshot.each))
+        typing = "someone is typing" if self._typing.is_typing(snapshot.each) else None
+        logins = {login.key for login in snapshot.logins}
         arrival = "someone has just logged in" if logins - self._logins else None
         self._logins = logins
 
-        work = heed("gpu", gpu_work(gpus, crowd, peaks, thresholds.gpu_percent)) or usage or cell
+        work = (
+            unless_ignored("gpu", gpu_work(gpus, snapshot, peaks, thresholds.gpu_percent))
+            or usage
+            or cell
+        )
         # A busy server has thousands of sockets, and reading them could add nothing.
         traffic = (
-            Traffic() if work else self._network.read(crowd.each, now, thresholds.network_kib_s)
+            Traffic() if work else self._network.read(snapshot.each, now, thresholds.network_kib_s)
         )
-        work = work or heed("network", traffic.transfer) or heed("requests", traffic.request)
+        work = (
+            work
+            or unless_ignored("network", traffic.transfer)
+            or unless_ignored("requests", traffic.request)
+        )
         if work:
             self._progress.skip(now)
-        slow = None if work else self._progress.read(crowd, traffic, now, thresholds.ignore)
-        work = work or arrival or heed("typing", typing or traffic.editing)
+        slow = None if work else self._progress.read(snapshot, traffic, now, thresholds.ignore)
+        work = work or arrival or unless_ignored("typing", typing or traffic.editing)
         # A job is work by itself, and a reading that outlasts it must not earn the long wait.
-        lasting = [program for program in crowd.programs if program.part_of != JOB]
+        lasting = [program for program in snapshot.programs if program.part_of != JOB]
         programs = [program.label for program in lasting]
-        if any(process.in_container and process.part_of != JOB for process in crowd.each):
+        if any(process.in_container and process.part_of != JOB for process in snapshot.each):
             programs.append("a container")  # even an empty one may have files that end with it
         sample = Sample(
             work=work or (f"{slow.label} is making slow progress" if slow else None),
             slow_program=slow.label if slow and not work else None,
-            visited=self._visits.was_visited(self._census.doors),
+            visited=self._visits.was_visited(self._classifier.ssh_processes),
             logged_in=bool(logins) or traffic.is_attended,
             programs=tuple(dict.fromkeys(programs)),
-            gpu_holder=next(filter(None, (_client(gpu, crowd) for gpu in gpus.each)), None),
-            doubt=heed("gpu", self._doubt.about(gpus, crowd)),
+            gpu_holder=next(filter(None, (_client(gpu, snapshot) for gpu in gpus.each)), None),
+            doubt=unless_ignored("gpu", self._doubt.about(gpus, snapshot)),
         )
         user_pids = tuple(program.pid for program in lasting)
         cpu_percent = self._usage.cpu_percent
-        return Reading(sample, gpus, crowd.each, cpu_percent, user_pids, crowd.is_in_use)
+        return Reading(sample, gpus, snapshot.each, cpu_percent, user_pids, snapshot.is_in_use)
 
 
 def gpu_work(
-    gpus: Gpus, crowd: Crowd, peaks: dict[int, float] | None = None, above_percent: float = 0
+    gpus: Gpus,
+    snapshot: ProcessSnapshot,
+    peaks: dict[int, float] | None = None,
+    above_percent: float = 0,
 ) -> str | None:
     """`peaks` holds the highest use of each GPU since the previous sample."""
     for gpu in gpus.each:
         use = gpu.util_percent if gpu.is_working else 0
         if max(use or 0, (peaks or {}).get(gpu.number, 0)) > above_percent:
-            client = _client(gpu, crowd)
+            client = _client(gpu, snapshot)
             return (
                 f"{client} is using GPU {gpu.number}" if client else f"GPU {gpu.number} is in use"
             )
     return None
 
 
-def _client(gpu: Gpu, crowd: Crowd) -> str | None:
+def _client(gpu: Gpu, snapshot: ProcessSnapshot) -> str | None:
     if not gpu.clients:
         return None
     first = gpu.processes[0]
-    return next((process.label for process in crowd.each if process.pid == first.pid), first.name)
+    return next(
+        (process.label for process in snapshot.each if process.pid == first.pid), first.name
+    )
 
 
 class Doubt:
@@ -122,12 +135,12 @@ class Doubt:
 
     def __init__(self) -> None:
         # From the last time that every GPU answered: work by something that is not the user's.
-        self._stranger_was_working = False
+        self._other_was_working = False
 
-    def about(self, gpus: Gpus, crowd: Crowd) -> str | None:
+    def about(self, gpus: Gpus, snapshot: ProcessSnapshot) -> str | None:
         if not gpus.error:
-            users = {process.pid for process in crowd.each}
-            self._stranger_was_working = any(
+            users = {process.pid for process in snapshot.each}
+            self._other_was_working = any(
                 gpu.is_working and not any(client.pid in users for client in gpu.clients or ())
                 for gpu in gpus.each
             )
@@ -137,4 +150,4 @@ class Doubt:
             return gpus.error
         if unread and all(gpu.clients == () and gpu.memory_used_mib is not None for gpu in unread):
             return None
-        return gpus.error if crowd.programs or self._stranger_was_working else None
+        return gpus.error if snapshot.programs or self._other_was_working else None

@@ -13,7 +13,7 @@ LOGIN_RECORDS = ("/var/log/wtmp", "/var/log/wtmp.db")
 SESSIONS = "/run/systemd/sessions"
 
 
-class Door(NamedTuple):
+class SshProcess(NamedTuple):
     """A process of the SSH server."""
 
     reaped: int  # grows whenever one of its children ends
@@ -22,22 +22,22 @@ class Door(NamedTuple):
 
 
 class VisitMeter:
-    def __init__(self, host: Host, doors: dict[int, Door]) -> None:
+    def __init__(self, host: Host, ssh_processes: dict[int, SshProcess]) -> None:
         self._host = host
-        self._doors = doors
+        self._ssh_processes = ssh_processes
         self._records, self._sessions = self._stamps()
 
-    def was_visited(self, doors: dict[int, Door]) -> bool:
-        before, records, sessions = self._doors, self._records, self._sessions
-        self._doors = doors
+    def was_visited(self, ssh_processes: dict[int, SshProcess]) -> bool:
+        before, records, sessions = self._ssh_processes, self._records, self._sessions
+        self._ssh_processes = ssh_processes
         self._records, self._sessions = self._stamps()
         # A child that a sample has seen, such as the daemon's connection, was judged then.
         return records != self._records or any(
             pid in before
-            and door.reaped > before[pid].reaped
-            and door.children == before[pid].children
-            and (not door.is_listener or sessions != self._sessions)
-            for pid, door in doors.items()
+            and server.reaped > before[pid].reaped
+            and server.children == before[pid].children
+            and (not server.is_listener or sessions != self._sessions)
+            for pid, server in ssh_processes.items()
         )
 
     def _stamps(self) -> tuple[list[float], float]:

@@ -8,31 +8,31 @@ from typing import Any
 
 from gpud.vm.common.host import USERS_FOLDER, Host
 from gpud.vm.guard.inventory.baseline import Baseline, Span, is_within, now_ns, read_baseline
-from gpud.vm.guard.inventory.listing import Listing, clear_outgoing
+from gpud.vm.guard.inventory.new_files import NewFiles, clear_outgoing
 from gpud.vm.guard.inventory.walk import NewFile, Walk, tops_of
 from gpud.vm.jobs.files import JobFiles
 
 
-def grant(host: Host, user: str, message: dict[str, Any]) -> dict[str, Any]:
+def answer(host: Host, user: str, message: dict[str, Any]) -> dict[str, Any]:
     """Gives the fields of the reply. Raises OSError with the cause."""
-    wish, machine = message["wish"], message["machine"]
+    action, machine = message["wish"], message["machine"]
     baseline = read_baseline(host, machine)
-    if wish == "check_job":
+    if action == "check_job":
         return {"was_visited": not _has_only_jobs_files(host, _home_of(host, user), message)}
-    if wish == "begin" and baseline is None:
+    if action == "begin" and baseline is None:
         Baseline(machine, now_ns(), []).save(host)
     elif baseline is None:
-        if wish in ("list", "gather"):
+        if action in ("list", "gather"):
             raise OSError("it has no record of when it was set up")
-    elif wish == "expect":
+    elif action == "expect":
         _expect(host, _home_of(host, user), baseline, message["paths"])
-    elif wish == "close":
+    elif action == "close":
         _close(host, baseline)
-    elif wish == "settle":
+    elif action == "settle":
         _delete_safe_files(host, _home_of(host, user), baseline, message)
         baseline.moved_to(message["until_ns"]).save(host)
         clear_outgoing(host)
-    elif wish in ("list", "gather"):
+    elif action in ("list", "gather"):
         return _list(host, _home_of(host, user), baseline, message)
     return {}
 
@@ -78,10 +78,10 @@ def _list(host: Host, home: str, baseline: Baseline, message: dict[str, Any]) ->
 
     walks = (Walk(host, home, baseline, top) for top in tops_of(host))
     found = (file for walk in walks for file in walk.files_and_link_targets())
-    listing = Listing(host, home, (file for file in found if not is_pulled(file)))
-    gathered = listing.gather(job) if is_gathering else None
+    new_files = NewFiles(host, home, (file for file in found if not is_pulled(file)))
+    gathered = new_files.gather(job) if is_gathering else None
     return {
-        "files": listing.summary(),
+        "files": new_files.summary(),
         "taken_ns": taken_ns,
         "gathered": gathered,
         "was_visited": message["discards"] and not own,

@@ -7,20 +7,20 @@ from typing import Any, Callable
 
 from gpud.vm.common.host import Host, Launch
 from gpud.vm.common.text import clip
-from gpud.vm.guard.orders import Orders
+from gpud.vm.guard.config import Config
 from gpud.vm.guard.tasks import ChildTask, Task
 
 LISTING = "its files are being listed"
 PROGRESS_EVERY_S = 5
 BRIEF_S = 0.1
-_WALKING_WISHES = ("list", "gather", "check_job")
+_SLOW_ACTIONS = ("list", "gather", "check_job")
 
 Send = Callable[["dict[str, Any]"], None]
 
 
-class InventoryQuestions:
-    def __init__(self, host: Host, launch: Launch, orders: Orders) -> None:
-        self._host, self._launch, self._orders = host, launch, orders
+class InventoryResponder:
+    def __init__(self, host: Host, launch: Launch, config: Config) -> None:
+        self._host, self._launch, self._config = host, launch, config
         self._questions: deque[tuple[dict[str, Any], Send]] = deque()
         self._task: Task | None = None
         self._progress_at = 0.0
@@ -31,7 +31,7 @@ class InventoryQuestions:
 
     @property
     def work(self) -> str | None:
-        is_listing = self._questions and self._questions[0][0]["wish"] in _WALKING_WISHES
+        is_listing = self._questions and self._questions[0][0]["wish"] in _SLOW_ACTIONS
         return LISTING if is_listing else None
 
     def ask(self, message: dict[str, Any], send: Send, now: float) -> None:
@@ -56,9 +56,9 @@ class InventoryQuestions:
                 send({"type": "progress", "id": message["id"], "text": LISTING})
 
     def _start(self, message: dict[str, Any]) -> Task:
-        user = self._orders.text("user")
-        if message["wish"] in _WALKING_WISHES:
+        user = self._config.text("user")
+        if message["wish"] in _SLOW_ACTIONS:
             return ChildTask(self._host, self._launch, "inventory", user=user, message=message)
-        from gpud.vm.guard.inventory.commands import grant
+        from gpud.vm.guard.inventory.commands import answer
 
-        return Task(lambda: grant(self._host, user, message))
+        return Task(lambda: answer(self._host, user, message))

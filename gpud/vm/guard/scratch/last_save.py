@@ -8,20 +8,20 @@ import time
 
 from gpud.vm.common.host import SCRATCH_SAVED, Host, Launch, read_launch
 from gpud.vm.common.scratch_files import scratch_in_use
-from gpud.vm.guard.orders import Orders
+from gpud.vm.guard.config import Config
 from gpud.vm.guard.scratch.backup_dir import earlier_folders, own_folder
 from gpud.vm.guard.tasks import ChildTask
 
 BYTES_PER_S = 50_000_000  # This is under half of what the clouds' default disks write.
-IMAGE_PATIENCE_S = 40  # The daemon waits 60 seconds for a command.
+IMAGE_TIMEOUT_S = 40  # The daemon waits 60 seconds for a command.
 
 
-def save_before(host: Host, launch: Launch, orders: Orders, deadline: float) -> bool:
+def save_before(host: Host, launch: Launch, config: Config, deadline: float) -> bool:
     """Gives whether the backup is now current.
 
     A save that cannot finish is never begun, as half of a data set could pass for all of it.
     """
-    if orders.text("scratch") == "disposable":
+    if config.text("scratch") == "disposable":
         return True
     if earlier_folders(host):
         return False
@@ -37,6 +37,6 @@ def save_before(host: Host, launch: Launch, orders: Orders, deadline: float) -> 
 
 def save_for_image(host: Host) -> None:
     """An image would otherwise restore the files of the last stop as if they were current."""
-    launch, deadline = read_launch(host), time.monotonic() + IMAGE_PATIENCE_S
-    if launch and save_before(host, launch, Orders(host, launch), deadline):
+    launch, deadline = read_launch(host), time.monotonic() + IMAGE_TIMEOUT_S
+    if launch and save_before(host, launch, Config(host, launch), deadline):
         print(SCRATCH_SAVED)

@@ -7,11 +7,11 @@ import os
 
 from gpud.vm.common.host import Host, Launch
 from gpud.vm.common.scratch_files import is_mounted, scratch_in_use
-from gpud.vm.guard.orders import Orders
+from gpud.vm.guard.config import Config
 from gpud.vm.guard.scratch.backup_dir import SHELF, earlier_folders, own_folder, trees_in
 from gpud.vm.guard.tasks import ChildTask, Task
 
-MOUNT_PATIENCE_S = 300
+MOUNT_TIMEOUT_S = 300
 # In samples, so that a policy with short waits looks again sooner.
 MEASURED_EVERY = 6
 SAVE_RETRIED_EVERY = 720
@@ -19,13 +19,13 @@ MEASURING_SHARE = 0.002  # of a core, on a real VM
 
 
 class ScratchStatus:
-    def __init__(self, host: Host, launch: Launch, orders: Orders, now: float) -> None:
+    def __init__(self, host: Host, launch: Launch, config: Config, now: float) -> None:
         self._host = host
         self._launch = launch
-        self._orders = orders
+        self._config = config
         # The paths whose files are not back yet.
         self._awaited = sorted({path for old in earlier_folders(host) for path in trees_in(old)})
-        self._mount_deadline = now + MOUNT_PATIENCE_S
+        self._mount_deadline = now + MOUNT_TIMEOUT_S
         self._restore: Task | None = None
         self._has_restore_failed = False  # it is then left for the next boot
         self._measure: Task | None = None
@@ -63,14 +63,14 @@ class ScratchStatus:
     def is_waiting(self) -> bool:
         return bool(self._restore or self._measure)
 
-    def tend(self, now: float, is_stopping: bool) -> None:
+    def tick(self, now: float, is_stopping: bool) -> None:
         if self._awaited and (self._restore or not is_stopping):
-            self._tend_restore(now)
+            self._advance_restore(now)
         if self._measure and self._measure.is_done:
             self.note_measure(self._measure, now)
             self._measure = None
 
-    def look_again(self, now: float, pause_s: float) -> None:
+    def note_sample(self, now: float, pause_s: float) -> None:
         """To be called at each sample."""
         self._pause_s = pause_s
         if self.blocked and not self._in_use():
@@ -78,9 +78,9 @@ class ScratchStatus:
         if self.short_gb and self._disk_bytes() != self._measured_disk_bytes:
             self._measure_at = now  # the disk has grown
         if now >= self._measure_at:
-            self.look_ahead()
+            self.check_room()
 
-    def look_ahead(self) -> None:
+    def check_room(self) -> None:
         """Finds out in the background whether the files fit."""
         self._measure_at = math.inf
         if not self._measure and self._in_use():
@@ -119,7 +119,7 @@ class ScratchStatus:
 
     @property
     def is_disposable(self) -> bool:
-        return self._orders.text("scratch") == "disposable"
+        return self._config.text("scratch") == "disposable"
 
     def _disk_bytes(self) -> int:
         try:
@@ -139,7 +139,7 @@ class ScratchStatus:
     def _unblock(self) -> None:
         self.blocked, self.short_gb, self._measure_at = None, None, math.inf
 
-    def _tend_restore(self, now: float) -> None:
+    def _advance_restore(self, now: float) -> None:
         if self._restore is None:
             scratch = [path for path in self._awaited if path in self._launch.scratch_paths]
             unmounted = [path for path in scratch if not is_mounted(self._host, path)]

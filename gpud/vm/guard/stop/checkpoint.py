@@ -15,14 +15,14 @@ from gpud.vm.guard.tasks import Task
 from gpud.vm.processes.parents import HeldParents, innermost
 from gpud.vm.processes.process import JOB, SHELL, Process, ancestors, still_alive
 from gpud.vm.processes.signals import (
-    EXIT_PATIENCE_S,
-    SHUTDOWN_PATIENCE_S,
+    EXIT_TIMEOUT_S,
+    SHUTDOWN_TIMEOUT_S,
     handles,
     leaders,
     send_and_wake,
 )
 
-CENSUS_PATIENCE_S = 2
+SCAN_TIMEOUT_S = 2
 SIGNALLED = "signalled.json"
 SIGNAL_REPEATED_AFTER_S = 300
 
@@ -37,15 +37,15 @@ class Checkpoint:
         # What a program has started since its signal, such as an upload, is part of its checkpoint.
         saving = {pid for _, pid, _ in _signalled_lately(host)}
         work = work - {x.pid for x in processes.values() if saving & set(ancestors(x, processes))}
-        heeded = {
+        handled = {
             each: number
             for number in reversed(numbers)
             for each in leaders(processes, number)
             if each.pid in work and handles(each, number)
         }
-        programs = innermost(list(heeded), processes)
+        programs = innermost(list(handled), processes)
         self._parents = HeldParents(processes, programs, work)
-        self.pids = _signal_once(host, {each: heeded[each] for each in programs})
+        self.pids = _signal_once(host, {each: handled[each] for each in programs})
 
     def is_over(self) -> bool:
         """A script is waited for too, as its trap may still copy the checkpoint."""
@@ -61,7 +61,7 @@ class Checkpoint:
         self.pids += _signal_once(self._host, {parent: signal.SIGTERM}, is_parent=True)
 
 
-class Ending:
+class Terminator:
     """Ends the user's work before a stop. Each step waits, and so belongs in a task."""
 
     def __init__(self, host: Host) -> None:
@@ -70,16 +70,16 @@ class Ending:
         self._asked: set[tuple[int, str]] = set()
 
     def let_checkpoint(self) -> None:
-        processes, work = look(self._host, self.reading)
+        processes, work = find_work(self._host, self.reading)
         checkpoint = Checkpoint(self._host, processes, work, signal.SIGTERM)
-        checkpoint.wait(time.monotonic() + SHUTDOWN_PATIENCE_S)
+        checkpoint.wait(time.monotonic() + SHUTDOWN_TIMEOUT_S)
         self._asked = {processes[pid].key for pid in checkpoint.pids}
 
-    def end_the_rest(self) -> None:
+    def end_remaining(self) -> None:
         """Only now, as a checkpoint may need a program's workers, pipes and terminal."""
-        processes, work = look(self._host, self.reading)
+        processes, work = find_work(self._host, self.reading)
         rest = [x for x in processes.values() if x.pid in work and x.key not in self._asked]
-        pids, deadline = send_and_wake(rest, signal.SIGTERM), time.monotonic() + EXIT_PATIENCE_S
+        pids, deadline = send_and_wake(rest, signal.SIGTERM), time.monotonic() + EXIT_TIMEOUT_S
         while still_alive(pids) and time.monotonic() < deadline:
             time.sleep(0.1)
 
@@ -118,8 +118,8 @@ def _identity(process: Process) -> str:
     return f"{process.pid}" if is_script else f"{process.session} {process.label}"
 
 
-def look(
-    host: Host, reading: Reading | None, patience_s: float = CENSUS_PATIENCE_S
+def find_work(
+    host: Host, reading: Reading | None, timeout_s: float = SCAN_TIMEOUT_S
 ) -> tuple[dict[int, Process], set[int]]:
     """The user's processes, and which of them are work. A job's are left to its runner.
 
@@ -127,12 +127,14 @@ def look(
     """
     each = list(reading.processes) if reading else []
     work = set(reading.user_pids) if reading else set()
-    census = Task(lambda: Classifier(host).take())
-    census.wait(patience_s)
-    if crowd := census.result:
+    scan = Task(lambda: Classifier(host).take())
+    scan.wait(timeout_s)
+    if snapshot := scan.result:
         earlier = {process.pid: process.words for process in each}
         # One that has become another program since, such as a login's shell, is judged anew.
-        work -= {process.pid for process in crowd.each if process.words != earlier.get(process.pid)}
-        each += crowd.each
-        work.update(program.pid for program in crowd.programs if program.part_of != JOB)
+        work -= {
+            process.pid for process in snapshot.each if process.words != earlier.get(process.pid)
+        }
+        each += snapshot.each
+        work.update(program.pid for program in snapshot.programs if program.part_of != JOB)
     return {process.pid: process for process in each}, work

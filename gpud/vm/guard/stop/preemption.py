@@ -10,15 +10,15 @@ from contextlib import suppress
 from typing import Callable
 
 from gpud.vm.common.host import Host, Launch, write_file
-from gpud.vm.common.power import PATIENCE_S, Power
+from gpud.vm.common.power import STEP_TIMEOUT_S, Power
 from gpud.vm.common.text import spell
 from gpud.vm.guard.activity.sensor import Reading
+from gpud.vm.guard.config import Config
 from gpud.vm.guard.job_manager import JobManager
 from gpud.vm.guard.notifier import Notifier
-from gpud.vm.guard.orders import Orders
 from gpud.vm.guard.providers.notices import HANDLED, Notices
 from gpud.vm.guard.scratch.last_save import save_before
-from gpud.vm.guard.stop.checkpoint import Checkpoint, look
+from gpud.vm.guard.stop.checkpoint import Checkpoint, find_work
 from gpud.vm.guard.tasks import Task
 
 REASON = "the cloud preempted it"
@@ -32,16 +32,16 @@ class Preemption:
         self,
         host: Host,
         launch: Launch,
-        orders: Orders,
-        herald: Notifier,
+        config: Config,
+        notifier: Notifier,
         power: Power,
         jobs: JobManager,
     ) -> None:
         self._host = host
         self._launch = launch
         self._notices = Notices(host, launch)
-        self._orders = orders
-        self._herald = herald
+        self._config = config
+        self._notifier = notifier
         self._power = power
         self._jobs = jobs
         self.is_noticed = False
@@ -71,26 +71,26 @@ class Preemption:
 
     def _handle(self, ends_at: float) -> None:
         left_s = max(ends_at - time.time(), 1)
-        working_s = left_s - min(PATIENCE_S, left_s / 4)  # the rest is for the last flush
+        working_s = left_s - min(STEP_TIMEOUT_S, left_s / 4)  # the rest is for the last flush
         deadline = time.monotonic() + working_s
         programs = self.reading.sample.programs if self.reading else ()
         self._jobs.give_notice()
         record = Task(lambda: self._power.prepare("preempted", REASON, programs))
-        processes, work = look(self._host, self.reading)
-        numbers = filter(None, [self._orders.preempt_signal])
+        processes, work = find_work(self._host, self.reading)
+        numbers = filter(None, [self._config.preempt_signal])
         checkpoint = Task(lambda: Checkpoint(self._host, processes, work, *numbers).wait(deadline))
-        self._herald.processes = list(processes.values())
-        hook = self._herald.start_hook("before_stop", "preempted", REASON, working_s)
+        self._notifier.processes = list(processes.values())
+        hook = self._notifier.start_hook("before_stop", "preempted", REASON, working_s)
         text = f"the cloud is preempting this machine, which ends in {spell(left_s)}."
-        post = self._herald.announce("preempted", text)
+        post = self._notifier.announce("preempted", text)
         for task in filter(None, (record, hook, post)):
             task.wait(max(deadline - time.monotonic(), 0))
         if hook:
-            self._herald.note_failure("before_stop", hook)
+            self._notifier.note_failure("before_stop", hook)
         self._power.flush()
         checkpoint.wait()
         if checkpoint.error:
             print(f"No checkpoint was asked for: {checkpoint.error}", file=sys.stderr, flush=True)
         self._jobs.wait(deadline)
         self._power.flush()
-        save_before(self._host, self._launch, self._orders, deadline)
+        save_before(self._host, self._launch, self._config, deadline)

@@ -7,7 +7,7 @@ import os
 from gpud.vm.common.azure import NO_IDENTITY
 from gpud.vm.common.host import Host, Launch
 from gpud.vm.common.power import NO_POWER_OFF, Power
-from gpud.vm.guard.orders import Orders
+from gpud.vm.guard.config import Config
 from gpud.vm.guard.tasks import ChildTask, Task
 
 LONGEST_RETRY_S = 60
@@ -16,9 +16,9 @@ RECHECK_S = 3600
 
 class SelfStopCheck:
     def __init__(
-        self, host: Host, launch: Launch, power: Power, orders: Orders, now: float
+        self, host: Host, launch: Launch, power: Power, config: Config, now: float
     ) -> None:
-        self._orders = orders
+        self._config = config
         self._host = host
         self._launch = launch
         self._power = power
@@ -28,10 +28,10 @@ class SelfStopCheck:
         self._denial: str | None = "Azure has not yet confirmed that it may deallocate itself"
 
     @property
-    def is_hopeless(self) -> bool:
+    def is_impossible(self) -> bool:
         """Whether trying would only run the hook and tell of a stop that cannot come."""
         if not self._launch.may_power_off:
-            return not self._orders.text("stop_command")
+            return not self._config.text("stop_command")
         return self._launch.cloud == "azure" and not self._launch.client_id
 
     @property
@@ -45,8 +45,8 @@ class SelfStopCheck:
     @property
     def problem(self) -> str | None:
         if not self._launch.may_power_off:
-            return NO_POWER_OFF if self.is_hopeless else self._power.failure
-        if self.is_hopeless:
+            return NO_POWER_OFF if self.is_impossible else self._power.failure
+        if self.is_impossible:
             return NO_IDENTITY
         if self._power.failure or self._launch.cloud == "azure":
             return self._power.failure or self._denial
@@ -55,8 +55,8 @@ class SelfStopCheck:
         usable = permitted and os.path.isfile(path) and os.access(path, os.X_OK)
         return None if usable else "poweroff cannot be run"
 
-    def tend(self, is_due: bool, now: float) -> None:
-        if self._launch.cloud != "azure" or self.is_hopeless:
+    def tick(self, is_due: bool, now: float) -> None:
+        if self._launch.cloud != "azure" or self.is_impossible:
             return
         if self._check is None:
             pause_s = min(self._pause_s, LONGEST_RETRY_S) if self.problem else RECHECK_S

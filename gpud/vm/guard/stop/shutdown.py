@@ -10,16 +10,16 @@ from contextlib import suppress
 
 from gpud.vm.common.host import Host, Launch, read_launch, read_text
 from gpud.vm.common.systemd import ask_systemctl, list_units
-from gpud.vm.guard.orders import Orders
+from gpud.vm.guard.config import Config
 from gpud.vm.guard.providers.notices import HANDLED, Notices
 from gpud.vm.guard.scratch.last_save import save_before
-from gpud.vm.guard.stop.checkpoint import Checkpoint, look
+from gpud.vm.guard.stop.checkpoint import Checkpoint, find_work
 from gpud.vm.guard.tasks import Task
-from gpud.vm.jobs.files import JOBS, JobFiles, Wish
-from gpud.vm.processes.signals import SHUTDOWN_PATIENCE_S
+from gpud.vm.jobs.files import JOBS, EndRequest, JobFiles
+from gpud.vm.processes.signals import SHUTDOWN_TIMEOUT_S
 
-NOTICE_PATIENCE_S = 3
-CENSUS_PATIENCE_S = 15
+NOTICE_TIMEOUT_S = 3
+SCAN_TIMEOUT_S = 15
 FLUSHED_EVERY_S = 0.5
 SAVE_GRACE_S = 10  # The unit is allowed 20 seconds past the deadline.
 
@@ -28,24 +28,24 @@ def run_shutdown(host: Host) -> None:
     """The unit that calls this may also be stopped by hand, which must end nothing."""
     launch = read_launch(host)
     if launch and ask_systemctl(host, "is-system-running") == ["stopping"]:
-        let_work_end(host, launch, time.monotonic() + SHUTDOWN_PATIENCE_S)
+        let_work_end(host, launch, time.monotonic() + SHUTDOWN_TIMEOUT_S)
 
 
 def let_work_end(host: Host, launch: Launch, deadline: float) -> None:
     # A preemption's notice can come together with its shutdown.
     notice = Task(Notices(host, launch).ends_at)
-    notice.wait(NOTICE_PATIENCE_S)
+    notice.wait(NOTICE_TIMEOUT_S)
     is_preempted = notice.result is not None
-    orders = Orders(host, launch)
-    chosen = orders.preempt_signal or signal.SIGTERM
+    config = Config(host, launch)
+    chosen = config.preempt_signal or signal.SIGTERM
 
     jobs = []
     with suppress(OSError):
         jobs = [JobFiles(host, key) for key in os.listdir(host.run(JOBS))]
-    wish = Wish("interrupted" if is_preempted else "stopped", chosen, None, is_preempted)
-    jobs = [job for job in jobs if job.reach_runner(wish)]
+    request = EndRequest("interrupted" if is_preempted else "stopped", chosen, None, is_preempted)
+    jobs = [job for job in jobs if job.reach_runner(request)]
 
-    processes, work = look(host, None, CENSUS_PATIENCE_S)
+    processes, work = find_work(host, None, SCAN_TIMEOUT_S)
     # systemd has sent its own TERM to a unit that it is already stopping.
     stopping = set(list_units(host, "--state=deactivating"))
     work = {pid for pid in work if stopping.isdisjoint(_units_of(pid))}
@@ -66,7 +66,7 @@ def let_work_end(host: Host, launch: Launch, deadline: float) -> None:
             os.sync()
     checkpoint.wait(deadline=0)  # This lets go of any script that is still frozen.
     if not is_preempted:  # The guard has then made this save, as it knew how long was left.
-        save_before(host, launch, orders, deadline + SAVE_GRACE_S)
+        save_before(host, launch, config, deadline + SAVE_GRACE_S)
 
 
 def _units_of(pid: int) -> list[str]:

@@ -11,9 +11,9 @@ from gpud.vm.guard.activity.rule import Sample
 from gpud.vm.guard.activity.terminals import TypingMeter
 from gpud.vm.guard.countdowns import Countdown
 from gpud.vm.guard.job_manager import JobManager
-from gpud.vm.guard.notifier import STOP_POST_PATIENCE_S, Notifier
+from gpud.vm.guard.notifier import STOP_POST_TIMEOUT_S, Notifier
 from gpud.vm.guard.scratch.status import ScratchStatus
-from gpud.vm.guard.stop.checkpoint import Ending
+from gpud.vm.guard.stop.checkpoint import Terminator
 from gpud.vm.guard.tasks import Task
 from gpud.vm.processes.process import Process
 
@@ -46,16 +46,16 @@ class Stopper:
     def __init__(
         self,
         power: Power,
-        herald: Notifier,
+        notifier: Notifier,
         scratch: ScratchStatus,
-        ending: Ending,
+        terminator: Terminator,
         jobs: JobManager,
         now: float,
     ) -> None:
         self._power = power
-        self._herald = herald
+        self._notifier = notifier
         self._scratch = scratch
-        self._ending = ending
+        self._terminator = terminator
         self._jobs = jobs
         self._now = now
         self._sample, self._sampled_at = Sample(), -math.inf
@@ -101,9 +101,9 @@ class Stopper:
     def note_sample(self, sample: Sample, begun_at: float) -> None:
         self._sample, self._sampled_at = sample, begun_at
 
-    def note_outlook(self, due: Countdown | None, why_not: str, now: float) -> None:
+    def note_due_stop(self, due: Countdown | None, why_not: str, now: float) -> None:
         if self._due and not due and not self._was_asked_for and not self.is_preparing:
-            self._start_afresh()
+            self._reset_attempt()
         self._due, self._why_not = due, why_not
         self._due_since = min(self._due_since, now) if due else math.inf
 
@@ -131,7 +131,7 @@ class Stopper:
             if now >= self._withdraw_at:
                 self._withdraw_at = math.inf
                 self._was_asked_for = False
-                self._start_afresh()
+                self._reset_attempt()
                 Task(self._power.withdraw)
             return
         try:
@@ -143,10 +143,10 @@ class Stopper:
                 self._task.cancel()
             text = f"the stop is called off: {refusal}."
             if self._has_announced and not self._was_asked_for:
-                self._herald.announce("alert", text)
+                self._notifier.announce("alert", text)
             elif self._doing:
-                self._herald.tell(text)
-            self._start_afresh()
+                self._notifier.tell(text)
+            self._reset_attempt()
             self._answer(False, str(refusal))
             self._end()
         if self._doing and now >= self._progress_at:
@@ -155,7 +155,7 @@ class Stopper:
             for question in self._questions:
                 question.send({"type": "progress", "id": question.id, "text": text})
 
-    def _start_afresh(self) -> None:
+    def _reset_attempt(self) -> None:
         self._has_run_hook = self._has_signalled = self._has_announced = False
 
     def _begin(self, now: float, is_fresh: bool) -> None:
@@ -174,7 +174,9 @@ class Stopper:
             yield from self._make_sure_of_room()
         kind, reason = self._cause()
         programs = self._sample.programs
-        hook = None if self._has_run_hook else self._herald.start_hook("before_stop", kind, reason)
+        hook = (
+            None if self._has_run_hook else self._notifier.start_hook("before_stop", kind, reason)
+        )
         if hook:
             yield from self._run_hook(hook)
         if self._scratch.needs_saving and not self._scratch.blocked:
@@ -199,7 +201,7 @@ class Stopper:
         self._has_run_hook = True
         self._before_hook = self._sample, TypingMeter(self._logins())
         yield from self._await(hook, "running the before_stop command")
-        self._herald.note_failure("before_stop", hook)
+        self._notifier.note_failure("before_stop", hook)
         yield from self._next_sample(at_once=True)  # which still covers the hook's last moments
         self._before_hook = None
 
@@ -213,7 +215,7 @@ class Stopper:
     def _end_work_and_save(self) -> _Steps:
         """After the first save, so that no work is ended for a stop that it would refuse."""
         self._has_signalled = True
-        for step in (self._ending.let_checkpoint, self._ending.end_the_rest):
+        for step in (self._terminator.let_checkpoint, self._terminator.end_remaining):
             yield from self._await(Task(step), "waiting for your programs to end")
         if self._scratch.needs_saving:
             yield from self._make_sure_of_room()
@@ -225,15 +227,15 @@ class Stopper:
         self._was_asked_for = self._asked_reason() is not None
         text, post = f"this machine is stopping now ({reason}).", None
         if self._was_asked_for:
-            self._herald.tell(text)
+            self._notifier.tell(text)
         elif not self._has_announced:
-            post = self._herald.announce("stop", text)
+            post = self._notifier.announce("stop", text)
         self._has_announced = True
 
         def get_ready() -> None:
             self._power.prepare(kind, reason, programs)
             if post:
-                post.wait(STOP_POST_PATIENCE_S)
+                post.wait(STOP_POST_TIMEOUT_S)
 
         yield from self._await(Task(get_ready), "")
         self._ready_at, self._withdraw_at = self._now, self._now + STOP_EXPECTED_WITHIN_S
@@ -242,7 +244,7 @@ class Stopper:
             self._answer(True, reason)
             return
         self._is_final = True
-        command = self._herald.start_hook("stop_command", *self._cause())
+        command = self._notifier.start_hook("stop_command", *self._cause())
         yield from self._await(command or Task(self._power.off), "")
         if command:
             self._power.failure = command.error and f"its stop command failed ({command.error})"
@@ -251,7 +253,7 @@ class Stopper:
     def _await(self, task: Task, doing: str) -> _Steps:
         self._task = task
         if doing and not self._doing and not self._has_announced:
-            self._herald.tell(f"this machine is getting ready to stop ({self._cause()[1]}).")
+            self._notifier.tell(f"this machine is getting ready to stop ({self._cause()[1]}).")
         self._doing = doing or self._doing
         while not task.is_done:
             yield
@@ -295,5 +297,5 @@ class Stopper:
 
     def _logins(self) -> list[Process]:
         """Not the terminals inside tmux or an editor, into which a hook might type."""
-        pids = {process.pid for process in self._herald.processes}
-        return [process for process in self._herald.processes if process.parent not in pids]
+        pids = {process.pid for process in self._notifier.processes}
+        return [process for process in self._notifier.processes if process.parent not in pids]

@@ -8,62 +8,64 @@ import time
 from contextlib import suppress
 
 from gpud.vm.common.text import spell
-from gpud.vm.jobs.nodes.alarms import Alarms
+from gpud.vm.jobs.nodes.layout import Layout, log
 from gpud.vm.jobs.nodes.link import Link
 from gpud.vm.jobs.nodes.mpirun import daemon_command
-from gpud.vm.jobs.nodes.place import Place, log
-from gpud.vm.jobs.nodes.share import Share
+from gpud.vm.jobs.nodes.wakeups import Wakeups
+from gpud.vm.jobs.nodes.workload import Workload
 
-MOST_STRANGERS = 128
-PARTING_PATIENCE_S = 10
+MOST_UNVERIFIED = 128
+CLOSE_TIMEOUT_S = 10
 
 
 class Leader:
-    def __init__(self, place: Place, share: Share, alarms: Alarms) -> None:
-        self._place = place
-        self._share = share
-        self._alarms = alarms
+    def __init__(self, layout: Layout, workload: Workload, wakeups: Wakeups) -> None:
+        self._layout = layout
+        self._workload = workload
+        self._wakeups = wakeups
         self._links: dict[int, Link] = {}  # by rank
         self._lost: set[int] = set()
         self._failure = 0
 
-    def run(self, patience_s: float) -> int | None:
-        result = self._work() if self._gather(patience_s) else None
+    def run(self, timeout_s: float) -> int | None:
+        result = self._work() if self._accept_workers(timeout_s) else None
         for link in self._links.values():
             link.say({"result": result})
-        self._share.clear()
+        self._workload.clear()
         # The others hang up when they are clear. Hanging up first could lose them the result.
-        deadline = time.monotonic() + PARTING_PATIENCE_S
+        deadline = time.monotonic() + CLOSE_TIMEOUT_S
         while time.monotonic() < deadline and not all(x.fault for x in self._links.values()):
-            self._alarms.wait(self._links.values())
+            self._wakeups.wait(self._links.values())
             for link in self._links.values():
                 link.listen()
         for link in self._links.values():
             link.close()
         return result
 
-    def _gather(self, patience_s: float) -> bool:
+    def _accept_workers(self, timeout_s: float) -> bool:
         """The door then closes, so that a node that comes back for a retry waits for that."""
         try:
-            door = socket.create_server(self._place.meeting_point)
+            listener = socket.create_server(self._layout.leader_address)
         except OSError as error:
             log(f"the nodes cannot meet: {error.strerror}")
             return False
-        door.setblocking(False)
-        strangers: list[Link] = []
-        deadline = time.monotonic() + patience_s
+        listener.setblocking(False)
+        unverified: list[Link] = []
+        deadline = time.monotonic() + timeout_s
         try:
-            while absent := sorted(set(range(1, self._place.nodes)) - set(self._links)):
+            while absent := sorted(set(range(1, self._layout.nodes)) - set(self._links)):
                 if time.monotonic() > deadline:
                     names = ", ".join(f"node {rank}" for rank in absent)
-                    log(f"{names} did not arrive within {spell(patience_s)}")
+                    log(f"{names} did not arrive within {spell(timeout_s)}")
                     return False
-                self._alarms.wait([door, *strangers, *self._links.values()])
+                self._wakeups.wait([listener, *unverified, *self._links.values()])
                 with suppress(OSError):
-                    strangers.append(Link(door.accept()[0], self._place.secret, is_first=True))
-                if len(strangers) > MOST_STRANGERS:
-                    strangers[0].close()
-                strangers = [link for link in strangers if self._is_still_unknown(link, absent)]
+                    unverified.append(
+                        Link(listener.accept()[0], self._layout.secret, is_leader=True)
+                    )
+                if len(unverified) > MOST_UNVERIFIED:
+                    unverified[0].close()
+                unverified = [link for link in unverified if self._is_still_unknown(link, absent)]
                 self._listen()
                 if self._lost or self._signals():
                     log("the job was interrupted before all its nodes had arrived")
@@ -72,8 +74,8 @@ class Leader:
                     link.say({"started": False})
             return True
         finally:
-            door.close()
-            for link in strangers:
+            listener.close()
+            for link in unverified:
                 link.close()
 
     def _is_still_unknown(self, link: Link, absent: list[int]) -> bool:
@@ -86,24 +88,24 @@ class Leader:
         return not link.heard and not link.fault
 
     def _work(self) -> int | None:
-        self._share.start()
+        self._workload.start()
         while True:
             self._listen()
             # In this order, a program that has just ended is not taken to have ended well.
-            is_over = self._share.is_over()
+            is_over = self._workload.is_over()
             self._note_failure()
             signals = self._signals()
-            self._share.pass_on(self._alarms.signals, signals)
+            self._workload.pass_on(self._wakeups.signals, signals)
             is_ending = bool(self._lost or self._failure)
             if is_ending:
-                self._share.end()
+                self._workload.end()
             others = [link for link in self._links.values() if not link.fault]
-            if is_over and self._share.is_over() and all(link.heard["over"] for link in others):
+            if is_over and self._workload.is_over() and all(link.heard["over"] for link in others):
                 return None if signals or self._lost else self._failure
             state = {"started": True, "signals": signals, "ending": is_ending}
             for rank, link in self._links.items():
                 link.say({**state, "daemon": daemon_command(rank)})
-            self._alarms.wait(others)
+            self._wakeups.wait(others)
 
     def _listen(self) -> None:
         for rank, link in self._links.items():
@@ -114,11 +116,11 @@ class Leader:
 
     def _signals(self) -> list[int]:
         theirs = (link.heard["signals"] for link in self._links.values())
-        return sorted(self._alarms.signals.union(*theirs))
+        return sorted(self._wakeups.signals.union(*theirs))
 
     def _note_failure(self) -> None:
         failures = {rank: link.heard["failure"] for rank, link in self._links.items()}
-        for rank, status in {**failures, 0: self._share.failure()}.items():
+        for rank, status in {**failures, 0: self._workload.failure()}.items():
             if status and not (self._failure or self._lost or self._signals()):
                 self._failure = status
                 log(f"node {rank} failed with status {status}, which ends the job on every node")

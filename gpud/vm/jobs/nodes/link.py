@@ -22,11 +22,11 @@ LONGEST_LINE = 1 << 16
 class Link:
     """Never blocks. Each end repeats its whole state, so only the latest message matters."""
 
-    def __init__(self, connection: socket.socket, secret: str, is_first: bool) -> None:
+    def __init__(self, connection: socket.socket, secret: str, is_leader: bool) -> None:
         connection.setblocking(False)
         self._connection = connection
         self._secret = secret.encode()
-        self._is_first = is_first
+        self._is_leader = is_leader
         self._nonce = secrets.token_hex(16).encode()
         self._key = b""
         self._unread = b""
@@ -48,7 +48,7 @@ class Link:
         now = time.monotonic()
         if self._key and (state != self._said or now - self._said_at >= BEAT_EVERY_S):
             text = json.dumps(state).encode()
-            self._send(self._signature(self._is_first, self._lines_said, text) + b" " + text)
+            self._send(self._signature(self._is_leader, self._lines_said, text) + b" " + text)
             self._said, self._said_at = state, now
             self._lines_said += 1
 
@@ -70,19 +70,19 @@ class Link:
 
     def _take(self, line: bytes) -> bool:
         if not self._key:
-            nonces = (self._nonce, line) if self._is_first else (line, self._nonce)
+            nonces = (self._nonce, line) if self._is_leader else (line, self._nonce)
             self._key = hmac.digest(self._secret, b"\n".join(nonces), "sha256")
             return True
         signature, _, text = line.partition(b" ")
-        expected = self._signature(not self._is_first, self._lines_heard, text)
+        expected = self._signature(not self._is_leader, self._lines_heard, text)
         if not hmac.compare_digest(signature, expected):
             return False
         self.heard, self._heard_at = json.loads(text), time.monotonic()
         self._lines_heard += 1
         return True
 
-    def _signature(self, by_first: bool, position: int, text: bytes) -> bytes:
-        signed = b"%d %d %s" % (by_first, position, text)
+    def _signature(self, by_leader: bool, position: int, text: bytes) -> bytes:
+        signed = b"%d %d %s" % (by_leader, position, text)
         return hmac.digest(self._key, signed, "sha256").hex().encode()
 
     def _send(self, line: bytes) -> None:

@@ -12,7 +12,7 @@ from typing import Callable, Dict, List, Optional
 
 from gpud.vm.common.host import read_text
 from gpud.vm.common.pids import stat_fields, with_descendants
-from gpud.vm.jobs.nodes.place import log
+from gpud.vm.jobs.nodes.layout import log
 from gpud.vm.processes.parents import HeldParents, innermost
 from gpud.vm.processes.process import Process
 from gpud.vm.processes.signals import handles, leaders, send, send_and_wake
@@ -20,7 +20,7 @@ from gpud.vm.processes.signals import handles, leaders, send, send_and_wake
 Wrap = Optional[Callable[[List[str], Dict[str, str]], List[str]]]
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-LAST_WORDS_S = 2
+EXIT_GRACE_S = 2
 _MARK = "GPUD_NODE_RUN"
 _HAS_PROC = os.path.exists("/proc/self/environ")
 
@@ -43,7 +43,7 @@ class LocalProcesses:
         self._parents = HeldParents({}, [], ())
         self.is_started = False
 
-    def start(self, command: list[str], if_missing: str = "", deaf: bool = False) -> None:
+    def start(self, command: list[str], if_missing: str = "", blocks_signals: bool = False) -> None:
         """A `deaf` engine never sees a signal, whoever sends it, and must unblock its workers'."""
         self.is_started = True
         words = self._wrap(command, self._variables) if self._wrap else command
@@ -57,7 +57,7 @@ class LocalProcesses:
                 env={**os.environ, **self._variables},
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
-                preexec_fn=block_signals if deaf and self._sees_workers else None,
+                preexec_fn=block_signals if blocks_signals and self._sees_workers else None,
             )
         except FileNotFoundError:
             advice = "" if self._wrap else if_missing
@@ -86,8 +86,8 @@ class LocalProcesses:
         if self._sees_workers:
             programs = leaders(workers, number)
             self._parents.release()
-            heeding = innermost([each for each in programs if handles(each, number)], workers)
-            self._parents = HeldParents(workers, heeding, workers)
+            handlers = innermost([each for each in programs if handles(each, number)], workers)
+            self._parents = HeldParents(workers, handlers, workers)
             send_and_wake([each for each in programs if each.pid not in self._parents.pids], number)
         else:
             self._signal_group(number)
@@ -95,10 +95,10 @@ class LocalProcesses:
     def clear(self) -> None:
         """Ends whatever is left. An engine has a moment to pass on its workers' last output."""
         self._signal_all(signal.SIGTERM)
-        deadline = time.monotonic() + LAST_WORDS_S
+        deadline = time.monotonic() + EXIT_GRACE_S
         while (self._is_running() or self._find(_MARK)) and time.monotonic() < deadline:
             time.sleep(0.02)
-        deadline += LAST_WORDS_S  # one that is stuck in a driver outlives even SIGKILL
+        deadline += EXIT_GRACE_S  # one that is stuck in a driver outlives even SIGKILL
         while (self._is_running() or self._find(_MARK)) and time.monotonic() < deadline:
             self._signal_all(signal.SIGKILL)
             time.sleep(0.02)

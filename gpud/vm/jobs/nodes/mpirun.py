@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpud.vm.common.host import read_text
-from gpud.vm.jobs.nodes.place import FOLDER, Place, unless_set
+from gpud.vm.jobs.nodes.layout import FOLDER, Layout, unless_set
 from gpud.vm.jobs.nodes.shell_lines import runs_in_a_shell, unshelled
 
 MPI_WORKER = "OMPI_COMM_WORLD_RANK"
@@ -68,10 +68,10 @@ def hide_exits() -> None:
         Path(_SIGNALLED).touch()
 
 
-def mpirun_command(place: Place, command: list[str]) -> list[str]:
+def mpirun_command(layout: Layout, command: list[str]) -> list[str]:
     """Also writes the files that it needs."""
-    place.write_hosts(_HOSTS, [_host(rank) for rank in range(place.nodes)])
-    Path(_AGENT).write_text(_REFUSE_VERSION_5 * place.shares_a_host + _AGENT_SCRIPT)
+    layout.write_hosts(_HOSTS, [_host(rank) for rank in range(layout.nodes)])
+    Path(_AGENT).write_text(_REFUSE_VERSION_5 * layout.shares_a_host + _AGENT_SCRIPT)
     command = unshelled(command, _ENGINES)
     if runs_in_a_shell(command, "mpirun|mpiexec"):
         return command
@@ -109,7 +109,7 @@ def _from_horovodrun(words: list[str]) -> tuple[list[str], list[str]]:
     return count, words
 
 
-def mpirun_variables(place: Place, command: list[str]) -> dict[str, str]:
+def mpirun_variables(layout: Layout, command: list[str]) -> dict[str, str]:
     """For Open MPI 4 (OMPI_) and 5 (PRTE_). Options on the command line come before them."""
     needs = {
         "GPUD_NODE_FOLDER": os.getcwd(),
@@ -125,12 +125,12 @@ def mpirun_variables(place: Place, command: list[str]) -> dict[str, str]:
         "PRTE_MCA_prte_do_not_resolve": "1",
     }
     preferences: dict[str, str] = {}
-    if place.shares_a_host:
+    if layout.shares_a_host:
         # The nodes' shared memory would have the same names.
         preferences.update(OMPI_MCA_pml="ob1", OMPI_MCA_btl="self,tcp")
     # A list to include and one to exclude are an error together, so the user's must be alone.
     theirs = " ".join([*command, *os.environ])
-    if interface := place.interface:
+    if interface := layout.interface:
         others = [name for _, name in socket.if_nameindex() if name != interface]
         if "btl_tcp_if_" not in theirs:
             # This kind, to replace the one that excludes Docker's bridge in an image's settings.

@@ -7,15 +7,15 @@ import shutil
 from contextlib import ExitStack
 from typing import Any
 
-from gpud.vm.jobs.nodes.alarms import Alarms
+from gpud.vm.jobs.nodes.layout import FOLDER, Layout, log
 from gpud.vm.jobs.nodes.leader import Leader
 from gpud.vm.jobs.nodes.local_processes import Wrap
-from gpud.vm.jobs.nodes.place import FOLDER, Place, log
-from gpud.vm.jobs.nodes.share import Share
-from gpud.vm.jobs.nodes.worker import Worker
+from gpud.vm.jobs.nodes.wakeups import Wakeups
+from gpud.vm.jobs.nodes.worker import WorkerNode
+from gpud.vm.jobs.nodes.workload import Workload
 
 # One node may have its environment cached while another pulls a large image.
-ARRIVAL_PATIENCE_S = 30 * 60
+ARRIVAL_TIMEOUT_S = 30 * 60
 
 
 def run_node(group: dict[str, Any], command: list[str], wrap: Wrap = None) -> int | None:
@@ -24,14 +24,14 @@ def run_node(group: dict[str, Any], command: list[str], wrap: Wrap = None) -> in
     Call it on the main thread, in the job's working folder and environment. `wrap` puts a command
     and its variables in the job's container.
     """
-    place = Place(**group)
+    layout = Layout(**group)
     with ExitStack() as cleanup:
-        alarms = Alarms(cleanup)
+        wakeups = Wakeups(cleanup)
         shutil.rmtree(FOLDER, ignore_errors=True)
         os.mkdir(FOLDER, 0o700)
         cleanup.callback(shutil.rmtree, FOLDER, ignore_errors=True)
-        share = Share(place, command, wrap)
-        cleanup.callback(share.clear)
-        log(f"node {place.rank} of {place.nodes} is ready, and starts when all are")
-        role = Worker if place.rank else Leader
-        return role(place, share, alarms).run(ARRIVAL_PATIENCE_S)
+        workload = Workload(layout, command, wrap)
+        cleanup.callback(workload.clear)
+        log(f"node {layout.rank} of {layout.nodes} is ready, and starts when all are")
+        role = WorkerNode if layout.rank else Leader
+        return role(layout, workload, wakeups).run(ARRIVAL_TIMEOUT_S)

@@ -29,7 +29,7 @@ def sensor(vm):
 
 
 @pytest.fixture(params=[pytest.param(ProcReader, marks=needs_proc), PsReader])
-def census(vm, request):
+def classifier(vm, request):
     if request.param is PsReader:
         program("ps")
     return Classifier(vm.host, request.param(vm.host))
@@ -43,54 +43,54 @@ def labels(processes):
     return [process.label for process in processes]
 
 
-def test_cpu_work_is_seen_and_named(vm, census):
-    meter = UsageMeter(census.take().each, 0)
+def test_cpu_work_is_seen_and_named(vm, classifier):
+    meter = UsageMeter(classifier.take().each, 0)
     vm.start_script("prepare.py", SPIN)
-    work = eventually(lambda: meter.work(census.take().each, 0), every_s=0.3)
+    work = eventually(lambda: meter.work(classifier.take().each, 0), every_s=0.3)
     assert work == "python3 prepare.py is using the CPU"
 
 
-def test_only_this_vms_processes_are_seen(vm, census):
+def test_only_this_vms_processes_are_seen(vm, classifier):
     environment = {**vm.environment, "GPUD_ROOT": f"{vm.root}-another"}
     with subprocess.Popen(["sleep", "600"], env=environment) as neighbour:
         ours = vm.start(["sleep", "600"])
-        seen = census.take()
+        seen = classifier.take()
         neighbour.kill()
     assert [process.pid for process in seen.each] == [ours.pid]
 
 
-def test_a_child_that_clears_its_environment_is_seen_even_after_its_parent_ends(vm, census):
+def test_a_child_that_clears_its_environment_is_seen_even_after_its_parent_ends(vm, classifier):
     parent = vm.start(["sh", "-c", "env -i sleep 600 & wait"])
-    eventually(lambda: labels(census.take().programs) == ["sleep", "sh"])
-    child = census.take().programs[0].pid
+    eventually(lambda: labels(classifier.take().programs) == ["sleep", "sh"])
+    child = classifier.take().programs[0].pid
     parent.kill()
     parent.wait()
-    survivors = census.take().programs
+    survivors = classifier.take().programs
     os.kill(child, 9)
     assert labels(survivors) == ["sleep"]
 
 
-def test_a_bare_shell_is_a_login_that_holds_nothing(vm, census):
+def test_a_bare_shell_is_a_login_that_holds_nothing(vm, classifier):
     terminal = vm.log_in()
-    crowd = census.take()
-    assert [login.terminal for login in crowd.logins] == [terminal.path]
-    assert crowd.programs == []
+    snapshot = classifier.take()
+    assert [login.terminal for login in snapshot.logins] == [terminal.path]
+    assert snapshot.programs == []
     terminal.type("sleep 600\n")
-    eventually(lambda: labels(census.take().programs) == ["sleep"])
+    eventually(lambda: labels(classifier.take().programs) == ["sleep"])
 
 
-def test_a_detached_tmux_is_no_login_and_holds_only_what_runs_in_it(vm, census):
+def test_a_detached_tmux_is_no_login_and_holds_only_what_runs_in_it(vm, classifier):
     tmux = [program("tmux"), "-S", "tmux.sock", "-f", os.devnull]
     vm.run([*tmux, "new-session", "-d", "/bin/sh", "-i"], check=True)
-    eventually(lambda: any(process.terminal for process in census.take().each))
-    eventually(lambda: census.take()[1:] == ([], []))
+    eventually(lambda: any(process.terminal for process in classifier.take().each))
+    eventually(lambda: classifier.take()[1:] == ([], []))
     vm.run([*tmux, "send-keys", "sleep 600", "Enter"], check=True)
-    eventually(lambda: labels(census.take().programs) == ["sleep"])
+    eventually(lambda: labels(classifier.take().programs) == ["sleep"])
 
 
-def test_scenario_2_gpuds_own_processes_are_not_the_users(vm, census):
+def test_scenario_2_gpuds_own_processes_are_not_the_users(vm, classifier):
     vm.guarded().report()
-    assert census.take().each == []
+    assert classifier.take().each == []
 
 
 @needs_proc

@@ -9,7 +9,7 @@ from gpud.remote.messages import LONGEST_LINE_BYTES
 from gpud.vm.common.gpus import Client, Gpu, Gpus
 from gpud.vm.common.power import Power
 from gpud.vm.common.waits import parse_waits, waits_in_force
-from gpud.vm.guard import controller as keeper_module
+from gpud.vm.guard import controller as controller_module
 from gpud.vm.guard.activity.rule import Sample
 from gpud.vm.guard.activity.sensor import Reading
 from tests.support.waiting import eventually
@@ -56,8 +56,8 @@ def test_a_restarted_guard_keeps_the_count_but_never_stops_on_its_first_sample(v
     guard.run(100)
     guard.now += 30
     guard.restart()
-    guard.keeper.observe(Reading(QUIET, Gpus(), []), guard.now, guard.now)
-    assert guard.keeper.report()["stops_in_s"] == keeper_module.SETTLING_S
+    guard.controller.observe(Reading(QUIET, Gpus(), []), guard.now, guard.now)
+    assert guard.controller.report()["stops_in_s"] == controller_module.SETTLING_S
 
 
 def test_a_stop_that_never_came_is_not_reported_at_the_next_boot(vm):
@@ -122,7 +122,7 @@ def test_a_wait_that_makes_no_sense_is_refused(wait):
     ("policy", "pause_s"), [(DEFAULT, 5), (OFF, 5), (short(30), 1), (short(3), 0.5)]
 )
 def test_short_waits_are_sampled_faster(vm, policy, pause_s):
-    assert Guard(vm, policy).keeper.pause_s == pause_s
+    assert Guard(vm, policy).controller.pause_s == pause_s
 
 
 def test_the_largest_report_is_within_the_daemons_bounds(vm):

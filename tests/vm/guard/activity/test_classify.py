@@ -27,7 +27,7 @@ class FakeVm:
         self.write("proc/uptime", "5000.00 9000.00")
         self.write("var/lib/gpud/first-boot", "", modified=2000)
         self.init = self.add("/sbin/init", "/init.scope", parent=0)
-        self.census = Classifier(self.host, ProcReader(self.host, f"{root}/proc"))
+        self.classifier = Classifier(self.host, ProcReader(self.host, f"{root}/proc"))
 
     def write(self, place, text, modified=None):
         (self.root / place).parent.mkdir(parents=True, exist_ok=True)
@@ -58,10 +58,10 @@ class FakeVm:
 
     def work_when_spinning(self, *pids):
         for _ in range(3):  # enough for the reader to stop reading what is not the user's
-            meter = UsageMeter(self.census.take().each, 0)
+            meter = UsageMeter(self.classifier.take().each, 0)
         for pid in pids:
             self.set_cpu(pid, 5)
-        return meter.work(self.census.take().each, 5)
+        return meter.work(self.classifier.take().each, 5)
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def fake(tmp_path):
 
 def test_the_systems_chores_its_agents_and_gpud_itself_count_for_nothing(fake):
     assert fake.work_when_spinning(*fake.processes) is None
-    assert fake.census.take() == ([], [], [])
+    assert fake.classifier.take() == ([], [], [])
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_the_users_work_counts_however_it_was_started(fake, cgroup, uid):
 def test_a_process_that_is_halfway_through_starting_is_left_for_the_next_sample(fake):
     starting = fake.add("gpud-guard", GPUDS_SESSION)
     fake.write(f"proc/{starting}/cmdline", "")
-    assert fake.census.take().each == []
+    assert fake.classifier.take().each == []
 
 
 MANAGER = "/user.slice/user-1000.slice/user@1000.service"
@@ -146,7 +146,7 @@ MANAGER = "/user.slice/user-1000.slice/user@1000.service"
 )
 def test_the_helpers_of_docker_and_of_a_user_manager_are_the_systems(fake, command, cgroup):
     fake.add(command, cgroup)
-    assert fake.census.take() == ([], [], [])
+    assert fake.classifier.take() == ([], [], [])
 
 
 @pytest.mark.parametrize(
@@ -158,14 +158,14 @@ def test_the_helpers_of_docker_and_of_a_user_manager_are_the_systems(fake, comma
 )
 def test_work_counts_once_it_has_left_the_helper_that_started_it(fake, first, then):
     job = fake.add("python train.py", first)
-    assert fake.census.take().each == []
+    assert fake.classifier.take().each == []
     fake.write(f"proc/{job}/cgroup", f"0::{then}\n")
     assert fake.work_when_spinning(job) == "python train.py is using the CPU"
 
 
 def test_the_container_engine_counts_during_a_pull(fake):
     fake.add("docker pull pytorch/pytorch", SESSION, fake.connect(), uid=1000)
-    engine = next(process for process in fake.census.take().each if process.name == "dockerd")
+    engine = next(process for process in fake.classifier.take().each if process.name == "dockerd")
     assert fake.work_when_spinning(engine.pid) == "dockerd is using the CPU"
 
 
@@ -174,9 +174,9 @@ def test_shells_and_agents_hold_nothing_and_a_shell_with_no_terminal_is_a_login_
     fake.add("-bash", SESSION, fake.add("sudo -i", SESSION, shell))
     fake.add("ssh-agent -s", SESSION, uid=1000)
     editor = fake.add("bash", SESSION, fake.connect(), uid=1000)
-    crowd = fake.census.take()
-    assert crowd.programs == []
-    assert {(x.pid, x.terminal) for x in crowd.logins} == {(shell, "/dev/pts/3"), (editor, None)}
+    snapshot = fake.classifier.take()
+    assert snapshot.programs == []
+    assert {(x.pid, x.terminal) for x in snapshot.logins} == {(shell, "/dev/pts/3"), (editor, None)}
 
 
 @pytest.mark.parametrize(
@@ -192,18 +192,18 @@ def test_the_past_work_of_a_program_that_ends_is_not_counted_again(fake):
     shell = fake.add("-bash", SESSION, uid=1000)
     job = fake.add("python train.py", SESSION, fake.add("bash run.sh", SESSION, shell))
     fake.set_cpu(job, 900)
-    meter = UsageMeter(fake.census.take().each, 0)
+    meter = UsageMeter(fake.classifier.take().each, 0)
     for pid in (job, job - 1):
         shutil.rmtree(fake.root / f"proc/{pid}")
     fake.set_cpu(shell, 0, children_s=900)
-    assert meter.work(fake.census.take().each, 5) is None
+    assert meter.work(fake.classifier.take().each, 5) is None
 
 
 def test_a_container_is_known_by_its_control_group_even_if_it_only_waits(fake):
     waiting = fake.add("tail -f /dev/null", "/system.slice/docker-3f2a.scope")
     fake.add("tail -f train.log", SESSION)
     for _ in range(2):
-        assert [each.pid for each in fake.census.take().each if each.in_container] == [waiting]
+        assert [each.pid for each in fake.classifier.take().each if each.in_container] == [waiting]
 
 
 def test_what_vs_code_leaves_running_holds_nothing(fake):
@@ -212,22 +212,22 @@ def test_what_vs_code_leaves_running_holds_nothing(fake):
     fake.add("sleep 180", SESSION, script)
     host = fake.add(f"{server}/node {server}/out/bootstrap-fork --type=ptyHost", SESSION, script)
     shell = fake.add(f"/bin/bash --init-file {server}/out/integration.sh", SESSION, host, pts=1)
-    assert fake.census.take().programs == []
+    assert fake.classifier.take().programs == []
     waiting = fake.add("sleep 180", SESSION, shell)
-    assert [program.pid for program in fake.census.take().programs] == [waiting]
+    assert [program.pid for program in fake.classifier.take().programs] == [waiting]
 
 
 def test_short_ssh_commands_are_visits_unless_they_are_gpuds_or_a_strangers(fake):
     def is_a_visit(sshd, reaped):
         fake.set_cpu(sshd, 0, reaped=reaped)
-        fake.census.take()
-        return meter.was_visited(fake.census.doors)
+        fake.classifier.take()
+        return meter.was_visited(fake.classifier.ssh_processes)
 
     shared = fake.connect()
     listener = shared - 2
     for _ in range(3):
-        fake.census.take()
-    meter = VisitMeter(fake.host, fake.census.doors)
+        fake.classifier.take()
+    meter = VisitMeter(fake.host, fake.classifier.ssh_processes)
     assert not is_a_visit(listener, 100)  # nobody authenticated
     fake.write("run/systemd/sessions/9", "")
     assert is_a_visit(listener, 200)

@@ -8,9 +8,9 @@ import pytest
 from gpud.vm.common.waits import Waits
 from gpud.vm.guard.activity.rule import Count, judge
 from tests.support.waiting import eventually
+from tests.vm.guard.activity.test_rule import DEFAULT, MINUTE, Machine
 from tests.vm.guard.situations import SITUATIONS, a_gpu_burst_every_ten_minutes, gpu_count
 from tests.vm.guard.stage import Stage
-from tests.vm.guard.test_rule import DEFAULT, MINUTE, Machine
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has /proc")
 

@@ -10,7 +10,15 @@ from gpud.vm.guard.stop import checkpoint
 from tests.support.waiting import eventually
 from tests.vm.guard.clocked import EPOCH, WORKING, Guard
 from tests.vm.guard.contained import OFF, SCRATCH, Vm, short
-from tests.vm.guard.test_saving import LARGE, contents, put, run, scratch, start_again, without_room
+from tests.vm.guard.scratch.test_backup import (
+    LARGE,
+    contents,
+    put,
+    run,
+    scratch,
+    start_again,
+    without_room,
+)
 
 EVENINGS = replace(OFF, stop_at=("19:00",))
 TRAIN = f"""
@@ -104,7 +112,7 @@ def test_a_checkpoint_that_does_not_fit_refuses_the_stop(vm):
 
 
 def test_a_program_that_will_not_end_does_not_hold_up_the_stop(vm, monkeypatch):
-    monkeypatch.setattr(checkpoint, "SHUTDOWN_PATIENCE_S", 0.1)
+    monkeypatch.setattr(checkpoint, "SHUTDOWN_TIMEOUT_S", 0.1)
     put(vm, "data", "earlier")
     guard = Guard(vm, OFF)
     job = train(vm, TRAIN.replace("sys.exit()", "pass"))

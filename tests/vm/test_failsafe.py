@@ -145,15 +145,15 @@ def test_a_guard_that_hangs_is_replaced(vm, monkeypatch):
     supervisor = Supervisor(vm.host)
     with monkeypatch.context() as contained:
         contained.setenv("GPUD_ROOT", vm.host.root)
-        eventually(lambda: supervisor.tend(0.1))
+        eventually(lambda: supervisor.tick(0.1))
         hung = vm.guard_process()
         hung.send_signal(signal.SIGSTOP)
-        supervisor.tend(0)
+        supervisor.tick(0)
 
         clock = failsafe_module.time.monotonic
         later = type("Later", (), {"monotonic": lambda: clock() + failsafe_module.HUNG_AFTER_S + 1})
         contained.setattr(failsafe_module, "time", later)
-        eventually(lambda: supervisor.tend(0.1))
+        eventually(lambda: supervisor.tick(0.1))
     assert vm.guard_process() not in (None, hung)
 
 

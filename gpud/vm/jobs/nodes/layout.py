@@ -15,7 +15,7 @@ HOSTFILE = f"{FOLDER}/hostfile"
 _SIOCGIFADDR = 0x8915 if sys.platform == "linux" else 0xC0206921
 
 
-class Place(NamedTuple):
+class Layout(NamedTuple):
     rank: int
     addresses: Sequence[str]
     port: int  # where the nodes meet; the next is the program's
@@ -32,7 +32,7 @@ class Place(NamedTuple):
         return len(set(self.addresses)) < self.nodes
 
     @property
-    def meeting_point(self) -> tuple[str, int]:
+    def leader_address(self) -> tuple[str, int]:
         return self.addresses[0], self.port
 
     @property

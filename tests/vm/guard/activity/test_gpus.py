@@ -9,7 +9,7 @@ import pytest
 
 from gpud.vm.common import gpus as gpus_module
 from gpud.vm.common.gpus import GpuReader, Gpus
-from gpud.vm.guard.activity.classify import Crowd
+from gpud.vm.guard.activity.classify import ProcessSnapshot
 from gpud.vm.guard.activity.sensor import Doubt, gpu_work
 from gpud.vm.processes.process import Process
 from tests.support.needs import reference_file
@@ -17,8 +17,8 @@ from tests.support.waiting import eventually
 from tests.vm.guard.contained import BUSY_GPU
 
 TRAINING = Process(4242, 1, "0", ("python", "train.py"))
-NOBODY = Crowd([], [], [])
-A_PROGRAM = Crowd([TRAINING], [], [TRAINING])
+NOBODY = ProcessSnapshot([], [], [])
+A_PROGRAM = ProcessSnapshot([TRAINING], [], [TRAINING])
 
 
 def read(vm, table, clients="", expected=None):
@@ -153,9 +153,9 @@ def test_a_gpu_that_is_silently_missing_is_noticed(vm):
 
 def test_work_by_something_that_is_not_the_users_stays_in_doubt_when_the_driver_fails(vm):
     failed = Gpus(error="Driver/library version mismatch")
-    for crowd, expected in [(NOBODY, failed.error), (A_PROGRAM, None)]:
+    for snapshot, expected in [(NOBODY, failed.error), (A_PROGRAM, None)]:
         doubt = Doubt()
-        doubt.about(read(vm, BUSY_GPU, "GPU-a, 4242, python\n"), crowd)
+        doubt.about(read(vm, BUSY_GPU, "GPU-a, 4242, python\n"), snapshot)
         assert doubt.about(failed, NOBODY) == expected
 
 

@@ -129,7 +129,7 @@ class Nodes:
         order = {
             "group": group,
             "command": ["sh", "-c", command] if isinstance(command, str) else command,
-            "limits": {"alarms.TICK_S": 0.03, **(limits or {})},
+            "limits": {"wakeups.TICK_S": 0.03, **(limits or {})},
             "times": times,
             "container": container,
         }

@@ -14,12 +14,12 @@ from gpud.vm.jobs.nodes.local_processes import SIGNALS
 TICK_S = 0.25
 
 
-class Alarms:
+class Wakeups:
     def __init__(self, cleanup: ExitStack) -> None:
         self.signals: frozenset[int] = frozenset()
-        self._bell, ringer = map(cleanup.enter_context, socket.socketpair())
-        ringer.setblocking(False)
-        cleanup.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(ringer.fileno()))
+        self._reader, writer = map(cleanup.enter_context, socket.socketpair())
+        writer.setblocking(False)
+        cleanup.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
         # A child's end wakes the node at once, so that failures are told in the right order.
         for number in (*SIGNALS, signal.SIGCHLD):
             cleanup.callback(signal.signal, number, signal.signal(number, self._note))
@@ -30,8 +30,8 @@ class Alarms:
 
     def wait(self, sources: Iterable[Link | socket.socket] = ()) -> None:
         with selectors.DefaultSelector() as selector:
-            for source in (self._bell, *sources):
+            for source in (self._reader, *sources):
                 if source.fileno() >= 0:
                     selector.register(source, selectors.EVENT_READ)
-            if any(key.fileobj is self._bell for key, _ in selector.select(TICK_S)):
-                self._bell.recv(4096)
+            if any(key.fileobj is self._reader for key, _ in selector.select(TICK_S)):
+                self._reader.recv(4096)

@@ -8,12 +8,12 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
+from gpud.vm.jobs.nodes.layout import FOLDER, Layout
 from gpud.vm.jobs.nodes.link import LONGEST_LINE, Link
 from gpud.vm.jobs.nodes.mpirun import Unsupported, mpirun_command, mpirun_variables
-from gpud.vm.jobs.nodes.place import FOLDER, Place
 from gpud.vm.jobs.nodes.torchrun import torchrun_command
 from tests.support.waiting import eventually
-from tests.vm.guard.node_group import throwaway_nodes
+from tests.vm.jobs.node_group import throwaway_nodes
 
 WAIT = "touch ready; while :; do sleep 0.05; done"
 
@@ -77,7 +77,7 @@ def test_the_first_failure_ends_the_others_and_is_the_result_of_all(nodes, faili
 
 
 def test_a_program_that_will_not_end_is_killed(nodes):
-    limits = {"share.AFTER_FAULT_S": 0.1, "local_processes.LAST_WORDS_S": 0.1}
+    limits = {"workload.AFTER_FAULT_S": 0.1, "local_processes.EXIT_GRACE_S": 0.1}
     failed = nodes.start(0, f"{until('go')}; kill -SEGV $$")
     nodes.start(1, f"trap '' TERM; {WAIT}", limits=limits).wait_for("ready")
     (failed.work / "go").touch()
@@ -161,7 +161,7 @@ def test_a_failure_beside_a_silent_node_is_an_interruption(nodes, silent):
 
 @pytest.mark.parametrize("rank", [0, 1])
 def test_the_wait_for_a_node_is_bounded(nodes, rank):
-    node = nodes.start(rank, "touch ran", limits={"node.ARRIVAL_PATIENCE_S": 0.1})
+    node = nodes.start(rank, "touch ran", limits={"node.ARRIVAL_TIMEOUT_S": 0.1})
     nodes.expect(None)
     assert f"node {1 - rank} did not arrive" in node.log
     assert os.listdir(node.work) == []
@@ -182,7 +182,7 @@ def test_strangers_neither_join_nor_get_in_the_way(nodes):
         for words in [b"", b"GET / HTTP/1.1\r\n\r\n", b"\xff\n{}\n", b"x" * 3 * LONGEST_LINE] * 3:
             with suppress(ConnectionError):
                 stack.enter_context(connect(nodes.port)).sendall(words)
-        limits = {"node.ARRIVAL_PATIENCE_S": 0.3}
+        limits = {"node.ARRIVAL_TIMEOUT_S": 0.3}
         of_another_job = nodes.start(1, "touch ran", secret="another", limits=limits)
         nodes.expect(None, [of_another_job])
         assert os.listdir(of_another_job.work) == []
@@ -192,9 +192,9 @@ def test_strangers_neither_join_nor_get_in_the_way(nodes):
 def test_what_is_overheard_holds_no_secret_and_cannot_be_used_again():
     with ExitStack() as stack:
 
-        def tapped(is_first):
+        def tapped(is_leader):
             end, tap = map(stack.enter_context, socket.socketpair())
-            return Link(end, "open sesame", is_first), tap
+            return Link(end, "open sesame", is_leader), tap
 
         (first, first_tap), (other, other_tap) = tapped(True), tapped(False)
         other_tap.sendall(first_tap.recv(1000))
@@ -263,26 +263,26 @@ def test_the_command_under_torchrun(given, expected):
 
 
 @pytest.fixture
-def place(tmp_path, monkeypatch):
+def layout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     os.mkdir(FOLDER)
-    return Place(0, ["127.0.0.1"] * 2, 1, "secret", "mpirun", 2)
+    return Layout(0, ["127.0.0.1"] * 2, 1, "secret", "mpirun", 2)
 
 
-def test_horovodrun_is_run_as_mpirun(place):
-    command = mpirun_command(place, words("horovodrun -np 4 -H a:2,b:2 --mpi python a.py -np 1"))
+def test_horovodrun_is_run_as_mpirun(layout):
+    command = mpirun_command(layout, words("horovodrun -np 4 -H a:2,b:2 --mpi python a.py -np 1"))
     assert command[0] == "mpirun"
     assert command[command.index("-np") + 1] == "4"
     assert command[-4:] == words("python a.py -np 1")
     assert "a:2,b:2" not in command
     for wrong, cause in (("--gloo a.py", "has no --gloo"), ("-np", "no program")):
         with pytest.raises(Unsupported, match=cause):
-            mpirun_command(place, ["horovodrun", *words(wrong)])
+            mpirun_command(layout, ["horovodrun", *words(wrong)])
 
 
-def test_the_users_own_choice_of_interface_stands_alone(place, monkeypatch):
-    assert "OMPI_MCA_btl_tcp_if_exclude" in mpirun_variables(place, ["a.out"])
+def test_the_users_own_choice_of_interface_stands_alone(layout, monkeypatch):
+    assert "OMPI_MCA_btl_tcp_if_exclude" in mpirun_variables(layout, ["a.out"])
     theirs = words("mpirun -mca btl_tcp_if_include eth1 a.out")
-    assert "OMPI_MCA_btl_tcp_if_exclude" not in mpirun_variables(place, theirs)
+    assert "OMPI_MCA_btl_tcp_if_exclude" not in mpirun_variables(layout, theirs)
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "eth1")
-    assert place.variables()["NCCL_SOCKET_IFNAME"] == "eth1"
+    assert layout.variables()["NCCL_SOCKET_IFNAME"] == "eth1"

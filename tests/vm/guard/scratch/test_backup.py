@@ -357,7 +357,7 @@ def test_files_that_do_not_fit_keep_it_up_with_an_hourly_alert_until_the_disk_gr
         assert told.count(report.alert) == alerts
         for _ in range(17):
             guard.now += 100
-            guard.keeper.observe(guard.keeper.preemption.reading, guard.now, guard.now)
+            guard.controller.observe(guard.controller.preemption.reading, guard.now, guard.now)
         guard.now += 100
     assert not vm.is_off
     (vm.root / "run/disk-free-bytes").unlink()

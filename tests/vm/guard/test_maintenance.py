@@ -22,22 +22,22 @@ def record(vm, place, status=0):
     vm.stand_in(place, f'echo "${{0##*/}} $*" >>"$root/calls"; exit {status}')
 
 
-def tend(upkeep, now):
+def tick(maintenance, now):
     for _ in range(2):
-        upkeep.tend(now)
-        eventually(lambda: not upkeep.is_working, every_s=0.005)
+        maintenance.tick(now)
+        eventually(lambda: not maintenance.is_working, every_s=0.005)
 
 
 def test_the_driver_and_kernel_are_held_once_apt_is_free_and_never_again(vm, calls):
     listing = "".join(f"ii  {name}\n" for name in HELD + OTHERS) + "rc  nvidia-driver-535\n"
     vm.stand_in("usr/bin/dpkg-query", f"printf '{listing}'")
-    upkeep = Maintenance(vm.host, 0)
-    tend(upkeep, 0)
+    maintenance = Maintenance(vm.host, 0)
+    tick(maintenance, 0)
     assert calls() == []
     for attempt, status in enumerate([100, 0], start=1):
         record(vm, "usr/bin/apt-mark", status)
-        tend(upkeep, attempt * RETRY_S)
-    tend(Maintenance(vm.host, 0), 0)
+        tick(maintenance, attempt * RETRY_S)
+    tick(Maintenance(vm.host, 0), 0)
     assert calls() == [f"apt-mark hold {' '.join(HELD)}"] * 2
 
 
@@ -59,8 +59,8 @@ def test_the_file_system_follows_a_disk_that_has_grown(vm, calls, kind, containe
     vm.write("proc/self/mountinfo", f"25 1 {numbers} / / rw shared:1 - {kind} /dev/root rw\n")
     for program in ("usr/bin/growpart", "sbin/resize2fs", "sbin/xfs_growfs"):
         record(vm, program)
-    upkeep = Maintenance(vm.host._replace(contained=contained), 0)
+    maintenance = Maintenance(vm.host._replace(contained=contained), 0)
     for now, sectors in enumerate(["1000", "1000", "2000"]):
         vm.write(f"{disk}/size", sectors)
-        tend(upkeep, now)
+        tick(maintenance, now)
     assert calls() == (["growpart /dev/nvme0n1 1", resize] * 2 if resize else [])

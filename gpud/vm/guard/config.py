@@ -37,7 +37,7 @@ def boot_began(host: Host, now: float) -> float:
     return now if began is None else began
 
 
-class Orders:
+class Config:
     """A policy and what came with it. The file is flat, so the fail-safe finds the waits in it.
 
     The webhook's URL is a secret, so it is kept only for this boot, where no image picks it up.
@@ -98,7 +98,7 @@ def _instants(values: Any) -> list[float]:
     return sorted(filter(amount, values)) if isinstance(values, (list, tuple)) else []
 
 
-class _Share(NamedTuple):
+class _Remainder(NamedTuple):
     left_s: float
     reason: str
     lapses_at: float | None
@@ -113,50 +113,59 @@ class Allowance:
     def __init__(self, host: Host, launch: Launch, now: float) -> None:
         self._path = host.lasting(f"allowance-{launch.instance}.json")
         self._boot = read_text(host.run("boot"))
-        self._share: _Share | None = None
+        self._remainder: _Remainder | None = None
         self._save_at = math.inf
         with suppress(TypeError):
-            self._share, self._save_at = _Share(*read_json(self._path)), now
-        if self._share and self._share.boot != self._boot:
-            self._share = self._share._replace(boot=self._boot, counted_at=boot_began(host, now))
+            self._remainder, self._save_at = _Remainder(*read_json(self._path)), now
+        if self._remainder and self._remainder.boot != self._boot:
+            self._remainder = self._remainder._replace(
+                boot=self._boot, counted_at=boot_began(host, now)
+            )
 
     @property
     def reason(self) -> str:
-        return (self._share and self._share.reason) or "its share of the budget is spent"
+        return (self._remainder and self._remainder.reason) or "its share of the budget is spent"
 
     @property
     def forecast(self) -> str:
-        return (self._share and self._share.forecast) or "its share of the budget is running out"
+        return (
+            self._remainder and self._remainder.forecast
+        ) or "its share of the budget is running out"
 
     def take(self, message: dict[str, Any], now: float) -> None:
         run_s = message.get("run_s")
         if isinstance(run_s, (int, float)) and run_s < 1e12:
             reason, lapses_at = str(message.get("reason", "")), amount(message.get("lapses_at"))
             forecast = str(message.get("forecast", ""))
-            self._share = _Share(max(run_s, 0), reason, lapses_at, self._boot, now, forecast)
+            self._remainder = _Remainder(
+                max(run_s, 0), reason, lapses_at, self._boot, now, forecast
+            )
         else:
-            self._share = None
+            self._remainder = None
         self._save_at = now
         self.save(now)
 
     def spent_at(self, now: float, wall: float) -> float | None:
         """None if there is no limit, or the budget renews first."""
-        if self._share is None:
+        if self._remainder is None:
             return None
-        spent_at, lapses_at = self._share.counted_at + self._share.left_s, self._share.lapses_at
+        spent_at, lapses_at = (
+            self._remainder.counted_at + self._remainder.left_s,
+            self._remainder.lapses_at,
+        )
         if lapses_at is not None and lapses_at <= wall + max(spent_at - now, 0):
             return None
         return spent_at
 
     def save(self, now: float, at_once: bool = False) -> None:
-        if self._share and (at_once or now >= self._save_at):
-            left_s = max(self._share.counted_at + self._share.left_s - now, 0)
-            self._share = self._share._replace(left_s=left_s, counted_at=now)
+        if self._remainder and (at_once or now >= self._save_at):
+            left_s = max(self._remainder.counted_at + self._remainder.left_s - now, 0)
+            self._remainder = self._remainder._replace(left_s=left_s, counted_at=now)
         elif now < self._save_at:
             return
         with suppress(OSError):
-            if self._share:
-                write_json(self._path, self._share, durable=False, mode=PRIVATE)
+            if self._remainder:
+                write_json(self._path, self._remainder, durable=False, mode=PRIVATE)
             elif os.path.exists(self._path):
                 os.unlink(self._path)
-            self._save_at = now + ALLOWANCE_SAVED_EVERY_S if self._share else math.inf
+            self._save_at = now + ALLOWANCE_SAVED_EVERY_S if self._remainder else math.inf

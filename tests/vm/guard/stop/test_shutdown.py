@@ -6,7 +6,7 @@ import time
 import pytest
 
 from gpud.vm.common.host import read_launch
-from gpud.vm.guard.stop.checkpoint import Ending
+from gpud.vm.guard.stop.checkpoint import Terminator
 from gpud.vm.guard.stop.shutdown import let_work_end, run_shutdown
 from tests.support.needs import program
 from tests.support.waiting import eventually
@@ -155,7 +155,7 @@ def test_a_prompt_drops_the_rest_of_its_line_and_stays(vm, trainer):
 
 def test_one_that_the_stop_has_just_signalled_gets_no_second_term(vm, trainer):
     leave_running(vm, trainer)
-    threading.Thread(target=Ending(vm.host).let_checkpoint).start()
+    threading.Thread(target=Terminator(vm.host).let_checkpoint).start()
     eventually((vm.root / "saving").exists)
     shut_down(vm)
     assert (vm.root / "saved").read_text() == "1"
@@ -165,7 +165,7 @@ def test_nor_does_what_its_script_has_started_since(vm, trainer):
     vm.write("upload.py", COUNTS_TERMS.replace("not terms", "False").replace('"sav', '"upload-sav'))
     vm.write("run.sh", f"trap 'python3 -I -S upload.py' EXIT; {trainer}")
     leave_running(vm, "setsid bash run.sh")
-    threading.Thread(target=Ending(vm.host).let_checkpoint).start()
+    threading.Thread(target=Terminator(vm.host).let_checkpoint).start()
     eventually((vm.root / "upload-saving").exists)
     shut_down(vm)
     assert (vm.root / "upload-saved").read_text() == "0"

@@ -6,6 +6,7 @@ import signal
 import time
 from typing import Collection
 
+from gpud.vm.jobs.nodes.layout import HOSTFILE, Layout, log
 from gpud.vm.jobs.nodes.local_processes import LocalProcesses, Wrap
 from gpud.vm.jobs.nodes.mpirun import (
     MPI_WORKER,
@@ -14,7 +15,6 @@ from gpud.vm.jobs.nodes.mpirun import (
     mpirun_command,
     mpirun_variables,
 )
-from gpud.vm.jobs.nodes.place import HOSTFILE, Place, log
 from gpud.vm.jobs.nodes.shell_lines import shell_line
 from gpud.vm.jobs.nodes.torchrun import TORCH_WORKER, torchrun_command
 
@@ -27,40 +27,40 @@ _GET_TORCH = "Add torch to the job's environment, or choose another launcher."
 _GET_MPI = "Add Open MPI to the job's environment or image, or choose another launcher."
 
 
-class Share:
-    def __init__(self, place: Place, command: list[str], wrap: Wrap) -> None:
-        self._place = place
+class Workload:
+    def __init__(self, layout: Layout, command: list[str], wrap: Wrap) -> None:
+        self._layout = layout
         self._command = command
-        self._serves_mpirun = place.launcher == "mpirun" and place.rank > 0
-        place.write_hosts(HOSTFILE, place.addresses)
-        variables = place.variables()
-        if place.launcher == "mpirun":
-            variables.update(mpirun_variables(place, command))
-        mark = {"torchrun": TORCH_WORKER, "mpirun": MPI_WORKER}.get(place.launcher)
-        self._crew = LocalProcesses(variables, mark, wrap)
+        self._serves_mpirun = layout.launcher == "mpirun" and layout.rank > 0
+        layout.write_hosts(HOSTFILE, layout.addresses)
+        variables = layout.variables()
+        if layout.launcher == "mpirun":
+            variables.update(mpirun_variables(layout, command))
+        mark = {"torchrun": TORCH_WORKER, "mpirun": MPI_WORKER}.get(layout.launcher)
+        self._processes = LocalProcesses(variables, mark, wrap)
         self._passed_on: set[int] = set()
         self._deadline: float | None = None  # once it is ending
         self._failed_at: float | None = None
 
     def start(self, daemon_command: str = "") -> None:
         """Safe to repeat. mpirun's other nodes have nothing to start until it says what."""
-        if self._crew.is_started or self._deadline is not None:
+        if self._processes.is_started or self._deadline is not None:
             return
         if self._serves_mpirun:
             if daemon_command:
-                self._crew.start(["sh", "-c", daemon_command], deaf=True)
-        elif self._place.launcher == "mpirun":
+                self._processes.start(["sh", "-c", daemon_command], blocks_signals=True)
+        elif self._layout.launcher == "mpirun":
             try:
-                command = mpirun_command(self._place, self._command)
+                command = mpirun_command(self._layout, self._command)
             except Unsupported as error:
-                self._crew.refuse(str(error), 2)
+                self._processes.refuse(str(error), 2)
             else:
                 # A shell's other steps would inherit its deafness.
-                self._crew.start(command, _GET_MPI, deaf=not shell_line(command))
-        elif self._place.launcher == "torchrun":
-            self._crew.start(torchrun_command(self._command), _GET_TORCH)
+                self._processes.start(command, _GET_MPI, blocks_signals=not shell_line(command))
+        elif self._layout.launcher == "torchrun":
+            self._processes.start(torchrun_command(self._command), _GET_TORCH)
         else:
-            self._crew.start(self._command)
+            self._processes.start(self._command)
 
     def pass_on(self, own: Collection[int], groups: Collection[int] = ()) -> None:
         """Each of this node's signals once, but of the group's only the first.
@@ -79,15 +79,15 @@ class Share:
         if self._deadline is None:
             self._signal(signal.SIGTERM, AFTER_FAULT_S)
 
-    def _signal(self, number: int, patience_s: float) -> None:
+    def _signal(self, number: int, timeout_s: float) -> None:
         self._passed_on.add(number)
-        self._deadline = time.monotonic() + patience_s
+        self._deadline = time.monotonic() + timeout_s
         hide_exits()
-        self._crew.signal(number)
+        self._processes.signal(number)
 
     def failure(self) -> int:
         """The status, or 0 while there is no failure."""
-        status = self._crew.status() or 0
+        status = self._processes.status() or 0
         if status and self._serves_mpirun and status not in (126, 127):
             self._failed_at = self._failed_at or time.monotonic()
             return (
@@ -98,10 +98,10 @@ class Share:
     def is_over(self) -> bool:
         """An ending does not await the engine, which may wait minutes for a lost peer."""
         if self._deadline is not None:
-            return time.monotonic() > self._deadline or not self._crew.has_workers()
-        return self._crew.status() is not None or (
-            self._serves_mpirun and not self._crew.is_started
+            return time.monotonic() > self._deadline or not self._processes.has_workers()
+        return self._processes.status() is not None or (
+            self._serves_mpirun and not self._processes.is_started
         )
 
     def clear(self) -> None:
-        self._crew.clear()
+        self._processes.clear()

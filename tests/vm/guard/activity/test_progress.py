@@ -10,11 +10,11 @@ import pytest
 from gpud.vm.guard.activity.heartbeats import Lines
 from gpud.vm.guard.activity.rule import Sample
 from tests.support.waiting import eventually
+from tests.vm.guard.activity.test_rule import HOUR, Machine
 from tests.vm.guard.clocked import WORKING, Guard
 from tests.vm.guard.contained import Vm, short
 from tests.vm.guard.slow_programs import DATABASE, INSERT, LISTEN, Api, repeating
 from tests.vm.guard.stage import Stage
-from tests.vm.guard.test_rule import HOUR, Machine
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has /proc")
 

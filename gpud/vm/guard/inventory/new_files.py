@@ -22,7 +22,7 @@ MOST_PLACES = 20
 LONGEST_PATH = 500
 
 
-class Listing:
+class NewFiles:
     """Its memory is bounded, however many files there are."""
 
     def __init__(self, host: Host, home: str, files: Iterable[NewFile]) -> None:
