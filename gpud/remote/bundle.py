@@ -9,7 +9,7 @@ from gpud.vm.packing import pack
 
 
 class Bundle(Struct, frozen=True):
-    version: str  # a digest of `data`
+    version: str  # This is a digest of `data`.
     data: bytes
 
 

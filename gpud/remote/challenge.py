@@ -21,8 +21,8 @@ Send = Callable[[str], Awaitable[bool]]
 
 
 async def challenge(target: Target, command: str, send: Send, key: asyncssh.SSHKey) -> str | None:
-    """The host key as `type base64`, if the command prints what was sent. Otherwise None."""
-    # Nobody keeps its private half, so it opens nothing.
+    """Gives the host key as `type base64` if the command prints what was sent, or else None."""
+    # The random value is a public key whose private half is thrown away, so it opens nothing.
     sent = asyncssh.generate_private_key("ssh-ed25519").export_public_key().strip()
     with suppress(OSError, EOFError, asyncssh.Error):
         async with await connect(target, key, known_hosts=None) as connection:

@@ -15,11 +15,11 @@ SCRIPT_TIMEOUT_S = 40
 
 
 class LockedOut(GpudError):
-    """It is the right machine, and does not take the key."""
+    """The host key is right, but the machine refuses gpud's login key."""
 
 
 def run_command(access: Access, command: str) -> str:
-    """The short output of POSIX sh, run in the home folder."""
+    """Runs POSIX sh in the home folder, and gives its output, which must be short."""
 
     async def run() -> str:
         lines: list[bytes] = []
@@ -37,13 +37,14 @@ def run_command(access: Access, command: str) -> str:
 
 
 async def run_on(target: Target, command: str, script: str, *, key: asyncssh.SSHKey) -> str:
-    """For the daemon, where no guard's link is open. The command reads `script`."""
+    """Runs a command with `script` as its input, where the daemon has no link to a guard."""
     lines: list[bytes] = []
     session, where = LineSession(keeping_in(lines)), f"{target.user}@{target.address}"
     try:
         async with asyncio.timeout(SCRIPT_TIMEOUT_S), await connect(target, key) as connection:
             channel = await session.start(connection, command)
-            with contextlib.suppress(BrokenPipeError):  # its status says why it did not read
+            # A command that reads no input is judged by its status.
+            with contextlib.suppress(BrokenPipeError):
                 channel.write(script.encode())
                 channel.write_eof()
             status = await session.ended()

@@ -16,8 +16,8 @@ class Target(Struct, frozen=True, kw_only=True):
     port: int
     user: str
     host_keys: tuple[str, ...]
-    instance: str  # the launch token that its guard must report
-    proxy_command: str | None = None  # a shell command whose input and output reach the machine
+    instance: str  # The guard must report this launch token.
+    proxy_command: str | None = None  # This shell command's input and output reach the machine.
 
 
 async def connect(
@@ -44,7 +44,7 @@ async def connect(
 
 
 async def connect_with(access: Access, **options: Any) -> asyncssh.SSHClientConnection:
-    """For a client: the same route and keys as the daemon's own connection."""
+    """Connects a client by the same route and keys that the daemon uses."""
     target = Target(
         address=access["address"],
         port=access["port"],

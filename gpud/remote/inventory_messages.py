@@ -1,4 +1,4 @@
-"""The lines in which a guard tells which files exist only on its machine."""
+"""The messages in which a guard lists the files that exist only on its machine."""
 
 from typing import Annotated, Literal
 
@@ -25,19 +25,20 @@ class Files(Struct, frozen=True):
     count: Count = 0
     bytes: Count = 0
     largest: Annotated[tuple[tuple[Text, Count], ...], Meta(max_length=5)] = ()
-    places: Annotated[tuple[Text, ...], Meta(max_length=20)] = ()  # These hold the most.
+    # These folders and files hold the most bytes.
+    places: Annotated[tuple[Text, ...], Meta(max_length=20)] = ()
     place_count: Count = 0
 
 
 class AskInventory(Struct, frozen=True, kw_only=True, tag="ask_inventory"):
-    """Safe to repeat."""
+    """A request about a machine's new files. It is safe to repeat."""
 
     id: int = 0
     wish: InventoryWish
-    machine: str  # its id
+    machine: str  # This is the machine's id.
     paths: tuple[str, ...] = ()  # These are from the home, and a listing leaves them out.
-    job: str = ""  # its key
-    discards: bool = False  # whether to leave out what that job wrote in its own folder
+    job: str = ""  # This is the job's key.
+    discards: bool = False  # If set, a listing leaves out what the job wrote in its own folder.
     until_ns: int = 0
 
 
@@ -45,6 +46,6 @@ class Inventory(Struct, frozen=True, kw_only=True, tag="inventory"):
     id: int
     problem: Text | None = None
     files: Files | None = None
-    taken_ns: Count = 0  # by the machine's clock, as the listing began
-    gathered: Text | None = None  # the folder
+    taken_ns: Count = 0  # The machine's clock read this as the listing began.
+    gathered: Text | None = None  # This folder holds a copy of the files, ready to fetch.
     was_visited: bool = False  # Someone else may have written to the job's folder.

@@ -1,4 +1,4 @@
-"""The lines in which the daemon and a guard speak of a job."""
+"""The messages about a job between the daemon and a guard."""
 
 from typing import Annotated, Literal
 
@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from gpud.remote.messages import Amount, Text
 
-LOG_PAGE_BYTES = 40_000  # which fits a line as base64
+LOG_PAGE_BYTES = 40_000  # As base64, a page of this size fits in one message.
 
 Launcher = Literal["torchrun", "mpirun", "none"]
 # "interrupted" is by a preemption, a crash, a lost peer or the daemon; "stopped" by any other stop
@@ -16,10 +16,10 @@ RunState = Literal[
 ]
 JobWish = Literal[
     "watch",
-    "run",  # unless `order.attempt` has been reached, or the machine is going down
-    "interrupt",  # signal it as a preemption would, and do not start it again unasked
+    "run",  # This does nothing if `order.attempt` has begun, or the machine is going down.
+    "interrupt",  # This signals the job as a preemption would, and does not restart it.
     "cancel",
-    "erase",  # its log, record and folder, once it has ended
+    "erase",  # This deletes an ended job's log, record and folder.
 ]
 
 
@@ -27,46 +27,47 @@ class Group(Struct, frozen=True, kw_only=True):
     """A node's place among those that run one job."""
 
     rank: int
-    addresses: tuple[str, ...]  # private, by rank; on the sandbox they may all be the same
-    port: int  # this and the next three are free for the job on the first node
-    secret: str  # which the nodes prove to each other
+    addresses: tuple[str, ...]  # These are private, by rank. In the sandbox they may be equal.
+    port: int  # This port and the next three are free for the job on rank 0.
+    secret: str  # The nodes prove to each other that they know this.
     launcher: Launcher
-    per_node: int  # processes
+    per_node: int  # Each node runs this many processes.
 
 
 class JobOrder(Struct, frozen=True, kw_only=True):
     """The command runs as the login user in `~/gpud-jobs/KEY/work`, which has been pushed."""
 
-    number: int  # the id that people know it by
+    number: int  # This is the job id that the user sees.
     attempt: int
     command: tuple[str, ...]
     env: dict[str, str] = {}
     docker: str | None = None
-    output: str | None = None  # a folder to create, from the working folder
+    output: str | None = None  # This folder is created in the working folder.
     more_outputs: tuple[str, ...] = ()
-    links: dict[str, str] = {}  # to create: a path from the working folder, to one from the home
-    retries: int = 0  # after a failure of its own
+    # Each path in the working folder is linked to its path from the home.
+    links: dict[str, str] = {}
+    retries: int = 0  # The command runs again up to this many times if it fails.
     group: Group | None = None
 
 
 class TendJob(Struct, frozen=True, tag="tend_job"):
-    """Safe to repeat. Gets a `JobReport` at once, whether or not the wish has taken effect."""
+    """Asks about a job. The `JobReport` comes at once, even if the action takes longer."""
 
     id: int
     key: str
     wish: JobWish
-    offset: int  # where in the log the report's page begins
+    offset: int  # The report's page of the log begins at this byte.
     order: JobOrder | None = None
 
 
 class JobReport(Struct, frozen=True, kw_only=True, tag="job_report"):
-    """What the disk says of a job, whichever instance wrote it. A run's end follows its log's."""
+    """A job's record on the disk. A run is reported as ended only once its log is whole."""
 
     id: int
     state: RunState
-    phase: Text = ""  # what it is preparing, or why it ended if the status does not say
-    exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None  # 128 + N for a signal
+    phase: Text = ""  # This says what is being prepared, or why the job ended with no status.
+    exit_code: Annotated[int, Meta(ge=0, le=255)] | None = None  # Signal N gives 128 + N.
     attempts: Annotated[int, Meta(ge=0, le=10**6)] = 0
-    ran_s: Amount = 0  # the command's time, over all attempts
+    ran_s: Amount = 0  # This is the command's time over all attempts.
     log: Annotated[bytes, Meta(max_length=LOG_PAGE_BYTES)] = b""
     log_size: Annotated[int, Meta(ge=0, le=2**53)] = 0

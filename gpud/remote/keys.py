@@ -9,11 +9,11 @@ import asyncssh
 from gpud.util.files import write_atomically
 
 KEY_ADDED = "gpud: key added"
-ANY_GPUD_KEY = "ssh-ed25519 [^ ]* gpud"  # those of earlier computers too
+ANY_GPUD_KEY = "ssh-ed25519 [^ ]* gpud"  # This also matches the keys of earlier computers.
 
 
 def load_login_key(path: Path) -> asyncssh.SSHKey:
-    """The key in `path`. If there is none, or it is damaged, a new one takes its place."""
+    """Reads the key in `path`, and makes a new one if it is missing or damaged."""
     try:
         return asyncssh.read_private_key(path)
     except ValueError:
@@ -30,7 +30,7 @@ def keep_login_key(path: Path, key: asyncssh.SSHKey) -> None:
 
 
 def remove_keys_command(pattern: str) -> str:
-    """The file is rewritten in place, which keeps its mode."""
+    """Removes matching keys from authorized_keys, in place so that the file keeps its mode."""
     script = (
         'keys="$HOME/.ssh/authorized_keys"; [ -f "$keys" ] || exit 0; '
         'others=$(grep -vx "$1" "$keys"); [ $? -le 1 ] || exit 1; '
@@ -40,7 +40,7 @@ def remove_keys_command(pattern: str) -> str:
 
 
 def add_key_command(public_key: str) -> str:
-    """Makes the key open the login that runs it, for good. It prints `KEY_ADDED`."""
+    """Adds the key to authorized_keys for good. The command prints `KEY_ADDED`."""
     script = (
         'umask 077; keys="$HOME/.ssh/authorized_keys"; '
         'mkdir -p "$HOME/.ssh" && touch "$keys" && { grep -qxF "$1" "$keys" || '
@@ -51,7 +51,7 @@ def add_key_command(public_key: str) -> str:
 
 
 def usable_host_keys(lines: Sequence[str]) -> tuple[str, ...]:
-    """The lines that are public keys, rewritten as `type base64`. A VM chose their text."""
+    """Keeps the lines that are public keys, as `type base64`, since a VM's text is untrusted."""
     keys = []
     for line in lines:
         try:
@@ -64,7 +64,7 @@ def usable_host_keys(lines: Sequence[str]) -> tuple[str, ...]:
 
 
 def write_known_hosts(path: Path, keys_by_alias: Mapping[str, Sequence[str]]) -> None:
-    """Lines for other aliases open nothing, so they alone are no reason to write to a full disk."""
+    """Writes the file only if these aliases' keys differ, so a full disk rarely matters."""
     lines = [f"{alias} {key}\n" for alias, keys in keys_by_alias.items() for key in keys]
     written = path.read_text(errors="replace").splitlines(keepends=True) if path.exists() else []
     if [line for line in written if keys_by_alias.get(line.partition(" ")[0])] != lines:

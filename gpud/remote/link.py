@@ -28,13 +28,13 @@ from gpud.remote.messages import (
 )
 from gpud.remote.stream import BrokenStream, LineSession, keeping_in
 
-SILENCE_LIMIT_S = 20  # four missed reports
+SILENCE_LIMIT_S = 20  # This is four missed reports.
 ANSWER_TIMEOUT_S = 20
-LONGEST_ANSWER_S = 12 * 3600  # saving terabytes of scratch files takes hours
+LONGEST_ANSWER_S = 12 * 3600  # Saving terabytes of scratch files takes hours.
 COMMAND_TIMEOUT_S = 60
 FIRST_RETRY_S = 0.1
 LONGEST_RETRY_S = 15
-STEADY_S = 4  # a link that ends sooner, again and again, is reopened less and less often
+STEADY_S = 4  # A link that keeps ending sooner than this is reopened less and less often.
 BOOT_S = 180
 BOOT_RETRY_S = 0.25
 BOOT_PROBE_S = 0.5
@@ -52,7 +52,7 @@ R = TypeVar("R", Answer, History, JobReport, Inventory)
 class LinkError(Struct, frozen=True):
     kind: Literal["unreachable", "wrong_key", "no_guard"]
     detail: str
-    is_locked_out: bool = False  # it is the right machine, and does not take the login key
+    is_locked_out: bool = False  # The host key is right, but the login key is refused.
 
 
 News = Report | Progress | LinkError
@@ -85,7 +85,7 @@ class GuardLink:
         self._questions: dict[int, asyncio.Queue[_Reply]] = {}
         self._question_ids = itertools.count(1)
         self._retry_s = FIRST_RETRY_S
-        self._has_reported = False  # in this session
+        self._has_reported = False  # This is reset for each session.
         self._knocks = 0
         self._steady_at = 0.0
         self._booting_until = asyncio.get_running_loop().time() + BOOT_S
@@ -97,7 +97,7 @@ class GuardLink:
         self._task.cancel()
 
     def stand(self, order: SetPolicy | SetAllowance) -> None:
-        """Send it now, and again at each reconnection."""
+        """Sends the message now, and again at each reconnection."""
         self._standing[type(order)] = order, asyncio.get_running_loop().time()
         self._send(order)
 
@@ -124,7 +124,7 @@ class GuardLink:
         return await self._ask(question, JobReport)
 
     async def run(self, command: str) -> str | None:
-        """The short output of POSIX sh, run in the home folder. None if it could not be run."""
+        """Runs POSIX sh in the home folder. Gives its short output, or None if it could not run."""
         lines: list[bytes] = []
         session = LineSession(keeping_in(lines))
         if self._connection is None:
@@ -140,7 +140,7 @@ class GuardLink:
         return None if status is None or status < 0 else text or session.error_text
 
     async def _ask(self, question: _Question, shape: type[R]) -> R | None:
-        """None if the guard neither answers nor reports progress in time."""
+        """Gives the reply, or None if the guard neither answers nor reports progress in time."""
         replies = self._questions[question.id] = asyncio.Queue()
         try:
             if not self._send(question):
@@ -223,9 +223,10 @@ class GuardLink:
                 connecting.cancel()
 
     async def _knock(self) -> None:
-        """A VM that is not up yet drops packets, and TCP's own retries grow seconds apart."""
+        """Probes the port briefly, as a booting VM drops packets and TCP retries only slowly."""
         self._knocks += 1
-        patience_s = BOOT_PROBE_S * (8 if self._knocks % 8 == 0 else 1)  # for a very slow line
+        # Every eighth probe waits longer, for a very slow network.
+        patience_s = BOOT_PROBE_S * (8 if self._knocks % 8 == 0 else 1)
         async with asyncio.timeout(patience_s):
             _, writer = await asyncio.open_connection(self.target.address, self.target.port)
         writer.close()
@@ -241,7 +242,7 @@ class GuardLink:
                 self._repeat_orders()
                 status = await session.ended()
         except TimeoutError:
-            if self._channel and not self._has_reported:  # SSH has answered, and the guard has not
+            if self._channel and not self._has_reported:  # SSH has answered, but the guard has not.
                 raise _NoGuard("it sends no report") from None
             raise
         finally:

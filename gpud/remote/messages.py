@@ -23,14 +23,15 @@ class GpuProcess(Struct, frozen=True):
 
 
 class GpuReading(Struct, frozen=True):
-    """None is a value that could not be read, which is never the same as zero."""
+    """One GPU's figures. None means that a value could not be read, which is not zero."""
 
     name: Text
     util_percent: Amount | None
     memory_used_mib: Amount | None
     memory_total_mib: Amount | None
     power_w: Amount | None = None
-    processes: Annotated[tuple[GpuProcess, ...], Meta(max_length=4)] = ()  # the largest
+    # These use the most memory.
+    processes: Annotated[tuple[GpuProcess, ...], Meta(max_length=4)] = ()
     driver_version: Text | None = None
 
 
@@ -44,29 +45,29 @@ class LastStop(Struct, frozen=True):
 class Report(Struct, frozen=True, kw_only=True, tag="report"):
     """Sent on attaching, after each policy message, and at least every five seconds."""
 
-    instance: Text  # the launch token of the instance that the guard runs on
-    boot: Text  # differs on every boot
+    instance: Text  # This is the launch token of the guard's instance.
+    boot: Text  # This id differs on every boot.
     policy_revision: int
     activity: Literal["busy", "idle", "unknown"]
-    reason: Text  # what keeps the machine up, or which wait applies
-    stops_in_s: Amount | None  # None while no countdown runs; 0 asks the daemon to stop the VM
-    can_stop: bool  # whether the guard could end billing by itself
+    reason: Text  # This says what keeps the machine up, or which wait applies.
+    stops_in_s: Amount | None  # None means no countdown, and 0 asks the daemon to stop the VM.
+    can_stop: bool  # This says whether the guard could end billing by itself.
     gpus: Annotated[tuple[GpuReading, ...], Meta(max_length=64)]
     gpu_error: Text | None = None
-    alert: Text | None = None  # something that the user must hear at once
-    # Other instances whose last stop left its marker on this disk.
+    alert: Text | None = None  # The user must be told this at once.
+    # These other instances left the record of their last stop on this disk.
     earlier_instances: Annotated[tuple[Text, ...], Meta(max_length=64)] = ()
     last_stop: LastStop | None = None
-    stop_kind: StopKind = "idle"  # what `stops_in_s` counts down to
-    stop_reason: Text | None = None  # how that stop would be recorded, such as "idle for 30m: ..."
+    stop_kind: StopKind = "idle"  # `stops_in_s` counts down to this kind of stop.
+    stop_reason: Text | None = None  # That stop would be recorded so, as in "idle for 30m: ...".
     stop_forecast: Text | None = None  # The same reason, as it reads before the stop.
-    is_warning: bool = False  # whether the warning for that stop has gone out
-    hold_s: Amount | None = None  # what is left of a timed hold
-    is_preempted: bool = False  # the cloud has given notice; `activity` stays as it was before
-    scratch_short_gb: Amount | None = None  # how much more disk it takes to save the scratch files
+    is_warning: bool = False  # The warning for that stop has gone out.
+    hold_s: Amount | None = None  # This much is left of a timed hold.
+    is_preempted: bool = False  # The cloud has given notice. `activity` then stays as it was.
+    scratch_short_gb: Amount | None = None  # Saving the scratch files takes this much more disk.
     is_restoring_scratch: bool = False
-    at: Annotated[float, Meta(ge=0, le=1e10)] | None = None  # the VM's time of day
-    is_in_use: bool = False  # by more than gpud's jobs and syncs: a login, a program or a hold
+    at: Annotated[float, Meta(ge=0, le=1e10)] | None = None  # This is the VM's wall clock.
+    is_in_use: bool = False  # A login, a program or a hold is there, beyond gpud's jobs and syncs.
 
 
 class Answer(Struct, frozen=True, tag="answer"):
@@ -85,28 +86,31 @@ class Progress(Struct, frozen=True, tag="progress"):
 class Minute(Struct, frozen=True, array_like=True):
     """One row of the guard's own record, which covers all the time that it has run."""
 
-    at: Amount  # when the span began, in epoch seconds; rows never overlap
-    seconds: Annotated[float, Meta(ge=0, le=3600)]  # about 60, and less at the end of a boot
+    at: Amount  # The row begins at this epoch second. Rows never overlap.
+    # This is about 60, and less at the end of a boot.
+    seconds: Annotated[float, Meta(ge=0, le=3600)]
     busy_s: Annotated[float, Meta(ge=0, le=3600)]
-    wait: Literal["finished", "attended", "holding", "unknown"] | None  # at its end; None if busy
-    gpu_percent: Amount | None  # the mean of the busiest GPU
+    # This idle wait applied at the row's end. It is None if the machine was busy.
+    wait: Literal["finished", "attended", "holding", "unknown"] | None
+    gpu_percent: Amount | None  # This is the mean use of the busiest GPU.
     gpus_used: Amount
     gpu_memory_mib: Amount | None
-    cpu_percent: Amount  # the user's processes, of one core
+    cpu_percent: Amount  # The user's processes used this share of one core.
 
 
 class History(Struct, frozen=True, tag="history"):
     id: int
-    minutes: Annotated[tuple[Minute, ...], Meta(max_length=500)]  # oldest first; ask again if 500
+    # The oldest comes first. A full page of 500 means that there may be more.
+    minutes: Annotated[tuple[Minute, ...], Meta(max_length=500)]
 
 
 class AskHistory(Struct, frozen=True, tag="ask_history"):
     id: int
-    after: float  # only this instance's finished rows whose `at` is later
+    after: float  # Only this instance's finished rows with a later `at` are sent.
 
 
 class Hold(Struct, frozen=True, tag="hold"):
-    """Count as busy for this long, in place of any timed hold; 0 ends it. Gets an `Answer`."""
+    """Keeps the machine busy this long, replacing any timed hold. 0 ends it. Gets an `Answer`."""
 
     id: int
     seconds: float
@@ -115,23 +119,23 @@ class Hold(Struct, frozen=True, tag="hold"):
 class SetAllowance(Struct, frozen=True, tag="allowance"):
     """This machine's share of a budget. The guard keeps it on the disk and counts it down."""
 
-    run_s: float | None  # running time from now; None for no limit
-    reason: str = ""  # such as "the monthly budget of $200 is spent"
-    lapses_at: float | None = None  # when the budget renews, and the allowance no longer binds
+    run_s: float | None  # The machine may run this long from now. None is no limit.
+    reason: str = ""  # An example is "the monthly budget of $200 is spent".
+    lapses_at: float | None = None  # The budget renews at this time, which ends the limit.
     forecast: str = ""  # The reason as it reads before the stop.
 
 
 class SetPolicy(Struct, frozen=True, tag="policy"):
-    """The guard keeps it on the disk, unless it already has a later revision."""
+    """Sets the policy, which the guard saves unless it already has a later revision."""
 
     policy: Policy
-    machine: str = ""  # its name, for messages
-    user: str = ""  # the login that hooks run as
-    stop_times: tuple[float, ...] = ()  # the coming instants of `policy.stop_at`
-    webhook: str | None = None  # gets the guard's warnings, alerts and stops
-    stop_command: str | None = None  # of a box, which is stopped in no other way
-    gpu_count: int | None = None  # if known; a resize makes it differ from the launch's
-    price: float | None = None  # dollars an hour, for an alert that gives the cost of staying up
+    machine: str = ""  # The guard's messages use this name.
+    user: str = ""  # Hooks run as this login.
+    stop_times: tuple[float, ...] = ()  # These are the coming instants of `policy.stop_at`.
+    webhook: str | None = None  # The guard posts its warnings, alerts and stops here.
+    stop_command: str | None = None  # An adopted machine is stopped only by this command.
+    gpu_count: int | None = None  # After a resize, this differs from the count at the launch.
+    price: float | None = None  # This is in dollars an hour, for alerts that give the cost.
 
 
 class PrepareStop(Struct, frozen=True, tag="prepare_stop"):

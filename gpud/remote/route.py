@@ -1,4 +1,4 @@
-"""The way to a machine that is not reached directly. Logins, monitoring and sync all take it."""
+"""The proxy command for a machine that is not reached directly, for logins and the daemon."""
 
 import re
 import shlex
@@ -15,7 +15,7 @@ def proxy_command(settings: RegionSettings, address: str, port: int, user: str) 
 
 
 def through_jump_hosts(ssh: Sequence[str], jumps: Sequence[str], address: str, port: int) -> str:
-    """OpenSSH, so that jump hosts are reached and verified as the user has set them up."""
+    """Uses OpenSSH, so that jump hosts are reached and verified as the user has set them up."""
     *earlier, last = jumps
     through = ["-J", ",".join(earlier)] if earlier else []
     # What a LocalCommand of the user's printed would be taken for the machine's words.

@@ -17,7 +17,7 @@ from gpud.vm.packing import pack
 from gpud.vm.setup.log import PAGE_LINES, printable
 from gpud.vm.setup.request import STATE_MARK, Limits, Request
 
-LARGEST_RECIPE_BYTES = 32_000  # it travels in one command
+LARGEST_RECIPE_BYTES = 32_000  # The recipe must fit in one command line.
 LIMITS = Limits()
 
 _VERSIONS = r"(?:[=<>!~]=?=?\s*[\w.*+!-]+)"
@@ -51,10 +51,11 @@ main(base64.b64decode(request), *sys.argv[1:])
 
 class SetupState(Struct, frozen=True, kw_only=True):
     state: Literal["running", "done", "failed"]
-    phase: Annotated[str, Meta(max_length=1000)]  # what it is doing, or what failed and why
+    # This says what the set-up is doing, or what failed and why.
+    phase: Annotated[str, Meta(max_length=1000)]
     # The whole lines after the offset that was asked for.
     log: Annotated[list[str], Meta(max_length=PAGE_LINES)]
-    offset: Annotated[int, Meta(ge=0, le=2**53)]  # to ask for next time
+    offset: Annotated[int, Meta(ge=0, le=2**53)]  # The next call asks for the log from here.
 
 
 def setup_command(
@@ -67,7 +68,8 @@ def setup_command(
     tidy = _tidy(recipe or Recipe())
     check_recipe(tidy)
     request = Request(
-        run_id=f"{run_id} {install_driver} {digest(tidy)}",  # other work is another run
+        # A different recipe or driver choice starts a new run.
+        run_id=f"{run_id} {install_driver} {digest(tidy)}",
         offset=offset,
         install_driver=install_driver,
         digest=digest(tidy),
@@ -79,7 +81,7 @@ def setup_command(
         limits=limits,
     )
     packed_request = base64.b64encode(msgspec.json.encode(request._asdict())).decode()
-    # They go through a pipe, as sudo writes its arguments to the system's log at every call.
+    # The program and the request go through a pipe, as sudo logs its arguments at every call.
     return (
         'as_root=; [ -n "${GPUD_ROOT-}" ] || [ "$(id -u)" = 0 ] || as_root=sudo; '
         f"echo {shlex.join([*_program(), packed_request])} | "
@@ -105,7 +107,7 @@ def read_state(output: str) -> SetupState:
 
 
 def digest(recipe: Recipe) -> str:
-    """Changes with the recipe, but not with its line ends or the space around its entries."""
+    """Identifies a recipe, ignoring its line ends and the space around its entries."""
     return hashlib.sha256(msgspec.json.encode(_tidy(recipe))).hexdigest()[:16]
 
 

@@ -14,9 +14,9 @@ MOST_PACKETS_PER_SECOND = 2000
 LONGEST_OUTPUT_BYTES = 1_000_000
 NOT_STARTED_STATUS = 126
 LONGEST_LOGIN_TEXT_BYTES = 1_000_000
-_LEAST_COUNTED_LOGIN_BYTES = 50  # of a packet
+_LEAST_COUNTED_LOGIN_BYTES = 50  # A smaller packet from the login counts as this many bytes.
 _ERROR_TAIL_BYTES = 300
-_LEAST_COUNTED_BYTES = 4096  # of a line or a packet
+_LEAST_COUNTED_BYTES = 4096  # A smaller awaited line or packet counts as this many bytes.
 
 
 class BrokenStream(Exception):
@@ -24,7 +24,7 @@ class BrokenStream(Exception):
 
 
 def keeping_in(lines: list[bytes]) -> Callable[[bytes], None]:
-    """An `on_line` for a command whose output must be short."""
+    """Gives an `on_line` that adds each line to `lines`, and raises if the output grows long."""
     size = 0
 
     def keep(line: bytes) -> None:
@@ -98,7 +98,7 @@ class LineSession(asyncssh.SSHClientSession[bytes]):
         return channel
 
     def await_line(self) -> None:
-        """A long line has been asked for, and so is no flood."""
+        """Exempts one long reply from the flood limits, as the daemon has asked for it."""
         self._awaited_bytes = min(self._awaited_bytes + LONGEST_LINE_BYTES, MOST_BYTES_PER_SECOND)
 
     async def ended(self) -> int | None:

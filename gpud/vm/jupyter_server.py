@@ -29,7 +29,7 @@ _USUAL_RUNTIME = _DATA / "jupyter/runtime"
 # The token and Jupyter's own files, which repeat it, stay in memory so that no image holds them.
 _MEMORY = f"{os.environ['GPUD_ROOT']}/run" if "GPUD_ROOT" in os.environ else "/dev/shm"
 _RUNTIME = Path(f"{_MEMORY}/gpud-jupyter-{os.getuid()}")
-# Images activate these only in an interactive shell.
+# Images put these folders on PATH only in an interactive shell.
 _USUAL_FOLDERS = ("/opt/conda/bin", "/opt/pytorch/bin", "/anaconda/bin")
 
 
@@ -45,7 +45,7 @@ def main(token: str) -> None:
 
 
 def _running_server() -> dict[str, Any] | None:
-    """Jupyter leaves a file for each server, which a stop of the machine does not clear away."""
+    """Finds a server that answers, as Jupyter's files also name those of earlier boots."""
     for file in (
         x for each in (_RUNTIME, _USUAL_RUNTIME) for x in sorted(each.glob("jpserver-*.json"))
     ):
@@ -68,7 +68,7 @@ def _installed() -> str | None:
 
 
 def _install() -> str:
-    """Into an environment of its own, so that none of the user's packages changes its version."""
+    """Installs JupyterLab in its own venv, so that none of the user's packages changes version."""
     print(f"The machine has no JupyterLab. Installing it in {_VENV}", flush=True)
     if subprocess.run([sys.executable, "-Ic", "import ensurepip"], capture_output=True).returncode:
         print("That needs the system package python3-venv. Installing it too.", flush=True)

@@ -1,4 +1,4 @@
-"""An Azure VM's calls about itself. One that is only powered off is still billed."""
+"""Calls Azure's API about this VM. An Azure VM that is only powered off is still billed."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ NO_IDENTITY = "it has no Azure identity with which to deallocate itself"
 
 
 def call_azure(host: Host, launch: Launch, method: str, path: str) -> Any:
-    """The reply to a call beneath the VM's own address. Raises OSError with the cause."""
+    """Gives the JSON reply from a path under the VM's URL. Raises OSError with the cause."""
     from http.client import HTTPException
     from urllib.parse import urlencode
     from urllib.request import Request, urlopen

@@ -13,7 +13,7 @@ QUERY_TIMEOUT_S = 10
 GPU_QUERY = "--query-gpu=index,uuid,name,utilization.gpu,memory.used,memory.total,power.draw"
 CLIENT_QUERY = "--query-compute-apps=gpu_uuid,pid,process_name,used_memory"
 FORMAT = "--format=csv,noheader,nounits"
-# Less than any program's context takes. With less in use, a reading of use is the driver's own.
+# Any program's GPU context takes more than this, so use below it is the driver's own.
 OCCUPIED_MIB = 32
 
 
@@ -31,18 +31,18 @@ class Gpu(NamedTuple):
     util_percent: float | None = None
     memory_used_mib: float | None = None
     memory_total_mib: float | None = None
-    clients: tuple[Client, ...] | None = None  # None if they cannot be listed
+    clients: tuple[Client, ...] | None = None  # This is None if they cannot be listed.
     power_w: float | None = None
     driver_version: str | None = None
 
     @property
     def processes(self) -> list[Client]:
-        """The largest first."""
+        """The GPU's clients, with the largest user of memory first."""
         return sorted(self.clients or (), key=lambda client: -(client.memory_mib or 0))
 
     @property
     def is_occupied(self) -> bool:
-        """Whether something is, or for all we know may be, on it."""
+        """Whether a program has the GPU open. Unreadable memory use counts as yes."""
         used = self.memory_used_mib
         return bool(self.clients) or used is None or used >= OCCUPIED_MIB
 
@@ -53,7 +53,7 @@ class Gpu(NamedTuple):
 
 class Gpus(NamedTuple):
     each: tuple[Gpu, ...] = ()
-    error: str | None = None  # why the use of at least one is not known
+    error: str | None = None  # This says why at least one GPU's use is not known.
 
 
 def _amount(cell: str) -> float | None:
@@ -110,7 +110,7 @@ class GpuReader:
         return Gpus(tuple(sorted(gpus.values())), problems[0] if problems else None)
 
     def _clients(self) -> dict[str, list[Client]] | None:
-        """By the GPU's UUID. None if they cannot be listed."""
+        """Lists the processes by each GPU's UUID, or gives None if they cannot be listed."""
         try:
             status, output = self._nvidia_smi.run(CLIENT_QUERY, FORMAT)
         except NoAnswer:

@@ -1,4 +1,4 @@
-"""Requests to count as busy: one for a time, and any number around commands."""
+"""Holds keep a machine from stopping, either for a time or while a command runs."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ MOST_COMMANDS = 256
 
 
 class Holds:
-    """They are kept in the run folder, so they outlast the guard but not the boot."""
+    """The holds are saved in /run, so they survive a restart of the guard but not a reboot."""
 
     def __init__(self, host: Host) -> None:
         self._path = host.run("holds.json")
         self._until: float
-        self._commands: list[tuple[int, str, str]]  # the pid, birth and name of each
+        self._commands: list[tuple[int, str, str]]  # Each is a pid, its start time and its name.
         self._until, self._commands = read_json(self._path) or (0, [])
 
     def left_s(self, now: float) -> float | None:

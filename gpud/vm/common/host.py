@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 GUARD_ARCHIVE = "gpud-guard.pyz"
 FAILSAFE_ARCHIVE = "gpud-failsafe.pyz"
-# In the run folder. Sockets are opened by their bare names, as socket paths must be short.
+# These four are in /run/gpud. Sockets are opened by bare name, as their paths must be short.
 GUARD_SOCKET = "guard.sock"
 USERS_SOCKET = "users.sock"
 FAILSAFE_FIFO = "failsafe.fifo"
-USERS_FOLDER = "gpud-jobs"  # in the home
+USERS_FOLDER = "gpud-jobs"  # This folder is in the login's home.
 PRIVATE = 0o600
-BEGAN = "began"  # holds the monotonic time at which this boot began
+BEGAN = "began"  # This file holds the monotonic time at which the boot began.
 FAREWELL_MARK = "gpud-farewell "
 FAREWELL_ATTRIBUTE = "gpud/farewell"
 SCRATCH_SAVED = "gpud: scratch saved"
@@ -22,8 +22,8 @@ METADATA_URL = "http://169.254.169.254"  # It is the same on all three clouds.
 
 
 class Host(NamedTuple):
-    root: str  # the prefix of every system path
-    contained: bool  # whether the VM is only a folder and some processes of a larger machine
+    root: str  # Every system path gets this prefix. It is empty on a real VM.
+    contained: bool  # The VM is a sandbox: only a folder and some processes on a computer.
 
     @classmethod
     def from_environment(cls) -> Host:
@@ -34,14 +34,14 @@ class Host(NamedTuple):
         return self.root + system_path
 
     def run(self, name: str = "") -> str:
-        """A file that lasts for this boot."""
+        """The path of a file that lasts only for this boot."""
         return self.path(f"/run/gpud/{name}")
 
     def lasting(self, name: str) -> str:
         return self.path(f"/var/lib/gpud/{name}")
 
     def init_pid(self) -> int | None:
-        """What ran a contained VM's boot script. It is the machine itself, not the user."""
+        """The process that booted a sandbox VM, which must not be counted as the user's."""
         return read_json(self.run("init")) if self.contained else None
 
 
@@ -53,16 +53,16 @@ class Launch(NamedTuple):
     gpu_count: int
     scratch_paths: list[str]
     failsafe_wait_s: float
-    cloud: str = ""  # whose notices and way of stopping to use
-    vm_url: str = ""  # on Azure, the VM in the management API
-    client_id: str = ""  # on Azure, the identity that may deallocate it
+    cloud: str = ""  # This chooses how preemption notices are read and how the VM stops.
+    vm_url: str = ""  # On Azure, this is the VM's address in the management API.
+    client_id: str = ""  # On Azure, this identity may deallocate the VM.
     is_adopted: bool = False
     may_power_off: bool = True
     metadata_url: str = METADATA_URL
 
 
 def read_launch(host: Host) -> Launch | None:
-    """None on a disk that has been moved to an instance whose boot script has not run."""
+    """Gives None if the disk has moved to an instance whose boot script has not run yet."""
     settings = read_json(host.run("launch.json"))
     hardware = read_text(host.path("/sys/class/dmi/id/product_uuid"))
     if settings is None and hardware and hardware == read_text(host.lasting("hardware")):
@@ -77,7 +77,7 @@ def read_launch(host: Host) -> Launch | None:
 
 
 def read_text(path: str) -> str:
-    """Empty if it cannot be read, as with the files of a process that has just ended."""
+    """Gives "" for a file that cannot be read, as when its process has just ended."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read().decode(errors="replace")
@@ -93,11 +93,11 @@ def read_json(path: str) -> Any:
 
 
 def write_file(path: str, data: bytes, durable: bool = True, mode: int = 0o644) -> None:
-    """All or nothing."""
+    """Replaces the file atomically. With `durable`, the data reaches the disk first."""
     draft = f"{path}.{os.getpid()}"
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
         try:
-            os.fchmod(file.fileno(), mode)  # whatever the umask
+            os.fchmod(file.fileno(), mode)  # The umask must not change the mode.
             file.write(data)
             file.flush()
             if durable:

@@ -1,4 +1,4 @@
-"""The cloud's metadata service. It speaks plain HTTP, and urllib would cost 5 MiB for good."""
+"""A client for the cloud's metadata service, by hand, as urllib would hold 5 MiB of memory."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ LONGEST_REPLY_BYTES = 1 << 20
 
 
 def metadata_url(host: Host, launch: Launch) -> str:
-    """Empty if there is none to ask. A VM in a folder never asks the larger machine's."""
+    """Gives "" in a sandbox, which must never ask its host computer's metadata service."""
     return "" if host.root and launch.metadata_url == METADATA_URL else launch.metadata_url
 
 

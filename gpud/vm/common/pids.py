@@ -13,7 +13,7 @@ def stat_fields(pid: int) -> list[str]:
 
 
 def birth(pid: int) -> str | None:
-    """What tells a process from a later one with its number, on Linux. None once it has ended."""
+    """The process's start time, which tells it from a later one with its pid. None if ended."""
     try:
         os.getsid(pid)
     except (OSError, OverflowError):

@@ -31,7 +31,7 @@ _SYSTEM = re.compile(
     r"|(/var)?/tmp/(systemd-private-|snap-private-tmp|pip-|uv-|torchinductor_|torchelastic_)[^/]*"
     r"|/mnt/DATALOSS_WARNING_README\.txt"
 )
-# The system writes here at every boot, so only a file that a person owns counts.
+# The system writes to these folders at every boot, so only a file that a person owns counts.
 _SHARED_WITH_SYSTEM = re.compile(r"/(etc|var/log|var/spool)/.+")
 _IN_A_HOME = re.compile(
     r"\.(cache|nv|triton|npm|vscode-server|cursor-server|sudo_as_admin_successful|wget-hsts)"
@@ -53,7 +53,7 @@ _MADE_WITH_A_VENV = re.compile(
 
 
 def is_left_out(path: str, home: str, is_beside_conda_meta: bool) -> bool:
-    """Both paths are as the machine itself sees them, without a sandbox's prefix."""
+    """Whether the path is the system's or can be rebuilt. Paths lack a sandbox's prefix."""
     name = path.rpartition("/")[2]
     homes = re.match(rf"({re.escape(home)}|/root|/home/[^/]+)/", path)
     return bool(
@@ -74,13 +74,13 @@ def is_shared_with_system(path: str) -> bool:
 
 
 def is_part_of_venv(path: str, venv: str) -> bool:
-    """A venv may have been made in a project's own folder, beside its code and its results."""
+    """Whether the venv's tools made this file, as a venv may share a folder with a project."""
     return bool(_MADE_WITH_A_VENV.fullmatch(path, len(venv) + 1)) or path in _installed_in(venv)
 
 
 @lru_cache(maxsize=1)
 def _installed_in(venv: str) -> set[str]:
-    """What its packages have put outside site-packages, by their own records."""
+    """The files that the venv's packages put outside site-packages, by their RECORD files."""
     paths = set()
     for record in glob.glob(f"{glob.escape(venv)}/lib/*/site-packages/*.dist-info/RECORD"):
         site = os.path.dirname(os.path.dirname(record))

@@ -1,4 +1,4 @@
-"""Ends a boot, and leaves word of why for the daemon and for the next boot."""
+"""Stops the VM, and records why for the daemon and for the next boot."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def stop_record_path(host: Host, launch: Launch) -> str:
 
 
 def print_to_console(host: Host, lines: list[str]) -> None:
-    """A console can stall."""
+    """Writes to the serial console, which can block, so call this on a thread."""
     with suppress(OSError):
         console = os.open(host.path("/dev/console"), os.O_WRONLY | os.O_APPEND | os.O_NOCTTY)
         with open(console, "w") as file:
@@ -35,7 +35,7 @@ def print_to_console(host: Host, lines: list[str]) -> None:
 
 
 def _side_by_side(*steps: Callable[[], object]) -> None:
-    """Goes on without those that fail or take long."""
+    """Runs the steps on threads, and goes on without any that fails or takes long."""
 
     def attempt(step: Callable[[], object]) -> None:
         with suppress(OSError):
@@ -56,27 +56,34 @@ class Power:
         self._record = stop_record_path(host, launch)
         self.is_prepared = os.path.exists(self._record)
         self.poweroff = Program(host.path("/usr/sbin/poweroff"), POWEROFF_TIMEOUT_S)
-        self.failure: str | None = None  # why the latest attempt to stop failed
+        self.failure: str | None = None  # This says why the latest attempt to stop failed.
 
     def prepare(self, kind: str, reason: str, programs: Sequence[str] = ()) -> None:
-        """Neither a full disk nor a slow one holds up the stop."""
+        """Records the coming stop and flushes the disks.
+
+        A full or slow disk does not hold it up.
+        """
         self.is_prepared = True
         record = {"at": time.time(), "reason": reason, "programs": programs[:MOST_NAMED_PROGRAMS]}
         _side_by_side(lambda: write_json(self._record, record), *self._announcements(kind, reason))
         self.flush()
 
     def flush(self) -> None:
-        if not self._host.contained:  # a contained VM's page cache outlives it
+        # A sandbox's page cache belongs to its host, and survives the stop.
+        if not self._host.contained:
             _side_by_side(os.sync)
 
     def withdraw(self) -> None:
-        """The stop that was prepared for has not come."""
+        """Takes back the record of a stop that did not happen."""
         if self.is_prepared:
             self.is_prepared = False
             _side_by_side(lambda: os.unlink(self._record), *self._announcements(None, None))
 
     def off(self) -> None:
-        """To be called after `prepare`."""
+        """Powers off or deallocates the VM, and sets `failure` if it cannot.
+
+        Call `prepare` first.
+        """
         try:
             if not self._launch.may_power_off:
                 raise OSError(NO_POWER_OFF)
@@ -84,7 +91,8 @@ class Power:
                 call_azure(self._host, self._launch, "POST", "/deallocate?api-version=2024-07-01")
             else:
                 status, output = self.poweroff.run()
-                if status > 0:  # one below zero is a signal, which the shutdown may have sent
+                # A negative status is a signal, which the shutdown itself may have sent.
+                if status > 0:
                     raise OSError(f"poweroff failed: {output.strip() or status}")
             self.failure = None
         except NoAnswer as error:

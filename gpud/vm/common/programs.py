@@ -9,7 +9,7 @@ from contextlib import suppress
 
 
 class NoAnswer(Exception):
-    """Its text completes a sentence that begins with the program's name."""
+    """The program hung or could not start. The text reads on from the program's name."""
 
 
 def kill_group(process: subprocess.Popen[bytes]) -> None:
@@ -24,7 +24,7 @@ class Program:
         self._latest: subprocess.Popen[bytes] | None = None
 
     def run(self, *arguments: str) -> tuple[int, str]:
-        """Its exit status and all that it printed. No copy starts while an earlier one is stuck."""
+        """Gives the exit status and all output. No second copy starts while one is stuck."""
         try:
             if self._latest:
                 self._latest.wait(1)

@@ -1,4 +1,4 @@
-"""`ps`, which is much the same on Linux and macOS."""
+"""Reads processes with `ps`, on Linux and macOS."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ USER_CGROUP = re.compile(r"/(user|machine)\.slice|docker[-/:]|libpod|kubepods|lx
 USER_UIDS = range(1000, 60000)
 # S adds the CPU time of ended children. The systems differ in how to ask for the environment.
 _ALL, _WITH_ENVIRONMENT = ("-axwwS", "-axwwE") if sys.platform == "darwin" else ("axwwS", "axwwe")
-# Linux's ps heeds S only for this column.
+# Linux's ps applies S only to this column.
 CPU_TIME = "time" if sys.platform == "darwin" else "bsdtime"
 
 
@@ -22,12 +22,12 @@ class Ps:
         self._program = Program("/bin/ps", timeout_s=10)
 
     def lines(self, columns: str, flags: str = _ALL) -> list[str]:
-        """One for each process, beginning with its pid."""
+        """Gives a line for each process, which begins with its pid."""
         _, output = self._program.run(flags, *(f"-o{name}=" for name in ["pid", *columns.split()]))
         return re.findall(r"^ *\d+ .*", output, re.MULTILINE)
 
     def marked(self) -> set[int]:
-        """The processes that something other than their descent shows to be the user's."""
+        """The pids that are the user's by uid or cgroup, or in a sandbox by their environment."""
         if self._host.contained:
             lines = self.lines("command", _WITH_ENVIRONMENT)
             lines = [line for line in lines if f" GPUD_ROOT={self._host.root} " in line + " "]

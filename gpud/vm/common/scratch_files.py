@@ -17,7 +17,7 @@ _NOT_THE_USERS = ("lost+found", "DATALOSS_WARNING_README.txt", STAGING, MARKER)
 
 
 def is_mounted(host: Host, path: str) -> bool:
-    """Until it is, and where the instance type has no local disk, the folder is a lasting one."""
+    """Whether a scratch disk is mounted there. If not, the folder is on the boot disk."""
     top = host.path(path)
     return os.path.isdir(top) and (
         host.contained or os.stat(top).st_dev != os.stat(host.path("/")).st_dev
@@ -25,7 +25,7 @@ def is_mounted(host: Host, path: str) -> bool:
 
 
 def walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
-    """What a stop would erase, by relative path, each folder before what it holds."""
+    """Yields each file that a stop would erase, by relative path, with folders first."""
     device, swaps = os.stat(top).st_dev, read_text("/proc/swaps").split()
     # Root may not even look at a user's FUSE mount, and a dead network mount would hang.
     real_top, mounted = os.path.realpath(top), mount_table()

@@ -1,4 +1,4 @@
-"""Clears away a file of the lasting disk that may hold a secret."""
+"""Erases a file on the persistent disk that may hold a secret."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ _CLOCK_TICK_S = 0.02  # Two writes within this can leave the same times on a fil
 _COARSE_TICK_S = 2  # This applies where times are whole seconds, as on Lustre, HFS+ and FAT.
 _WRITTEN_BACK_S = 600  # The kernel writes a changed page back after 30 s, or later under load.
 _IN_MEMORY = ("tmpfs", "ramfs", "hugetlbfs")
-_types: dict[int, str] = {}  # by device
+_types: dict[int, str] = {}  # This caches each device's type of file system.
 
 
 def settle(descriptor: int, path: str, changed_ns: int) -> None:
@@ -48,7 +48,8 @@ def _may_be_mapped(descriptor: int, path: str) -> bool:
     device = os.fstat(descriptor).st_dev
     if device not in _types:
         _types[device] = _type_at(os.path.realpath(path))
-    if sys.platform != "linux" or _types[device] == "overlay":  # It maps the file beneath.
+    # An overlay maps the file beneath it, so a lease on it shows nothing.
+    if sys.platform != "linux" or _types[device] == "overlay":
         return True
     try:
         # A writer that comes during the lease sends a signal, and the usual one would be fatal.

@@ -1,4 +1,4 @@
-"""Asks systemd for what needs no `daemon-reload`, which can cut containers off from their GPUs."""
+"""Calls systemd without `daemon-reload`, which can cut containers off from their GPUs."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ _MANAGER = "org.freedesktop.systemd1 /org/freedesktop/systemd1 org.freedesktop.s
 
 
 def start_transient_unit(host: Host, name: str, mode: str, *properties: list[str]) -> None:
-    """Each property is its name, its D-Bus type and its value, in busctl's words."""
+    """Starts a unit. Each property is its name, D-Bus type and value, as busctl takes them."""
     call = ["--", "call", *_MANAGER.split(), "StartTransientUnit", "ssa(sv)a(sa(sv))", name, mode]
     call += [str(len(properties)), *(word for each in properties for word in each), "0"]
     run_tool(host, "/usr/bin/busctl", *call)
 
 
 def ask_systemctl(host: Host, *words: str) -> list[str]:
-    """The first word of each line that it prints."""
+    """Runs systemctl, and gives the first word of each line that it prints."""
     with suppress(NoAnswer):
         _, output = Program(host.path("/usr/bin/systemctl"), TIMEOUT_S).run(*words)
         return [line.split()[0] for line in output.splitlines() if line.strip()]

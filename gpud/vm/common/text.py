@@ -7,12 +7,12 @@ LONGEST_NAME = 80
 
 
 def clip(text: str, limit: int = LONGEST_TEXT) -> str:
-    """One line that cannot steer a terminal."""
+    """Cuts the text to one short line, and blanks control characters."""
     return "".join(letter if letter.isprintable() else " " for letter in text[:limit])
 
 
 def spell(seconds: float) -> str:
-    """Such as `10 minutes`."""
+    """Writes a duration in words, such as `10 minutes`."""
     for unit, size in (("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * size:
             return f"{round(seconds / size, 1 if size > 60 else None):g} {unit}"

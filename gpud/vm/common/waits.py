@@ -1,4 +1,4 @@
-"""A policy as the VM knows it."""
+"""The idle waits of a policy, as the VM reads them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from gpud.vm.common.host import Host, Launch, read_json
 
 
 class Waits(NamedTuple):
-    """Seconds that a quiet machine waits, by what there is to lose. None never stops it."""
+    """How long a quiet machine stays up, by what there is to lose. None never stops it."""
 
     finished_s: float | None
     attended_s: float | None
@@ -18,12 +18,12 @@ class Waits(NamedTuple):
 
     @property
     def in_use(self) -> list[float]:
-        """Those that are not off."""
+        """The waits that are not turned off."""
         return [wait for wait in self[:4] if wait is not None]
 
 
 def parse_waits(policy: Any) -> Waits | None:
-    """None unless it is a whole policy. A wait of zero is none that anybody chose."""
+    """Gives None unless the policy has every wait, and none of them is zero."""
     try:
         waits = Waits(*(policy[field] for field in Waits._fields))
         valid = type(waits.revision) is int and all(0 < wait < 1e12 for wait in waits.in_use)

@@ -1,1 +1,1 @@
-"""The small service that the launch's user data installs."""
+"""The small service in a VM's user data. It runs the guard, and stops a VM that has none."""

@@ -54,7 +54,7 @@ def attach(host: Host, version: str) -> None:
     guard = connect(host)
     guard.sendmsg([b"a"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("2i", 0, 1))])
     os.dup2(guard.fileno(), 0)
-    # The guard sends a line when it has finished with them. If it dies, `read` fails.
+    # The guard sends a line when it is done with the streams. If it dies, `read` fails.
     os.execv("/bin/sh", ["sh", "-c", "read done", "gpud-guard", "attach", version])
 
 
@@ -70,8 +70,9 @@ def install(host: Host) -> None:
         sys.exit("What came on stdin is not a whole guard. Nothing was changed.")
     write_file(host.lasting(GUARD_ARCHIVE), bundle)
     with suppress(FileNotFoundError):
-        os.unlink(host.run(GUARD_SOCKET))  # so that only the new guard can answer
-    with suppress(OSError):  # a service that is not up yet starts the guard when it is
+        # With the old socket gone, only the new guard can answer.
+        os.unlink(host.run(GUARD_SOCKET))
+    with suppress(OSError):  # A service that is not up yet starts the guard later.
         os.write(os.open(host.run(FAILSAFE_FIFO), os.O_WRONLY | os.O_NONBLOCK), b"i")
     connect(host).close()
 

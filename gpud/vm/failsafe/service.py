@@ -53,7 +53,7 @@ class Supervisor:
         self._start_at = self._hung_at = 0.0
 
     def tick(self, timeout_s: float) -> bool:
-        """Waits for something to happen. True if the guard reported."""
+        """Restarts the guard if needed, and waits for a sign of life. True if one came."""
         if self._guard and time.monotonic() > self._hung_at:
             self._end_guard()
         if not self._guard and os.path.exists(self._archive):
@@ -77,7 +77,7 @@ class Supervisor:
     def _start_guard(self) -> None:
         self._start_at = time.monotonic() + RESTART_PAUSE_S
         self._hung_at = time.monotonic() + HUNG_AFTER_S
-        with suppress(OSError):  # out of memory or of processes, for now
+        with suppress(OSError):  # The system may be out of memory or processes for now.
             self._guard = subprocess.Popen(
                 [sys.executable, "-I", "-S", self._archive],
                 stdin=subprocess.DEVNULL,
@@ -114,7 +114,7 @@ class FailSafe:
 
     def check(self, now: float) -> None:
         if now - self._reported_at < self._span_s:
-            return  # measuring can be slow, and the guard is probably on its way
+            return  # Measuring can be slow, and the guard is probably starting.
         waits, gpus = waits_in_force(self._host, self._launch), self._gpus.read()
         try:
             clocks, typed_at = self._look_at_users()
@@ -142,7 +142,7 @@ class FailSafe:
             self._power.off()
 
     def _look_at_users(self) -> tuple[dict[int, float], float]:
-        """The CPU seconds of each process, and when any of their terminals last had input."""
+        """Gives each user process's CPU seconds, and the time of the last terminal input."""
         rows = [line.split() for line in self._ps.lines(f"ppid {CPU_TIME} tty")]
         parents = {int(row[0]): int(row[1]) for row in rows}
         users = with_descendants(self._ps.marked(), parents)
@@ -156,7 +156,7 @@ class FailSafe:
 
 
 def print_host_keys(host: Host) -> None:
-    """cloud-init prints them on the first boot only, and a console's text does not last."""
+    """Prints the SSH host keys to the console, which cloud-init does only on the first boot."""
     folder = host.path("/etc/ssh")
     with suppress(OSError):
         names = [name for name in sorted(os.listdir(folder)) if name.endswith("_key.pub")]

@@ -1,1 +1,1 @@
-"""The program that runs on each VM. Standard library only, Python 3.8 and later."""
+"""The service on each VM that watches for work, runs jobs, and stops the VM when idle."""

@@ -1,4 +1,4 @@
-"""What someone who logs in is told."""
+"""The message that a login shows: the scratch paths, and why the machine last stopped."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from gpud.vm.common.host import Host, Launch, read_json, write_file
 from gpud.vm.common.power import LAST_STOP
 from gpud.vm.common.text import clip
 
-BANNER = "banner"  # in the run folder
+BANNER = "banner"  # This file is in /run/gpud.
 _SAVED = "A stop saves its files, but a preemption erases what has changed since."
 _ERASED = "A stop or a preemption erases it."
 

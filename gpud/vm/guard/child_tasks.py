@@ -1,4 +1,4 @@
-"""The child's side of an `ChildTask`. Each imports only what it needs."""
+"""The work that a `ChildTask` does in its own process. Each kind imports only what it needs."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def _say(**line: Any) -> None:
     try:
         os.write(sys.stdout.fileno(), json.dumps(line).encode() + b"\n")
     except BrokenPipeError:
-        os._exit(1)  # the next guard carries on from what is there
+        os._exit(1)  # The guard has gone, and the next one starts the task again if needed.
 
 
 def _do(name: str, host: Host, launch: Launch, details: dict[str, Any]) -> Any:

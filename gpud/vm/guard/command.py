@@ -73,9 +73,10 @@ def describe(report: dict[str, Any]) -> str:
 
 
 def _hold_around(host: Host, command: list[str]) -> None:
-    """The command takes this process's place, so its status and signals need no passing on."""
+    """Takes a hold and execs the command, so its status and signals need no passing on."""
     _hold(host, pid=os.getpid(), name=os.path.basename(command[0]))
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
+    # Python ignores these, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execvp(command[0], command)
@@ -94,7 +95,7 @@ def _hold(host: Host, **terms: Any) -> str:
 
 
 def _ask(host: Host, message: dict[str, Any] | None) -> dict[str, Any]:
-    """The answer to the message, or with none, a report."""
+    """Sends the message and gives the guard's answer. With no message, gives a report."""
     here = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
     with connect(host, USERS_SOCKET) as guard:
         os.fchdir(here)

@@ -1,4 +1,4 @@
-"""What the daemon has told this instance, kept on its disk and closed to other users."""
+"""The policy and budget that the daemon sent, saved on the disk where only root reads them."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ _BESIDE_THE_POLICY = ("machine", "user", "webhook", "stop_command", "gpu_count",
 
 
 def amount(value: Any) -> float | None:
-    """None unless it is a number that the protocol allows."""
+    """Gives the value if it is a number in the protocol's range, or else None."""
     return value if type(value) in (int, float) and 0 <= value <= 1e12 else None
 
 
 def forget_other_instances(host: Host, launch: Launch) -> None:
-    """A disk made from an image still holds the policy and hooks of the machine that it was."""
+    """Deletes other instances' policies, budgets and history, which an image carries along."""
     with suppress(OSError):
         for name in os.listdir(host.lasting("")):
             kept_for = re.fullmatch(r"(?:policy|allowance|minutes)-(.+)\.(?:json|bin)", name)
@@ -38,7 +38,7 @@ def boot_began(host: Host, now: float) -> float:
 
 
 class Config:
-    """A policy and what came with it. The file is flat, so the fail-safe finds the waits in it.
+    """The policy and the settings sent with it, in a flat file that the fail-safe also reads.
 
     The webhook's URL is a secret, so it is kept only for this boot, where no image picks it up.
     """
@@ -49,7 +49,7 @@ class Config:
         saved = read_json(self._path)
         self.fields: dict[str, Any] = saved if parse_waits(saved) else launch.policy
         self._webhook_path = host.run("webhook.json")
-        holds_webhook = "webhook" in self.fields  # Version 0.2.0 kept it on the disk.
+        holds_webhook = "webhook" in self.fields  # Version 0.2.0 saved the webhook in this file.
         self.fields = {"webhook": read_json(self._webhook_path), **self.fields}
         self._saved = {} if holds_webhook else self.fields
         self.save()
@@ -70,21 +70,21 @@ class Config:
         return _SIGNALS.get(self.text("preempt_signal") or "TERM")
 
     def take(self, message: dict[str, Any], booted_at: float, wall: float) -> None:
-        """Unless it is not a whole policy, or an earlier revision."""
+        """Applies a policy message, unless it is incomplete or an earlier revision."""
         policy = message.get("policy", {})
         waits = parse_waits(policy)
         if not waits or waits.revision < self.waits.revision:
             return
         stop_times = _instants(message.get("stop_times"))
         if policy.get("stop_at") and policy["stop_at"] == self.fields.get("stop_at"):
-            # The daemon lists only the coming ones, and a stop may still be waiting for work.
+            # The daemon lists only future stops, so one that still waits for work is kept.
             stop_times += [at for at in self.stop_times if booted_at <= at <= wall][:1]
         others = {field: message.get(field) for field in _BESIDE_THE_POLICY}
         self.waits, self.fields = waits, {**policy, **others, "stop_times": sorted(set(stop_times))}
         self.save()
 
     def save(self) -> None:
-        """On a full disk they still apply, and are saved once there is room."""
+        """Saves any change. On a full disk the change still applies, and is saved later."""
         if self.fields != self._saved:
             with suppress(OSError):
                 lasting = dict(self.fields)
@@ -102,7 +102,7 @@ class _Remainder(NamedTuple):
     left_s: float
     reason: str
     lapses_at: float | None
-    boot: str  # this and the next say when that much was left
+    boot: str  # `left_s` was counted in this boot, at the monotonic time `counted_at`.
     counted_at: float
     forecast: str = ""
 
@@ -146,7 +146,7 @@ class Allowance:
         self.save(now)
 
     def spent_at(self, now: float, wall: float) -> float | None:
-        """None if there is no limit, or the budget renews first."""
+        """When the allowance runs out. None if there is no limit, or the budget renews first."""
         if self._remainder is None:
             return None
         spent_at, lapses_at = (

@@ -31,15 +31,15 @@ from gpud.vm.guard.stop.stopper import Question, Stopper
 SLOWEST_SAMPLING_S = 5.0
 FASTEST_SAMPLING_S = 0.5
 SAMPLES_PER_WAIT = 30
-# A guard that has just started has no span over which to see the CPU at work.
+# A restarted guard waits this long to stop, as it needs two samples to see CPU use.
 SETTLING_S = 2
 COUNT_FILE = "count.json"
-# How often an alert that still stands is repeated. A GPU may be unreadable for a whole job.
+# An alert that still applies is repeated this often. A GPU may be unreadable for a whole job.
 REPEATED_EVERY_S = {"power": 3600, "scratch": 3600, "restore": 3600, "gpu": 86400, "slow": 86400}
 
 
 class Controller:
-    """Every time is monotonic and passed in."""
+    """Holds the guard's state. Callers pass in monotonic times, so tests can fake the clock."""
 
     def __init__(
         self, host: Host, launch: Launch, now: float, wall_clock: Callable[[], float] = time.time
@@ -76,7 +76,7 @@ class Controller:
 
     @property
     def pause_s(self) -> float:
-        """From one sample to the next."""
+        """The time from one sample to the next."""
         return min(
             self._usual_pause_s, (self._next_stop and self._next_stop.stops_in_s) or math.inf
         )
@@ -88,7 +88,7 @@ class Controller:
         return any(part.is_waiting for part in parts)
 
     def report(self) -> dict[str, Any] | None:
-        """None before the first sample."""
+        """Builds the report for the daemon, or gives None before the first sample."""
         if self._reading is None:
             return None
         is_preempted = self.preemption.is_noticed
@@ -123,7 +123,7 @@ class Controller:
             write_json(self._host.run(COUNT_FILE), state, durable=False)
 
     def advance(self, now: float) -> bool:
-        """Takes up what tasks have done. True if there is news to report."""
+        """Collects the results of background tasks. True if there is a change to report."""
         self._notifier.tick()
         self._self_stop.tick(self._is_due, now)
         self.stopper.advance(now)
@@ -137,7 +137,7 @@ class Controller:
         return has_news
 
     def stop_if_due(self, daemon_is_attached: bool, now: float) -> None:
-        """To be called only straight after `observe`."""
+        """Starts a stop that is due. Call this only straight after `observe`."""
         if not self._self_stop.is_impossible:
             self.stopper.stop_if_due(daemon_is_attached, now)
 
@@ -170,12 +170,12 @@ class Controller:
         reply = self._jobs.answer(message, self._may_start_jobs)
         self.job_visits.note_running(self._jobs.running, now)
         if self._jobs.work and self._judged_with != self._circumstances():
-            self._judge(now)  # before a stop that was due can begin
+            self._judge(now)  # A job that has just started must call off a stop that was due.
         return reply
 
     @property
     def _may_start_jobs(self) -> bool:
-        """Not in a boot that is going down, nor before the scratch files are back."""
+        """False while the machine is going down, and until the scratch files are back."""
         is_ending = self.preemption.is_noticed or self.stopper.is_stopping
         return bool(self._reading) and not (
             is_ending or self._power.is_prepared or self._scratch.work
@@ -206,7 +206,7 @@ class Controller:
         is_first = self._judged_with is None
         self._judged_at, self._judged_with = now, self._circumstances()
         if self.preemption.is_noticed and not is_first:
-            if not self.stopper.is_preparing:  # scratch files that are being saved still can be
+            if not self.stopper.is_preparing:  # A scratch save that is under way may still finish.
                 self.stopper.note_due_stop(None, "the cloud is preempting it", now)
             return
         hold, sample = self._holds.reason(now), self._reading.sample
@@ -218,7 +218,7 @@ class Controller:
         warned = set(self._countdowns.near_since)
         countdowns = self._countdowns.running(state)
         near = [countdown for countdown in countdowns if countdown.is_near]
-        if self._scratch.blocked:  # once the files are safe, each stop has its warning anew
+        if self._scratch.blocked:  # No stop can come now, and each is warned of again once one can.
             countdowns, self._countdowns.near_since = [], {}
         elif near and set(self._countdowns.near_since) - warned:
             self._scratch.check_room()
@@ -239,13 +239,13 @@ class Controller:
             sample = sample._replace(work=other_work, slow_program=None)
         sample = sample._replace(scratch=self._scratch.blocked)
         self._count, self._verdict = judge(self._count, sample, self.config.waits, now)
-        if restoring:  # that is not the user's work, after which the shortest wait would apply
+        if restoring:  # gpud's own work must not count as use, or the shortest wait would follow.
             self._count = self._count._replace(used=was_used)
         return self._verdict
 
     def _alert(self, sample: Sample, is_near: bool, now: float) -> None:
         alerts, scratch, verdict = {}, self._scratch, self._verdict
-        # The rule has one alert, which is about the GPU until scratch files hold up an idle stop.
+        # The rule gives one alert, about either the GPU or scratch files that block an idle stop.
         is_about_gpu = bool(sample.doubt and verdict.alert and sample.doubt in verdict.alert)
         if self._self_stop.problem and (self._is_due or self._self_stop.has_failed):
             alerts["power"] = f"It cannot stop itself: {self._self_stop.problem}"

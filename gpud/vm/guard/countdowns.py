@@ -20,11 +20,11 @@ _ADVICE = {
 class Countdown(NamedTuple):
     kind: str
     stops_in_s: float
-    reason: str  # as the stop would be recorded
+    reason: str  # The stop would be recorded with this reason.
     forecast: str  # The reason as it reads before the stop.
-    is_near: bool  # whether it is time for its warning
+    is_near: bool  # It is time for the stop's warning.
     warning: str
-    ends_work: bool = False  # whether it comes even in the middle of work
+    ends_work: bool = False  # The stop comes even in the middle of work.
 
     @classmethod
     def of(cls, kind: str, stops_in_s: float, reason: str, is_near: bool, why: str) -> Countdown:
@@ -39,7 +39,7 @@ class MachineState(NamedTuple):
     verdict: Verdict
     is_held: bool
     quiet_since: float
-    holds_state: bool  # whether a program is still there, however quiet
+    holds_state: bool  # A program is still there, however quiet.
 
 
 class Countdowns:
@@ -49,15 +49,15 @@ class Countdowns:
         self._config = config
         self._allowance = allowance
         self._began = began
-        self.near_since = near_since  # by kind, for those whose warning is running
+        self.near_since = near_since  # This holds when each kind of stop's warning began.
 
     def running(self, state: MachineState) -> list[Countdown]:
-        """The soonest first, and of those that are due, the one that is hardest to call off."""
+        """Lists the countdowns, soonest first. Of those due, the hardest to call off is first."""
         countdowns, near_since = [], {}
         for kind, due_at, warning_s, reason in self._deadlines(state):
             is_near = due_at - state.now <= warning_s
-            if is_near:  # however late it became known, a stop has its whole warning
-                # But not past a budget that still has something left: that warning is cut short.
+            if is_near:  # A stop gets its whole warning, however late it became known.
+                # Only a budget with time left cuts its warning short, so that it is not overspent.
                 begins_at = (
                     due_at - warning_s if kind == "budget" and due_at > state.now else state.now
                 )

@@ -20,7 +20,7 @@ ROWS = 30 * 24 * 60
 ROW_S = 60
 MOST_IN_A_REPLY = 500
 WAITS = (None, "finished", "attended", "holding", "unknown")
-_PACKED = struct.Struct("<dffHHfff")  # 32 bytes, so that no row spans two sectors
+_PACKED = struct.Struct("<dffHHfff")  # A row is 32 bytes, so none spans two sectors.
 
 
 class _Row(NamedTuple):
@@ -40,7 +40,7 @@ class _Row(NamedTuple):
 
 
 class _Ring:
-    """As a sequence, the time of each row from the oldest on, with 0 for those never written."""
+    """The ring file. Indexing gives each row's time from the oldest, and 0 for an unused row."""
 
     def __init__(self, path: str) -> None:
         self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
@@ -64,7 +64,7 @@ class _Ring:
         return _Row(*_PACKED.unpack(os.pread(self._file, _PACKED.size, self._offset(index))))
 
     def put(self, row: _Row) -> None:
-        """In place of the latest, if that is an earlier state of it, or else of the oldest."""
+        """Overwrites the latest row if this is an update of it, or else the oldest."""
         is_new = row.at > self[-1]
         os.pwrite(self._file, _PACKED.pack(*row), self._offset(0 if is_new else -1))
         self._oldest += is_new
@@ -77,7 +77,7 @@ class History:
     def __init__(self, host: Host, launch: Launch, now: float) -> None:
         self._path = host.lasting(f"minutes-{launch.instance}.bin")
         self._ring: _Ring | None = None
-        self._unwritten: list[_Row] = []  # finished, while the disk has no room for the ring
+        self._unwritten: list[_Row] = []  # These finished rows wait for room on the disk.
         self._row: _Row | None = None
         self._noted_at = now
         self._ended_at = 0.0
@@ -115,7 +115,7 @@ class History:
             self._ended_at, self._row = self._row.at + self._row.seconds, None
 
     def _write(self) -> None:
-        """The row in progress too, which is finished as it stands if the boot ends."""
+        """Writes the finished rows, and the one in progress in case the boot ends."""
         with suppress(OSError):
             if self._ring is None:
                 self._ring = _Ring(self._path)

@@ -23,7 +23,7 @@ def run_hook(
     variables: dict[str, str],
     is_own: bool = False,
 ) -> None:
-    """Raises OSError if it fails. What it leaves running in its group is ended with it.
+    """Runs the command and kills what it leaves in its group. Raises OSError if it fails.
 
     A command of gpud's own is POSIX sh, and is kept from the user's shell and profile.
     """
@@ -37,7 +37,7 @@ def run_hook(
 
 
 def run_at_login(shell: str, command: str, environment: dict[str, str], timeout_s: float) -> None:
-    """The profile is left out if it starts another shell in its place, and tcsh has no -lc."""
+    """Runs the command with `-lc`, or with `-c` if that never starts it, as under tcsh."""
     began, started = time.monotonic(), threading.Event()
     try:
         _run([shell, "-lc", f"echo {_START_MARK}; {command}"], environment, timeout_s, started)

@@ -36,11 +36,12 @@ class JobManager:
         self._launch = launch
         self._config = config
         self._boot = read_text(host.run("boot"))
-        self._running: dict[str, int] = {}  # the number of each, by key
+        self._running: dict[str, int] = {}  # This maps each running job's key to its number.
         self._runners: list[subprocess.Popen[bytes]] = []
         self._swept: set[str] = set()
-        self._unstarted: dict[str, Record] = {}  # there may be no room for these on the disk
-        self._interrupted: set[str] = set()  # by the end of an earlier boot
+        # These records are in memory, as the disk may be full.
+        self._unstarted: dict[str, Record] = {}
+        self._interrupted: set[str] = set()  # The end of an earlier boot interrupted these jobs.
         with suppress(OSError):
             for key in os.listdir(host.lasting(JOBS)):
                 self._recover(JobFiles(host, key))
@@ -78,14 +79,14 @@ class JobManager:
         elif action == "erase":
             self._erase(job)
 
-        record = self._read(job)  # before the log, which is whole once a run has ended
+        record = self._read(job)  # The record is read first, so that an ended run's log is whole.
         page, size = job.page(int(amount(message.get("offset")) or 0), LOG_PAGE_BYTES)
         told = ("state", "phase", "exit_code", "attempts", "ran_s")
         reply.update({name: getattr(record, name) for name in told})
         return {**reply, "log": binascii.b2a_base64(page, newline=False).decode(), "log_size": size}
 
     def give_notice(self) -> None:
-        """This and the next two may be called from any thread."""
+        """Tells every job of a preemption. Any thread may call this, `stop_all` and `wait`."""
         self._tell_all(EndRequest("interrupted", self._config.preempt_signal, None, is_notice=True))
 
     def stop_all(self) -> None:
@@ -109,7 +110,8 @@ class JobManager:
         is_ours = record.instance == self._launch.instance
         if is_ours and (order := job.order()) and job.has_order and holds_secrets(order):
             with suppress(OSError):
-                job.keep_order(order)  # Version 0.2.0 kept it on the disk.
+                # This moves secrets off the disk, where version 0.2.0 saved them.
+                job.keep_order(order)
         if is_ours and record.boot == self._boot:
             if record.state in UNDER_WAY:
                 job.note_visit()  # No guard was watching just now, so anyone may have come.
@@ -121,7 +123,7 @@ class JobManager:
             job.wipe_order()
 
     def _is_running(self, job: JobFiles) -> bool:
-        """The programs of a runner that was killed are ended before the job counts as over."""
+        """Whether the job runs. If its runner was killed, its programs are ended first."""
         if job.key in self._running and not job.reach_runner():
             if job.record().state in UNDER_WAY and job.key not in self._swept:
                 self._swept.add(job.key)
@@ -138,7 +140,8 @@ class JobManager:
             return record.cut_short()
         if record.state in UNDER_WAY:
             return record
-        return record._replace(state="running", phase="", exit_code=None)  # not yet on the disk
+        # The runner is still flushing its last record.
+        return record._replace(state="running", phase="", exit_code=None)
 
     def _run(self, job: JobFiles, order: dict[str, Any]) -> None:
         record = self._read(job)
@@ -192,7 +195,7 @@ class JobManager:
             self._running[job.key] = record.number
 
     def _spawn(self, job: JobFiles, duty: str) -> None:
-        """The runner is handed its pipe open, so it can be reached from its first moment."""
+        """Starts a runner with its pipe already open, so that it can be reached at once."""
         os.makedirs(self._host.run(JOBS), 0o700, exist_ok=True)
         with suppress(FileExistsError):
             os.mkfifo(job.pipe, 0o600)

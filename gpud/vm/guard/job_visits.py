@@ -11,7 +11,7 @@ from gpud.vm.processes.process import SYNC
 
 
 class JobVisits:
-    """gpud's own copies look like visits, so a sample at each end of a run sets them apart."""
+    """gpud's own copies before and after a run look like visits, so each end gets a sample."""
 
     def __init__(self, host: Host) -> None:
         self._host = host

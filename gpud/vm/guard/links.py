@@ -1,4 +1,4 @@
-"""The guard's ends of its conversations. Nothing here ever waits for the other end."""
+"""The guard's connections to daemons and to users' commands. Nothing here blocks."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from contextlib import suppress
 from typing import Any
 
 LONGEST_LINE_BYTES = 64 * 1024
-MOST_UNSENT_BYTES = 16 * LONGEST_LINE_BYTES  # the logs of several jobs may be asked for at once
+MOST_UNSENT_BYTES = 16 * LONGEST_LINE_BYTES  # The logs of several jobs may be asked for at once.
 
 
 class Link:
-    """One `gpud-guard attach`, which hands over its stdin and stdout and stays until told to go.
+    """A connection from `gpud-guard attach`, which hands over its stdin and stdout.
 
     Or else a user's `gpud` command, which speaks on the socket itself.
     """
@@ -40,7 +40,7 @@ class Link:
         return list(self._streams[1:]) if self._unsent else []
 
     def receive(self, readable: list[Any]) -> list[dict[str, Any]]:
-        """The messages that have arrived. A line that is not one is passed over."""
+        """Gives the messages that have arrived, and skips any line that is not one."""
         try:
             if self.is_daemon and self._command.fileno() in readable:
                 self._read_command()
@@ -61,7 +61,7 @@ class Link:
         return [message for message in messages if isinstance(message, dict)]
 
     def send(self, message: dict[str, Any], droppable: bool = False) -> None:
-        """A droppable message is left out while the reader is behind."""
+        """Queues the message, but skips a droppable one while the reader is behind."""
         if self.is_attached and not (droppable and self._unsent):
             self._unsent += json.dumps(message, ensure_ascii=False).encode() + b"\n"
             self.flush()
@@ -80,7 +80,8 @@ class Link:
         self.is_over, self._unsent = True, b""
         for stream in self._streams if self.is_daemon else ():
             with suppress(OSError):
-                os.set_blocking(stream, True)  # a terminal is shared with its shell
+                # The stream may be a terminal that a shell also uses.
+                os.set_blocking(stream, True)
             os.close(stream)
         with suppress(OSError), self._command:
             self._command.send(b"\n")

@@ -15,7 +15,7 @@ from gpud.vm.guard.tasks import Task
 TIMEOUT_S = 600
 RETRY_S = 600
 PACKAGES_HELD = "packages-held"
-# An upgrade of either leaves the loaded driver, its libraries and the kernel out of step.
+# Upgrading the driver or the kernel leaves the loaded driver out of step with its libraries.
 _DRIVER_OR_KERNEL = re.compile(
     r"linux-(image|headers|modules|objects|signatures|aws|azure|gcp|generic|virtual|nvidia).*"
     r"|(lib|firmware-|xserver-xorg-video-)?nvidia(?!-(container|docker|cuda)).*"
@@ -24,7 +24,7 @@ _DRIVER_OR_KERNEL = re.compile(
 
 
 class Maintenance:
-    """One job at a time, in the background."""
+    """Runs one maintenance task at a time, in the background."""
 
     def __init__(self, host: Host, now: float) -> None:
         self._host = host
@@ -68,7 +68,8 @@ class Maintenance:
             f"/dev/{os.path.basename(x)}" for x in (self._device, _disk_of(self._device))
         )
         if number := read_text(f"{self._device}/partition").strip():
-            self._run("/usr/bin/growpart", disk, number, highest_status=1)  # 1: no room to grow
+            # Status 1 means that there is no room to grow.
+            self._run("/usr/bin/growpart", disk, number, highest_status=1)
         numbers = read_text(f"{self._device}/dev").strip()
         mounts = read_text(self._host.path("/proc/self/mountinfo"))
         mount = re.search(rf"^\d+ \d+ {numbers} \S+ (\S+) .* - (\S+) ", mounts, re.MULTILINE)
@@ -80,7 +81,7 @@ class Maintenance:
 
 
 def _keep_tmp(host: Host) -> None:
-    """systemd empties it at each boot, so every idle stop would erase what the user had there."""
+    """Stops systemd from emptying /tmp at boot, or every idle stop would erase it."""
     rule = host.path("/etc/tmpfiles.d/tmp.conf")
     if not os.path.lexists(rule):
         with suppress(OSError):
@@ -88,7 +89,7 @@ def _keep_tmp(host: Host) -> None:
 
 
 def _lasting_device(host: Host) -> str:
-    """Its folder in /sys."""
+    """The folder in /sys of the device that holds /var/lib/gpud."""
     number = os.stat(host.lasting("")).st_dev
     return os.path.realpath(host.path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}"))
 

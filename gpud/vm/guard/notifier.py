@@ -12,7 +12,7 @@ from gpud.vm.guard.tasks import ChildTask, Task
 from gpud.vm.processes.process import Process
 
 HOOK_TIMEOUT_S = 60
-MOST_POSTS = 4  # at one time
+MOST_POSTS = 4  # At most this many webhook posts run at once.
 STOP_POST_TIMEOUT_S = 10
 
 
@@ -23,13 +23,13 @@ class Notifier:
         self._config = config
         self._posts: list[Task] = []
         self._on_warning: Task | None = None
-        self.processes: list[Process] = []  # the user's, whose terminals are written to
+        self.processes: list[Process] = []  # Messages go to the terminals of these processes.
 
     def tell(self, text: str) -> None:
         broadcast(self.processes, clip(text))
 
     def announce(self, kind: str, text: str) -> Task | None:
-        """Also to the webhook, if there is one. A stop is never left out for those before it."""
+        """Tells the terminals and the webhook. With many posts pending, only stops are posted."""
         self.tell(text)
         self._posts = [post for post in self._posts if not post.is_done]
         url = self._config.text("webhook")
@@ -58,7 +58,7 @@ class Notifier:
     def start_hook(
         self, name: str, stop_kind: str, reason: str, longest_s: float = float("inf")
     ) -> Task | None:
-        """None if the policy has no such command."""
+        """Starts the policy's command of that name, or gives None if it has none."""
         config = self._config
         if not config.text(name):
             return None

@@ -16,7 +16,7 @@ from gpud.vm.guard.activity.sensor import Reading
 from gpud.vm.guard.countdowns import Countdown
 
 MOST_ITEMS = 64
-# These keep a report with full lists inside one line's limit.
+# These limits keep a report with full lists within the longest line that the daemon accepts.
 LONGEST_LABEL = 48
 MOST_GPUS_WITH_PROCESSES = 16
 MOST_PROCESSES = 4
@@ -25,7 +25,7 @@ MOST_PROCESSES = 4
 class Reporter:
     def __init__(self, host: Host, launch: Launch) -> None:
         tokens = read_text(host.lasting("instances")).split()
-        # Every boot deletes its own instance's record, so one that is here is of the last stop.
+        # Each boot deletes its instance's stop record, so any that remains is of its last stop.
         earlier = [
             clip(token, LONGEST_NAME)
             for token in tokens
@@ -37,7 +37,8 @@ class Reporter:
             last_stop = {"at": float(last_stop["at"]), "reason": clip(last_stop["reason"])}
         except (KeyError, TypeError, ValueError):
             last_stop = None
-        self._booted_at = time.time() - uptime()  # a clock that is set later changes no report
+        # Reports count from this, so setting the clock later does not move them.
+        self._booted_at = time.time() - uptime()
         self._about_this_boot = {
             "type": "report",
             "instance": launch.instance,

@@ -25,7 +25,7 @@ from gpud.vm.guard.system_setup import SystemSetup
 LONGEST_SILENCE_S = 5
 TASKS_CHECKED_EVERY_S = 0.1
 MOST_COMMANDS = 64
-MOST_LINKS = 16  # each sleep of a laptop can leave a dead one behind
+MOST_LINKS = 16  # Each sleep of a laptop can leave a dead link behind.
 
 
 class Service:
@@ -92,12 +92,14 @@ class Service:
         begun_at, reading = self._sampler.take()
         now = time.monotonic()
         self._controller.observe(reading, begun_at, now)
-        os.write(sys.stdout.fileno(), b".")  # tells the fail-safe; ends us if that has gone
+        # This tells the fail-safe that the guard lives, and raises if it has gone.
+        os.write(sys.stdout.fileno(), b".")
         self._next_sample = begun_at + self._controller.pause_s
         self._report(self._links)
         is_attached = any(link.is_daemon and link.is_attached for link in self._links)
         self._controller.stop_if_due(is_attached, now)
-        if not self._launch.is_adopted:  # its packages and partitions are its owner's
+        # An adopted machine's packages and partitions are left to its owner.
+        if not self._launch.is_adopted:
             self._maintenance.tick(now)
 
     def _handle(self, link: Link, message: dict[str, Any]) -> None:
@@ -111,7 +113,8 @@ class Service:
             self._controller.set_policy(message, now)
             self._sensor.set_policy(self._controller.config.fields)
             if (read_launch(self._host) or self._launch).gpu_count != self._launch.gpu_count:
-                os._exit(0)  # the fail-safe starts another, which expects those GPUs
+                # The fail-safe starts a new guard, which expects the new number of GPUs.
+                os._exit(0)
             self._report([link])
         elif kind == "allowance":
             self._controller.set_allowance(message, now)

@@ -13,13 +13,13 @@ from gpud.vm.processes.signals import SHUTDOWN_TIMEOUT_S
 
 RETRY_S = 30
 SHUTDOWN_UNIT = "gpud-shutdown.service"
-LINGERING = "lingering"  # This lasting file names a user for whom gpud turned it on.
+LINGERING = "lingering"  # This file names the user for whom gpud turned lingering on.
 # systemd stops units in the reverse of their order, so all of these outlast SHUTDOWN_UNIT.
 _UNITS = (
     "multi-user.target network-online.target remote-fs.target gpud.service ssh.service "
     "cron.service docker.service containerd.service blk-availability.service"
 )
-# These come and go. Each is given by the name of its folder of drop-ins, and by its pattern.
+# Units of these kinds come and go. Each drop-in folder's name maps to the units' pattern.
 _UNIT_KINDS = {
     "mount": "*.mount",
     "session-.scope": "session-*.scope",
@@ -41,7 +41,7 @@ class SystemSetup:
         self._retry_at = 0.0
 
     def tick(self, user: str) -> None:
-        """`user` is empty until a daemon has named the login."""
+        """Starts or retries the set-up. `user` is empty until a daemon has named the login."""
         task, now = self._task, time.monotonic()
         if self._host.contained or (task and not task.is_done):
             return
@@ -62,7 +62,7 @@ class SystemSetup:
 
 
 def arm_for_shutdown(host: Host) -> None:
-    """Otherwise logind's HUP, or Docker's KILL after 10 seconds, cuts a checkpoint short."""
+    """Adds a unit that stops first, before logind's HUP or Docker's KILL can cut a checkpoint."""
     if ask_systemctl(host, "is-active", SHUTDOWN_UNIT) == ["active"]:
         return
     for kind in _UNIT_KINDS:
@@ -87,7 +87,7 @@ def arm_for_shutdown(host: Host) -> None:
 
 
 def enable_lingering(host: Host, user: str) -> None:
-    """Otherwise logind removes the shared memory of a job once the last login has ended."""
+    """Turns lingering on, or logind would remove a job's shared memory at the last logout."""
     if not os.path.exists(host.path(f"/var/lib/systemd/linger/{user}")):
         run_tool(host, "/usr/bin/loginctl", "enable-linger", "--", user)
         write_file(host.lasting(LINGERING), user.encode())

@@ -1,4 +1,4 @@
-"""Slow work, kept off the guard's loop: on a thread, or in a child whose memory goes with it."""
+"""Runs slow work off the guard's loop: on a thread, or in a child that frees its memory."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any, Callable
 
 from gpud.vm.common.host import GUARD_ARCHIVE, Host, Launch
 
-# Not TERM, which a shutdown sends: what has been saved by then must be kept.
+# A shutdown sends TERM, and must not cancel a save, so cancelling uses another signal.
 CANCEL = signal.SIGUSR1
 
 
@@ -33,7 +33,7 @@ class Task:
         self._thread.join(timeout_s)
 
     def cancel(self) -> None:
-        """Only a child can be interrupted."""
+        """Does nothing, as only a `ChildTask` can be interrupted."""
 
     def _do(self, work: Callable[[], Any]) -> None:
         try:
@@ -43,7 +43,7 @@ class Task:
 
 
 class ChildTask(Task):
-    """One of `errands`. Its details go through a pipe, as a command line is public."""
+    """Runs one of `child_tasks`. Its details go through a pipe, as a command line is public."""
 
     def __init__(self, host: Host, launch: Launch, name: str, **details: Any) -> None:
         self._child: subprocess.Popen[bytes] | None = None
@@ -63,7 +63,8 @@ class ChildTask(Task):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, "GPUD_ROOT": host.root},
-            start_new_session=True,  # so that a hook is still bounded if the guard is replaced
+            # The child outlives a replaced guard, so that a hook keeps its time limit.
+            start_new_session=True,
         ) as child:
             self._child = child
             assert child.stdin and child.stdout

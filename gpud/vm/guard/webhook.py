@@ -10,12 +10,12 @@ from http.client import HTTPException
 from urllib.request import Request, urlopen
 
 TIMEOUT_S = 10
-PAUSES_S = (0, 1, 5)  # before each attempt
+PAUSES_S = (0, 1, 5)  # Each attempt follows one of these pauses.
 LONGEST_S = 45
 
 
 def post(url: str, machine: str, kind: str, text: str) -> None:
-    signal.alarm(LONGEST_S)  # a timeout bounds each read, but not a reply that trickles
+    signal.alarm(LONGEST_S)  # A timeout bounds each read, but not a reply that trickles.
     if not url.lower().startswith(("http://", "https://")):
         raise OSError("the webhook is not an http or https address")
     line = f"gpud: {machine}: {text}" if machine else f"gpud: {text}"
@@ -23,7 +23,7 @@ def post(url: str, machine: str, kind: str, text: str) -> None:
         "machine": machine,
         "kind": kind,
         "text": html.escape(line, quote=False),  # Slack reads <...> as a link or a mention
-        "content": line,  # Discord's field
+        "content": line,  # Discord reads this field.
         "allowed_mentions": {"parse": []},
     }
     # Discord turns urllib's own User-Agent away.

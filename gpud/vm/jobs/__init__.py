@@ -1,1 +1,1 @@
-"""Runs jobs. The guard's `desk` starts a `runner` for each, which forks a `worker` per attempt."""
+"""Runs jobs. The guard starts a `runner` for each, which forks a `worker` for each attempt."""

@@ -40,12 +40,12 @@ class BasePython(NamedTuple):
         return sorted(name for name in names if name.endswith(".dist-info"))
 
     def expose_packages(self, site: Path) -> None:
-        """A venv sees those of the system's Python, but an image may keep them in another venv."""
+        """Adds this Python's packages to a venv, since an image may keep them in another venv."""
         lines = (f"import site; site.addsitedir({each!a})\n" for each in self.sites)
         (site / "gpud-machine.pth").write_text("".join(lines))
 
     def expose_commands(self, folder: Path, path: str) -> None:
-        """Left as it is, the image's `torchrun` would start a Python without the job's packages."""
+        """Wraps commands like `torchrun`, which would start a Python without the job's packages."""
         commands = {"pip": "-m pip", "pip3": "-m pip"}
         interpreter = os.fsencode(f"{os.path.dirname(self.executable)}/python")
         for place in dict.fromkeys(path.split(":")):

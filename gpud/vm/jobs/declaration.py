@@ -36,7 +36,7 @@ class Declaration(NamedTuple):
     file: str
 
     def files(self) -> list[Path]:
-        """This file and those that it names, but not the project's own code."""
+        """Lists this file and those that it names, but not the project's own code."""
         lists = [Path(self.file)]
         if self.kind == UV:  # The members of a workspace may be named by a pattern.
             lists += [each for pattern in _READ_BY_UV for each in sorted(Path().glob(pattern))]
@@ -64,7 +64,7 @@ class Declaration(NamedTuple):
 
 
 def find_declaration() -> Declaration | None:
-    """In the working folder."""
+    """Finds the file in the working folder that declares the job's environment."""
     for name in ("environment.yml", "environment.yaml"):
         if os.path.isfile(name):
             return Declaration(CONDA, name)
@@ -95,7 +95,7 @@ def requires_python() -> bool:
 
 
 def is_a_package() -> bool:
-    """Many a pyproject.toml only lists dependencies, in a folder that setuptools cannot build."""
+    """Whether the project can be built, as many a pyproject.toml only lists dependencies."""
     return _has_table("build-system", "tool.poetry", "tool.setuptools") or _has_setup()
 
 
@@ -112,7 +112,7 @@ def _has_line(pattern: str) -> bool:
 
 
 def _text_of(path: Path) -> str:
-    """Without comments. pip also reads the UTF-16 that PowerShell's `pip freeze >` writes."""
+    """Reads a file without its comments, even in the UTF-16 of PowerShell's `pip freeze >`."""
     data = path.read_bytes() if os.path.isfile(path) else b""
     encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     return _COMMENT.sub("", data.decode(encoding, "replace"))

@@ -17,7 +17,7 @@ from gpud.vm.jobs.order import Refusal
 
 _LABEL = "gpud.job"
 _IN_CONTAINER = "/run/gpud-variables.sh"
-# Docker mounts an empty folder in place of a file that it cannot see, and sh reads that as empty.
+# Docker mounts an empty folder in place of a file that it cannot see, so this checks for one.
 _LOAD = '[ -f "$0" ] || { echo "gpud: $0 is missing" >&2; exit 126; }; . "$0"; exec "$@"'
 # NVIDIA's container toolkit reads these from the container's settings, and none is a secret.
 _FOR_THE_RUNTIME = re.compile(
@@ -28,7 +28,7 @@ _FOR_THE_RUNTIME = re.compile(
 
 class Docker:
     def __init__(self, image: str, key: str, variables: dict[str, str]) -> None:
-        """`variables` are the login's."""
+        """`variables` is the login's environment, in which docker itself runs."""
         program = shutil.which("docker", path=variables["PATH"])
         if program is None:
             raise Refusal(
@@ -52,7 +52,7 @@ class Docker:
                 raise Refusal(f"{self._image} could not be pulled: {cause}")
 
     def hide(self, secrets: dict[str, str], folder: str) -> Iterable[str]:
-        """Gives the names of those that will reach the container through a file in that folder.
+        """Arranges for secrets to reach the container through a file, and gives their names.
 
         Docker and containerd write every variable that they are given to the lasting disk.
         """
@@ -69,10 +69,13 @@ class Docker:
     def configure(
         self, folders: Iterable[str], names: Iterable[str], has_gpus: bool, is_group: bool
     ) -> None:
-        """A variable that is only named is taken from docker's own, off any command line."""
+        """Sets the run's options.
+
+        Variables are passed by name, to keep values off command lines.
+        """
         self._options = [
             *("--init", "--ipc=host", "--ulimit=memlock=-1", f"--label={self._label}"),
-            "--log-driver=none",  # or the disk would hold the log twice
+            "--log-driver=none",  # Otherwise the disk would hold the log twice.
             *(f"--user={os.getuid()}:{os.getgid()}", f"--workdir={os.getcwd()}"),
             *(["--gpus=all"] if has_gpus else []),
             *(["--network=host"] if is_group else []),
@@ -81,7 +84,7 @@ class Docker:
         ]
 
     def wrap(self, command: list[str], variables: dict[str, str]) -> list[str]:
-        """`variables` must also be set for what this gives."""
+        """Gives the `docker run` command, which must be run with `variables` set."""
         options = [*self._options, *(f"--env={name}" for name in variables)]
         if self._hidden:
             file = self._hidden_file
@@ -93,7 +96,10 @@ class Docker:
         return [self._program, "run", *options, "--", self._image, *command]
 
     def remove_containers(self, folder: str, say: Callable[[str], None]) -> None:
-        """What the job wrote inside one is first copied into the folder, or else it stays."""
+        """Removes the job's containers after copying out their new files.
+
+        A failed copy keeps one.
+        """
         listing = self._call("ps", "--all", "--quiet", f"--filter=label={self._label}")
         for container in listing.stdout.split():
             self._call("kill", container)
@@ -104,7 +110,8 @@ class Docker:
                 continue
             if count:
                 say(f"the files that it wrote inside its container are now in {folder}")
-            self._call("rm", "--force", container)  # A volume of the image's may hold results.
+            # Its volumes are kept, as they may hold results.
+            self._call("rm", "--force", container)
 
     def _copy_files(self, container: str, folder: str) -> int:
         diff = self._call("diff", container)

@@ -71,7 +71,7 @@ class Project(NamedTuple):
 def prepare_environment(
     host: Host, steps: JobSteps, job_folder: Path, command: list[str]
 ) -> dict[str, str]:
-    """Gives the variables that select it. To be called in the working folder."""
+    """Installs what the working folder declares, and gives the variables that select it."""
     declared = find_declaration()
     calls_uv = mentions_uv(command[0] if len(command) == 1 else " ".join(command[:3]))
     if declared is None and not calls_uv:
@@ -95,7 +95,7 @@ def prepare_environment(
 
 
 def _refuse_unread_sources(declared: Declaration) -> None:
-    """pip would take packages of the same names from its own index."""
+    """Refuses indexes that pip cannot read, as it would install namesakes from its own."""
     if declared.kind == CONDA and (file := declared.file_with(UV_SOURCES)):
         raise Failure(
             f"conda's pip cannot read the sources that {file} gives uv. Take that project out of "
@@ -124,7 +124,7 @@ class _Environment:
             for name, value in steps.variables.items()
             if _CHOOSES_PACKAGES.fullmatch(name)
         )
-        # An environment holds its own path, and leaves out what the machine's Python has.
+        # The digest covers the path and the machine's packages, as an environment depends on both.
         digest = declared.digest(cache, self._base, self._base and self._base.packages(), *indexes)
         self._folder = cache / digest
         self._python = self._folder / "bin/python"
@@ -151,7 +151,8 @@ class _Environment:
         if site := self._install_own_code([Project(*each) for each in projects]):
             chosen[_OWN_SITE], path = str(site), f"{self._own}/bin:{path}"
         if kind == UV:
-            chosen["UV_NO_SYNC"] = "1"  # or `uv run` would put this job's code into it
+            # Otherwise `uv run` would put this job's code into the shared environment.
+            chosen["UV_NO_SYNC"] = "1"
         return {**chosen, "PATH": path}
 
     def _activated(self) -> dict[str, str]:
@@ -169,7 +170,8 @@ class _Environment:
 
     def _build(self) -> list[Project]:
         self._steps.announce(f"installing {self._declared.file}")
-        shutil.rmtree(self._folder, ignore_errors=True)  # what an interrupted attempt left
+        # An interrupted attempt may have left part of it.
+        shutil.rmtree(self._folder, ignore_errors=True)
         try:
             self._install()
             projects = list(self._local_projects())
@@ -241,7 +243,8 @@ class _Environment:
                 anew = "--reinstall" if self._declared.kind == UV else "--ignore-installed"
                 paths = (["--editable"] * each.is_editable + [each.path] for each in projects)
                 options = ("--quiet", "--no-deps", anew, "--prefix", self._own)
-                self._steps.variables["PATH"] += f":{self._own}/bin"  # or pip warns that it is not
+                # Otherwise pip warns that the folder is not on PATH.
+                self._steps.variables["PATH"] += f":{self._own}/bin"
                 self._pip("install", *options, *(word for path in paths for word in path))
             if projects and not self._host.contained:
                 os.sync()
@@ -256,6 +259,6 @@ class _Environment:
 
     @property
     def _site(self) -> Path | None:
-        """None in a conda environment without Python. conda links python3.1 to python3.1x."""
+        """The real site-packages (conda also links python3.1 to it), or None without Python."""
         sites = self._folder.glob("lib/python*/site-packages")
         return next((site for site in sites if not site.parent.is_symlink()), None)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from gpud.vm.common.host import PRIVATE, Host, read_json, write_json
 from gpud.vm.common.secret_files import overwritten_after
 
-JOBS = "jobs"  # in the lasting folder, and in the run folder
+JOBS = "jobs"  # Both /var/lib/gpud and /run/gpud have a folder of this name.
 UNDER_WAY = ("preparing", "running")
 CLOCK_TICK_NS = 20_000_000  # The clock that stamps files runs up to this far behind the system's.
 _RECORD_BYTES = 4096
@@ -26,15 +26,16 @@ class Record(NamedTuple):
     attempts: int = 0
     ran_s: float = 0
     number: int = 0
-    instance: str = ""  # this and the next are where the latest run began
+    instance: str = ""  # The latest run began on this instance, in the boot below.
     boot: str = ""
-    ending: str = ""  # the state that the run ends in, whatever its status
+    ending: str = ""  # If set, the run ends in this state whatever its exit status.
     had_notice: bool = False
-    blind_restarts: int = 0  # by the guard, in a row, with no notice before them
+    # The guard restarted it this many times in a row with no preemption notice.
+    blind_restarts: int = 0
     failures: int = 0
 
     def cut_short(self) -> Record:
-        """As it reads once it has no runner."""
+        """The record as it reads once the job's runner has gone."""
         if self.state not in UNDER_WAY:
             return self
         phase = "" if self.ending else "the machine stopped while it ran"
@@ -46,7 +47,8 @@ class EndRequest(NamedTuple):
 
     ending: str
     signal: int | None
-    timeout_s: float | None  # until it is killed; None leaves that to the machine's end
+    # The job is killed after this long. None leaves that to the machine's end.
+    timeout_s: float | None
     is_notice: bool = False
 
 
@@ -86,7 +88,7 @@ class JobFiles:
         return Record(**{name: fields[name] for name in Record._fields if name in fields})
 
     def save(self, record: Record, durable: bool = False) -> None:
-        """In place and always at one size, so that only the first takes room on the disk."""
+        """Overwrites the record at a fixed size, so that a full disk cannot fail a later save."""
         data = json.dumps(record._asdict(), ensure_ascii=False).encode().ljust(_RECORD_BYTES)
         with open(os.open(self._record, os.O_WRONLY | os.O_CREAT, PRIVATE), "wb") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -132,7 +134,7 @@ class JobFiles:
                 _flush(path)
 
     def page(self, offset: int, most_bytes: int) -> tuple[bytes, int]:
-        """A part of the log, and the size of the whole."""
+        """Gives a part of the log, and the size of the whole."""
         with suppress(OSError), open(self.log, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             file.seek(min(offset, size))
@@ -141,14 +143,17 @@ class JobFiles:
 
     @property
     def has_order(self) -> bool:
-        """It is kept only for as long as the guard might start the job again."""
+        """Whether the order is on the disk, as it is while the guard might restart the job."""
         return os.path.exists(self._order)
 
     def order(self) -> Any:
         return read_json(self._secret_order) or read_json(self._order)
 
     def keep_order(self, order: dict[str, Any]) -> None:
-        """One with secrets is kept only for this boot, after which the daemon sends it again."""
+        """Saves the order.
+
+        One with secrets stays in /run, and the daemon resends it after a boot.
+        """
         self.wipe_order()
         path = self._secret_order if holds_secrets(order) else self._order
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
@@ -163,7 +168,7 @@ class JobFiles:
         shutil.rmtree(self.private, ignore_errors=True)
 
     def reach_runner(self, request: EndRequest | None = None) -> bool:
-        """False if there is none: only a pipe that is being read can be opened in this way."""
+        """Sends the request, if any. False if no runner has the pipe open."""
         try:
             pipe = os.open(self.pipe, os.O_WRONLY | os.O_NONBLOCK)
         except OSError:

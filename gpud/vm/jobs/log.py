@@ -1,4 +1,4 @@
-"""A job's log. The job writes to a pipe, so a full disk costs it lines and never an error."""
+"""A job's log. The job writes through a pipe, so a full disk loses lines but fails no write."""
 
 from __future__ import annotations
 

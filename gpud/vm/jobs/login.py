@@ -19,7 +19,7 @@ from gpud.vm.jobs.shells import Call, Shell, shell_for
 
 LOGIN_TIMEOUT_S = 30
 _LONGEST_ANSWER_BYTES = 8 << 20
-# It prints what it was started with, and what it reads.
+# This Python program prints its environment, its umask and its input as one JSON line.
 TELL = (
     "import json, os, sys; "
     "told = [dict(os.environ), os.umask(0), os.fsdecode(sys.stdin.buffer.read())]; "
@@ -38,7 +38,7 @@ class Login(NamedTuple):
     definitions: str
 
     def call(self, command: list[str], path: str, folder: str) -> Call:
-        """One word is a line for the shell, and so is a program that is really a function.
+        """Runs a single word, or a shell function, through the login shell, and the rest directly.
 
         The folder must be in memory, as a profile may fetch secrets.
         """
@@ -59,7 +59,7 @@ class Login(NamedTuple):
 
 
 def log_in(host: Host, given: dict[str, str]) -> Login:
-    """A profile that hangs, or starts another program in its place, is read as a command would."""
+    """Reads a login's state. If its profile hangs or execs, tries ways that read fewer files."""
     system = _SYSTEM_VARIABLE.findall(read_text(host.path("/etc/environment")))
     given = {**given, **{name: value for name, _, value in system}}
     shell = shell_for(given["SHELL"])

@@ -1,4 +1,4 @@
-"""What a runner is to run."""
+"""A job's command and settings, as its runner reads them."""
 
 from __future__ import annotations
 

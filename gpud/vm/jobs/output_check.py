@@ -1,4 +1,4 @@
-"""Sent to a machine, to make a job's output stand by itself before the machine may go.
+"""Replaces the links out of a job's output with copies, and counts the output's files.
 
 Prints one JSON line, the `Output` of transfers.py. Standard library only, Python 3.8 and later.
 """

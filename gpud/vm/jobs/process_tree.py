@@ -25,10 +25,11 @@ class ProcessTree:
         if sys.platform == "linux":
             import ctypes
 
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay ours
+            # Orphans become this process's children, so they can still be found.
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     def members(self) -> dict[int, Process]:
-        """This process's descendants, and those with its mark, as in a container."""
+        """Finds this process's descendants, and those with the job's mark, as in a container."""
         table = reader_for(self._host).read(())
         found = {os.getpid()} | {
             each.pid for each in table if each.key in self._known or self._has_mark(each.pid)
@@ -45,7 +46,10 @@ class ProcessTree:
         return send(members, signal.SIGCONT)
 
     def signal_command(self, number: int) -> list[int]:
-        """Gives those to wait for. The rest may be needed for a checkpoint, as workers or pipes."""
+        """Signals only the programs that handle it, sparing their workers.
+
+        Gives the pids to await.
+        """
         members = self.members()
         handlers = innermost(
             [each for each in leaders(members, number) if handles(each, number)], members

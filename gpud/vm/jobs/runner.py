@@ -32,9 +32,9 @@ SHUTDOWN_LAG_S = 0.2
 SHUTDOWN_LAG_AFTER_SIGNAL_S = 1
 CLEANUP_TIMEOUT_S = 20
 COPY_TIMEOUT_S = 3600
-MOST_KILLS = 5  # a process that is stuck in a driver outlives them all
+MOST_KILLS = 5  # A process that is stuck in a driver outlives any number of kills.
 _SHUTDOWN_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
-_REQUESTS = 0  # standard input
+_REQUESTS = 0  # The guard's requests come on standard input.
 _FAST_POLL_S = 0.05
 
 
@@ -47,11 +47,12 @@ class Runner:
         self._tree = ProcessTree(host, job.key)
         self._log: Log | None = None
         self._readers: dict[int, Callable[[bytes], None]] = {_REQUESTS: self._read_requests}
-        self._worker: int | None = None  # while it lives
+        self._worker: int | None = None  # This is the worker's pid while it lives.
         self._is_group = False
         self._status = 0
-        self._outcome: dict[str, Any] = {}  # what the worker said in place of a status
-        self._counted_at: float | None = None  # while the command runs
+        # This holds a refusal or an interruption that the worker reported.
+        self._outcome: dict[str, Any] = {}
+        self._counted_at: float | None = None  # This is set only while the command runs.
         self._save_at = 0.0
         self._sent: set[int] = set()
         self._signalled: list[int] = []
@@ -83,12 +84,12 @@ class Runner:
             self._end("failed", f"it could not be run: {cause}")
 
     def sweep(self) -> None:
-        """Takes the place of a runner that was killed."""
+        """Ends the programs of a runner that was killed, and closes its record."""
         self._end_remaining()
         self._end(self._record.ending or "interrupted", "gpud's process that ran it was killed")
 
     def _attempt(self, order: Order) -> bool:
-        """True if it was the last."""
+        """Runs one attempt. True if no retry follows."""
         assert self._log
         worker = Worker(self._host, self._launch, order, self._job, self._tree.mark)
         self._outcome, self._has_finished = {}, False
@@ -132,7 +133,8 @@ class Runner:
             self._wait(lambda: self._worker is not None and not self._will_resume, COPY_TIMEOUT_S)
             self._wait(lambda: self._worker is not None, CLEANUP_TIMEOUT_S)
             self._end_remaining()
-        self._wait(lambda: len(self._readers) > 2, 1)  # for the last of its output
+        # This waits for the last of the job's output.
+        self._wait(lambda: len(self._readers) > 2, 1)
         self._counted_at = None
 
     @property
@@ -140,7 +142,7 @@ class Runner:
         return self._is_shutting_down or self._record.ending in ("interrupted", "stopped")
 
     def _is_awaited(self) -> bool:
-        """A checkpoint may outlast the shell that started it, and a launcher its workers."""
+        """Whether the worker runs, or after a signal, a program that may be checkpointing."""
         return bool(still_alive(self._signalled)) if self._signalled else self._worker is not None
 
     def _fork(self, work: Callable[[], int], worker: Worker, is_heard: bool = True) -> None:
@@ -201,7 +203,7 @@ class Runner:
                 self._outcome = event
 
     def _read_signals(self, numbers: bytes) -> None:
-        """The system sends the job its own TERM. With no notice, someone has ordered that."""
+        """Notes a shutdown, in which systemd sends the job its own TERM, as a stop of the job."""
         if set(numbers) & set(_SHUTDOWN_SIGNALS) and not self._is_shutting_down:
             self._is_shutting_down = True
             self._sent.add(signal.SIGTERM)
@@ -219,7 +221,7 @@ class Runner:
                 self._sent.add(request.signal)
                 self._signalled += self._signal(request.signal)
             earlier = self._record
-            # A cloud's shutdown can overtake its notice.
+            # A cloud's shutdown can arrive before its preemption notice.
             is_late_notice = (
                 request.is_notice and self._is_shutting_down and earlier.ending == "stopped"
             )
@@ -251,7 +253,8 @@ class Runner:
             self._job.save(self._record, durable)
 
     def _end(self, state: str, phase: str, exit_code: int | None = None) -> None:
-        if not self._host.contained:  # a contained VM's page cache outlives it
+        # A sandbox's page cache belongs to its host, and survives the stop.
+        if not self._host.contained:
             os.sync()
         self._change(state=state, phase=clip(phase), exit_code=exit_code)
         self._job.flush()
@@ -265,7 +268,7 @@ def _as_a_shell_gives_it(status: int) -> int:
 
 
 def _leave_the_guards_unit(host: Host) -> None:
-    """Ubuntu restarts that unit after an upgrade of its libraries, which ends all that is in it.
+    """Moves to a scope of its own, as Ubuntu restarts the guard's unit after library upgrades.
 
     With Delegate, one process that is killed for memory does not stop the whole scope.
     """
@@ -273,7 +276,7 @@ def _leave_the_guards_unit(host: Host) -> None:
     scope = f"gpud-job-{os.getpid()}.scope"
     with suppress(OSError):
         start_transient_unit(host, scope, "fail", *map(str.split, properties))
-        deadline = time.monotonic() + 2  # it is moved a moment later
+        deadline = time.monotonic() + 2  # systemd moves the process a moment later.
         while time.monotonic() < deadline and "/gpud.service" in read_text("/proc/self/cgroup"):
             time.sleep(0.01)
 

@@ -21,7 +21,7 @@ class Call(NamedTuple):
 
 
 class Shell:
-    """Any POSIX shell. Those with no class of their own cannot list their functions."""
+    """A POSIX shell with no subclass of its own, whose functions cannot be listed."""
 
     file_name = "definitions"
     lister = ":"
@@ -139,7 +139,7 @@ def shell_for(program: str) -> Shell:
 
 
 def _put_back(name: str, variables: dict[str, str]) -> str:
-    """The variable that led the shell to the file gets the login's value again."""
+    """Gives a line that restores the variable which pointed the shell at gpud's file."""
     if name in variables:
         return f"export {name}={shlex.quote(variables[name])}\n"
     return f"unset {name}\n"

@@ -10,7 +10,7 @@ from typing import Callable, Iterable
 from gpud.vm.setup.request import Limits, Login
 from gpud.vm.setup.steps import Outcome, Steps
 
-_SHORTEST_SECRET = 6  # a shorter value would be found all over the installer's own words
+_SHORTEST_SECRET = 6  # A shorter value would also match the installer's ordinary words.
 _UNATTENDED = {
     "PIP_NO_INPUT": "1",
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
@@ -44,7 +44,7 @@ class JobSteps(Steps):
         return outcome._replace(lines=list(map(self.hide_secrets, outcome.lines)))
 
     def hide_secrets(self, text: str) -> str:
-        """pip repeats a URL into which it has put a variable."""
+        """Masks the job's variables, as pip prints URLs into which it has put one."""
         for secret in self._secrets:
             text = text.replace(secret, "****")
         return text

@@ -46,7 +46,7 @@ class Uv:
             self._from_pip["XDG_CONFIG_DIRS"] = f"{own}:{steps.private}"
 
     def variables(self, path: str) -> dict[str, str]:
-        """For a job that calls uv itself. pip's certificates are not for its other programs."""
+        """The variables for a job that calls uv itself, without pip's certificate file."""
         settings = {k: v for k, v in self._from_pip.items() if k != "SSL_CERT_FILE"}
         folder = os.path.dirname(self.program)
         return {**settings, "PATH": path if folder in path.split(":") else f"{path}:{folder}"}
@@ -64,7 +64,8 @@ class Uv:
             try:
                 self.run("sync")
             finally:
-                Path("uv.lock").unlink(missing_ok=True)  # It would pass for a result of the job's.
+                # The lock that uv made would otherwise be listed as the job's result.
+                Path("uv.lock").unlink(missing_ok=True)
         else:
             self.run("venv", environment)
         wanted = ["--editable", "."] * (declared.file == "pyproject.toml" and is_a_package())
@@ -72,7 +73,7 @@ class Uv:
             self.run("pip", "install", "--python", environment, *wanted)
 
     def _check_lock(self) -> None:
-        """A lock that predates a package's source would install the package's namesake.
+        """Refuses a stale lock, which would install a namesake of a package with a new source.
 
         pip's indexes are left out at first, as uv also faults a lock that was made with others.
         """

@@ -1,4 +1,4 @@
-"""One attempt, as the login user: it gets all ready, and then runs the command."""
+"""Runs one attempt as the login user: it prepares the environment, then runs the command."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Worker:
         self.leaves_containers = bool(order.docker)
 
     def run_in_fork(self, work: Callable[[], int], output: int, events: int) -> NoReturn:
-        """To be called in a fork of the runner."""
+        """Runs `work` and exits with its status. Call this in a fork of the runner."""
         status, self._events = 1, events
         try:
             _detach(output, events)
@@ -67,7 +67,8 @@ class Worker:
             steps = JobSteps(variables, order.env.values(), self._announce, self._private)
             chosen = prepare_environment(self._host, steps, Path(folder), command)
             for name, value in chosen.items():
-                # An environment may add to a list that --env gave, and replaces no value of it.
+                # The environment may extend a path list that --env gave, but never replaces its
+                # value.
                 if name not in order.env or f":{order.env[name]}:" in f":{value}:":
                     variables[name] = value
             variables["PATH"] = _with_python(variables["PATH"], folder)
@@ -78,7 +79,8 @@ class Worker:
         self._tell(running=True)
         if not order.group:
             return _execute(wrap(command, {}) if wrap else command)
-        signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # a lost peer is not the end of this node
+        # Writing to a lost peer must not kill this node.
+        signal.signal(signal.SIGPIPE, signal.SIG_IGN)
         status = run_node(order.group, command, wrap)
         if status is None:
             self._tell(interrupted=True)
@@ -100,7 +102,7 @@ class Worker:
         os.makedirs(os.path.dirname(self._private), exist_ok=True)
         os.makedirs(self._private, 0o700, exist_ok=True)
         if not self._host.contained:
-            with suppress(KeyError):  # `become` names the cause.
+            with suppress(KeyError):  # `become` reports a missing user below.
                 os.chown(self._private, pwd.getpwnam(self._order.user).pw_uid, -1)
             reset_oom_score(self._host)
             _lift_limits()
@@ -129,10 +131,10 @@ class Worker:
 
     def _prepare_container(self, image: str, login: Login, own: dict[str, str]) -> Docker:
         docker = Docker(image, self._key, login.variables)
-        self._remove_containers(docker, login)  # those of an attempt that lost its power
+        self._remove_containers(docker, login)  # An attempt that lost its power may have left some.
         docker.pull(self._announce)
         jobs = _jobs_folder(login.home)
-        home = f"{jobs}/.container-home"  # the image has no such user, and so none for them
+        home = f"{jobs}/.container-home"  # The image has no home for this user.
         os.makedirs(home, exist_ok=True)
         targets = (_target(login.home, each) for each in self._order.links.values())
         outside = [each for each in targets if not each.startswith(f"{jobs}/")]
@@ -164,11 +166,11 @@ def _detach(output: int, events: int) -> None:
     os.dup2(output, 2)
     os.closerange(3, events)
     with suppress(OSError):
-        os.fchmod(1, 0o666)  # or the user could not open /dev/stderr
+        os.fchmod(1, 0o666)  # Otherwise the user could not open /dev/stderr.
 
 
 def _lift_limits() -> None:
-    """A service gets less than data loaders and NCCL need."""
+    """Raises the limits on files and locked memory, which are too low for data loaders and NCCL."""
     with suppress(OSError, ValueError):
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -186,12 +188,12 @@ def _jobs_folder(home: str) -> str:
 
 
 def _target(home: str, path: str) -> str:
-    """With no link on the way, which a container might not see."""
+    """Resolves a path from the home, as a container might not see the links on the way."""
     return os.path.realpath(os.path.join(home, path))
 
 
 def _link(path: str, target: str) -> None:
-    """Relative, so that it holds wherever the disk is mounted."""
+    """Makes a relative link, so that it holds wherever the disk is mounted."""
     if os.path.islink(path):
         os.unlink(path)
     with suppress(OSError):
@@ -206,7 +208,7 @@ def _link(path: str, target: str) -> None:
 
 
 def _with_python(path: str, folder: str) -> str:
-    """Ubuntu has only `python3`."""
+    """Adds a `python` command to PATH if there is none, as Ubuntu has only `python3`."""
     if shutil.which("python", path=path) or not shutil.which("python3", path=path):
         return path
     os.makedirs(f"{folder}/bin", exist_ok=True)

@@ -1,4 +1,4 @@
-"""Holds back what started a program, such as a script, while the program writes a checkpoint.
+"""Freezes what started a program, such as a script, while the program writes a checkpoint.
 
 A parent that ran on would take the program's exit as the cue for its next step. One that ended
 would run its EXIT trap, hang up its terminal, or take its container or its systemd unit with it.
@@ -21,7 +21,7 @@ _PTRACE_DETACH, _PTRACE_SEIZE, _PTRACE_INTERRUPT = 17, 0x4206, 0x4207
 
 
 class HeldParents:
-    """All its methods must be called on the thread that made it."""
+    """The frozen parents. Use it only on the thread that made it, as ptrace requires."""
 
     def __init__(
         self, processes: dict[int, Process], programs: list[Process], work: Container[int]
@@ -38,18 +38,20 @@ class HeldParents:
                     if is_prompt:
                         break
                     inner.add(parent.pid)
-        self.pids = [pid for pid in self._beneath if pid in work]  # These are going to end.
+        # These parents are going to be ended, unlike a prompt.
+        self.pids = [pid for pid in self._beneath if pid in work]
         held = [processes[pid] for pid in self._beneath]
         self._is_traced = {each.pid: _freeze(each) for each in held if _may_freeze(each)}
 
     def end_finished(self, terminate: Callable[[Process], object] | None = None) -> None:
-        """Each gets TERM once all that it was held for has ended, and so from the inside out."""
+        """Sends each parent TERM once all that it waited for has ended, the innermost first."""
         for pid, beneath in list(self._beneath.items()):
             if still_alive(beneath):
                 continue
             parent = self._processes[pid]
             if pid not in self.pids:
-                send([parent], signal.SIGINT)  # The prompt drops the rest of its line.
+                # SIGINT makes a prompt drop the rest of its command line.
+                send([parent], signal.SIGINT)
             elif terminate:
                 terminate(parent)
             else:
@@ -69,13 +71,13 @@ class HeldParents:
 
 
 def innermost(programs: list[Process], processes: dict[int, Process]) -> list[Process]:
-    """Without those that only wait for others among them, and might kill those as they exit."""
+    """Drops each program that only waits for another in the list, and might kill it on exit."""
     above = {parent.pid for each in programs for parent in _parents(each, processes)}
     return [each for each in programs if not (each.pid in above and _only_waits(each))]
 
 
 def _only_waits(parent: Process) -> bool:
-    """A trainer with a helper beneath it, or the first rank of several, has threads at work."""
+    """Whether a parent only waits, unlike a trainer with a helper, which has threads at work."""
     status = read_text(f"/proc/{parent.pid}/status")
     return bool(
         SHELL.fullmatch(parent.name)
@@ -85,7 +87,7 @@ def _only_waits(parent: Process) -> bool:
 
 
 def _parents(program: Process, processes: dict[int, Process]) -> list[Process]:
-    """The nearest first. Any `docker` command may be what started a program in a container."""
+    """Lists ancestors, nearest first. For a container's program, any `docker` command counts."""
     starts = [program]
     if program.in_container:
         starts += [each for each in processes.values() if each.name == "docker"]
@@ -102,15 +104,18 @@ def _waits_for(shell: Process, program: Process) -> bool:
 
 
 def _may_freeze(parent: Process) -> bool:
-    """Any parent but a shell may be reading a pipe or a socket that the checkpoint would fill."""
+    """Whether freezing is safe.
+
+    A parent that reads the program's pipe would block its checkpoint.
+    """
     files = open_files(parent.pid)
-    # Its standard streams lead away from the program.
+    # Descriptors 0 to 2 are ignored, as they do not lead to the program.
     has_channel = any(files[x].startswith(("pipe:", "socket:")) for x in files if x > 2)
     return bool(SHELL.fullmatch(parent.name) or (files and not has_channel))
 
 
 def _freeze(parent: Process) -> bool:
-    """True if it is stopped as by a debugger, which its own parent does not notice.
+    """Freezes the parent, and gives True if by ptrace, which its own parent does not notice.
 
     tmux undoes a STOP at once, and a prompt takes its terminal back.
     """

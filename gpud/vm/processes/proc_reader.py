@@ -15,7 +15,7 @@ from gpud.vm.processes.ps_reader import PsReader
 SETTLED_AFTER_S = 30
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _CONTAINER_ENGINE = re.compile(r"/(docker|containerd)\.service")
-# A rootless engine is not among these, as its containers may share its cgroup.
+# These cgroups hold helpers. A rootless engine is left out, as its containers may share its cgroup.
 _HELPERS = re.compile(
     r"^/system\.slice/(docker|containerd)\.service$|/user-runtime-dir@|/user@\d+\.service/"
     r"(init\.scope|(.*/)?((systemd-|snapd\.|launchpadlib-)[^/]*\.service|[^/]*\.socket))$"
@@ -23,7 +23,7 @@ _HELPERS = re.compile(
 _CONTAINER = re.compile(r"/docker[-/]|libpod-(?!conmon)|kubepods|lxc\.payload")
 _FORKED_WITHOUT_EXEC = 0x40
 _SIGINT_BIT = 1 << 1
-# Snaps and AWS's agents write their units anew when they update themselves.
+# Snaps and AWS's agents are left out, as their updates rewrite their units like a user would.
 _SERVICE = re.compile(r"/(?!snap\.|amazon-|gpud\.)([^/@\n]+@?)[^/\n]*\.service")
 
 
@@ -102,7 +102,8 @@ class ProcReader:
             written_chars=int(io.get("wchar", 0)),
             fetched_bytes=int(io.get("read_bytes", 0)),
             stored_bytes=int(io.get("write_bytes", 0)),
-            reaped=int(fields[8]),  # its ended children's page faults, of which each has some
+            # This is its ended children's page faults, and every child has some.
+            reaped=int(fields[8]),
             handles_interrupt=bool(command) and not is_fork and not ignored & _SIGINT_BIT,
             part_of=JOB if is_jobs else "",
         )
@@ -129,7 +130,7 @@ class ProcReader:
 
 
 def _is_in_a_helpers_unit(groups: str) -> bool:
-    """Only systemd's own hierarchy says which unit a process is in."""
+    """Checks only systemd's cgroup hierarchy, as no other says which unit a process is in."""
     units = re.findall(r"^\d+:(?:name=systemd)?:(.*)", groups, re.MULTILINE)
     return any(map(_HELPERS.search, units))
 

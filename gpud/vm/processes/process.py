@@ -1,4 +1,4 @@
-"""A process, whichever way it was read."""
+"""The facts about one process, whether they came from /proc or from `ps`."""
 
 from __future__ import annotations
 
@@ -13,34 +13,37 @@ SHELL = re.compile(r"(a|ba|c|da|fi|k|tc|z)?sh")
 _INTERPRETER = re.compile(rf"{SHELL.pattern}|[Pp]ython[0-9.]*|node|perl|ruby|julia")
 _TAKES_A_VALUE = ("-X", "-W", "--init-file", "--rcfile")
 
-# What a process is for. Only the first two are work, and only they hold state.
+# These are a process's roles. Only the first two count as work or have state to lose.
 WORK, KERNEL, JUPYTER, EDITOR, VIEWER = "work", "kernel", "jupyter", "editor", "viewer"
-# What gpud runs on the user's behalf.
+# A process may be part of one of these, which gpud runs for the user.
 JOB, SYNC = "job", "sync"
-JOB_MARK = "GPUD_JOB_MARK"  # a variable that a job's processes inherit
+JOB_MARK = "GPUD_JOB_MARK"  # A job's processes inherit this variable.
 
 
 class Process(NamedTuple):
     pid: int
     parent: int
-    born: str  # tells it from an earlier process with the same number
-    words: tuple[str, ...]  # its command line; never empty
-    state: str = "S"  # "D" while it waits for a disk; "Z" if ended or between two programs
-    terminal: str | None = None  # the device, if it leads a session on one
-    cpu_s: float = 0  # this and the next include the children that it has waited for
+    born: str  # The start time tells it from an earlier process with the same pid.
+    words: tuple[str, ...]  # This is its command line, which is never empty.
+    state: str = "S"  # This is "D" during a disk wait, and "Z" if ended or in mid-exec.
+    # This is the terminal's device, if the process leads a session on one.
+    terminal: str | None = None
+    cpu_s: float = 0  # This and `disk_bytes` include the children that it has waited for.
     disk_bytes: int = 0
-    marked: bool = False  # whether something other than its descent shows it to be the user's
+    marked: bool = False  # Its uid, cgroup or environment shows it to be the user's.
     session: int = 0
     in_container: bool = False
-    is_helper: bool = False  # It belongs to the container engine, or to systemd's care of a user.
-    read_chars: int = 0  # from files, pipes and terminals
-    written_chars: int = 0  # to the same
-    fetched_bytes: int = 0  # from a disk, and not from its cache
-    stored_bytes: int = 0  # to a disk, counted when a page of a file is first changed
-    reaped: int = 0  # grows whenever one of its children ends
-    handles_interrupt: bool = False  # never of a fork, which has whatever its parent had
+    # It belongs to the container engine, or to systemd's services for a user.
+    is_helper: bool = False
+    read_chars: int = 0  # This counts reads from files, pipes and terminals.
+    written_chars: int = 0  # This counts writes to files, pipes and terminals.
+    fetched_bytes: int = 0  # This counts reads from a disk, and not from the page cache.
+    stored_bytes: int = 0  # This counts writes to a disk, when a file's page is first changed.
+    reaped: int = 0  # This grows whenever one of its children ends.
+    # It does not ignore SIGINT. A fork only inherits that, so it is False there.
+    handles_interrupt: bool = False
     role: str = WORK
-    part_of: str = ""  # a job or a sync
+    part_of: str = ""  # This is JOB, SYNC or empty.
 
     @property
     def is_work(self) -> bool:
@@ -57,7 +60,7 @@ class Process(NamedTuple):
 
     @property
     def label(self) -> str:
-        """Such as `python train.py`. Other arguments are left out, as they may hold secrets."""
+        """A name such as `python train.py`, without other arguments, which may hold secrets."""
         if self.role == KERNEL:
             return "a Jupyter kernel"
         return f"{self.name} {os.path.basename(script_of(self.words))}".strip()[:60]
@@ -68,15 +71,15 @@ def script_of(words: tuple[str, ...]) -> str:
     if _INTERPRETER.fullmatch(os.path.basename(words[0]).lstrip("-")):
         for previous, word in zip(words, words[1:]):
             if re.fullmatch(r"-[a-z]*[ceEp]|--eval|--print", word):
-                break  # what follows is a program's text
+                break  # What follows this option is a program's text.
             if not word.startswith("-") and previous not in _TAKES_A_VALUE:
                 return word
     return ""
 
 
 def ancestors(process: Process, table: dict[int, Process]) -> Iterator[int]:
-    """The pids of those that are in the table, from its parent up."""
-    for _ in table:  # bounded, since a table that is not read at one instant can hold a loop
+    """Yields the pids of the process's ancestors in the table, from its parent up."""
+    for _ in table:  # The loop is bounded, as a table that is read over time can hold a cycle.
         if process.parent not in table:
             return
         process = table[process.parent]
@@ -85,7 +88,7 @@ def ancestors(process: Process, table: dict[int, Process]) -> Iterator[int]:
 
 class ProcessReader(Protocol):
     def read(self, users: Container[tuple[int, str]]) -> list[Process]:
-        """Every process. Those that are old, unmarked and not among `users` may be out of date."""
+        """Lists every process. An old one that is not marked or in `users` may be out of date."""
 
 
 def open_files(pid: int) -> dict[int, str]:

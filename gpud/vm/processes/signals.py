@@ -1,4 +1,4 @@
-"""Finds the user's work and signals it, so that it can write a checkpoint before the end."""
+"""Chooses which processes get the signal to write a checkpoint, and sends it."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from gpud.vm.processes.process import SHELL, Process, ancestors, open_files, scr
 SHUTDOWN_TIMEOUT_S = 90  # This is what systemd gives any unit.
 CHECKPOINT_TIMEOUT_S = 30
 EXIT_TIMEOUT_S = 3
-# These have nothing to save, and a checkpoint may be on its way through them.
+# These programs have nothing to save, and a checkpoint may be on its way through them.
 _CONDUIT = re.compile(r"(auto)?ssh|socat|fusermount3?")
-# Each would pass the signal on, so that it came twice, or would soon kill what it had started.
+# A launcher would pass the signal on, so that it came twice, or would soon kill its programs.
 _LAUNCHER = re.compile(
     r"torchrun|torch\.distributed\.(run|launch)|accelerate|deepspeed(\.launcher\.launch)?"
     r"|horovodrun|mpirun|mpiexec|orterun|prterun|uv|poetry|timeout|sudo|docker(-init)?|tini"
@@ -31,13 +31,13 @@ def send(processes: list[Process], number: int) -> list[int]:
 
 
 def send_and_wake(processes: list[Process], number: int) -> list[int]:
-    """One that is suspended, as by Ctrl-Z, could not act on the signal."""
+    """Sends the signal and then CONT, as a process suspended by Ctrl-Z could not act on it."""
     send(processes, number)
     return send(processes, signal.SIGCONT)
 
 
 def leaders(processes: dict[int, Process], number: int) -> list[Process]:
-    """Not a program's own workers, nor what holds its terminal or its files open.
+    """Picks the programs to signal: not their workers, nor what holds their terminal or files.
 
     The end of any of those would abort a checkpoint. Launchers are passed over for the programs
     beneath them, and so is a program that leaves the signal or the work to its workers.
@@ -74,15 +74,15 @@ def _is_spawned(process: Process) -> bool:
 
 
 def _loads_data(process: Process) -> bool:
-    """PyTorch's data loaders catch TERM only to die of it. Older ones have no name."""
+    """Whether this is a PyTorch data loader, which dies of TERM. Old ones show only by handlers."""
     is_named = read_text(f"/proc/{process.pid}/comm").startswith("pt_data_worker")
     return is_named or (handles(process, signal.SIGBUS) and not handles(process, signal.SIGILL))
 
 
 def handles(process: Process, number: int) -> bool:
-    """Any other would only die sooner, and might take a pipe or a terminal from one that does."""
+    """Whether the process catches or awaits the signal. Any other would only die of it."""
     masks = dict(re.findall(r"Sig(Cgt|Blk):\s+(\w+)", read_text(f"/proc/{process.pid}/status")))
-    if not masks:  # It has ended, or this system does not tell.
+    if not masks:  # The process has ended, or this system has no /proc.
         return not (os.path.exists("/proc/self") or SHELL.fullmatch(process.name))
     caught, blocked = (int(masks[kind], 16) >> (number - 1) & 1 for kind in ("Cgt", "Blk"))
     # A program may block the signal and wait for it, and the kernel unblocks it during that wait.

@@ -11,7 +11,10 @@ from gpud.vm.common.host import Host
 
 
 def become(user: str, more_groups: Sequence[int] = ()) -> dict[str, str]:
-    """Gives the user's variables. With no such user, nothing runs as root instead."""
+    """Switches to the user and gives their variables.
+
+    A missing user raises, so root runs nothing.
+    """
     try:
         account = pwd.getpwnam(user)
     except KeyError:
@@ -25,7 +28,7 @@ def become(user: str, more_groups: Sequence[int] = ()) -> dict[str, str]:
 
 
 def reset_oom_score(host: Host) -> None:
-    """The guard's shelter from the OOM killer must not pass to the user's commands."""
+    """Drops the guard's protection from the OOM killer, which a user's command must not inherit."""
     if not host.root:
         with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
             score.write("0")

@@ -1,1 +1,1 @@
-"""The program that sets a machine up. It runs there, on Python 3.8 and its standard library."""
+"""Sets a machine up: installs its GPU driver and its recipe's packages, and runs the script."""

@@ -42,7 +42,7 @@ class Apt:
         if not self._is_updated:
             # SSH opens before cloud-init has finished choosing the mirrors.
             self._steps.as_root("/usr/bin/cloud-init", "status", "--wait", logged=False)
-            # Unchecked: one dead repository fails it, and install says if that matters.
+            # The status is ignored: one dead repository fails it, and install says if that matters.
             self._get("update")
             self._is_updated = True
 
@@ -55,7 +55,7 @@ class Apt:
         return outcome
 
     def _when_unlocked(self, *command: str, logged: bool = True) -> Outcome:
-        """apt's own wait covers neither the lock on its lists nor apt-mark."""
+        """Retries while apt is locked, as its own wait covers neither its lists nor apt-mark."""
         steps, phase = self._steps, self._steps.phase
         deadline = time.monotonic() + steps.limits.lock_s
         while True:

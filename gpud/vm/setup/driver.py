@@ -13,7 +13,8 @@ from gpud.vm.setup.files import THIS_BOOT, system
 from gpud.vm.setup.setup_steps import SetupSteps
 from gpud.vm.setup.steps import Failure, Outcome
 
-PREFERRED_BRANCH = 580  # the last to run every GPU from Maxwell on, so the disk can move
+# This is the last branch to run every GPU from Maxwell on, so a disk can change GPU.
+PREFERRED_BRANCH = 580
 REBOOT_S = 300
 _SMI = "/usr/bin/nvidia-smi"
 _NEEDS_REBOOT = THIS_BOOT / "needs-reboot"
@@ -23,7 +24,8 @@ _DRIVER_PACKAGE = re.compile(
 )
 _NVIDIA = 0x10DE
 _DISPLAY_CLASS, _BRIDGE_CLASS = 0x03, 0x06
-_FIRST_TURING_DEVICE = 0x1E00  # open modules run nothing older, and only they run Blackwell
+# The open modules run nothing older than Turing, and only they run Blackwell.
+_FIRST_TURING_DEVICE = 0x1E00
 
 
 def ensure_driver(steps: SetupSteps, apt: Apt) -> None:
@@ -49,7 +51,8 @@ def ensure_driver(steps: SetupSteps, apt: Apt) -> None:
 
 
 def _must_install(steps: SetupSteps, apt: Apt) -> bool:
-    if steps.progress.driver == "installing":  # unless someone has put it right meanwhile
+    # An interrupted install is repeated, unless the driver works by now.
+    if steps.progress.driver == "installing":
         return bool(_ask_for_gpus(steps).status)
     if steps.progress.driver or system(_SMI).exists() or system("/proc/driver/nvidia").exists():
         return False
@@ -123,7 +126,7 @@ def _install(steps: SetupSteps, apt: Apt) -> None:
 
 
 def _next_kernel(apt: Apt) -> str:
-    """The newest one installed, which an unattended upgrade may have put there since the boot."""
+    """The newest installed kernel, which an unattended upgrade may have added since the boot."""
     kernels: list[str] = re.findall(r"(?m)^linux-image-(\d\S+)$", "\n".join(apt.installed()))
     return max(
         kernels or [os.uname().release], key=lambda name: list(map(int, re.findall(r"\d+", name)))

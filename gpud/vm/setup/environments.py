@@ -26,7 +26,8 @@ def install_conda(steps: SetupSteps, packages: list[str]) -> None:
     tool = conda_program(steps, _MINIFORGE)
     verb = "install" if (_CONDA / "conda-meta/history").exists() else "create"
     if verb == "create":
-        shutil.rmtree(_CONDA, ignore_errors=True)  # what an interrupted attempt left
+        # An interrupted attempt may have left part of it.
+        shutil.rmtree(_CONDA, ignore_errors=True)
     options = ("--yes", "--prefix", _CONDA, "--override-channels", "--channel", "conda-forge")
     steps.as_user(os.path.basename(tool), tool, verb, *options, *packages).checked()
 
@@ -69,7 +70,7 @@ def _is_source_tree(requirement: str) -> bool:
 
 
 def conda_program(steps: Steps, miniforge: Path) -> str:
-    """The machine's own, or else that of a Miniforge in that place, which is fetched if need be."""
+    """Finds the machine's conda, or else fetches a Miniforge to that folder."""
     return _find_conda(steps, miniforge) or _fetch_miniforge(steps, miniforge)
 
 

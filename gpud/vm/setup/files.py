@@ -9,7 +9,7 @@ from typing import Any
 
 from gpud.vm.common.host import write_file
 
-ROOT = os.environ.get("GPUD_ROOT", "")  # empty on a real machine
+ROOT = os.environ.get("GPUD_ROOT", "")  # This prefix of system paths is empty on a real machine.
 
 
 def system(path: str) -> Path:
@@ -25,8 +25,10 @@ class Progress:
     _PATH = LASTING / "progress.json"
 
     def __init__(self) -> None:
-        self.finished: dict[str, list[str]] = {}  # the stages of each recipe, by its digest
-        self.driver = ""  # "installing" or "installed", until the first boot with it
+        # This lists the finished stages by each recipe's digest.
+        self.finished: dict[str, list[str]] = {}
+        # This is "installing" or "installed" until the first boot with the new driver.
+        self.driver = ""
         self.begin("", 0)
         if self._PATH.exists():
             vars(self).update(json.loads(self._PATH.read_bytes()))
@@ -36,7 +38,8 @@ class Progress:
         self.log_start = log_start
         self.state = "running"
         self.phase = "starting"
-        self.starts: dict[str, int] = {}  # of each stage, in this run
+        # This counts how often each stage has started in this run.
+        self.starts: dict[str, int] = {}
 
     def save(self, **changes: Any) -> None:
         vars(self).update(changes)

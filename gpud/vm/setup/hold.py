@@ -14,13 +14,13 @@ _EVERY_S = 2
 
 
 class Hold:
-    """Holds the machine around a program that ends when this process does.
+    """Keeps the machine up by a hold around a small program that ends with this process.
 
     The work itself is not wrapped, as `gpud hold` refuses until the guard has been installed.
     """
 
     def __init__(self) -> None:
-        self._program = LASTING / "set-up"  # the guard gives this name as its reason
+        self._program = LASTING / "set-up"  # The guard shows this name as the reason for the hold.
         self._holder: subprocess.Popen[bytes] | None = None
         self._renew_at = 0.0
         write_file(str(self._program), b"#!/bin/sh\nread -r _\n", mode=0o755)

@@ -11,7 +11,7 @@ LOG_NAME = "/var/log/gpud-setup.log"
 LOG = system(LOG_NAME)
 LONGEST_LINE = 500
 PAGE_LINES = 90
-PAGE_BYTES = 20_000  # as JSON
+PAGE_BYTES = 20_000  # A page is measured as JSON.
 # A reader that is further behind skips ahead, or a chatty step would delay the result for minutes.
 _BACKLOG_LINES = 4 * PAGE_LINES
 _BACKLOG_BYTES = 3 * PAGE_BYTES
@@ -33,7 +33,7 @@ def append(*lines: str) -> None:
 
 
 def page(offset: int) -> tuple[list[str], int, bool]:
-    """Whole lines from `offset`, where they end, and whether more are waiting."""
+    """Gives whole lines from `offset`, the offset after them, and whether more are waiting."""
     start = min(size(), max(offset, size() - _BACKLOG_BYTES))
     with open(LOG, "rb") as file:
         file.seek(start)

@@ -13,8 +13,8 @@ from gpud.vm.setup import log
 from gpud.vm.setup.files import HEARTBEAT, LASTING, THIS_BOOT, Progress
 from gpud.vm.setup.request import STATE_MARK, Limits, Login, Request
 
-SHUTDOWN_S = 180  # a set-up that has gone may have been ended by a reboot that is under way
-_QUICK_S = 0.5  # a run that only checks the GPU is usually over in one call
+SHUTDOWN_S = 180  # A silent set-up gets this long, as a reboot may be under way.
+_QUICK_S = 0.5  # A run that only checks the GPU usually ends within this wait.
 
 
 def main(request_json: bytes, uid: str, home: str, path: str) -> None:
@@ -48,7 +48,7 @@ def _answer(request: Request, login: Login) -> dict[str, object]:
 
 
 def _start_if_needed(request: Request, login: Login) -> None:
-    """Called with the lock, which a set-up inherits and holds for as long as it lives."""
+    """Starts the set-up. The caller holds the lock, which the set-up inherits for its life."""
     progress = Progress()
     if progress.run_id != request.run_id:
         progress.begin(request.run_id, log.size())
@@ -75,7 +75,8 @@ def _work_detached(request: Request, login: Login, progress: Progress) -> None:
         nothing = os.open(os.devnull, os.O_RDWR)
         for stream in (0, 1, 2):
             os.dup2(nothing, stream)
-        from gpud.vm.setup.stages import set_up  # most calls only read, and need none of it
+        # Most calls only read the state, and need not import this.
+        from gpud.vm.setup.stages import set_up
 
         set_up(request, login, progress)
     except Exception as error:

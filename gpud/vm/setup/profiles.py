@@ -26,12 +26,13 @@ fi
 unset gpud_path gpud_script
 """
 _HOOK = '[ ! -r "${GPUD_ROOT-}/opt/gpud/activate" ] || . "${GPUD_ROOT-}/opt/gpud/activate"'
-# These shells cannot read that file, so sh reads it for them and prints the PATH.
+# fish and csh cannot read the activate file, so sh reads it for them and prints the PATH.
 _PRINT_PATH = (
     """/bin/sh -c 'file=$GPUD_ROOT/opt/gpud/activate; [ -r "$file" ] && . "$file"; echo "$PATH"'"""
 )
 _ADD = """add() { grep -qsxF "$hook" "$1" || printf '\\n%s\\n' "$hook" >>"$1"; }; hook=$1\n"""
-# Ubuntu's .bashrc returns early for a command, and an image's may end by activating its own Python.
+# The line goes both first and last in .bashrc: Ubuntu's returns early for a command, and an image's
+# may end by activating its own Python.
 _FOR_BASH = """\
 add .bashrc
 if [ "$(head -n 1 .bashrc)" != "$hook" ]; then
@@ -56,7 +57,7 @@ _FOR_OTHERS = {
 
 
 def add_to_path(steps: SetupSteps, folder: Path) -> None:
-    """bash's files get the line in any case, as the recipe's own steps run under bash."""
+    """Hooks the login shell's files, and always bash's, as the recipe's steps run under bash."""
     write_file(str(folder / "activate"), _ACTIVATE.encode())
     hooks = [(_FOR_BASH, _HOOK), _FOR_OTHERS.get(os.path.basename(steps.shell))]
     for script, hook in filter(None, hooks):

@@ -8,11 +8,11 @@ STATE_MARK = "gpud-setup: "
 
 
 class Limits(NamedTuple):
-    lock_s: float = 600  # a new Ubuntu machine upgrades itself for several minutes
+    lock_s: float = 600  # A new Ubuntu machine upgrades itself for several minutes.
     system_silence_s: float = 900
-    user_silence_s: float = 3600  # a compiler can be quiet for long
+    user_silence_s: float = 3600  # A compiler can be quiet for long.
     step_s: float = 8 * 3600
-    gpu_s: float = 60  # just after a boot, the driver may still be loading
+    gpu_s: float = 60  # Just after a boot, the driver may still be loading.
     retry_s: float = 5
 
 

@@ -12,7 +12,7 @@ from gpud.vm.setup.hold import Hold
 from gpud.vm.setup.request import Limits, Login
 from gpud.vm.setup.steps import UNATTENDED, Outcome, Steps
 
-MOST_LOG_BYTES = 50_000_000  # in one run, so that no step fills the disk with it
+MOST_LOG_BYTES = 50_000_000  # One run logs at most this much, so that no step fills the disk.
 # A profile may have changed the folder, `cd` itself, or the PATH to one without the system's.
 _IN_THE_HOME = 'echo >>"$1" && builtin cd -- "$0" && shift && PATH=$PATH:/usr/bin:/bin && exec "$@"'
 _ACTIVATE = '. "$GPUD_ROOT/opt/gpud/activate" 2>/dev/null; '
@@ -40,7 +40,7 @@ class SetupSteps(Steps):
             os.chown(path, self._user.pw_uid, self._user.pw_gid)
 
     def as_user(self, name: str, *command: str | Path, logged: bool = True) -> Outcome:
-        """Through a login shell, for the variables that the image and earlier stages set."""
+        """Runs it in a login shell, for the variables that the image and earlier stages set."""
         variables = {key: text for key, text in os.environ.items() if not key.startswith("SUDO_")}
         variables.update(UNATTENDED, HOME=self.login.home, PATH=self.login.path)
         if self._user:
@@ -63,7 +63,7 @@ class SetupSteps(Steps):
 
     def _become_user(self) -> None:
         if self._user:
-            self.give_to_user(1)  # the pipe, or it could not open /dev/stderr
+            self.give_to_user(1)  # The user must own the pipe to open /dev/stderr.
             os.initgroups(self._user.pw_name, self._user.pw_gid)
             os.setgid(self._user.pw_gid)
             os.setuid(self._user.pw_uid)

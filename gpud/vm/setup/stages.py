@@ -16,7 +16,7 @@ from gpud.vm.setup.setup_steps import SetupSteps
 from gpud.vm.setup.steps import Failure
 from gpud.vm.setup.uv import mentions_uv
 
-MOST_STARTS = 3  # a script that reboots each time would never end
+MOST_STARTS = 3  # Without a limit, a script that reboots each time would never end.
 # conda comes before pip, whose packages then join the Python that conda brought.
 _PHASES = {
     "apt": "installing apt packages",
@@ -41,7 +41,7 @@ def set_up(request: Request, login: Login, progress: Progress) -> None:
                 _count_start(progress, stage)
                 steps.announce(phase)
                 _work(request, steps, apt)[stage]()
-                os.sync()  # before the stage is recorded as finished
+                os.sync()  # A stage's files must be on the disk before it is recorded as finished.
                 progress.finished.setdefault(request.digest, []).append(stage)
                 progress.save()
         progress.save(state="done", phase="done")

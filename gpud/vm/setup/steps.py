@@ -20,7 +20,7 @@ from gpud.vm.setup import log
 from gpud.vm.setup.files import ROOT, system
 from gpud.vm.setup.request import Limits, Login
 
-_KEPT_LINES = 20_000  # enough for a list of the installed packages
+_KEPT_LINES = 20_000  # This is enough for a list of the installed packages.
 _TICK_S = 0.2
 _GRACE_S = 5
 UNATTENDED = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
@@ -63,10 +63,10 @@ class Steps(ABC):
 
     @abstractmethod
     def _keep(self, lines: list[str]) -> None:
-        """Called with what a program prints, and with nothing while it or a pause goes on."""
+        """Logs a program's lines. It is also called with none during any wait, as a heartbeat."""
 
     def ask(self, *command: str | Path) -> str:
-        """The whole output of one of the user's programs, which no log gets."""
+        """Runs a program as the user and gives its whole output, which is not logged."""
         answer = self.private / "answer"
         try:
             words = ("/bin/sh", "-c", 'exec "$@" >"$0"', answer, *command)
@@ -84,7 +84,7 @@ class Steps(ABC):
     def as_root(
         self, path: str, *arguments: str, logged: bool = True, silence_s: float = 0
     ) -> Outcome:
-        """`path` is absolute, so that a sandbox reaches only its own programs."""
+        """Runs a program as root. `path` is absolute, so that a sandbox reaches only its own."""
         ours = {**UNATTENDED, "LC_ALL": "C"}
         command = [str(system(path)), *arguments]
         if os.geteuid() and not ROOT:
@@ -133,7 +133,7 @@ class Steps(ABC):
     def _output(
         self, process: subprocess.Popen[bytes], pipe: int, silence_s: float
     ) -> Iterator[list[str]]:
-        """Ends with the process, as a job that it left in the background keeps the pipe open."""
+        """Yields lines until the process ends, since its background jobs may keep the pipe open."""
         began = heard = time.monotonic()
         partial, overdue = b"", ""
         while not overdue:

@@ -38,7 +38,7 @@ def mentions_uv(command: str) -> bool:
 
 
 def uv_program(steps: Steps, apt: Apt, folder: Path) -> str:
-    """The login's own, or else the pinned release, which is installed in that folder if need be."""
+    """Finds the login's uv, or else installs the pinned release in that folder."""
     if own := shutil.which("uv", path=steps.login.path):
         return own
     release = folder / VERSION
@@ -57,7 +57,7 @@ def uv_program(steps: Steps, apt: Apt, folder: Path) -> str:
 
 
 def pip_settings(steps: Steps, apt: Apt, folder: Path) -> dict[str, str]:
-    """What pip's files and variables say, as pip itself reads them. The folder is uv's."""
+    """Asks pip for its settings from files and variables. `folder` is where uv is installed."""
     python = python_with_pip(steps, apt, folder / "pip")
     lines = steps.ask(python, "-m", "pip", "config", "list").splitlines()
     found = [match.groups() for match in map(_PIP_SETTING.fullmatch, lines) if match]
@@ -67,14 +67,15 @@ def pip_settings(steps: Steps, apt: Apt, folder: Path) -> dict[str, str]:
 
 
 def uv_variables(steps: Steps, pip: dict[str, str]) -> dict[str, str]:
-    """Gives uv pip's indexes as the system's, which the user's and the project's own overrule.
+    """Hands pip's indexes to uv as system settings, which the user's and project's override.
 
     Without them, uv would take a private package's namesake from PyPI.
     """
     variables = {"SSL_CERT_FILE": pip["cert"]} if os.path.isfile(pip.get("cert", "")) else {}
     if (settings := _as_uv_toml(pip)) and not system("/etc/uv/uv.toml").exists():
         (steps.private / "uv").mkdir(exist_ok=True)
-        (steps.private / "uv/uv.toml").write_text(settings, "utf-8")  # A URL may hold a password.
+        # This is in memory, as a URL may hold a password.
+        (steps.private / "uv/uv.toml").write_text(settings, "utf-8")
         variables["XDG_CONFIG_DIRS"] = f"/etc/xdg:{steps.private}"
     return variables
 

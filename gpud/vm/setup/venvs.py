@@ -7,7 +7,7 @@ from pathlib import Path
 from gpud.vm.setup.apt import Apt
 from gpud.vm.setup.steps import Steps
 
-# Through a link, the environment would depend on the link as well as on the interpreter.
+# The venv is made from the real interpreter, so that it does not depend on a link to it.
 _MAKE_VENV = """\
 import os, sys
 python = os.path.realpath(sys.executable)
@@ -24,7 +24,7 @@ def make_venv(steps: Steps, apt: Apt, folder: Path, with_pip: bool = True) -> No
 
 
 def python_with_pip(steps: Steps, apt: Apt, folder: Path) -> str:
-    """The login's, or for one that has no pip a virtual environment of it in that folder."""
+    """Gives the login's Python, or if that has no pip, a venv of it in that folder."""
     if not steps.as_user("python3", "python3", "-c", "import pip", logged=False).status:
         return "python3"
     if not (folder / "bin/pip").exists():

@@ -1,4 +1,4 @@
-"""Which processes are the user's, and which of those are logins or hold state."""
+"""Finds the user's processes, and which are logins or programs that a stop would lose."""
 
 from __future__ import annotations
 
@@ -44,11 +44,12 @@ class ProcessSnapshot(NamedTuple):
 
     each: list[Process]
     logins: list[Process]
-    programs: list[Process]  # those that hold state, the best to name first
+    # A stop would lose these programs' state. The best to name comes first.
+    programs: list[Process]
 
     @property
     def is_in_use(self) -> bool:
-        """By more than gpud's own jobs and syncs."""
+        """Whether anything is there beyond gpud's own jobs and syncs."""
         others = (x for x in self.each if x.in_container or x.role in (JUPYTER, EDITOR))
         return any(not each.part_of for each in (*self.logins, *self.programs, *others))
 
@@ -62,7 +63,7 @@ class Classifier:
         self._users: set[tuple[int, str]] = set()
         self._housekeeping: set[tuple[int, str]] = set()
         self._parts: dict[tuple[int, str], str] = {}
-        self.ssh_processes: dict[int, SshProcess] = {}  # as of the latest `take`
+        self.ssh_processes: dict[int, SshProcess] = {}  # This is as of the latest `take`.
 
     def take(self) -> ProcessSnapshot:
         table = {process.pid: process for process in self._reader.read(self._users)}
@@ -71,14 +72,14 @@ class Classifier:
         alive = [process for process in users if process.state != "Z"]
         programs = sorted(filter(_holds_state, alive), key=_is_nameless_script)
         if not any(program.name.startswith("docker") for program in programs):
-            # The engine works for the user only when asked to, as in a pull or a build.
+            # The container engine's work counts only while a docker command runs, as in a pull.
             users = [process for process in users if not _is_helper(process)]
         return ProcessSnapshot(
             users, [process for process in alive if _is_login(process, table)], programs
         )
 
     def _find_ssh_processes(self, table: dict[int, Process]) -> dict[int, SshProcess]:
-        """Not the daemon's own connection, whose commands are no visits."""
+        """Finds sshd's processes, except the one for the daemon, whose commands are not visits."""
         ssh_processes = {}
         for process in table.values():
             is_sandbox = process.pid == self._init and _SANDBOX_SERVER in process.words
@@ -92,7 +93,7 @@ class Classifier:
         return ssh_processes
 
     def _find_users(self, table: dict[int, Process]) -> list[Process]:
-        """Parents before their children."""
+        """Finds the user's processes, with parents before their children."""
         me = os.getpid()
         machinery = {self._init, *(ancestors(table[me], table) if me in table else ())}
         children: dict[int | None, list[Process]] = {}
@@ -146,7 +147,7 @@ def _is_nameless_script(process: Process) -> bool:
 
 
 def _is_runner(process: Process) -> bool:
-    """Or a fork of one that has yet to become the job's command."""
+    """Whether this is a job's runner, or its fork that has yet to become the command."""
     return process.words[4:5] == ("job",) and process.words[3].endswith(GUARD_ARCHIVE)
 
 

@@ -1,4 +1,4 @@
-"""What the guard asks of the GPUs beyond the fail-safe: bursts between samples, and the driver."""
+"""Reads the GPUs for the guard, with the driver's version and bursts between samples."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class GpuWatch:
     def __init__(self, host: Host, expected: int) -> None:
         self._reader = GpuReader(host, expected)
         self._nvidia_smi = Program(host.path("/usr/bin/nvidia-smi"), QUERY_TIMEOUT_S)
-        self._driver: str | None = None  # empty if it does not say
+        self._driver: str | None = None  # This is empty if nvidia-smi does not say.
         self._loop: subprocess.Popen[bytes] | None = None
         self._retry_at = 0.0
 
@@ -31,15 +31,15 @@ class GpuWatch:
         gpus = self._reader.read()
         peaks = self._peaks()
         in_use = [gpu for gpu in gpus.each if gpu.is_occupied and gpu.util_percent is not None]
-        # The loop holds the devices open, which would block a change of driver or of MIG mode.
-        # So it runs only while a program holds them too, and only while it can tell us something.
+        # The nvidia-smi loop holds the devices open, which would block a change of driver or MIG
+        # mode. So it runs only while a program holds them too and they look idle.
         if in_use and all((gpu.util_percent or 0) <= above_percent for gpu in in_use):
             self._start_loop()
         elif self._loop:
             self._loop.kill()
             self._retry_at = 0
         if not gpus.each:
-            self._driver = None  # it may be in the middle of an update
+            self._driver = None  # The driver may be in the middle of an update.
         elif self._driver is None:
             self._driver = self._ask_driver()
         each = tuple(gpu._replace(driver_version=self._driver or None) for gpu in gpus.each)
@@ -57,7 +57,7 @@ class GpuWatch:
             return
         self._retry_at = time.monotonic() + RETRY_S
         with suppress(OSError):
-            # It stays in the guard's process group, so that it ends with the guard.
+            # The loop stays in the guard's process group, so that it ends with the guard.
             self._loop = subprocess.Popen(
                 [self._nvidia_smi.path, *LOOP],
                 bufsize=0,
@@ -74,7 +74,7 @@ class GpuWatch:
             for number, use, used_mib in _ROW.findall(self._loop.stdout.read(65536) or b""):
                 if int(used_mib) >= OCCUPIED_MIB:
                     peaks[int(number)] = max(peaks.get(int(number), 0), int(use))
-            # One that is stuck beyond killing is kept, so that no second one joins it.
+            # A loop that cannot be killed is remembered, so that no second one starts.
             if self._loop.poll() is not None:
                 self._loop.stdout.close()
                 self._loop = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 
-# A longer line is a record of something, even if the one before it was the same.
+# A longer line counts as data, even if it repeats the one before.
 LONGEST_HEARTBEAT = 400
 MOST_REMEMBERED_LINES = 256
 
@@ -24,7 +24,7 @@ _SIGN_OF_LIFE = re.compile(
 
 
 class Lines:
-    """What one program has written so far."""
+    """Remembers the recent lines of one program, to recognise those that repeat."""
 
     def __init__(self) -> None:
         self._seen: dict[int, None] = {}
@@ -60,5 +60,5 @@ class Lines:
 
 
 def _unless_it_is_now(number: re.Match[bytes]) -> bytes:
-    """An epoch time begins with its seconds, whatever its unit."""
+    """Blanks a number that is the current epoch time, in seconds or any finer unit."""
     return b"" if abs(int(number[0][:10]) - time.time()) < 86400 else number[0]

@@ -34,7 +34,7 @@ class KernelMeter:
 
 
 def _has_new_history(pid: int) -> bool:
-    """A thread that only logs a heartbeat also writes a page now and then."""
+    """Whether IPython's history was just written, as a heartbeat log also writes pages."""
     with suppress(OSError):
         for number, path in open_files(pid).items():
             if path.endswith(".sqlite"):

@@ -20,14 +20,14 @@ from gpud.vm.guard.activity.sockets import (
 from gpud.vm.guard.activity.usage import SHORTEST_SPAN_S, heaviest
 from gpud.vm.processes.process import EDITOR, JUPYTER, KERNEL, Process
 
-# More than a WebSocket's or HTTP/2's ping, and less than an HTTP request.
+# This is more than a WebSocket's or HTTP/2's ping, and less than an HTTP request.
 REQUEST_BYTES = 48
-# Well above an editor's keep-alives, and about a key a second.
+# This is about one key a second, and well above an editor's keep-alives.
 TYPING_BYTES_PER_S = 100
-# An upload or download through Jupyter or an editor, and far more than a tab's polling.
+# This rate through Jupyter or an editor is a file transfer, far above a tab's polling.
 FILE_TRANSFER_KIB_S = 256
 _ENCRYPTED_PORTS = (22, 443)
-# The clouds' agents and the guard ask these all day: link-local addresses, and Azure's host.
+# The clouds' agents and the guard poll these all day: link-local addresses, and Azure's host.
 _CLOUD_SERVICES = (bytes([169, 254]), bytes([168, 63, 129, 16]))
 
 
@@ -37,11 +37,13 @@ class Traffic(NamedTuple):
     transfer: str | None = None
     request: str | None = None
     editing: str | None = None
-    is_attended: bool = False  # an editor's window or a Jupyter tab is connected
-    listeners: frozenset[int] = frozenset()  # this and the next two go by pid
-    moved: Mapping[int, int] = {}  # bytes on all of its connections
-    asked: Mapping[int, int] = {}  # bytes on those that it opened, to others than the user's own
-    has_brief_connection: bool = False  # an unencrypted one has come and gone, whoever made it
+    is_attended: bool = False  # An editor's window or a Jupyter tab is connected.
+    listeners: frozenset[int] = frozenset()  # These pids have a listening socket.
+    moved: Mapping[int, int] = {}  # By pid, these are the bytes on all its connections.
+    # By pid, these are the bytes on connections that it opened to outside servers.
+    asked: Mapping[int, int] = {}
+    # Some unencrypted connection opened and closed between samples.
+    has_brief_connection: bool = False
 
 
 class NetworkMeter:
@@ -93,7 +95,7 @@ class NetworkMeter:
             if client and client.role == EDITOR:
                 if server.role == EDITOR:
                     continue
-                typed -= received  # a port that the editor forwards
+                typed -= received  # Traffic to a port that the editor forwards is not typing.
             if server.role in (EDITOR, JUPYTER):
                 is_attended = is_attended or bool(connection.inode and not client)
                 typed += received if server.role == EDITOR else 0
@@ -128,7 +130,7 @@ class NetworkMeter:
             self._owners, self._owners_of = owners_of_sockets(work_first), subject
 
     def _calls(self, sockets: list[Socket]) -> Iterator[tuple[Process, Process | None, Socket]]:
-        """Each connection to a server of the user's, with its client if that is theirs too."""
+        """Yields each connection to a user's server, with its client if that is the user's too."""
         servers = {
             each.here[1]: self._owners[each.inode]
             for each in sockets
@@ -147,13 +149,13 @@ class NetworkMeter:
 
 
 def _is_closed_and_plain(each: Socket, served_ports: set[int]) -> bool:
-    """What a program says in TLS or SSH shows among its reads and writes, and needs no guess."""
+    """Whether a closed connection was unencrypted. TLS and SSH show in a program's I/O counts."""
     is_known = {each.here[1], each.there[1]} & {*_ENCRYPTED_PORTS, *served_ports}
     return not (each.inode or is_known or each.there[0].startswith(_CLOUD_SERVICES))
 
 
 def _belong_together(server: Process, client: Process) -> bool:
-    """As the parts of a cluster do, which send each other heartbeats."""
+    """Whether the two are parts of one program, such as a cluster that sends heartbeats."""
     return client.session == server.session or (server.role, client.role) == (KERNEL, JUPYTER)
 
 
@@ -172,7 +174,7 @@ def _editor_relays(processes: list[Process]) -> list[Process]:
 
 
 def _own_networks(processes: list[Process]) -> dict[str, Process]:
-    """Each network other than the machine's in which a program works, and one such program."""
+    """Maps each other network namespace that has a working program to one such program."""
     ours = read_link("/proc/self/ns/net")
     members = {read_link(f"/proc/{each.pid}/ns/net"): each for each in processes if each.is_work}
     return {network: each for network, each in members.items() if network not in ("", ours)}

@@ -18,31 +18,32 @@ MOST_FILES = 64
 MOST_DESCRIPTORS = 256
 MOST_READ_BYTES = 16384
 OPENING_BYTES = 256
-# A line may be written between the reading of a process's counters and the look at its file.
+# A file may grow by this much between reading a process's counters and checking the file.
 LATE_BYTES = 400
 MOST_MISMATCHES = 3
 MOST_SEARCHED_ENTRIES = 1500
 MOST_ENTRIES_OF_A_FOLDER = 300
 DEEPEST_SEARCH = 2
-# A look at one of these can hang, or cost a request to a bucket.
+# A stat on these file systems can hang, or cost a request to a bucket.
 _REMOTE = re.compile(r"^\S+ (\S+) (?:fuse\.|fuse |nfs|cifs|smb|lustre|ceph|9p|autofs)", re.M)
 
 
 class Change(NamedTuple):
     path: str
-    size: int  # how much was written, or 0 if there is no telling
-    text: bytes | None  # None if it is too much to read, or is somewhere inside a large file
+    size: int  # This many bytes were written, or 0 if that is unknown.
+    text: bytes | None  # This is None if the change is too large, or is inside a large file.
 
 
 class _Mark(NamedTuple):
     size: int
     modified_ns: int
-    opening: bytes | None = b""  # tells a file that was written anew from one that was added to
-    unfinished: bytes = b""  # the start of a line that a buffer cut in two
+    # The first bytes tell a rewritten file from one that was appended to.
+    opening: bytes | None = b""
+    unfinished: bytes = b""  # This is the start of a line that a buffer cut in two.
 
 
 class Searches:
-    """Allows one search in a sample, so that many programs cost the guard no more than one."""
+    """Allows one folder search in each sample, which bounds the guard's cost."""
 
     is_spent = False
 
@@ -57,7 +58,7 @@ class ProcessFiles:
         self._proc = f"/proc/{process.pid}"
         self._words = process.words
         self._marks: dict[str, _Mark] = {}
-        self._reopened: dict[str, int] = {}  # those that it closes after each write
+        self._reopened: dict[str, int] = {}  # The process closes these files after each write.
         self._misses = 0
         self._positions: dict[str, int] = {}
         self._out_of_bounds: tuple[str, ...] = ()
@@ -69,7 +70,7 @@ class ProcessFiles:
         return bool(self._outputs)
 
     def list_open(self) -> None:
-        """The other methods go by this list."""
+        """Refreshes the list of open files, on which the other methods rely."""
         remote = _REMOTE.findall(read_text(f"{self._proc}/mounts"))
         places = ("/proc", "/sys", "/dev", *(each.replace(r"\040", " ") for each in remote))
         self._out_of_bounds = tuple(f"{place}/" for place in places)
@@ -79,13 +80,14 @@ class ProcessFiles:
                 link = f"{self._proc}/fd/{descriptor}"
                 with suppress(OSError):
                     if self._may_look(path := read_link(link)) and os.path.isfile(link):
-                        if os.lstat(link).st_mode & stat.S_IWUSR:  # the mode that it was opened in
+                        # The link's mode shows whether the file is open for writing.
+                        if os.lstat(link).st_mode & stat.S_IWUSR:
                             self._outputs.append(path)
                         else:
                             self._inputs[path] = descriptor
 
     def has_read_on(self, span_s: float) -> bool:
-        """Whether it is further on in a file, other than a log that it follows."""
+        """Whether the process has read further in a file, other than a log that it follows."""
         before, self._positions = self._positions, {}
         for path, descriptor in self._inputs.items():
             position = re.match(r"pos:\s*(\d+)", read_text(f"{self._proc}/fdinfo/{descriptor}"))
@@ -95,9 +97,12 @@ class ProcessFiles:
         return any(position > before.get(path, 0) for path, position in self._positions.items())
 
     def changes(self, written: int, has_stored: bool, span_s: float) -> list[Change]:
-        """Where the bytes that it has written went. Those for a terminal or a pipe are in none."""
+        """Finds the files that got the bytes which the process wrote.
+
+        Pipes and terminals are missed.
+        """
         own = list(dict.fromkeys([*self._outputs, *self._reopened]))
-        # A log may be shared, and more than the process wrote is another's doing.
+        # A log may be shared, so growth beyond what this process wrote is another's.
         changes = self._changes_in(own, written, written + LATE_BYTES)
         rest = written - sum(change.size for change in changes)
         self._review_reopened(changes, is_exact=rest == 0)
@@ -109,7 +114,7 @@ class ProcessFiles:
         if exact := next((change for change in others if change.size == rest), None):
             self._reopened[exact.path] = MOST_MISMATCHES
             return [*changes, exact]
-        # With no match in size, a neighbour's file could be taken for its own.
+        # Without a match in size, a nearby file counts only if this process wrote to a disk.
         near = [change for change in others if not change.path.startswith("/var/")]
         return changes + near if has_stored else changes
 
@@ -118,7 +123,7 @@ class ProcessFiles:
         return [change for change in changes if change and change.size <= most]
 
     def _review_reopened(self, changes: list[Change], is_exact: bool) -> None:
-        """A file whose size matched only by chance is soon forgotten."""
+        """Forgets a reopened file whose size keeps failing to match what was written."""
         for path in self._reopened.keys() & {change.path for change in changes}:
             self._reopened[path] = MOST_MISMATCHES if is_exact else self._reopened[path] - 1
         self._reopened = {
@@ -158,7 +163,7 @@ class ProcessFiles:
         if mark is None:
             mark = _Mark(0, 0)
             if not 0 < size <= written:
-                return None  # There is no telling yet which part of it is new.
+                return None  # The first look at a file cannot tell which part is new.
         is_added_to = size > mark.size and (opening or b"").startswith(mark.opening or b"")
         start, unfinished = (mark.size, mark.unfinished) if is_added_to else (0, b"")
         if size - start > MOST_READ_BYTES:

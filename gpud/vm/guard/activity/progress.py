@@ -20,11 +20,11 @@ from gpud.vm.processes.process import EDITOR, KERNEL, SHELL, VIEWER, Process, sc
 
 # The keep-alives of SSH, WebSockets and HTTP/2 are smaller, with their answers.
 KEEP_ALIVE_BYTES = 128
-# What a server moves or writes unseen must be more than a status line.
+# A server's traffic or untraced writes count only above the size of a status line.
 STATUS_BYTES = 1024
 # A server that watches its own memory and CPU reads less than this from /proc.
 SELF_CHECK_BYTES = 32768
-# Usage reports and checks for updates come further apart.
+# Traffic that repeats within this time is work. Usage reports and update checks are rarer.
 STEADY_TRAFFIC_S = 150
 # A request takes more CPU time than this, and waking from a sleep takes less.
 REQUEST_CPU_S = 0.0003
@@ -46,7 +46,7 @@ class ProgressMeter:
     def read(
         self, snapshot: ProcessSnapshot, traffic: Traffic, now: float, ignore: tuple[str, ...]
     ) -> Process | None:
-        """A program that has made progress since the last call."""
+        """Gives a program that has made progress since the last call, if any."""
         span_s, self._read_at = now - self._read_at, now
         before, self._programs = self._programs, {}
         self._searches.is_spent = False
@@ -70,7 +70,7 @@ class ProgressMeter:
 
 
 def _candidates(snapshot: ProcessSnapshot) -> list[tuple[Process, list[Process]]]:
-    """Each program, and each shell that runs one as in a loop typed at its prompt."""
+    """Pairs each program, and each shell that may be running a loop, with its children."""
     programs = {process.pid for process in snapshot.programs}
     children: dict[int, list[Process]] = {}
     for process in snapshot.each:
@@ -85,7 +85,7 @@ def _candidates(snapshot: ProcessSnapshot) -> list[tuple[Process, list[Process]]
 
 
 def _servers(snapshot: ProcessSnapshot, traffic: Traffic) -> set[int]:
-    """With kernels, editors' extensions, relays, and the workers of any that has some."""
+    """Finds the pids that mostly wait: servers, their workers, kernels, extensions and relays."""
     table = {process.pid: process for process in snapshot.each}
     servers = set(traffic.listeners)
     relays = set()
@@ -117,7 +117,7 @@ class _Program:
 
     @property
     def is_monitor(self) -> bool:
-        """Such as `while true; do nvidia-smi; sleep 5; done`, or a shell that runs nothing."""
+        """Whether this is an idle shell, or a loop that only runs viewers like nvidia-smi."""
         return self._is_at_prompt or len(self._viewers_run) >= RUNS_OF_A_MONITOR
 
     def note(self, process: Process, children: list[Process], is_server: bool) -> None:
@@ -188,7 +188,7 @@ class _Program:
 
 
 def _exact_cpu_s(pid: int) -> float:
-    """/proc counts in hundredths of a second. This is the clock of `clock_getcpuclockid`."""
+    """Reads the process's clock as `clock_getcpuclockid` does, since /proc counts only 10 ms."""
     with suppress(OSError):
         return time.clock_gettime(~pid << 3 | 2)
     return 0

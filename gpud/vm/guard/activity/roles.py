@@ -26,7 +26,7 @@ _VIEWER = re.compile(
 )
 _PYTHON_VIEWER = re.compile(r"nvitop|gpustat|glances|iotop|bpytop|tensorboard(\.main)?")
 _FOLLOW = re.compile(r"-[a-zA-Z0-9]*[fF][a-zA-Z0-9]*|--follow.*")
-# What `watch` or `sh -c` may run and still be only a viewer.
+# `watch` may run these commands and still count as a viewer.
 _LOOKS = re.compile(r"ls|df|du|free|ps|cat|tail|head|grep|wc|sort|date|uptime|sensors|gpustat")
 _WATCH_OPTIONS = re.compile(r"((-[a-z]*[nq]|--interval) +\S+ +|-\S+ +)*")
 
@@ -48,10 +48,10 @@ _LANGUAGE_SERVER = re.compile(
 
 
 def with_roles(processes: list[Process]) -> list[Process]:
-    """Parents must come before their children."""
+    """Gives each process its role. Parents must come before their children."""
     has_editor = any(role_of(process.words) == EDITOR for process in processes)
     cast: dict[int, Process] = {}
-    watching: set[int] = set()  # all that these run is known to be a viewer
+    watching: set[int] = set()  # These run under a `watch` whose command only shows things.
     for process in processes:
         role, parent = role_of(process.words), cast.get(process.parent)
         if process.parent in watching or (role == VIEWER and process.name == "watch"):
@@ -90,7 +90,7 @@ def role_of(words: tuple[str, ...]) -> str:
 
 
 def _installed_name(path: str) -> str:
-    """Empty for a program outside a `bin` folder: the user's own `./top` could be anything."""
+    """The program's name, or "" outside a `bin` folder, as `./top` could be anything."""
     folder, name = os.path.split(path.partition(": ")[0])
     return name if not folder or folder.endswith("bin") else ""
 
@@ -99,7 +99,7 @@ def _is_viewer(name: str, words: tuple[str, ...]) -> bool:
     arguments = words[1:]
     if name == "watch":
         if any(word in ("-g", "--chgexit") for word in arguments):
-            return False  # it waits for a change, and something may follow
+            return False  # `watch -g` waits for a change, and work may follow it.
         return _only_looks(_WATCH_OPTIONS.sub("", " ".join(arguments), count=1))
     if SHELL.fullmatch(name):
         return arguments[:1] == ("-c",) and _only_looks(" ".join(arguments[1:]), repeated=False)
@@ -107,7 +107,7 @@ def _is_viewer(name: str, words: tuple[str, ...]) -> bool:
         waits_for_a_process = any(word.startswith("--pid") for word in arguments)
         return any(map(_FOLLOW.fullmatch, arguments)) and not waits_for_a_process
     if name == "docker-proxy":
-        return True  # what it passes on is judged inside the container
+        return True  # Its traffic is judged inside the container.
     if name == "docker":
         return arguments[:1] in (("logs",), ("stats",))
     return bool(

@@ -14,16 +14,17 @@ MOST_REMEMBERED_PROGRAMS = 256
 
 
 class Sample(NamedTuple):
-    """What was seen at one moment. Each text is a few plain words."""
+    """What the sensor saw at one moment. Each text is a few plain words."""
 
-    work: str | None = None  # what was active since the previous sample
-    visited: bool = False  # someone may have come and gone since then
+    work: str | None = None  # This says what was active since the previous sample.
+    visited: bool = False  # Someone may have logged in and out since the previous sample.
     logged_in: bool = False
-    programs: tuple[str, ...] = ()  # the names of those that hold state, the best to name first
-    gpu_holder: str | None = None  # the name of one that holds GPU memory
-    doubt: str | None = None  # why a GPU that might be in use cannot be read
-    scratch: str | None = None  # a path whose files a stop would erase
-    slow_program: str | None = None  # its name, if the work is only its slow progress
+    # A stop would lose these programs' state. The best to name is first.
+    programs: tuple[str, ...] = ()
+    gpu_holder: str | None = None  # This program holds GPU memory.
+    doubt: str | None = None  # This says why a GPU that might be in use cannot be read.
+    scratch: str | None = None  # A stop would erase the files in this path.
+    slow_program: str | None = None  # This program's slow progress is the only work.
 
 
 class Count(NamedTuple):
@@ -33,9 +34,10 @@ class Count(NamedTuple):
     quiet_since: float
     deadline: float = math.inf
     used: bool = False
-    programs: tuple[str, ...] = ()  # those seen since the last work
-    slow_since: float | None = None  # from when slow progress has been the only work
-    slow_program: str | None = None  # its name, once that has lasted the holding wait
+    programs: tuple[str, ...] = ()  # These were seen since the last work.
+    slow_since: float | None = None  # Slow progress has been the only work since this time.
+    # This is set once slow progress has outlasted the holding wait.
+    slow_program: str | None = None
 
     @classmethod
     def begin(cls, now: float) -> Count:
@@ -43,12 +45,13 @@ class Count(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    activity: str  # "busy", "idle" or "unknown"
+    activity: str  # This is "busy", "idle" or "unknown".
     reason: str
-    stops_in_s: float | None = None  # None while no countdown runs
-    wait_s: float | None = None  # the length of the wait that is being counted down
+    stops_in_s: float | None = None  # This is None while no countdown runs.
+    wait_s: float | None = None  # The wait that is being counted down has this length.
     alert: str | None = None
-    wait: str | None = None  # "finished", "attended", "holding" or "unknown"; None while busy
+    # This is "finished", "attended", "holding" or "unknown", or None if busy.
+    wait: str | None = None
 
     @property
     def is_due(self) -> bool:
@@ -93,7 +96,7 @@ def judge(count: Count, sample: Sample, waits: Waits, now: float) -> tuple[Count
             alert = f"It is idle but stays up, because {reason}. Move or delete them."
         return count._replace(deadline=math.inf), Verdict(activity, reason, alert=alert, wait=wait)
 
-    # A wait runs from the last work. One that has since become shorter runs from now.
+    # A wait runs from the last work. If a shorter wait now applies, that one runs from now.
     least_s = _warning_s(wait_s) if has_just_gone_quiet else wait_s
     deadline = max(count.quiet_since + wait_s, min(count.deadline, now + least_s))
     verdict = Verdict(activity, reason, max(deadline - now, 0), wait_s, alert, wait)
@@ -101,7 +104,7 @@ def judge(count: Count, sample: Sample, waits: Waits, now: float) -> tuple[Count
 
 
 def _with_slow_work(count: Count, sample: Sample, waits: Waits, now: float) -> Count:
-    """The user hears of slow work from the moment at which a quiet machine would have stopped."""
+    """Names a slow program for an alert, once a quiet machine would have stopped."""
     if sample.slow_program and sample.work:
         since = now if count.slow_since is None else count.slow_since
         has_lasted = waits.holding_s is not None and now - since >= waits.holding_s
@@ -122,7 +125,7 @@ def _warning_s(wait_s: float) -> float:
 
 
 def _wait(sample: Sample, waits: Waits, used: bool) -> tuple[str, float | None, str]:
-    """The name and length of the longest wait that applies, and why it does."""
+    """Gives the name, length and reason of the longest wait that applies."""
     applying = []
     if sample.doubt:
         applying.append(("unknown", waits.unknown_s, f"the GPU cannot be read ({sample.doubt})"))

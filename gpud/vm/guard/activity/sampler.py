@@ -13,7 +13,7 @@ from gpud.vm.guard.activity.sensor import Reading
 
 
 class Sampler:
-    """Readable, for `select`, when `take` has a reading."""
+    """Samples on request. `select` finds this object readable when `take` has a reading."""
 
     def __init__(self, read: Callable[[], Reading]) -> None:
         self._read = read
@@ -30,7 +30,7 @@ class Sampler:
         self._wanted.set()
 
     def take(self) -> tuple[float, Reading]:
-        """The reading, after the time at which it was begun."""
+        """Gives the time at which the sample began, and its reading."""
         if not os.read(self._ready, 1):
             sys.exit("The guard could not take a sample, and will be started again.")
         return self._readings.get()

@@ -27,9 +27,11 @@ class Reading(NamedTuple):
     sample: Sample
     gpus: Gpus
     processes: list[Process]
-    cpu_percent: float = 0  # the user's processes, of one core, since the previous reading
-    user_pids: tuple[int, ...] = ()  # the user's work: no bare shell, tmux or sshd
-    is_in_use: bool = False  # by more than gpud's own jobs and syncs
+    # The user's processes used this share of one core since the last reading.
+    cpu_percent: float = 0
+    # These are the user's programs, without bare shells, tmux or sshd.
+    user_pids: tuple[int, ...] = ()
+    is_in_use: bool = False  # Something is there beyond gpud's own jobs and syncs.
 
 
 class Sensor:
@@ -48,7 +50,7 @@ class Sensor:
         self._logins = {login.key for login in snapshot.logins}
 
     def set_policy(self, policy: dict[str, Any]) -> None:
-        """May be called from any thread. It applies from the next reading."""
+        """Applies the thresholds from the next reading. Any thread may call this."""
         self._thresholds = parse_thresholds(policy)
 
     def read(self) -> Reading:
@@ -57,7 +59,7 @@ class Sensor:
         def unless_ignored(signal: str, sign: str | None) -> str | None:
             return None if signal in thresholds.ignore else sign
 
-        # The slow part comes first, so that the processes are the freshest part of the sample.
+        # The slow GPU query comes first, so that the process list is as fresh as possible.
         gpus, peaks = self._gpus.read(thresholds.gpu_percent)
         snapshot, now = self._classifier.take(), time.monotonic()
         usage = self._usage.work(snapshot.each, now, thresholds)
@@ -85,11 +87,12 @@ class Sensor:
             self._progress.skip(now)
         slow = None if work else self._progress.read(snapshot, traffic, now, thresholds.ignore)
         work = work or arrival or unless_ignored("typing", typing or traffic.editing)
-        # A job is work by itself, and a reading that outlasts it must not earn the long wait.
+        # A job's programs are left out, or a sample from its last moment would earn the long wait.
         lasting = [program for program in snapshot.programs if program.part_of != JOB]
         programs = [program.label for program in lasting]
         if any(process.in_container and process.part_of != JOB for process in snapshot.each):
-            programs.append("a container")  # even an empty one may have files that end with it
+            # Even an idle container may have files that end with it.
+            programs.append("a container")
         sample = Sample(
             work=work or (f"{slow.label} is making slow progress" if slow else None),
             slow_program=slow.label if slow and not work else None,
@@ -110,7 +113,7 @@ def gpu_work(
     peaks: dict[int, float] | None = None,
     above_percent: float = 0,
 ) -> str | None:
-    """`peaks` holds the highest use of each GPU since the previous sample."""
+    """Says which GPU is working. `peaks` has each one's highest use since the last sample."""
     for gpu in gpus.each:
         use = gpu.util_percent if gpu.is_working else 0
         if max(use or 0, (peaks or {}).get(gpu.number, 0)) > above_percent:
@@ -134,7 +137,7 @@ class Doubt:
     """Decides whether a GPU that cannot be read might be in use."""
 
     def __init__(self) -> None:
-        # From the last time that every GPU answered: work by something that is not the user's.
+        # When every GPU last answered, a process that is not the user's was working on one.
         self._other_was_working = False
 
     def about(self, gpus: Gpus, snapshot: ProcessSnapshot) -> str | None:

@@ -19,21 +19,22 @@ _DUMP_REQUEST = 0x301
 _INET_DIAG_INFO = 2
 _EVERY_STATE = 0xFFF
 _LISTEN = 10
-_MESSAGE = struct.Struct("=16xxB2x2s2s16s16s28xI")  # state, two ports, two addresses, inode
-_BYTES_ACKED_OFFSET = 120  # followed by the bytes received
+# This unpacks the state, two ports, two addresses and the inode.
+_MESSAGE = struct.Struct("=16xxB2x2s2s16s16s28xI")
+_BYTES_ACKED_OFFSET = 120  # The count of bytes received follows this field.
 _IPV4_IN_IPV6 = bytes(10) + b"\xff\xff"
 
-End = Tuple[bytes, int]  # an address and a port
+End = Tuple[bytes, int]  # An end is an address and a port.
 
 
 class Socket(NamedTuple):
-    inode: int  # 0 once no process has it, as in the minute after a connection closes
+    inode: int  # This is 0 once no process has the socket, as just after it closes.
     is_listening: bool
     here: End
     there: End
     sent: int = 0
     received: int = 0
-    is_counted: bool = False  # whether those two are known
+    is_counted: bool = False  # This says whether `sent` and `received` are known.
 
     @property
     def is_local(self) -> bool:
@@ -50,7 +51,7 @@ def host_sockets() -> list[Socket]:
 
 
 def container_sockets(pid: int) -> Iterator[Socket]:
-    """Those in the network of that process. They come without byte counts."""
+    """Lists the sockets in that process's network namespace, without byte counts."""
     for table in ("tcp", "tcp6"):
         for line in read_text(f"/proc/{pid}/net/{table}").splitlines()[1:]:
             row = line.split()
@@ -58,7 +59,7 @@ def container_sockets(pid: int) -> Iterator[Socket]:
 
 
 def owners_of_sockets(processes: list[Process]) -> dict[int, Process]:
-    """By inode. A socket that several share goes to the first."""
+    """Maps each socket's inode to the first process that has it open."""
     owners: dict[int, Process] = {}
     for process in processes:
         for target in open_files(process.pid).values():
@@ -96,7 +97,8 @@ def _ask_kernel(family: int) -> Iterator[Socket]:
         kernel.send(header + query)
         while True:
             for kind, message in _records(kernel.recv(65536), "=IH"):
-                if kind != _SOCK_DIAG_BY_FAMILY:  # the end of the list, or an error
+                # Any other kind is the end of the list, or an error.
+                if kind != _SOCK_DIAG_BY_FAMILY:
                     return
                 state, our_port, their_port, ours, theirs, inode = _MESSAGE.unpack_from(message)
                 here = _plain(ours[:size]), int.from_bytes(our_port, "big")

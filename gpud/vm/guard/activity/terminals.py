@@ -17,7 +17,7 @@ STAMP_PERIOD_S = 8
 
 class _Input(NamedTuple):
     read_at: float
-    unread: bytes  # a count of the lines' bytes that wait for a program that is not reading
+    unread: bytes  # This counts the typed bytes that no program has read yet.
 
 
 class TypingMeter:
@@ -34,7 +34,7 @@ class TypingMeter:
 
 
 def broadcast(processes: list[Process], text: str) -> None:
-    """A terminal that is full or paused is passed over."""
+    """Writes a line to each process's terminal, and skips any that is full or paused."""
     for process in processes:
         if process.terminal:
             with suppress(OSError), open(_open(process), "wb", buffering=0) as device:
@@ -52,5 +52,6 @@ def _inputs(processes: list[Process]) -> dict[str, _Input]:
 
 
 def _open(leader: Process) -> int:
-    os.getsid(leader.pid)  # fails if it has ended, when the terminal may be somebody else's
+    # This raises if the leader has ended, as the terminal may have a new owner.
+    os.getsid(leader.pid)
     return os.open(str(leader.terminal), os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)

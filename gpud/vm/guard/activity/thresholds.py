@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 
 class Thresholds(NamedTuple):
-    """Use above these is activity. The signals in `ignore` never are."""
+    """Use above these levels is activity, unless `ignore` names that signal."""
 
     gpu_percent: float = 0
-    cpu_percent: float = 5  # of one core
+    cpu_percent: float = 5  # This is a share of one core.
     disk_kib_s: float = 32
     network_kib_s: float = 10
     ignore: tuple[str, ...] = ()

@@ -7,13 +7,13 @@ from typing import Callable
 from gpud.vm.guard.activity.thresholds import Thresholds
 from gpud.vm.processes.process import Process
 
-# Over a shorter span, a few clock ticks or one log line would look like work.
+# Rates are taken over at least this long, or a few clock ticks would look like work.
 SHORTEST_SPAN_S = 1.0
 _DEFAULTS = Thresholds()
 
 
 def heaviest(amounts: dict[Process, float], per_s: float, span_s: float) -> Process | None:
-    """The largest user, if together they pass the rate."""
+    """Gives the process with the largest amount, if the total is above the rate."""
     if sum(amounts.values()) <= per_s * max(span_s, SHORTEST_SPAN_S):
         return None
     return max(amounts, key=amounts.__getitem__)

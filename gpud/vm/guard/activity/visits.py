@@ -7,18 +7,18 @@ from typing import NamedTuple
 from gpud.vm.common.host import Host
 from gpud.vm.processes.proc_reader import modified
 
-# Written at each login to a terminal.
+# Each login to a terminal writes to one of these files.
 LOGIN_RECORDS = ("/var/log/wtmp", "/var/log/wtmp.db")
-# Changes with each connection that authenticates, and so not with a stranger's attempts.
+# This folder changes with each connection that authenticates, and not with failed attempts.
 SESSIONS = "/run/systemd/sessions"
 
 
 class SshProcess(NamedTuple):
     """A process of the SSH server."""
 
-    reaped: int  # grows whenever one of its children ends
+    reaped: int  # This grows whenever one of its children ends.
     children: frozenset[int]
-    is_listener: bool  # its children are connections, and not commands
+    is_listener: bool  # A listener's children are connections, and any other's are commands.
 
 
 class VisitMeter:

@@ -15,7 +15,7 @@ BASELINE = "baseline.json"
 
 
 class Span(NamedTuple):
-    """What changed in the folder meanwhile is a copy that gpud sent."""
+    """A time in which a folder's changes are not the user's, as when gpud copies files there."""
 
     folder: str
     since_ns: int
@@ -23,7 +23,7 @@ class Span(NamedTuple):
 
 
 class Baseline(NamedTuple):
-    machine: str  # An image carries this file to other machines, for which it says nothing.
+    machine: str  # An image carries this file to other machines, which must ignore it.
     until_ns: int  # Whatever last changed before this exists elsewhere.
     spans: list[Span]
 
@@ -52,7 +52,7 @@ def read_baseline(host: Host, machine: str) -> Baseline | None:
 
 
 def now_ns() -> int:
-    """Any write after this returns is stamped with that time or a later one."""
+    """Gives the time, and waits until any later write is stamped with a later one."""
     now = time.time_ns()
     time.sleep(CLOCK_TICK_NS / 1e9)
     return now

@@ -1,4 +1,4 @@
-"""Does what the daemon asks of the inventory. `gpud.remote.inventory_messages` has the meanings."""
+"""Carries out inventory requests, which `gpud.remote.inventory_messages` describes."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def answer(host: Host, user: str, message: dict[str, Any]) -> dict[str, Any]:
 
 
 def _expect(host: Host, home: str, baseline: Baseline, paths: list[str]) -> None:
-    """A copy may rename a user's file that is in its way, so a folder that has any gets no span."""
+    """Opens a span for each folder with no new files. In any other, a copy may rename one."""
     folders = [os.path.realpath(f"{home}/{path}") for path in paths]
     clean = [x for x in folders if not any(Walk(host, home, baseline, x).files())]
     since_ns = now_ns()

@@ -16,14 +16,14 @@ from gpud.vm.guard.scratch.tree_copy import copy_bytes
 OUTGOING = "outgoing"
 MOST_GATHERED_BYTES = 10**9
 MOST_GATHERED_FILES = 100_000
-HOLES_PER_BYTE = 20  # A hole takes no room, but comparing two copies reads it.
+HOLES_PER_BYTE = 20  # A hole counts as 1/20 of its size, as comparing two copies reads it.
 MOST_NAMED = 5
 MOST_PLACES = 20
 LONGEST_PATH = 500
 
 
 class NewFiles:
-    """Its memory is bounded, however many files there are."""
+    """A summary of the new files, in bounded memory however many there are."""
 
     def __init__(self, host: Host, home: str, files: Iterable[NewFile]) -> None:
         self._host, self._home = host, home
@@ -55,7 +55,7 @@ class NewFiles:
         }
 
     def gather(self, job: str) -> str | None:
-        """Gives the folder, unless there is nothing or too much."""
+        """Copies the files to one folder and gives it, or None if there are none or too many."""
         outgoing = clear_outgoing(self._host)
         if not (self._paths and self.is_small):
             return None
@@ -80,7 +80,7 @@ class NewFiles:
         return outgoing
 
     def _name_at_home(self, path: str, job: str) -> str:
-        """A `.git` gets another name, as git on the user's computer would run what it holds."""
+        """The file's name on the user's computer. `.git` is renamed, as git would run its hooks."""
         jobs_folder = f"{self._home}/{USERS_FOLDER}/{job}"
         if job and is_within(path, jobs_folder):
             name = os.path.relpath(path, jobs_folder)
@@ -104,7 +104,7 @@ class NewFiles:
 
 
 def _effort_for(status: os.stat_result) -> int:
-    """In bytes."""
+    """What the file counts for against MOST_GATHERED_BYTES."""
     return max(min(status.st_size, status.st_blocks * 512), status.st_size // HOLES_PER_BYTE)
 
 

@@ -38,7 +38,8 @@ class InventoryResponder:
         self._questions.append((message, send))
         self._progress_at = now + PROGRESS_EVERY_S
         self.advance(now)
-        if self._task and not self.work:  # Most are done at once, and a job's start waits for them.
+        # Most requests finish at once, and a job's start waits for them.
+        if self._task and not self.work:
             self._task.wait(BRIEF_S)
             self.advance(now)
 

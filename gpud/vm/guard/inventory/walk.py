@@ -20,9 +20,9 @@ from gpud.vm.common.places import (
 from gpud.vm.guard.inventory.baseline import Baseline, is_within
 from gpud.vm.guard.scratch.backup_dir import earlier_folders, trees_in
 
-DATA = "data"  # in the jobs' folder
+DATA = "data"  # gpud's copies of `--data` are in this folder of ~/gpud-jobs.
 FIRST_USER_ID = 1000
-# These show what is kept elsewhere, and a walk of one could hang or cost money.
+# These file systems show files kept elsewhere, and a walk of one could hang or cost money.
 _REMOTE_KINDS = re.compile(
     r"fuse(\..+)?|nfs4?|cifs|smb3|lustre|ceph|9p|virtiofs|autofs|overlay|squashfs|iso9660|udf"
 )
@@ -34,7 +34,7 @@ class NewFile(NamedTuple):
 
 
 def tops_of(host: Host) -> list[str]:
-    """The whole disk, and the places that a walk from its top passes over."""
+    """The folders to walk: the disk, saved scratch files, and each container's changes."""
     saved = [tree for folder in earlier_folders(host) for tree in trees_in(folder).values()]
     if host.contained:
         return [host.root, *saved]

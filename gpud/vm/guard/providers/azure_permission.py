@@ -15,7 +15,7 @@ CANNOT_LIST = (
 
 
 def confirm_permission(host: Host, launch: Launch) -> None:
-    """Raises OSError unless it may."""
+    """Raises OSError unless the VM's identity may deallocate it."""
 
     def covers(actions: list[str] | None) -> bool:
         return any(fnmatchcase(DEALLOCATE, action.lower()) for action in actions or ())

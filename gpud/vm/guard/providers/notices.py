@@ -11,8 +11,8 @@ from gpud.vm.common.metadata import ask, metadata_url
 
 SANDBOX_NOTICE = "/run/preemption-notice"
 HANDLED = "/run/preemption-handled"
-SHORTEST_NOTICE_S = 30  # on Azure and GCP
-AZURE_FIRST_REPLY_S = 130  # the first call switches the service on
+SHORTEST_NOTICE_S = 30  # Azure and GCP give this much notice.
+AZURE_FIRST_REPLY_S = 130  # The first call switches the service on, which is slow.
 
 
 class Notices:
@@ -64,7 +64,8 @@ class Notices:
         if ask(self._service, "GET", f"{path}/preempted", header)[1].strip() != "TRUE":
             return None
         noticed_at = time.time()
-        with suppress(OSError, ValueError):  # only a VM that was given a longer notice has this
+        # Only a VM that was given a longer notice has this attribute.
+        with suppress(OSError, ValueError):
             status, text = ask(self._service, "GET", f"{path}/attributes/gpud-notice-s", header)
             if status == 200:
                 return noticed_at + int(text)
@@ -72,7 +73,7 @@ class Notices:
 
 
 def _instant(text: str, form: str) -> float:
-    """A notice with no time that can be read is still a notice."""
+    """Parses a notice's time. An unreadable one is taken as the shortest notice."""
     import calendar
 
     try:

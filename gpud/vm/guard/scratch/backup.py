@@ -1,4 +1,4 @@
-"""Saves scratch files to the lasting disk and puts them back. Each of these runs in a child."""
+"""Saves scratch files to the persistent disk and puts them back, in a child of the guard."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ from gpud.vm.guard.scratch.backup_dir import (
 )
 from gpud.vm.guard.scratch.tree_copy import Copier, bytes_in
 
-# What the system needs to boot and to log someone in.
+# This much is left free, so that the system can boot and log someone in.
 RESERVE_BYTES = 500_000_000
-# A VM in a folder has no disk of its own, so whoever contains it may say how much room it has.
+# A sandbox VM has no disk of its own, so the sandbox states its free room in this file.
 STATED_ROOM = "/run/disk-free-bytes"
 BYTES_PER_FILE = 30_000  # Making a file takes about as long as writing this much.
 TRASH = "scratch-trash"
@@ -44,7 +44,7 @@ def bytes_short(host: Host, launch: Launch) -> int:
 def save(
     host: Host, launch: Launch, tell: Callable[[str], None], most_bytes: float | None = None
 ) -> None:
-    """With `most_bytes` the power is about to go, so it gives up nothing to make room."""
+    """Saves scratch. `most_bytes` marks a last-moment save, which deletes nothing for room."""
     with _turn(host):
         folder = own_folder(host)
         is_first = not os.path.exists(folder)
@@ -57,8 +57,8 @@ def save(
             if not earlier_folders(host):
                 _mark(host, trees)
         except SystemExit:
-            # The stop is off, and the user's work may need the room. Once files have been put
-            # back, this folder may have replaced their only other copy.
+            # The stop is cancelled, so the copy is dropped to free its room. After a restore it is
+            # kept, as it may have replaced the files' only other copy.
             if is_first and not os.path.exists(host.run(RESTORED)):
                 _discard(host, folder)
             raise
@@ -67,7 +67,7 @@ def save(
 def restore(
     host: Host, launch: Launch, tell: Callable[[str], None], keeps_copy: bool = True
 ) -> None:
-    """A path that is not scratch on this instance gets its files too, on the lasting disk."""
+    """Puts saved files back, on the persistent disk if the path is no longer scratch."""
     with _turn(host):
         folders = earlier_folders(host)
         trees = [each for folder in folders for each in trees_in(folder).items()]
@@ -77,7 +77,7 @@ def restore(
         scratch_paths = _trees_to_save(host, launch).keys() & {path for path, _ in trees}
         _mark(host, scratch_paths)
         write_file(host.run(RESTORED), b"", durable=False)
-        # A stop that has been prepared meanwhile has not saved what came back after it.
+        # A save has run meanwhile without the files restored after it, so the old copies stay.
         if os.path.exists(own_folder(host)):
             return
         for path, tree in trees:
@@ -90,14 +90,14 @@ def restore(
 def _save_tree(
     host: Host, path: str, tree: str, tell: Callable[[str], None], most_bytes: float | None
 ) -> None:
-    """What was saved before goes last, where there is room, as a preemption may come now."""
+    """Saves one path. Old copies are deleted last if there is room, in case of a preemption."""
     source = host.path(path)
     os.makedirs(tree, exist_ok=True)
     _copy_owner(source, tree)
     count = _counter(f"saving the files in {path}", source, tell)
     copier = Copier(host, source, tree, count, replaces=True)
     copier.source_stamps = read_json(stamps_file(tree)) or {}
-    for _ in range(2):  # the second time for what changed during the first
+    for _ in range(2):  # The second pass copies what changed during the first.
         sizes = copier.sizes_to_copy()
         fits = sum(sizes) <= _free_bytes(host)
         if most_bytes is not None:
@@ -127,7 +127,7 @@ def _restore_tree(host: Host, path: str, tree: str, tell: Callable[[str], None])
 
 
 def _copy_owner(source: str, target: str) -> None:
-    """A user may have taken the disk's top folder over, which a new boot gives to root."""
+    """Copies the top folder's owner, as a new boot gives a scratch disk's top to root."""
     status = os.stat(source)
     if status.st_uid:
         with suppress(PermissionError):
@@ -135,7 +135,7 @@ def _copy_owner(source: str, target: str) -> None:
 
 
 def _record_stamps(tree: str, stamps: dict[str, str]) -> None:
-    """The folder keeps its time, which orders it. Without stamps, contents are compared."""
+    """Saves the stamps if it can, and keeps the folder's time, by which backups are ordered."""
     folder = os.path.dirname(tree)
     before = os.stat(folder)
     with suppress(OSError):
@@ -144,7 +144,7 @@ def _record_stamps(tree: str, stamps: dict[str, str]) -> None:
 
 
 def _mark(host: Host, paths: Collection[str]) -> None:
-    """A reboot erases nothing, and must not bring back what has since been changed or deleted.
+    """Marks disks that have their files, so that a mere reboot does not restore old versions.
 
     So a disk that has its files gets an empty folder, whose change time no copy of it can have.
     """
@@ -199,7 +199,7 @@ def _discard_tree(host: Host, tree: str) -> None:
 
 
 def _discard(host: Host, folder: str) -> None:
-    """Moved first, so that half of it is never taken for a copy."""
+    """Deletes a folder by moving it first, so that half of it is never taken for a copy."""
     os.makedirs(host.lasting(TRASH), 0o700, exist_ok=True)
     os.rename(folder, host.lasting(f"{TRASH}/{os.path.basename(folder)}"))
     _empty_trash(host)
@@ -208,7 +208,7 @@ def _discard(host: Host, folder: str) -> None:
 def _empty_trash(host: Host) -> None:
     for folder, inner, _ in os.walk(host.lasting(TRASH)):
         for path in (f"{folder}/{name}" for name in inner):
-            with suppress(OSError):  # the sandbox's user cannot empty a read-only folder
+            with suppress(OSError):  # The sandbox's user cannot empty a read-only folder.
                 if not os.path.islink(path):
                     os.chmod(path, 0o700)
     shutil.rmtree(host.lasting(TRASH), ignore_errors=True)

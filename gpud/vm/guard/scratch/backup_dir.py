@@ -1,4 +1,4 @@
-"""The place on the lasting disk where scratch files wait out a stop.
+"""The folder on the persistent disk that holds scratch files during a stop.
 
 Each boot saves into a folder of its own, which holds a tree for each scratch path. They are not
 kept by instance, as the files belong with the disk. Once the files are back, the latest folder
@@ -13,7 +13,7 @@ from contextlib import suppress
 from gpud.vm.common.host import Host, read_text
 
 SHELF = "scratch"
-RESTORED = "scratch-restored"  # in the run folder
+RESTORED = "scratch-restored"  # This file in /run/gpud shows that this boot has restored them.
 _SLASH = "%"
 
 
@@ -26,24 +26,24 @@ def tree_for(folder: str, scratch_path: str) -> str:
 
 
 def stamps_file(tree: str) -> str:
-    """It holds the stamp that each scratch file had when it was the same as its copy."""
+    """The file with the inode, size and times that each file had when it matched its copy."""
     folder, name = os.path.split(tree)
     return f"{folder}/stamps{name}"
 
 
 def trees_in(folder: str) -> dict[str, str]:
-    """By the scratch path that each came from."""
+    """Maps each scratch path to its saved tree in the folder."""
     names = sorted(name for name in os.listdir(folder) if name.startswith(_SLASH))
     return {name.replace(_SLASH, "/"): f"{folder}/{name}" for name in names}
 
 
 def earlier_folders(host: Host) -> list[str]:
-    """Those that earlier boots left and this one has not put back, the latest first."""
+    """The backups of earlier boots that this boot has not restored, the latest first."""
     return [] if os.path.exists(host.run(RESTORED)) else _other_folders(host)
 
 
 def restored_folders(host: Host) -> list[str]:
-    """Those that earlier boots left and this one has put back. The next save replaces them."""
+    """The backups of earlier boots that this boot has restored. The next save replaces them."""
     return _other_folders(host) if os.path.exists(host.run(RESTORED)) else []
 
 

@@ -12,10 +12,10 @@ from gpud.vm.guard.scratch.backup_dir import SHELF, earlier_folders, own_folder,
 from gpud.vm.guard.tasks import ChildTask, Task
 
 MOUNT_TIMEOUT_S = 300
-# In samples, so that a policy with short waits looks again sooner.
+# These two are counted in samples, so that a policy with short waits retries sooner.
 MEASURED_EVERY = 6
 SAVE_RETRIED_EVERY = 720
-MEASURING_SHARE = 0.002  # of a core, on a real VM
+MEASURING_SHARE = 0.002  # On a real VM, measuring may use this share of a core.
 
 
 class ScratchStatus:
@@ -27,13 +27,13 @@ class ScratchStatus:
         self._awaited = sorted({path for old in earlier_folders(host) for path in trees_in(old)})
         self._mount_deadline = now + MOUNT_TIMEOUT_S
         self._restore: Task | None = None
-        self._has_restore_failed = False  # it is then left for the next boot
+        self._has_restore_failed = False  # A restore that failed is left for the next boot.
         self._measure: Task | None = None
         self._measure_at = math.inf
         self._measured_disk_bytes = 0
         self._pause_s = 0.0
         self.restore_problem: str | None = None
-        self.blocked: str | None = None  # a path whose files cannot be saved
+        self.blocked: str | None = None  # The files in this path cannot be saved.
         self.save_problem = ""
         self.short_gb: float | None = None
 
@@ -47,7 +47,7 @@ class ScratchStatus:
 
     @property
     def needs_saving(self) -> bool:
-        """A copy from earlier in this boot is brought up to date too, even with nothing."""
+        """Whether a stop must save: there are files, or a backup that may need emptying."""
         if self.is_disposable:
             return False
         return bool(self._awaited or self._in_use() or os.path.exists(own_folder(self._host)))
@@ -71,12 +71,12 @@ class ScratchStatus:
             self._measure = None
 
     def note_sample(self, now: float, pause_s: float) -> None:
-        """To be called at each sample."""
+        """Checks the room again if the files or the disk have changed. Call this at each sample."""
         self._pause_s = pause_s
         if self.blocked and not self._in_use():
             self._unblock()
         if self.short_gb and self._disk_bytes() != self._measured_disk_bytes:
-            self._measure_at = now  # the disk has grown
+            self._measure_at = now  # The disk has grown.
         if now >= self._measure_at:
             self.check_room()
 
@@ -91,7 +91,7 @@ class ScratchStatus:
         return ChildTask(self._host, self._launch, "measure")
 
     def start_save(self) -> Task:
-        """What has not been put back stays where it is, which is safe from a stop."""
+        """Starts a save and cancels any restore. What was not restored stays in its backup."""
         if self._restore:
             self._restore.cancel()
             self._restore = None

@@ -23,7 +23,7 @@ BESIDE = ".gpud-saved"
 
 
 def _is_alike(path: str, status: os.stat_result) -> bool:
-    """Whether there is a folder for a folder, or else a file that could be a copy of that one."""
+    """Whether `path` is a folder like `status`, or a file with its mode, owner, size and time."""
 
     def essence(of: os.stat_result) -> tuple[int, ...]:
         if stat.S_ISDIR(of.st_mode):
@@ -63,15 +63,16 @@ class Copier:
         self._host = host
         self._source = source
         self._target = target
-        self._tell = tell  # of each further amount of bytes
+        self._tell = tell  # This is called with each further count of bytes copied.
         self._has_stamps = "" not in folders_in_memory(os.path.realpath(source))
         self._staging = f"{target}/{STAGING}"
         self._batch: list[tuple[str, str, str, os.stat_result]] = []
         self._placed_at = time.monotonic()
-        self._linked: dict[int, str] = {}  # the copies of files that have several names
+        # This maps the inode of each hard-linked file to its copy.
+        self._linked: dict[int, str] = {}
 
     def sizes_to_copy(self) -> list[int]:
-        """Of all that may have changed. No file is read."""
+        """The sizes of all files that may have changed, found without reading any."""
         walked = walk(self._source)
         return [_room_for(status) for name, status in walked if not self._is_known(name, status)]
 
@@ -121,7 +122,7 @@ class Copier:
         self._flush()
 
     def _place_for(self, wanted: str, name: str, status: os.stat_result) -> tuple[str, bool]:
-        """Where the copy belongs, and whether it is there. An old version stays until replaced."""
+        """Gives where the copy belongs, and whether it is there already."""
         while os.path.lexists(wanted):
             if self._is_copy(wanted, name, status):
                 return wanted, True
@@ -200,7 +201,7 @@ class Copier:
 def copy_bytes(
     source: str, draft: str, status: os.stat_result, tell: Callable[[int], object]
 ) -> None:
-    """Holes stay holes."""
+    """Copies a file's contents, and keeps its holes."""
     with open(source, "rb", buffering=0) as reader, open(draft, "wb") as writer:
         settle(reader.fileno(), source, status.st_ctime_ns)
         size = os.fstat(reader.fileno()).st_size
@@ -242,9 +243,9 @@ def _has_same_contents(source: str, copy: str, status: os.stat_result) -> bool:
 
 
 def _copy_details(source: str, copy: str, status: os.stat_result) -> None:
-    with suppress(PermissionError):  # in the sandbox, one user owns everything
+    with suppress(PermissionError):  # In the sandbox, one user owns everything.
         os.lchown(copy, status.st_uid, status.st_gid)
     with suppress(FileNotFoundError):
         shutil.copystat(source, copy, follow_symlinks=False)
-    # The time from before the copy, so that a change during it shows as a difference.
+    # The copy gets the source's time from before copying, so that a change during it shows.
     os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)

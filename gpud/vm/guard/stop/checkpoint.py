@@ -28,7 +28,7 @@ SIGNAL_REPEATED_AFTER_S = 300
 
 
 class Checkpoint:
-    """Each program gets the first of `numbers` that it handles. Use it on one thread only."""
+    """Sends each program the first of the signals that it handles. Use it on one thread only."""
 
     def __init__(
         self, host: Host, processes: dict[int, Process], work: set[int], *numbers: int
@@ -48,7 +48,7 @@ class Checkpoint:
         self.pids = _signal_once(host, {each: handled[each] for each in programs})
 
     def is_over(self) -> bool:
-        """A script is waited for too, as its trap may still copy the checkpoint."""
+        """Whether the programs have ended, and their scripts, whose traps may copy files."""
         self._parents.end_finished(self._terminate)
         return not still_alive([*self.pids, *self._parents.pids])
 
@@ -62,11 +62,11 @@ class Checkpoint:
 
 
 class Terminator:
-    """Ends the user's work before a stop. Each step waits, and so belongs in a task."""
+    """Ends the user's work before a stop. Each step blocks, so run it in a task."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self.reading: Reading | None = None  # the latest
+        self.reading: Reading | None = None  # This is the latest sample.
         self._asked: set[tuple[int, str]] = set()
 
     def let_checkpoint(self) -> None:
@@ -76,7 +76,7 @@ class Terminator:
         self._asked = {processes[pid].key for pid in checkpoint.pids}
 
     def end_remaining(self) -> None:
-        """Only now, as a checkpoint may need a program's workers, pipes and terminal."""
+        """Ends the other processes last, as a checkpoint may need its workers and pipes."""
         processes, work = find_work(self._host, self.reading)
         rest = [x for x in processes.values() if x.pid in work and x.key not in self._asked]
         pids, deadline = send_and_wake(rest, signal.SIGTERM), time.monotonic() + EXIT_TIMEOUT_S
@@ -85,7 +85,7 @@ class Terminator:
 
 
 def _signal_once(host: Host, numbers: dict[Process, int], is_parent: bool = False) -> list[int]:
-    """Gives those that are signalled now, or were lately.
+    """Signals those not signalled lately, and gives the pids of all that have had a signal.
 
     A notice or a stop is followed by a shutdown, and a second signal could abort a checkpoint.
     """
@@ -107,13 +107,13 @@ def _signal_once(host: Host, numbers: dict[Process, int], is_parent: bool = Fals
 
 
 def _signalled_lately(host: Host) -> list[tuple[float, int, str]]:
-    """The time, pid and identity of each."""
+    """Gives the time, pid and identity of each process that was signalled lately."""
     since = time.monotonic() - SIGNAL_REPEATED_AFTER_S
     return [row for row in read_json(host.run(SIGNALLED)) or [] if row[0] > since]
 
 
 def _identity(process: Process) -> str:
-    """A forked worker that outlives its program has its handler, and must pass for it."""
+    """A name that a program shares with its forked workers, so that they count as signalled."""
     is_script = SHELL.fullmatch(process.name)
     return f"{process.pid}" if is_script else f"{process.session} {process.label}"
 
@@ -123,7 +123,7 @@ def find_work(
 ) -> tuple[dict[int, Process], set[int]]:
     """The user's processes, and which of them are work. A job's are left to its runner.
 
-    The latest sample lacks what has just started, and a new census what has lost its parent.
+    The latest sample misses what has just started, and a new scan what has lost its parent.
     """
     each = list(reading.processes) if reading else []
     work = set(reading.user_pids) if reading else set()
@@ -131,7 +131,7 @@ def find_work(
     scan.wait(timeout_s)
     if snapshot := scan.result:
         earlier = {process.pid: process.words for process in each}
-        # One that has become another program since, such as a login's shell, is judged anew.
+        # A process that has exec'd another program since the sample is judged again.
         work -= {
             process.pid for process in snapshot.each if process.words != earlier.get(process.pid)
         }

@@ -45,7 +45,7 @@ class Preemption:
         self._power = power
         self._jobs = jobs
         self.is_noticed = False
-        self.reading: Reading | None = None  # the latest
+        self.reading: Reading | None = None  # This is the latest sample.
 
     def watch(self, wake: Callable[[], object]) -> None:
         threading.Thread(target=self._watch, args=[wake], daemon=True).start()
@@ -71,7 +71,8 @@ class Preemption:
 
     def _handle(self, ends_at: float) -> None:
         left_s = max(ends_at - time.time(), 1)
-        working_s = left_s - min(STEP_TIMEOUT_S, left_s / 4)  # the rest is for the last flush
+        # The remaining time is for the last flush.
+        working_s = left_s - min(STEP_TIMEOUT_S, left_s / 4)
         deadline = time.monotonic() + working_s
         programs = self.reading.sample.programs if self.reading else ()
         self._jobs.give_notice()

@@ -29,7 +29,7 @@ class SelfStopCheck:
 
     @property
     def is_impossible(self) -> bool:
-        """Whether trying would only run the hook and tell of a stop that cannot come."""
+        """Whether the guard has no means of stopping at all, so that it should not try."""
         if not self._launch.may_power_off:
             return not self._config.text("stop_command")
         return self._launch.cloud == "azure" and not self._launch.client_id

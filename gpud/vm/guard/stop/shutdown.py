@@ -25,7 +25,7 @@ SAVE_GRACE_S = 10  # The unit is allowed 20 seconds past the deadline.
 
 
 def run_shutdown(host: Host) -> None:
-    """The unit that calls this may also be stopped by hand, which must end nothing."""
+    """Acts only during a real shutdown, since the unit may also be stopped by hand."""
     launch = read_launch(host)
     if launch and ask_systemctl(host, "is-system-running") == ["stopping"]:
         let_work_end(host, launch, time.monotonic() + SHUTDOWN_TIMEOUT_S)
@@ -65,7 +65,7 @@ def let_work_end(host: Host, launch: Launch, deadline: float) -> None:
         if not host.contained:
             os.sync()
     checkpoint.wait(deadline=0)  # This lets go of any script that is still frozen.
-    if not is_preempted:  # The guard has then made this save, as it knew how long was left.
+    if not is_preempted:  # After a preemption notice, the guard has made this save itself.
         save_before(host, launch, config, deadline + SAVE_GRACE_S)
 
 

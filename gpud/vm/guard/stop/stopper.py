@@ -29,7 +29,7 @@ _Steps = Generator[None, None, None]
 class Question(NamedTuple):
     id: int
     send: Callable[[dict[str, Any]], None]
-    reason: str | None = None  # None asks about the stop that the guard reported as due
+    reason: str | None = None  # None means the stop that the guard reported as due.
     force: bool = False
 
     def answer(self, go: bool, reason: str) -> None:
@@ -41,7 +41,7 @@ class _Refusal(Exception):
 
 
 class Stopper:
-    """Nothing here waits: `advance` does what can be done now. Every time is monotonic."""
+    """Runs a stop as a generator that `advance` steps without blocking. Times are monotonic."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Stopper:
         self._task: Task | None = None
         self._doing = ""
         self._progress_at = math.inf
-        self._is_final = False  # too late to be called off
+        self._is_final = False  # It is too late to call the stop off.
         self._before_hook: tuple[Sample, TypingMeter] | None = None
         self.wants_sample = False
 
@@ -91,7 +91,7 @@ class Stopper:
         return self.is_preparing or self._now < self._ready_at + STOP_EXPECTED_WITHIN_S
 
     def without_hook(self, sample: Sample) -> Sample:
-        """A hook may set any program to work, so while it runs only a person's signs count."""
+        """Ignores all new work but typing while the hook runs, as it may start any program."""
         if self._before_hook is None:
             return sample
         before, typing = self._before_hook
@@ -112,10 +112,13 @@ class Stopper:
         self.advance(now)
 
     def stop_if_due(self, daemon_is_attached: bool, now: float) -> None:
-        """To be called only straight after a sample."""
+        """Begins the due stop once the daemon has had its chance.
+
+        Call this right after a sample.
+        """
         if self._due and not self._steps:
             grace_s = DAEMON_GRACE_S if daemon_is_attached else 0
-            if self._is_final:  # its own last attempt did not end the boot
+            if self._is_final:  # The guard's own last attempt did not end the boot.
                 start_at = max(self._due_since + grace_s, self._ready_at + RETRY_S)
             else:
                 start_at = max(self._due_since, self._ready_at) + grace_s
@@ -191,7 +194,7 @@ class Stopper:
         yield from self._commit(programs)
 
     def _make_sure_of_room(self) -> _Steps:
-        """Before the hook, which should not run for a stop that cannot happen."""
+        """Checks that the scratch files fit, so that no hook runs for a stop that cannot happen."""
         measure = self._scratch.start_measure()
         yield from self._await(measure, "measuring the scratch files")
         self._scratch.note_measure(measure, self._now)
@@ -202,7 +205,8 @@ class Stopper:
         self._before_hook = self._sample, TypingMeter(self._logins())
         yield from self._await(hook, "running the before_stop command")
         self._notifier.note_failure("before_stop", hook)
-        yield from self._next_sample(at_once=True)  # which still covers the hook's last moments
+        # This sample still covers the hook's last moments.
+        yield from self._next_sample(at_once=True)
         self._before_hook = None
 
     def _save(self) -> _Steps:
@@ -213,7 +217,10 @@ class Stopper:
             self._check_scratch()
 
     def _end_work_and_save(self) -> _Steps:
-        """After the first save, so that no work is ended for a stop that it would refuse."""
+        """Ends the work and saves again.
+
+        A first save has shown that the stop will not be refused.
+        """
         self._has_signalled = True
         for step in (self._terminator.let_checkpoint, self._terminator.end_remaining):
             yield from self._await(Task(step), "waiting for your programs to end")
@@ -248,7 +255,8 @@ class Stopper:
         yield from self._await(command or Task(self._power.off), "")
         if command:
             self._power.failure = command.error and f"its stop command failed ({command.error})"
-            self._ready_at = self._now + STOP_EXPECTED_WITHIN_S  # it may take effect slowly
+            # The stop command may take effect slowly.
+            self._ready_at = self._now + STOP_EXPECTED_WITHIN_S
 
     def _await(self, task: Task, doing: str) -> _Steps:
         self._task = task
@@ -262,7 +270,7 @@ class Stopper:
         self._task = None
 
     def _next_sample(self, at_once: bool) -> _Steps:
-        """A stop that someone asked for does not depend on one, and nvidia-smi may hang."""
+        """Waits for a new sample, unless the stop was requested, since nvidia-smi may hang."""
         asked_at = self._now
         self.wants_sample = at_once and self._asked_reason() is None
         while self._sampled_at <= asked_at and self._asked_reason() is None:
@@ -296,6 +304,6 @@ class Stopper:
         self._questions = []
 
     def _logins(self) -> list[Process]:
-        """Not the terminals inside tmux or an editor, into which a hook might type."""
+        """The top-level processes only, as a hook may type into tmux or an editor."""
         pids = {process.pid for process in self._notifier.processes}
         return [process for process in self._notifier.processes if process.parent not in pids]

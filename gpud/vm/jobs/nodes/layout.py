@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple, Sequence
 
-# In the working folder, which is all that a container is sure to share with its node.
+# This is in the working folder, the only one that a container is sure to share with its node.
 FOLDER = ".gpud-node"
 HOSTFILE = f"{FOLDER}/hostfile"
 _SIOCGIFADDR = 0x8915 if sys.platform == "linux" else 0xC0206921
@@ -18,7 +18,7 @@ _SIOCGIFADDR = 0x8915 if sys.platform == "linux" else 0xC0206921
 class Layout(NamedTuple):
     rank: int
     addresses: Sequence[str]
-    port: int  # where the nodes meet; the next is the program's
+    port: int  # The nodes connect to this port, and the program gets the next.
     secret: str
     launcher: str
     per_node: int
@@ -37,7 +37,7 @@ class Layout(NamedTuple):
 
     @property
     def interface(self) -> str:
-        """The one that has this node's private address. Empty if none has it as its first."""
+        """The network interface whose first address is this node's private one, or else ""."""
         address = socket.inet_aton(self.addresses[self.rank])
         with socket.socket(type=socket.SOCK_DGRAM) as asker:
             for _, name in socket.if_nameindex():
@@ -61,7 +61,7 @@ class Layout(NamedTuple):
             "MASTER_ADDR": self.addresses[0],
             "MASTER_PORT": self.port + 1,
             "NODE_RANK": self.rank,
-            # torchrun's defaults, even where a script of the user's starts it.
+            # These are torchrun's defaults, even where a script of the user's starts it.
             "PET_NNODES": self.nodes,
             "PET_NODE_RANK": self.rank,
             "PET_NPROC_PER_NODE": self.per_node,
@@ -75,10 +75,10 @@ class Layout(NamedTuple):
 
 
 def unless_set(variables: dict[str, str]) -> dict[str, str]:
-    """The job's own value wins."""
+    """Gives the variables, each with the job's own value if it has set one."""
     return {name: os.environ.get(name, value) for name, value in variables.items()}
 
 
 def log(text: str) -> None:
-    with suppress(OSError):  # a full disk must not keep a node from ending its programs
+    with suppress(OSError):  # A full disk must not keep a node from ending its programs.
         os.write(2, f"gpud: {text}\n".encode())

@@ -1,4 +1,4 @@
-"""The first node, which gathers the others, starts them together and decides the result."""
+"""Rank 0, which waits for the other nodes, starts them together and decides the result."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Leader:
         self._layout = layout
         self._workload = workload
         self._wakeups = wakeups
-        self._links: dict[int, Link] = {}  # by rank
+        self._links: dict[int, Link] = {}  # The keys are ranks.
         self._lost: set[int] = set()
         self._failure = 0
 
@@ -32,7 +32,7 @@ class Leader:
         for link in self._links.values():
             link.say({"result": result})
         self._workload.clear()
-        # The others hang up when they are clear. Hanging up first could lose them the result.
+        # The workers hang up once their programs end. Hanging up first could lose them the result.
         deadline = time.monotonic() + CLOSE_TIMEOUT_S
         while time.monotonic() < deadline and not all(x.fault for x in self._links.values()):
             self._wakeups.wait(self._links.values())
@@ -43,7 +43,7 @@ class Leader:
         return result
 
     def _accept_workers(self, timeout_s: float) -> bool:
-        """The door then closes, so that a node that comes back for a retry waits for that."""
+        """Waits for every node, then stops listening, so one that retries early must wait."""
         try:
             listener = socket.create_server(self._layout.leader_address)
         except OSError as error:
@@ -91,7 +91,8 @@ class Leader:
         self._workload.start()
         while True:
             self._listen()
-            # In this order, a program that has just ended is not taken to have ended well.
+            # The end is read before the failure, so that a program that has just failed is not
+            # missed.
             is_over = self._workload.is_over()
             self._note_failure()
             signals = self._signals()

@@ -1,4 +1,4 @@
-"""A connection between the first node and another, on which every line proves the secret.
+"""A connection between rank 0 and another node, on which every line proves the secret.
 
 Each end opens with a fresh nonce. Every later line is signed over both nonces, its sender and its
 position, so nothing that was overheard can be used again. The lines are not encrypted.
@@ -33,8 +33,8 @@ class Link:
         self._said: dict[str, Any] = {}
         self._lines_said = self._lines_heard = 0
         self._said_at = self._heard_at = time.monotonic()
-        self.heard: dict[str, Any] = {}  # empty until the other end has proved the secret
-        self.fault = ""  # why it is closed, to follow the other node's name
+        self.heard: dict[str, Any] = {}  # This is empty until the other end has proved the secret.
+        self.fault = ""  # This says why the link closed, and reads on from the other node's name.
         self._send(self._nonce)
 
     def fileno(self) -> int:
@@ -86,6 +86,6 @@ class Link:
         return hmac.digest(self._key, signed, "sha256").hex().encode()
 
     def _send(self, line: bytes) -> None:
-        # `listen` finds any fault, once it has read the other end's last words.
+        # `listen` reports any fault, once it has read what the other end last sent.
         with suppress(OSError):
             self._connection.sendall(line + b"\n")

@@ -44,7 +44,7 @@ class LocalProcesses:
         self.is_started = False
 
     def start(self, command: list[str], if_missing: str = "", blocks_signals: bool = False) -> None:
-        """A `deaf` engine never sees a signal, whoever sends it, and must unblock its workers'."""
+        """With `blocks_signals`, the engine never sees a signal, and must unblock its workers'."""
         self.is_started = True
         words = self._wrap(command, self._variables) if self._wrap else command
 
@@ -70,7 +70,7 @@ class LocalProcesses:
         self.is_started, self._refusal = True, status
 
     def status(self) -> int | None:
-        """As a shell would give it. None until it has ended."""
+        """The exit status as a shell would give it, or None while it runs."""
         self._parents.end_finished()
         code = self._process.poll() if self._process else self._refusal
         return 128 - code if code and code < 0 else code
@@ -93,12 +93,12 @@ class LocalProcesses:
             self._signal_group(number)
 
     def clear(self) -> None:
-        """Ends whatever is left. An engine has a moment to pass on its workers' last output."""
+        """Ends all that is left, after a moment for the engine to pass on its workers' output."""
         self._signal_all(signal.SIGTERM)
         deadline = time.monotonic() + EXIT_GRACE_S
         while (self._is_running() or self._find(_MARK)) and time.monotonic() < deadline:
             time.sleep(0.02)
-        deadline += EXIT_GRACE_S  # one that is stuck in a driver outlives even SIGKILL
+        deadline += EXIT_GRACE_S  # A process that is stuck in a driver outlives even SIGKILL.
         while (self._is_running() or self._find(_MARK)) and time.monotonic() < deadline:
             self._signal_all(signal.SIGKILL)
             time.sleep(0.02)
@@ -117,7 +117,7 @@ class LocalProcesses:
                 os.killpg(self._process.pid, number)
 
     def _find(self, variable: str) -> dict[int, Process]:
-        """Those of this run that have the variable, or have wiped their environment for a title."""
+        """Finds this run's processes that have the variable, or have wiped their environment."""
         mark = f"\0{_MARK}={self._variables[_MARK]}\0"
         table = _living()
         environments = {pid: "\0" + read_text(f"/proc/{pid}/environ") for pid in table}

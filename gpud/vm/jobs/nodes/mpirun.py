@@ -30,14 +30,14 @@ esac
 shift
 printf %s "$*" >"$request.draft" && mv "$request.draft" "$request"
 """
-# Its daemons refuse loopback, and its processes hang if their hosts have the same name.
+# Open MPI 5's daemons refuse loopback, and its processes hang on hosts with the same name.
 _REFUSE_VERSION_5 = """\
 case $* in *prted*)
   echo "gpud: Open MPI 5 cannot run nodes that share a host, as on the sandbox. Use 4." >&2; exit 2
 esac
 """
-# mpirun would start each process in the first node's folder, by its absolute path. And it kills
-# all as soon as one exits, so after a signal it is not told, while others write their checkpoints.
+# Each rank runs in this wrapper, as mpirun would use rank 0's folder. After a signal the wrapper
+# hides the rank's exit, or mpirun would kill the others in mid-checkpoint.
 _SIGNALLED = f"{FOLDER}/signalled"
 _RANK_SCRIPT = f"""\
 cd "$GPUD_NODE_FOLDER" || exit
@@ -69,7 +69,7 @@ def hide_exits() -> None:
 
 
 def mpirun_command(layout: Layout, command: list[str]) -> list[str]:
-    """Also writes the files that it needs."""
+    """Builds the mpirun command, and writes the host file and the agent that it needs."""
     layout.write_hosts(_HOSTS, [_host(rank) for rank in range(layout.nodes)])
     Path(_AGENT).write_text(_REFUSE_VERSION_5 * layout.shares_a_host + _AGENT_SCRIPT)
     command = unshelled(command, _ENGINES)
@@ -90,7 +90,7 @@ def mpirun_command(layout: Layout, command: list[str]) -> list[str]:
 
 
 def _from_horovodrun(words: list[str]) -> tuple[list[str], list[str]]:
-    """It insists on SSH, but only wraps mpirun. Gives mpirun's options and the program."""
+    """Turns horovodrun's words into mpirun's options and the program, as horovodrun needs SSH."""
     count: list[str] = []
     while words and words[0].startswith("-"):
         name, equals, value = words[0].partition("=")
@@ -110,10 +110,10 @@ def _from_horovodrun(words: list[str]) -> tuple[list[str], list[str]]:
 
 
 def mpirun_variables(layout: Layout, command: list[str]) -> dict[str, str]:
-    """For Open MPI 4 (OMPI_) and 5 (PRTE_). Options on the command line come before them."""
+    """Settings for Open MPI 4 (OMPI_) and 5 (PRTE_). The command line's options override them."""
     needs = {
         "GPUD_NODE_FOLDER": os.getcwd(),
-        "OMPI_ALLOW_RUN_AS_ROOT": "1",  # as in most containers
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",  # Most containers run as root.
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "OMPI_MCA_orte_default_hostfile": _HOSTS,
         "PRTE_MCA_prte_default_hostfile": _HOSTS,
@@ -126,14 +126,14 @@ def mpirun_variables(layout: Layout, command: list[str]) -> dict[str, str]:
     }
     preferences: dict[str, str] = {}
     if layout.shares_a_host:
-        # The nodes' shared memory would have the same names.
+        # Shared memory is off, as the nodes' segments would have the same names.
         preferences.update(OMPI_MCA_pml="ob1", OMPI_MCA_btl="self,tcp")
-    # A list to include and one to exclude are an error together, so the user's must be alone.
+    # An include list and an exclude list together are an error, so the user's own must be alone.
     theirs = " ".join([*command, *os.environ])
     if interface := layout.interface:
         others = [name for _, name in socket.if_nameindex() if name != interface]
         if "btl_tcp_if_" not in theirs:
-            # This kind, to replace the one that excludes Docker's bridge in an image's settings.
+            # An exclude list replaces the one with which an image leaves out Docker's bridge.
             preferences["OMPI_MCA_btl_tcp_if_exclude"] = ",".join(others or ["none"])
         if not re.search("(oob_tcp|prte)_if_", theirs):
             preferences["OMPI_MCA_oob_tcp_if_include"] = interface

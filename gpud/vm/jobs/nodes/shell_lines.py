@@ -18,7 +18,7 @@ def shell_line(command: list[str]) -> str:
 
 
 def unshelled(command: list[str], programs: str) -> list[str]:
-    """The line's words, if it only runs one of the programs that the pattern names."""
+    """Unwraps `sh -c LINE` into words, if the line only runs one of the named programs."""
     line = shell_line(command)
     try:
         words = [] if _NEEDS_A_SHELL.search(line) else shlex.split(line)
@@ -29,5 +29,5 @@ def unshelled(command: list[str], programs: str) -> list[str]:
 
 
 def runs_in_a_shell(command: list[str], engines: str) -> bool:
-    """Such a line gets no second engine around it. Its own finds the nodes through variables."""
+    """Whether a shell line starts one of the launchers itself, and so needs none around it."""
     return bool(re.search(rf"(^|[\s;&|(/])({engines})\s", shell_line(command)))

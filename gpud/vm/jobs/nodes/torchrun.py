@@ -18,7 +18,7 @@ _PLACES_THE_NODE = re.compile(
 
 
 def torchrun_command(command: list[str]) -> list[str]:
-    """The node's place reaches torchrun through its PET_ variables."""
+    """Puts the command under torchrun, which reads the node's rank from PET_ variables."""
     command = unshelled(command, r"torchrun|python\S*|\S+\.py")
     if runs_in_a_shell(command, r"torchrun|torch\.distributed\.run"):
         return command
@@ -32,7 +32,7 @@ def torchrun_command(command: list[str]) -> list[str]:
 
 
 def _without_placement(words: list[str]) -> list[str]:
-    """With `--standalone` or `--nnodes=1` left in, each node would train alone, at full price."""
+    """Drops options like `--standalone`, with which each node would train alone at full price."""
     kept: list[str] = []
     while words and words[0].startswith("-") and words[0] != "--":
         name, equals, _ = words[0].replace("_", "-").partition("=")

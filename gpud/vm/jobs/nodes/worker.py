@@ -1,4 +1,4 @@
-"""Any node but the first, whose word it follows for as long as it hears it."""
+"""A worker node. It obeys rank 0, and gives up when that connection is lost."""
 
 from __future__ import annotations
 
@@ -84,7 +84,7 @@ class WorkerNode:
         return None
 
     def _state(self) -> dict[str, object]:
-        # In this order, an end is never told without its cause.
+        # The end is read before the failure, so that an end is never reported without its cause.
         return {
             "rank": self._layout.rank,
             "over": self._workload.is_over(),

@@ -1,4 +1,4 @@
-"""A node's share of the job: what its launcher starts there, and how that is brought to an end."""
+"""A node's part of the job: what its launcher starts there, and how that is ended."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from gpud.vm.jobs.nodes.mpirun import (
 from gpud.vm.jobs.nodes.shell_lines import shell_line
 from gpud.vm.jobs.nodes.torchrun import TORCH_WORKER, torchrun_command
 
-AFTER_SIGNAL_S = 120  # the longest notice that a cloud gives
+AFTER_SIGNAL_S = 120  # This is the longest notice that a cloud gives.
 AFTER_FAULT_S = 30
 # mpirun's daemons fail when any rank does, and it is mpirun that knows the rank's status.
 DAEMON_FAILURE_COUNTS_AFTER_S = 10
@@ -39,11 +39,11 @@ class Workload:
         mark = {"torchrun": TORCH_WORKER, "mpirun": MPI_WORKER}.get(layout.launcher)
         self._processes = LocalProcesses(variables, mark, wrap)
         self._passed_on: set[int] = set()
-        self._deadline: float | None = None  # once it is ending
+        self._deadline: float | None = None  # This is set once the programs have been told to end.
         self._failed_at: float | None = None
 
     def start(self, daemon_command: str = "") -> None:
-        """Safe to repeat. mpirun's other nodes have nothing to start until it says what."""
+        """Starts the programs once. Under mpirun, a worker node waits for `daemon_command`."""
         if self._processes.is_started or self._deadline is not None:
             return
         if self._serves_mpirun:
@@ -55,7 +55,7 @@ class Workload:
             except Unsupported as error:
                 self._processes.refuse(str(error), 2)
             else:
-                # A shell's other steps would inherit its deafness.
+                # A shell's other steps would inherit the blocked signals.
                 self._processes.start(command, _GET_MPI, blocks_signals=not shell_line(command))
         elif self._layout.launcher == "torchrun":
             self._processes.start(torchrun_command(self._command), _GET_TORCH)
@@ -63,7 +63,7 @@ class Workload:
             self._processes.start(self._command)
 
     def pass_on(self, own: Collection[int], groups: Collection[int] = ()) -> None:
-        """Each of this node's signals once, but of the group's only the first.
+        """Passes on each of this node's signals once, but only the first of the group's.
 
         A machine that shuts down gets more, which would cut short a checkpoint on one that stays.
         """
@@ -75,7 +75,7 @@ class Workload:
             self._signal(number, AFTER_SIGNAL_S)
 
     def end(self) -> None:
-        """Programs that were signalled are left to finish their checkpoints."""
+        """Sends TERM, unless the programs have had a signal and may be writing checkpoints."""
         if self._deadline is None:
             self._signal(signal.SIGTERM, AFTER_FAULT_S)
 
@@ -86,7 +86,7 @@ class Workload:
         self._processes.signal(number)
 
     def failure(self) -> int:
-        """The status, or 0 while there is no failure."""
+        """The failed exit status, or 0 while there is no failure."""
         status = self._processes.status() or 0
         if status and self._serves_mpirun and status not in (126, 127):
             self._failed_at = self._failed_at or time.monotonic()
@@ -96,7 +96,7 @@ class Workload:
         return status
 
     def is_over(self) -> bool:
-        """An ending does not await the engine, which may wait minutes for a lost peer."""
+        """Whether the work has ended. After a signal only workers count, as a launcher may hang."""
         if self._deadline is not None:
             return time.monotonic() > self._deadline or not self._processes.has_workers()
         return self._processes.status() is not None or (
