@@ -68,7 +68,7 @@ class Guard:
         self.settle()
         return msgspec.convert(lines[-1], Answer)
 
-    def minutes(self, after=0):
+    def history(self, after=0):
         return msgspec.convert(self.controller.history.after(after), list[Minute])
 
     def assert_stops_after(self, seconds, sample=QUIET):

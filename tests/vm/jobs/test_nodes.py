@@ -177,7 +177,7 @@ def test_a_signal_ends_the_wait_for_a_node(nodes):
 
 
 def test_strangers_neither_join_nor_get_in_the_way(nodes):
-    first = nodes.start(0, "true", limits={"leader.MOST_STRANGERS": 4})
+    first = nodes.start(0, "true", limits={"leader.MOST_UNVERIFIED": 4})
     with ExitStack() as stack:
         for words in [b"", b"GET / HTTP/1.1\r\n\r\n", b"\xff\n{}\n", b"x" * 3 * LONGEST_LINE] * 3:
             with suppress(ConnectionError):

@@ -61,12 +61,14 @@ async def test_a_step_that_stalls_or_never_ends_is_stopped(machine):
     machine.stand_in("usr/bin/apt-get", 'echo $$ >"$HOME/pid"; exec sleep 300')
     limits = QUICK._replace(system_silence_s=1)
     state = await machine.set_up(Recipe(apt=("htop",)), limits=limits)
-    assert state.phase.startswith("apt failed: apt-get printed nothing for 1 s, and was stopped")
+    assert state.phase.startswith(
+        "apt failed: apt-get printed nothing for 1 second, and was stopped"
+    )
     assert not any(is_running(int(pid)) for pid in machine.lines("home/ubuntu/pid"))
 
     recipe = Recipe(script="while :; do echo busy; sleep 0.1; done")
-    state = await machine.set_up(recipe, limits=QUICK._replace(step_s=0.3))
-    assert state.phase.startswith("script failed: it ran for 0.3 s, and was stopped")
+    state = await machine.set_up(recipe, limits=QUICK._replace(step_s=1))
+    assert state.phase.startswith("script failed: it ran for 1 second, and was stopped")
 
 
 async def test_a_set_up_that_was_killed_is_reported(machine):
