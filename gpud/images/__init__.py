@@ -1,1 +1,1 @@
-"""Named images: saving, building, copying and deleting them."""
+"""Saves, builds, copies and deletes named images."""

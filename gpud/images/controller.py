@@ -39,7 +39,8 @@ class Images:
         self._clock = clock
         self._images = {image.id: image for image in table.everything()}
         self._stored = {key: StoredCopy(image) for key, image in self._images.items()}
-        self._watched_since: dict[str, float] = {}  # by token, on a clock that stops in sleep
+        # This is by token, on a clock that stops while the computer sleeps.
+        self._watched_since: dict[str, float] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._wake_ups: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -49,13 +50,13 @@ class Images:
             self._tend(image)
 
     def put(self, image: SavedImage) -> None:
-        """In place of any record with its id."""
+        """Stores the image in place of any record with the same id."""
         if task := self._tasks.pop(image.id, None):
             task.cancel()
         self.commit(image)
 
     def forget(self, image: SavedImage) -> None:
-        """Only the record."""
+        """Deletes the record, and leaves the image's copies in the cloud."""
         if task := self._tasks.pop(image.id, None):
             task.cancel()
         self._table.forget(image)
@@ -69,7 +70,7 @@ class Images:
         return image.id in self._images
 
     def get(self, name: str) -> SavedImage | None:
-        """While an image is being built again, its name still means the one that is ready."""
+        """While an image is being rebuilt, its name still means the one that is ready."""
         named = [each for each in self.everything() if each.name == name and not each.removing]
         return max(named, key=lambda each: (bool(each.original), each.created_at), default=None)
 
@@ -82,7 +83,7 @@ class Images:
         )
 
     def is_reading(self, resource: Resource) -> bool:
-        """Whether it is a disk that is being saved, and so must not be deleted yet."""
+        """Whether the resource is a disk that is being saved, and so must not be deleted yet."""
         sources = (each.source for each in self._images.values() if each.is_under_way)
         tokens = (source.disk_token for source in sources if source)
         return resource.kind == "disk" and resource.tags.token in tokens
@@ -109,7 +110,7 @@ class Images:
         self.commit(image)
 
     async def advance(self, image: SavedImage, region: str) -> Image | None:
-        """Begin or continue one copy. None until it is complete; a final error drops it."""
+        """Begins or continues one copy, and returns it once complete. A final error drops it."""
         async with self._turns[image.id]:
             source, copy = image.source, image.copies.get(region)
             if source is None or copy is None or image.removing:
@@ -136,14 +137,15 @@ class Images:
                 self._fail(image, region, error)
                 raise
             if original and original.id == copy.image.id and region != home.region:
-                image.unlisted.pop(copy.token, None)  # images are global, so nothing was made
+                # This cloud's images are global, so no copy was made.
+                image.unlisted.pop(copy.token, None)
             self._store(image)
             done = Event("image", f"the image {image.name} is ready in {region}")
             self.changed.publish(image, done if copy.ready_image else None)
             return copy.ready_image
 
     def _watched_s(self, copy: Copy) -> float:
-        """A copy goes in stages that each need a call, so time with no daemon does not count."""
+        """Only the daemon's own calls advance a copy, so time without a daemon does not count."""
         now = asyncio.get_running_loop().time()
         return now - self._watched_since.setdefault(copy.token, now)
 
@@ -195,7 +197,7 @@ class Images:
             self.changed.publish(image, Event("image", f"the image {image.name} is removed"))
 
     async def _work_on(self, image: SavedImage, home: Place) -> float:
-        """One round of its copies and deletions. Gives how soon the cloud may be asked again."""
+        """Advances the image's copies and deletions, and returns the cloud's polling interval."""
         traits = (await self._accounts.of(home.cloud, home.account)).traits
         for region in _unfinished(image):
             with contextlib.suppress(*FINAL_ERRORS):
@@ -207,7 +209,8 @@ class Images:
     async def _delete_dropped(self, image: SavedImage, place: Place, lag_s: float) -> None:
         call = partial(self._accounts.call, place.cloud, place.account)
         tokens = {token for token, where in image.dropped.items() if where == place.region}
-        async with self._turns[image.id]:  # or a copy that is being asked for could be missed
+        # Without the lock, the listing could miss a copy that is being requested.
+        async with self._turns[image.id]:
             called_since = self._clock() - 2 * lag_s
             resources = await call(lambda cloud: cloud.resources(place.region, image.owner))
             image.unlisted = gc.still_unlisted(image.unlisted, resources, called_since)

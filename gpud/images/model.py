@@ -1,4 +1,4 @@
-"""The lasting record of a named image and its copies."""
+"""Defines and stores the record of a named image and its copies."""
 
 import msgspec
 from msgspec import Struct
@@ -9,7 +9,7 @@ from gpud.machines.model import Copy, Place, count_billed
 from gpud.store.backlog import BackloggedDatabase
 from pricing.offers import Fees
 
-IMAGE_PREFIX = "i"  # of its id, which tells its tags from a machine's
+IMAGE_PREFIX = "i"  # An image's id begins with this, which tells its tags from a machine's.
 
 
 class Source(Struct, frozen=True, kw_only=True):
@@ -28,19 +28,20 @@ class SavedImage(Struct, kw_only=True):
     name: str
     owner: str
     created_at: float
-    machine: str  # the name of the machine that it comes from
-    source: Source | None = None  # None while that machine is still being set up to build it
+    machine: str  # This names the machine that the image comes from.
+    source: Source | None = None  # This is None while the builder machine is still being set up.
     recipe_digest: str | None = None
-    is_automatic: bool = False  # saved by a policy, which may also delete it
-    copies: dict[str, Copy] = {}  # by region; the source's region has the original
-    dropped: dict[str, str] = {}  # the regions of copies that are to be deleted, by token
-    unlisted: dict[str, float] = {}  # when a copy was last called for, until a listing has it
+    is_automatic: bool = False  # A policy saved the image, and may also delete it.
+    copies: dict[str, Copy] = {}  # The keys are regions, and the source's has the original.
+    dropped: dict[str, str] = {}  # This maps the token of each copy to be deleted to its region.
+    # This holds when each copy was last requested, until a listing shows it.
+    unlisted: dict[str, float] = {}
     failure: str | None = None
     removing: bool = False
 
     @property
     def original(self) -> Image | None:
-        """None until the cloud reports it complete."""
+        """The copy in the source's region, or None until the cloud reports it complete."""
         copy = self.copies.get(self.source.place.region) if self.source else None
         return copy.ready_image if copy else None
 

@@ -1,4 +1,4 @@
-"""Where machines and images meet: saving a disk, seeing a build through, and saves by policy."""
+"""Makes images from machines: on request, from a builder's recipe, or by policy."""
 
 import asyncio
 import itertools
@@ -35,7 +35,7 @@ def begin_image(handle: MachineHandle, name: str) -> SavedImage:
 
 
 async def save_image(handle: MachineHandle, name: str | None) -> SavedImage:
-    """A policy's save has no name yet. A running machine only writes out what it has cached."""
+    """A save by policy passes no name. A running machine flushes its disk, and keeps running."""
     machine = handle.machine
     if machine.may_hold_scratch_files and not await _save_scratch(handle):
         problem = (
@@ -67,7 +67,7 @@ async def _save_scratch(handle: MachineHandle) -> bool:
 
 
 def _dated_name(handle: MachineHandle, taken: set[str]) -> str:
-    """Long names are cut, so another machine's save may have had this second."""
+    """Finds a free name. Long names are cut, so two machines' saves can collide in a second."""
     zone, seconds = handle.services.settings().zone(), itertools.count(int(handle.services.clock()))
     stamps = (f"{datetime.fromtimestamp(second, zone):-%y%m%d-%H%M%S}" for second in seconds)
     names = (handle.machine.name[: LONGEST_NAME - len(stamp)] + stamp for stamp in stamps)
@@ -115,7 +115,8 @@ class ImageSaves:
             self._saving[machine.id] = self._services.tasks.start(self._save_by_policy(handle))
 
     def _see_build_through(self, builder: MachineHandle) -> None:
-        """Whatever happens, the builder goes."""
+        """Stops a finished builder and saves its disk. The builder is removed even after a
+        failure."""
         machine, images = builder.machine, self._services.images.everything()
         image = next((each for each in images if each.id == machine.purpose.builds), None)
         if image is None or not image.is_under_way:
@@ -141,7 +142,7 @@ class ImageSaves:
         self._services.images.commit(image, Event("failed", image.failure))
 
     def _is_outdated(self, image: SavedImage) -> bool:
-        """Only once enough newer ones are complete."""
+        """Whether enough newer images are complete for this one to be deleted."""
         newer = [
             each
             for each in self._services.images.everything()

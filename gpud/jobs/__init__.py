@@ -1,1 +1,1 @@
-"""Jobs and pools. They ask for machines as a person would, and have no lifecycle of their own."""
+"""Runs jobs and pools. They request machines as a person would, through `machines`."""

@@ -1,4 +1,4 @@
-"""The offers that a job's machine may take now, and how they look to a deadline."""
+"""Finds the offers that a job's machine may take now, and describes them to a deadline."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,9 +14,9 @@ from gpud.machines.services import Services
 from pricing.offers import Offer
 from pricing.placement import Option, Situation
 
-# A disk is copied to a region before its room can be tried, and each copy costs money.
+# A disk must be copied to a region before a launch there, and each copy costs money.
 OTHER_REGIONS = 2
-MOST_OFFERS = 100  # in each market
+MOST_OFFERS = 100  # This limit applies to each market.
 QUOTA_LASTS_S = 300
 REAL_POLL_S = 2
 ROUND_S = 60
@@ -24,11 +24,11 @@ BOOT_S = 5 * 60
 
 
 class Choices(Struct, frozen=True):
-    offers: list[Offer]  # best first
+    offers: list[Offer]  # The best comes first.
     boot_source: BootSource
     disk_gb: int
-    copy_cost: float  # of the disk to another region, at most
-    pace: float  # how long things take here, as a share of a real cloud's time
+    copy_cost: float  # This is the most that copying the disk to another region costs.
+    pace: float  # This is 1 on a real cloud, and less on a faster one such as the sandbox.
 
     @property
     def round_s(self) -> float:
@@ -72,7 +72,7 @@ def accounts_of(machine: Machine, accounts: Mapping[str, str]) -> dict[str, str]
 async def find_choices(
     services: Services, machine: Machine, accounts: Mapping[str, str], count: int | None
 ) -> Choices:
-    """With `count`, only where quota has room for that many."""
+    """With `count`, keeps only the offers whose quota has room for that many machines."""
     book, poll_s = services.market.book, 0.0
     accounts = accounts_of(machine, accounts)
     for name, account in accounts.items():
@@ -114,7 +114,7 @@ async def _within_quota(
 
     def fits(offer: Offer) -> bool:
         if machine.disk and offer.region == machine.disk.place.region:
-            return True  # what is in use there may be the job's own
+            return True  # The quota in use there may be the job's own.
         return not any(replace(n, amount=n.amount * count).shortfall for n in book.needs(offer))
 
     blocked = {(each.cloud, each.region) for each in offers if not fits(each)}

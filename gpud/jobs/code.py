@@ -36,8 +36,8 @@ Login = Mapping[str, str]
 class _Chosen(NamedTuple):
     selection: Selection
     links: Links
-    files: list[Entry]  # and links
-    never_sent: list[str]  # in words
+    files: list[Entry]  # Symlinks are included.
+    never_sent: list[str]  # These are descriptions for the plan.
 
 
 class Code:
@@ -45,7 +45,7 @@ class Code:
         self._home = Home(gpud_home)
 
     async def describe(self, job: Job, folder: str, login: Login) -> list[str]:
-        """The lines of a plan that say what the job gets, and what it does not."""
+        """Returns the lines of a plan that say which files the job gets, and which it does not."""
         return await asyncio.to_thread(self._describe, job, folder, login)
 
     async def copy_folder(self, job: Job, folder: str, login: Login, to: JobFolder) -> None:
@@ -99,7 +99,7 @@ class Code:
         return _Chosen(selection, links, files, never_sent)
 
     def _left_out_of_data(self, path: str, folder: str, login: Login) -> list[str]:
-        """The push chooses for itself, in the same way."""
+        """Predicts what the push of a data folder will leave out."""
         if "://" in path or not os.path.isdir(path):
             return []
         side, places = FolderSide(path), self._places(login, folder, path)
@@ -121,7 +121,7 @@ class Code:
         return LoginPlaces.here({**os.environ, **login}, self._home, list(folders))
 
     def _never_sent(self, job: Job, source: Path) -> tuple[list[str], list[str]]:
-        """Returns the patterns, and words for those that the user did not ask for."""
+        """Returns patterns to exclude, and descriptions of those the user would not expect."""
         own = [*job.spec.data, *job.spec.outputs]
         paths = [Path(each.here).resolve() for each in own if "://" not in each.here]
         paths.append(self._home.folder)
@@ -130,7 +130,8 @@ class Code:
             inside += [there, *(each for each in there.parents if (source / each).is_symlink())]
         patterns = [*map(_anchored, inside), *(_GPUDS_OWN if source == self._home.folder else ())]
         words = ["gpud's own files"] if self._home.folder.is_relative_to(source) else []
-        if (home := Path.home().resolve()).is_relative_to(source):  # where logins are kept
+        # The home's hidden files hold logins.
+        if (home := Path.home().resolve()).is_relative_to(source):
             patterns.append(f"{_anchored(home.relative_to(source))}/.*".replace("/./", "/"))
             words.append("the hidden files of your home folder")
         return patterns, words
@@ -177,7 +178,7 @@ def _held_back(selection: Selection, prefix: str) -> list[str]:
 
 
 def _broken_links(selection: Selection) -> dict[str, str]:
-    """Those that stay links, although what they lead to is not in the copy."""
+    """Finds the links that are sent as links, although their targets are not in the copy."""
     ignored = set(selection.listing.ignored)
     return {link.name: link.detail for link in leading_out(selection)} | {
         name: entry.detail

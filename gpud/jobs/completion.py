@@ -1,4 +1,4 @@
-"""What follows a job's outcome: its files are collected, and its machines are dealt with."""
+"""Finishes an ended job: collects its files, and then stops, keeps or removes its machines."""
 
 from gpud.clouds.errors import CloudError
 from gpud.jobs.active_job import ActiveJob
@@ -38,7 +38,7 @@ class Completion:
             await self._settle()
 
     async def _choose_fate(self) -> None:
-        """The machines get their orders before the job's record says so, as a repeat is safe."""
+        """The machines are told before the job records their fate, as repeating that is safe."""
         job, machines = self._job, self._active.machines()
         if job.template is None:
             self._owe_cancels(machines)
@@ -55,7 +55,7 @@ class Completion:
         elif any(map(is_in_use, machines)):
             job.collected.fate = "leave"
         elif any(each.observed.live_report and may_be_in_use(each) for each in machines):
-            return  # the next sample tells
+            return  # The guard's next sample will show whether the use lasts.
         elif any(map(may_be_in_use, machines)):
             job.collected.fate = "leave"
         else:
@@ -89,7 +89,7 @@ class Completion:
             intents.ask_stop(handle, StopReason("unneeded", f"job {self._job.id} has ended"))
 
     def _owe_cancels(self, machines: list[MachineHandle]) -> None:
-        """Or a guard that could not be told would start the job again at its next boot."""
+        """Remembers to cancel on silent guards, which would restart the job at their next boot."""
         store = self._active.services.store
         if self._job.run.was_sent and (
             unheard := [x for x in machines if not x.observed.live_report]
@@ -137,7 +137,7 @@ def _is_being_dealt_with(handle: MachineHandle) -> bool:
 
 
 async def _close_to_peers(handle: MachineHandle) -> None:
-    """Their addresses may go to anyone's VM."""
+    """Closes the firewall to the other nodes, whose addresses may pass to anyone's VM."""
     machine = handle.machine
     if machine.place and machine.instance:
         try:

@@ -1,4 +1,4 @@
-"""What is kept of a job on this computer, beside its record."""
+"""Keeps a job's logs, code and secrets in a folder on this computer."""
 
 import shutil
 from pathlib import Path
@@ -37,7 +37,7 @@ class JobFolder:
         return msgspec.json.decode(self._secrets.read_bytes(), type=Secrets)
 
     def clear(self) -> None:
-        """All but its logs."""
+        """Deletes everything but the job's logs."""
         shutil.rmtree(self._passing, ignore_errors=True)
 
     def log_size(self, rank: int) -> int:
@@ -49,7 +49,7 @@ class JobFolder:
         if size >= LONGEST_LOG_BYTES or (size <= whole_size and not page):
             return
         with self._log(rank).open("ab") as log:
-            if whole_size < size:  # the VM went down before those lines were on its disk
+            if whole_size < size:  # The VM went down before those lines reached its disk.
                 log.truncate(whole_size)
             elif size + log.write(page) >= LONGEST_LOG_BYTES:
                 log.write(b"\ngpud: the log is too long, and the rest is only on the machine.\n")
@@ -66,7 +66,7 @@ class JobFolder:
 
 
 def clear_all_but(jobs: Path, keys: set[str]) -> None:
-    """A crash can leave the variables of a job that was never recorded, or has been settled."""
+    """Clears the code and secrets that a crash left for an unrecorded or a settled job."""
     for passing in jobs.glob("*/passing"):
         if passing.parent.name not in keys:
             JobFolder(jobs, passing.parent.name).clear()

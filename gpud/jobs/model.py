@@ -1,4 +1,4 @@
-"""The lasting records of jobs and pools. They are JSON, so a new field needs a default."""
+"""Defines and stores the records of jobs and pools, as JSON, so a new field needs a default."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -16,8 +16,8 @@ Outcome = Literal["succeeded", "failed", "cancelled"]
 
 
 class Transfer(Struct, frozen=True):
-    here: str  # an absolute path, or a bucket
-    there: str  # from the job's working folder
+    here: str  # This is an absolute path, or a bucket.
+    there: str  # This is relative to the job's working folder.
 
 
 class Node(Struct, frozen=True):
@@ -145,12 +145,13 @@ class Job(Struct, kw_only=True):
 
     @property
     def lists_files(self) -> bool:
-        """Whether its machines may go, and so must say what else they hold."""
+        """Whether the job's machines may be removed, and so must list their other files."""
         return self.on is None and not self.spec.keeps
 
     @property
     def discards(self) -> bool:
-        """Whether what it wrote in its own folder, beyond its outputs, may go."""
+        """Whether the files that the job wrote in its folder, beyond its outputs, may be
+        deleted."""
         # A success that wrote no output has probably written it elsewhere.
         is_astray = (
             self.outcome == "succeeded" and self.spec.outputs and not self.collected.has_output

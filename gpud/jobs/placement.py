@@ -1,4 +1,4 @@
-"""Gets a job's machines up, all or none, and up again after a preemption."""
+"""Brings a job's machines up, all or none, and brings them back after a preemption."""
 
 from gpud.errors import GpudError
 from gpud.jobs.active_job import ActiveJob
@@ -24,7 +24,7 @@ class Stuck(GpudError):
 
 
 class Stopped(Stuck):
-    """By a person or a limit."""
+    """A person or a limit has stopped the job's machine."""
 
 
 class Placement:
@@ -32,14 +32,14 @@ class Placement:
         self._active = active_job
         self._job = active_job.job
         self._services = active_job.services
-        self._tried: set[tuple[str, ...]] = set()  # in this round
-        self._next_round_at = 0.0  # in uptime, which no correction of the clock moves
+        self._tried: set[tuple[str, ...]] = set()  # This is cleared after each round of offers.
+        self._next_round_at = 0.0  # This is in uptime, which no correction of the clock moves.
         self._refusal = "No offer matches within its price limit and quota."
         self._move_cost = 0.0
-        self._has_wasted_boots = False  # in this round, on part of a group
+        self._has_wasted_boots = False  # Part of a group booted in this round, and the rest failed.
 
     async def is_ready(self) -> bool:
-        """Takes a step towards having every machine ready."""
+        """Takes one step towards having every machine ready, and returns True once they all are."""
         job, machines = self._job, self._active.machines()
         if len(machines) < len(job.nodes):
             raise Stuck("its machine was removed")
@@ -72,7 +72,7 @@ class Placement:
         return False
 
     async def should_leave(self) -> bool:
-        """Whether a deadline is better served by stopping where it runs."""
+        """Whether the deadline is better served by leaving the offer that the job runs on."""
         job, now = self._job, self._services.clock.uptime()
         if job.deadline is None or now < self._next_round_at:
             return False
@@ -89,7 +89,8 @@ class Placement:
         return True
 
     def stand_down(self) -> None:
-        """None of its machines runs while it has not got them all."""
+        """Stops the job's machines before another offer is tried, or drops a group's unused
+        ones."""
         job = self._job
         machines = self._active.machines()
         if not job.run.has_files and job.spec.node_count > 1:
@@ -105,7 +106,8 @@ class Placement:
         self._active.commit()
 
     def _is_dropping(self) -> bool:
-        """One whose disk has had to be kept holds nothing up."""
+        """Whether a dropped machine is still going. One whose disk had to be kept does not
+        count."""
         found = filter(None, map(self._active.job_services.find, self._job.placing.dropped))
         return any(each.machine.disposal or readiness_of(each) != "at rest" for each in found)
 
@@ -122,7 +124,8 @@ class Placement:
         return handle.machine.status.since - self._active.heard_at < WATCHED_S
 
     def _hides_end(self, handle: MachineHandle) -> bool:
-        """Whether someone's stop, which stands, may have come after the job had ended."""
+        """Whether a stop made outside gpud may have come after the job ended, and hidden its
+        result."""
         job, machine = self._job, handle.machine
         is_open = job.template is not None and job.run.was_sent and job.outcome is None
         is_outside = machine.was_stopped_for("outside")
@@ -142,7 +145,8 @@ class Placement:
             self._active.commit(Event("alert", f"job {job.id}: {why}"))
 
     def _heed_stops(self, resting: list[MachineHandle]) -> None:
-        """A preemption is recovered from. A stop that a person or a limit made stands."""
+        """Allows a restart after a preemption or an unwatched stop, and raises after other
+        stops."""
         job = self._job
         for handle in resting:
             machine, reason = (
@@ -173,7 +177,7 @@ class Placement:
     ) -> None:
         job = self._job
         failure = next(filter(None, (each.machine.status.failure for each in resting)), None)
-        if failure is None:  # it came up, and went down again before the rest were ready
+        if failure is None:  # The machine came up, and went down again before the rest were ready.
             self._heed_stops([each for each in resting if each.machine.disk])
             self._ask(machines, only)
             return
@@ -210,7 +214,7 @@ class Placement:
         if is_pinned and is_timed:
             decision = self._decide(choices, None)
             turns, why = [(key,) for key in decision.keys], decision.reason
-            self._tried.clear()  # the deadline's own memory gives each its turn
+            self._tried.clear()  # The deadline's own memory decides which offer is next.
         elif is_pinned:
             turns = [(each,) for each in sorted(labels, key=lambda label: label != current)]
         else:
@@ -218,7 +222,7 @@ class Placement:
                 (current, *labels) if current and machine.disk and machine.purpose.made_for else ()
             ]
         if not is_pinned and self._tried:
-            turns = []  # one request has had them all, though their order may have changed since
+            turns = []  # One request has already tried every offer.
         if (only := next((each for each in turns if each not in self._tried), None)) is None:
             self._end_round(machines, choices, why)
             return
@@ -233,9 +237,8 @@ class Placement:
     def _end_round(self, machines: list[MachineHandle], choices: Choices, why: str) -> None:
         job, now = self._job, self._services.clock()
         assert job.placing.wanting_since is not None
-        job.placing.wanting_since = min(
-            job.placing.wanting_since, now
-        )  # The clock may have been corrected.
+        # The clock may have been corrected.
+        job.placing.wanting_since = min(job.placing.wanting_since, now)
         ends_at = job.placing.wanting_since + (
             RESTART_PATIENCE_S if job.run.has_files else job.spec.wait_s
         )
@@ -277,7 +280,8 @@ class Placement:
         return place(situation, job.deadline.memory)
 
     def _remember(self, label: str, event: Outcome) -> None:
-        """A copy to another region is paid for even if that region then refuses."""
+        """Tells the deadline what happened. A disk's copy is paid for even if its region
+        refuses."""
         if deadline := self._job.deadline:
             paid, self._move_cost = self._move_cost, 0
             deadline.memory = remember(deadline.memory, self._services.clock(), label, event, paid)

@@ -1,4 +1,4 @@
-"""What a job or a pool would launch and cost, for a person to accept. It starts nothing."""
+"""Says what a job or a pool would launch and cost, for a person to accept. It starts nothing."""
 
 import secrets
 from collections.abc import Mapping
@@ -64,7 +64,7 @@ class Planner:
         query = query_for(services, machine, boot_source, template.accounts)
         proposal = await planning.propose_launch(services, query, boot_source, template.accounts)
         if machine.spec.requirements.max_price is None:
-            # Or zones that were full a minute ago would have a script accept any price.
+            # Otherwise, zones that were full a minute ago would make a script accept any price.
             usable = (each.offer for each in services.market.candidates(query) if not each.skipped)
             best = next((each for each in usable if not services.market.shortage(each)), None)
             if best and proposal.offer.price_per_hour > price_ceiling(
@@ -76,7 +76,7 @@ class Planner:
         return plan_view(services, replace(machine, name=title), query, proposal, template.notes)
 
     async def growth(self, active_pool: ActivePool) -> api.Plan:
-        """A pool that has a machine takes jobs, even if quota or a budget allow it no more."""
+        """A pool that has a machine takes jobs, even if a quota or a budget forbids another."""
         services, pool = self._services, active_pool.pool
         title = f"If none is free in {pool.title}, and it is below its --max, a machine"
         placed = (each.machine for each in active_pool.machines() if each.machine.current_offer)
@@ -134,7 +134,7 @@ class Planner:
         }
 
     async def fit_to_deadline(self, template: Template) -> None:
-        """`--takes` holds for one kind of GPU, and the price agreed to is its on-demand one."""
+        """Pins the GPU type, which `--takes` depends on, and accepts its on-demand price."""
         machine = template.machine
         asked = machine.spec.requirements
         machine.spec.requirements = replace(asked, market="on-demand")

@@ -32,13 +32,13 @@ class ActivePool:
         self._asked: set[str] = set()
         self._free_since: dict[str, float] = {}
         self._asked_to_go: dict[str, float] = {}
-        self._grows_at = 0.0  # in uptime
+        self._grows_at = 0.0  # This is in uptime, which no correction of the clock moves.
         self._bad_boots = 0
-        self._stranded: set[str] = set()  # kept machines that have found no room
-        self._is_hopeless = False  # the last of its requests was refused, with no machine up
+        self._stranded: set[str] = set()  # These kept machines found no room to start.
+        self._is_hopeless = False  # The last request was refused, and no machine is up.
 
     def machines(self) -> list[MachineHandle]:
-        """With those that are being removed, as they count towards `max` until they are gone."""
+        """Includes machines being removed, which count towards `max` until they are gone."""
         everything = self._reconciler.everything()
         return [each for each in everything if each.machine.purpose.made_for == self.pool.title]
 
@@ -101,13 +101,14 @@ class ActivePool:
             if machine.status.was_ready and machine.id not in self._stranded:
                 self._stranded.add(machine.id)
                 if len(machines) < self.pool.most:
-                    continue  # a new one can go anywhere
+                    # A new machine can launch in any region, so the pool tries that at once.
+                    continue
             self._is_hopeless = True
             self.refusal = str(
                 machine.status.failure or f"{machine.name} stopped: {machine.status.stop_reason}."
             )
             pause_s = min(ROUND_S, 30 * handle.observed.poll_s)
-            if machine.disk and not machine.status.was_ready:  # which costs money each time
+            if machine.disk and not machine.status.was_ready:  # Each failed boot costs money.
                 self._bad_boots += 1
                 pause_s = min(pause_s * 4**self._bad_boots, LONGEST_PAUSE_S)
                 ask_disposal(handle)
@@ -134,7 +135,8 @@ class ActivePool:
             self._asked.add(machine.id)
 
     def _near(self, handle: MachineHandle) -> tuple[str, ...]:
-        """A kept disk is not worth a copy to another region before any job needs it there."""
+        """Returns the offers in the disk's region, as a pool's disk is not worth copying
+        elsewhere."""
         disk, offer = handle.machine.disk, handle.machine.offer
         if not (disk and offer):
             return ()
@@ -185,7 +187,7 @@ def _is_warm(handle: MachineHandle) -> bool:
 
 
 def _counts_as_warm(handle: MachineHandle) -> bool:
-    """Towards `min`. So does one that a person or a limit has stopped, and that stays stopped."""
+    """Whether the machine counts towards `min`, as does one that a person or a limit stopped."""
     machine = handle.machine
     if machine.removing or machine.disposal:
         return False

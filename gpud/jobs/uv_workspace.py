@@ -1,4 +1,4 @@
-"""Finds a uv workspace whose top says where a job's packages come from, and is not sent with it."""
+"""Refuses a uv workspace's member whose package sources are set outside the job's folder."""
 
 import re
 import tomllib
@@ -10,7 +10,7 @@ from gpud.errors import UsageError
 
 
 def refuse_lone_member(folder: Path) -> None:
-    """On the machine, uv or pip would take namesakes of those packages from the usual index."""
+    """Without those sources, uv or pip would install same-named packages from the usual index."""
     # A file of another shape is left for the installer to complain of.
     with suppress(OSError, ValueError, TypeError, AttributeError, NotImplementedError):
         member = _read(folder)

@@ -1,4 +1,4 @@
-"""Jobs and pools as clients see them."""
+"""Builds the views of jobs and pools that clients see."""
 
 import shlex
 

@@ -1,1 +1,1 @@
-"""Pure decisions about machines, and the reconciler that carries them out."""
+"""The lifecycle of a machine: its record, the pure decisions, and the reconciler's steps."""

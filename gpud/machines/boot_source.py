@@ -1,4 +1,4 @@
-"""What a new instance boots: the default image, a cloud's, a saved one, or a machine's disk."""
+"""Describes what a new instance boots: the default image, a cloud's, a saved one, or a disk."""
 
 import asyncio
 from collections.abc import Iterable, Mapping
@@ -19,7 +19,7 @@ from pricing.regions import in_regions
 
 LOOKUP_LASTS_S = 600
 WAIT_COSTS_PER_HOUR = 1.0
-COPY_S_PER_GB = 20  # a rough figure: the clouds promise none
+COPY_S_PER_GB = 20  # This is a rough figure, as the clouds promise none.
 UNKNOWN = Image(id="", ready=True)
 
 
@@ -33,11 +33,11 @@ class BootSource:
         self._cuda = cuda
 
     def shape(self, query: OfferQuery) -> OfferQuery:
-        """The wish, with what this origin rules out and what it adds to the cost."""
+        """Returns the query, with what this source rules out and what it adds to the cost."""
         return replace(query, objection=self.objection, learn=self.learn) if self._cuda else query
 
     def facts(self, offer: Offer) -> Image:
-        if offer.driver == "proprietary":  # no image of the cloud's has it, so gpud installs it
+        if offer.driver == "proprietary":  # No cloud image has this driver, so gpud installs it.
             return replace(UNKNOWN, arch=offer.arch, driver="none")
         found = self._found(offer, "default") if self._cuda else None
         version = found.driver_version if isinstance(found, Image) else None
@@ -48,11 +48,11 @@ class BootSource:
         return incompatibility(self.facts(offer), offer, self._cuda, self.what)
 
     async def learn(self, offers: list[Offer], accounts: Mapping[str, str]) -> bool:
-        """Find out what the first offer would boot. False if that was known already."""
+        """Looks up the image that the first offer would boot. Returns False if it was known."""
         return await self._look_up("default", offers[:1], accounts)
 
     def copy_cost(self, region: str) -> tuple[float, float] | None:
-        """Dollars and seconds, if it must first be copied there."""
+        """Returns the dollars and seconds of a copy to the region, if one is needed."""
         return None
 
     def _found(self, offer: Offer, reference: str) -> Image | CloudError | None:
@@ -106,12 +106,13 @@ class CloudImage(BootSource):
         if not await self._look_up(self._reference, offers[:1], accounts):
             return False
         if isinstance(self._found(offers[0], self._reference), NotFound):
-            await self._look_up(self._reference, offers, accounts)  # it may be in just one region
+            # The image may be in just one region.
+            await self._look_up(self._reference, offers, accounts)
         return True
 
 
 class Copied(BootSource):
-    """What lives in one region of one account, and is copied to others."""
+    """A saved image or a disk, which lives in one region and must be copied to any other."""
 
     def __init__(
         self,
@@ -176,7 +177,8 @@ class KeptDisk(Copied):
     ) -> None:
         facts = replace(disk.facts, size_gb=disk.size_gb)
         if facts.driver == "standard" and last_gpu and required_module(last_gpu) == "proprietary":
-            facts = replace(facts, driver="proprietary")  # older records call both standard
+            # Older records call both drivers standard.
+            facts = replace(facts, driver="proprietary")
         super().__init__(services, cuda, disk.place, facts, disk.copies, fees)
         self.disk = disk
 
@@ -202,11 +204,11 @@ def boot_source_of(services: Services, machine: Machine) -> BootSource:
 def query_for(
     services: Services, machine: Machine, boot_source: BootSource, clouds: Iterable[str]
 ) -> OfferQuery:
-    """What the machine's next instance may be."""
+    """Builds the query for the machine's next instance."""
     requirements = machine.terms.requirements
     request = machine.request
     if machine.disk and not (machine.purpose.made_for or (request and request.move)):
-        # It leaves its region only when a person, or the settings, say so.
+        # A disk leaves its region only if a person, or the settings, allow that.
         home, allowed = machine.disk.place, services.settings().defaults.move_regions
         asked = requirements.regions
         others = [

@@ -1,4 +1,4 @@
-"""Picks a machine's next step: a pure function of its record, what was seen, and the time."""
+"""Picks a machine's next step, as a pure function of its record, observations and the time."""
 
 import math
 from collections.abc import Iterator
@@ -14,14 +14,15 @@ from gpud.remote.messages import Report
 REFRESH_EVERY_S = 60
 REFRESH_DISK_EVERY_S = 3600
 BOOT_DEADLINE_S = 15 * 60
-GPU_DEADLINE_S = 5 * 60  # from the guard's first report: a restored disk loads its driver slowly
-GRID_DEADLINE_S = 25 * 60  # the cloud installs that driver after the boot
+# This counts from the guard's first report. A restored disk loads its driver slowly.
+GPU_DEADLINE_S = 5 * 60
+GRID_DEADLINE_S = 25 * 60  # The cloud installs the GRID driver after the boot.
 PULL_AFTER_QUIET_S = 60
 STOP_REPEAT_S = 10
 FRESH_STOP_S = 2 * 60
-GUARD_WAIT_S = 30  # how long a stop waits for a link that is still being opened
+GUARD_WAIT_S = 30  # A stop waits this long for a link that is still being opened.
 
-_Due = Iterator[tuple[Step, float]]  # steps, most urgent first, each with when it falls due
+_Due = Iterator[tuple[Step, float]]  # Steps come most urgent first, each with its due time.
 _NOW = 0.0
 
 
@@ -44,7 +45,7 @@ def pending_steps(machine: Machine, observed: Observed, now: float) -> set[Step]
 
 
 def refresh_interval_s(machine: Machine, observed: Observed, now: float) -> float:
-    """Often just after a change, and less and less often if nothing comes of it."""
+    """Polls often just after a change, and less and less often while nothing comes of it."""
     instance = machine.instance
     is_settled = (
         instance is not None
@@ -60,7 +61,7 @@ def refresh_interval_s(machine: Machine, observed: Observed, now: float) -> floa
 
 
 def gpu_problem(machine: Machine, report: Report) -> str | None:
-    """Why the machine's GPUs cannot be used yet, or None if they all answer."""
+    """Says why the machine's GPUs cannot be used yet, or returns None if they all answer."""
     expected = (
         math.ceil(machine.offer.gpu_count) if machine.offer and machine.spec.wants_driver else 0
     )
@@ -101,7 +102,7 @@ def _steps(machine: Machine, observed: Observed, now: float) -> _Due:
         yield from _bring_up(machine, machine.request, observed, now)
     elif machine.wants_park and machine.disk and not machine.instance:
         yield _once_alone(machine, machine.disk, Step.PARK), _NOW
-    # Tidying waits for a failover to finish, so that a full zone costs one call.
+    # Cleanup waits for a failover to finish, so that a full zone costs one call.
     if machine.cleanup.places and not (machine.request and machine.request.round_at <= now):
         yield Step.CLEAN_UP, _NOW
     if machine.cleanup.lost_launches:
@@ -121,7 +122,7 @@ def _catch_up(machine: Machine, observed: Observed) -> _Due:
 
 
 def _settle(machine: Machine, attempt: Attempt, observed: Observed, now: float) -> _Due:
-    """Nothing else is tried while a launch is in doubt."""
+    """Nothing else is tried while a launch's outcome is unknown."""
     if observed.listed_at > attempt.called_at + 2 * observed.listing_lag_s + 1:
         yield Step.DROP_ATTEMPT, _NOW
     elif (
@@ -138,7 +139,7 @@ def _tend(machine: Machine, instance: Instance, observed: Observed, now: float) 
     if observed.is_fresh and _must_go(machine, instance):
         yield Step.RETIRE, _NOW
     if stop and report and stop.boot != report.boot:
-        # A stop is meant for one boot. By now that may be over, and someone at work in another.
+        # A stop is meant for one boot, which may be over, with someone working in the next.
         is_over = stop.boot or (_is_old(stop, observed, now) and report.activity == "busy")
         yield Step.DROP_STOP if is_over else Step.AIM_STOP, _NOW
         return
@@ -147,7 +148,7 @@ def _tend(machine: Machine, instance: Instance, observed: Observed, now: float) 
     if observed.transferring:
         yield observed.transferring, _NOW
     if report and machine.spec.policy.pull and observed.may_have_results and _may_pull(machine):
-        # Soon after work ends, as a pull is activity too, and begins the idle wait again.
+        # A pull comes soon after work ends, because it is activity and restarts the idle wait.
         is_urgent = machine.stop or report.is_warning or report.stops_in_s == 0
         if is_urgent or report.activity != "busy":
             yield Step.PULL, _NOW if is_urgent else observed.worked_at + PULL_AFTER_QUIET_S
@@ -173,7 +174,7 @@ def _tend(machine: Machine, instance: Instance, observed: Observed, now: float) 
 
 
 def _must_go(machine: Machine, instance: Instance) -> bool:
-    """Whether to delete the instance. Only a stop, never this, ends a boot that may be at work."""
+    """Whether to delete the instance. A boot that may be working is only ever ended by a stop."""
     if machine.adoption:
         return False
     if instance.state == "running":
@@ -183,7 +184,7 @@ def _must_go(machine: Machine, instance: Instance) -> bool:
     if machine.launch.is_being_deleted:
         return instance.state != "stopping"
     is_stopped = instance.state == "stopped" and machine.launch.start_called_at is None
-    # One that only the cloud can start would be restarted unasked.
+    # An instance that only the cloud can start would be restarted unasked.
     return is_stopped and (machine.is_being_replaced or not instance.can_start)
 
 
@@ -248,7 +249,8 @@ def _get_ready(machine: Machine, request: StartRequest, observed: Observed) -> _
             yield Step.FAIL_BOOT, max(observed.link_changed_at, request.asked_at) + deadline_s
     elif observed.link_error and observed.link_error.kind == "wrong_key" and observed.is_fresh:
         if machine.launch.accepted_at >= request.asked_at:
-            yield Step.PIN_HOST_KEYS, _NOW  # a cloud's agent may replace them in the first boot
+            # A cloud's agent may replace the keys in the first boot.
+            yield Step.PIN_HOST_KEYS, _NOW
         # A stale listing can point at an address that another VM has taken.
         yield Step.FAIL_BOOT, observed.link_changed_at + observed.listing_lag_s + 1
     else:

@@ -1,4 +1,4 @@
-"""When to enlarge a disk unasked, so that scratch files fit on it and the machine can stop."""
+"""Decides when to enlarge a disk, so that scratch files fit on it and the machine can stop."""
 
 import math
 
@@ -7,20 +7,20 @@ from gpud.machines.observed import Observed
 from gpud.settings import LARGEST_DISK_GB
 from pricing.offers import HOURS_PER_MONTH
 
-TAKES_EFFECT_S = 10 * 60  # for the cloud to enlarge the disk, and the guard its file system
+TAKES_EFFECT_S = 10 * 60  # The cloud must enlarge the disk, and the guard its file system.
 MOST_IN_A_RUN = 3
 HEADROOM = 1.1  # A file system keeps some of the new room for itself.
 STEP_GB = 10
 
 
 def latest(machine: Machine) -> DiskGrowth | None:
-    """Only one of the present run."""
+    """Returns the last growth, if it was made during the present run."""
     growth = machine.status.growth
     return growth if growth and growth.asked_at >= machine.status.since else None
 
 
 def wanted(machine: Machine, observed: Observed, now: float) -> DiskGrowth | None:
-    """The growth to ask the cloud for now."""
+    """Returns the growth to ask the cloud for now, if any."""
     report, disk, last = observed.live_report, machine.disk, latest(machine)
     if not (report and report.scratch_short_gb and disk and disk.size_gb):
         return None
@@ -31,7 +31,7 @@ def wanted(machine: Machine, observed: Observed, now: float) -> DiskGrowth | Non
     if last and (
         now < last.asked_at + TAKES_EFFECT_S
         or last.count >= MOST_IN_A_RUN
-        or last.short_gb == report.scratch_short_gb  # then the last one did not help
+        or last.short_gb == report.scratch_short_gb  # The last growth did not help.
     ):
         return None
     growth = DiskGrowth(

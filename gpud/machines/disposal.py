@@ -1,4 +1,4 @@
-"""Sees to a machine that its job or its pool has finished with: removes it, or keeps its disk."""
+"""Removes a machine that its job or pool has finished with, or else keeps its disk."""
 
 import asyncio
 import contextlib
@@ -15,13 +15,13 @@ from gpud.policy.stop_reasons import StopReason
 from gpud.remote.inventory_messages import Inventory
 from gpud.runtime.record_loop import run_steps
 
-ROUNDS = 3  # of bringing files home, while more keep appearing
+ROUNDS = 3  # Files are downloaded at most this often, while more keep appearing.
 LONGEST_SILENCE_S = 2 * 60
 REFRESH_EVERY_S = 60
 
 
 def ask_disposal(handle: MachineHandle, wait_s: float = 0) -> None:
-    """It goes after that wait, if it holds nothing that exists only there."""
+    """Asks for the machine's removal after `wait_s`, if no file exists only on it."""
     machine = handle.machine
     if not (machine.disposal or machine.removing):
         now = handle.services.clock()
@@ -32,7 +32,7 @@ def ask_disposal(handle: MachineHandle, wait_s: float = 0) -> None:
 
 
 def keep_parked(handle: MachineHandle) -> None:
-    """For a machine whose files are too large to bring home."""
+    """Stops and then parks a machine whose files are too large to download."""
     handle.machine.disposal = Disposal(asked_at=handle.services.clock(), parks=True)
     intents.ask_stop(handle, StopReason("unneeded", "its disk is being kept"))
 
@@ -85,7 +85,7 @@ class Disposing:
             await self._empty(disposal)
 
     def _is_stop_prompt(self, disposal: Disposal) -> bool:
-        """A machine that runs on unwatched after its listing may be worked on."""
+        """Whether the listing still holds. A machine that runs on unwatched may be worked on."""
         stop, observed = self._machine.stop, self._handle.observed
         if stop is None or stop.accepted_at is not None:
             return True
@@ -119,7 +119,8 @@ class Disposing:
             evidence.remove_if_proven(handle, inventory)
 
     async def _bring_home(self) -> Inventory | None:
-        """Gives the last listing, which is empty or too large."""
+        """Returns the last listing, which is empty or too large, or None if files keep
+        appearing."""
         handle, machine = self._handle, self._machine
         to = self._files / f"{machine.name}-{machine.id}"
         for _ in range(ROUNDS):
@@ -136,7 +137,8 @@ class Disposing:
         handle, machine = self._handle, self._machine
         if disposal.parks:
             machine.disposal = None
-            with contextlib.suppress(GpudError):  # Then it stays stopped.
+            # If parking is refused, the machine stays stopped.
+            with contextlib.suppress(GpudError):
                 intents.ask_park(handle, "its disk is kept in its cheapest form")
             handle.commit()
             return

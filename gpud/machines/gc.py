@@ -1,6 +1,6 @@
-"""Which of a machine's cloud resources may be deleted, and in what order.
+"""Garbage collection: decides which of a machine's resources may be deleted, and in what order.
 
-Outside a removal, a resource goes only if its own token has been written off.
+Unless the machine is being removed, a resource goes only if its token was discarded or retired.
 """
 
 from typing import get_args
@@ -19,7 +19,7 @@ SHARED_BY_ATTEMPTS = ("network", "firewall", "identity")
 
 
 def discard(machine: Machine, token: str, place: Place, is_billed: bool = True) -> None:
-    """Write off all that an attempt created."""
+    """Marks every resource with this token for deletion."""
     earlier = (
         machine.cleanup.discarded
         if machine.cleanup.billed_places
@@ -44,7 +44,7 @@ def discard_old_disk(machine: Machine, disk: Disk) -> None:
 
 
 def places_of(machine: Machine) -> list[Place]:
-    """Wherever something of the machine's that costs money may be."""
+    """Returns every region where a billed resource of the machine may be."""
     places = [
         *filter(None, [machine.place]),
         *machine.cleanup.lost_launches,
@@ -56,13 +56,13 @@ def places_of(machine: Machine) -> list[Place]:
 
 
 def retire(machine: Machine, token: str, place: Place) -> None:
-    """Write off an attempt's instance, and whatever could launch another, but not its disk."""
+    """Marks an instance, and any request that could relaunch it, for deletion. Its disk stays."""
     machine.cleanup.retired = [*machine.cleanup.retired, token][-TOKENS_KEPT:]
     schedule_cleanup(machine, place)
 
 
 def doubt(machine: Machine, place: Place, now: float) -> None:
-    """A launch that was never seen is looked for once more, much later."""
+    """Schedules one more search, much later, for a launch that was never seen."""
     machine.cleanup.lost_launches = [
         *(each for each in machine.cleanup.lost_launches if each != place),
         place,
@@ -73,7 +73,7 @@ def doubt(machine: Machine, place: Place, now: float) -> None:
 def still_unlisted(
     unlisted: dict[str, float], resources: list[Resource], called_since: float
 ) -> dict[str, float]:
-    """The copies that were called for so lately that their absence from a listing means nothing."""
+    """Returns the copies requested so recently that their absence from a listing means nothing."""
     listed = {each.tags.token for each in resources}
     return {
         token: at for token, at in unlisted.items() if token not in listed and at > called_since
@@ -98,7 +98,8 @@ def compute_of(machine: Machine, token: str, resources: list[Resource]) -> list[
 
 
 def first_to_go(resources: list[Resource]) -> list[Resource]:
-    """One kind at a time: a request would replace its instance, which in turn holds its disk."""
+    """Picks one kind, as a spot request would replace its instance, which in turn holds its
+    disk."""
     first = min((each.kind for each in resources), key=_DELETION_ORDER.index, default=None)
     return [each for each in resources if each.kind == first]
 

@@ -1,4 +1,4 @@
-"""A machine as the daemon holds it: its record, what has been observed, and its guard's link."""
+"""Holds a machine in memory: its record, what has been observed, and its guard's link."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -30,14 +30,17 @@ class MachineHandle:
         self.link: Link | None = None
         self.transfer: asyncio.Task[list[Event]] | None = None
         self.alert: str | None = None
-        self.orders_basis: object = None  # what the link's policy message was made from
-        self.is_left_alone = False  # no link until it next stops, as if this computer were off
+        # The guard's policy is sent again when these inputs change.
+        self.orders_basis: object = None
+        # No link is opened until the next stop, as if this computer were off.
+        self.is_left_alone = False
         self.last_event = 0
         self.price_checked_at = 0.0
         self.last_deleted: list[Resource] = []
         self.is_forgotten = False
-        self.is_made_here = False  # by this run of the daemon, for a job or a pool
-        self.proven_at: tuple[float, float] | None = None  # that it may go, by both clocks
+        self.is_made_here = False  # This daemon made the machine, for a job or a pool.
+        # This is when its removal was proven safe, by the daemon's clock and by the event loop's.
+        self.proven_at: tuple[float, float] | None = None
         self.wake_up = asyncio.Event()
         self._warned_at: list[float] = []
         self.stored = StoredCopy(machine)
@@ -46,7 +49,7 @@ class MachineHandle:
     def commit(self, *events: Event) -> None:
         if self.is_forgotten or (not events and self.stored.is_current):
             return
-        # A token must be on the disk before a cloud hears it. Any other change can wait for room.
+        # A token must be on disk before a cloud gets it. Other changes can wait out a full disk.
         tokens, services = _tokens_of(self.machine), self.services
         if_full: IfFull = "hold" if tokens <= self._tokens else "fail"
         with self.stored.saving():
@@ -57,7 +60,7 @@ class MachineHandle:
         services.committed.publish(self)
 
     def show(self, lines: Sequence[str]) -> None:
-        """Pass lines of a log to whoever watches, without storing them."""
+        """Passes log lines to the clients that are watching, without storing them."""
         name, now = self.machine.name, self.services.clock()
         events = [
             EventView(id=0, at=now, machine=name, kind="log", message=printable(line))
@@ -66,7 +69,7 @@ class MachineHandle:
         self.services.changed.publish(name, events)
 
     def invalidate(self) -> None:
-        """Something happened that earlier listings cannot show."""
+        """Marks the earlier listings as stale, so that the cloud is asked again."""
         self.observed.invalidated_at = self.services.clock()
         self.wake_up.set()
 
@@ -76,11 +79,11 @@ class MachineHandle:
         return report is not None and report.policy_revision >= self.machine.spec.policy.revision
 
     async def until(self, holds: Callable[[Report], bool]) -> None:
-        """Gives a guard that is reporting a moment to show that an order has reached it."""
+        """Waits briefly for a reporting guard to show that an order has reached it."""
         await poll(lambda: not (report := self.observed.live_report) or holds(report), ECHO_WAIT_S)
 
     def may_warn(self) -> bool:
-        """A VM is not trusted to decide how many events are stored and notifications shown."""
+        """Limits the rate of warnings, so that a VM cannot flood the events and notifications."""
         now = self.services.clock()
         self._warned_at = [at for at in self._warned_at if now - at < 3600]
         if len(self._warned_at) >= WARNINGS_PER_HOUR:
@@ -112,6 +115,6 @@ class MachineHandle:
 
 
 def _tokens_of(machine: Machine) -> set[str]:
-    """Those of the launch and the copies that it has asked a cloud for."""
+    """Returns the tokens of the machine's pending launch and of its disks' copies."""
     tokens = {copy.token for disk in machine.disks for copy in disk.copies.values()}
     return tokens | {machine.attempt.spec.tags.token} if machine.attempt else tokens

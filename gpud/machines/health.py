@@ -1,4 +1,4 @@
-"""What is wrong with a machine, in words for its user."""
+"""Says what is wrong with a machine, in words for its user."""
 
 import math
 
@@ -11,7 +11,7 @@ from gpud.util.wording import hourly
 SLOW_STOP_S = 10 * 60
 LONG_SILENCE_S = 2 * 60
 LASTING_SETBACK_S = 5 * 60
-FIRST_CHECK_S = 10  # a new guard asks its cloud whether it may stop the VM
+FIRST_CHECK_S = 10  # A new guard needs this long to ask its cloud whether it may stop the VM.
 
 
 def describe_link_error(machine: Machine, link_error: LinkError) -> str:
@@ -39,7 +39,7 @@ def why_unstoppable(machine: Machine) -> str:
 
 
 def alert_for(machine: Machine, observed: Observed, now: float) -> str | None:
-    """The most pressing problem that needs the user. The text holds still while it lasts."""
+    """Returns the most pressing problem, in words that do not change while it lasts."""
     tidying = observed.retries.get(Step.CLEAN_UP)
     is_stuck = tidying and _needs_the_user(tidying, now)
     leftovers = f"Not all is deleted yet: {tidying.message}" if tidying and is_stuck else None

@@ -15,7 +15,7 @@ POLLS_BEFORE_CHALLENGE = 4
 
 
 async def find_host_keys(handle: MachineHandle) -> tuple[str, ...]:
-    """Empty if neither way gives one yet."""
+    """Returns no keys if neither way gives one yet."""
     try:
         keys = await _reported(handle)
     except Invalid:
@@ -39,7 +39,7 @@ async def _challenged(handle: MachineHandle, may_be_reported: bool) -> tuple[str
     is_due = (
         services.clock() - machine.status.since > POLLS_BEFORE_CHALLENGE * handle.observed.poll_s
     )
-    # Each login looks like use to the VM, so these end when the request does.
+    # Each login looks like use to the VM, so challenges end when the start request does.
     if not (command and target and is_due and machine.request) or machine.adoption:
         return ()
     login = replace(instance, user=target.user)

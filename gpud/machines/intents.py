@@ -1,4 +1,4 @@
-"""Commands record what a person wants. The reconciler does the rest."""
+"""Records what a command wants of a machine. The reconciler then carries it out."""
 
 from collections.abc import Mapping
 
@@ -38,7 +38,7 @@ def ask_up(
     machine, now = handle.machine, handle.services.clock()
     require_startable(handle)
     earlier = machine.request
-    if not (earlier and earlier.moves_disk):  # or this only joins the move
+    if not (earlier and earlier.moves_disk):  # During a move, `up` only waits for that move.
         _call_off_stop(machine)
         machine.spec.accepted_price = price
         machine.goal = StartRequest(
@@ -60,7 +60,7 @@ def ask_up(
 def ask_up_on(
     handle: MachineHandle, accounts: dict[str, str], only: tuple[str, ...], message: str
 ) -> None:
-    """Bring a machine that is at rest up on one of these offers, or on any that it may take."""
+    """Starts a resting machine on one of the offers in `only`, or on any if that is empty."""
     machine, now = handle.machine, handle.services.clock()
     require_startable(handle)
     instance, offer = machine.instance, machine.offer
@@ -105,7 +105,7 @@ def _require_kept(machine: Machine) -> None:
 
 
 def _call_off_stop(machine: Machine) -> None:
-    """Unless the cloud may have heard of it."""
+    """Drops the stop request, unless the cloud may already have received it."""
     if machine.stop and machine.stop.accepted_at is None and not machine.stop.is_being_sent:
         machine.stop = None
 
@@ -141,7 +141,7 @@ def ask_park(handle: MachineHandle, message: str = "asked to park it") -> None:
 
 
 def require_replaceable(handle: MachineHandle) -> None:
-    """A move and parking both delete the instance."""
+    """Raises unless the instance may be deleted, which both a move and parking do."""
     machine, leadership = handle.machine, handle.services.accounts.leadership
     leadership.require()
     _require_kept(machine)
@@ -169,16 +169,17 @@ def ask_stop(
             f"Copy off what you need, then run `gpud rm {machine.name}`."
         )
     if machine.removing or (machine.stop and not (machine.stop.idle or machine.request or force)):
-        handle.observed.not_before.clear()  # asked again, perhaps with a renewed login
+        # A repeated request retries at once, as the login may have been renewed.
+        handle.observed.not_before.clear()
         handle.wake_up.set()
         return
     report = handle.observed.live_report
-    handle.observed.worked_at = now  # whatever was written since the last pull is wanted too
-    machine.spec.scheduled_until = now  # a start time that has passed does not undo this
+    handle.observed.worked_at = now  # Whatever was written since the last pull must be pulled too.
+    machine.spec.scheduled_until = now  # A start time that has passed must not undo this stop.
     had_request = machine.request is not None
     machine.drop_goal(StartRequest)
     if machine.instance or machine.attempt:
-        # Even if it was last seen stopped: only a fresh listing can say that it still is.
+        # This applies even if it was last seen stopped, as it may have started since.
         machine.stop = StopRequest(
             asked_at=now, reason=reason, force=force, boot=report.boot if report else None
         )
@@ -188,7 +189,7 @@ def ask_stop(
 
 
 def adopt_policy(machine: Machine, policy: Policy, now: float) -> bool:
-    """Make it the machine's next revision, unless it changes nothing. The caller commits."""
+    """Makes a changed policy the machine's next revision, or returns False. The caller commits."""
     if replace(policy, revision=machine.spec.policy.revision) == machine.spec.policy:
         return False
     if policy.start_at != machine.spec.policy.start_at:
@@ -232,7 +233,7 @@ def ask_removal(handle: MachineHandle, is_unasked: bool = False) -> None:
 
 
 def cancel_up(handle: MachineHandle) -> None:
-    """Put things back as they were before `up`, without ever deleting work."""
+    """Puts things back as they were before `up`, without ever deleting work."""
     machine = handle.machine
     request = machine.request
     if request is None:

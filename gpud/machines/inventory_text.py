@@ -21,5 +21,5 @@ def how_to_fetch(name: str, files: Files) -> str:
 
 
 def fetch_command(machine: str, path: str, to: str) -> str:
-    """It leaves nothing out, as the disk may be deleted next."""
+    """The command leaves no file out, as the disk may be deleted next."""
     return shlex.join(["gpud", "sync", "--no-ignore-files", f"{machine}:{path}", to])

@@ -1,4 +1,4 @@
-"""Listings of instances, shared so that the machines of one region cost one call."""
+"""Shares listings of instances and resources, so that a region's machines cost one call."""
 
 import asyncio
 from collections import defaultdict
@@ -11,14 +11,14 @@ from gpud.clouds.interface import Instance, Resource
 from gpud.machines.model import Place
 from gpud.runtime.accounts import Accounts
 
-LONGEST_TURN_S = 5  # a listing that hangs does not hold up the next for longer
+LONGEST_TURN_S = 5  # A listing that hangs holds up the next for at most this long.
 GATHER_S = 0.02
 
 
 class Listing(Struct, frozen=True):
     asked_at: float
     by_machine: dict[str, list[Instance]]
-    gap: PartlyListed | None  # it says nothing of the machines in those zones
+    gap: PartlyListed | None  # The listing says nothing about the zones in this error.
 
 
 class Listings:
@@ -26,11 +26,12 @@ class Listings:
         self._accounts = accounts
         self._clock = clock
         self._latest: dict[tuple[Place, str], tuple[float, asyncio.Task[Listing]]] = {}
-        self._next: dict[tuple[Place, str], asyncio.Task[Listing]] = {}  # not yet asked for
+        # These have not been sent yet.
+        self._next: dict[tuple[Place, str], asyncio.Task[Listing]] = {}
         self._resources: dict[tuple[Place, str], tuple[float, asyncio.Task[list[Resource]]]] = {}
 
     async def resources(self, place: Place, owner: str) -> tuple[float, list[Resource]]:
-        """With when it was asked for. Those who ask at the same moment share one call."""
+        """Returns the listing's time and its resources. Simultaneous callers share one call."""
         key = place, owner
         await asyncio.sleep(GATHER_S)
         asked_at, fetching = self._resources.get(key, (0, None))
@@ -44,7 +45,7 @@ class Listings:
         return asked_at, await asyncio.shield(fetching)
 
     async def get(self, place: Place, owner: str, newer_than: float) -> Listing:
-        """A listing that was asked for after `newer_than`."""
+        """Returns a listing that was requested after `newer_than`."""
         key = place, owner
         asked_at, fetching = self._latest.get(key, (0, None))
         has_failed = fetching and fetching.done() and fetching.exception()
@@ -58,7 +59,7 @@ class Listings:
         self, place: Place, owner: str, earlier: asyncio.Task[Listing] | None
     ) -> Listing:
         if earlier and not earlier.done():
-            # Those who ask meanwhile share this one, or a burst of launches makes a call each.
+            # Callers meanwhile share this fetch, so a burst of launches makes one call.
             await asyncio.wait([earlier], timeout=LONGEST_TURN_S)
         asked_at = self._clock()
         self._latest[place, owner] = asked_at, self._next.pop((place, owner))

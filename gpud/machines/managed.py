@@ -1,4 +1,4 @@
-"""The machines that are made for a job or a pool, and how any machine stands for a job."""
+"""Makes the machines of jobs and pools, and says whether a machine is ready for a job."""
 
 import itertools
 import secrets
@@ -14,7 +14,7 @@ from gpud.machines.services import Services
 from gpud.policy.keys import WAITS
 from gpud.settings.policies import Value
 
-BRIEF_WAIT_S = 2 * 60  # from the end of a job to the guard's own stop
+BRIEF_WAIT_S = 2 * 60  # The guard stops a machine this long after its job ends.
 LASTING_USE_S = 7
 PARKED_AFTER = "1d"
 
@@ -34,19 +34,19 @@ def readiness_of(handle: MachineHandle) -> Readiness:
 
 
 def is_being_reached(handle: MachineHandle) -> bool:
-    """As just after a start of the daemon."""
+    """Whether the link has neither connected nor failed yet, as just after a daemon restart."""
     return handle.link is not None and not (handle.observed.report or handle.observed.link_error)
 
 
 def is_in_use(handle: MachineHandle) -> bool:
-    """For longer than one sample, which can catch one of gpud's own commands as it starts."""
+    """Use must outlast one sample, which can catch one of gpud's own commands as it starts."""
     observed = handle.observed
     since = observed.in_use_since if may_be_in_use(handle) else None
     return since is not None and observed.reported_at - since >= LASTING_USE_S
 
 
 def may_be_in_use(handle: MachineHandle) -> bool:
-    report = handle.observed.report  # a link that has just dropped says nothing new
+    report = handle.observed.report  # The last report still counts if the link has just dropped.
     return report is not None and report.is_in_use
 
 
@@ -57,7 +57,7 @@ def make_machine(
     made_for: MadeFor,
     group: str | None = None,
 ) -> MachineHandle:
-    """It is stored, and launches nothing until it is asked up."""
+    """Stores a new machine, which launches nothing until it is asked to start."""
     names = (name + f"-{n}" * (n > 1) for n in itertools.count(1))
     now = reconciler.services.clock()
     machine = template.copy()
@@ -73,13 +73,13 @@ def make_machine(
 
 
 def job_keys(services: Services, warm_s: float = 0) -> dict[str, Value]:
-    """The policy keys of a machine that is only for jobs."""
+    """Returns the policy keys of a machine that is only for jobs."""
     usual_s = services.settings().policy(None, {}).finished_s or BRIEF_WAIT_S
     return {"start_at": "off", "finished": f"{max(min(usual_s, BRIEF_WAIT_S), warm_s):.0f}s"}
 
 
 def set_keys(services: Services, machine: Machine, keys: dict[str, Value]) -> None:
-    """The caller commits."""
+    """Replaces the machine's own policy keys. The caller commits."""
     machine.spec.own_policy = keys
     intents.adopt_policy(
         machine, services.settings().policy(machine.spec.policy_name, keys), services.clock()
@@ -87,7 +87,7 @@ def set_keys(services: Services, machine: Machine, keys: dict[str, Value]) -> No
 
 
 def park_when_unused(handle: MachineHandle) -> None:
-    """A disk that is kept unasked soon takes its cheapest form. The caller commits."""
+    """Has a disk that is kept unasked parked soon, which costs least. The caller commits."""
     machine = handle.machine
     if machine.spec.policy.park_after_s is None:
         set_keys(handle.services, machine, machine.spec.own_policy | {"park_after": PARKED_AFTER})
@@ -100,10 +100,10 @@ def hand_over(handle: MachineHandle) -> None:
         return
     machine.purpose = Purpose(kept_by=str(machine.purpose.made_for))
     if (disk := machine.disk) and not (machine.instance or machine.attempt or machine.request):
-        # These were for regions that turned out to be full.
+        # These copies were made for regions that turned out to be full.
         for region in disk.copies.keys() - {disk.place.region}:
             gc.discard_copy(machine, disk, region)
-    if machine.offer and machine.spec.requirements.market == "any":  # as a deadline has it
+    if machine.offer and machine.spec.requirements.market == "any":  # A deadline allows any market.
         machine.spec.requirements = replace(machine.spec.requirements, market=machine.offer.market)
         machine.spec.accepted_price = min(machine.spec.accepted_price, machine.offer.price_per_hour)
     own = {key: value for key, value in machine.spec.own_policy.items() if key not in WAITS}

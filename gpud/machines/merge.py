@@ -45,7 +45,7 @@ def top_up(handle: MachineHandle, found: Machine) -> None:
 
 
 def drop_requests(machine: Machine) -> None:
-    """What was asked for before another computer took over could now destroy that one's work."""
+    """Drops all requests from before a take-over, as they could destroy the other leader's work."""
     machine.goal = machine.stop = machine.attempt = machine.disposal = None
     machine.launch.start_called_at, machine.launch.is_being_deleted = None, False
     machine.purpose.builds = machine.purpose.made_for = None

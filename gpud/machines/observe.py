@@ -1,4 +1,4 @@
-"""Brings a machine's record into line with a listing. The cloud is the truth; this does no I/O."""
+"""Updates a machine's record from a listing. The cloud is the truth, and this does no I/O."""
 
 from msgspec.structs import replace
 
@@ -22,8 +22,8 @@ from gpud.policy.stop_reasons import StopReason
 from gpud.util.durations import format_duration
 
 CLOCK_SKEW_S = 5
-WHOLE_BOOT_S = 5 * 60  # a VM that goes unwatched for longer may have been worked on
-SEEN_LATE_S = 5 * 60  # a stop that is seen later than this says when it was
+WHOLE_BOOT_S = 5 * 60  # A VM that goes unwatched for longer may have been worked on.
+SEEN_LATE_S = 5 * 60  # The event of a stop that is seen later than this says when the stop was.
 MOST_RESTARTS = 3
 RESTART_WINDOW_S = 30 * 60
 LATEST_USEFUL_REPORT_S = 10 * 60
@@ -85,23 +85,24 @@ def absorb(
     known = machine.instance
     if known is None or (found := _find(machine, known, listed, observed)) is None:
         return notes
-    if (
-        farewell and farewell.at >= machine.status.since - CLOCK_SKEW_S
-    ):  # or it is an earlier boot's
+    # An older stop record belongs to an earlier boot.
+    if farewell and farewell.at >= machine.status.since - CLOCK_SKEW_S:
         machine.status.stop_record = farewell
     if found.state != known.state and not machine.launch.is_being_deleted:
         machine.status.since = now
     machine.instance = found
     if found.state == "gone":
         return notes + _note_gone(machine, known, found, observed, now)
-    if found.state not in ("starting", "stopping"):  # a failed launch also goes through those
+    # A failed launch also passes through those two states.
+    if found.state not in ("starting", "stopping"):
         _claim_disk(machine, found)
     if found.state == "stopped":
         return notes + _note_stopped(machine, known, found, observed, now)
     if found.state == "halted" and machine.stop is None:
         machine.stop = StopRequest(asked_at=now, reason=stop_reasons.POWERED_OFF)
     if found.state == "running" and machine.stop is None:
-        machine.launch.is_being_deleted = False  # that was cut short, and by now it may be at work
+        # A deletion was cut short, and by now the instance may be working.
+        machine.launch.is_being_deleted = False
         machine.status.was_connection_refused = False
     if found.state in ("starting", "running") and machine.stop is None:
         if machine.is_being_replaced and not machine.launch.is_being_deleted:
@@ -109,7 +110,7 @@ def absorb(
             machine.status.failure = Failure("disk", "It is running, so its disk was not moved.")
             notes.append(Event("failed", machine.status.failure.cause))
         elif machine.is_being_replaced:
-            pass  # it is booting in the middle of its deletion, which goes on
+            pass  # The instance is booting in the middle of its deletion, which goes on.
         elif machine.request:
             machine.request.accepted = True
         elif known.state == "stopped":
@@ -121,13 +122,13 @@ def absorb(
 def _find(
     machine: Machine, known: Instance, listed: list[Instance], observed: Observed
 ) -> Instance | None:
-    """The instance as the listing has it, or None if the listing may only be behind."""
+    """Returns the instance as listed, or None if the listing may only be lagging."""
     found = next((each for each in listed if each.id == known.id), None)
     if found is None:
         machine.launch.missing_since = machine.launch.missing_since or observed.listed_at
         # Absence is weak evidence, unless it is gpud that is deleting the instance.
         patience_s = 0 if machine.launch.is_being_deleted else 5 * observed.listing_lag_s
-        # The clock may have been set while the daemon was off, so only its own watch counts.
+        # The clock may have been set while the daemon was off, so that time does not count.
         missing_s = observed.listed_at - max(machine.launch.missing_since, observed.awake_since)
         if observed.live_report or (patience_s and missing_s < patience_s):
             return None
@@ -138,7 +139,7 @@ def _find(
         if found.state == "stopped" and since_call_s < observed.listing_lag_s:
             return None
         if machine.request and since_call_s > observed.listing_lag_s + WHOLE_BOOT_S:
-            machine.request.accepted = True  # it may have run and stopped again, unseen
+            machine.request.accepted = True  # The instance may have run and stopped again, unseen.
         machine.launch.start_called_at = None
     return found
 
@@ -172,7 +173,7 @@ def _note_gone(
         fate = "its disk is kept" if known.disk_outlives else "its disk was set to go with it"
         return [*notes, Event("disk", f"{found.short_id} is gone, and {fate}")]
 
-    # It was watched, and never seen to boot, so nobody can have logged in.
+    # The instance was watched and never seen to boot, so nobody can have logged in.
     gc.discard(machine, token, machine.place)
     gc.doubt(machine, machine.place, now)
     machine.stop = None
@@ -192,7 +193,7 @@ def _note_stopped(
     machine.stop = None
     is_old_news = known.state == "stopped" or (machine.launch.is_being_deleted and not stop)
     if is_old_news and not (request and request.accepted):
-        if found.cause == "preempted" != known.cause:  # a cloud can say why only minutes later
+        if found.cause == "preempted" != known.cause:  # A cloud may give the cause minutes later.
             machine.status.stop_reason = stop_reasons.PREEMPTED
         return []
     if request and found.cause == "no_capacity" and known.state != "running":

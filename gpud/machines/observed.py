@@ -1,4 +1,4 @@
-"""What the daemon has learnt about a machine since it started. None of it is stored."""
+"""Holds what the daemon has observed of a machine since it started. None of it is stored."""
 
 from enum import Enum, auto
 
@@ -9,15 +9,15 @@ from gpud.remote.messages import Report
 
 
 class Step(Enum):
-    REFRESH = auto()  # ask the cloud about the instance
-    REFRESH_DISK = auto()  # if it has no instance
-    FIND_PRICE = auto()  # of an instance that was resized, or recovered
-    AUTHORIZE_KEY = auto()  # have the cloud let a new login key in
+    REFRESH = auto()  # Asks the cloud about the instance.
+    REFRESH_DISK = auto()  # Checks that a disk with no instance still exists.
+    FIND_PRICE = auto()  # Prices an instance that was resized or recovered.
+    AUTHORIZE_KEY = auto()  # Has the cloud accept a new login key.
     KEEP_KEY = auto()
-    READ_POLICY = auto()  # from the disk of a recovered machine
+    READ_POLICY = auto()  # Reads a recovered machine's policy from its disk.
     LAUNCH = auto()
-    RESEND = auto()  # repeat a launch whose outcome is unknown
-    DROP_ATTEMPT = auto()  # conclude that it never happened
+    RESEND = auto()  # Repeats a launch whose outcome is unknown.
+    DROP_ATTEMPT = auto()  # Concludes that a launch never took place.
     SAVE_DISK = auto()
     START = auto()
     PIN_HOST_KEYS = auto()
@@ -28,16 +28,16 @@ class Step(Enum):
     READY = auto()
     EXPIRE = auto()
     FAIL_BOOT = auto()
-    CHECK_DISK = auto()  # let go of a disk whose replacement has shown its contents
-    GROW_DISK = auto()  # so that its scratch files fit
+    CHECK_DISK = auto()  # Discards an old disk once the new one shows its marker.
+    GROW_DISK = auto()  # Enlarges the disk so that the scratch files fit.
     ASK_IDLE_STOP = auto()
-    AIM_STOP = auto()  # tie it to the boot that it is meant to end
+    AIM_STOP = auto()  # Ties a stop to the boot that it is meant to end.
     STOP = auto()
-    POWER_OFF = auto()  # from inside, as a failed login holds up its removal
+    POWER_OFF = auto()  # Powers off from inside, while a failed login holds up a removal.
     DROP_STOP = auto()
-    RETIRE = auto()  # delete the instance and keep its disk
+    RETIRE = auto()  # Deletes the instance and keeps its disk.
     CLEAN_UP = auto()
-    RECHECK_LOST_LAUNCH = auto()  # for a launch that was given up, in case it has shown up since
+    RECHECK_LOST_LAUNCH = auto()  # Looks again for a launch that was given up.
     FORGET = auto()
 
 
@@ -45,40 +45,40 @@ class RetryState(Struct, frozen=True):
     message: str
     count: int
     since: float
-    passing: bool  # a rate limit or a lost reply, which needs nobody unless it lasts
-    is_login: bool = False  # announced once for its account, and not for each machine
+    passing: bool  # A rate limit or a lost reply needs nobody's help unless it lasts.
+    is_login: bool = False  # A failed login is announced once for its whole account.
 
 
 class Observed(Struct, kw_only=True):
-    awake_since: float  # when the daemon started, or the computer last woke
-    invalidated_at: float  # when something last happened that a listing should reflect
-    listed_at: float = 0  # when the latest listing was asked for
-    online_since: float = 0  # when listings began to work, after a sleep or a failure
+    awake_since: float  # When the daemon started, or the computer last woke.
+    invalidated_at: float  # When something last happened that a listing should reflect.
+    listed_at: float = 0  # When the latest listing was requested.
+    online_since: float = 0  # When listings began to work, after a sleep or a failure.
     poll_s: float = 1
     listing_lag_s: float = 0
     disk_listed_at: float = 0
     disk_missing_since: float | None = None
-    only_watches: bool = False  # another computer looks after it
+    only_watches: bool = False  # Another computer is the leader.
     is_budget_spent: bool = False
-    needs_key: bool = False  # it refuses this computer's, which it was never given
-    is_guest: bool = False  # the cloud has let that key in, perhaps only for a minute
+    needs_key: bool = False  # The VM refuses this computer's key, which it was never given.
+    is_guest: bool = False  # The cloud has accepted that key, perhaps for only a minute.
 
-    report: Report | None = None  # the latest, even if the link has since broken
+    report: Report | None = None  # The latest report is kept even if the link has since broken.
     reported_at: float = 0
-    busy_at: float | None = None  # when the last report came, if it said busy
-    in_use_since: float | None = None  # every report since has said so
+    busy_at: float | None = None  # When the last report came, if it said busy.
+    in_use_since: float | None = None  # Every report since then has said that the VM is in use.
     link_error: LinkError | None = None
-    progress: str | None = None  # what the guard is doing to get ready for a stop
-    link_changed_at: float = 0  # when reports began or ceased, or the kind of trouble changed
+    progress: str | None = None  # What the guard is doing to prepare for a stop.
+    link_changed_at: float = 0  # When reports began or ceased, or the kind of link error changed.
 
-    setup_offset: int = 0  # how much of the set-up's log has been shown
+    setup_offset: int = 0  # How much of the set-up's log has been shown.
     setup_phase: str | None = None
     set_up_at: float = 0
     unreadable_setups: int = 0
 
     transferring: Step | None = None
     has_pushed: bool = False
-    worked_at: float = 0  # when it was last busy with anything but a pull, or was first reached
+    worked_at: float = 0  # When the VM was first reached, or last busy with more than a pull.
     pulled_at: float = 0
 
     not_before: dict[Step, float] = {}

@@ -1,4 +1,4 @@
-"""What `up` would do and cost. It reads the clouds, and starts nothing."""
+"""Says what `up` would do and cost. It reads the clouds, and starts nothing."""
 
 import asyncio
 import re
@@ -24,7 +24,7 @@ from pricing.advice import what_to_relax
 from pricing.offers import Offer, Requirements
 from pricing.ranking import matches
 
-LONGEST_NAME = 40  # leaves room for a prefix and a suffix in GCP's 63 characters
+LONGEST_NAME = 40  # This leaves room for a prefix and a suffix in GCP's 63 characters.
 
 Action = Literal["create", "start", "restore", "move", "none"]
 
@@ -33,7 +33,7 @@ class Proposal(Struct, frozen=True):
     action: Action
     offer: Offer
     notes: list[str]
-    image_gb: int | None = None  # the size of what it boots, if that is not the default image
+    image_gb: int | None = None  # This is the boot source's size, unless that is the default image.
 
 
 def check_name(name: str) -> None:
@@ -73,7 +73,7 @@ def check_fit(machine: Machine, asked: Requirements | None, free_disk_gb: int) -
 async def open_accounts(
     services: Services, clouds: list[str], environment: Mapping[str, str]
 ) -> tuple[dict[str, str], list[str]]:
-    """The account of each cloud that can be launched on, and why the others cannot."""
+    """Returns the account of each cloud that can be launched on, and why the others cannot."""
     accounts: dict[str, str] = {}
     problems: list[str] = []
 

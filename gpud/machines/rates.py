@@ -1,11 +1,11 @@
-"""What a machine costs an hour."""
+"""Works out what a machine costs an hour."""
 
 from gpud.machines.model import Machine, count_billed
 from gpud.money.model import Amounts
 
 
 def kept_rates(machine: Machine) -> Amounts:
-    """What it costs whether it runs or not."""
+    """Returns what the machine costs whether it runs or not."""
     fees = machine.launch.fees
     if fees is None:
         return Amounts()
@@ -19,7 +19,7 @@ def kept_rates(machine: Machine) -> Amounts:
 
 
 def running_rates(machine: Machine) -> Amounts:
-    """What it costs on top of that while it runs."""
+    """Returns what the machine costs, on top of `kept_rates`, while it runs."""
     fees, offer = machine.launch.fees, machine.current_offer
     if not (fees and offer):
         return Amounts()

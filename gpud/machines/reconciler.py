@@ -120,7 +120,8 @@ class Reconciler:
         self.services.announce(Event("daemon", message))
 
     def _look_afresh(self, now: float) -> None:
-        """All that was seen is out of date, and no connection can be trusted."""
+        """Drops every observation and link, because a sleep or a clock change has made them
+        stale."""
         for handle in self.everything():
             drop_link(handle)
             handle.observed.awake_since = now
@@ -129,7 +130,7 @@ class Reconciler:
             handle.invalidate()
 
     def announce_logout(self, cloud: str, account: str, error: LoginFailed) -> None:
-        """One notice for the account, however many of its machines there are."""
+        """Gives one notice for the account, however many machines it has."""
         billing = [
             each.machine.name
             for each in self.everything()
@@ -162,7 +163,7 @@ class Reconciler:
 
 
 async def advance(handle: MachineHandle) -> Wait | None:
-    """Take the machine's next step, or say how long there is none to take."""
+    """Takes the machine's next step, or returns how long to wait for one."""
     machine, observed, clock = handle.machine, handle.observed, handle.services.clock
     observed.only_watches = handle.services.accounts.leadership.only_watches
     keep_link(handle)
@@ -181,7 +182,7 @@ async def advance(handle: MachineHandle) -> Wait | None:
         _back_off(handle, step, GpudError(f"gpud itself failed ({error!r}); see its log."))
     else:
         observed.retries.pop(step, None)
-        # An alert may be over with the next wait far off, and `up` shows one as it returns.
+        # An ended alert is cleared now, as the next wait may be far off and `up` shows alerts.
         if handle.alert or step is Step.READY:
             _raise_alert(handle, machine)
     return None
@@ -195,7 +196,7 @@ def _back_off(handle: MachineHandle, step: Step, error: GpudError) -> None:
         isinstance(error, Throttled | OutcomeUnknown),
         isinstance(error, LoginFailed),
     )
-    # One text for as long as one kind of failure lasts, as a cloud's can hold a request id.
+    # The first message is kept while one kind of failure lasts, as request ids differ.
     is_same = earlier and (earlier.passing, earlier.is_login) == (passing, is_login)
     message = earlier.message if earlier and is_same else str(error)
     handle.observed.retries[step] = RetryState(message, count, since, passing, is_login)

@@ -1,4 +1,4 @@
-"""What becomes of a start request that cannot be fulfilled yet."""
+"""Decides whether a start request that cannot be fulfilled yet waits or gives up."""
 
 from gpud.clouds.errors import CloudError
 from gpud.machines.handle import MachineHandle
@@ -13,7 +13,7 @@ LONGEST_GAP_S = 60
 
 
 def keep_waiting(handle: MachineHandle, step: Step, copying_since: float) -> None:
-    """Come back to a copy that is under way. A large one takes longer than a request lasts."""
+    """Pauses for a copy under way, and extends the request, which a large copy would outlast."""
     now, request = handle.services.clock(), handle.machine.request
     handle.pause(step, min(max(handle.observed.poll_s, (now - copying_since) / 20), LONGEST_GAP_S))
     if request and now < request.expires_at:
@@ -39,7 +39,7 @@ def note_refusal(machine: Machine, zone: str, error: CloudError) -> Event:
 
 
 def end_round(handle: MachineHandle, request: StartRequest, failure: Failure) -> None:
-    """Every offer has had its turn: wait and go round again, or give up."""
+    """Waits for another round or gives up, once every offer has been tried."""
     if not request.waits:
         give_up(handle, request, failure)
         return

@@ -1,4 +1,4 @@
-"""The memo that a record calls for."""
+"""Builds the tag records from which a lost machine or image record can be recovered."""
 
 from typing import TypeVar
 
@@ -19,7 +19,7 @@ S = TypeVar("S", bound=Struct)
 
 
 def launch_memo(machine: Machine, offer: Offer, facts: Image, claim: Claim) -> str:
-    """As it will be once the launch has been accepted, so that it needs no call of its own."""
+    """Describes the machine as it will be after the launch, which then writes the tags itself."""
     return _memo(machine, machine.terms, offer, facts, None, claim)
 
 

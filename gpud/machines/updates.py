@@ -1,4 +1,4 @@
-"""The small facts that other packages record about a machine. Each function commits."""
+"""Records the small facts that other packages learn about a machine. Each function commits."""
 
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Disk, Event

@@ -1,4 +1,4 @@
-"""Machines, images and offers as clients see them."""
+"""Builds the views of machines, images and offers that clients see."""
 
 from gpud.api import (
     Activity,
@@ -32,7 +32,7 @@ from pricing.ranking import RankedOffer
 
 
 def offer_view(ranked: RankedOffer, costs: Parts, now: float) -> OfferView:
-    """Made for thousands at a time, and `round` takes five times as long when given digits."""
+    """This runs for thousands of offers, and `round` is five times slower when given digits."""
     offer = ranked.offer
     return {
         "cloud": offer.cloud,

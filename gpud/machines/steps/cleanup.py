@@ -7,7 +7,7 @@ from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event, Failure, Place, RemoveRequest
 from gpud.machines.observed import Step
 
-TRIES = 4  # in a region that only ever refused the machine
+TRIES = 4  # Cleanup gives up after this many tries in a region where no launch succeeded.
 
 
 async def clean_up(handle: MachineHandle) -> None:
@@ -30,7 +30,7 @@ async def clean_up(handle: MachineHandle) -> None:
             return
         is_needed = handle.services.images.is_reading
         await handle.delete(place, [each for each in to_delete if not is_needed(each)])
-        # Nobody can work on it from here, so an unasked removal needs no fresh evidence.
+        # Nobody can work on a deleted instance, so the removal needs no more evidence.
         machine.launch.is_being_deleted |= machine.removing and any(
             x.kind == "instance" for x in to_delete
         )
@@ -68,7 +68,7 @@ async def clean_up(handle: MachineHandle) -> None:
 
 
 async def _list(handle: MachineHandle, place: Place) -> list[Resource]:
-    """A part of the region will do for deleting, but not to show that nothing is left."""
+    """A partial listing is enough to delete from, but cannot show that nothing is left."""
     machine = handle.machine
     try:
         return await handle.call(place, lambda cloud: cloud.resources(place.region, machine.owner))
@@ -79,14 +79,15 @@ async def _list(handle: MachineHandle, place: Place) -> list[Resource]:
 
 
 def _keep_unsaved_disk(handle: MachineHandle) -> bool:
-    """A removal was asked for in the belief that an image would hold the disk's files."""
+    """Calls a removal off, and returns True, if an image that it was waiting for has failed."""
     machine, images = handle.machine, handle.services.images.everything()
     awaited = machine.goal.awaited_images if isinstance(machine.goal, RemoveRequest) else []
     failed = [each for each in images if each.id in awaited and each.failure]
     if not (machine.disk and failed):
         return False
     machine.goal = machine.instance = machine.disposal = None
-    for region in list(machine.disk.copies):  # these have gone before the disk
+    # The removal deleted these copies before it reached the disk.
+    for region in list(machine.disk.copies):
         gc.discard_copy(machine, machine.disk, region)
     machine.status.failure = Failure(
         "disk",

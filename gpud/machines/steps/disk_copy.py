@@ -13,7 +13,7 @@ from gpud.machines.requests import give_up, keep_waiting
 
 
 async def save_disk(handle: MachineHandle) -> None:
-    """Turn the disk into an image that any zone of its region can boot."""
+    """Turns the disk into an image that any zone of its region can boot."""
     await _save(handle, Step.SAVE_DISK)
 
 
@@ -27,7 +27,7 @@ async def park(handle: MachineHandle) -> None:
 
 
 async def _save(handle: MachineHandle, step: Step) -> bool:
-    """Whether the cloud has just now reported the disk's copy complete."""
+    """Returns True if the cloud has just now reported the disk's copy complete."""
     machine = handle.machine
     disk, request = machine.disk, machine.request
     assert disk
@@ -57,7 +57,7 @@ async def _save(handle: MachineHandle, step: Step) -> bool:
 
 
 async def copy_disk(handle: MachineHandle, disk: Disk, region: str) -> Image | None:
-    """Begin or continue the disk's copy in a region. None until the cloud reports it complete."""
+    """Begins or continues the disk's copy in a region, and returns it once it is complete."""
     machine, home, clock = handle.machine, disk.place, handle.services.clock
     notes = []
     if region not in disk.copies:
@@ -89,13 +89,14 @@ async def copy_disk(handle: MachineHandle, disk: Disk, region: str) -> Image | N
         gc.discard_copy(machine, disk, region)
         raise
     if count_billed(disk.copies) < len(disk.copies) and region != home.region:
-        machine.cleanup.unlisted.pop(copy.token, None)  # images are global, so nothing was made
+        # This cloud's images are global, so no copy was made.
+        machine.cleanup.unlisted.pop(copy.token, None)
     handle.commit()
     return copy.ready_image
 
 
 async def check_disk(handle: MachineHandle) -> None:
-    """The new disk holds the marker that the old instance wrote as it last stopped."""
+    """Discards an old disk, now that the new one has shown the marker of its last stop."""
     machine, report = handle.machine, handle.observed.report
     assert report
     evidence.drop_replaced_disks(machine, report)
@@ -103,7 +104,7 @@ async def check_disk(handle: MachineHandle) -> None:
 
 
 async def _find_disk(handle: MachineHandle, disk: Disk) -> str | None:
-    """Its id, which is not known if its instance was gone before any listing named it."""
+    """Finds the disk's id, which is unknown if its instance went before a listing named it."""
     region, owner = disk.place.region, handle.machine.owner
     for each in await handle.call(disk.place, lambda cloud: cloud.resources(region, owner)):
         if each.kind == "disk" and each.tags.token == disk.token:

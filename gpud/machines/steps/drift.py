@@ -1,4 +1,4 @@
-"""The steps that take in what a person did in the cloud's console: a resize, or a deletion."""
+"""The steps that record what a person did in the cloud's console: a resize, or a deletion."""
 
 import math
 
@@ -26,7 +26,7 @@ _NO_SHAPE = (None, 0, 0, 0, 0)
 
 
 async def find_offer(services: Services, place: Place, like: Offer) -> Offer | None:
-    """That type and market, in the same zone if it is sold there."""
+    """Finds the offer with the same type and market, preferring the same zone."""
     book = services.market.book
     await book.load(await services.accounts.of(place.cloud, place.account), wait_s=0)
     if cached := book.regions(place.cloud).get(place.region):
@@ -45,7 +45,7 @@ def needs_of(offer: Offer) -> Requirements:
 
 
 async def find_price(handle: MachineHandle) -> None:
-    """Of an instance that was resized, or found."""
+    """Looks up the price of an instance that was resized or recovered."""
     machine, services = handle.machine, handle.services
     old, place, instance = machine.offer, machine.place, machine.instance
     assert old and place
@@ -59,10 +59,10 @@ async def find_price(handle: MachineHandle) -> None:
     machine.offer = offer or replace(like, priced_at=services.clock(), source=UNPRICED)
     machine.launch.on_demand_price = services.market.book.on_demand_price(machine.offer)
     if offer and (is_resized or not machine.spec.accepted_price):
-        # A person chose it, so that is what it needs and may cost from now on.
+        # A person chose this type, so it sets the requirements and the price from now on.
         kept = {key: getattr(machine.spec.requirements, key) for key in ("regions", "max_price")}
         machine.spec.requirements = replace(needs_of(offer), **kept)
-        # But not for a start that they agreed to at the old price.
+        # A start that was agreed at the old price keeps that price as its limit.
         if not (machine.request and machine.spec.accepted_price):
             machine.spec.accepted_price = offer.price_per_hour
     if not is_resized:
@@ -76,7 +76,7 @@ async def find_price(handle: MachineHandle) -> None:
 
 
 async def refresh_disk(handle: MachineHandle) -> None:
-    """A machine with no instance is in no listing of instances."""
+    """Checks that a disk with no instance still exists, which no listing of instances shows."""
     machine, observed, services = handle.machine, handle.observed, handle.services
     disk = machine.disk
     assert disk
@@ -93,14 +93,15 @@ async def refresh_disk(handle: MachineHandle) -> None:
     if asked_at - observed.disk_missing_since <= 5 * observed.listing_lag_s:
         handle.pause(Step.REFRESH_DISK, max(observed.listing_lag_s, observed.poll_s))
     elif machine.request or machine.wants_park:
-        observed.disk_missing_since = None  # the step that needs the disk says what it finds
+        # The step that needs the disk will report what it finds.
+        observed.disk_missing_since = None
     else:
         observed.disk_missing_since = None
         handle.commit(Event("alert", _lose_disk(machine, disk)))
 
 
 def unknown_copies(machine: Machine, resources: list[Resource]) -> list[Resource]:
-    """Those that its record does not name, as when the database is from before it was parked."""
+    """Finds copies that the record does not name, as when the database predates a parking."""
     known = {
         *machine.cleanup.discarded,
         *(token for disk in machine.disks for token in disk.tokens),
@@ -147,7 +148,7 @@ def _is_there(disk: Disk, resources: list[Resource]) -> bool:
 
 
 def _lose_disk(machine: Machine, disk: Disk) -> str:
-    """Nothing is written off, so what turns up after all is left for `gpud sweep`."""
+    """Drops the disk from the record but deletes nothing, leaving what turns up to `gpud sweep`."""
     lost = "Its disk was deleted outside gpud"
     if disk.is_parked:
         disk.copies.pop(disk.place.region, None)

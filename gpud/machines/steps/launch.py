@@ -78,7 +78,7 @@ async def launch(handle: MachineHandle) -> None:
         return
     choice = await services.market.choose(search)
     if machine.request is not request:
-        return  # the user changed their mind while prices were read
+        return  # The user changed their mind while prices were read.
     if choice.best is None:
         end_round(handle, request, nothing_left(handle, request, search, choice))
         return
@@ -128,7 +128,7 @@ async def launch(handle: MachineHandle) -> None:
 
 
 async def _image_for(handle: MachineHandle, boot_source: BootSource, offer: Offer) -> Image | None:
-    """None while it is being copied to the offer's region. The default image has no id."""
+    """Returns None while the image is being copied to the region. The default image has no id."""
     region, images = offer.region, handle.services.images
     if isinstance(boot_source, KeptDisk):
         copies = boot_source.disk.copies
@@ -162,7 +162,7 @@ async def _send(handle: MachineHandle, attempt: Attempt, in_doubt_since: float |
         handle.commit()
         raise
     except CloudError as error:
-        # A repeat that fails on the way, as on a login, says nothing about the first call.
+        # A repeat that fails early, as on a login, says nothing about the first call.
         if in_doubt_since is not None and not isinstance(error, NoCapacity | QuotaExceeded):
             attempt.called_at = in_doubt_since
             handle.commit()
@@ -176,7 +176,8 @@ async def _send(handle: MachineHandle, attempt: Attempt, in_doubt_since: float |
         request, disk, region = machine.request, machine.disk, attempt.place.region
         if isinstance(error, NotFound) and disk and request and not request.has_recopied:
             request.has_recopied = True
-            if not (disk.is_parked and region == disk.place.region):  # all that is left of it
+            # A parked disk's own copy is all that is left of it, so it is never discarded.
+            if not (disk.is_parked and region == disk.place.region):
                 gc.discard_copy(machine, disk, region)
                 handle.commit(Event("disk", f"the copy of its disk has gone: {error}"))
                 return
@@ -227,7 +228,7 @@ def nothing_left(
 
 
 def elsewhere(handle: MachineHandle, query: OfferQuery) -> str | None:
-    """For a machine that is stuck in its region: the best other one, and the way to its files."""
+    """Advises the user of a stuck machine on the best other region, and on reaching its files."""
     machine, services = handle.machine, handle.services
     if machine.disk is None or machine.adoption:
         return None

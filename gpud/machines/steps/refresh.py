@@ -23,7 +23,7 @@ async def look(handle: MachineHandle) -> None:
         return
     await handle.open_cloud(place)
     now = services.clock()
-    # A listing that a neighbour has just asked for will do, unless this machine has changed since.
+    # Another machine's recent listing will do, unless this machine has changed since.
     newer_than = max(
         observed.invalidated_at,
         observed.listed_at,
@@ -40,7 +40,7 @@ async def look(handle: MachineHandle) -> None:
         return
     farewell = await _read_farewell(handle, listed)
     if listing.asked_at > services.clock():
-        return  # the clock has been corrected meanwhile
+        return  # The clock has been corrected meanwhile.
     if not observed.listed_at or Step.REFRESH in observed.retries:
         observed.online_since = services.clock()
     observed.listed_at = listing.asked_at
@@ -60,13 +60,13 @@ async def look(handle: MachineHandle) -> None:
 
 
 async def _read_farewell(handle: MachineHandle, listed: list[Instance]) -> StopRecord | None:
-    """Why it stopped, if it has just been found stopped and gpud did not ask for that."""
+    """Reads why the instance stopped, if it has just stopped and gpud did not ask for that."""
     machine = handle.machine
     known, place = machine.instance, machine.place
     if not (known and place) or known.state == "stopped" or machine.stop:
         return None
     found = next((each for each in listed if (each.id, each.state) == (known.id, "stopped")), None)
-    with contextlib.suppress(CloudError):  # the guard tells the same at its next boot
+    with contextlib.suppress(CloudError):  # The guard reports the same at its next boot.
         return await handle.call(place, lambda cloud: cloud.stop_record(found)) if found else None
     return None
 

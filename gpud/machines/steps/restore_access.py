@@ -1,4 +1,4 @@
-"""The steps that regain what was lost with this computer's files: a way in, and a policy."""
+"""The steps that restore a login key and a policy, after this computer's files were lost."""
 
 import contextlib
 import shlex
@@ -35,11 +35,11 @@ async def let_in(handle: MachineHandle) -> None:
     )
     handle.observed.is_guest = True
     handle.pause(Step.AUTHORIZE_KEY, LET_IN_AGAIN_S)
-    drop_link(handle)  # to try again at once
+    drop_link(handle)  # A new link tries the key at once.
 
 
 async def keep_key(handle: MachineHandle) -> None:
-    """A cloud may let a key in for only a minute."""
+    """Adds the key to authorized_keys, as a cloud may accept it for only a minute."""
     assert handle.link
     key = handle.services.public_key
     if KEY_ADDED not in (await handle.link.run(add_key_command(key)) or ""):
@@ -69,7 +69,7 @@ async def read_policy(handle: MachineHandle) -> None:
 
 
 def _merge(machine: Machine, unread: Unread, on_disk: Policy, settings: Settings) -> None:
-    """What a person has set since the recovery goes on top."""
+    """Restores the guard's policy, with whatever a person has set since the recovery on top."""
     own = machine.spec.own_policy
     since = {k: own.get(k) for k in unread.own | own if own.get(k) != unread.own.get(k)}
     is_renamed = machine.spec.policy_name != unread.name
@@ -94,7 +94,7 @@ def _read_command(token: str) -> str:
 
 
 def _latest_in(output: str) -> Policy | None:
-    """The policy that the guard has saved, or else the waits that it was launched with."""
+    """Returns the policy that the guard saved, or else the waits that it was launched with."""
     found = None
     for line in output.splitlines():
         with contextlib.suppress(ValueError, RecursionError):

@@ -22,7 +22,7 @@ async def set_up(handle: MachineHandle) -> None:
     output = await handle.link.run(command)
     handle.pause(Step.SET_UP, min(2 * observed.poll_s, LONGEST_PAUSE_S))
     if output is None:
-        return  # as when it reboots for its driver
+        return  # The VM may be rebooting for its driver.
     try:
         found = read_state(output)
     except ValueError:
@@ -38,10 +38,10 @@ async def set_up(handle: MachineHandle) -> None:
     observed.unreadable_setups = 0
     handle.show(found.log)
     if found.log:
-        handle.pause(Step.SET_UP, 0.05)  # there may be more to show before the outcome
+        handle.pause(Step.SET_UP, 0.05)  # There may be more log to show before the outcome.
     elif found.state == "done":
         machine.spec.recipe, machine.launch.needs_driver = None, False
-        observed.link_changed_at = services.clock()  # its GPU gets the whole time to answer
+        observed.link_changed_at = services.clock()  # The GPU's deadline starts again from here.
         handle.commit(Event("guard", "it is set up"))
     elif found.state == "failed" and machine.request is request:
         _fail(handle, found.phase)
@@ -52,7 +52,7 @@ def _fail(handle: MachineHandle, why: str) -> None:
     if (request := machine.request) is None:
         return
     reason = StopReason("not_ready", f"its set-up failed: {why.rstrip('.')}")
-    # The set-up is activity too, so that tells of a person only if one has had the way in.
+    # The set-up is activity too, so "busy" means a person only if one has had access.
     is_in_use = report and (report.hold_s or (machine.status.used and report.activity == "busy"))
     if request.started and report and not is_in_use:
         machine.stop = StopRequest(

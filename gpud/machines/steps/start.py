@@ -59,7 +59,7 @@ async def start(handle: MachineHandle) -> None:
 
 
 async def _find_room(handle: MachineHandle, request: StartRequest) -> None:
-    """Its own zone is full. Move the disk only if there is something else to try."""
+    """The instance's zone is full. This moves the disk only if another offer can be tried."""
     machine, market = handle.machine, handle.services.market
     instance = machine.instance
     assert instance and machine.offer
@@ -81,7 +81,7 @@ async def _find_room(handle: MachineHandle, request: StartRequest) -> None:
 
 
 async def refresh_price(handle: MachineHandle, since: float) -> CloudError | None:
-    """Bring the price of the machine's instance up to date. Gives the error if the feed is down."""
+    """Updates the price of the machine's instance. Returns the error if the feed is down."""
     machine, book = handle.machine, handle.services.market.book
     offer, place = machine.offer, machine.place
     assert offer and place
@@ -158,7 +158,7 @@ async def fail_boot(handle: MachineHandle) -> None:
     assert request
     is_running = machine.instance is not None and machine.instance.state == "running"
     if is_running and request.started and not (machine.launch.host_keys or machine.adoption):
-        # Nobody has been let in, and a disk that does not boot has no fail-safe to stop it.
+        # Nobody has had access, and a disk that does not boot has no fail-safe to stop it.
         waited = format_duration(BOOT_DEADLINE_S)
         reason = StopReason("not_ready", f"it gave no host key within {waited}")
         machine.stop = StopRequest(asked_at=handle.services.clock(), reason=reason, force=True)
@@ -168,7 +168,7 @@ async def fail_boot(handle: MachineHandle) -> None:
         give_up(handle, request, Failure("not_ready", cause))
         return
     if report is None:
-        # It may be working, out of our sight, so the decision to stop is left to the VM.
+        # The VM may be working unseen, so the decision to stop is left to its guard.
         problem = f"It was not reachable within {format_duration(BOOT_DEADLINE_S)}."
         if observed.link_error:
             problem = describe_link_error(machine, observed.link_error)

@@ -19,7 +19,8 @@ ASK_AGAIN_S = 5
 GOING_DOWN_S = 5 * 60  # how long a machine has to go down after its stop command
 _STATUS = "gpud: status "
 POLLS_PER_MEASURE = 10
-LONGEST_SILENCE_S = 2 * 60  # of a guard that has scratch files to save
+# A stop waits this long for a silent guard that has scratch files to save.
+LONGEST_SILENCE_S = 2 * 60
 
 
 async def ask_idle_stop(handle: MachineHandle) -> None:
@@ -48,7 +49,8 @@ async def grow_disk(handle: MachineHandle) -> None:
         handle.commit()
         return
     disk.size_gb = growth.to_gb
-    handle.pause(Step.GROW_DISK, 2 * handle.observed.listing_lag_s)  # listings show the old size
+    # Listings show the old size for a while.
+    handle.pause(Step.GROW_DISK, 2 * handle.observed.listing_lag_s)
     extra = dollars(disk_growth.monthly_cost(machine, growth))
     told = (
         f"Its scratch files did not fit on its disk, so that grows from {growth.from_gb} to "
@@ -75,7 +77,7 @@ async def stop(handle: MachineHandle) -> None:
 
 
 async def _leave_to_guard(handle: MachineHandle) -> None:
-    """It needs no login. Its own stops it makes anyway."""
+    """Has the guard power off, which needs no cloud login. It makes idle stops by itself anyway."""
     machine, report = handle.machine, handle.observed.live_report
     request, instance = machine.stop, machine.instance
     if not (request and report and report.can_stop and instance and instance.can_stop):
@@ -89,7 +91,7 @@ async def _leave_to_guard(handle: MachineHandle) -> None:
 
 
 async def power_off(handle: MachineHandle) -> None:
-    """Its compute need not bill until the user has logged in again."""
+    """Ends the compute billing from inside, while a removal waits for the user to log in again."""
     machine, link = handle.machine, handle.link
     handle.pause(Step.POWER_OFF, LONGEST_SILENCE_S)
     if link and machine.instance and not machine.would_lose_disk:
@@ -105,7 +107,8 @@ async def _stop_through_cloud(handle: MachineHandle) -> None:
         machine.stop = None
         handle.commit(Event("alert", f"not stopped: stopping {instance.id} would destroy its disk"))
         return
-    await handle.open_cloud(place)  # first, so that little time passes after the go-ahead
+    # Opening comes first, so that little time passes after the guard's go-ahead.
+    await handle.open_cloud(place)
     if not await guard_allows(handle, request):
         return
     request.is_being_sent = True
@@ -171,18 +174,19 @@ async def retire(handle: MachineHandle) -> None:
 
 
 async def guard_allows(handle: MachineHandle, request: StopRequest) -> bool:
-    """A guard's silence blocks its own stops, and any that could erase scratch files."""
+    """Asks the guard to prepare. Silence blocks an idle stop, or one that risks scratch files."""
     machine, report, answer = handle.machine, handle.observed.live_report, None
     slept_s = _time_asleep(handle)
     if handle.link and report:
         answer = await handle.link.prepare_stop(request.idle, request.reason.text, request.force)
         handle.observed.progress = None
     if answer and not (answer.go or request.idle):
-        await handle.until(lambda report: bool(report.scratch_short_gb))  # it follows the answer
+        # The report of the missing space comes just after the refusal.
+        await handle.until(lambda report: bool(report.scratch_short_gb))
     if machine.stop is not request:
         return False
     if abs(_time_asleep(handle) - slept_s) > GO_AHEAD_LASTS_S:
-        return False  # whatever the guard said is old now
+        return False  # The computer slept, so the guard's answer is stale.
     risks_files = machine.may_hold_scratch_files and not (
         request.force or request.accepted_at or request.is_left_to_guard
     )
@@ -201,7 +205,7 @@ async def guard_allows(handle: MachineHandle, request: StopRequest) -> bool:
     why = answer.reason if answer else "the guard did not answer"
     if answer is None and not request.idle:
         why += ", so its scratch files could not be saved"
-    if not request.idle:  # nothing else calls off a stop that was asked for
+    if not request.idle:  # Only scratch files can call off a stop that was asked for.
         machine.status.scratch_refused_at = handle.services.clock()
     if machine.is_being_replaced and not machine.launch.is_being_deleted:
         machine.drop_goal(StartRequest)
@@ -212,7 +216,7 @@ async def guard_allows(handle: MachineHandle, request: StopRequest) -> bool:
 
 def _may_yet_answer(handle: MachineHandle, request: StopRequest) -> bool:
     if request.accepted_at is not None:
-        return True  # the silence may be the stop taking effect
+        return True  # The silence may be the stop taking effect.
     observed = handle.observed
     silent_since = max(
         request.asked_at, observed.reported_at, observed.online_since, handle.machine.status.since
@@ -221,7 +225,7 @@ def _may_yet_answer(handle: MachineHandle, request: StopRequest) -> bool:
 
 
 def _time_asleep(handle: MachineHandle) -> float:
-    """Grows while the computer sleeps, as the event loop's clock then stands still."""
+    """This value grows while the computer sleeps, as the event loop's clock then stands still."""
     return handle.services.clock() - asyncio.get_running_loop().time()
 
 

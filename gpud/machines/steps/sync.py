@@ -38,7 +38,8 @@ def _is_done(handle: MachineHandle, step: Step, pairs: list[tuple[str, str]]) ->
         handle.pause(step, 60)
         return False
     transfer, handle.transfer, handle.observed.transferring = handle.transfer, None, None
-    if error := transfer.exception():  # a start or a stop goes on, as when the sync itself fails
+    # A start or a stop goes on, as it does when the sync itself fails.
+    if error := transfer.exception():
         handle.commit(Event("alert", f"the sync could not be run: {error!r}"))
     else:
         handle.commit(*transfer.result())
@@ -55,7 +56,7 @@ async def _transfer(handle: MachineHandle, pairs: list[tuple[str, str]]) -> list
     notes = []
     for source, destination in pairs:
         is_pull = source.startswith(f"{handle.machine.name}:")
-        # The settings' own transfers are the user's word, but these may come from a gpud.toml.
+        # Paths in the settings are trusted, but a machine's own may come from a gpud.toml.
         is_own = ("pull" if is_pull else "push") in handle.machine.spec.own_policy
         if is_own and (link := link_in_project(destination if is_pull else source)):
             why = f"{link} is now a link. If you trust it, give the path again with `gpud set`"
@@ -73,7 +74,7 @@ async def _transfer(handle: MachineHandle, pairs: list[tuple[str, str]]) -> list
 
 
 def _project_of(source: str) -> str | None:
-    """The nearest folder whose gpud.toml may have asked for the push."""
+    """Returns the nearest folder whose gpud.toml may have asked for the push."""
     folders = () if "://" in source else (Path(source), *Path(source).parents)
     return next((str(each.resolve()) for each in folders if (each / "gpud.toml").exists()), None)
 
