@@ -13,7 +13,7 @@ from pricing.matching import matching_offers, why_skipped
 from pricing.offers import Offer, Requirements
 from pricing.regions import GROUPS, plain_name
 
-# Each requirement at its loosest, beginning with what a user gives up most readily.
+# These are the loosest values of the requirements, in the order in which users give them up.
 _LOOSEST: dict[str, Any] = {
     "max_price": None,
     "regions": (),
@@ -56,8 +56,11 @@ def what_to_relax(offers: Sequence[Offer], requirements: Requirements) -> str:
 
 
 def _unknown_name(flag: str, names: Sequence[str], known: set[str], is_alone: bool) -> str | None:
-    """`is_alone` says that no known name was given beside the unknown ones."""
-    import difflib  # only a mistake needs it
+    """Suggests a known name for a mistyped one.
+
+    `is_alone` says that no known name was given too.
+    """
+    import difflib  # Only a mistyped name needs this import.
 
     for name in names:
         if name not in known:
@@ -106,7 +109,7 @@ def _nearest_offer(
 
 
 def _flags_for(offer: Offer, wanted: Requirements, fields: Sequence[str]) -> Iterator[str]:
-    """The options that let `offer` through. Numbers are rounded towards letting it."""
+    """Returns the options under which `offer` would match, with numbers rounded in its favour."""
     count = min(wanted.gpu_count, int(offer.gpu_count))
     gpu = f"--gpu {offer.gpu}" + (f":{count}" if count > 1 else "")
     flags = {

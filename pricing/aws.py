@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 SOURCES: dict[Market, str] = {"spot": "AWS spot prices", "on-demand": "AWS price list"}
 
-# Not the cheaper T types, which charge extra for sustained CPU use. The ARM one can take over the
-# disk of an ARM machine.
+# These are the CPU-only types on offer. The cheaper T types charge extra for sustained CPU use. The
+# ARM type is here to boot the disk of an ARM machine.
 CPU_TYPES = ("m5.large", "m6i.large", "m6i.2xlarge", "m6g.large")
 
 MOST_FILTER_VALUES = 200
@@ -180,7 +180,8 @@ def batches(values: Collection[str], most: int) -> list[list[str]]:
 def _read_type(record: "InstanceTypeInfoTypeDef") -> InstanceType | None:
     boot_modes = tuple(record.get("SupportedBootModes", ()))
     plain = InstanceType(
-        boot_modes=boot_modes if len(boot_modes) == 1 else (),  # An empty one stands for both.
+        # An empty tuple means that it boots both ways.
+        boot_modes=boot_modes if len(boot_modes) == 1 else (),
         markets=tuple(record["SupportedUsageClasses"]),
         cpus=record["VCpuInfo"]["DefaultVCpus"],
         memory_gb=record["MemoryInfo"]["SizeInMiB"] / 1024,
@@ -217,7 +218,7 @@ def _is_plain_zone(zone: str, ec2: "EC2Client") -> bool:
 
 
 def _dollars(text: str) -> float | None:
-    """None for a placeholder, which must never rank as the cheapest."""
+    """Parses a price. Returns None for a placeholder, which must never rank as the cheapest."""
     try:
         amount = float(text)
     except ValueError:

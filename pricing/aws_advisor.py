@@ -11,7 +11,7 @@ URL = "https://spot-bid-advisor.s3.amazonaws.com/spot-advisor-data.json"
 
 
 class Advice(Struct, frozen=True):
-    labels: dict[int, str]  # of the bands, from the calmest, which is 0
+    labels: dict[int, str]  # each band's label; band 0 is interrupted least
     bands: dict[str, dict[str, int]]  # by region and type
 
     def rate(self, offer: Offer) -> Offer:
@@ -25,7 +25,7 @@ class Advice(Struct, frozen=True):
 
 class _Range(Struct):
     index: int
-    label: str  # the "max" beside it does not agree with it
+    label: str  # The feed's "max" field disagrees with this label, and is ignored.
 
 
 class _Rating(Struct):
@@ -42,7 +42,7 @@ class _Document(Struct):
 
 
 def read_advice(data: bytes) -> Advice:
-    """Keeps only the types that can be offers."""
+    """Parses the Advisor's data, and keeps only the instance types that gpud offers."""
     try:
         document = msgspec.json.decode(data, type=_Document)
         bands = {

@@ -23,7 +23,7 @@ _STANDARD = re.compile(r"(?!dl|hpc|inf|mac|trn)[acdhimrtz]")
 
 
 def quota_code(instance_type: str, market: Market, existing: Collection[str]) -> str | None:
-    """None if it is another quota than the `existing` ones, or if AWS does not say which."""
+    """Returns the code of a type's quota, or None if that is unknown or not among `existing`."""
     family = ""
     if instance_type.startswith(("g", "vt")):
         family = "G and VT"

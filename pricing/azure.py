@@ -47,7 +47,8 @@ Prices = dict[tuple[str, Market], float]  # dollars an hour, by size and market
 _MOST_PAGES = 30
 _LARGEST_PAGE_BYTES = 20_000_000
 _REFUSES_FOR_S = 60
-# A region's list waits out one refusal. One size is checked just before a start, which must not.
+# Reading a whole region waits out one rate-limit pause. Reading one size never does, as a start is
+# waiting for it.
 _PATIENCE_FOR_ALL_S, _PATIENCE_FOR_ONE_S = _REFUSES_FOR_S + 2, 3
 _RETRY_HEADERS = ("x-ms-ratelimit-retailprices-retry-after", "Retry-After")
 _OTHER_PRODUCTS = ("windows", "dedicated", "cloud services", "cloudservices")
@@ -102,7 +103,7 @@ def read_prices(
 
 
 def linux_prices(items: Iterable[Item], region: str, now: float) -> Prices:
-    """Of several rows in force the newest counts, and then the dearest, whatever their order."""
+    """Picks each size's Linux price: of several rows in force, the newest, and then the dearest."""
     rows = sorted(
         (item.effective_start_date, item.retail_price, item.arm_sku_name, "Spot" in item.sku_name)
         for item in items

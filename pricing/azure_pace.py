@@ -17,7 +17,10 @@ class Pace:
         self._due_at = self._closed_until = -math.inf
 
     def await_turn(self, patience_s: float) -> None:
-        """Raises if the feed has asked for a pause that is longer than the patience."""
+        """Waits until a request may go.
+
+        Raises if the feed has asked for a pause beyond `patience_s`.
+        """
         deadline = time.monotonic() + patience_s
         while True:
             with self._lock:
@@ -38,5 +41,5 @@ class Pace:
 
 @cache
 def pace_of(host: str) -> Pace:
-    """The feed counts by caller, so all regions and logins share one."""
+    """All regions and logins share one `Pace`, as the feed counts requests by caller."""
     return Pace()

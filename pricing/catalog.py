@@ -84,7 +84,8 @@ def read_offers(file: TextIO, cloud: str, source: str, priced_at: float) -> list
                 source,
                 *shape[1:],
             )
-            # The public lists repeat some rows. The dearer price can only surprise pleasantly.
+            # The public lists repeat some rows. The higher price is kept, so that no cost is
+            # understated.
             key = offer.key if shape.instance_type else (*offer.key, shape.gpu, shape.gpu_count)
             if offers.setdefault(key, offer).price_per_hour < price:
                 offers[key] = offer
@@ -94,7 +95,7 @@ def read_offers(file: TextIO, cloud: str, source: str, priced_at: float) -> list
 
 
 def _shape(row: CatalogTable) -> _Shape | None:
-    """None unless the row is an instance that Linux runs on, or a part of one of GCP's."""
+    """Reads a row's instance type. None unless it runs Linux, or is a part of a GCP machine."""
     if not row.text("vCPUs") and not row.text("MemoryGiB"):
         return _gpus_alone(row)
     instance_type = row.name("InstanceType")
@@ -136,7 +137,7 @@ def _gpus_alone(row: CatalogTable) -> _Shape | None:
 
 
 def _gpu(row: CatalogTable, count: float) -> tuple[str, float]:
-    """Its name and the memory of a whole one, which is 0 if neither table nor list knows it."""
+    """Returns the GPU's name and the memory of a whole one, which is 0 if it is unknown."""
     name = row.text("AcceleratorName")
     listed = re.search(r"SizeInMiB\W+(\d{1,7})", row.text("GpuInfo"), re.IGNORECASE)
     memory_mib = int(listed[1]) / min(count, 1) if listed else None

@@ -9,19 +9,24 @@ from msgspec import Struct
 from pricing.errors import PricingError
 from pricing.offers import Fees, Offer
 
-HOURS_LOST = 0.5  # to each interruption: the restart, and work done again
-WORST_RATED_PER_DAY = 2  # interruptions; a cloud's best-rated offers are taken to have none
+HOURS_LOST = 0.5  # hours lost to each interruption: the restart, and work done again
+# interruptions a day for a cloud's worst rating; its best is taken to have none
+WORST_RATED_PER_DAY = 2
 PER_DAY_FOR_A_MISHAP = 1
-MOST_MISHAPS = 5  # counted for one offer, as a wait for room is refused many times over
+# At most this many refusals and preemptions count for one offer, as a wait for room is refused many
+# times over.
+MOST_MISHAPS = 5
 
 _MIDDLE = 0.5
-_USUAL_FEES = Fees(disk_gb_month=0, ip_per_hour=0, image_gb=0)  # for its prices of transfer
+# Only its default transfer prices are used.
+_USUAL_FEES = Fees(disk_gb_month=0, ip_per_hour=0, image_gb=0)
 
-Standings = Mapping[str, Mapping[float, float]]  # by cloud and `Offer.risk`, from 0 to 1
+# The percentile, from 0 to 1, of each `Offer.risk` among its own cloud's offers.
+Standings = Mapping[str, Mapping[float, float]]
 
 
 class Data(Struct, frozen=True):
-    """What must be brought to the machine, once."""
+    """Data that must be copied to the machine once."""
 
     size_gb: float
     cloud: str | None = None  # None for the user's own computer, from which it is free
@@ -29,12 +34,13 @@ class Data(Struct, frozen=True):
 
 
 class Outlook(Struct, frozen=True):
-    """What is known of the work ahead."""
+    """What is known about the work ahead, which changes what an offer costs in all."""
 
     data: Data | None = None
-    hours: float = 8  # over which what is paid once is spread
+    hours: float = 8  # One-off costs are spread over these hours.
     by: Literal["cost", "perf"] = "cost"
-    mishaps: Mapping[tuple[str, str, str, str, str], int] = {}  # last week's, by `Offer.key`
+    # the past week's refusals and preemptions, by `Offer.key`
+    mishaps: Mapping[tuple[str, str, str, str, str], int] = {}
     one_off: Mapping[tuple[str, str], float] = {}  # dollars, by cloud and region
     # `Offer.risk` counts only through these, which `ranking.with_signals` fills in.
     standings: Standings = {}
@@ -48,7 +54,7 @@ PLAIN_OUTLOOK = Outlook()
 
 
 class Parts(Struct, frozen=True, gc=False):
-    """US dollars an hour."""
+    """The parts of an offer's cost, in US dollars an hour."""
 
     instance: float
     disk: float
@@ -95,7 +101,8 @@ class Costing:
         if mishaps and (count := mishaps.get(offer.key)):
             per_day += min(count, MOST_MISHAPS) * PER_DAY_FOR_A_MISHAP
         if standings and offer.market == "spot":
-            standing = _MIDDLE  # every cloud's average, so silence is no advantage
+            # An unrated offer counts as average, so that having no rating is no advantage.
+            standing = _MIDDLE
             if offer.risk is not None and offer.cloud in standings:
                 standing = standings[offer.cloud].get(offer.risk, _MIDDLE)
             per_day += standing * WORST_RATED_PER_DAY
@@ -105,7 +112,7 @@ class Costing:
 def parts(
     offer: Offer, fees: Mapping[str, Fees], free_disk_gb: float, outlook: Outlook = PLAIN_OUTLOOK
 ) -> Parts:
-    """They sum to the `total_per_hour` that `rank` gives with the same arguments."""
+    """Splits an offer's cost into parts, which sum to the `total_per_hour` that `rank` gives."""
     return Costing(fees, free_disk_gb, outlook).parts(offer)
 
 
@@ -118,7 +125,7 @@ def transfer_cost(data: Data, cloud: str, region: str, fees: Mapping[str, Fees])
 
 
 def risk_standings(offers: Iterable[Offer]) -> Standings:
-    """For each rating, the share of its cloud's rated offers that are better, and half its own.
+    """Returns each rating's percentile among its cloud's rated offers, counting ties as half.
 
     Only the order of a cloud's ratings matters, and every cloud's offers average one half.
     """

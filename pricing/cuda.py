@@ -65,7 +65,7 @@ def parse_cuda(text: str) -> Version:
 
 
 def cuda_objection(cuda: str, gpu: str, driver_version: str | None) -> str | None:
-    """Why the toolkit does not run on this GPU and driver. An unknown driver is not judged."""
+    """Says why the toolkit does not run on this GPU and driver. An unknown driver passes."""
     version = parse_cuda(cuda)
     toolkit = f"CUDA {version[0]}.{version[1]}"
     if any(each.vendor != "NVIDIA" for each in variants(gpu)):

@@ -81,14 +81,15 @@ def read_rates(skus: Iterable[Sku]) -> Rates:
         if rate := _hourly_rate(sku, units):
             for region in sku.service_regions:
                 key = region, market, part
-                rates[key] = max(rate, rates.get(key, 0))  # of two for one part, never the lower
+                # If two SKUs price one part, the higher counts.
+                rates[key] = max(rate, rates.get(key, 0))
     if not rates:
         raise PricingError("GCP's billing catalog holds no price that gpud can read.")
     return rates
 
 
 def _hourly_rate(sku: Sku, units: Mapping[str, float]) -> float:
-    """Zero if it is no price in dollars for a known unit."""
+    """Returns a SKU's price in dollars an hour, or zero for another currency or an unknown unit."""
     if not sku.pricing_info:
         return 0
     expression = sku.pricing_info[-1].pricing_expression  # in order of time

@@ -13,7 +13,7 @@ _USUAL_ARCH = "x86_64"
 
 
 def matching_offers(offers: Iterable[Offer], wanted: Requirements) -> list[Offer]:
-    """One pass for each filter that is set, the most selective first, as lists are long."""
+    """Returns the offers that match. Lists are long, so the most selective filters run first."""
     if wanted.gpu_count == 0:
         kept = [offer for offer in offers if offer.gpu is None]
     elif wanted.gpu is not None:
@@ -22,7 +22,7 @@ def matching_offers(offers: Iterable[Offer], wanted: Requirements) -> list[Offer
     elif wanted.gpu_count > 1:
         kept = [offer for offer in offers if offer.gpu_count >= wanted.gpu_count]
     else:
-        kept = [offer for offer in offers if offer.gpu is not None]  # a slice will do
+        kept = [offer for offer in offers if offer.gpu is not None]  # A slice of a GPU counts too.
     if wanted.regions:
         regions = {offer.region for offer in kept}
         regions = {region for region in regions if in_regions(region, wanted.regions)}

@@ -11,13 +11,15 @@ from typing import Literal
 from msgspec import Struct
 
 HOUR_S = 3600
-# How long a zone's luck lasts: a setback fades over this time, and choices look this far ahead.
+# A refusal or preemption stops counting against a zone over this time, and choices look this far
+# ahead.
 HORIZON_S = 6 * HOUR_S
 # With slack down to this share of the work left, waiting costs as much as on-demand's premium.
 THIN_SLACK = 1 / 8
 # Waiting is never free: a stopped disk bills about this share of a spot GPU's price.
 DISK_SHARE = 0.01
-# Setbacks come in bursts, so a zone that has just had one is expected to cost this many restarts.
+# Refusals and preemptions come in bursts, so a zone that has just had one is expected to cost this
+# many restarts.
 RESTARTS_AFTER_SETBACK = 2
 # A zone that refused this recently is tried last, so slow refusals cannot keep others from a turn.
 RECENT_S = 600
@@ -32,7 +34,8 @@ class Option(Struct, frozen=True, gc=False):
     region: str
     is_spot: bool
     price_per_hour: float
-    move_cost: float  # to get the disk there; 0 in its region and before the first start
+    # the cost of moving the disk there; 0 in its own region and before the first start
+    move_cost: float
     start_s: float  # paid time without progress; for the current option too, a whole start
 
 
@@ -41,7 +44,9 @@ class Situation(Struct, frozen=True):
     deadline: float
     work_left_s: float
     options: Sequence[Option]
-    current: str | None  # where it is running or starting; it stays only if that is an option
+    # The key of the option where the job is running or starting. It stays there only if that is
+    # still among `options`.
+    current: str | None
     tick_s: float = 60  # the longest time until `place` is asked again
     dearest_move_cost: float = 0  # needed because no option has one before the first start
     work_done_s: float = 0  # restarts and moves are limited by the size of the whole job
@@ -64,7 +69,10 @@ class Decision(Struct, frozen=True):
 
 
 def remember(memory: Memory, now: float, key: str, what: Outcome, move_cost: float = 0) -> Memory:
-    """`move_cost` goes with "started": that of the option, as it was before the move."""
+    """Returns the memory updated with an attempt's outcome.
+
+    For "started", `move_cost` is what the option's move cost before it was made.
+    """
     setbacks, last = dict(memory.setbacks), memory.setbacks.get(key)
     if what == "refused":
         setbacks[key] = Setback(
@@ -85,7 +93,8 @@ def place(situation: Situation, memory: Memory) -> Decision:
         return Decision(
             (current.key,), "staying, though it has run longer than it was said to take"
         )
-    if current and current not in allowed:  # once stopped, it could not come back
+    # If the job stopped here, the limits would not let it start here again.
+    if current and current not in allowed:
         if limits.may_stay(current):
             return _stay(current, limits)
         return _safety_net(limits)
@@ -107,14 +116,15 @@ def worst_cost(situation: Situation, max_spot_price: float) -> float:
     rate = max([max_spot_price, *(o.price_per_hour for o in options if not o.is_spot)]) / HOUR_S
     start_s = max((option.start_s for option in options), default=0)
     spare_s = max(situation.deadline - situation.now - work_s, start_s)
-    # Each limit is passed by the start that reaches it, and by the last one, on demand.
+    # The limits on starts and on moves can each be exceeded twice: by the start that reaches the
+    # limit, and by the final on-demand start.
     starts_s = min(spare_s, work_s + 2 * start_s)
     moves = MOVE_SHARE * rate * work_s + 2 * situation.dearest_move_cost
     return rate * (work_s + starts_s) + (moves if situation.dearest_move_cost else 0)
 
 
 class _Limits:
-    """What the deadline, `worst_cost` and the latest refusals leave open."""
+    """Says which options the deadline, `worst_cost` and the latest refusals still allow."""
 
     def __init__(self, situation: Situation, memory: Memory) -> None:
         self.situation, self.setbacks = situation, memory.setbacks
@@ -131,7 +141,10 @@ class _Limits:
         self._has_moves_left = memory.moves_paid <= MOVE_SHARE * price * work_s / HOUR_S
 
     def slack_s(self, option: Option) -> float:
-        """The time to spare there, beyond noticing a preemption and then starting on demand."""
+        """Returns the time to spare at an option.
+
+        On spot, it sets aside the time to notice a preemption and start on demand.
+        """
         fallback_s = self._fallback_s.get(option.region, self._slowest_s)
         return self.spare_s - (self.situation.tick_s + fallback_s if option.is_spot else 0)
 
@@ -157,14 +170,14 @@ class _Limits:
         return abs(self.situation.now - setback.at)  # a clock set back must not bar an option
 
     def full_for_s(self, option: Option) -> float | None:
-        """How long it has been refusing, if it is known to be doing so now."""
+        """Returns how long the option has been full, or None if it has not just refused."""
         setback = self.setbacks.get(option.key)
         if not setback or setback.full_since is None or self.refused_ago_s(option) >= RECENT_S:
             return None
         return max(self.situation.now - setback.full_since, 0)
 
     def in_turn(self, options: Sequence[Option]) -> tuple[str, ...]:
-        """Their keys, with the recently refused last, and without those refused in this tick."""
+        """Orders the keys with the recently refused last, and drops those refused this tick."""
         due = [o for o in options if self.refused_ago_s(o) >= self.situation.tick_s / 2]
         due.sort(key=lambda option: -min(self.refused_ago_s(option), RECENT_S))
         return tuple(option.key for option in due)
@@ -195,7 +208,10 @@ class _Costs:
         return option.start_s / HOUR_S * (option.price_per_hour + self.slack_per_hour)
 
     def chance_of_room(self, option: Option) -> float:
-        """Even, with nothing known. The longer it was full, the longer until that is so again."""
+        """Estimates the chance that a launch finds room: one half if nothing is known.
+
+        After a refusal it climbs back, more slowly the longer the zone was full.
+        """
         setback, now = self._setbacks.get(option.key), self._situation.now
         if not setback:
             return 0.5
@@ -213,7 +229,7 @@ class _Costs:
         )
 
     def _later(self, option: Option) -> float:
-        """Past the horizon, a dear region costs its higher price or a move out of it."""
+        """Past the horizon, a dear region costs its higher price or a move, whichever is less."""
         home = self._home
         floor = self._floors.get(option.region, option.price_per_hour)
         move_cost = home.move_cost or option.move_cost or self._situation.dearest_move_cost
@@ -221,7 +237,10 @@ class _Costs:
 
 
 def _start_or_wait(limits: _Limits, costs: _Costs) -> Decision:
-    """A full zone is expected to stay so for as long again. Take what beats waiting for it."""
+    """Chooses the options that cost less than waiting for a cheaper, full zone.
+
+    A zone is expected to stay full for as long again as it has been.
+    """
     worthwhile, waiting = [], math.inf
     for cost, option in costs.ranked:
         if cost > waiting:
@@ -239,7 +258,10 @@ def _start_or_wait(limits: _Limits, costs: _Costs) -> Decision:
 
 
 def _stay_or_move(limits: _Limits, costs: _Costs, current: Option) -> Decision:
-    """Trying elsewhere means stopping first, and paying to start here again if all refuse."""
+    """Decides whether to leave the current option.
+
+    Trying elsewhere means stopping first, and paying to start here again if all refuse.
+    """
     coming_back = next(cost for cost, option in costs.ranked if option is current)
     staying = coming_back - costs.start(current)
     better = [(c, o) for c, o in costs.ranked if c < staying and limits.full_for_s(o) is None]
@@ -258,7 +280,7 @@ def _stay(current: Option, limits: _Limits) -> Decision:
 
 
 def _safety_net(limits: _Limits) -> Decision:
-    """On-demand: the cheapest that is in time, or else the quickest. Failing that, any spot."""
+    """Falls back to the cheapest on-demand option that is in time, or the quickest, or any spot."""
     hours = max(limits.situation.work_left_s, 0) / HOUR_S
 
     def merit(option: Option) -> tuple[float, float]:

@@ -11,7 +11,7 @@ from pricing.catalog import LARGEST_FILE_BYTES, read_offers
 from pricing.errors import PricingError
 from pricing.offers import Offer
 
-# The project's own mirror, as its copy on GitHub does not say when it last changed.
+# This is SkyPilot's S3 mirror, as its copy on GitHub does not say when it last changed.
 CATALOG_URL = "https://skypilot-catalog.s3.us-east-1.amazonaws.com/catalogs/v8/{cloud}/vms.csv"
 SOURCE = "SkyPilot's public catalog"
 SILENCE_S = 10
@@ -53,7 +53,7 @@ def _fetch(url: str) -> tuple[io.BytesIO, str]:
                 raise PricingError(f"it is over the limit of {LARGEST_FILE_BYTES // 10**6} MB.")
             if time.monotonic() > deadline:
                 raise PricingError(f"it took more than {DEADLINE_S} s to arrive.")
-        if response.length:  # what is left of a last line might read as a lower price
+        if response.length:  # A truncated last line might read as a lower price.
             raise PricingError("the download was cut short.")
         body.seek(0)
         return body, response.headers.get("Last-Modified", "")

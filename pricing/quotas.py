@@ -18,7 +18,7 @@ class Quota(Struct, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str:
-        """Its name, which says once if it spans all regions."""
+        """Returns the quota's name, which mentions all regions if it spans them."""
         is_plain = self.region or "all regions" in self.name
         return self.name if is_plain else f"{self.name} (all regions)"
 
@@ -43,6 +43,6 @@ class Need(Struct, frozen=True):
 
     @property
     def shortfall(self) -> float:
-        """Zero if it fits, or if the limit is unknown."""
+        """Returns how much more quota is needed: zero if it fits or the limit is unknown."""
         free = self.quota.free
         return 0 if free is None else max(self.amount - free, 0)

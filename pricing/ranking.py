@@ -25,7 +25,7 @@ def matches(offer: Offer, requirements: Requirements) -> bool:
 
 
 def with_signals(outlook: Outlook, offers: Iterable[Offer], requirements: Requirements) -> Outlook:
-    """The outlook under which the clouds' interruption ratings count, in `rank` and in `parts`.
+    """Adds the clouds' interruption ratings to an outlook, for `rank` and `parts` to count.
 
     A rating means something only beside those of the same cloud's other candidates.
     """

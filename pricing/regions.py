@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-# A line each for AWS and GCP, Azure, and the sandbox.
+# Each pattern has a line for AWS and GCP, one for Azure, and one for the sandbox.
 _MEMBERS = {
     "us": re.compile(
         r"us-.*"
@@ -25,7 +25,10 @@ GROUPS = tuple(_MEMBERS)
 
 
 def in_regions(region: str, names: Iterable[str]) -> bool:
-    """Whether one of `names` is the region or a group that holds it. No names hold nothing."""
+    """Says whether one of `names` is the region or a group that holds it.
+
+    False if there are none.
+    """
     return any(
         name == region or (name in _MEMBERS and _MEMBERS[name].fullmatch(region))
         for name in map(plain_name, names)
@@ -33,5 +36,5 @@ def in_regions(region: str, names: Iterable[str]) -> bool:
 
 
 def plain_name(name: str) -> str:
-    """As the clouds' APIs write it: Azure's portal shows eastus2 as "East US 2"."""
+    """Spells a region as the clouds' APIs do. Azure's portal shows eastus2 as "East US 2"."""
     return "".join(name.lower().split())

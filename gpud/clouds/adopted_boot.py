@@ -1,4 +1,4 @@
-"""The scripts that put the guard's service on a VM with no boot script of gpud's, and take it off.
+"""Scripts that install and remove the guard's service on a VM that gpud did not launch.
 
 Each is for `sh -s`, as root, with `$owner` set. As in `boot`, every system path begins with
 `$GPUD_ROOT`.
@@ -21,7 +21,7 @@ refuse() { echo "$1" >&2; exit 1; }
 
 OTHER_HARDWARE = "gpud: other hardware"
 
-# It changes nothing, and prints the settings of any guard that is there.
+# Prints the settings of any guard on the VM, and whether its disk has moved to other hardware.
 IDENTIFY = f"""{_PLACES}{READ_LAUNCH}\
 if [ -e "$lasting/adopted" ]; then
   was=$(cat "$lasting/adopted") is=$(sh "$lasting/start")
@@ -31,7 +31,8 @@ fi 2>/dev/null
 [ -z "$was" ] || [ -z "$is" ] || [ "$was" = "$is" ] || echo "{OTHER_HARDWARE}"
 """
 
-# It changes nothing, and prints how many GPUs there are. A clone's guard is another machine's.
+# Checks that the VM can be adopted, and prints its number of GPUs. It changes nothing. A clone's
+# disk holds another machine's guard, so `is_clone` skips the checks for an existing one.
 EXAMINE = f"""{_PLACES}\
 "$GPUD_ROOT/usr/bin/python3" -c 'import sys; sys.exit(sys.version_info < (3, 8))' 2>/dev/null ||
   refuse "it needs Python 3.8 or later as /usr/bin/python3"
@@ -49,9 +50,9 @@ fi
 exit 0
 """
 
-# The service begins with this, which does at each boot what a boot script would. A copy of the disk
-# on other hardware gets no settings, and so is never stopped. On EC2 the asset tag is the
-# instance's id.
+# An adopted VM has no boot script, so the service starts through this wrapper, which copies the
+# guard's settings into /run at each boot. A copy of the disk on other hardware gets no settings,
+# and so is never stopped. On EC2 the asset tag is the instance's id.
 _START = """\
 cat >"$lasting/start" <<'END'
 lasting="$GPUD_ROOT/var/lib/gpud" run="$GPUD_ROOT/run/gpud" dmi="$GPUD_ROOT/sys/class/dmi/id"
@@ -67,7 +68,11 @@ sh "$lasting/start" >"$lasting/adopted"
 
 
 def adoption_script(launch: Launch) -> str:
-    """The guard takes services that are newer than the first boot for the user's own."""
+    """Returns the script that installs the guard on an adopted VM.
+
+    It backdates `first-boot` to the VM's own, as the guard counts services that are newer than that
+    file as the user's work.
+    """
     return (
         f'{_PLACES}umask 022; mkdir -p "$lasting"\n'
         f'if [ -e "$bin/gpud-guard" ] || [ -e "$lasting/launch.json" ]; then\n{RESET}fi\n'
@@ -78,7 +83,8 @@ def adoption_script(launch: Launch) -> str:
     )
 
 
-# Scratch files that a stop saved and no boot has put back are the user's, and stay.
+# Removes the guard. Scratch files that a stop saved and no boot has restored are the user's, so
+# their backup folder stays.
 RELEASE = f"""{_PLACES}\
 [ "$(cat "$lasting/adopted-by" 2>/dev/null)" = "$owner" ] || exit 0
 "$systemctl" stop gpud.service

@@ -1,4 +1,4 @@
-"""What a VM is given at launch, and what it prints in return.
+"""The boot script that a VM gets at launch, and readers for what it prints on its console.
 
 Every system path in the script begins with `$GPUD_ROOT`, which is empty on a real VM and a folder
 in the sandbox.
@@ -32,12 +32,12 @@ from gpud.vm.common.waits import Waits
 from gpud.vm.packing import pack
 
 FAILSAFE_WAIT_S = 30 * 60
-# A stopped GCP instance has no serial output, so this guest attribute gets the same line.
+# A stopped GCP instance has no serial output, so its stop record also goes to this guest attribute.
 FAREWELL_ATTRIBUTE = host.FAREWELL_ATTRIBUTE
 
 
 class CloudEndpoints(Struct, frozen=True, kw_only=True):
-    name: str  # whose notices and self-stop to use
+    name: str  # The guard picks its preemption notices and its way to stop by this name.
     metadata_url: str = METADATA_URL
     management_url: str = ""  # Azure: where the VM sends its own deallocation
     resource_id: str = ""  # Azure: the VM's id
@@ -47,10 +47,8 @@ class CloudEndpoints(Struct, frozen=True, kw_only=True):
 class _StopRecordLine(Struct):
     instance: str
     at: Annotated[float, Meta(ge=0, le=1e11)]
-    reason: Annotated[str, Meta(max_length=500)] | None  # None takes back an earlier farewell
-    kind: StopReasonKind | None = (
-        None  # A VM that 0.2.0 launched keeps its fail-safe, which has none.
-    )
+    reason: Annotated[str, Meta(max_length=500)] | None  # None withdraws an earlier stop record.
+    kind: StopReasonKind | None = None  # The fail-safe of a VM that 0.2.0 launched prints none.
 
     def read(self) -> StopRecord | None:
         if self.reason is None:
@@ -84,7 +82,8 @@ _LAUNCHER = f"""\
 exec "$GPUD_ROOT/usr/bin/python3" -I -S "$GPUD_ROOT/var/lib/gpud/{FAILSAFE_ARCHIVE}" "$@"
 """
 
-# It runs the guard's archive by another name, or the guard would take a held command for its own.
+# The `gpud` command on a VM. It runs the guard's archive through a link of another name, as the
+# guard would otherwise mistake a command under `gpud hold` for one of its own processes.
 _COMMAND = """\
 #!/bin/sh
 gpud="$GPUD_ROOT/var/lib/gpud/gpud"
@@ -135,13 +134,15 @@ put "$units/gpud.service" 644 printf {unit} "$(for_unit "$python")" \\
 "$GPUD_ROOT/usr/bin/systemctl" start --no-block gpud.service
 """
 
-# Before the guard starts, which deletes what other instances have left.
+# Copies the last instance's policy to this one. It runs before the guard starts, as the guard
+# deletes other instances' files.
 _KEEP_POLICY = """\
 grep -qsxF {token} "$lasting/instances" ||
 cp -p "$lasting/policy-$(tail -n 1 "$lasting/instances").json" "$lasting/policy-"{token}.json
 """
 
-# A disk that other instances have booted holds their machine id. The journal is filed under it.
+# Gives a restored disk a new /etc/machine-id, as it still holds that of an earlier instance.
+# journald files its logs under that id, so it is restarted.
 _NEW_MACHINE_ID = """\
 booted=/var/lib/gpud/instances
 if [ -z "$GPUD_ROOT" ] && [ -s $booted ] && ! grep -qxF {token} $booted; then
@@ -161,7 +162,10 @@ _KEY = re.compile(r"(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp[0-9]{3}) (AAAA[A-Za-z0
 def boot_script(
     spec: LaunchSpec, scratch_paths: Sequence[str] = (), endpoints: CloudEndpoints | None = None
 ) -> str:
-    """POSIX sh, to be run as root at every boot. It never waits for the unit that it starts."""
+    """Returns the POSIX sh that root runs at every boot.
+
+    It never waits for the unit that it starts.
+    """
     gpu_count = math.ceil(spec.offer.gpu_count)
     launch = launch_settings(spec.tags.token, spec.policy, gpu_count, scratch_paths)
     if endpoints:
@@ -190,7 +194,10 @@ def launch_settings(
 
 
 def install_script(launch: Launch, keeps_policy: bool = False, starter: str = "") -> str:
-    """`starter` is a command through which the service is run."""
+    """Returns the script that installs the fail-safe.
+
+    `starter` is a wrapper for the service's command.
+    """
     # An image may hold an earlier guard, which takes no setting that it does not know.
     defaults = Launch._field_defaults
     settings = {k: v for k, v in launch._asdict().items() if k not in defaults or v != defaults[k]}
@@ -222,18 +229,21 @@ def cloud_config(
 
 
 def compressed(user_data: str) -> bytes:
-    """For EC2's limit of 16 KB. cloud-init unpacks it, and a repeat gives the same bytes."""
+    """Gzips user data for EC2's limit of 16 KB.
+
+    cloud-init unpacks it, and a repeated launch gets the same bytes.
+    """
     return gzip.compress(user_data.encode(), mtime=0)
 
 
 def host_keys_from_console(text: str) -> list[str]:
-    """The keys of the last whole block, as `type base64`."""
+    """Returns the host keys in the last whole block that cloud-init printed, as `type base64`."""
     blocks = _KEY_BLOCK.findall(text)
     return [" ".join(key) for key in _KEY.findall(blocks[-1])] if blocks else []
 
 
 def stop_record_from_console(text: str, token: str) -> StopRecord | None:
-    """The last one of that instance. The text may also be the value of `FAREWELL_ATTRIBUTE`."""
+    """Returns the last stop record that the instance with this token printed."""
     for line in reversed(re.findall(rf"{FAREWELL_MARK}(\{{.*)", text)):
         with suppress(msgspec.DecodeError, RecursionError):
             said = msgspec.json.decode(line[: line.rfind("}") + 1], type=_StopRecordLine)

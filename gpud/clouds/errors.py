@@ -22,7 +22,7 @@ class LoginFailed(CloudError):
 
 
 class Throttled(CloudError):
-    """Not now, but the same call should work shortly: a rate limit, or a state in transition."""
+    """A rate limit or a state in transition refused the call, which should work shortly."""
 
 
 class PartlyListed(Throttled):

@@ -7,8 +7,8 @@ READ_LAUNCH = """\
 for folder in run var/lib; do cat "$GPUD_ROOT/$folder/gpud/launch.json" 2>/dev/null; echo; done
 """
 
-# A guard that crashes as it starts may do so on these files, and one that hangs may keep the lock.
-# The daemon sends the allowance again.
+# Stops the guard and deletes the files that could keep it down: state on which it may crash at
+# start, and a lock that a hung guard may hold. The daemon sends the budget allowance again.
 RESET = """\
 "$GPUD_ROOT/usr/bin/systemctl" unmask gpud.service
 "$GPUD_ROOT/usr/bin/systemctl" stop gpud.service
@@ -18,6 +18,9 @@ rm -rf "$GPUD_ROOT/run/gpud/count.json" "$GPUD_ROOT/run/gpud/guard.lock" \\
 
 
 def repair_script(launch: Launch) -> str:
-    """The boot script takes its parent for the VM's init, which is wrong over SSH."""
+    """Reinstalls the guard, and keeps the recorded pid of the VM's init.
+
+    The install script records its parent as that, which is wrong when it runs over SSH.
+    """
     init = '"$GPUD_ROOT/run/gpud/init"'
     return f'init=$(cat {init})\n{RESET}{install_script(launch)}echo "$init" >{init}\n'

@@ -26,7 +26,8 @@ _FEATURES = {"disks": "growing a disk", "peers": "jobs on several nodes", "keys"
 # "halted" is powered off but still billed, as an Azure VM is until it is deallocated.
 InstanceState = Literal["starting", "running", "stopping", "halted", "stopped", "gone"]
 StopCause = Literal["guest", "api", "preempted", "no_capacity", "other"]
-# In the order of deletion. The last three serve all of one machine's instances in a region.
+# The kinds are in the order in which they can be deleted. All of one machine's instances in a
+# region share its network, firewall and identity.
 ResourceKind = Literal[
     "request",
     "instance",
@@ -44,11 +45,9 @@ ResourceKind = Literal[
 class Traits(Struct, frozen=True, kw_only=True):
     fees: Fees
     poll_s: float  # how often to ask about an instance that is changing state
-    listing_lag_s: float  # how long a listing may go on showing the world before a call
+    listing_lag_s: float  # how long a listing may go on hiding the effect of a call
     scratch_path: str = ""  # where an offer's scratch disk is mounted
-    read_sent_keys: str = (
-        ""  # a command with which a VM prints what `authorize_key` has just sent it
-    )
+    read_sent_keys: str = ""  # a command that makes a VM print the keys from `authorize_key`
 
 
 class Instance(Struct, frozen=True, kw_only=True):
@@ -76,21 +75,21 @@ class Instance(Struct, frozen=True, kw_only=True):
 
     @property
     def is_billed(self) -> bool:
-        """Whether its compute may be charged for in this state."""
+        """Says whether the instance's compute may be charged for in this state."""
         if self.state == "stopping":
             return self.is_billed_stopping
         return self.state not in ("stopped", "gone")
 
     @property
     def short_id(self) -> str:
-        """For messages, as some clouds' ids are long paths."""
+        """Shortens the id for messages, as some clouds' ids are long paths."""
         return self.id.rpartition("/")[2]
 
 
 class Image(Struct, frozen=True, kw_only=True):
-    """A bootable copy of a disk, usable in every zone of its region. None is "not known"."""
+    """A bootable copy of a disk, usable in every zone of its region. Unknown facts are None."""
 
-    id: str  # not final until it is ready
+    id: str  # The id may change until the image is ready.
     ready: bool
     size_gb: int | None = None
     arch: str | None = None
@@ -101,7 +100,7 @@ class Image(Struct, frozen=True, kw_only=True):
 
 
 class StopRecord(Struct, frozen=True):
-    """What the guard said as the instance last went down."""
+    """When and why the guard last stopped the instance, as it wrote on the console."""
 
     at: float
     reason: StopReason
@@ -139,14 +138,14 @@ class UnmanagedVm(Struct, frozen=True, kw_only=True):
     """A VM in the account that is not this owner's."""
 
     id: str
-    name: str  # as the cloud's console shows it; outside text
+    name: str  # Anyone in the account can set this, so it is untrusted text.
     region: str
     zone: str
     instance_type: str
     market: Market
     state: InstanceState
     has_gpu: bool
-    owner: str | None = None  # if it is another person's gpud machine
+    owner: str | None = None  # set if the VM is another person's gpud machine
 
 
 class LaunchSpec(Struct, frozen=True, kw_only=True):
@@ -158,9 +157,10 @@ class LaunchSpec(Struct, frozen=True, kw_only=True):
     asked_at: float  # the same on every repeat, for parameters that derive from the time
     image_id: str | None = None  # None boots the cloud's default GPU image
     disk_gb: int | None = None  # with `image_id`, a size larger than the image's own
-    memo: str = ""  # for the instance and its disk
-    group: str | None = None  # instances with the same one can be let to reach each other
-    keeps_policy: bool = False  # the one that the image's last instance had goes before `policy`
+    memo: str = ""  # the recovery data to put in the tags of the instance and its disk
+    group: str | None = None  # Instances in one group can be opened to each other by `allow_peers`.
+    # If true, a policy that is already on the image's disk wins over `policy`.
+    keeps_policy: bool = False
 
 
 class PriceList(Protocol):
@@ -330,7 +330,10 @@ class Cloud(Parts[None], ABC):
 
     @abstractmethod
     def stop_record(self, instance: Instance) -> StopRecord | None:
-        """Reads why the guard stopped the instance, without logging in. None if it left no word."""
+        """Reads why the guard stopped the instance, without logging in.
+
+        None if it wrote nothing.
+        """
 
     @abstractmethod
     def resources(self, region: str, owner: str) -> list[Resource]:

@@ -41,7 +41,7 @@ else:
 
 
 def open_cloud(name: str, tables: CloudTables, home: Home, login: Mapping[str, str]) -> "Cloud":
-    """`login` holds the cloud's variables, such as AWS_PROFILE, from the user's shell.
+    """Opens a cloud with `login`, its variables (such as AWS_PROFILE) from the user's shell.
 
     A cloud with no table opens with its defaults, as its machines still need looking after.
     """

@@ -11,7 +11,7 @@ class RegionSettings(Struct, frozen=True, kw_only=True):
     # These settings name a file. A relative path starts at the folder of config.toml.
     PATHS: ClassVar[tuple[str, ...]] = ()
 
-    # Names, or the groups "us", "eu" and "asia". No regions means all of them.
+    # These take region names, or the groups "us", "eu" and "asia". Empty `regions` allows all.
     regions: tuple[str, ...] = ()
     deny_regions: tuple[str, ...] = ()
 
@@ -28,4 +28,4 @@ class CloudSettings(RegionSettings, frozen=True, kw_only=True):
     allow_from: tuple[str, ...] = ("0.0.0.0/0",)  # the IPv4 ranges that may reach SSH
     proxy: str = ""  # for the cloud's API; empty follows HTTPS_PROXY
     ca_bundle: str = ""  # a file of certificates to trust; absolute once loaded
-    vm_metadata_url: str = METADATA_URL  # Only the VM asks it, never this computer.
+    vm_metadata_url: str = METADATA_URL  # Only the VM calls this URL, never this computer.

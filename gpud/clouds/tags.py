@@ -7,7 +7,8 @@ from msgspec import Struct
 FORMAT = "1"
 OWNER_KEY = "gpud-owner"
 TOKEN_KEY = "gpud-token"
-# A memo is what it takes to rebuild a record, in lower-case letters and digits.
+# A memo is the packed data from which a lost machine or image record can be rebuilt. It holds only
+# lower-case letters and digits, and is split over these tags.
 MEMO_KEYS = tuple(f"gpud-memo-{index}" for index in range(16))
 LABEL_LENGTH = 63
 LONGEST_MEMO = len(MEMO_KEYS) * LABEL_LENGTH
@@ -31,14 +32,14 @@ class Tags(Struct, frozen=True, kw_only=True):
         }
 
     def taken_off(self, labels: Mapping[str, str], *also: str) -> dict[str, str]:
-        """`labels` without these tags, the memo and `also`. Another owner's all stay."""
+        """Returns `labels` without gpud's tags and `also`. Another owner's labels all stay."""
         is_ours = labels.get(OWNER_KEY) == self.owner
         ours = {*self.to_labels(), *MEMO_KEYS, *also} if is_ours else set()
         return {key: value for key, value in labels.items() if key not in ours}
 
     @classmethod
     def from_labels(cls, labels: Mapping[str, str]) -> "Tags | None":
-        """None if the labels are not a whole set of gpud's."""
+        """Returns None unless the labels hold a whole set of gpud's tags."""
         try:
             return cls(
                 owner=labels[OWNER_KEY],
@@ -52,7 +53,7 @@ class Tags(Struct, frozen=True, kw_only=True):
 
 
 def memo_labels(memo: str) -> dict[str, str]:
-    """Those of `MEMO_KEYS` that it needs. The rest must be taken off."""
+    """Splits a memo over as many of `MEMO_KEYS` as it needs. The caller removes the others."""
     parts = (memo[at : at + LABEL_LENGTH] for at in range(0, len(memo), LABEL_LENGTH))
     return dict(zip(MEMO_KEYS, parts, strict=False))
 

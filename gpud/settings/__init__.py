@@ -80,7 +80,7 @@ class Settings(Struct, frozen=True):
         return self.recipes[name]
 
     def policy(self, name: str | None, own: Layer) -> Policy:
-        """The named policy, or else the default one, with a machine's own keys on top."""
+        """Returns the named policy, or else the default one, with a machine's own keys on top."""
         name = name or self.defaults.policy
         if name and name not in self.policies:
             hint = suggestion(name, list(self.policies)) or f" Add [policies.{name[:40]}]."

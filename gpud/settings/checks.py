@@ -1,4 +1,4 @@
-"""What the settings' types cannot say about their values."""
+"""Checks the values in the settings, beyond what their types can express."""
 
 import ipaddress
 import re

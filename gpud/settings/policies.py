@@ -25,7 +25,7 @@ BLANK = Policy(finished_s=None, attended_s=None, holding_s=None, unknown_s=None)
 
 
 def apply_layer(policy: Policy, layer: Layer) -> Policy:
-    """A key that the layer leaves out is unset, and keeps the value from below."""
+    """Returns the policy with the layer's keys applied. Keys that it omits keep their values."""
     changes = {}
     for key, value in sorted(layer.items(), key=lambda item: item[0] != "idle"):
         check_key(key)
@@ -48,7 +48,7 @@ def apply_layer(policy: Policy, layer: Layer) -> Policy:
 
 
 def changed_keys(own: Layer, changes: Mapping[str, Value | None]) -> dict[str, Value]:
-    """A change to None unsets its key."""
+    """Returns a machine's own keys after the changes. A change to None unsets its key."""
     for key in changes:
         check_key(key)
     replaced: tuple[str, ...] = ("finished", "attended") if "idle" in changes else ()
@@ -59,14 +59,17 @@ def changed_keys(own: Layer, changes: Mapping[str, Value | None]) -> dict[str, V
 
 
 def keys_between(base: Policy, policy: Policy) -> dict[str, str]:
-    """The layer that turns one into the other. Never a transfer, whose paths are this side's."""
+    """Returns the layer that turns `base` into `policy`.
+
+    It omits push and pull, whose paths belong to the computer that set them.
+    """
     words, layer = policy.in_words(), {}
     for key, (field, _) in _READERS.items():
         value = getattr(policy, field)
         if key in TRANSFERS or value == getattr(base, field):
             continue
         layer[key] = words[key]
-        if type(value) in (int, float):  # words round it
+        if type(value) in (int, float):  # `in_words` rounds numbers, which must stay exact here.
             if field == key:
                 layer[key] = str(value)
             elif value > LONGEST_S or parse_duration(format_duration(value)) != value:
@@ -81,7 +84,7 @@ def check_key(key: str) -> None:
 
 
 def parse_limit(value: str | float) -> float | None:
-    """Dollars or a count. Zero allows nothing, and "off" anything."""
+    """Parses a limit in dollars or machines. Zero allows nothing, and "off" (None) anything."""
     text = str(value).strip()
     return None if text.lower() in ("off", "") else _amount(text)
 

@@ -16,7 +16,7 @@ LARGEST_FILE_BYTES = 1_000_000
 
 
 def load_settings(path: Path) -> Settings:
-    """The settings in `path`, or the defaults if there is no such file."""
+    """Returns the settings in `path`, or the defaults if there is no such file."""
     try:
         if path.stat().st_size > LARGEST_FILE_BYTES:
             raise UsageError("it is over 1 MB, which is too large for a settings file.")
@@ -32,7 +32,7 @@ def load_settings(path: Path) -> Settings:
 
 
 def parse_settings(text: str, folder: Path) -> Settings:
-    """Settings from TOML text. Relative paths in it start at `folder`."""
+    """Parses settings from TOML text. Relative paths in it start at `folder`."""
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""[recipes.NAME]"""
+"""A [recipes.NAME] table of the settings: what to install on a machine or in an image."""
 
 from msgspec import Struct
 

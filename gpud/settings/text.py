@@ -8,7 +8,7 @@ import tomlkit
 
 
 def example_settings() -> str:
-    """The commented example. A wheel carries it inside the package; a checkout, beside it."""
+    """Returns the commented config.toml, which is in the package in a wheel, or else beside it."""
     package = Path(__file__).parents[1]
     places = (package / "config.toml", package.parent / "config.toml")
     return next(path for path in places if path.exists()).read_text(encoding="utf-8")

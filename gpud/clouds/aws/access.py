@@ -1,4 +1,4 @@
-"""Getting into an instance: its host keys, and a new login key through EC2 Instance Connect."""
+"""Reads an instance's console, and gives it a new login key through EC2 Instance Connect."""
 
 import re
 import shlex
@@ -87,13 +87,13 @@ class InstanceConnect:
 
 
 def _console(connection: Connection, instance: Instance, is_latest: bool) -> str | None:
-    """The text of now, or the copy that EC2 posts after a start or a stop.
+    """Reads the live console, or else the copy that EC2 posts after a start or a stop.
 
     None for the first where the type is older than Nitro, and has only the second.
     """
     refusals = [Invalid] if is_latest else []  # AWS documents no code for this refusal.
     with connection.ec2(instance.region) as ec2, ignoring(*refusals):
-        with ignoring(NotFound):  # not listed yet
+        with ignoring(NotFound):  # A new instance may not be listed yet.
             reply = ec2.get_console_output(InstanceId=instance.id, Latest=is_latest)
             return reply.get("Output", "")
         return ""

@@ -1,4 +1,4 @@
-"""The account's other instances and owners, and taking an instance on or giving it back."""
+"""Lists the account's unmanaged instances, and adopts or releases one by tagging it."""
 
 from gpud.clouds.aws.connection import Connection
 from gpud.clouds.aws.failures import ignoring
@@ -73,7 +73,7 @@ class Adoption:
                 raise Throttled(
                     f"AWS does not show the disk of the new instance {instance_id} yet."
                 )
-            # Before any tag, so that a login with too few rights changes nothing.
+            # The reads come before any tag, so that a login with too few rights changes nothing.
             is_ended_by_power_off = power_off_ends(ec2, instance_id)
             request = request_behind(ec2, record)
             disks = describe_any_of(ec2, "disk", "volume-id", [disk_id] if disk_id else [])
@@ -101,7 +101,7 @@ class Adoption:
             tags = instance.tags
             records = describe(ec2, "instance", where("instance-id", instance.id))
             if any(tags_of(record) not in (None, tags) for record in records):
-                return  # someone has adopted it since
+                return  # Someone else has adopted it since.
             # Look by id, as new tags may not be listed yet, and by tag, in case of a swapped disk.
             ids = [
                 *(record.get(REQUEST_ID) for record in records),
@@ -117,7 +117,10 @@ class Adoption:
 
 
 def _adoption_labels(tags: Tags, login: str, memo: str) -> dict[str, str]:
-    """With no `Name`, which is the user's. An empty memo holds the room for a full one."""
+    """Returns the tags of an adopted VM, which leave the user's `Name` alone.
+
+    Even an empty memo takes its tags, so that there is room for a full one later.
+    """
     return {**tags.to_labels(), LOGIN_KEY: login, **packed_memo(memo)}
 
 

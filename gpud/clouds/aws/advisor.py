@@ -1,4 +1,4 @@
-"""The Spot Instance Advisor's ratings, fetched aside so that prices never wait for them."""
+"""The Spot Instance Advisor's ratings, fetched in the background so that prices never wait."""
 
 import logging
 import math
@@ -36,7 +36,7 @@ class Advisor:
         self._tried_at = -math.inf
 
     def refresh(self) -> None:
-        """Returns at once."""
+        """Starts a download in the background if one is due, and returns at once."""
         url = self._url or ("" if self._connection.custom_endpoint() else URL)
         with self._lock:
             if not url or time.monotonic() - self._tried_at < _RETRY_S:

@@ -17,12 +17,12 @@ _MODES = ("legacy-bios", "uefi", EITHER)
 
 
 def default_mode(arch: str | None) -> str:
-    """EC2 gives this one to an image that names none."""
+    """Returns the boot mode that EC2 gives to an image that names none."""
     return "uefi" if arch == "arm64" else "legacy-bios"
 
 
 def mode_of(record: Record) -> str:
-    """The record is an image's or an instance's."""
+    """Returns the boot mode in the record of an image or an instance."""
     named = record.get("BootMode") or record.get("CurrentInstanceBootMode")
     return named or default_mode(record.get("Architecture"))
 

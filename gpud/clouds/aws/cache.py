@@ -1,4 +1,4 @@
-"""Small files that spare a new daemon some calls. Losing one costs only those calls."""
+"""Cache files that save a restarted daemon some calls to AWS. Losing one costs only those calls."""
 
 import time
 from contextlib import suppress

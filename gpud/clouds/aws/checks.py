@@ -37,7 +37,7 @@ _ONLY_FOR_OWN_GROUPS = (
     "DeleteSecurityGroup",
     "RevokeSecurityGroupIngress",
 )
-# The calls without which all else works, and what needs them.
+# gpud works without these calls, apart from the feature named beside each.
 _OPTIONAL = {
     "AuthorizeSecurityGroupEgress": "`--nodes` with `security_groups`",
     "DeleteTags": "`gpud release`",
@@ -66,7 +66,7 @@ class _RegionChecks:
         self._tags = Tags(
             owner=owner, machine_id="doctor", machine_name="doctor", generation=1, token=token
         )
-        # What one check has found, for the later ones.
+        # Earlier checks fill these in for later ones.
         self._network: Network | None = None
         self._image: BootImage | None = None
         self._may_launch = False
@@ -159,7 +159,10 @@ class _RegionChecks:
         return Finding(topic="prices", is_fine=bool(reading.offers), detail=detail)
 
     def _trials(self) -> dict[str, Record]:
-        """Parameters for each call. The ids name nothing, so a call could harm nothing."""
+        """Returns the parameters of each dry run.
+
+        The ids name nothing, so no call could do harm.
+        """
         tags, network, image = self._tags, self._network, self._image
         instance, volume, snapshot, ami, group, interface, request, vpc = (
             f"{prefix}-{'0' * 17}"
@@ -218,7 +221,10 @@ class _RegionChecks:
 
 
 def _dry_run(ec2: "EC2Client", call: str, params: Record) -> bool | None:
-    """None if EC2 objects to something else first, such as an id that names nothing."""
+    """Says whether the login may make the call.
+
+    None if EC2 objects to something else first, such as an id that names nothing.
+    """
     try:
         getattr(ec2, xform_name(call))(DryRun=True, **params)
     except ClientError as error:

@@ -33,10 +33,11 @@ class Connection:
         self._login = login
         self._lock = threading.RLock()
         self._clients: dict[tuple[str, str], Any] = {}
-        self._files_read: object = None  # their versions; None to read them regardless
+        # The versions of the login files when last read. None forces a new read.
+        self._files_read: object = None
         self._secrets: list[str] = []
         self._account: str | None = None
-        self._account_key: str | None = None  # the access key that was seen to open it
+        self._account_key: str | None = None  # the access key from which `_account` was learned
 
     def account(self) -> str:
         with self._lock:
@@ -50,13 +51,13 @@ class Connection:
             return self._session.home_region
 
     def custom_endpoint(self) -> str:
-        """Empty for AWS's own."""
+        """Returns the EC2 endpoint that the user chose, or "" for AWS's own."""
         with self._lock:
             self._access_key()
             return self._session.endpoint_url("ec2") or ""
 
     def download(self, url: str) -> bytes:
-        """A public file. The request carries no credential."""
+        """Downloads a public file. The request carries no credential."""
         with self._lock:
             self._access_key()
             download = self._session.downloader()
@@ -182,4 +183,5 @@ class Connection:
 def _sdk_errors() -> tuple[type[Exception], ...]:
     from botocore.parsers import ResponseParserError  # loads most of botocore
 
-    return BotoCoreError, ClientError, ResponseParserError, LookupError  # a part is missing
+    # A reply that lacks a field raises LookupError.
+    return BotoCoreError, ClientError, ResponseParserError, LookupError

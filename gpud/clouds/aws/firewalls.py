@@ -22,7 +22,7 @@ class Firewalls:
         self._ids: dict[tuple[str, str], str] = {}  # by VPC and name
 
     def ensure(self, ec2: "EC2Client", vpc_id: str, tags: Tags) -> str:
-        """The id of the machine's group."""
+        """Returns the id of the machine's security group, which is created if it is missing."""
         key = vpc_id, group_name(tags)
         group_id = self._ids.get(key) or self._create_or_repair(ec2, *key, tags)
         self._ids[key] = group_id

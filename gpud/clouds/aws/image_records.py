@@ -49,7 +49,7 @@ def read_image(record: Record) -> Image:
 
 
 def image_name(ec2: "EC2Client", instance: Record) -> str:
-    """Of the image that it was launched from. Empty if that has been withdrawn."""
+    """Returns the name of the instance's image, or "" if that has been withdrawn."""
     with ignoring(NotFound):
         for record in ec2.describe_images(ImageIds=[instance["ImageId"]])["Images"]:
             return record.get("Name", "")
@@ -68,7 +68,7 @@ def read_snapshot(record: Record) -> Image:
 
 
 def root_device(record: Record) -> Record:
-    """Of an image or an instance. Empty if it has none, or none yet."""
+    """Returns the root EBS device of an image or an instance. It is empty if there is none yet."""
     for device in record.get("BlockDeviceMappings", []):
         if device["DeviceName"] == record.get("RootDeviceName"):
             disk: Record = device.get("Ebs", {})

@@ -81,7 +81,7 @@ class BootImages:
         return known if known and is_fresh(known.checked_at) else self._look_up(region, arch)
 
     def refresh(self, region: str) -> None:
-        """Look again for those that were used before, so that a launch seldom has to."""
+        """Refreshes the default images that were used before, so that a launch seldom has to."""
         for arch in ("x86_64", "arm64"):
             if self._path(region, arch).exists():
                 self._look_up(region, arch)

@@ -63,7 +63,10 @@ class Fleet(Struct):
 
 
 def survey(ec2: "EC2Client", owner: str) -> Fleet:
-    """Either half of a pair may be untagged, so each is also found through the other."""
+    """Lists an owner's instances and spot requests.
+
+    Either an instance or its request may be untagged, so each is also found through the other.
+    """
     requests = {
         request[REQUEST_ID]: (request, tags)
         for request in describe(ec2, "request", owned_by(owner))
@@ -101,7 +104,10 @@ def list_instances(ec2: "EC2Client", owner: str, is_public: bool) -> list[Instan
 
 
 def _power_off_may_end(ec2: "EC2Client", record: Record, request: Record | None) -> bool:
-    """Asked only of what was adopted, and taken to be so if EC2 will not say."""
+    """Says whether a power-off would terminate an adopted instance.
+
+    If EC2 will not say, it assumes so.
+    """
     if record["State"]["Name"] == "terminated" or not _adopted_login(record, request):
         return False
     with ignoring(NotFound, "UnauthorizedOperation"):
@@ -136,7 +142,8 @@ def read_instance(
     login = _adopted_login(record, request)
     private = None if state in ("stopped", "gone") else record.get("PrivateIpAddress")
     address = record.get("PublicIpAddress") if is_public else private
-    if login and state == "running":  # its network is not one that the settings chose
+    # An adopted VM may have no public address, whatever the settings say.
+    if login and state == "running":
         address = address or private
     return Instance(
         id=record["InstanceId"],

@@ -93,7 +93,7 @@ class Launcher:
     def _run(
         self, spec: LaunchSpec, image: BootImage, network: Network, group_ids: list[str]
     ) -> Instance | None:
-        """None if the account lacks the role through which EC2 runs spot instances."""
+        """Runs the instance. Returns None if the account lacks EC2's role for spot instances."""
         offer = spec.offer
         if spec.image_id:
             disk_gb = spec.disk_gb or image.size_gb
@@ -136,7 +136,10 @@ class Launcher:
         return self._launched_before(spec)
 
     def _launched_before(self, spec: LaunchSpec) -> Instance:
-        """The token is spent, so an instance exists whatever becomes of this look-up."""
+        """Finds the instance that an earlier call with this token launched.
+
+        It exists even if this look-up fails, so a failure is an `OutcomeUnknown`.
+        """
         region = spec.offer.region
         try:
             with self._connection.ec2(region) as ec2:
@@ -159,7 +162,7 @@ class Launcher:
             with (
                 _no_instance_yet(OutcomeUnknown),
                 self._connection.iam(region) as iam,
-                ignoring("InvalidInput"),  # it exists
+                ignoring("InvalidInput"),  # This code means that the role exists.
             ):
                 iam.create_service_linked_role(AWSServiceName=_SPOT_SERVICE)
         except Invalid as error:
@@ -170,7 +173,10 @@ class Launcher:
 
 
 def _run_instance(ec2: "EC2Client", request: "RunInstancesRequestTypeDef") -> Record:
-    """AWS documents no limit to `ValidUntil`, and so no refusal that could be told from others."""
+    """Calls RunInstances, and again without `ValidUntil` if AWS refuses any parameter.
+
+    AWS documents no limit on that date, and so no error code that would single it out.
+    """
     try:
         return dict(ec2.run_instances(**request)["Instances"][0])
     except ClientError as error:
@@ -185,7 +191,10 @@ def _run_instance(ec2: "EC2Client", request: "RunInstancesRequestTypeDef") -> Re
 
 @contextmanager
 def _no_instance_yet(*passing: type[CloudError]) -> Iterator[None]:
-    """A doubt about a preparatory call is no doubt about the launch, which can just be repeated."""
+    """Turns these errors into `Throttled`, for calls that come before the launch.
+
+    No instance can exist yet, so the launch is safe to repeat.
+    """
     try:
         yield
     except passing as error:

@@ -22,7 +22,11 @@ _REQUEST_LIFETIME = timedelta(days=3650)
 
 
 def client_tokens(token: str) -> tuple[str, str]:
-    """The second is for a request without `ValidUntil`, as a refusal may have bound the first."""
+    """Returns a launch's two idempotency tokens.
+
+    The second is for the retry without `ValidUntil`, as AWS may have tied the first to the refused
+    request.
+    """
     return token, f"{token}-no-end"
 
 
@@ -40,7 +44,7 @@ def launch_request(
     group_ids: list[str],
     memo: str = "",
 ) -> "RunInstancesRequestTypeDef":
-    """All but the user data."""
+    """Builds the whole request but for its user data."""
     labels = tag_at_creation(tags, "instance", memo=memo)
     labels += tag_at_creation(tags, "volume", memo=memo, more={BOOT_MODE_KEY: image.boot_mode})
     labels += tag_at_creation(tags, "network-interface")

@@ -1,4 +1,4 @@
-"""Every page of EC2's listings."""
+"""Calls EC2's Describe operations, and follows all their pages."""
 
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any
@@ -31,7 +31,7 @@ def describe(ec2: "EC2Client", kind: str, filters: object) -> list[Record]:
 
 
 def stream(ec2: "EC2Client", kind: str, filters: object) -> Iterator[Record]:
-    """Holds one page at a time."""
+    """Yields the records, with only one page in memory at a time."""
     call, field, options = _CALLS[kind]
     pages = ec2.get_paginator(call).paginate(
         Filters=filters, PaginationConfig={"PageSize": _PAGE_SIZE}, **options
@@ -45,7 +45,7 @@ def stream(ec2: "EC2Client", kind: str, filters: object) -> Iterator[Record]:
 def describe_any_of(
     ec2: "EC2Client", kind: str, name: str, values: Collection[str]
 ) -> list[Record]:
-    """What matches one of the values. With no values, it makes no call."""
+    """Lists the records that match any of the values. With no values, it makes no call."""
     return [
         record
         for batch in batches(values, MOST_FILTER_VALUES)

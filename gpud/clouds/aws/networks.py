@@ -26,7 +26,7 @@ _NETWORK = re.compile(r"vpc-[0-9a-f]+|subnet-[0-9a-f]+( subnet-[0-9a-f]+)*")
 class Network(Struct, frozen=True, kw_only=True):
     vpc_id: str
     is_chosen: bool
-    subnets: dict[str, str]  # the usable one of each zone
+    subnets: dict[str, str]  # a usable subnet's id, by zone
     group_ids: list[str]  # from the settings
     version: str
     checked_at: float
@@ -60,7 +60,7 @@ class Networks:
         return known if known and known.version == self._version else None
 
     def refresh(self, region: str) -> Network | None:
-        """Check one that was chosen or used before, so that a launch seldom has to."""
+        """Checks a network that was chosen or used before, so that a launch seldom has to."""
         is_wanted = region in self._settings.networks or self._path(region).exists()
         return self.check(region) if is_wanted else None
 
@@ -113,7 +113,7 @@ class Networks:
         return subnets
 
     def _routed(self, ec2: "EC2Client", region: str, subnets: list[Record]) -> list[Record]:
-        """Those in which a public address can be reached."""
+        """Returns the subnets that have a route to the internet."""
         vpc_id = subnets[0]["VpcId"]
         tables = describe(ec2, "route table", where("vpc-id", vpc_id))
         routes = {
@@ -165,7 +165,7 @@ def _ids(text: str) -> list[str]:
 
 
 def _leads_out(route: Record) -> bool:
-    """Also by way of a firewall appliance, whose endpoint then stands where the gateway would."""
+    """Says whether a route reaches the internet, by a gateway or a firewall appliance."""
     is_everywhere = route.get("DestinationCidrBlock") == "0.0.0.0/0"
     gateway = route.get("GatewayId", "")
     is_gateway = gateway.startswith("igw-") or (is_everywhere and gateway.startswith("vpce-"))

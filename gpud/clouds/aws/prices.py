@@ -19,13 +19,14 @@ from pricing.offers import Offer
 
 log = logging.getLogger(__name__)
 
-# Each thread keeps the memory that its largest pages took, so a few serve all callers.
+# Each thread keeps the memory that its largest reply took, so only a few threads read prices.
 _READERS = 4
-_LONGEST_WAIT_S = 3  # for one of them, as all may be held up by regions that do not answer
+# After this long a caller reads for itself, as silent regions may hold up every reader.
+_LONGEST_WAIT_S = 3
 
 
 class _Known(Struct):
-    """What the last look at a region found."""
+    """The zones and on-demand prices that were last read for a region."""
 
     version: str  # zone names differ between accounts
     zones: dict[str, list[str]]
@@ -109,7 +110,7 @@ class Prices:
         return Reading(offers, unpriced, trouble)
 
     def _reprice(self, offer: Offer) -> list[Offer]:
-        """One call, so it goes by the zones that sold the type when offers were last fetched."""
+        """Reprices in one call, by trusting the zones that sold the type at the last full read."""
         name, now = offer.instance_type, time.time()
         known = recall(self._path(offer.region), _Known)
         zones = known.zones.get(name, []) if known and known.version == self._version else []

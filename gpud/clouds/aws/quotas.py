@@ -95,7 +95,10 @@ def _limit(client: Any, code: str) -> float | None:
 
 
 def _holders(ec2: "EC2Client") -> Iterator[_Holder]:
-    """Everyone's, not only gpud's. Capacity Blocks and Dedicated Hosts have quotas of their own."""
+    """Yields every instance and open spot request that uses quota, whoever made it.
+
+    Capacity Blocks and Dedicated Hosts have quotas of their own, and are left out.
+    """
     for record in stream(ec2, "instance", where("instance-state-name", "pending", "running")):
         lifecycle = record.get("InstanceLifecycle")
         if lifecycle in (None, "spot") and record["Placement"].get("Tenancy") != "host":

@@ -25,7 +25,7 @@ _NEW_FOR_S = 5 * 60  # AWS advises waiting up to this long for a change to sprea
 
 
 class Saver:
-    """Goes by way of a snapshot, as `CreateImage` cannot save a volume that no instance holds."""
+    """Makes images from snapshots, as `CreateImage` cannot save a volume that has no instance."""
 
     def __init__(self, connection: Connection, images: BootImages) -> None:
         self._connection = connection
@@ -35,7 +35,7 @@ class Saver:
         self._made_at: dict[str, float] = {}  # by image id
 
     def is_new(self, image_id: str) -> bool:
-        """Whether EC2 may yet deny the image, even though it has listed it."""
+        """Says whether the image is so new that EC2 may list it and still refuse to launch it."""
         made_at = self._made_at.get(image_id)
         return made_at is not None and time.monotonic() - made_at < _NEW_FOR_S
 
@@ -51,7 +51,7 @@ class Saver:
             return self._copy(ec2, image, source, tags)
 
     def _save(self, ec2: "EC2Client", disk_id: str, arch: str, tags: Tags) -> Image:
-        """Until there is an image, the id is that of its snapshot."""
+        """Advances a save. Until the image is registered, the result has its snapshot's id."""
         name = f"gpud-{tags.token}"
         if image := _made(ec2, name, tags):
             self._made_at[image.id] = time.monotonic()
@@ -67,7 +67,7 @@ class Saver:
         return structs.replace(snapshot, id=image_id or snapshot.id, ready=False, arch=arch)
 
     def _copy(self, ec2: "EC2Client", image: Image, source: str, tags: Tags) -> Image:
-        """`ec2` is of the region that is to hold the copy."""
+        """Advances a copy. `ec2` is the client of the destination region."""
         if source == ec2.meta.region_name:
             return image
         if not image.ready:
@@ -99,7 +99,8 @@ class Saver:
 
     def image_to_boot(self, ec2: "EC2Client", snapshot_id: str, arch: str, tags: Tags) -> str:
         """EC2 boots only images, so a launch from a snapshot registers one under its own tags."""
-        name = f"gpud-boot-{tags.token}"  # never to be taken for a save with the same token
+        # The name differs from that of a save with the same token.
+        name = f"gpud-boot-{tags.token}"
         made = _made(ec2, name, tags)
         if image_id := made.id if made else _register(ec2, name, snapshot_id, arch, tags):
             self._made_at[image_id] = time.monotonic()
@@ -144,7 +145,7 @@ def _made(ec2: "EC2Client", name: str, tags: Tags) -> Image | None:
 
 
 def _register(ec2: "EC2Client", name: str, snapshot_id: str, arch: str, tags: Tags) -> str | None:
-    """None if it has been registered, but is not listed yet."""
+    """Registers an image. Returns None if an earlier call did, and EC2 does not list it yet."""
     request = registration(name, snapshot_id, arch, tags, snapshot_mode(ec2, snapshot_id))
     with ignoring("InvalidAMIName.Duplicate"):
         return ec2.register_image(**request)["ImageId"]

@@ -59,13 +59,13 @@ class LoginSession(botocore.session.Session):
 
     @property
     def files(self) -> list[str]:
-        """The files that say what the login is."""
+        """Returns the paths of AWS's config and credentials files."""
         names = (self.get_config_variable(kind) for kind in ("config_file", "credentials_file"))
         return [_expanded(name) for name in names]
 
     @property
     def home_region(self) -> str:
-        """Where to ask about the account as a whole."""
+        """Returns the region in which to ask about the account as a whole."""
         if region := self._login.get("AWS_REGION") or self.get_config_variable("region"):
             return str(region)
         for region in self._settings.regions:
@@ -74,7 +74,10 @@ class LoginSession(botocore.session.Session):
         return "us-east-1"  # unlike a region in the settings, it is enabled in every account
 
     def current_keys(self) -> credentials.ReadOnlyCredentials | None:
-        """Has botocore renew them if that is due. None if there is no login."""
+        """Returns the login's keys, which botocore renews if that is due.
+
+        None if there is no login.
+        """
         try:
             self.get_scoped_config()  # This fails if the profile does not exist.
             found = self.get_credentials()
@@ -95,7 +98,7 @@ class LoginSession(botocore.session.Session):
         return keys
 
     def renewal_advice(self) -> str:
-        """A sentence with the command that renews this kind of login."""
+        """Returns a sentence with the command that renews this kind of login."""
         name, profile = self._first_profile()
         if "sso_session" in profile or "sso_start_url" in profile:
             kind = "aws sso login"
@@ -260,5 +263,8 @@ def _refuse_to_prompt(prompt: str) -> str:
 
 
 def _retry_only_reads(operation: OperationModel, **_: object) -> bool | None:
-    """False overrules the SDK, which would otherwise ask a full zone again after a pause."""
+    """Lets the SDK retry reads only.
+
+    Otherwise it would pause and ask a full zone to launch again.
+    """
     return None if operation.name.startswith(("Describe", "Get", "Assume")) else False

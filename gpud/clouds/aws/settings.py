@@ -1,4 +1,4 @@
-"""[clouds.aws]"""
+"""The [clouds.aws] table of the settings."""
 
 from msgspec import field
 
@@ -10,7 +10,7 @@ class AwsSettings(CloudSettings, frozen=True, kw_only=True):
     endpoint_url: str = ""
     advisor_url: str = ""  # empty: AWS's own, unless another endpoint is in use
 
-    # By region. Several ids are separated by commas.
+    # These two map a region to ids, which are separated by commas.
     networks: dict[str, str] = field(default_factory=dict)  # a VPC, or some of its subnets
     security_groups: dict[str, str] = field(default_factory=dict)  # in place of gpud's own
     instance_profile: str = ""  # a name or an ARN

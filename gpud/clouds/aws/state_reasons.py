@@ -16,7 +16,7 @@ _FIXES = {
 
 
 def boot_failure(record: Record) -> str | None:
-    """None unless every zone of the region would do the same."""
+    """Explains a failed boot, but only for causes that would recur in every zone of the region."""
     reason = record.get("StateReason", {})
     # The code can be Server.InternalError, with the true one at the start of the message.
     code, message = reason.get("Code", ""), reason.get("Message", "")

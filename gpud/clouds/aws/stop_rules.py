@@ -1,4 +1,4 @@
-"""Whether an instance comes through a stop. Those that gpud launches do; others may not."""
+"""Whether an instance survives a stop. Those that gpud launches do; adopted ones may not."""
 
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
@@ -12,7 +12,8 @@ from gpud.clouds.tags import Tags
 if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client
 
-_SCALING_GROUP = "aws:autoscaling:groupName"  # which takes a stopped member for a broken one
+# Auto Scaling replaces a stopped member as if it were broken.
+_SCALING_GROUP = "aws:autoscaling:groupName"
 _FLEETS = {"aws:ec2:fleet-id", "aws:ec2spot:fleet-request-id"}
 _LONGEST_STOP = timedelta(days=365)
 
@@ -31,7 +32,7 @@ def disk_outlives(record: Record) -> bool:
 
 
 def ec2_can_stop(record: Record, request: Record | None, tags: Tags) -> bool:
-    """Whether EC2 lets it stop and start at all."""
+    """Says whether EC2 lets the instance stop and start at all."""
     if _is_instance_store(record):
         return False
     if not is_spot(record):
@@ -44,7 +45,11 @@ def ec2_can_stop(record: Record, request: Record | None, tags: Tags) -> bool:
 
 
 def is_ended_once_stopped(record: Record, request: Record | None) -> bool:
-    """By what manages it, or, with its disk, when its spot request expires."""
+    """Says whether a stopped instance would be terminated.
+
+    Auto Scaling or another manager may replace it, or its spot request may expire and take its disk
+    along.
+    """
     if _SCALING_GROUP in labels_of(record) or record.get("Operator", {}).get("Managed"):
         return True
     expires_at = request.get("ValidUntil") if request else None
@@ -53,7 +58,10 @@ def is_ended_once_stopped(record: Record, request: Record | None) -> bool:
 
 
 def power_off_ends(ec2: "EC2Client", instance_id: str) -> bool:
-    """No listing shows this, so it takes a call for each instance."""
+    """Says whether a power-off terminates the instance.
+
+    No listing shows this, so it takes a call.
+    """
     reply = ec2.describe_instance_attribute(
         InstanceId=instance_id, Attribute="instanceInitiatedShutdownBehavior"
     )

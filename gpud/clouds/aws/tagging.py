@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from mypy_boto3_ec2.literals import ResourceTypeType
     from mypy_boto3_ec2.type_defs import FilterTypeDef, TagSpecificationTypeDef, TagTypeDef
 
-LOGIN_KEY = "gpud-login"  # only on what was adopted, whose image may since have been deleted
+# Records an adopted VM's login name, as the image that told it may later be deleted.
+LOGIN_KEY = "gpud-login"
 MOST_TAGS = 50
 _LONGEST_VALUE = 256
 ANY_OWNER: "list[FilterTypeDef]" = [{"Name": "tag-key", "Values": [OWNER_KEY]}]
@@ -33,7 +34,7 @@ def tag_at_creation(
 
 
 def packed_memo(memo: str) -> dict[str, str]:
-    """EC2's values are long, so few tags hold any memo.
+    """Splits a memo over a few tags, as EC2's values are longer than GCP's.
 
     All are always written, empty or not, so one call replaces a memo and none has to delete a tag.
     """
@@ -57,7 +58,7 @@ def memo_of(record: Mapping[str, Any]) -> str:
 
 
 def where(name: str, *values: str) -> "list[FilterTypeDef]":
-    """Unlike a list of ids, a filter does not fail when one of its values is unknown."""
+    """Builds a filter, which unlike a list of ids does not fail when one value is unknown."""
     return [{"Name": name, "Values": values}]
 
 

@@ -1,4 +1,4 @@
-"""The subscription's other VMs: listing them, and taking one on or giving it back."""
+"""Lists the subscription's unmanaged VMs, and adopts or releases one by tagging it."""
 
 import re
 from contextlib import suppress
@@ -60,7 +60,8 @@ class Adoption:
                 )
             return labels | ours
 
-        # The VM first, as a disk with tags and no instance would pass for litter.
+        # The VM is tagged first, as cleanup would take a tagged disk with no instance for a
+        # leftover.
         with self._instances.staying_stopped(unmanaged.id):
             retag(connection, unmanaged.id, with_ours)
         try:
@@ -88,7 +89,7 @@ class Adoption:
         return user
 
     def _in_uniform_sets(self, region: str) -> list[UnmanagedVm]:
-        """Those are missing from the listing of VMs. A Kubernetes cluster's nodes are such."""
+        """Lists uniform scale sets' VMs, such as Kubernetes nodes, which the VM listing omits."""
         found: list[UnmanagedVm] = []
         with suppress(Denied):
             for each in compute.listed(

@@ -59,7 +59,10 @@ class Agent:
             )
 
     def host_keys(self, vm_id: str, is_new: bool) -> list[str]:
-        """It is asked again and again, so it never waits long: a stop would wait behind it."""
+        """Reads the host keys through the agent.
+
+        Callers poll this, and a stop would queue behind it, so it never waits long.
+        """
         script = _AWAIT_OWN_KEYS * is_new + _PRINT_HOST_KEYS
         wait_s = 0 if (vm_id, script) in self._under_way else _QUICK_AGENT_S
         return host_keys_from_console(self._run(vm_id, script, wait_s))
@@ -69,7 +72,10 @@ class Agent:
         return found[1] if found else None
 
     def _run(self, vm_id: str, script: str, wait_s: float | None = None) -> str:
-        """Its output. One that is slow is taken up by the next call, and not begun again."""
+        """Runs a script and returns its output.
+
+        If it is slow, the next call resumes waiting for it and does not run it again.
+        """
         from azure.mgmt.compute.models import RunCommandInput
 
         rest, key = self._connection.rest, (vm_id, script)

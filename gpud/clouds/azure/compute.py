@@ -35,7 +35,7 @@ def operations_for(client: "ComputeManagementClient", resource_id: str) -> Any:
 
 
 def get(connection: Connection, resource_id: str) -> Record:
-    """A VM, a disk, a snapshot or a managed image."""
+    """Reads a VM, a disk, a snapshot or a managed image."""
     with connection.compute() as client:
         record = as_record(operations_for(client, resource_id).get(*group_and_name(resource_id)))
     required(record, "properties")
@@ -55,7 +55,7 @@ def listed(
     only: Callable[[Record], bool] | None = None,
     **options: str | None,
 ) -> list[Record]:
-    """Every page of the listing that `method` picks, less the records that `only` refuses."""
+    """Reads every page of the listing that `method` picks, and keeps what `only` accepts."""
 
     def sift(reply: Any) -> None:
         # The SDK takes a page with no list for an empty one, and makes a model of every record,
@@ -70,7 +70,7 @@ def listed(
 
 
 def vms(connection: Connection, status_only: str | None = None) -> list[Record]:
-    """Of the whole subscription, so that changing `resource_group` loses no machine."""
+    """Lists the whole subscription's VMs, so that changing `resource_group` loses no machine."""
     return listed(
         connection, lambda client: client.virtual_machines.list_all, status_only=status_only
     )
@@ -98,7 +98,7 @@ def begin(method: Callable[..., Any], resource_id: str, *arguments: Any, **optio
 
 
 def as_record(model: Any) -> Record:
-    """The SDK hands on unchanged whatever it cannot make a model of."""
+    """Converts an SDK model to a dict. The SDK passes on a reply that it cannot parse unchanged."""
     if not hasattr(model, "as_dict"):
         raise OutcomeUnknown("Azure gave a reply that its SDK cannot read.")
     record: Record = model.as_dict()

@@ -1,4 +1,4 @@
-"""The way to Azure Resource Manager. The SDK loads on first use, and never retries by itself."""
+"""The connection to Azure Resource Manager. The SDK loads on first use, and never retries."""
 
 import json
 import math
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 Record = dict[str, Any]  # as on the wire
 Headers = Mapping[str, str]
 
-# Those of Microsoft's packages for these providers. Microsoft.Compute is called through its own.
+# These are the versions that Microsoft's SDKs use. Microsoft.Compute is called through its SDK.
 _API_VERSIONS = {
     "microsoft.authorization": "2022-04-01",
     "microsoft.devtestlab": "2018-09-15",
@@ -53,7 +53,7 @@ class Rest:
         self._send = send
 
     def call(self, method: str, path: str, body: Record | None = None, **query: str) -> Any:
-        """The reply, unread. A `path` may also be a whole link from an earlier reply."""
+        """Sends a request and returns the raw reply. `path` may be a link from an earlier reply."""
         from azure.core.rest import HttpRequest
 
         if path.startswith("/"):
@@ -94,14 +94,14 @@ class Rest:
         self.call("POST", link, None, **{"api-version": _API_VERSIONS[""]})
 
     def wait(self, headers: Headers, deadline: float) -> None:
-        """Until the operation that a reply began has ended. `Throttled` at the deadline."""
+        """Waits for the operation that a reply began, and raises `Throttled` at the deadline."""
         if (outcome := self.outcome(headers, deadline)) is None:
             raise Throttled("Azure is still working on an earlier step.")
         if outcome:
             raise failure(outcome)
 
     def outcome(self, headers: Headers, deadline: float) -> Record | None:
-        """The operation's error, which is empty if it succeeded. None at the deadline."""
+        """Waits for an operation, and returns its error: empty on success, None at the deadline."""
         pause = _FIRST_POLL_S
         while (outcome := self._poll(headers)) is None and time.monotonic() + pause <= deadline:
             time.sleep(pause)
@@ -148,7 +148,7 @@ class Connection:
         return f"{self.group}/providers/{resource_type}/{name}".lower()
 
     def all(self, resource_type: str) -> list[Record]:
-        """From the whole subscription, so that changing `resource_group` loses no machine."""
+        """Lists the whole subscription, so that changing `resource_group` loses no machine."""
         return self.rest.list(f"{self.scope}/providers/Microsoft.{resource_type}")
 
     def ensure_group(self, region: str) -> None:
@@ -195,7 +195,10 @@ class Connection:
         return refusal
 
     def download_tail(self, signed_url: str) -> str:
-        """The end of a log in blob storage. The link is a secret, and no token goes with it."""
+        """Downloads the end of a log in blob storage.
+
+        The link is a secret, and no token goes with it.
+        """
         import requests
 
         tail = b""
@@ -323,7 +326,7 @@ def _limit_key(request: Any) -> tuple[str, str]:
 
 
 def required(reply: Any, name: str) -> Any:
-    """A listing that says nothing must not pass for one of nothing."""
+    """Returns a field that a reply must have, so that a broken listing never passes for empty."""
     if not isinstance(reply, dict) or reply.get(name) is None:
         raise OutcomeUnknown(f"Azure's reply had no {name}.")
     return reply[name]

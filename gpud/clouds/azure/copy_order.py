@@ -23,7 +23,7 @@ class CopyOrder:
 
     @contextmanager
     def turn(self, original: Record, region: str) -> Iterator[bool]:
-        """Whether its copy may begin within the block. `Invalid` if it never may."""
+        """Yields whether the snapshot's copy may begin now, or raises `Invalid` if never."""
         with self._lock:
             listed, now = compute.snapshots(self._connection), time.monotonic()
             self._waiting.pop((id_in(original), region), None)
@@ -65,7 +65,11 @@ def _is_copy(snapshot: Record) -> bool:
 
 
 def is_complete(snapshot: Record) -> bool:
-    """In its first seconds a copy has succeeded, holds nothing, and gives no figure of that."""
+    """Says whether a snapshot holds all its data.
+
+    In its first seconds a copy shows as Succeeded while it is empty and has no `completionPercent`
+    yet.
+    """
     held = snapshot["properties"]
     if held.get("provisioningState") != "Succeeded" or held.get("snapshotAccessState") == "Pending":
         return False

@@ -69,7 +69,8 @@ _CODES: dict[type[CloudError], tuple[str, ...]] = {
         "InUseNetworkSecurityGroupCannotBeDeleted",
         "NicInUse",
         "NicReservedForAnotherVm",
-        "PrincipalNotFound",  # this and the next: what was just made has not spread yet
+        # This code and the next mean that a new identity or role has not spread through Azure yet.
+        "PrincipalNotFound",
         "RoleDefinitionDoesNotExist",
         "PublicIPAddressCannotBeDeleted",
         "ReferencedResourceNotProvisioned",
@@ -87,7 +88,8 @@ _CODES: dict[type[CloudError], tuple[str, ...]] = {
     ),
     UnknownName: ("InvalidResourceName",),
     InUse: ("InUseSubnetCannotBeDeleted",),
-    OutcomeUnknown: (  # an operation fails with status 200, so these have no 500 to tell them by
+    # A failed operation has HTTP status 200, so only these codes show a server error.
+    OutcomeUnknown: (
         "InternalDiskManagementError",
         "InternalExecutionError",
         "InternalOperationError",
@@ -158,7 +160,7 @@ def kind_of(code: str, text: str = "", status: int = 400) -> type[CloudError]:
 def failure(
     error: dict[str, Any], status: int = 400, login_fix: str = "", mfa_fix: str = ""
 ) -> CloudError:
-    """From the `error` object of a reply or of an operation: Azure's words, and gpud's fix."""
+    """Turns the `error` object of a reply or an operation into Azure's words and gpud's fix."""
     code, text = str(error.get("code") or f"HTTP {status}"), str(error.get("message") or "failed")
     kind = kind_of(code, text, status)
     fix = _FIXES.get(code, login_fix if kind is LoginFailed else "")

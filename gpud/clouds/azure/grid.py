@@ -17,7 +17,7 @@ class DriverRefused(Invalid):
 
 
 def install(connection: Connection, vm: Record) -> None:
-    """Begins it, if the VM's tags ask for it and it has not been begun."""
+    """Begins installing the driver, if the VM's tags ask for it and that has not begun."""
     from azure.mgmt.compute import models
 
     installed = {id_in(each).rpartition("/")[2] for each in vm.get("resources") or ()}

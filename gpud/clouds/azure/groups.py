@@ -34,7 +34,7 @@ class Groups:
     def __init__(self, connection: Connection, instances: Instances) -> None:
         self._connection = connection
         self._instances = instances
-        self._lock = threading.Lock()  # over the making and deleting of shared networks
+        self._lock = threading.Lock()  # held while a shared network is made or deleted
         self._joining: Counter[str] = Counter()  # launches under way, by network
 
     def check(self, region: str) -> None:
@@ -46,7 +46,7 @@ class Groups:
 
     @contextmanager
     def joining(self, spec: LaunchSpec) -> Iterator[None]:
-        """Around a launch, until whose VM has an interface the network looks empty."""
+        """Protects the group's network during a launch, as it looks empty until the VM joins it."""
         network_id = self._network_id(spec)
         with self._lock:
             self._joining += Counter([network_id])
@@ -57,12 +57,13 @@ class Groups:
                 self._joining -= Counter([network_id])
 
     def ensure(self, spec: LaunchSpec, deadline: float) -> tuple[str, str]:
-        """The ids of the subnet and the security group, which admits no one yet."""
+        """Returns the ids of the subnet and of a security group that lets no peer in yet."""
         connection, region, tags = self._connection, spec.offer.region, spec.tags
         network_id = self._network_id(spec)
         name = f"{network_id.rpartition('/')[2]}-{tags.machine_id}"
         group_id = connection.id_of("Microsoft.Network/networkSecurityGroups", name)
-        # First, so that the network is never without something that would take it along.
+        # The security group is made first, as deleting one is what later deletes the shared
+        # network.
         begun = networks.put(connection, group_id, region, tags, self._rules([]))
         if (subnet_id := connection.settings.subnets.get(region)) is None:
             subnet_id = networks.subnet_in(network_id)
@@ -88,7 +89,7 @@ class Groups:
         connection.rest.wait(begun, time.monotonic() + VERDICT_WAIT_S)
 
     def leave(self, firewall_id: str) -> None:
-        """Before a security group is deleted."""
+        """Deletes the group's shared network if it is empty. Call it before deleting a firewall."""
         if parts := _FIREWALL.fullmatch(firewall_id):
             # A login that may not delete networks uses its company's.
             with suppress(InUse, Denied):
@@ -109,7 +110,11 @@ class Groups:
         return self._connection.id_of("Microsoft.Network/virtualNetworks", name)
 
     def _rules(self, peers: Sequence[str]) -> Record:
-        """Azure's own rules open every port to the whole network, of which only SSH is kept."""
+        """Builds a node's rules.
+
+        Azure's defaults open every port to the whole network, so these deny all but SSH and the
+        peers.
+        """
         network = {"sourceAddressPrefix": "VirtualNetwork"}
         rules = [
             networks.ssh_rule(self._connection.settings.allow_from),

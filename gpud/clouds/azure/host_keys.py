@@ -10,7 +10,8 @@ from gpud.clouds.boot import host_keys_from_console
 from gpud.clouds.errors import Invalid, NotFound, OutcomeUnknown, Throttled
 from gpud.clouds.interface import Instance
 
-# A new VM is about to print them. After this, the slowest agent still has time before a boot fails.
+# A new VM should print its keys within this time, so the agent is asked only afterwards. That still
+# leaves the slowest agent time to answer before gpud gives up on the boot.
 _LOG_COMES_WITHIN_S = 150
 _SET_UP_WITHIN_S = 20 * 60
 

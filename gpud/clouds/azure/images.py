@@ -21,7 +21,8 @@ from gpud.clouds.tags import Tags
 from pricing.offers import Driver, Offer
 
 _GPU = "microsoft-dsvm:ubuntu-hpc:2404:latest"
-_V100 = "microsoft-dsvm:ubuntu-hpc:2204-v100:latest"  # the other's driver begins with Turing
+# The usual image's driver supports only Turing and later GPUs.
+_V100 = "microsoft-dsvm:ubuntu-hpc:2204-v100:latest"
 _UBUNTU = "Canonical:ubuntu-24_04-lts:server:latest"
 _NAMED = {"default": _GPU, "ubuntu": _UBUNTU}
 _DRIVERS: dict[str, Driver] = {
@@ -47,7 +48,11 @@ class Source(Struct, frozen=True, kw_only=True):
 
 
 def default_source(offer: Offer) -> Source:
-    """A GRID size gets its driver after the boot, and a CPU machine may later move to a GPU."""
+    """Picks the default image.
+
+    A GRID size gets plain Ubuntu and its driver after the boot, and a CPU size gets the GPU image,
+    as the machine may later move to a GPU.
+    """
     is_v100 = (offer.gpu or "").startswith("V100")
     urn = _UBUNTU if offer.driver == "grid" else _V100 if is_v100 else _GPU
     driver: Driver = "grid" if offer.driver == "grid" else "standard"
@@ -85,7 +90,8 @@ class Images:
         connection = self._connection
         if (found := _find_snapshot(connection, region, tags)) is None:
             disk = compute.get(connection, disk_id)
-            connection.ensure_group(region)  # an adopted VM is in another
+            # An adopted VM is in another resource group, so gpud's may not exist yet.
+            connection.ensure_group(region)
             return _begin_snapshot(connection, region, disk, "Copy", tags)
         return _snapshot_image(found)
 
@@ -258,7 +264,10 @@ def _controllers(properties: Record) -> tuple[str, ...]:
 
 
 def _security(properties: Record) -> str:
-    """The other values, which end in "Supported", also boot as a standard VM."""
+    """Returns the security type that an image demands.
+
+    Types that end in "Supported" demand nothing.
+    """
     needed = {"trustedlaunch": "TrustedLaunch", "confidentialvm": "ConfidentialVM"}
     return needed.get(_feature(properties, "SecurityType").lower(), "")
 

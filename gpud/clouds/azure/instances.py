@@ -48,7 +48,8 @@ class Instances:
         self._connection = connection
         self._stops: dict[str, tuple[str | None, Stop]] = {}  # by VM, with its last change's time
         self._created: dict[str, str] = {}  # by VM, as last read
-        self._creations: dict[str, Headers] = {}  # by VM, where the launch did not see the end
+        # by VM: creations that the launch did not see finish
+        self._creations: dict[str, Headers] = {}
         self._turns: dict[str, threading.Lock] = {}  # by VM
         self.logs = SerialLogs(connection)
 
@@ -124,7 +125,7 @@ class Instances:
         raise failure(error)
 
     def stop(self, instance: Instance) -> None:
-        """Also while it is deallocating, as that operation may have failed."""
+        """Deallocates the VM, even if that has begun, as the operation may have failed."""
         with suppress(Throttled):  # Reads have a limit of their own.
             if self.status(instance.id).power == "deallocated":
                 return
@@ -136,7 +137,7 @@ class Instances:
 
     @contextmanager
     def staying_stopped(self, resource_id: str) -> Iterator[None]:
-        """Around a change of tags, which Azure may take as a reason to allocate a VM again."""
+        """Keeps a VM stopped across a change of tags, which can make Azure start it again."""
         if compute.type_of(resource_id) != "virtualmachines":
             yield
             return
@@ -157,7 +158,7 @@ class Instances:
         self._creations[vm_id] = operation
 
     def created_at(self, vm_id: str) -> float:
-        """Zero for a VM so old that Azure did not note it."""
+        """Returns when the VM was created, or zero if it is too old for Azure to know."""
         if (created := self._created.get(vm_id)) is None:
             created = dig(compute.get(self._connection, vm_id), "properties", "timeCreated")
         return datetime.fromisoformat(created).timestamp() if created else 0
@@ -192,7 +193,7 @@ class Instances:
         return self._turns.setdefault(vm_id, threading.Lock())
 
     def _was_never_allocated(self, vm_id: str) -> bool:
-        """Whatever power state a failed VM shows, the operation that created it tells."""
+        """Says whether the operation that created the VM failed, whatever power state it shows."""
         if (operation := self._creations.get(vm_id)) is None:
             return False
         try:
@@ -203,7 +204,7 @@ class Instances:
             return False
 
     def _addresses(self, vm: Record) -> tuple[str | None, str | None]:
-        """The one at which it is reached, and the private one."""
+        """Returns the address at which gpud reaches the VM, and its private address."""
         # An adopted VM's network may be closed to the login, which must not hide the other VMs.
         with suppress(Denied):
             settings = _primary(dig(self.interface(vm), "properties", "ipConfigurations"))
@@ -215,7 +216,7 @@ class Instances:
         return None, None
 
     def _disk_gb(self, disk_id: str | None) -> int | None:
-        """The record of a deallocated VM leaves it out."""
+        """Reads the size from the disk itself, as the record of a deallocated VM leaves it out."""
         size_gb = None
         if disk_id:
             with suppress(Denied, Throttled):
@@ -223,7 +224,7 @@ class Instances:
         return size_gb
 
     def _last_stop(self, vm: Record, tags: Tags, status: Status) -> Stop:
-        """A VM's own record does not tell an eviction from a stop."""
+        """Finds a stop's cause and time in the activity log, as the VM's record lacks them."""
         changed = status.changed
         if (known := self._stops.get(id_in(vm))) and known[0] == changed:
             return known[1]
@@ -246,7 +247,10 @@ class Instances:
         return stop
 
     def _read_stop_record(self, vm: Record, tags: Tags, since: datetime) -> Stop:
-        """The activity log runs minutes behind, which is too late to restart a working machine."""
+        """Looks for an eviction in the guard's stop record.
+
+        The activity log runs minutes behind, which is too late to restart a working machine.
+        """
         with suppress(CloudError):
             said = stop_record_from_console(self.logs.read(id_in(vm)), tags.token)
             if said and said.reason.kind == "preempted" and said.at >= since.timestamp():
@@ -281,5 +285,5 @@ def _stop_in(vm: Record, events: list[_Event]) -> Stop:
 
 
 def _primary(parts: list[Record] | None) -> Record | None:
-    """Of a VM's interfaces, or of an interface's addresses. A lone one need not say so."""
+    """Picks the primary interface of a VM, or address of an interface. A lone one is unmarked."""
     return max(parts or (), key=lambda each: bool(dig(each, "properties", "primary")), default=None)

@@ -84,7 +84,7 @@ class Launcher:
             return starting
 
     def finish(self, vm_id: str) -> None:
-        """Adds what can only follow the VM. Safe to repeat."""
+        """Adds what needs the VM to exist: its daily shutdown, disk tags and GRID driver."""
         if vm_id not in self._finished and (vm := self._instances.find(vm_id)):
             self._schedule_shutdown(vm)
             tagging.tag_disk(self._connection, vm)
@@ -132,7 +132,7 @@ class Launcher:
 
     @contextmanager
     def _disk_for(self, plan: "Plan", deadline: float) -> Iterator[None]:
-        """A snapshot boots only as a disk, which is made first and goes if the VM is refused."""
+        """Makes a bootable disk from a snapshot, and deletes it if the VM is refused."""
         if plan.source.reference:
             yield
             return
@@ -167,7 +167,10 @@ class Launcher:
     def _await_verdict(
         self, spec: LaunchSpec, vm_id: str, headers: Headers, deadline: float
     ) -> None:
-        """The VM exists by now, so an error may only leave here once it is being deleted."""
+        """Waits for the creation's result.
+
+        The VM exists by now, so an error is raised only after its deletion has begun.
+        """
         error = None
         with suppress(CloudError):
             error = self._connection.rest.outcome(headers, deadline)
@@ -193,7 +196,10 @@ class Launcher:
             log.info("%s will be finished before its first login. %s", vm_id, trouble)
 
     def _remove(self, spec: LaunchSpec, vm_id: str) -> None:
-        """What is not gone in time carries the attempt's tags, and is tidied later."""
+        """Deletes a failed VM.
+
+        Whatever remains carries the attempt's tags, and cleanup finds it.
+        """
         try:
             headers = self._resources.delete("instance", vm_id)
         except CloudError as error:

@@ -50,7 +50,10 @@ class Login:
         return 'Give this computer a managed identity, or set login = "local" and run `az login`.'
 
     def mfa_fix(self, challenge: str) -> str:
-        """`challenge` is the refusal's WWW-Authenticate. A plain `az login` may ask for no more."""
+        """Returns the command to log in with MFA, which a plain `az login` may not ask for.
+
+        `challenge` is the refusal's WWW-Authenticate header.
+        """
         if not self._uses_cli:
             return "Use a service principal, or a login that has passed MFA."
         named = re.search(r'claims="([\w+/=-]{1,2000})"', challenge, re.ASCII)
@@ -65,7 +68,7 @@ class Login:
         return f"Log in with MFA: `az logout; {shlex.join(command)}`."
 
     def subscription(self) -> str | None:
-        """The one that was chosen, if any. It then holds, whatever `az account set` does later."""
+        """Returns the chosen subscription, if any. A later `az account set` does not change it."""
         if self._uses_cli and not self._subscription:
             defaults = (each["id"] for each in self._cli_subscriptions() if each.get("isDefault"))
             self._subscription = next(defaults, None)
@@ -94,7 +97,7 @@ class Login:
         return subscriptions
 
     def _ask_cli(self) -> tuple[str, float]:
-        """Not through azure-identity, which would hand the CLI the daemon's own variables."""
+        """Runs `az` directly, as azure-identity would pass it the daemon's own variables."""
         self._cli_subscriptions()
         command = ["az", "account", "get-access-token", "--output", "json"]
         command += ["--resource", self._settings.management_url.rstrip("/") + "/"]

@@ -17,7 +17,7 @@ NETWORK: Record = {
 
 
 def check(connection: Connection, region: str) -> None:
-    """`Invalid` if a VM in the settings' network could not be reached, or could not stop itself."""
+    """Raises `Invalid` if a VM in the settings' network could not be reached, or stop itself."""
     settings = connection.settings
     if subnet_id := settings.subnets.get(region):
         with _naming(f"subnets.{region}"):
@@ -35,7 +35,7 @@ def check(connection: Connection, region: str) -> None:
 
 
 def ensure(connection: Connection, region: str, tags: Tags, deadline: float) -> tuple[str, str]:
-    """The ids of the subnet and the security group."""
+    """Returns the ids of the subnet and the security group, which are made if they are missing."""
     settings = connection.settings
     name = f"gpud-{tags.machine_id}-{tags.owner[:20]}-{region}"
     subnet_id, group_id = settings.subnets.get(region), settings.security_groups.get(region)
@@ -56,7 +56,7 @@ def ensure(connection: Connection, region: str, tags: Tags, deadline: float) -> 
 def put(
     connection: Connection, resource_id: str, region: str, tags: Tags, properties: Record
 ) -> Headers:
-    """Begins making a network or a security group, unless it is there and lets the same in."""
+    """Begins making a network or a security group, unless it exists with the same rules."""
     found = connection.rest.find(resource_id)
     if found and not ((theirs := tags_of(found)) and theirs.owner == tags.owner):
         raise Invalid(f"{resource_id} is not gpud's. Delete it, or use another resource_group.")

@@ -54,7 +54,7 @@ class Prices:
         return [each for each in offers if each.market == offer.market]
 
     def unpriced(self, region: str) -> list[str]:
-        """The sizes that the region sells and the feed leaves out."""
+        """Lists the sizes that the region sells and the feed leaves out."""
         priced = {name.lower() for name, _ in self._prices(region)}
         return sorted(name for name in self.skus(region) if name.lower() not in priced)
 
@@ -64,7 +64,7 @@ class Prices:
         return self._skus[region]
 
     def size(self, region: str, name: str) -> Size | None:
-        """Never uses the network."""
+        """Looks a size up among those already known, without using the network."""
         sku = self._skus.get(region, {}).get(name)
         return sku.size if sku else SIZES.get(name)
 
@@ -105,7 +105,7 @@ class Prices:
         except Invalid as error:
             return str(error)
         except CloudError:
-            return None  # not known, and a launch looks again
+            return None  # Whether a VM could stop itself is unknown, and a launch checks again.
 
     def _read_evictions(self) -> dict[tuple[str, str], str]:
         rates = {}

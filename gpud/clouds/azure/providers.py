@@ -26,7 +26,7 @@ def command(names: Sequence[str]) -> str:
 
 @contextmanager
 def registering(connection: Connection, names: Sequence[str]) -> Iterator[None]:
-    """Registers them if Azure refuses the block for that, as its CLI and its SDKs do."""
+    """Registers the resource providers if Azure refuses a call for lack of them, as `az` does."""
     try:
         yield
     except Unregistered:

@@ -108,7 +108,7 @@ class Quotas:
         return _request(urlsplit(link).path.rpartition("/")[2], quota, new_limit, None)
 
     def follow_quota_request(self, request: QuotaRequest) -> QuotaRequest:
-        """The limit itself counts first, as support can grant what the API has refused."""
+        """Checks the limit before the request, as support can grant what the API has refused."""
         quota, record = request.quota, None
         if any(
             each.id == quota.id and (each.limit or 0) >= request.new_limit
@@ -156,7 +156,7 @@ class Quotas:
         return []
 
     def _quota_scope(self, quota: Quota) -> str:
-        """The quota service names what it limits by that provider's place in a region."""
+        """Returns the quota service's path for a region, which is nested in Microsoft.Compute's."""
         limited = f"{self._connection.scope}/providers/Microsoft.Compute/locations/{quota.region}"
         return f"{limited}/providers/Microsoft.Quota"
 

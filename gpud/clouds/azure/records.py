@@ -14,7 +14,7 @@ LOGIN_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}"
 
 
 def dig(record: Record | None, *keys: str) -> Any:
-    """None where any step of the path is absent."""
+    """Follows a path of keys through a record, and returns None if any is absent."""
     value: Any = record
     for key in keys:
         value = (value or {}).get(key)
@@ -68,12 +68,15 @@ def zone_of(vm: Record) -> str:
 
 
 def goes_with_vm(attachment: Record | None) -> bool:
-    """Azure takes the option in any letter case."""
+    """Says whether a disk or interface is deleted with its VM. Azure ignores the option's case."""
     return (dig(attachment, "deleteOption") or "").lower() == "delete"
 
 
 def disk_id_of(vm: Record) -> str | None:
-    """None for an ephemeral or unmanaged disk. A VM that is being created gives only its name."""
+    """Returns the id of a VM's system disk, or None if that is ephemeral or unmanaged.
+
+    A VM that is being created gives only the disk's name.
+    """
     disk = dig(vm, "properties", "storageProfile", "osDisk") or {}
     if "diffDiskSettings" in disk or "vhd" in disk:
         return None

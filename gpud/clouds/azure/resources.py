@@ -58,7 +58,8 @@ class Resources:
         for kind, some in records.items():
             for record in some:
                 key = id_in(record)
-                tagged = record if tags_of(record) else vms.get(key, record)  # a new VM's disk
+                # A new VM's disk has no tags yet, so it takes the VM's.
+                tagged = record if tags_of(record) else vms.get(key, record)
                 tags = occupants.get(key) or tags_of(tagged)
                 if tags and tags.owner == owner and region_of(record) == region:
                     size_gb = dig(record, "properties", "diskSizeGB")
@@ -124,7 +125,7 @@ class Resources:
 
 
 def _sparing_attachments(vm: Record) -> "VirtualMachineUpdate | None":
-    """The changes after which a VM takes along only the interface that gpud made for it."""
+    """Returns the update that lets a VM's disks, and a user's interfaces, outlive the VM."""
     from azure.mgmt.compute import models
 
     held, storage, network = vm["properties"]["storageProfile"], models.StorageProfile(), None

@@ -1,4 +1,4 @@
-"""What gpud asks of a login. The roles in docs/permissions grant these."""
+"""The rights that gpud's Azure login needs. The roles in docs/permissions grant these."""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -45,7 +45,10 @@ TO_MAKE_THE_GROUP = (*_actions("Resources/subscriptions/resourceGroups", "write"
 
 
 def lacking(connection: Connection, actions: Iterable[str]) -> list[str]:
-    """Those that the login may not take in gpud's resource group, or could not once it exists."""
+    """Returns the actions that the login may not take in gpud's resource group.
+
+    If the group does not exist yet, it goes by the subscription's rights.
+    """
     path = "/providers/Microsoft.Authorization/permissions"
     try:
         grants = connection.rest.list(connection.group + path)

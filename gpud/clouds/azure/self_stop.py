@@ -37,7 +37,7 @@ class Identity(Struct, frozen=True):
 
 
 class SelfStopMeans(Struct, frozen=True):
-    identity: Identity | None = None  # one that is ready
+    identity: Identity | None = None  # an identity that already has its role
     can_make: bool = False
 
 
@@ -49,7 +49,7 @@ class SelfStop:
         self._is_repaired = False
 
     def choose(self) -> SelfStopMeans:
-        """How the next VM will be stopped. `Invalid` if it could not be."""
+        """Finds how the next VM will stop itself, and raises `Invalid` if it could not."""
         means = self.means.get(afresh=True)
         if self.is_blocked(means):
             raise Invalid(f"No Azure VM was made: {UNFIT}.")
@@ -90,7 +90,7 @@ class SelfStop:
             self._is_repaired = True
 
     def outdated_role(self) -> Record | None:
-        """gpud's role, if the login can see it and it lacks a right."""
+        """Returns gpud's role, if the login can see it and it lacks a right."""
         with suppress(Denied, NotFound):
             role = None if self._connection.settings.identity else self._find_role()
             if role and rights.not_granted(
@@ -105,7 +105,7 @@ class SelfStop:
         return f"az role definition update --subscription {account} --role-definition {definition}"
 
     def administrator_command(self, region: str) -> str:
-        """One line for a shell, after which any contributor to the group can launch there."""
+        """Returns a shell command after which any contributor to the group can launch there."""
         connection = self._connection
         account = f"--subscription {connection.account()}"
         group = shlex.quote(connection.settings.resource_group)
@@ -142,7 +142,7 @@ class SelfStop:
             ) from None
 
     def _definition(self, actions: Sequence[str]) -> str:
-        """As one word for the Azure CLI."""
+        """Returns the role's definition, quoted as one argument for the Azure CLI."""
         scopes = [self._connection.group]
         role = {"Name": self._role_name(), "Actions": actions, "AssignableScopes": scopes}
         return shlex.quote(json.dumps(role))
@@ -178,7 +178,7 @@ class SelfStop:
 
 
 def _actions_of(role: Record) -> list[str]:
-    """Those that it has, and those that it needs."""
+    """Returns the actions that the role has, with those that it needs."""
     held = [a for each in role["properties"]["permissions"] for a in each.get("actions", ())]
     return list(dict.fromkeys([*held, *rights.OF_THE_IDENTITY]))
 

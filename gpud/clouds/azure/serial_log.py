@@ -18,7 +18,7 @@ class SerialLogs:
         self._links: dict[str, tuple[str, float]] = {}
 
     def read(self, vm_id: str) -> str:
-        """Empty if Azure has none to give."""
+        """Returns the end of the log, or "" if Azure has none."""
         link, made_at = self._links.pop(vm_id, ("", 0))
         if not 0 <= time.time() - made_at < _LINK_IS_USED_S:
             link, made_at = self._new_link(vm_id), time.time()

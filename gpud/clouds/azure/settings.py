@@ -1,4 +1,4 @@
-"""[clouds.azure]"""
+"""The [clouds.azure] table of the settings."""
 
 import re
 

@@ -19,7 +19,7 @@ _STATES: dict[str, InstanceState] = {
 
 class Status(Struct, frozen=True):
     power: str  # empty if Azure names none
-    phase: str  # this and the next two are of the last operation
+    phase: str  # `phase`, `error_code` and `changed` describe the VM's last operation.
     error_code: str
     changed: str | None
 
@@ -35,7 +35,7 @@ class Status(Struct, frozen=True):
 
     @property
     def is_whole(self) -> bool:
-        """Azure's listing of all statuses sometimes leaves a part out."""
+        """Says whether the status is complete, as Azure's bulk listing may omit a part."""
         if not self.power:
             return self.phase == "creating"
         return bool(self.phase) and bool(self.changed or self.phase != "succeeded")

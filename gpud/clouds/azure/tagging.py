@@ -1,4 +1,4 @@
-"""Changing tags. A resource's own update replaces them whole, and takes no further right."""
+"""Changes tags through each resource's own update, which needs no extra right but replaces all."""
 
 import time
 from collections.abc import Callable
@@ -22,7 +22,10 @@ _SETTLED = ("Succeeded", "Failed", "Canceled", None)
 
 
 def update(connection: Connection, record: Record, changes: "Update") -> None:
-    """Waits for any operation under way, which a newer one could cut short, and for its own."""
+    """Applies an update and waits for it.
+
+    It raises `Throttled` while another operation is under way, which a newer one could cut short.
+    """
     if dig(record, "properties", "provisioningState") not in _SETTLED:
         raise Throttled(f"Azure is still working on {record['name']}.")
     with connection.compute() as client:
@@ -38,7 +41,7 @@ def retag(connection: Connection, resource_id: str, change: Callable[[Labels], L
 
 
 def tag_disk(connection: Connection, vm: Record) -> None:
-    """A request for a VM has no field for its disk's tags."""
+    """Tags a VM's disk afterwards, as the request for a VM has no field for its disk's tags."""
     disk_id = disk_id_of(vm)
     if not (disk_id and tags_of(vm)):
         return

@@ -76,7 +76,8 @@ class Plan(Struct, frozen=True, kw_only=True):
             network_profile=network,
             os_profile=None if source.is_specialized else self._os_profile(),
             security_profile=security,
-            # Never custom data: it stays on the disk, where it would win over a restored VM's own.
+            # This is user data and not custom data, which stays on the disk and would override the
+            # settings of a VM that is restored from it.
             user_data=base64.b64encode(config.encode()).decode(),
             diagnostics_profile=models.DiagnosticsProfile(
                 boot_diagnostics=models.BootDiagnostics(enabled=True)
@@ -141,7 +142,10 @@ class Plan(Struct, frozen=True, kw_only=True):
         )
 
     def security_choices(self) -> list[models.SecurityProfile | None]:
-        """The best first. Trusted Launch excludes some sizes, and Secure Boot the GRID driver."""
+        """Lists the security profiles to try, the best first.
+
+        Trusted Launch excludes some sizes, and Secure Boot blocks the GRID driver.
+        """
         if self.source.security == "TrustedLaunch":
             return [
                 models.SecurityProfile(

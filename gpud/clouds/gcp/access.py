@@ -1,4 +1,4 @@
-"""The login of a VM that gpud did not launch, and new keys for that of any VM."""
+"""Finds the login name of an adopted VM, and adds SSH keys to any VM."""
 
 import re
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _MARK = " added-by-gpud"
 
 
 def login_of(api: Api, vm: wire.Vm) -> str:
-    """The caller's own if the VM knows it, or else the one for which the VM was set up."""
+    """Guesses the login name: the caller's own if the VM has it, or else the VM's first user."""
     if user := vm.metadata.get(USER_KEY):
         return user
     shared = api.metadata()

@@ -1,4 +1,4 @@
-"""The project's other VMs: listing them, and taking one on or giving it back."""
+"""Lists the project's unmanaged VMs, and adopts or releases one by labelling it."""
 
 from contextlib import suppress
 
@@ -47,7 +47,7 @@ class Adoption:
                 raise Invalid(f"{vm.name} or its disk is a gpud machine of {theirs!r:.70}.")
             return labels | ours
 
-        # The VM first, as a disk with labels and no instance would pass for litter.
+        # The VM is labelled first, as cleanup would take a labelled disk with no VM for a leftover.
         relabel(self._api, path, with_ours)
         try:
             if disk_id := boot_disk_id(vm):
@@ -58,7 +58,8 @@ class Adoption:
         return self._instances.read(self._api.get(path, wire.Vm), tags)
 
     def release(self, instance: Instance) -> None:
-        with suppress(NotFound, Invalid):  # a key that cannot be removed must not hold the VM
+        # A key that cannot be removed must not block the release.
+        with suppress(NotFound, Invalid):
             access.take_back_keys(self._api, instance.id)
         if instance.disk_id:
             _unlabel(self._api, zonal_path("disks", instance.disk_id), instance.tags)

@@ -48,7 +48,10 @@ class Api:
 
     @property
     def project(self) -> str:
-        """Fixed by the first success, so that machines stay in sight when gcloud's changes."""
+        """Returns the project, which is fixed at the first success.
+
+        Otherwise a change of gcloud's project would hide the machines.
+        """
         with self._project_lock:
             self._project = self._project or self._find_project()
             return self._project
@@ -64,7 +67,7 @@ class Api:
             raise LoginFailed(f"GCP has no project {project}. {fix}") from None
 
     def _settle_version(self, path: str) -> wire.Project:
-        """If this first call works only with no version named, the later ones name none."""
+        """Reads the project, and learns whether Google accepts the pinned API version."""
         self._is_pinned = True
         try:
             return self._compute("get", path, wire.Project, None)
@@ -75,7 +78,7 @@ class Api:
     def call(
         self, method: str, url: str, shape: type[Shape], body: object = None, **query: Any
     ) -> Shape:
-        """To any API but Compute Engine's. A person's call must name a project to count against.
+        """Calls an API other than Compute Engine's, trying each project that it could bill.
 
         The login's own choice comes last: it is whichever was current when the login was made.
         """
@@ -98,7 +101,7 @@ class Api:
     def compute(
         self, verb: str, path: str, shape: type[Shape], body: Body = None, **fields: object
     ) -> Shape:
-        """The verb and the fields are spelt as in google-cloud-compute."""
+        """Calls Compute Engine. The verb and the fields are spelt as in google-cloud-compute."""
         project = self.project  # finding it also settles the version
         path = path if path.startswith("projects/") else f"projects/{project}/{path}"
         return self._compute(verb, path, shape, body, **fields)
@@ -125,7 +128,7 @@ class Api:
             return None
 
     def metadata(self) -> wire.Metadata:
-        """The project's, which its VMs inherit."""
+        """Returns the project's metadata, which its VMs inherit."""
         return self.get(f"projects/{self.project}", wire.Project).common_instance_metadata
 
     def items(self, path: str, shape: type[Shape], **fields: Any) -> list[Shape]:
@@ -134,7 +137,7 @@ class Api:
         return [item for page in pages for item in page.items]
 
     def by_zone(self, kind: str, region: str = "", **fields: Any) -> Zones:
-        """With a region, just its zones."""
+        """Lists a kind of resource in all zones, or with `region` in that region's zones."""
 
         def read(at: str | None) -> wire.Aggregated:
             return self.compute("aggregated_list", kind, wire.Aggregated, page_token=at, **fields)
@@ -159,12 +162,12 @@ class Api:
         return self.finish(self.begin(verb, path, body, **fields), 0)
 
     def complete(self, verb: str, path: str, body: Body, wait_s: float, **fields: object) -> None:
-        """A change on which the next step relies. `Throttled` if it takes longer."""
+        """Makes a change and waits for it to finish. It raises `Throttled` after `wait_s`."""
         if self.finish(self.begin(verb, path, body, **fields), wait_s).status != "DONE":
             raise Throttled(f"GCP is still working on {path}.")
 
     def finish(self, operation: wire.Operation, wait_s: float) -> wire.Operation:
-        """Waits that long at most, and raises the operation's error if it has failed by then."""
+        """Waits for `wait_s` at most, and raises the operation's error if it has failed by then."""
         operation = self.wait(operation, wait_s)
         if operation.error:
             raise failures.from_error(operation.error, operation.http_error_status_code)
@@ -199,7 +202,7 @@ class Api:
 
 
 def if_whole(found: list[Shape], unreachable: frozenset[str]) -> list[Shape]:
-    """For a listing whose reader takes what is missing from it to be gone."""
+    """Returns a listing, or raises `PartlyListed` so that a silent zone is not taken for empty."""
     if unreachable:
         zones = ", ".join(sorted(unreachable))
         raise PartlyListed(f"GCP cannot reach {zones} at the moment.", found, unreachable)

@@ -82,7 +82,7 @@ def _permissions(api: Api) -> Finding:
 
 
 def _disk_quota(quotas: Quotas, region: str) -> Finding:
-    """No offer draws on it, since it depends on the disk, yet a new project has room for two."""
+    """Checks the disk quota, which no offer accounts for. A new project has room for two disks."""
     metric = quotas.metrics(region).get("SSD_TOTAL_GB")
     if metric is None:
         return Finding(topic="quota", is_fine=None, detail=f"{region}'s quotas cannot be read.")

@@ -30,7 +30,10 @@ _ALL_BUT_SSH = [
 
 
 def shut(api: Api, network: str, region: str, tags: Tags) -> str:
-    """Gives the network tag for the instance. The default network is open among all its VMs."""
+    """Closes a node's ports, as the default network is open among its VMs.
+
+    It returns the network tag for the instance.
+    """
     if network.split("/")[1] != api.project:
         raise Invalid(
             f"A job on several nodes needs firewall rules of its own, and those of {network} "
@@ -41,7 +44,8 @@ def shut(api: Api, network: str, region: str, tags: Tags) -> str:
     with _needing_rules():
         earlier = api.find(_peers_path(target), wire.Firewall)
         if earlier and labels_of(earlier).get(TOKEN_KEY) != tags.token:
-            _close(api, target)  # its addresses may be other VMs' by now
+            # The addresses in an earlier instance's rule may be other VMs' by now.
+            _close(api, target)
         add_rule(api, target, "shut", deny, network, region, tags)
     return target
 
@@ -65,7 +69,8 @@ class Peers:
             if found := api.find(_peers_path(target), wire.Firewall):
                 if sorted(found.source_ranges) == ranges:
                     return
-                _close(api, target)  # changing it would take one more permission
+                # The rule is replaced, as updating it needs one more permission.
+                _close(api, target)
             if ranges:  # a rule with none would match every address
                 every_port = [{"I_p_protocol": "all"}]
                 allow = {"allowed": every_port, "source_ranges": ranges, "priority": PRIORITY - 1}

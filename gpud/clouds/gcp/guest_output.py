@@ -54,7 +54,10 @@ class GuestOutput:
         return keys
 
     def _attributes(self, instance: Instance, namespace: str) -> dict[str, str] | None:
-        """None if they may not be read, as where a policy turns them off."""
+        """Reads guest attributes.
+
+        Returns None if that is forbidden, as by an organisation's policy.
+        """
         path, query = zonal_path("instances", instance.id), f"{namespace}/"
         try:
             found = self._api.compute(

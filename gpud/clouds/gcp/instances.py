@@ -45,7 +45,7 @@ class Instances:
         self._causes: dict[tuple[int, float], StopCause | None] = {}  # by VM and time of stop
 
     def listed(self, region: str, owner: str) -> tuple[list[Instance], frozenset[str]]:
-        """With the zones that could not be listed."""
+        """Returns the owner's instances, and the zones that could not be listed."""
         scopes, unreachable = self._api.by_zone("instances", region, filter=owned_by(owner))
         return [
             self.read(vm, tags)
@@ -117,7 +117,8 @@ class Instances:
         if STATES.get(vm.status) in ("stopping", "stopped"):
             return
         _refuse_if_managed(vm)
-        if vm.scheduling.instance_termination_action == "DELETE":  # in case a stop sets it off
+        # The stop might trigger that deletion.
+        if vm.scheduling.instance_termination_action == "DELETE":
             self._keep_disks(instance.id, vm)
         # Local SSD goes, as at a power-off or a preemption. Kept, it would be billed out of sight.
         has_ssd = any(disk.type == "SCRATCH" for disk in vm.disks)
@@ -136,7 +137,8 @@ class Instances:
 
     def _keep_disks(self, instance_id: str, vm: wire.Vm) -> None:
         for disk in vm.disks:
-            if disk.auto_delete and disk.type != "SCRATCH":  # as the console sets it
+            # Google's console turns `auto_delete` on by default.
+            if disk.auto_delete and disk.type != "SCRATCH":
                 keep = {"device_name": disk.device_name, "auto_delete": False}
                 path = _path(instance_id)
                 self._api.complete("set_disk_auto_delete", path, None, VERDICT_WAIT_S, **keep)
@@ -159,7 +161,10 @@ def _path(instance_id: str) -> str:
 
 
 def await_verdict(api: Api, operation: wire.Operation, wait_s: float) -> wire.Operation:
-    """For an operation that starts billing: a failure to follow it is no refusal of it."""
+    """Waits for an operation that starts billing.
+
+    If following it fails, the outcome is unknown, as the operation goes on.
+    """
     try:
         operation = api.wait(operation, wait_s)
     except CloudError as error:
@@ -185,7 +190,7 @@ def type_of(vm: wire.Vm) -> str:
 
 
 def boot_disk_id(vm: wire.Vm) -> str | None:
-    """None for a regional disk, whose name may also be that of another disk in the zone."""
+    """Returns the boot disk's id, or None for a regional disk, whose name is ambiguous."""
     source = _boot_disk(vm).source
     return f"{wire.last_part(vm.zone)}/{wire.last_part(source)}" if "/zones/" in source else None
 

@@ -11,7 +11,8 @@ from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.failures import Stale
 from gpud.clouds.tags import MEMO_KEYS, OWNER_KEY, memo_labels
 
-# On an adopted VM, and on its disk and images. In base 32, as a label takes no dot or capital.
+# This label holds the login name of an adopted VM, also on its disk and images. The name is in base
+# 32, as a label takes no dot or capital.
 LOGIN_KEY = "gpud-login"
 LOGIN_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}"
 CHANGE_WAIT_S = 25

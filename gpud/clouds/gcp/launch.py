@@ -53,7 +53,10 @@ class Launcher:
     def unlisted(
         self, region: str, owner: str, listed: list[Instance], unreachable: frozenset[str]
     ) -> list[Instance]:
-        """Launches whose verdict came late. One that GCP gives up on leaves no instance to list."""
+        """Returns the slow launches that the listing lacks.
+
+        One that GCP gave up on leaves no instance, so only its operation shows the failure.
+        """
         found = []
         for coming, operation in list(self._undecided.values()):
             is_listed = any(each.id == coming.id for each in listed)
@@ -106,7 +109,7 @@ class Launcher:
 
 @contextmanager
 def _preparing() -> Iterator[None]:
-    """A doubt about a preparation is none about the launch."""
+    """Turns an unknown outcome before the launch into `Throttled`, as no instance can exist yet."""
     try:
         yield
     except OutcomeUnknown as error:

@@ -85,7 +85,7 @@ class Login:
         return project or token.quota_project
 
     def email(self) -> str:
-        """Empty if the token does not say."""
+        """Returns the login's email address, or "" if the token does not say."""
         url = f"{self._settings.oauth_url.rstrip('/')}/tokeninfo"
         reply = self._transport.post(url, data={"access_token": self.token().text})
         return decode(reply, _TokenInfo).email

@@ -10,7 +10,7 @@ REGION_KEY = "gpud-region"  # where a global resource was made
 
 
 def name_for(tags: Tags) -> str:
-    """At most 58 characters, which leaves room for a suffix."""
+    """Builds a resource's name, of 58 characters at most, which leaves room for a suffix."""
     machine = re.sub(r"[^a-z0-9]", "-", tags.machine_name)[:20]
     return f"gpud-{machine}-{tags.token.replace('-', '')}"
 

@@ -31,7 +31,7 @@ class Attachment(Struct, frozen=True):
 
 
 def check_network(api: Api, region: str) -> Attachment:
-    """Creates nothing."""
+    """Finds the subnet and firewall rule that a machine would use, and creates nothing."""
     settings = api.settings
     if named := settings.subnets.get(region):
         subnet = _path(api.project, f"regions/{region}/subnetworks", named, "subnets")
@@ -57,7 +57,7 @@ def check_network(api: Api, region: str) -> Attachment:
 
 
 def open_firewall(api: Api, attachment: Attachment, region: str, tags: Tags) -> list[str]:
-    """Gives the network tags that put an instance under its rules."""
+    """Makes the machine's SSH rules, and returns the network tags that they apply to."""
     if attachment.network_tags is not None:
         return list(attachment.network_tags)
     target = rule_name(tags, region, attachment.network, attachment.ranges)
@@ -73,7 +73,7 @@ def open_firewall(api: Api, attachment: Attachment, region: str, tags: Tags) -> 
 
 
 def rule_name(tags: Tags, *purpose: object) -> str:
-    """The network tag at which some of a machine's rules aim, and how their names begin."""
+    """Returns the network tag that some of a machine's rules target. Their names begin with it."""
     identity = [tags.owner, tags.machine_id, *purpose]
     return f"gpud-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:24]}"
 
@@ -92,7 +92,8 @@ def add_rule(
         "name": f"{target}-{suffix}",
         "network": network,
         "target_tags": [target],
-        "description": json.dumps({**tags.to_labels(), REGION_KEY: region}),  # it takes no labels
+        # A firewall rule takes no labels, so they go in its description.
+        "description": json.dumps({**tags.to_labels(), REGION_KEY: region}),
     }
     with suppress(AlreadyExists):
         api.complete("insert", "global/firewalls", rule, RULE_WAIT_S)
@@ -156,7 +157,8 @@ def _tags_of_rule(api: Api, host: str, network: str) -> tuple[str, ...]:
     ):
         problem = f"is only for the service account {rule.target_service_accounts[0]}"
     else:
-        return rule.target_tags[:1]  # any one will do, and each may bring other rules with it
+        # One tag is enough, and each further one may bring other rules with it.
+        return rule.target_tags[:1]
     raise Invalid(f"The rule {path} {problem}.", "Correct firewall under [clouds.gcp].")
 
 

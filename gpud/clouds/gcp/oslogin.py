@@ -61,7 +61,7 @@ def register(api: Api, public_key: str) -> str:
 
 
 def username(api: Api) -> str:
-    """The login's own, which Google chooses now if it has never used OS Login."""
+    """Returns the login's user name, which Google chooses now if it has never used OS Login."""
     url = f"{_profile_url(api, _email_with_sudo(api))}/projects/{api.project}"
     return api.call("POST", url, _Account, {}).username
 

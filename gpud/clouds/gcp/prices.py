@@ -1,4 +1,4 @@
-"""Offers. The catalog cannot be filtered, so it is read once for all regions."""
+"""GCP's offers. The billing catalog cannot be filtered, so it is read once for all regions."""
 
 import time
 from collections import defaultdict
@@ -16,7 +16,8 @@ from pricing.gcp_shapes import MACHINE_TYPES, AcceleratorType, Shape, shapes_in_
 from pricing.offers import Offer
 
 _ROUND_S = 120  # long enough for every region of one refresh
-# Reading it takes seconds, while it is itself up to 12 hours behind prices that change daily.
+# A reprice accepts a catalog this old. Reading it takes seconds, and it lags up to 12 hours behind
+# prices that change daily.
 _RECHECK_S = 3600
 
 
@@ -47,7 +48,7 @@ class Prices:
         return [each for each in offers if (each.instance_type, each.market) == kind]
 
     def survey(self, region: str, oldest_s: float = _ROUND_S) -> tuple[list[Offer], list[str]]:
-        """The offers, and what is sold but cannot be priced."""
+        """Returns the region's offers, and the names of what is sold but cannot be priced."""
         catalog = self._catalog.get(oldest_s=oldest_s)
         return gcp.offers(region, catalog.shapes.get(region, {}), catalog.rates, catalog.read_at)
 

@@ -102,7 +102,7 @@ def request_quota(api: Api, quota: Quota, new_limit: float) -> QuotaRequest:
 
 
 def _obstacle(api: Api, quota_id: str) -> str | None:
-    """None unless Google gives a definite reason."""
+    """Returns why Google would deny more quota, if it gives a definite reason."""
     with suppress(Invalid, NotFound):
         info = api.call("GET", quotas_url(api, f"services/{SERVICE}/quotaInfos/{quota_id}"), _Info)
         return _OBSTACLES.get(info.quota_increase_eligibility.ineligibility_reason)

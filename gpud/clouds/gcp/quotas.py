@@ -48,7 +48,7 @@ class _QuotaInfo(wire.Reply):
 
 
 class _Account(Struct):
-    """None, or a missing entry, stands for what could not be read."""
+    """The project's quotas and VMs. None, or a missing entry, stands for what could not be read."""
 
     regions: dict[str, dict[str, wire.Metric]]
     project: dict[str, wire.Metric] | None
@@ -63,7 +63,7 @@ class Quotas:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """Around a call after which the last reading may be wrong."""
+        """Drops the cached quotas after a call that may change their use."""
         try:
             yield
         finally:
@@ -222,7 +222,7 @@ def _limit_in(info: _QuotaInfo | None, quota_id: str, region: str) -> float | No
 
 
 def _with_holders(quota: Quota, held: list[tuple[str, float]]) -> Quota:
-    """Cloud Quotas reports no use, so the instances are counted too."""
+    """Adds the instances that use a quota, as Cloud Quotas reports only limits."""
     return replace(
         quota,
         used=max(quota.used, sum(amount for _, amount in held)),

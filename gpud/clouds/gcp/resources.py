@@ -46,7 +46,7 @@ def _resources(found: Iterable[_Found], region: str) -> list[Resource]:
 
 
 def _labelled(api: Api, region: str, wanted: str) -> tuple[list[_Found], frozenset[str]]:
-    """With the zones that could not be listed."""
+    """Returns the resources that match a filter, and the zones that could not be listed."""
     vms = api.by_zone("instances", region, filter=wanted)
     disks = api.by_zone("disks", region, filter=wanted)
     found: list[_Found] = []

@@ -30,7 +30,7 @@ class Saver:
         return find_image(self._api, image.id)
 
     def save_disk(self, region: str, disk_id: str, arch: str, tags: Tags) -> Image:
-        """By way of a snapshot, which alone holds a disk in use as it was at one moment.
+        """Saves through a snapshot, as only that captures a disk in use at a single moment.
 
         The snapshot is not kept as the result, since one can be restored only six times an hour.
         """
@@ -64,7 +64,9 @@ class Saver:
         return Image(id=f"projects/{api.project}/{image_path}", ready=False)
 
     def _create(self, kind: str, tags: Tags, body: Mapping[str, object]) -> None:
-        """What fails to be made can vanish. The request's id then brings back its error, for ever.
+        """Creates a snapshot or an image.
+
+        After a failure, Google answers that request id with the same error for ever.
 
         So the call after a failure takes a new id. The name still rules out a second copy.
         """

@@ -1,4 +1,4 @@
-"""[clouds.gcp]"""
+"""The [clouds.gcp] table of the settings."""
 
 from typing import Literal
 

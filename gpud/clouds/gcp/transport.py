@@ -26,7 +26,7 @@ class Transport(requests.Session):
             self.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
 
     def request(self, method: str, url: str, **options: Any) -> requests.Response:  # type: ignore[override]
-        # Given with each call, as the environment would override those of the session.
+        # These go with each call, as environment variables would override the session's own.
         options |= {"timeout": _TIMEOUTS_S, "verify": self._settings.ca_bundle or True}
         if self._settings.proxy:
             options["proxies"] = dict.fromkeys(("http", "https"), self._settings.proxy)

@@ -1,4 +1,4 @@
-"""The request for an instance, and what it gives up when GCP refuses it."""
+"""Builds the request for an instance, and relaxes it when GCP refuses it."""
 
 from typing import Any
 

@@ -150,7 +150,8 @@ class SandboxCloud(Cloud):
             if size_gb < disk.size_gb:
                 raise Invalid(f"{disk.id} has {disk.size_gb} GB, and a disk cannot shrink.")
             room = self._state.root(vm.disk_id) / STATED_ROOM.lstrip("/")
-            with suppress(OSError, ValueError):  # unless it has been given a number, it has room
+            # Only a disk whose free space a test has stated has this file.
+            with suppress(OSError, ValueError):
                 room.write_text(str(int(room.read_text()) + (size_gb - disk.size_gb) * 10**9))
             disk.size_gb = vm.disk_gb = size_gb
             self._state.write(disk)
@@ -173,7 +174,8 @@ class SandboxCloud(Cloud):
 
     def write_memo(self, resource: Resource, memo: str) -> None:
         with self._call("write_memo"):
-            self._record(resource.id)  # what was never made has no lock
+            # This raises `NotFound` first, as a missing record has no lock to take.
+            self._record(resource.id)
             with self._state.locked(resource.id):
                 self._state.write(replace(self._record(resource.id), memo=memo))
 
@@ -223,7 +225,7 @@ class SandboxCloud(Cloud):
 
     @contextmanager
     def _call(self, name: str) -> Iterator[None]:
-        """Fail as arranged, and in no way but with a `CloudError`."""
+        """Raises a fault from `controls.fail_next`, and turns OS errors into `Invalid`."""
         try:
             fault = take_fault(self._state, name)
             if fault and not isinstance(fault, OutcomeUnknown):
@@ -241,7 +243,10 @@ class SandboxCloud(Cloud):
         return launching.launch(self._state, spec)
 
     def _tag(self, vm: VmRecord, tags: Tags | None) -> None:
-        """The VM is tagged last and untagged last, so a call that is cut short is seen to be."""
+        """Sets or removes the tags.
+
+        The VM comes last, so an interrupted call shows as unfinished.
+        """
         for record in filter(None, (self._state.read(DiskRecord, vm.disk_id), vm)):
             if record.tags != tags:
                 record.tags, record.memo = tags, ""
@@ -276,7 +281,7 @@ class SandboxCloud(Cloud):
 
     @contextmanager
     def _locked_vm(self, vm_id: str) -> Iterator[VmRecord]:
-        self._vm(vm_id)  # what was never launched has no lock
+        self._vm(vm_id)  # This raises `NotFound` first, as a missing VM has no lock to take.
         with self._state.locked(vm_id):
             power.settled(self._state, vm_id)
             yield self._vm(vm_id)

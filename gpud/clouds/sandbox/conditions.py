@@ -1,4 +1,4 @@
-"""The trouble that has been arranged for the sandbox: full places, quotas and failing calls."""
+"""The faults that have been arranged in the sandbox: full zones, quotas and failing calls."""
 
 import time
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _ERRORS = {error.__name__: error for error in CloudError.__subclasses__()}
 
 class Fault(Struct, frozen=True):
     error: str  # the name of a `CloudError`
-    call: str | None  # a method of `Cloud`, or None for any
+    call: str | None  # a method of `Cloud` or of one of its parts, or None for any
 
 
 class Increase(Struct):
@@ -69,7 +69,7 @@ def changing_conditions(state: State) -> Iterator[Conditions]:
 
 
 def take_fault(state: State, call: str) -> CloudError | None:
-    """The error that this call is to end in. Each is used once."""
+    """Returns the error that this call must raise, if any. Each fault is used once."""
     if read_conditions(state).fault_for(call) is None:
         return None
     with changing_conditions(state) as conditions:

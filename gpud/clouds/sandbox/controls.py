@@ -71,7 +71,7 @@ def preempt(folder: Path, machine: str, notice_s: float = NOTICE_S) -> None:
         raise GpudError(f"{machine} is on-demand, and a cloud preempts only spot VMs.")
     try:
         _give_notice(state, vm, notice_s)
-    finally:  # a notice always comes true, even if its giver is interrupted
+    finally:  # The VM stops even if the caller is interrupted after the notice.
         with _changing(state, vm) as vm:
             power.ask_to_stop(state, vm, "preempted")
     _wait_while(state, vm, "stopping")
@@ -155,7 +155,7 @@ def delete_vm(folder: Path, machine: str, *, with_disk: bool = False) -> None:
 
 
 def set_quota(folder: Path, region: str, gpus: int) -> None:
-    """How many GPUs may run in each of the region's markets. Open requests are denied."""
+    """Sets how many GPUs may run in each of the region's markets. Open requests are denied."""
     if gpus < 0:
         raise UsageError(f"A quota is a number of GPUs from 0 up, not {gpus}.")
     with changing_conditions(State(folder)) as conditions:
@@ -164,7 +164,7 @@ def set_quota(folder: Path, region: str, gpus: int) -> None:
 
 
 def set_grant_delay(folder: Path, delay_s: float) -> None:
-    """How long requests for quota wait, counting from now for those that are open."""
+    """Sets how long requests for quota wait, counting from now for those that are open."""
     with changing_conditions(State(folder)) as conditions:
         conditions.grant_delay_s, now = delay_s, time.time()
         for increase in conditions.increases:
@@ -173,7 +173,7 @@ def set_grant_delay(folder: Path, delay_s: float) -> None:
 
 
 def set_capacity(folder: Path, place: str, available: bool) -> None:
-    """Whether launches and starts find room in a region or zone. Running VMs go on running."""
+    """Sets whether launches and starts find room in a region or zone. Running VMs keep running."""
     with changing_conditions(State(folder)) as conditions:
         if available:
             conditions.full.discard(place)

@@ -114,7 +114,7 @@ def lose_what_a_stop_erases(root: Path, vm: VmRecord, boot: Boot) -> None:
 
 
 def inherited_environment() -> dict[str, str]:
-    """All that a VM gets of the user's variables, which may hold cloud logins."""
+    """Returns the few variables that a VM inherits, as the user's others may hold cloud logins."""
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     if "PYTHONPATH" in inherited:
         folders = inherited["PYTHONPATH"].split(os.pathsep)

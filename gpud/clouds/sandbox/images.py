@@ -58,7 +58,7 @@ def make_image(
         return record
 
     if state.read(ImageRecord, image_id) is None:
-        original()  # what was never made has no lock
+        original()  # This raises `NotFound` first, as a missing source has no lock to take.
         with state.locked(source_id):
             if state.read(ImageRecord, image_id) is None:  # or another thread was quicker
                 record = original()

@@ -24,7 +24,7 @@ class Child:
         self.ended = asyncio.Event()
 
     async def wait(self) -> int:
-        """Its exit status, or minus the signal that ended it."""
+        """Waits for the program, and returns its exit status, or minus the signal that ended it."""
         await self.ended.wait()
         return self.process.returncode
 

@@ -17,7 +17,7 @@ from pricing.offers import Offer
 
 
 def launch(state: State, spec: LaunchSpec) -> VmRecord:
-    """The caller holds the instance's lock, as for all here."""
+    """Creates a VM and its disk. Here and in `start`, the caller holds the instance's lock."""
     offer = spec.offer
     image = images.find_image(state, offer.region, spec.image_id or images.DEFAULT)
     size_gb = spec.free_disk_gb
@@ -48,7 +48,8 @@ def create(state: State, vm: VmRecord, image: Image, script: str | None) -> None
         id=vm.disk_id, region=vm.region, tags=vm.tags, memo=vm.memo, size_gb=vm.disk_gb
     )
     with _room_for(state, vm.offer):
-        state.write(disk)  # first, so that a launch that is cut short leaves nothing unlisted
+        # The disk's record comes first, so that an interrupted launch leaves nothing unlisted.
+        state.write(disk)
         images.fill_disk(state, image, state.root(disk.id))
         state.path(vm.id).mkdir(mode=0o700, exist_ok=True)
         if script:
@@ -70,7 +71,7 @@ def start(state: State, vm: VmRecord) -> None:
 
 @contextmanager
 def _room_for(state: State, offer: Offer) -> Iterator[None]:
-    """Held until the VM is on, so that two cannot take the last GPU of a quota."""
+    """Checks for room and quota, under a lock so that two VMs cannot both take the last GPU."""
     with state.locked("admission"):
         require_quota(state, offer)
         if not read_conditions(state).full.isdisjoint((offer.region, offer.zone)):

@@ -34,12 +34,12 @@ def vm_state(vm: VmRecord) -> InstanceState:
 
 
 def is_on(state: State, vm: VmRecord) -> bool:
-    """Takes no lock, so one VM's launch can count the others."""
+    """Says whether the VM runs. It takes no lock, so that one VM's launch can count the others."""
     return vm.boot is not None and not _has_ended_or_must(state, vm)
 
 
 def current(state: State, vm: VmRecord) -> VmRecord:
-    """The record, brought up to date if the process has ended. The caller holds no lock."""
+    """Returns the record, updated if the VM's process has ended. The caller holds no lock."""
     if not _has_ended_or_must(state, vm):
         return vm
     with state.locked(vm.id):
@@ -47,7 +47,7 @@ def current(state: State, vm: VmRecord) -> VmRecord:
 
 
 def settled(state: State, vm_id: str) -> VmRecord | None:
-    """As `current`, for a caller that holds the instance's lock, as all below need."""
+    """Like `current`, for a caller that holds the instance's lock, as those below require."""
     vm = state.read(VmRecord, vm_id)
     if vm and _has_ended_or_must(state, vm):
         cut_power(state, vm, "other")

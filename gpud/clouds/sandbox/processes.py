@@ -34,7 +34,10 @@ def end_processes(root: Path, vm_pid: int | None = None, grace_s: float = 0) -> 
 
 
 def _with_new_members(known: set[psutil.Process], root: Path) -> set[psutil.Process]:
-    """A psutil.Process is a pid and a start time, so none stands for a later namesake."""
+    """Adds the VM's new processes.
+
+    A psutil.Process includes its start time, so a reused pid is never mistaken for one.
+    """
     members = set()
     children = defaultdict(list)
     for pid in psutil.pids():
@@ -52,7 +55,7 @@ def _with_new_members(known: set[psutil.Process], root: Path) -> set[psutil.Proc
 
 
 def _others(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
-    """Those that still run, apart from the caller."""
+    """Returns the processes that still run, apart from the caller."""
     running = []
     for process in processes:
         with suppress(psutil.Error):

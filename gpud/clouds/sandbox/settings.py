@@ -1,4 +1,4 @@
-"""[clouds.sandbox]"""
+"""The [clouds.sandbox] table of the settings."""
 
 from gpud.clouds.settings import RegionSettings
 
@@ -6,4 +6,4 @@ from gpud.clouds.settings import RegionSettings
 class SandboxSettings(RegionSettings, frozen=True, kw_only=True):
     PATHS = ("catalog",)
 
-    catalog: str = ""  # absolute once loaded
+    catalog: str = ""  # the path of a price list to sell from; absolute once loaded

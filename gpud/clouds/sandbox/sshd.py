@@ -15,10 +15,11 @@ import asyncssh
 from gpud.clouds.sandbox.init import Child, Init
 
 _CHUNK_BYTES = 256 * 1024
-# asyncssh reopens its window at each read, whatever it still holds: smaller reads let that grow.
+# asyncssh reopens its flow-control window at each read, however much it has buffered, so smaller
+# reads would let that buffer grow.
 _ALL_THAT_HAS_ARRIVED = 1 << 30
-# OpenSSH's own is a process of the login, whose work the guard sees as it would on a real VM.
-# Where this computer has none, the VM's process serves SFTP itself, unseen.
+# OpenSSH's sftp-server runs as a process of the login, so the guard sees its work as on a real VM.
+# Where this computer has none, the VM's process serves SFTP, which the guard does not see.
 _SFTP_SERVER = shutil.which(
     "sftp-server", path="/usr/lib/openssh:/usr/libexec/openssh:/usr/libexec:/usr/lib/ssh"
 )
@@ -146,7 +147,8 @@ class _Session(asyncssh.SSHServerProcess[bytes]):
             # A background job may keep the terminal open, so take what is there and hang up.
             pumps[1].cancel()
             with suppress(OSError):
-                for _ in range(64):  # more than a terminal can hold, and an end to a chatty job
+                # This reads more than a terminal holds, yet ends if a job keeps writing.
+                for _ in range(64):
                     self.stdout.write(os.read(master, _CHUNK_BYTES))
             return status
         finally:
@@ -163,7 +165,7 @@ class _Session(asyncssh.SSHServerProcess[bytes]):
         ends = (*self.get_extra_info("peername"), *self.get_extra_info("sockname"))
         try:
             variables["SSH_CONNECTION"] = " ".join(map(str, ends))
-            # With this, bash reads .bashrc before a command.
+            # This variable makes bash read .bashrc before a command, as under a real sshd.
             variables["SSH_CLIENT"] = f"{ends[0]} {ends[1]} {ends[3]}"
             self._child = self._init.spawn(command, streams, variables)
         finally:

@@ -36,7 +36,7 @@ class Record(Struct, kw_only=True):
 
     @classmethod
     def id_beside(cls, record_id: str) -> str:
-        """An instance's id from its disk's, or the reverse."""
+        """Returns an instance's id from its disk's, or the reverse."""
         return f"{cls.kind}-{record_id.rpartition('-')[2]}"
 
 
@@ -61,7 +61,7 @@ class Boot(Struct, kw_only=True):
 
     @property
     def tmp(self) -> Path:
-        """Not on the disk, whose path may be too long for a socket such as tmux's."""
+        """The boot's /tmp is kept off the VM's disk, whose path may be too long for a socket."""
         return Path(f"/tmp/gpud-vm-{self.id}")
 
 
@@ -77,10 +77,11 @@ class VmRecord(Record, kw_only=True):
     stopped_at: float | None = None
     gone: bool = False  # the record stays, so that its token never launches another
     name: str = ""  # given in the console
-    is_ephemeral: bool = False  # it and its disk end with its power
+    is_ephemeral: bool = False  # If true, a power-off deletes the VM and its disk.
     group: str | None = None
-    admitted: tuple[str, ...] = ()  # only noted, as loopback is open to all
-    let_in_until: dict[str, float] = {}  # by public key
+    # the peers' addresses; only recorded, as loopback is open to all
+    admitted: tuple[str, ...] = ()
+    let_in_until: dict[str, float] = {}  # when each key from `authorize_key` expires
 
     @property
     def machine(self) -> str:
@@ -109,7 +110,10 @@ class State:
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
-        """Held to change a record. An instance and its disk, made by one token, share a lock."""
+        """Locks a record for a change.
+
+        An instance and its disk, made by one token, share a lock.
+        """
         with (self.folder / "locks" / name.rpartition("-")[2]).open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
@@ -135,7 +139,7 @@ class State:
         )
 
     def everything(self) -> list[AnyRecord]:
-        """In an order in which they can be deleted."""
+        """Returns all the records, in an order in which they can be deleted."""
         return [*self.all(VmRecord), *self.all(DiskRecord), *self.all(ImageRecord)]
 
     def write(self, record: Record) -> None:

@@ -97,7 +97,7 @@ class Vm:
         return key
 
     def _print_host_key(self, key: asyncssh.SSHKey) -> None:
-        """As cloud-init does, where gpud's boot script is not there to do it."""
+        """Prints the host key as cloud-init does, for a VM with no gpud boot script."""
         edge = "-----{} SSH HOST KEY KEYS-----\n"
         with (self._root / disk.CONSOLE).open("a") as console:
             public_key = key.export_public_key().decode()
@@ -112,7 +112,7 @@ class Vm:
         return [record.public_key, *keys]
 
     def _is_wanted(self) -> bool:
-        """False once its files are deleted, or a stop is recorded whose signal never came."""
+        """Turns false once the VM's files are deleted, or a stop's signal never came."""
         record = self._state.read(VmRecord, self._record.id)
         has_files = (self._root / disk.INIT_PIPE).exists()
         return record is not None and record.cause is None and has_files
@@ -135,7 +135,7 @@ class Vm:
 
 
 def _listen(avoiding: int) -> socket.socket:
-    """A port other than the last, as a real VM gets a new address at each start."""
+    """Listens on a port other than the last, as a real VM gets a new address at each start."""
     listener = socket.create_server(("127.0.0.1", 0))
     if listener.getsockname()[1] != avoiding:
         return listener
