@@ -7,7 +7,7 @@ Each is for `sh -s`, as root, with `$owner` set. As in `boot`, every system path
 from gpud.clouds.boot import install_script
 from gpud.clouds.guard_repair import READ_LAUNCH, RESET
 from gpud.vm.common.host import Launch
-from gpud.vm.guard.scratch.backup_dir import SHELF
+from gpud.vm.guard.scratch.backup_dir import BACKUPS
 from gpud.vm.guard.system_setup import LINGERING, SHUTDOWN_UNIT
 
 AS_ROOT = """\
@@ -96,9 +96,9 @@ rm -f "$GPUD_ROOT/etc/systemd/system/gpud.service" "$GPUD_ROOT/etc/update-motd.d
   "$bin/gpud" "$bin/gpud-guard" || refuse "its files could not be removed"
 "$systemctl" daemon-reload
 for each in "$lasting"/* "$GPUD_ROOT/run/gpud"; do
-  [ "$each" = "$lasting/{SHELF}" ] || rm -rf "$each"
+  [ "$each" = "$lasting/{BACKUPS}" ] || rm -rf "$each"
 done
-rmdir "$lasting/{SHELF}" 2>/dev/null
+rmdir "$lasting/{BACKUPS}" 2>/dev/null
 rmdir "$lasting" 2>/dev/null
 exit 0
 """

@@ -27,13 +27,19 @@ from gpud.clouds.interface import LaunchSpec, StopRecord
 from gpud.policy.model import Policy
 from gpud.policy.stop_reasons import StopReason, StopReasonKind, from_format_1
 from gpud.vm.common import host
-from gpud.vm.common.host import FAILSAFE_ARCHIVE, FAREWELL_MARK, GUARD_ARCHIVE, METADATA_URL, Launch
+from gpud.vm.common.host import (
+    FAILSAFE_ARCHIVE,
+    GUARD_ARCHIVE,
+    METADATA_URL,
+    STOP_LINE_PREFIX,
+    Launch,
+)
 from gpud.vm.common.waits import Waits
 from gpud.vm.packing import pack
 
 FAILSAFE_WAIT_S = 30 * 60
 # A stopped GCP instance has no serial output, so its stop record also goes to this guest attribute.
-FAREWELL_ATTRIBUTE = host.FAREWELL_ATTRIBUTE
+STOP_ATTRIBUTE = host.STOP_ATTRIBUTE
 
 
 class CloudEndpoints(Struct, frozen=True, kw_only=True):
@@ -244,7 +250,7 @@ def host_keys_from_console(text: str) -> list[str]:
 
 def stop_record_from_console(text: str, token: str) -> StopRecord | None:
     """Returns the last stop record that the instance with this token printed."""
-    for line in reversed(re.findall(rf"{FAREWELL_MARK}(\{{.*)", text)):
+    for line in reversed(re.findall(rf"{STOP_LINE_PREFIX}(\{{.*)", text)):
         with suppress(msgspec.DecodeError, RecursionError):
             said = msgspec.json.decode(line[: line.rfind("}") + 1], type=_StopRecordLine)
             if said.instance == token:

@@ -13,7 +13,7 @@ from gpud.machines.handle import MachineHandle
 from gpud.machines.managed import is_being_reached, readiness_of
 from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
-from gpud.remote.job_messages import LOG_PAGE_BYTES, JobOrder, JobReport, JobWish
+from gpud.remote.job_messages import LOG_PAGE_BYTES, JobAction, JobOrder, JobReport
 from gpud.runtime.record_loop import poll
 from gpud.store.stored_copy import StoredCopy
 
@@ -141,14 +141,14 @@ class ActiveJob:
         return [each for each in found if each and not each.machine.removing]
 
     async def ask(
-        self, handle: MachineHandle, wish: JobWish, order: JobOrder | None = None
+        self, handle: MachineHandle, action: JobAction, order: JobOrder | None = None
     ) -> JobReport | None:
         """Also takes in the next page of that node's log."""
         if not (handle.link and handle.observed.live_report):
             return None
         rank = [node.id for node in self.job.nodes].index(handle.machine.id)
         link, key, offset = handle.link, self.job.key, self.folder.log_size(rank)
-        if (report := await link.tend_job(key, wish, offset, order)) is None:
+        if (report := await link.ask_job(key, action, offset, order)) is None:
             return None
         self.heard_at = self.services.clock()
         if report.state in ACTIVE:
@@ -163,7 +163,7 @@ class ActiveJob:
         if len(report.log) == LOG_PAGE_BYTES and may_fetch:
             self.has_more_log = True
             starts = range(offset, report.log_size, LOG_PAGE_BYTES)[1:PAGES_AT_ONCE]
-            pages = await asyncio.gather(*(link.tend_job(key, "watch", at) for at in starts))
+            pages = await asyncio.gather(*(link.ask_job(key, "watch", at) for at in starts))
             self._pages += 1 + len(pages)
             for at, page in zip(starts, pages, strict=True):
                 if page and at == self.folder.log_size(rank):
@@ -174,10 +174,10 @@ class ActiveJob:
         return report
 
     async def ask_each(
-        self, machines: list[MachineHandle], wish: JobWish
+        self, machines: list[MachineHandle], action: JobAction
     ) -> list[JobReport | None]:
         self.has_more_log = False
-        return await asyncio.gather(*(self.ask(each, wish) for each in machines))
+        return await asyncio.gather(*(self.ask(each, action) for each in machines))
 
     async def call_off(self, machines: list[MachineHandle]) -> list[JobReport | None] | None:
         """The last reports, or None while it still runs on a machine that is within reach."""

@@ -3,7 +3,7 @@
 from gpud.jobs.active_job import ActiveJob
 from gpud.jobs.model import Transfer
 from gpud.jobs.placement import Placement
-from gpud.jobs.transfers import Output, Pulled, look_over, output_path
+from gpud.jobs.transfers import Output, Pulled, check_output, output_path
 from gpud.machines import other_files
 from gpud.machines.handle import MachineHandle
 from gpud.machines.managed import is_in_use, readiness_of
@@ -54,7 +54,7 @@ class Collection:
         """Asks whether anyone else may have written to the job's folder. Silence counts as yes."""
         job = self._job
         paths = tuple(output_path(job, each) for each in job.spec.outputs)
-        ask = AskInventory(wish="check_job", machine=handle.machine.id, paths=paths, job=job.key)
+        ask = AskInventory(action="check_job", machine=handle.machine.id, paths=paths, job=job.key)
         answer = await handle.link.inventory(ask) if handle.link else None
         job.collected.was_visited = not answer or answer.was_visited or bool(answer.problem)
 
@@ -67,7 +67,9 @@ class Collection:
         """The listing comes first, so that whatever changes during the copies is listed again."""
         job = self._job
         self._active.say("pulling its output" if job.spec.outputs else "looking for its files")
-        found = {x: [await look_over(job, each, x) for each in machines] for x in job.spec.outputs}
+        found = {
+            x: [await check_output(job, each, x) for each in machines] for x in job.spec.outputs
+        }
         job.collected.has_output = all(
             any(each.files for each in looks) for looks in found.values()
         )

@@ -11,7 +11,7 @@ from gpud.jobs.transfers import cached_path, working_path
 from gpud.machines.handle import MachineHandle
 from gpud.machines.other_files import TransferFailed
 from gpud.machines.rates import billing_per_hour
-from gpud.remote.inventory_messages import AskInventory, InventoryWish
+from gpud.remote.inventory_messages import AskInventory, InventoryAction
 from gpud.remote.job_messages import Group, JobOrder, JobReport
 
 MOST_ATTEMPTS = 100  # beyond its retries
@@ -217,11 +217,11 @@ class Execution:
 
 
 async def _tell_inventories(
-    machines: list[MachineHandle], wish: InventoryWish, paths: tuple[str, ...] = ()
+    machines: list[MachineHandle], action: InventoryAction, paths: tuple[str, ...] = ()
 ) -> bool:
     """So that they can tell gpud's copies from what the job writes. False unless all have heard."""
     asking = [
-        each.link.inventory(AskInventory(wish=wish, machine=each.machine.id, paths=paths))
+        each.link.inventory(AskInventory(action=action, machine=each.machine.id, paths=paths))
         for each in machines
         if each.link
     ]

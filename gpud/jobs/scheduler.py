@@ -147,7 +147,7 @@ class JobScheduler:
     async def _cancel_on(self, handle: MachineHandle, key: str) -> None:
         debt, store = (handle.machine.id, key), self._services.store
         try:
-            if handle.link and await handle.link.tend_job(key, "cancel", 0):
+            if handle.link and await handle.link.ask_job(key, "cancel", 0):
                 owed = store.recall(OWED_CANCELS, list[tuple[str, str]]) or []
                 store.remember(OWED_CANCELS, [each for each in owed if each != debt])
         finally:

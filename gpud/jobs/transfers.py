@@ -124,7 +124,7 @@ def output_path(job: Job, output: Transfer) -> str:
     return f"{working_path(job)}/{output.there}"
 
 
-async def look_over(job: Job, handle: MachineHandle, output: Transfer) -> Output:
+async def check_output(job: Job, handle: MachineHandle, output: Transfer) -> Output:
     script = Path(output_check.__file__).read_text()
     folder = output_path(job, output)
     command = shlex.join(["python3", "-I", "-c", script, folder, DATA_ON_MACHINE])

@@ -21,7 +21,7 @@ LONGEST_STOP_S = 5 * 60
 async def set_baseline(handle: MachineHandle) -> None:
     """Only before its first use, or what was written until now would pass for gpud's own."""
     if handle.link and not handle.machine.status.used:
-        await handle.link.inventory(AskInventory(wish="begin", machine=handle.machine.id))
+        await handle.link.inventory(AskInventory(action="begin", machine=handle.machine.id))
 
 
 def was_never_opened(handle: MachineHandle) -> bool:

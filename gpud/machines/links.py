@@ -12,7 +12,7 @@ from gpud.machines.services import Link
 from gpud.machines.steps.drift import UNPRICED
 from gpud.policy.schedule import instants
 from gpud.remote.connection import Target
-from gpud.remote.link import LinkError, News
+from gpud.remote.link import LinkError, LinkEvent
 from gpud.remote.messages import Progress, Report, SetAllowance, SetPolicy
 from gpud.remote.route import proxy_command
 from gpud.util.durations import format_duration
@@ -97,17 +97,17 @@ def _give_orders(handle: MachineHandle, link: Link) -> None:
     handle.orders_basis = basis
     policy = replace(machine.policy_in_force, push=(), pull=())  # this computer's paths stay here
     if machine.would_lose_disk:
-        link.stand(SetAllowance(None))
+        link.send_and_repeat(SetAllowance(None))
     stop_times = instants(policy.stop_at, settings.zone(), now - DAY_S, now + STOP_TIMES_AHEAD_S)
     webhook = settings.notify.webhook or None
     command = machine.adoption.stop_command if machine.adoption else None
     user, price = link.target.user, offer.price_per_hour if offer else None
-    link.stand(
+    link.send_and_repeat(
         SetPolicy(policy, machine.name, user, tuple(stop_times), webhook, command, gpu_count, price)
     )
 
 
-def _hear(handle: MachineHandle, news: News) -> None:
+def _hear(handle: MachineHandle, news: LinkEvent) -> None:
     observed, now = handle.observed, handle.services.clock()
     if isinstance(news, LinkError):
         if observed.link_error is None or observed.link_error.kind != news.kind:

@@ -26,7 +26,7 @@ async def gather(
 ) -> Inventory:
     """Raises TransferFailed unless the machine lists its files."""
     question = AskInventory(
-        wish="gather", machine=handle.machine.id, paths=outputs, job=job, discards=discards
+        action="gather", machine=handle.machine.id, paths=outputs, job=job, discards=discards
     )
     inventory = await handle.link.inventory(question) if handle.link else None
     if inventory is None or inventory.files is None:
@@ -51,7 +51,7 @@ async def bring_home(handle: MachineHandle, inventory: Inventory, fetch: Fetch, 
     # The pool's next job must find its data as the source has it.
     paths = (DATA_ON_MACHINE,) if machine.is_in_pool else ()
     settle = AskInventory(
-        wish="settle", machine=machine.id, paths=paths, until_ns=inventory.taken_ns
+        action="settle", machine=machine.id, paths=paths, until_ns=inventory.taken_ns
     )
     if not (handle.link and await handle.link.inventory(settle)):
         raise TransferFailed("its guard did not answer")

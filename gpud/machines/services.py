@@ -16,8 +16,8 @@ from gpud.offers.market import Market
 from gpud.remote.challenge import Send
 from gpud.remote.connection import Target
 from gpud.remote.inventory_messages import AskInventory, Inventory
-from gpud.remote.job_messages import JobOrder, JobReport, JobWish
-from gpud.remote.link import News
+from gpud.remote.job_messages import JobAction, JobOrder, JobReport
+from gpud.remote.link import LinkEvent
 from gpud.remote.messages import Answer, History, SetAllowance, SetPolicy
 from gpud.runtime.accounts import Accounts
 from gpud.runtime.clock import Clock
@@ -37,7 +37,7 @@ REVIEW = "review"  # This names the timer of `daemon/review.py`.
 class Link(Protocol):
     target: Target
 
-    def stand(self, order: SetPolicy | SetAllowance) -> None: ...
+    def send_and_repeat(self, order: SetPolicy | SetAllowance) -> None: ...
 
     async def prepare_stop(self, idle: bool, reason: str, force: bool) -> Answer | None: ...
 
@@ -49,8 +49,8 @@ class Link(Protocol):
 
     async def inventory(self, question: AskInventory) -> Inventory | None: ...
 
-    async def tend_job(
-        self, key: str, query: JobWish, offset: int, order: JobOrder | None = None
+    async def ask_job(
+        self, key: str, action: JobAction, offset: int, order: JobOrder | None = None
     ) -> JobReport | None: ...
 
     def close(self) -> None: ...
@@ -66,7 +66,7 @@ class Services(Struct, kw_only=True):
     found_images: dict[tuple[str, str, str], tuple[float, Image | CloudError]] = {}
     public_key: str
     settings: Callable[[], Settings]
-    open_link: Callable[[Target, Callable[[News], None]], Link]
+    open_link: Callable[[Target, Callable[[LinkEvent], None]], Link]
     challenge: Callable[[Target, str, Send], Awaitable[str | None]]  # gives a proven host key
     budget_objection: Callable[[Machine, Offer], str | None]  # why it may not start on this offer
     # These two say why a machine that was lost with the database may still turn up.

@@ -35,7 +35,7 @@ class BudgetEnforcer:
             allowance = SetAllowance(None)
         handle.observed.is_budget_spent = allowance.run_s == 0
         if handle.link:
-            handle.link.stand(allowance)
+            handle.link.send_and_repeat(allowance)
         if allowance.run_s:  # The next review must come in time to warn at 80%.
             self._services.review_within(max(allowance.run_s / 10, SOONEST_REVIEW_S))
 

@@ -8,7 +8,7 @@ from gpud.remote.messages import Text
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
-InventoryWish = Literal[
+InventoryAction = Literal[
     "begin",  # The machine has been set up, so whatever changes from now on is the user's.
     "expect",  # gpud is about to copy to `paths`.
     "close",  # Those copies are over.
@@ -34,7 +34,7 @@ class AskInventory(Struct, frozen=True, kw_only=True, tag="ask_inventory"):
     """A request about a machine's new files. It is safe to repeat."""
 
     id: int = 0
-    wish: InventoryWish
+    action: InventoryAction
     machine: str  # This is the machine's id.
     paths: tuple[str, ...] = ()  # These are from the home, and a listing leaves them out.
     job: str = ""  # This is the job's key.

@@ -14,7 +14,7 @@ Launcher = Literal["torchrun", "mpirun", "none"]
 RunState = Literal[
     "unknown", "preparing", "running", "interrupted", "stopped", "succeeded", "failed", "cancelled"
 ]
-JobWish = Literal[
+JobAction = Literal[
     "watch",
     "run",  # This does nothing if `order.attempt` has begun, or the machine is going down.
     "interrupt",  # This signals the job as a preemption would, and does not restart it.
@@ -50,12 +50,12 @@ class JobOrder(Struct, frozen=True, kw_only=True):
     group: Group | None = None
 
 
-class TendJob(Struct, frozen=True, tag="tend_job"):
+class AskJob(Struct, frozen=True, tag="ask_job"):
     """Asks about a job. The `JobReport` comes at once, even if the action takes longer."""
 
     id: int
     key: str
-    wish: JobWish
+    action: JobAction
     offset: int  # The report's page of the log begins at this byte.
     order: JobOrder | None = None
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 from gpud.remote.bundle import guard_bundle
 from gpud.remote.connection import Target, connect
 from gpud.remote.inventory_messages import AskInventory, Inventory
-from gpud.remote.job_messages import JobOrder, JobReport, JobWish, TendJob
+from gpud.remote.job_messages import AskJob, JobAction, JobOrder, JobReport
 from gpud.remote.messages import (
     Answer,
     AskHistory,
@@ -43,7 +43,7 @@ GUARD_IS_MISSING_STATUS = 3
 log = logging.getLogger(__name__)
 _Message = Report | Answer | Progress | History | JobReport | Inventory
 _Reply = Answer | Progress | History | JobReport | Inventory | None
-_Question = PrepareStop | Hold | AskHistory | TendJob | AskInventory
+_Question = PrepareStop | Hold | AskHistory | AskJob | AskInventory
 _decoder: msgspec.json.Decoder[_Message] = msgspec.json.Decoder(_Message)
 
 R = TypeVar("R", Answer, History, JobReport, Inventory)
@@ -55,7 +55,7 @@ class LinkError(Struct, frozen=True):
     is_locked_out: bool = False  # The host key is right, but the login key is refused.
 
 
-News = Report | Progress | LinkError
+LinkEvent = Report | Progress | LinkError
 
 
 class _NoGuard(Exception):
@@ -63,19 +63,19 @@ class _NoGuard(Exception):
 
 
 class GuardLink:
-    """Tells `on_news` of each report, and of each failure to get one."""
+    """Tells `on_event` of each report, and of each failure to get one."""
 
     def __init__(
         self,
         target: Target,
-        on_news: Callable[[News], None],
+        on_event: Callable[[LinkEvent], None],
         *,
         key: asyncssh.SSHKey,
         handshakes: asyncio.Semaphore,
     ) -> None:
         self.target = target
-        self._standing: dict[type, tuple[SetPolicy | SetAllowance, float]] = {}
-        self._on_news = on_news
+        self._repeated: dict[type, tuple[SetPolicy | SetAllowance, float]] = {}
+        self._on_event = on_event
         self._key = key
         self._handshakes = handshakes
         self._channel: asyncssh.SSHClientChannel[bytes] | None = None
@@ -86,19 +86,19 @@ class GuardLink:
         self._question_ids = itertools.count(1)
         self._retry_s = FIRST_RETRY_S
         self._has_reported = False  # This is reset for each session.
-        self._knocks = 0
+        self._probes = 0
         self._steady_at = 0.0
         self._booting_until = asyncio.get_running_loop().time() + BOOT_S
         self._task = asyncio.create_task(self._keep_attached())
 
     def close(self) -> None:
         # The channel outlives this call by a turn of the loop, and a report may arrive in it.
-        self._on_news = lambda news: None
+        self._on_event = lambda event: None
         self._task.cancel()
 
-    def stand(self, order: SetPolicy | SetAllowance) -> None:
+    def send_and_repeat(self, order: SetPolicy | SetAllowance) -> None:
         """Sends the message now, and again at each reconnection."""
-        self._standing[type(order)] = order, asyncio.get_running_loop().time()
+        self._repeated[type(order)] = order, asyncio.get_running_loop().time()
         self._send(order)
 
     async def prepare_stop(self, idle: bool, reason: str, force: bool) -> Answer | None:
@@ -115,12 +115,12 @@ class GuardLink:
         numbered = msgspec.structs.replace(question, id=next(self._question_ids))
         return await self._ask(numbered, Inventory)
 
-    async def tend_job(
-        self, key: str, wish: JobWish, offset: int, order: JobOrder | None = None
+    async def ask_job(
+        self, key: str, action: JobAction, offset: int, order: JobOrder | None = None
     ) -> JobReport | None:
         if self._session:
             self._session.await_line()
-        question = TendJob(next(self._question_ids), key, wish, offset, order)
+        question = AskJob(next(self._question_ids), key, action, offset, order)
         return await self._ask(question, JobReport)
 
     async def run(self, command: str) -> str | None:
@@ -147,7 +147,7 @@ class GuardLink:
                 return None
             async with asyncio.timeout(LONGEST_ANSWER_S):
                 while isinstance(reply := await _next_reply(replies), Progress):
-                    self._on_news(reply)
+                    self._on_event(reply)
             return reply if isinstance(reply, shape) else None
         except TimeoutError:
             return None
@@ -160,8 +160,8 @@ class GuardLink:
         self._channel.write(msgspec.json.encode(message) + b"\n")
         return True
 
-    def _repeat_orders(self) -> None:
-        for order, given_at in self._standing.values():
+    def _send_repeated(self) -> None:
+        for order, given_at in self._repeated.values():
             if isinstance(order, SetAllowance) and order.run_s:
                 run_s = max(order.run_s - (asyncio.get_running_loop().time() - given_at), 0)
                 order = msgspec.structs.replace(order, run_s=run_s)
@@ -174,13 +174,13 @@ class GuardLink:
     async def _keep_attached(self) -> None:
         while True:
             try:
-                trouble = await self._attach_once()
+                failure = await self._attach_once()
             except Exception as error:
                 log.exception("the link to %s broke", self.target.address)
-                trouble = LinkError("unreachable", repr(error))
-            if trouble.kind != "unreachable":
+                failure = LinkError("unreachable", repr(error))
+            if failure.kind != "unreachable":
                 self._booting_until = 0
-            self._on_news(trouble)
+            self._on_event(failure)
             await asyncio.sleep(
                 min(self._retry_s, BOOT_RETRY_S) if self._may_be_booting else self._retry_s
             )
@@ -210,7 +210,7 @@ class GuardLink:
 
     async def _connect(self) -> asyncssh.SSHClientConnection:
         if self._may_be_booting and self._retry_s > FIRST_RETRY_S and not self.target.proxy_command:
-            await self._knock()
+            await self._probe()
         # Handshakes take turns, but a silent host gives up its turn so as not to hold up the rest.
         connecting = None
         try:
@@ -222,12 +222,12 @@ class GuardLink:
             if connecting:
                 connecting.cancel()
 
-    async def _knock(self) -> None:
+    async def _probe(self) -> None:
         """Probes the port briefly, as a booting VM drops packets and TCP retries only slowly."""
-        self._knocks += 1
+        self._probes += 1
         # Every eighth probe waits longer, for a very slow network.
-        patience_s = BOOT_PROBE_S * (8 if self._knocks % 8 == 0 else 1)
-        async with asyncio.timeout(patience_s):
+        timeout_s = BOOT_PROBE_S * (8 if self._probes % 8 == 0 else 1)
+        async with asyncio.timeout(timeout_s):
             _, writer = await asyncio.open_connection(self.target.address, self.target.port)
         writer.close()
 
@@ -239,7 +239,7 @@ class GuardLink:
         try:
             async with asyncio.timeout(SILENCE_LIMIT_S) as self._silence:
                 self._channel = await session.start(connection, command)
-                self._repeat_orders()
+                self._send_repeated()
                 status = await session.ended()
         except TimeoutError:
             if self._channel and not self._has_reported:  # SSH has answered, but the guard has not.
@@ -280,7 +280,7 @@ class GuardLink:
         self._silence.reschedule(now + SILENCE_LIMIT_S)
         if self._may_be_booting or now > self._steady_at:
             self._retry_s, self._booting_until = FIRST_RETRY_S, 0
-        self._on_news(message)
+        self._on_event(message)
 
 
 async def _next_reply(replies: asyncio.Queue[_Reply]) -> _Reply:

@@ -33,7 +33,7 @@ def test_the_links_in_a_linked_folder_still_lead_to_their_files(tmp_path):
     (snapshot / "all").symlink_to("../blobs")
     (blobs / "back").symlink_to("../snapshot")
     (out / "model").symlink_to(snapshot)
-    found = output_check.look_over(str(out), str(tmp_path / "data"))
+    found = output_check.check_output(str(out), str(tmp_path / "data"))
     (blobs / "1").unlink()
     assert (out / "model/all/back/model.bin").read_text() == "weights"
     assert (found["links"], found["broken_links"]) == ([], [])

@@ -26,8 +26,8 @@ def opens(cloud, vm, key):
 class KeyedLink(FakeLink):
     """It needs a key that the VM takes, and can read the guard's copy of the policy."""
 
-    def __init__(self, key, cloud, target, on_news):
-        super().__init__(cloud, target, on_news)
+    def __init__(self, key, cloud, target, on_event):
+        super().__init__(cloud, target, on_event)
         self._key, self._is_in = key, False
 
     async def run(self, command):

@@ -73,7 +73,7 @@ async def attach():
                 key=LOGIN_KEY,
                 handshakes=asyncio.Semaphore(1),
             )
-            link.stand(SetPolicy(IdleWaits().policy()))
+            link.send_and_repeat(SetPolicy(IdleWaits().policy()))
             stack.callback(link.close)
             return link, news
 

@@ -4,7 +4,7 @@ import json
 
 import msgspec
 
-from gpud.remote.job_messages import TendJob
+from gpud.remote.job_messages import AskJob
 from gpud.remote.messages import AskHistory, History, Hold, PrepareStop, SetAllowance, SetPolicy
 from tests.robustness.spoiling import spoilt_json
 from tests.vm.guard.contained import DEFAULT
@@ -15,8 +15,8 @@ MESSAGES = (
     AskHistory(1, 5),
     SetAllowance(1e6, "the budget is spent", 2e9),
     SetPolicy(DEFAULT, "lab", "", (4e9,)),
-    TendJob(1, "key", "watch", 0),
-    TendJob(1, "key", "cancel", 0),
+    AskJob(1, "key", "watch", 0),
+    AskJob(1, "key", "cancel", 0),
     PrepareStop(1, True, "idle"),
 )
 LAST_ID = 424242

@@ -41,7 +41,7 @@ def admitted(lab, message):
         target = Mock(instance=REPORT.instance)
         link = GuardLink(target, passed.put_nowait, key=None, handshakes=None)
         link.close()  # before it has dialled
-        link._on_news = passed.put_nowait
+        link._on_event = passed.put_nowait
         link._questions, link._silence = {1: passed}, Mock(expired=lambda: False)
         outcomes(link._receive, spoilt_json(json.loads(msgspec.json.encode(message))), BrokenStream)
 
@@ -72,7 +72,7 @@ def test_no_report_troubles_the_daemon_or_another_machine(lab, neighbour):
     reports = admitted(lab, FULL_REPORT)
     assert len(reports) > 50
     for report in reports:
-        lab.loop.call_soon(link._on_news, report)
+        lab.loop.call_soon(link._on_event, report)
         lab.wait(0.2)
         json.dumps([lab.view(), lab.ask("why")], allow_nan=False)
     assert len(lab.messages()) < 30
@@ -99,11 +99,11 @@ def test_no_job_report_troubles_the_daemon(lab, neighbour, monkeypatch):
     reports = sorted(admitted(lab, JOB_REPORT), key=lambda each: each.attempts)
     assert len(reports) > 10
 
-    async def tend_job(*_):
+    async def ask_job(*_):
         await asyncio.sleep(0.1)
         return reports.pop(0) if reports else JobReport(id=1, state="cancelled", attempts=10**6)
 
-    monkeypatch.setattr(FakeLink, "tend_job", tend_job)
+    monkeypatch.setattr(FakeLink, "ask_job", ask_job)
     json.dumps(lab.settled(), allow_nan=False)
     assert not reports
 

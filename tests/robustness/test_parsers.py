@@ -27,7 +27,7 @@ from gpud.settings import IdleWaits
 from gpud.settings.policies import apply_layer
 from gpud.settings.reading import parse_settings
 from gpud.sync.places import BucketPlace, parse_place
-from gpud.vm.common.host import FAREWELL_MARK
+from gpud.vm.common.host import STOP_LINE_PREFIX
 from pricing import aws_advisor, azure, gcp
 from pricing.errors import PricingError
 from pricing.offers import Offer
@@ -187,15 +187,15 @@ def test_a_console_gives_only_keys_that_are_one_line_each():
 
 def test_a_console_gives_a_farewell_or_none():
     lines = spoilt_json({"instance": "a", "at": 5, "reason": "idle"})
-    texts = (FAREWELL_MARK + line.decode(errors="replace") for line in lines)
+    texts = (STOP_LINE_PREFIX + line.decode(errors="replace") for line in lines)
     found = outcomes(lambda text: stop_record_from_console(text, "a"), texts, ())
     assert None in found and StopRecord(5, StopReason("other", "idle")) in found
 
 
-@pytest.mark.parametrize("start", [FAREWELL_MARK + "{", "-----BEGIN SSH HOST KEY KEYS-----"])
+@pytest.mark.parametrize("start", [STOP_LINE_PREFIX + "{", "-----BEGIN SSH HOST KEY KEYS-----"])
 def test_a_console_full_of_beginnings_is_read_in_one_pass(start):
     """Read again from each, it would hold the whole daemon for longer than a test may take."""
-    said = FAREWELL_MARK + json.dumps({"instance": "a", "at": 5, "reason": "idle"})
+    said = STOP_LINE_PREFIX + json.dumps({"instance": "a", "at": 5, "reason": "idle"})
     console = f"{said}\n{start * 300_000}"
     assert stop_record_from_console(console, "a") == StopRecord(5, StopReason("other", "idle"))
     assert host_keys_from_console(console) == []

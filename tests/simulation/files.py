@@ -45,11 +45,11 @@ class FakeFiles:
     def answer(self, vm, question):
         disk = self._cloud.contents[vm.disk]
         new = {x: file for x, file in self.written.items() if x in disk and ("old", x) not in disk}
-        if question.wish == "begin" and not self.is_set_up(vm):
+        if question.action == "begin" and not self.is_set_up(vm):
             disk |= {("baseline", question.machine), *(("old", name) for name in new)}
-        elif question.wish == "settle":
+        elif question.action == "settle":
             disk |= {("old", x) for x, file in new.items() if file.written_ns < question.until_ns}
-        if question.wish not in ("list", "gather"):
+        if question.action not in ("list", "gather"):
             return Inventory(id=1)
         if not self.is_set_up(vm):
             return Inventory(id=1, problem="it has no record of when it was set up")
@@ -60,7 +60,7 @@ class FakeFiles:
         }
         named = tuple(sizes.items())[:5]
         files = Files(len(sizes), sum(sizes.values()), named, tuple(dict(named)), len(sizes))
-        is_gathered = question.wish == "gather" and sizes and files.bytes <= 10**9
+        is_gathered = question.action == "gather" and sizes and files.bytes <= 10**9
         if is_gathered:
             self._gathered[vm.spec.tags.machine_name] = set(sizes)
         gathered = OUTGOING if is_gathered else None

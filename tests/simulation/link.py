@@ -14,14 +14,14 @@ REPORT_EVERY_S = 5
 
 
 class FakeLink:
-    def __init__(self, cloud, target, on_news):
+    def __init__(self, cloud, target, on_event):
         self.target = target
         self._cloud = cloud
         self._orders = []
-        self._on_news = on_news
+        self._on_event = on_event
         self._task = asyncio.create_task(self._report())
 
-    def stand(self, order):
+    def send_and_repeat(self, order):
         self._orders.append((order, self._cloud.clock()))
 
     async def history(self, after):
@@ -56,9 +56,9 @@ class FakeLink:
         await asyncio.sleep(0.1)
         return self._vm() and self._cloud.runner.files.answer(self._vm(), question)
 
-    async def tend_job(self, key, wish, offset, order=None):
+    async def ask_job(self, key, action, offset, order=None):
         await asyncio.sleep(0.05)
-        report = self._vm() and self._cloud.runner.tend(self._vm(), key, wish, offset, order)
+        report = self._vm() and self._cloud.runner.tend(self._vm(), key, action, offset, order)
         await asyncio.sleep(0.05)
         return report
 
@@ -80,9 +80,9 @@ class FakeLink:
         await asyncio.sleep(0.5)
         while True:
             try:
-                self._on_news(self._news())
+                self._on_event(self._news())
             except sqlite3.OperationalError as error:  # a full disk breaks the real link too
-                self._on_news(LinkError("unreachable", repr(error)))
+                self._on_event(LinkError("unreachable", repr(error)))
             await asyncio.sleep(REPORT_EVERY_S)
 
     def _vm(self):

@@ -47,23 +47,23 @@ class FakeRunner:
     def is_at_work_on(self, vm):
         return any(run.vm is vm and run.state == "running" for run in self.runs.values())
 
-    def tend(self, vm, key, wish, offset, order):
+    def tend(self, vm, key, action, offset, order):
         found = (run for marker, run in self.on(vm).items() if marker.startswith(f"{key}/"))
         run = next(found, None)
         if run and run.state == "running" and (run.vm.id, run.boot) != (vm.id, vm.boots):
             self._after_boot(run, vm)
-        if wish == "run" and not (
+        if action == "run" and not (
             run and (run.state == "running" or order.attempt <= run.attempts)
         ):
             run = run or self._create(vm, key, order)
             run.order = order
             self._start(run, vm, order.attempt)
-        elif run and wish == "interrupt" and run.state == "running":
+        elif run and action == "interrupt" and run.state == "running":
             run.is_left_down = True
             self._end(run, "interrupted")
-        elif run and wish == "cancel" and run.state in ("running", "interrupted", "stopped"):
+        elif run and action == "cancel" and run.state in ("running", "interrupted", "stopped"):
             self._end(run, "cancelled")
-        elif run and wish == "erase":
+        elif run and action == "erase":
             self.files.erase(vm, key)
             self._cloud.contents[vm.disk] -= {m for m, each in self.runs.items() if each is run}
         if run is None:

@@ -2,7 +2,7 @@
 
 import time
 
-from gpud.clouds.boot import FAREWELL_ATTRIBUTE, host_keys_from_console, stop_record_from_console
+from gpud.clouds.boot import STOP_ATTRIBUTE, host_keys_from_console, stop_record_from_console
 from gpud.clouds.errors import Invalid, NotFound, Throttled
 from gpud.clouds.gcp import wire
 from gpud.clouds.gcp.api import Api
@@ -41,7 +41,7 @@ class GuestOutput:
         return list(dict.fromkeys([*printed, *(self._published_keys(instance) or ())]))
 
     def stop_record(self, instance: Instance) -> StopRecord | None:
-        namespace, key = FAREWELL_ATTRIBUTE.split("/")
+        namespace, key = STOP_ATTRIBUTE.split("/")
         line = (self._attributes(instance, namespace) or {}).get(key, "")
         return stop_record_from_console(line, instance.tags.token)
 

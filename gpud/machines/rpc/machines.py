@@ -88,7 +88,7 @@ class MachinesApi:
         if handle.link and handle.observed.live_report:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(LISTING_S):
-                    question = AskInventory(wish="list", machine=handle.machine.id)
+                    question = AskInventory(action="list", machine=handle.machine.id)
                     inventory = await handle.link.inventory(question)
                     files = (inventory and inventory.files) or files
         return describe_files(files) if files and files.count else None

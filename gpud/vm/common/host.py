@@ -15,8 +15,8 @@ FAILSAFE_FIFO = "failsafe.fifo"
 USERS_FOLDER = "gpud-jobs"  # This folder is in the login's home.
 PRIVATE = 0o600
 BEGAN = "began"  # This file holds the monotonic time at which the boot began.
-FAREWELL_MARK = "gpud-farewell "
-FAREWELL_ATTRIBUTE = "gpud/farewell"
+STOP_LINE_PREFIX = "gpud-farewell "
+STOP_ATTRIBUTE = "gpud/farewell"
 SCRATCH_SAVED = "gpud: scratch saved"
 METADATA_URL = "http://169.254.169.254"  # It is the same on all three clouds.
 

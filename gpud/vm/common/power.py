@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Callable, Sequence
 
 from gpud.vm.common.azure import call_azure
-from gpud.vm.common.host import FAREWELL_ATTRIBUTE, FAREWELL_MARK, Host, Launch, write_json
+from gpud.vm.common.host import STOP_ATTRIBUTE, STOP_LINE_PREFIX, Host, Launch, write_json
 from gpud.vm.common.metadata import ask, metadata_url
 from gpud.vm.common.programs import NoAnswer, Program
 
@@ -109,10 +109,10 @@ class Power:
             "reason": reason,
             "kind": kind,
         }
-        line = FAREWELL_MARK + json.dumps(said)
+        line = STOP_LINE_PREFIX + json.dumps(said)
         ways: list[Callable[[], object]] = [lambda: print_to_console(self._host, [line])]
         if self._launch.cloud == "gcp":
-            path = f"/computeMetadata/v1/instance/guest-attributes/{FAREWELL_ATTRIBUTE}"
+            path = f"/computeMetadata/v1/instance/guest-attributes/{STOP_ATTRIBUTE}"
             service = metadata_url(self._host, self._launch)
             ways.append(lambda: ask(service, "PUT", path, "Metadata-Flavor: Google", line))
         return ways

@@ -166,7 +166,7 @@ class Controller:
             text += f", but a budget still stops it in {spell(stop.stops_in_s)}: {stop.reason}"
         question.answer(True, text)
 
-    def tend_job(self, message: dict[str, Any], now: float) -> dict[str, Any]:
+    def ask_job(self, message: dict[str, Any], now: float) -> dict[str, Any]:
         reply = self._jobs.answer(message, self._may_start_jobs)
         self.job_visits.note_running(self._jobs.running, now)
         if self._jobs.work and self._judged_with != self._circumstances():

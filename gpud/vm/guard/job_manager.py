@@ -62,7 +62,7 @@ class JobManager:
             self._restart(JobFiles(self._host, self._interrupted.pop()))
 
     def answer(self, message: dict[str, Any], may_start: bool) -> dict[str, Any]:
-        key, action, order = message.get("key"), message.get("wish"), message.get("order")
+        key, action, order = message.get("key"), message.get("action"), message.get("order")
         reply = {"type": "job_report", "id": message["id"]}
         if not isinstance(key, str) or not _KEY.fullmatch(key):
             return {**reply, "state": "failed", "phase": "the job's key is not a plain name"}

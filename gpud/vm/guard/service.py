@@ -122,8 +122,8 @@ class Service:
         elif kind == "ask_history" and isinstance(number, int):
             minutes = self._controller.history.after(amount(message.get("after")) or 0)
             link.send({"type": "history", "id": number, "minutes": minutes})
-        elif kind == "tend_job" and isinstance(number, int):
-            self._job_reports.append((link, self._controller.tend_job(message, now)))
+        elif kind == "ask_job" and isinstance(number, int):
+            self._job_reports.append((link, self._controller.ask_job(message, now)))
         elif kind == "ask_inventory" and isinstance(number, int):
             self._controller.inventory.ask(message, link.send, now)
         elif kind == "prepare_stop" and isinstance(number, int):

@@ -76,7 +76,7 @@ def mend_link(path: str, output: str, data: str, copies: dict[str, str]) -> bool
     return True
 
 
-def look_over(output: str, data: str) -> dict[str, Any]:
+def check_output(output: str, data: str) -> dict[str, Any]:
     count, links, broken, has_git = 0, [], [], False
     copies = {output: output}
     for folder, folders, files in os.walk(output):
@@ -104,4 +104,4 @@ def as_text(path: str) -> str:
 
 
 if __name__ == "__main__":
-    print(json.dumps(look_over(*(os.path.realpath(each) for each in sys.argv[1:]))))
+    print(json.dumps(check_output(*(os.path.realpath(each) for each in sys.argv[1:]))))

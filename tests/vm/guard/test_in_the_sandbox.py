@@ -70,7 +70,7 @@ async def test_a_preempted_job_resumes_from_its_checkpoint_at_the_next_boot(rig)
         order = JobOrder(number=7, attempt=1, command=("python", "-c", CHECKPOINTS))
         try:
             async with asyncio.timeout(60):
-                while not ((job := await link.tend_job("k", action, 0, order)) and until(job)):
+                while not ((job := await link.ask_job("k", action, 0, order)) and until(job)):
                     await asyncio.sleep(0.05)
         finally:
             link.close()

@@ -21,7 +21,7 @@ def machine(tmp_path, monkeypatch):
 
         def ask(self, action, machine="m1", **more):
             usual = {"paths": [], "job": "", "discards": False}
-            return answer(self.host, "ada", {"wish": action, "machine": machine, **usual, **more})
+            return answer(self.host, "ada", {"action": action, "machine": machine, **usual, **more})
 
         def listed(self, **more):
             return {path for path, _ in self.ask("list", **more)["files"]["largest"]}

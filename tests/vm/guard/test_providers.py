@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpud.clouds import boot
-from gpud.clouds.boot import FAREWELL_ATTRIBUTE, CloudEndpoints, stop_record_from_console
+from gpud.clouds.boot import STOP_ATTRIBUTE, CloudEndpoints, stop_record_from_console
 from gpud.vm.common.host import read_launch
 from gpud.vm.common.metadata import metadata_url
 from gpud.vm.guard.providers.notices import Notices
@@ -90,10 +90,7 @@ def test_with_no_identity_azure_says_so_and_leaves_the_stop_to_the_daemon(vm, ou
 
 def test_gcp_leaves_its_farewell_in_a_guest_attribute(vm, outside):
     reason = Guard(vm, short(20), provider=outside.provider("gcp")).assert_stops_after(20)
-    assert (
-        stop_record_from_console(outside.attributes[FAREWELL_ATTRIBUTE], TOKEN).reason.text
-        == reason
-    )
+    assert stop_record_from_console(outside.attributes[STOP_ATTRIBUTE], TOKEN).reason.text == reason
 
 
 def test_aws_gets_a_new_token_when_its_own_has_expired(vm, outside):

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from gpud.clouds.boot import FAREWELL_ATTRIBUTE, POWER_OFF_COMMAND, stop_record_from_console
+from gpud.clouds.boot import POWER_OFF_COMMAND, STOP_ATTRIBUTE, stop_record_from_console
 from gpud.remote.messages import AskHistory, History
 from tests.support.waiting import eventually
 from tests.vm.guard.contained import TOKEN
@@ -64,7 +64,7 @@ def test_the_old_fail_safe_runs_todays_guard_on_the_old_files(vm):
 
 
 def test_the_old_guards_last_words_are_read():
-    for text in (OLD["console line"], OLD["guest attributes"][FAREWELL_ATTRIBUTE]):
+    for text in (OLD["console line"], OLD["guest attributes"][STOP_ATTRIBUTE]):
         said = stop_record_from_console(text, TOKEN)
         at = json.loads(text.removeprefix("gpud-farewell "))["at"]
         assert (said.at, said.reason.kind, said.reason.text) == (at, "asked", "you asked for it")

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gpud.remote.job_messages import JobOrder, JobReport, TendJob
+from gpud.remote.job_messages import AskJob, JobOrder, JobReport
 from tests.support.waiting import eventually
 from tests.vm.guard.clocked import Guard
 from tests.vm.guard.contained import DEFAULT
@@ -40,8 +40,8 @@ class Machine:
         return self.vm.root / "gpud-jobs" / key
 
     def ask(self, action="watch", key="k", offset=0, order=None):
-        message = msgspec.json.decode(msgspec.json.encode(TendJob(1, key, action, offset, order)))
-        reply = self.guard.controller.tend_job(message, self.guard.now)
+        message = msgspec.json.decode(msgspec.json.encode(AskJob(1, key, action, offset, order)))
+        reply = self.guard.controller.ask_job(message, self.guard.now)
         return msgspec.json.decode(msgspec.json.encode(reply), type=JobReport)
 
     def start(self, *command, key="k", attempt=1, **others):

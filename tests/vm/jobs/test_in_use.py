@@ -1,6 +1,6 @@
 """Whether anyone but gpud's own jobs and syncs is using the machine."""
 
-from gpud.remote.job_messages import JobOrder, JobReport, TendJob
+from gpud.remote.job_messages import AskJob, JobOrder, JobReport
 from gpud.remote.messages import Hold
 from gpud.sync.channels import _LOADER
 from gpud.vm.processes.process import JOB_MARK
@@ -30,7 +30,7 @@ def test_on_a_real_vm_a_job_its_container_and_a_sync_are_no_use(tmp_path):
 
 def test_a_job_outlives_its_guard_and_is_no_use_as_a_hold_or_a_program_is(vm):
     def ask(action):
-        daemon.send(TendJob(1, "k", action, 0, JobOrder(number=7, attempt=1, command=(WAITS,))))
+        daemon.send(AskJob(1, "k", action, 0, JobOrder(number=7, attempt=1, command=(WAITS,))))
         return daemon.next(JobReport)
 
     vm.write(".profile", PROFILE + "PATH=$PATH:/bin\n")

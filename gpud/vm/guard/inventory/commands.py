@@ -15,7 +15,7 @@ from gpud.vm.jobs.files import JobFiles
 
 def answer(host: Host, user: str, message: dict[str, Any]) -> dict[str, Any]:
     """Gives the fields of the reply. Raises OSError with the cause."""
-    action, machine = message["wish"], message["machine"]
+    action, machine = message["action"], message["machine"]
     baseline = read_baseline(host, machine)
     if action == "check_job":
         return {"was_visited": not _has_only_jobs_files(host, _home_of(host, user), message)}
@@ -62,7 +62,7 @@ def _close(host: Host, baseline: Baseline) -> Baseline:
 
 
 def _list(host: Host, home: str, baseline: Baseline, message: dict[str, Any]) -> dict[str, Any]:
-    is_gathering, job = message["wish"] == "gather", message["job"]
+    is_gathering, job = message["action"] == "gather", message["job"]
     if is_gathering:
         baseline = _close(host, baseline)
     taken_ns = now_ns()

@@ -31,7 +31,7 @@ class InventoryResponder:
 
     @property
     def work(self) -> str | None:
-        is_listing = self._questions and self._questions[0][0]["wish"] in _SLOW_ACTIONS
+        is_listing = self._questions and self._questions[0][0]["action"] in _SLOW_ACTIONS
         return LISTING if is_listing else None
 
     def ask(self, message: dict[str, Any], send: Send, now: float) -> None:
@@ -58,7 +58,7 @@ class InventoryResponder:
 
     def _start(self, message: dict[str, Any]) -> Task:
         user = self._config.text("user")
-        if message["wish"] in _SLOW_ACTIONS:
+        if message["action"] in _SLOW_ACTIONS:
             return ChildTask(self._host, self._launch, "inventory", user=user, message=message)
         from gpud.vm.guard.inventory.commands import answer
 

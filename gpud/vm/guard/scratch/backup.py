@@ -12,8 +12,8 @@ from typing import Callable, Collection, Iterator
 from gpud.vm.common.host import Host, Launch, read_json, write_file, write_json
 from gpud.vm.common.scratch_files import MARKER, is_mounted
 from gpud.vm.guard.scratch.backup_dir import (
+    BACKUPS,
     RESTORED,
-    SHELF,
     earlier_folders,
     own_folder,
     restored_folders,
@@ -48,7 +48,7 @@ def save(
     with _turn(host):
         folder = own_folder(host)
         is_first = not os.path.exists(folder)
-        os.makedirs(host.lasting(SHELF), 0o700, exist_ok=True)
+        os.makedirs(host.lasting(BACKUPS), 0o700, exist_ok=True)
         os.makedirs(folder, exist_ok=True)
         try:
             trees = _trees_to_save(host, launch)

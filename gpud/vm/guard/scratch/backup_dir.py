@@ -12,13 +12,13 @@ from contextlib import suppress
 
 from gpud.vm.common.host import Host, read_text
 
-SHELF = "scratch"
+BACKUPS = "scratch"
 RESTORED = "scratch-restored"  # This file in /run/gpud shows that this boot has restored them.
 _SLASH = "%"
 
 
 def own_folder(host: Host) -> str:
-    return host.lasting(f"{SHELF}/{read_text(host.run('boot'))}")
+    return host.lasting(f"{BACKUPS}/{read_text(host.run('boot'))}")
 
 
 def tree_for(folder: str, scratch_path: str) -> str:
@@ -50,5 +50,5 @@ def restored_folders(host: Host) -> list[str]:
 def _other_folders(host: Host) -> list[str]:
     folders = []
     with suppress(OSError):
-        folders = [entry.path for entry in os.scandir(host.lasting(SHELF))]
+        folders = [entry.path for entry in os.scandir(host.lasting(BACKUPS))]
     return sorted(set(folders) - {own_folder(host)}, key=os.path.getmtime, reverse=True)

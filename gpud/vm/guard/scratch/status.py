@@ -8,7 +8,7 @@ import os
 from gpud.vm.common.host import Host, Launch
 from gpud.vm.common.scratch_files import is_mounted, scratch_in_use
 from gpud.vm.guard.config import Config
-from gpud.vm.guard.scratch.backup_dir import SHELF, earlier_folders, own_folder, trees_in
+from gpud.vm.guard.scratch.backup_dir import BACKUPS, earlier_folders, own_folder, trees_in
 from gpud.vm.guard.tasks import ChildTask, Task
 
 MOUNT_TIMEOUT_S = 300
@@ -162,5 +162,5 @@ class ScratchStatus:
     def _note_restore_problem(self, cause: str) -> None:
         self.restore_problem = (
             f"The files from {', '.join(self._awaited)} are not all back: {cause}. "
-            f"They are safe in /var/lib/gpud/{SHELF}."
+            f"They are safe in /var/lib/gpud/{BACKUPS}."
         )
