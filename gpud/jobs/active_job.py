@@ -1,4 +1,4 @@
-"""A job as the daemon holds it until it is settled."""
+"""Holds a job in memory until it is settled, and talks to the guards that run it."""
 
 import asyncio
 from collections.abc import Callable
@@ -33,7 +33,7 @@ class JobServices(Struct, kw_only=True):
     tables: JobTables
     transfers: Transfers
     folder: Path
-    files: Path  # where files are brought home to
+    files: Path  # A machine's other files are downloaded into this folder.
     spent_on: Callable[[list[Node]], float]
 
     def review_soon(self) -> None:
@@ -50,14 +50,14 @@ class ActiveJob:
         self.job_services = job_services
         self.services = job_services.reconciler.services
         self.folder = JobFolder(job_services.folder, job.key)
-        self.reason = "queued"  # empty while its machines' own reasons say more
+        self.reason = "queued"  # This is empty while a machine's own reason says more.
         self.wake_up = asyncio.Event()
         self.followers: set[asyncio.Event] = set()
-        self.heard_at = 0.0  # when a machine last spoke of it
+        self.heard_at = 0.0  # This is when a guard last reported on the job.
         self.sent_at = self.logged_at = self.seen_running_at = 0.0
         self.has_more_log = False
         self.pushing: asyncio.Future[list[BaseException | list[str]]] | None = None
-        self.failures = 0  # of a push, a pull or a start, in a row
+        self.failures = 0  # This counts the pushes, pulls or starts that failed in a row.
         self._pages = 0
         self.stored = StoredCopy(job)
 
@@ -71,7 +71,7 @@ class ActiveJob:
         self.wake_up.set()
 
     def cancel(self) -> None:
-        """Of a job that has ended, only the wait for its machine is called off."""
+        """Cancelling a job that has already ended only stops the wait for its machine."""
         self.job.is_cancelled = True
         self.job.placing.may_wake &= self.job.outcome is None
         self.commit()
@@ -80,7 +80,7 @@ class ActiveJob:
         self.wake_up.set()
 
     async def catch_up(self) -> None:
-        """Give its machine a moment to bring the log up to date, as after a start of the daemon."""
+        """Waits briefly for the log to be brought up to date, as after a daemon restart."""
         began_at = self.services.clock()
 
         def is_current() -> bool:
@@ -98,7 +98,7 @@ class ActiveJob:
         return job.run.per_hour * job.run.ran_s / 3600
 
     async def has_failed_too_often(self) -> bool:
-        """After a pause in which the cause may pass, or show itself as a preemption."""
+        """Counts a failure, and pauses so that the cause can pass or show as a preemption."""
         machines = self.machines()
         self.failures += 1
         if self.failures < TRIES:
@@ -136,14 +136,14 @@ class ActiveJob:
         self.note(f"{'was ' * (outcome == 'cancelled')}{outcome}: {how}")
 
     def machines(self) -> list[MachineHandle]:
-        """By rank, without any that have been removed."""
+        """Returns the job's machines in order of rank, leaving out any that were removed."""
         found = map(self.job_services.find, self.job.nodes)
         return [each for each in found if each and not each.machine.removing]
 
     async def ask(
         self, handle: MachineHandle, action: JobAction, order: JobOrder | None = None
     ) -> JobReport | None:
-        """Also takes in the next page of that node's log."""
+        """Sends one guard a command about the job, and stores the next pages of that node's log."""
         if not (handle.link and handle.observed.live_report):
             return None
         rank = [node.id for node in self.job.nodes].index(handle.machine.id)
@@ -180,7 +180,7 @@ class ActiveJob:
         return await asyncio.gather(*(self.ask(each, action) for each in machines))
 
     async def call_off(self, machines: list[MachineHandle]) -> list[JobReport | None] | None:
-        """The last reports, or None while it still runs on a machine that is within reach."""
+        """Cancels the job, and returns the last reports, or None while a reachable node runs it."""
         if not self.job.run.was_sent:
             return []
         reports = await self.ask_each(machines, "cancel")

@@ -1,4 +1,4 @@
-"""Copies an ended job's outputs to where they belong, and its machines' other files home."""
+"""Copies an ended job's outputs to their destinations, and downloads its other new files."""
 
 from gpud.jobs.active_job import ActiveJob
 from gpud.jobs.model import Transfer
@@ -22,12 +22,11 @@ class Collection:
 
     async def advance(self) -> None:
         job, machines = self._job, self._active.machines()
-        # For the other nodes of one that failed, and the last lines of all.
+        # This ends the other nodes of a failed job, and fetches every node's last log lines.
         if await self._active.call_off(machines) is None:
             return
-        was_refused = (
-            job.placing.may_wake and job.exit_code is None and not job.run.ran_s
-        )  # by its machine
+        # A job that ended without ever running was refused by its guard, and has no files.
+        was_refused = job.placing.may_wake and job.exit_code is None and not job.run.ran_s
         if (job.spec.outputs or job.lists_files) and job.run.was_sent and not was_refused:
             is_up = [readiness_of(each) == "ready" for each in machines]
             if not (job.placing.may_wake or is_up == [True] * job.spec.node_count):
@@ -111,7 +110,7 @@ class Collection:
             return False
 
     def _note_problem(self, handle: MachineHandle, error: TransferFailed) -> None:
-        """A first failure is tried again, as it may be a preemption that has yet to show."""
+        """A first failure is retried, as it may be a preemption that has not shown yet."""
         if not self._active.failures or readiness_of(handle) != "ready":
             raise error
         self._job.collected.files_problem = str(error)

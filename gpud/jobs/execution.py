@@ -1,4 +1,4 @@
-"""Takes a job from its machines being asked for to its outcome."""
+"""Runs a job: pushes its files, starts it, and follows it to its outcome."""
 
 import asyncio
 import math
@@ -14,10 +14,10 @@ from gpud.machines.rates import billing_per_hour
 from gpud.remote.inventory_messages import AskInventory, InventoryAction
 from gpud.remote.job_messages import Group, JobOrder, JobReport
 
-MOST_ATTEMPTS = 100  # beyond its retries
+MOST_ATTEMPTS = 100  # The job's own retries are allowed on top of these.
 MOST_REPEATS = 3
 PROGRESS_KEPT_S = 60
-# Below the ports that Linux hands out for outgoing connections.
+# These ports lie below the range that Linux uses for outgoing connections.
 FIRST_PORT, PORTS = 20_000, 12_000
 
 
@@ -28,7 +28,7 @@ class Execution:
         self._placement = placement
         self._is_leaving = False
         self._shutdowns = 0
-        self._boots: list[list[str]] = []  # of its machines, at each of the latest starts
+        self._boots: list[list[str]] = []  # This holds the machines' boot ids at each recent start.
 
     async def advance(self) -> None:
         job, machines = self._job, self._active.machines()
@@ -52,7 +52,7 @@ class Execution:
             each.state in ("unknown", "interrupted", "stopped") for each in heard
         )
         if active and (self._is_leaving or (is_broken and job.spec.node_count > 1)):
-            # One that has notice keeps all the time that the cloud gives it.
+            # A node with a preemption notice is left all the time that the cloud gives it.
             others = [
                 x for x in active if not (x.observed.report and x.observed.report.is_preempted)
             ]
@@ -71,7 +71,8 @@ class Execution:
     def _take_in(self, reports: list[JobReport]) -> None:
         job = self._job
         attempts = max([job.run.attempts, *(each.attempts for each in reports)])
-        attempts = min(attempts, MOST_ATTEMPTS + job.spec.retries + 1)  # each costs an event
+        # Each attempt stores an event.
+        attempts = min(attempts, MOST_ATTEMPTS + job.spec.retries + 1)
         ran_s = max([job.run.ran_s, *(each.ran_s for each in reports)])
         is_over = any(each.state not in ACTIVE for each in reports)
         if attempts > job.run.attempts:
@@ -86,7 +87,7 @@ class Execution:
             self._active.commit()
 
     def _has_ended(self, reports: list[JobReport | None]) -> bool:
-        """The first node succeeds only once all have."""
+        """Records the outcome if there is one. Rank 0 reports success only once all nodes have."""
         latest = [each for each in reports if each and each.attempts >= self._job.run.attempts]
         states = {each.state for each in latest}
         failed = next((each for each in latest if each.state == "failed"), None)
@@ -121,7 +122,7 @@ class Execution:
         if lacks_files and not await self._push(machines):
             return
         boots = [each.observed.report.boot for each in machines if each.observed.report]
-        # As when a job reboots its machine.
+        # A stop without a preemption can mean that the job reboots its own machine.
         is_unexplained = is_stopped and not any(each.machine.was_preempted for each in machines)
         repeats = max(self._boots.count(boots), self._shutdowns * is_unexplained)
         if job.run.attempts > MOST_ATTEMPTS + job.spec.retries or repeats > MOST_REPEATS:
@@ -219,7 +220,7 @@ class Execution:
 async def _tell_inventories(
     machines: list[MachineHandle], action: InventoryAction, paths: tuple[str, ...] = ()
 ) -> bool:
-    """So that they can tell gpud's copies from what the job writes. False unless all have heard."""
+    """Lets each guard tell pushed files from the job's own. Returns False unless all answered."""
     asking = [
         each.link.inventory(AskInventory(action=action, machine=each.machine.id, paths=paths))
         for each in machines

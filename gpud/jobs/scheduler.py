@@ -56,7 +56,8 @@ class JobScheduler:
             self.pools[pool.name] = ActivePool(pool, reconciler)
         made = [each.machine for each in reconciler.everything() if not each.machine.removing]
         for job in self.job_services.tables.unsettled():
-            if job.template and job.outcome is None:  # a crash can fall between the two records
+            # A crash can come after a machine is stored and before its job names it.
+            if job.template and job.outcome is None:
                 own = [
                     Node(each.id, each.name) for each in made if each.purpose.made_for == job.title
                 ]
@@ -85,7 +86,7 @@ class JobScheduler:
         return active_pool
 
     def hear_of(self, machine: str | None, _: object) -> None:
-        """Its record has changed, or its guard has reported."""
+        """Wakes whatever depends on a machine whose record changed, or whose guard reported."""
         for active_job in self.jobs.values():
             job = active_job.job
             if any(node.name == machine for node in job.nodes or job.placing.dropped):
@@ -97,7 +98,8 @@ class JobScheduler:
             self.job_services.review_soon()
 
     def note_stop(self, machine: str) -> None:
-        """A person's stop stands, even of a machine that is already down and waiting for room."""
+        """Records a person's stop, which stands even if the machine is down and waiting for
+        room."""
         for active_job in self.jobs.values():
             if any(node.name == machine for node in active_job.job.nodes):
                 active_job.job.placing.is_stopped = True
@@ -198,7 +200,7 @@ class JobScheduler:
                 ending.collection.give_up(str(stuck))
             else:
                 active_job.end("failed", str(stuck))
-            # Or each in turn would start a machine that someone has just stopped.
+            # Otherwise each queued job would restart a machine that someone has just stopped.
             for other in self.jobs.values():
                 if (
                     isinstance(stuck, Stopped)
@@ -211,7 +213,7 @@ class JobScheduler:
             active_job.wake_up.set()
 
     def _pause_s(self, active_job: ActiveJob) -> float:
-        """Short just after its start or a line of its log, so that a short job ends promptly."""
+        """Polls quickly just after a start or a log line, so that a short job ends promptly."""
         if active_job.is_queued:
             return math.inf
         since = max(active_job.sent_at, active_job.logged_at if active_job.followers else 0)

@@ -1,4 +1,4 @@
-"""A job's files: the push, and the pull of its output."""
+"""Pushes a job's code and data, and pulls and verifies its outputs."""
 
 import asyncio
 import hashlib
@@ -24,7 +24,7 @@ from gpud.util.wording import printable, some_names
 from gpud.vm.jobs import output_check
 
 ON_MACHINE = "gpud-jobs"
-ROUNDS = 5  # of copying and comparing, for an output that others write to as well
+ROUNDS = 5  # An output is copied and compared at most this often, as others may write to it too.
 _PUSH_DATA = Options(ignore_files=False, follow_links=True, delete=True, only_copies=True)
 _PULL = Options(ignore_files=False, follow_links=False, flush=True, patterns=NO_GIT_HOOKS)
 
@@ -33,14 +33,14 @@ RunSync = Callable[[Mapping[str, str] | None, str, str, Options], Awaitable[Repo
 
 class Pulled(Struct, frozen=True):
     files: int
-    remarks: list[str]  # about files that were in the way
+    remarks: list[str]  # These describe the files that were in the way.
 
 
 class Output(Struct, frozen=True):
     """An output folder, as its machine describes it."""
 
     is_folder: bool
-    stray: str | None = None  # why it cannot be pulled
+    stray: str | None = None  # This says why the folder cannot be pulled.
     files: int = 0
     links: list[tuple[str, str]] = []  # These lead to large folders elsewhere on the machine.
     broken_links: list[str] = []
@@ -62,7 +62,7 @@ class Transfers:
         self._turns: dict[str, asyncio.Lock] = {}
 
     async def push(self, job: Job, folder: JobFolder, name: str) -> list[str]:
-        """Gives remarks on the files of its data that were left out or set aside."""
+        """Returns remarks on the data files that were left out or set aside."""
         remarks = []
         for each in job.spec.data:
             # The copy is kept for the machine's next job, along with what a job has added to it.
@@ -79,7 +79,7 @@ class Transfers:
     async def pull(
         self, job: Job, folder: JobFolder, source: str, to: str, found: Output
     ) -> Pulled:
-        """Copies until a comparison of contents finds all the same. Overwrites nothing."""
+        """Copies until the contents on both sides are the same. It overwrites nothing."""
         options = _PULL._replace(keep_changed=True, ledgers=str(folder.ledgers))
         remarks = []
         async with self._turns.setdefault(to, asyncio.Lock()):
@@ -100,7 +100,7 @@ class Transfers:
         raise TransferFailed("it kept changing while it was being compared")
 
     async def fetch(self, source: str, to: Path, count: int) -> None:
-        """Copies a folder of that many files, which nothing is writing to, and compares it."""
+        """Copies a folder of `count` files, which nothing is writing to, and verifies the copy."""
         with tempfile.TemporaryDirectory() as ledgers:
             options = _PULL._replace(ledgers=ledgers)
             await self._sync(source, str(to), options)
@@ -111,7 +111,7 @@ class Transfers:
 
 
 def cached_path(data: Transfer) -> str:
-    """From the machine's home. It ends in a name, as the source may be a single file."""
+    """The path is relative to the machine's home, and ends in a name, as data may be one file."""
     digest = hashlib.sha256(os.fsencode(data.here)).hexdigest()[:16]
     return f"{DATA_ON_MACHINE}/{digest}/{os.path.basename(data.there)}"
 

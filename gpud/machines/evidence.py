@@ -19,13 +19,13 @@ LONGEST_STOP_S = 5 * 60
 
 
 async def set_baseline(handle: MachineHandle) -> None:
-    """Only before its first use, or what was written until now would pass for gpud's own."""
+    """Marks the machine's files as gpud's own. After a first use, that would hide a user's work."""
     if handle.link and not handle.machine.status.used:
         await handle.link.inventory(AskInventory(action="begin", machine=handle.machine.id))
 
 
 def was_never_opened(handle: MachineHandle) -> bool:
-    """Only the daemon that made a machine knows that, as a record may be from a backup."""
+    """Only the daemon that made a machine can know this, as a record may be from a backup."""
     machine = handle.machine
     has_no_disk = not (machine.disks or machine.instance or machine.attempt)
     return has_no_disk or (handle.is_made_here and not machine.status.used)
@@ -36,7 +36,7 @@ def is_empty(inventory: Inventory | None) -> bool:
 
 
 def is_stop_after_listing(machine: Machine) -> bool:
-    """Whether the cloud shows that it has not booted since it listed no new files."""
+    """Whether the cloud shows that the machine has not booted since it listed no new files."""
     disposal, instance = machine.disposal, machine.instance
     if not (disposal and disposal.listed_at and machine.launch.generation == disposal.generation):
         return False
@@ -50,7 +50,7 @@ def is_stop_after_listing(machine: Machine) -> bool:
 
 
 def remove_if_proven(handle: MachineHandle, inventory: Inventory | None = None) -> bool:
-    """`inventory` must have only just been taken."""
+    """Asks for the removal if the disk provably holds no work. `inventory` must be brand new."""
     is_at_rest = handle.observed.is_fresh or handle.machine.instance is None
     is_proven = (
         was_never_opened(handle)
@@ -64,7 +64,7 @@ def remove_if_proven(handle: MachineHandle, inventory: Inventory | None = None) 
 
 
 def still_holds(handle: MachineHandle, resources: list[Resource]) -> bool:
-    """Asked before each deletion, as a crash or a sleep may have come since the evidence."""
+    """Rechecks the evidence before each deletion, as a crash or a sleep may have come since."""
     machine = handle.machine
     if machine.disposal is None:
         return True
@@ -82,6 +82,6 @@ def still_holds(handle: MachineHandle, resources: list[Resource]) -> bool:
 
 
 def drop_replaced_disks(machine: Machine, report: Report) -> None:
-    """Each goes once the new disk has the marker that the old one was given at its last stop."""
+    """Discards each old disk whose marker, written at its last stop, is on the new disk."""
     for disk in [each for each in machine.old_disks if each.token in report.earlier_instances]:
         gc.discard_old_disk(machine, disk)

@@ -1,4 +1,4 @@
-"""Keeps a link open to the guard of each running instance, and takes in what it says."""
+"""Keeps a link open to the guard of each running instance, and records what the guard says."""
 
 import math
 from functools import partial
@@ -17,7 +17,7 @@ from gpud.remote.messages import Progress, Report, SetAllowance, SetPolicy
 from gpud.remote.route import proxy_command
 from gpud.util.durations import format_duration
 
-STOP_TIMES_AHEAD_S = 35 * 86400  # how long a schedule holds with this computer off
+STOP_TIMES_AHEAD_S = 35 * 86400  # The guard can keep a schedule this long with this computer off.
 DAY_S = 86400
 PULL_ECHO_S = 12
 
@@ -27,7 +27,7 @@ def target_of(handle: MachineHandle) -> Target | None:
 
 
 def route_to(handle: MachineHandle) -> Target | None:
-    """Even with no host key yet. A box is always tried, as only that can show that it is on."""
+    """Needs no host key. A stopped box is tried too, as only SSH can show that it is on."""
     machine, adoption = handle.machine, handle.machine.adoption
     instance, place = machine.instance, machine.place
     if not (instance and place and instance.address):
@@ -58,13 +58,14 @@ def keep_link(handle: MachineHandle) -> None:
     if target and handle.link is None:
         handle.observed.link_changed_at = handle.services.clock()
         handle.link = handle.services.open_link(target, partial(_hear, handle))
-        handle.services.committed.publish(handle)  # its allowance is due
+        # This has the budget's allowance sent on the new link.
+        handle.services.committed.publish(handle)
     if handle.link:
         _give_orders(handle, handle.link)
 
 
 def _may_link(handle: MachineHandle) -> bool:
-    """A link gives orders, and only a listing can show that another computer has taken over."""
+    """A link gives orders, so it waits for a listing that could show another leader."""
     machine, observed = handle.machine, handle.observed
     if handle.is_left_alone or observed.only_watches:
         return False
@@ -90,12 +91,14 @@ def _give_orders(handle: MachineHandle, link: Link) -> None:
     offer = machine.offer
     gpu_count = math.ceil(offer.gpu_count) if offer and offer.source != UNPRICED else None
     if machine.adoption:
-        gpu_count = gpu_count or None  # it was counted there, and may have more than its type
+        # The guard counted an adopted VM's GPUs, which may be more than its type has.
+        gpu_count = gpu_count or None
     basis = machine.spec.policy, machine.would_lose_disk, gpu_count, settings, now // DAY_S
     if basis == handle.orders_basis or machine.unread:
         return
     handle.orders_basis = basis
-    policy = replace(machine.policy_in_force, push=(), pull=())  # this computer's paths stay here
+    # This computer's paths are not sent.
+    policy = replace(machine.policy_in_force, push=(), pull=())
     if machine.would_lose_disk:
         link.send_and_repeat(SetAllowance(None))
     stop_times = instants(policy.stop_at, settings.zone(), now - DAY_S, now + STOP_TIMES_AHEAD_S)
@@ -112,7 +115,7 @@ def _hear(handle: MachineHandle, news: LinkEvent) -> None:
     if isinstance(news, LinkError):
         if observed.link_error is None or observed.link_error.kind != news.kind:
             observed.link_changed_at = now
-            handle.invalidate()  # only the cloud can say whether it stopped
+            handle.invalidate()  # Only the cloud can say whether the instance has stopped.
         observed.link_error = news
         is_other_key = handle.machine.launch.public_key != handle.services.public_key
         observed.needs_key = (
@@ -122,7 +125,8 @@ def _hear(handle: MachineHandle, news: LinkEvent) -> None:
         observed.progress = news.text
     else:
         earlier = observed.live_report
-        # A later report may have waited in a buffer, and no cloud keeps a box's clock right.
+        # Only a first report sets the clock: a later one may have waited in a buffer. No cloud
+        # keeps a box's clock right.
         is_fresh = observed.report is None and handle.machine.provider.reports_state
         if is_fresh and news.at and handle.services.clock.check_against_vm(news.at):
             return
@@ -155,7 +159,7 @@ def _what_is_new(handle: MachineHandle, earlier: Report | None, report: Report) 
         machine.status.stop_reason = None
         notes.append(Event("guard", f"its last stop was the guard's: {report.last_stop.reason}"))
     is_behind = report.policy_revision > machine.spec.policy.revision and not machine.unread
-    if is_behind and handle.may_warn():  # as with a database from a backup
+    if is_behind and handle.may_warn():  # The database may be from a backup.
         machine.unread = Unread(
             machine.spec.policy.revision, machine.spec.policy_name, machine.spec.own_policy
         )

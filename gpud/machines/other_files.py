@@ -1,4 +1,4 @@
-"""Brings home what a machine holds beyond a job's outputs."""
+"""Downloads the files that a machine holds beyond a job's outputs."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -14,7 +14,8 @@ from pricing.offers import HOURS_PER_MONTH
 
 DATA_ON_MACHINE = "gpud-jobs/data"
 
-Fetch = Callable[[str, Path, int], Awaitable[None]]  # It copies that many files, and compares them.
+# A fetch copies that many files, and verifies them.
+Fetch = Callable[[str, Path, int], Awaitable[None]]
 
 
 class TransferFailed(GpudError):
@@ -36,7 +37,7 @@ async def gather(
 
 
 async def bring_home(handle: MachineHandle, inventory: Inventory, fetch: Fetch, to: Path) -> bool:
-    """False if they are too large. The outputs that the listing left out must be safe by now."""
+    """Returns False if the files are too large. The job's outputs must already be safe."""
     machine, files = handle.machine, inventory.files
     assert files
     if files.count:
@@ -61,7 +62,7 @@ async def bring_home(handle: MachineHandle, inventory: Inventory, fetch: Fetch, 
 
 
 async def describe_folder(folder: Path) -> str | None:
-    """What has been brought home there."""
+    """Describes the files that have been downloaded into the folder."""
     if not folder.exists():
         return None
     return await asyncio.get_running_loop().run_in_executor(None, partial(_describe, folder))
@@ -85,7 +86,7 @@ def _describe(folder: Path) -> str | None:
 
 
 def parked_per_month(machine: Machine) -> float:
-    """The most, as a snapshot bills only for the blocks that are used."""
+    """This is an upper bound, as a snapshot is billed only for the blocks that are used."""
     fees, disk = machine.launch.fees, machine.disk
     if not (fees and disk):
         return 0

@@ -67,8 +67,10 @@ class Services(Struct, kw_only=True):
     public_key: str
     settings: Callable[[], Settings]
     open_link: Callable[[Target, Callable[[LinkEvent], None]], Link]
-    challenge: Callable[[Target, str, Send], Awaitable[str | None]]  # gives a proven host key
-    budget_objection: Callable[[Machine, Offer], str | None]  # why it may not start on this offer
+    # This returns a host key that the VM has proven.
+    challenge: Callable[[Target, str, Send], Awaitable[str | None]]
+    # This says why a machine may not start on an offer.
+    budget_objection: Callable[[Machine, Offer], str | None]
     # These two say why a machine that was lost with the database may still turn up.
     unfinished_search: Callable[[str | None], str | None]
     awaits_listings: Callable[[], bool]
