@@ -67,10 +67,10 @@ class FolderSide:
         return listing
 
     def targets(self, links: Sequence[str]) -> list[Outcome[Top]]:
-        return _in_turn(self.end.targets, slices(links, _PER_CALL))
+        return _in_batches(self.end.targets, links)
 
     def logins_in(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
-        return _in_turn(self.end.logins_in, slices(entries, _PER_CALL))
+        return _in_batches(self.end.logins_in, entries)
 
     def cannot_hold(self, name: str) -> str | None:
         return None  # The file system refuses a bad name when the file is written.
@@ -83,17 +83,17 @@ class FolderSide:
         return list(chain.from_iterable(in_parallel(self.end.digests, batches, self.end.lanes)))
 
     def make_folders(self, entries: Sequence[Entry]) -> list[Outcome[None]]:
-        batches = slices(entries, _PER_CALL) or [[]]
-        return self._must("written to", lambda: _in_turn(self.end.make_folders, batches))
+        make = self.end.make_folders  # Even with no entries, it makes the top folder.
+        return self._must("written to", lambda: _in_batches(make, entries) or make([]))
 
     def set_attributes(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
-        return _in_turn(self.end.set_attributes, slices(entries, _PER_CALL))
+        return _in_batches(self.end.set_attributes, entries)
 
     def set_aside(self, entries: Sequence[Entry], suffix: str) -> list[Outcome[str]]:
-        return _in_turn(lambda batch: self.end.set_aside(batch, suffix), slices(entries, _PER_CALL))
+        return _in_batches(lambda batch: self.end.set_aside(batch, suffix), entries)
 
     def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
-        return _in_turn(self.end.delete, slices(entries, _PER_CALL))
+        return _in_batches(self.end.delete, entries)
 
     def _must(self, verb: str, action: Callable[[], T]) -> T:
         outcome = attempt(action)
@@ -102,5 +102,5 @@ class FolderSide:
         return outcome
 
 
-def _in_turn(action: Callable[[T], list[R]], batches: Sequence[T]) -> list[R]:
-    return list(chain.from_iterable(map(action, batches)))
+def _in_batches(action: Callable[[Sequence[T]], list[R]], items: Sequence[T]) -> list[R]:
+    return list(chain.from_iterable(map(action, slices(items, _PER_CALL))))

@@ -16,8 +16,9 @@ from gpud.sync.planner import Plan, Planner
 from gpud.sync.received_links import ReceivedLinks
 from gpud.sync.routes import open_direct
 from gpud.sync.side import Side
-from gpud.sync.surveying import Survey, list_source, survey
+from gpud.sync.surveying import Survey, Surveyor
 from gpud.sync.tally import Tally
+from gpud.util.wording import some_names
 from gpud.vm.sync.copier import Copier
 from gpud.vm.sync.entries import CHUNK, FILE, FOLDER, LINK, Broken, Entry, Problem
 from gpud.vm.sync.temporary import Partial, owner_mark, owner_of
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 
 WATCH_EVERY_S = 0.2
 RETRY_EVERY_S = 30
-_NAMES_SHOWN = 10
 
 
 class Sync:
@@ -105,7 +105,10 @@ class Sync:
             time.sleep(max(WATCH_EVERY_S, 3 * took_s))
             began = time.monotonic()
             ends = ends._replace(source_top=ends.source.top())
-            if list_source(ends, self._options, self._machines.home).entries != self._seen:
+            if (
+                Surveyor(ends, self._options, self._machines.home).list_source().entries
+                != self._seen
+            ):
                 return
             took_s = time.monotonic() - began
 
@@ -143,7 +146,7 @@ class _Run:
         for side in (ends.source, ends.destination) if options.requester_pays else ():
             if payer := cost.payer_of(side):
                 self._audience.note(f"Requests and downloads at {side.shown} may bill {payer}.")
-        found = survey(ends, options, self._tally.ledger, self._machines.home)
+        found = Surveyor(ends, options, self._machines.home).survey(self._tally.ledger)
         sides = (ends.source, ends.destination)
         plan = Planner(sides, self._tally.ledger, options, report, self._show_cost).plan(found)
         rejoined = report.copied.keys() - {entry.name for entry in plan.copies}
@@ -162,7 +165,8 @@ class _Run:
             report.kept = {name: self._location(name) + self._suffix for name in plan.edited}
             return found.as_listed
         if doomed:
-            self._ask_to_delete(sorted(doomed))
+            question = f"Delete {some_names(doomed)} from {ends.destination.shown}?"
+            self._audience.confirm(question, "deleting files")
         try:
             self._change(plan, found)
         except Broken as error:
@@ -211,12 +215,6 @@ class _Run:
         is_direct = self._direct and leaving is self.ends.source
         target = cost.site_of(self.ends.destination, self._machines) if is_direct else None
         return cost.charge(size, cost.site_of(leaving, self._machines), target)
-
-    def _ask_to_delete(self, names: list[str]) -> None:
-        more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-        where = self.ends.destination.shown
-        question = f"Delete {', '.join(names[:_NAMES_SHOWN])}{more} from {where}?"
-        self._audience.confirm(question, "deleting files")
 
     def _change(self, plan: Plan, found: Survey) -> None:
         destination, tally, report = self.ends.destination, self._tally, self.report

@@ -14,7 +14,7 @@ from typing import Any
 from gpud.sync.model import Report, shown_name
 from gpud.sync.places import BucketPlace, MachinePlace, parse_place
 from gpud.util.durations import format_duration
-from gpud.util.wording import some_names
+from gpud.util.wording import counted, some_names
 
 _RATE_WINDOW_S = 10
 _TICK_S = 0.2
@@ -158,8 +158,7 @@ def report_as_lines(report: Report) -> Iterator[str]:
     if report.is_detached:
         yield "The machine carries on by itself. Run this again, without --detach, to follow it."
         return
-    count, size = len(report.copied), format_size(sum(report.copied.values()))
-    files = f"{count:,} file{'s' * (count != 1)} ({size})"
+    files = f"{counted(len(report.copied), 'file')} ({format_size(sum(report.copied.values()))})"
     counts = {
         "to delete" if dry_run else "deleted": len(report.deleted),
         "unchanged": report.unchanged,

@@ -33,15 +33,7 @@ class Survey(NamedTuple):
     notes: list[str]
 
 
-def list_source(ends: Ends, options: Options, home: Home) -> Listing:
-    return _Surveyor(ends, options, home).list_source()
-
-
-def survey(ends: Ends, options: Options, ledger: Ledger, home: Home) -> Survey:
-    return _Surveyor(ends, options, home).survey(ledger)
-
-
-class _Surveyor:
+class Surveyor:
     def __init__(self, ends: Ends, options: Options, home: Home) -> None:
         self._ends = ends
         self._options = options

@@ -25,7 +25,7 @@ def test_scenario_31_deleting_is_off_by_default_previewed_and_spares_what_is_exc
     assert not bed.listener.questions
 
     assert bed.sync(source, destination, **options).deleted == preview.deleted
-    assert bed.listener.questions == [f"Delete emptied/old, old, sub/old from {destination}?"]
+    assert bed.listener.questions == [f"Delete old, emptied/old, sub/old from {destination}?"]
     assert contents(destination) == {"a": b"a", "sub/run.log": b""}
     assert sorted(os.listdir(destination)) == ["a", "sub"]
 

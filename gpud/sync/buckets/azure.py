@@ -2,14 +2,17 @@
 
 import base64
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from email.utils import formatdate, parsedate_to_datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 from xml.etree.ElementTree import Element
 
+from msgspec.structs import replace
+
 from gpud.clouds.azure.settings import AzureSettings
+from gpud.clouds.errors import LoginFailed
 from gpud.errors import GpudError, UsageError
 from gpud.sync.buckets.azure_signing import (
     DELEGATION_FIELDS,
@@ -19,8 +22,8 @@ from gpud.sync.buckets.azure_signing import (
     with_shared_key,
 )
 from gpud.sync.buckets.service import Authorize, Service, nanoseconds
-from gpud.sync.buckets.tokens import azure_tokens
 from gpud.sync.places import BucketPlace
+from gpud.util.logins import login_variables
 from gpud.vm.sync.entries import FILE, Entry, Problem
 from gpud.vm.sync.objects import with_metadata
 from gpud.vm.sync.signing import AZURE_VERSION, with_bearer
@@ -49,7 +52,7 @@ class BlobStorage(Service):
         super().__init__(self._account.endpoint, place.bucket, settings)
         self.is_vendors = ".blob.core." in self.endpoint
         has_secret = self._account.key or self._account.sas
-        self._token = None if has_secret else azure_tokens(settings)
+        self._token = None if has_secret else _tokens(settings)
 
     def authorize(self, request: Request) -> Request:
         request = with_headers(request, {"x-ms-version": AZURE_VERSION})
@@ -171,6 +174,23 @@ class BlobStorage(Service):
             ) from None
         fields = {name: key.findtext(tag, "") for name, tag in DELEGATION_FIELDS.items()}
         return key.findtext("Value", ""), fields
+
+
+def _tokens(settings: AzureSettings) -> Callable[[], str] | None:
+    """Returns None if there is no login, and then only public buckets can be read."""
+    from gpud.clouds.azure.login import Login
+
+    options = {
+        "proxies": {"https": settings.proxy} if settings.proxy else None,
+        "connection_verify": settings.ca_bundle or True,
+    }
+    for_storage = replace(settings, management_url="https://storage.azure.com")
+    login = Login(for_storage, login_variables(os.environ, "azure"), lambda: options)
+    try:
+        login.subscription()
+    except LoginFailed:
+        return None
+    return login.token
 
 
 def _entry(blob: Element) -> Entry:

@@ -11,9 +11,9 @@ from gpud.clouds.errors import LoginFailed
 from gpud.clouds.gcp.settings import GcpSettings
 from gpud.errors import GpudError, UsageError
 from gpud.sync.buckets.service import OWN_REQUEST_S, Authorize
-from gpud.sync.buckets.tokens import Token, google_tokens
 from gpud.sync.buckets.xml_api import HOW_TO_PAY, XmlService
 from gpud.sync.places import BucketPlace
+from gpud.util.logins import login_variables
 from gpud.vm.sync.entries import Entry, attempt
 from gpud.vm.sync.signing import Signer, with_bearer
 from gpud.vm.sync.web import Refused, Request
@@ -41,7 +41,7 @@ class CloudStorage(XmlService):
         self.is_vendors = not endpoint
         self._exchange_url = f"{_override('STS') or f'https://sts.{universe}'}/v1/token"
         self._signer = _signer(self._key) if self._key else None
-        self._token: Token | None = None
+        self._token: Callable[[], str] | None = None
         chosen = settings.project or os.environ.get("GOOGLE_CLOUD_PROJECT")
         self._project: Callable[[], str | None] = lambda: chosen or self._key.get("project_id")
         self._advice = (
@@ -49,7 +49,7 @@ class CloudStorage(XmlService):
         )
         if not self._key:
             try:
-                self._token, self._project = google_tokens(settings)
+                self._token, self._project = _tokens(settings)
             except LoginFailed as failure:  # A public bucket can be read without a login.
                 self._advice = str(failure)
 
@@ -104,7 +104,7 @@ class CloudStorage(XmlService):
             "iamConfiguration": {"uniformBucketLevelAccess": {"enabled": True}},
             "lifecycle": {"rule": [{"action": clear_parts, "condition": {"age": 7}}]},
         }
-        token = self._token or google_tokens(self._settings)[0]
+        token = self._token or _tokens(self._settings)[0]
         url = f"{self.endpoint}/storage/v1/b?{urlencode({'project': self._chosen_project()})}"
         request = Request("POST", url, {"Content-Type": "application/json"})
         self.web.send(with_bearer(request, token()), json.dumps(bucket).encode())
@@ -160,6 +160,16 @@ class CloudStorage(XmlService):
                 "Add --relay to copy through this computer."
             ) from None
         return str(json.loads(reply.body)["access_token"])
+
+
+def _tokens(settings: GcpSettings) -> tuple[Callable[[], str], Callable[[], str]]:
+    """Returns functions that give a token and the login's project, or raises LoginFailed."""
+    from gpud.clouds.gcp.login import Login
+    from gpud.clouds.gcp.transport import Transport
+
+    login = Login(settings, login_variables(os.environ, "gcp"), Transport(settings))
+    login.token()
+    return lambda: login.token().text, login.project
 
 
 def _override(service: str) -> str:

@@ -1,7 +1,5 @@
 """Amazon S3, and services that speak its protocol."""
 
-import base64
-import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
@@ -12,6 +10,7 @@ from gpud.sync.buckets.aws_login import aws_login
 from gpud.sync.buckets.service import OWN_REQUEST_S, Authorize
 from gpud.sync.buckets.xml_api import HOW_TO_PAY, XmlService
 from gpud.sync.places import BucketPlace
+from gpud.vm.sync import checksums
 from gpud.vm.sync.entries import Entry, Problem, attempt
 from gpud.vm.sync.signing import aws_signer
 from gpud.vm.sync.web import Refused, Request
@@ -42,10 +41,6 @@ class S3(XmlService):
         self.is_vendors = not self._login.endpoint
         self._move_to(self._login.region)
 
-    @property
-    def signing_region(self) -> str:
-        return self._region
-
     def authorize(self, request: Request) -> Request:
         return self._signed(request, OWN_REQUEST_S)
 
@@ -70,7 +65,7 @@ class S3(XmlService):
                 "expires_at": soon,
             }
 
-        config: Any = {"endpoint": self.endpoint, "region": self._region}
+        config: Any = {"endpoint": self.endpoint, "region": self.signing_region}
         # obstore would otherwise prefer the variable AWS_ENDPOINT_URL_S3.
         config["aws_endpoint_url_s3"] = self.endpoint
         config["request_payer"] = bool(self.payer)  # This overrides obstore's own variable.
@@ -98,38 +93,38 @@ class S3(XmlService):
         except Refused as refusal:
             named = re.search(rb"<Region>([\w-]+)<", refusal.reply.body)
             region = refusal.reply.headers.get("x-amz-bucket-region", named and named[1].decode())
-            if not region or region == self._region:
+            if not region or region == self.signing_region:
                 raise
             self._move_to(region)
             yield from super().objects(prefix, page_size)
 
     def region(self) -> str | None:
         if self.is_vendors:
-            return self._region  # `objects` has already found the bucket's region.
+            return self.signing_region  # `objects` has already found the bucket's region.
         location = attempt(self.location)
         return None if isinstance(location, Exception) else location or "us-east-1"
 
     def create(self, region: str | None) -> None:
         """The bucket is private, as S3 blocks public access by default."""
-        self._move_to(region or self._region)
+        self._move_to(region or self.signing_region)
         # In us-east-1 creating one's own bucket again succeeds, and its rules must not be replaced.
         found = attempt(self.send, self.request("HEAD"))
         if not isinstance(found, Refused):
             raise Problem("it already exists")
-        where = f"<LocationConstraint>{self._region}</LocationConstraint>"
+        where = f"<LocationConstraint>{self.signing_region}</LocationConstraint>"
         body = f"<CreateBucketConfiguration>{where}</CreateBucketConfiguration>".encode()
-        self.send(self.request("PUT"), b"" if self._region == "us-east-1" else body)
+        self.send(self.request("PUT"), b"" if self.signing_region == "us-east-1" else body)
         if found.reply.status == 404:
             self._clear_abandoned_parts()
 
     def _clear_abandoned_parts(self) -> None:
-        digest = base64.b64encode(hashlib.md5(_CLEAR_ABANDONED_PARTS).digest()).decode()
-        request = self.request("PUT", query={"lifecycle": ""}, headers={"Content-MD5": digest})
+        headers = {checksums.HEADER: checksums.checksum([_CLEAR_ABANDONED_PARTS])}
+        request = self.request("PUT", query={"lifecycle": ""}, headers=headers)
         # The rule is optional, as not every login or service allows it.
         attempt(self.send, request, _CLEAR_ABANDONED_PARTS)
 
     def _move_to(self, region: str) -> None:
-        self._region = region
+        self.signing_region = region
         if self.is_vendors:
             china = ".cn" if region.startswith("cn-") else ""
             self.endpoint = f"https://s3.{region}.amazonaws.com{china}"
@@ -137,4 +132,4 @@ class S3(XmlService):
     def _signed(self, request: Request, lasts_s: int) -> Request:
         if self._login.keys is None:
             return request
-        return aws_signer(self._login.keys(), self._region).signed(request, lasts_s)
+        return aws_signer(self._login.keys(), self.signing_region).signed(request, lasts_s)

@@ -17,6 +17,7 @@ from gpud.vm.sync.tree import Tree
 HOLD_AFTER_S = 30  # Only a sync that lasts longer needs to hold the machine up.
 _PIPE_SIZE = MIB // 4  # All of a user's pipes share 64 MiB.
 _SET_PIPE_SIZE = 1031  # This is F_SETPIPE_SZ, which fcntl names only from Python 3.10.
+_TAKE_ENTRIES = ("make_folders", "read_files", "set_attributes", "set_aside", "delete", "logins_in")
 
 
 def main() -> None:
@@ -64,14 +65,7 @@ def _answer(path: str, method: str, arguments: list[Any]) -> Any:
         from gpud.vm.sync import jobs
 
         return getattr(jobs, method[4:])(path, *arguments)
-    if method in (
-        "make_folders",
-        "read_files",
-        "set_attributes",
-        "set_aside",
-        "delete",
-        "logins_in",
-    ):
+    if method in _TAKE_ENTRIES:
         arguments[0] = [Entry(*fields) for fields in arguments[0]]
     elif method in ("write_files", "digests"):
         arguments[0] = [(Entry(*fields), other) for fields, other in arguments[0]]
