@@ -32,7 +32,8 @@ def list_buckets(url: str | None, requester_pays: bool, as_json: bool) -> None:
 
     Example: gpud bucket ls s3://my-data/imagenet
     """
-    from gpud.sync.buckets.opening import cloud_tables
+    from gpud.sync.buckets.registry import cloud_tables
+    from gpud.sync.display import format_size
     from gpud.sync.model import shown_name
     from gpud.sync.places import (
         CLOUD_OF_SCHEME,
@@ -40,7 +41,6 @@ def list_buckets(url: str | None, requester_pays: bool, as_json: bool) -> None:
         check_can_bill_requester,
         parse_bucket,
     )
-    from gpud.sync.showing import format_size
 
     place = parse_bucket(url, needs_name=False) if url else None
     if requester_pays:
@@ -75,7 +75,7 @@ def create(url: str, region: str | None, near: str | None, as_json: bool) -> Non
 
     Example: gpud bucket create s3://my-data --near lab
     """
-    from gpud.sync.buckets.opening import explained, open_service
+    from gpud.sync.buckets.registry import explained, open_service
     from gpud.sync.places import parse_bucket, shown
 
     place = parse_bucket(url)
@@ -100,7 +100,7 @@ def create(url: str, region: str | None, near: str | None, as_json: bool) -> Non
 
 def _buckets(places: "list[BucketPlace]") -> list[dict[str, Any]]:
     """Lists each cloud's buckets. One cloud's failure does not hide those of the others."""
-    from gpud.sync.buckets.opening import explained, open_service
+    from gpud.sync.buckets.registry import explained, open_service
 
     rows, errors = [], []
     for place in places:

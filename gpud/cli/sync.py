@@ -122,8 +122,8 @@ def sync(
     Example: gpud sync s3://my-data/imagenet lab:data
     """
     prepare_process()
-    from gpud.sync.running import Sync
-    from gpud.sync.showing import Display, report_as_json, report_as_lines
+    from gpud.sync.display import Display, report_as_json, report_as_lines
+    from gpud.sync.runner import Sync
 
     given = {"exclude": iter(exclude), "include": iter(include)}
     order = click.get_current_context().meta["filters"]

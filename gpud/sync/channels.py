@@ -25,7 +25,7 @@ from gpud.vm.packing import sources_of
 from gpud.vm.sync import wire
 from gpud.vm.sync.entries import MIB, Broken, Problem
 
-LANES = 6  # OpenSSH allows ten sessions on a connection by default.
+CHANNELS = 6  # OpenSSH allows ten sessions on a connection by default.
 LARGEST_TEXT = 512 * MIB  # One reply may list a folder of millions of files.
 LARGEST_CONTENTS = 8 * MIB
 START_TIMEOUT_S = 60
@@ -44,7 +44,7 @@ class Loader:
     def exec_module(module):
         exec(compile(sources[module.__name__], module.__name__, "exec"), vars(module))
 sys.meta_path.insert(0, Loader)
-from gpud.vm.sync.serving import main
+from gpud.vm.sync.agent import main
 main()
 """
 
@@ -53,7 +53,7 @@ T = TypeVar("T")
 
 @cache
 def _packed_agent() -> bytes:
-    sources = sources_of("gpud.vm.sync.serving").items()
+    sources = sources_of("gpud.vm.sync.agent").items()
     modules = {
         path[:-3].removesuffix("/__init__").replace("/", "."): text for path, text in sources
     }
@@ -71,7 +71,7 @@ class Channel(asyncssh.SSHClientSession[bytes]):
         self._reply = bytearray()
         self._text_end = self._filled = self._size = 0
         self._login = LoginFilter()
-        self._complaint = b""
+        self._stderr = b""
         self._is_greeted = self._is_asked = False
         self._failure: Broken | None = None
 
@@ -108,7 +108,7 @@ class Channel(asyncssh.SSHClientSession[bytes]):
             self._fail(f"cannot be used: {error}")
             return
         if datatype is not None:
-            self._complaint = (self._complaint + data)[-1000:]
+            self._stderr = (self._stderr + data)[-1000:]
             return
         if not self._size and not (data := self._begin_reply(data)):
             return
@@ -123,7 +123,7 @@ class Channel(asyncssh.SSHClientSession[bytes]):
             self._replies.put((bytes(whole[wire.LENGTHS.size : middle]), whole[middle:]))
 
     def connection_lost(self, exc: Exception | None) -> None:
-        said = self._complaint.decode(errors="replace").strip().rpartition("\n")[2]
+        said = self._stderr.decode(errors="replace").strip().rpartition("\n")[2]
         if self._is_greeted or exc:
             self._fail(f"was lost: {exc or said or 'it closed the connection'}")
         elif self._login.failure:
@@ -182,8 +182,8 @@ class Channels:
     def __init__(self, machine: str, access: Access) -> None:
         self.machine = machine
         self._idle: list[Channel] = []
-        self._lanes = threading.Semaphore(LANES)
-        self._open_lanes = LANES
+        self._workers = threading.Semaphore(CHANNELS)
+        self._most_channels = CHANNELS
         self._used_at = time.monotonic()
         self._loop = asyncio.new_event_loop()
         self._loop.call_soon(self._end_idle_agents)
@@ -202,20 +202,20 @@ class Channels:
     @contextmanager
     def lease(self) -> Iterator[Channel]:
         channel = self._take()
-        is_sound = True
+        is_reusable = True
         try:
             yield channel
         except BaseException as error:
             # After any other error a reply may still arrive, so the channel cannot be used again.
-            is_sound = isinstance(error, Problem)
+            is_reusable = isinstance(error, Problem)
             raise
         finally:
-            if is_sound:
+            if is_reusable:
                 self._idle.append(channel)
             else:
                 channel.close()
             self._used_at = time.monotonic()
-            self._lanes.release()
+            self._workers.release()
 
     def close(self) -> None:
         async def hang_up() -> None:
@@ -227,14 +227,14 @@ class Channels:
 
     def _take(self) -> Channel:
         while True:
-            self._lanes.acquire()
+            self._workers.acquire()
             with suppress(IndexError):
                 return self._idle.pop()
             try:
                 if channel := self._wait(self._open):
                     return channel
             except BaseException:
-                self._lanes.release()
+                self._workers.release()
                 raise
 
     def _end_idle_agents(self) -> None:
@@ -255,9 +255,9 @@ class Channels:
                     lambda: channel, command, encoding=None, window=16 * MIB
                 )
         except asyncssh.ChannelOpenError:
-            if self._open_lanes == 1 or self._connection.is_closed():
+            if self._most_channels == 1 or self._connection.is_closed():
                 raise
-            self._open_lanes -= 1
+            self._most_channels -= 1
             return None
         return channel
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 from gpud.sync.ends import Machines
 from gpud.sync.side import Side
 
-WORTH_A_LOOK_BYTES = 5 * 10**9
-WORTH_COUNTING_BYTES = 10**8  # A smaller transfer costs under a cent.
-WORTH_ASKING_DOLLARS = 1.0
+SHOWN_FROM_BYTES = 5 * 10**9
+COUNTED_FROM_BYTES = 10**8  # A smaller transfer costs under a cent.
+ASKED_FROM_DOLLARS = 1.0
 
 
 class Site(NamedTuple):
@@ -26,7 +26,7 @@ def site_of(side: Side, machines: Machines) -> Site | None:
 
     if isinstance(side, BucketSide):
         service = side.service
-        return Site(service.cloud, service.region()) if service.is_vendors else None
+        return Site(service.cloud, service.region()) if service.is_vendor_service else None
     if not side.host:
         return None
     (machine,) = machines.status(side.host)

@@ -9,7 +9,7 @@ from gpud.sync.buckets.bucket import BucketSide
 from gpud.sync.buckets.s3 import S3
 from gpud.sync.machine import RemoteTree
 from gpud.sync.model import Options
-from gpud.sync.tally import Tally
+from gpud.sync.recorder import Recorder
 from gpud.vm.sync import checksums
 from gpud.vm.sync.entries import (
     MIB,
@@ -22,7 +22,7 @@ from gpud.vm.sync.entries import (
     count_parts,
     part_size_for,
 )
-from gpud.vm.sync.jobs import ENDINGS, Event, News
+from gpud.vm.sync.jobs import ENDINGS, Event, JobProgress
 from gpud.vm.sync.objects import FINISH, GET, PUT
 from gpud.vm.sync.threads import in_parallel, slices
 from gpud.vm.sync.web import with_headers
@@ -49,32 +49,34 @@ class Direct:
         # The key is a file and the index of a part.
         self._checksums: dict[tuple[Entry, int], Outcome[str]] = {}
 
-    def rejoin(self, job: str, tally: Tally) -> None:
+    def reattach(self, job: str, recorder: Recorder) -> None:
         """Follows a transfer that an earlier command left running, and records its results."""
-        news = self._tree.ask(News | None, "job_news", job, 0)
-        if news and news.is_running:
-            tally.audience.note(f"{self._tree.channels.machine} is still at an earlier transfer.")
-            tally.report.is_detached = self._options.detach
-        if news and not tally.report.is_detached:
-            self._follow(job, tally)
-            tally.report.failed.clear()  # This run tries those files again.
-            tally.report.conflicts.clear()
+        progress = self._tree.ask(JobProgress | None, "job_progress", job, 0)
+        if progress and progress.is_running:
+            recorder.observer.note(
+                f"{self._tree.channels.machine} is still at an earlier transfer."
+            )
+            recorder.report.is_detached = self._options.detach
+        if progress and not recorder.report.is_detached:
+            self._follow(job, recorder)
+            recorder.report.failed.clear()  # This run tries those files again.
+            recorder.report.conflicts.clear()
 
-    def copy(self, job: str, entries: Sequence[Entry], tally: Tally) -> None:
+    def copy(self, job: str, entries: Sequence[Entry], recorder: Recorder) -> None:
         """Starts the transfer again whenever its access expires, while it makes progress."""
-        report, idle_rounds = tally.report, 0
+        report, idle_rounds = recorder.report, 0
         while entries:
-            self._launch(job, entries, tally)
+            self._launch(job, entries, recorder)
             if self._options.detach and not self._is_refused_for_checksums(job):
                 report.is_detached = True
                 return
-            ending, has_moved = self._follow(job, tally)
+            ending, has_moved = self._follow(job, recorder)
             idle_rounds = 0 if has_moved else idle_rounds + 1
             if ending.kind == "done":
                 return
             if ending.kind == "needs checksums" and not self._bucket.needs_checksums:
                 self._bucket.needs_checksums, idle_rounds = True, 0
-                tally.audience.note("The bucket demands checksums, so each file is read first.")
+                recorder.observer.note("The bucket demands checksums, so each file is read first.")
             elif ending.kind != "expired" or idle_rounds == 2:
                 raise Broken(
                     f"{self._tree.channels.machine} stopped its transfer: {ending.text}. If it "
@@ -87,7 +89,7 @@ class Direct:
         digests: list[Any] = []
         for batch in slices([entry for entry, _ in files], _TASKS_PER_CALL):
             tasks = self._tasks(batch, False, LONGEST_ACCESS_S)
-            digests += self._tree.each(str, "job_digests", tasks, self._order(batch))
+            digests += self._tree.each(str, "job_digests", tasks, self._spec(batch))
         return digests
 
     def _is_refused_for_checksums(self, job: str) -> bool:
@@ -96,7 +98,7 @@ class Direct:
         if not (self._uploads and is_signed_here) or self._bucket.needs_checksums:
             return False
         answers = {"copied", "bytes", *ENDINGS}
-        with self._called_off_by_ctrl_c(job):
+        with self._cancelled_by_ctrl_c(job):
             for event in self._events(job):
                 if event.kind in ("failed", "conflict"):
                     # A failed file reports its bytes too, so they no longer show success.
@@ -119,22 +121,22 @@ class Direct:
             raise found
         return {checksums.HEADER: found}
 
-    def _launch(self, job: str, entries: Sequence[Entry], tally: Tally) -> None:
+    def _launch(self, job: str, entries: Sequence[Entry], recorder: Recorder) -> None:
         if self._bucket.needs_checksums:
             self._read_checksums(entries)
-        order = self._order(entries)
+        spec = self._spec(entries)
         pace = min(self._options.bytes_per_s or _SLOW_BYTES_PER_S, _SLOW_BYTES_PER_S)
-        lasts_s = min(LONGEST_ACCESS_S, SHORTEST_ACCESS_S + int(order["size"] / pace))
+        lasts_s = min(LONGEST_ACCESS_S, SHORTEST_ACCESS_S + int(spec["size"] / pace))
         with self._tree.channels.lease() as channel:
             for batch in slices(entries, _TASKS_PER_CALL):
                 tasks = self._tasks(batch, self._uploads, lasts_s)
                 for entry, task in zip(batch, tasks, strict=True):
                     if isinstance(task, Problem):
-                        tally.on_file(entry, task)
+                        recorder.on_file(entry, task)
                 channel.call("", "job_queue", [t for t in tasks if not isinstance(t, Problem)])
-            channel.call(self._tree.path, "job_launch", job, {**order, "lasts_s": lasts_s})
+            channel.call(self._tree.path, "job_launch", job, {**spec, "lasts_s": lasts_s})
 
-    def _order(self, entries: Sequence[Entry]) -> dict[str, Any]:
+    def _spec(self, entries: Sequence[Entry]) -> dict[str, Any]:
         service = self._bucket.service
         region = service.signing_region if isinstance(service, S3) else ""
         return {
@@ -168,51 +170,51 @@ class Direct:
         asks_bucket = writes and any(entry.size > part_size_for(entry.size) for entry in entries)
         return in_parallel(lambda entry: attempt(task, entry), entries, 32 if asks_bucket else 1)
 
-    def _follow(self, job: str, tally: Tally) -> tuple[Event, bool]:
+    def _follow(self, job: str, recorder: Recorder) -> tuple[Event, bool]:
         """Returns the transfer's last event, and whether it moved any data."""
         ending = Event("broken", text="it ended without a word, as when the machine restarts")
         has_moved = False
-        with self._called_off_by_ctrl_c(job):
+        with self._cancelled_by_ctrl_c(job):
             for event in self._events(job):
                 has_moved |= event.kind in ("bytes", "copied")
                 if event.kind in ENDINGS:
                     ending = event
                 else:
-                    self._take_in(event, tally)
-        tally.ledger.save()
+                    self._record(event, recorder)
+        recorder.ledger.save()
         self._tree.ask(None, "job_clear", job)
         return ending, has_moved
 
     def _events(self, job: str) -> Iterator[Event]:
         offset, pause_s = 0, 0.01
-        while news := self._tree.ask(News | None, "job_news", job, offset):
-            offset = news.offset
-            yield from news.events
-            if not (news.is_running or news.events):
+        while progress := self._tree.ask(JobProgress | None, "job_progress", job, offset):
+            offset = progress.offset
+            yield from progress.events
+            if not (progress.is_running or progress.events):
                 return
-            time.sleep(pause_s if news.is_running else 0)
+            time.sleep(pause_s if progress.is_running else 0)
             pause_s = min(pause_s * 1.5, _LONGEST_POLL_S)
 
     @contextmanager
-    def _called_off_by_ctrl_c(self, job: str) -> Iterator[None]:
+    def _cancelled_by_ctrl_c(self, job: str) -> Iterator[None]:
         try:
             yield
         except KeyboardInterrupt:
             self._tree.ask(None, "job_stop", job)
             raise
 
-    def _take_in(self, event: Event, tally: Tally) -> None:
+    def _record(self, event: Event, recorder: Recorder) -> None:
         entry = Entry(event.name, "", event.size, 0, None, event.text)
         if event.kind == "total":
-            tally.audience.begin(event.files, event.size)
+            recorder.observer.begin(event.files, event.size)
         elif event.kind in ("bytes", "resumed"):
-            tally.on_bytes(event.size, event.kind == "resumed")
+            recorder.on_bytes(event.size, event.kind == "resumed")
         elif event.kind == "copied":
-            tally.on_file(entry, event.stamp)
+            recorder.on_file(entry, event.stamp)
             if self._uploads and event.size > part_size_for(event.size):
                 self._bucket.forget_upload(event.name)
         else:
-            tally.on_file(entry, (Conflict if event.kind == "conflict" else Problem)(event.text))
+            recorder.on_file(entry, (Conflict if event.kind == "conflict" else Problem)(event.text))
 
 
 def _count_requests(entry: Entry) -> int:

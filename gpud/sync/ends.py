@@ -51,7 +51,7 @@ def open_ends(
         _open(place, text, machines, connected, cleanup, requester_pays)
         for place, text in zip(places, texts, strict=True)
     ]
-    return partial(_look, sides[0], sides[1], places[0].path, places[1].path)
+    return partial(_inspect, sides[0], sides[1], places[0].path, places[1].path)
 
 
 def check_without_machines(
@@ -77,7 +77,7 @@ def _open(
         return FolderSide(place.path)
     if isinstance(place, BucketPlace):
         from gpud.sync.buckets.bucket import BucketSide
-        from gpud.sync.buckets.opening import open_service
+        from gpud.sync.buckets.registry import open_service
         from gpud.sync.buckets.uploads import Uploads
 
         service = open_service(place, requester_pays)
@@ -93,7 +93,7 @@ def _open(
     return FolderSide(place.path, place.machine, partial(RemoteTree, connected[place.machine]))
 
 
-def _look(source: Side, destination: Side, source_path: str, destination_path: str) -> Ends:
+def _inspect(source: Side, destination: Side, source_path: str, destination_path: str) -> Ends:
     ours, theirs = in_parallel(lambda side: side.top(), (source, destination), 2)
     if ours.entry is None:
         raise _nothing_at(source)

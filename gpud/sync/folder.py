@@ -39,7 +39,7 @@ class FolderSide:
         self._open_tree = open_tree
 
     def top(self) -> Top:
-        return self._must("read", self.end.top)
+        return self._or_error("read", self.end.top)
 
     def below(self, name: str) -> "FolderSide":
         return self.at(f"{self.path.removesuffix('/')}/{name}")
@@ -76,15 +76,15 @@ class FolderSide:
         return None  # The file system refuses a bad name when the file is written.
 
     def folding(self) -> tuple[bool, bool]:
-        return self._must("written to", self.end.folding)
+        return self._or_error("written to", self.end.folding)
 
     def digests(self, files: Sequence[tuple[Entry, int]]) -> list[Outcome[str]]:
-        batches = slices(files, min(self.end.batch, len(files) // self.end.lanes + 1))
-        return list(chain.from_iterable(in_parallel(self.end.digests, batches, self.end.lanes)))
+        batches = slices(files, min(self.end.batch, len(files) // self.end.workers + 1))
+        return list(chain.from_iterable(in_parallel(self.end.digests, batches, self.end.workers)))
 
     def make_folders(self, entries: Sequence[Entry]) -> list[Outcome[None]]:
         make = self.end.make_folders  # Even with no entries, it makes the top folder.
-        return self._must("written to", lambda: _in_batches(make, entries) or make([]))
+        return self._or_error("written to", lambda: _in_batches(make, entries) or make([]))
 
     def set_attributes(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
         return _in_batches(self.end.set_attributes, entries)
@@ -95,7 +95,7 @@ class FolderSide:
     def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
         return _in_batches(self.end.delete, entries)
 
-    def _must(self, verb: str, action: Callable[[], T]) -> T:
+    def _or_error(self, verb: str, action: Callable[[], T]) -> T:
         outcome = attempt(action)
         if isinstance(outcome, Problem):
             raise GpudError(f"{self.shown} cannot be {verb}: {outcome}.")

@@ -42,7 +42,7 @@ def follow_links(
     selection: Selection, home: Home, is_limited: bool, within: str | None = None
 ) -> Links:
     """A link that leads nowhere stays as it is: it may name a path that the destination has."""
-    follower = _Follower(selection, is_limited, within)
+    follower = _LinkFollower(selection, is_limited, within)
     received = () if selection.side.host else ReceivedLinks(home)
     waiting = [link.name for link in leading_out(selection)]
     paths = [os.path.join(selection.top.path, name) for name in waiting]
@@ -55,7 +55,7 @@ def follow_links(
     return follower.links
 
 
-class _Follower:
+class _LinkFollower:
     def __init__(self, selection: Selection, is_limited: bool, within: str | None) -> None:
         self.links = Links({}, {}, {}, [])
         self._selection = selection
@@ -100,7 +100,7 @@ class _Follower:
         except TooManyFiles:
             if not self._is_limited:
                 raise
-            return self._give_up(name, target)
+            return self._skip_too_large(name, target)
         except Problem as problem:
             outer.listing.unreadable[name] = str(problem)
             outer.hold_back({name: f"it is a link to {target.path}, which cannot be listed"})
@@ -113,7 +113,7 @@ class _Follower:
             elif outer.rules.verdict(full, is_folder) is False:
                 ignored.append(full)
         if self._is_limited and sum(x.size for x in entries.values()) > LARGEST_LINKED_BYTES:
-            return self._give_up(name, target)
+            return self._skip_too_large(name, target)
         self._entries[name] = target.entry._replace(name=name)
         self._entries.update(entries)
         outer.listing.ignored.extend(ignored)
@@ -130,7 +130,7 @@ class _Follower:
         self.links.followed[name] = target.path
         self.links.in_memory.extend(f"{name}/{each}" if each else name for each in target.in_memory)
 
-    def _give_up(self, name: str, target: Top) -> list[tuple[str, str]]:
+    def _skip_too_large(self, name: str, target: Top) -> list[tuple[str, str]]:
         self.links.too_large[name] = target.path
         reason = (
             f"it is a link to {target.path}, which holds over 1 GiB or {MOST_LINKED_ENTRIES:,} "

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from gpud.sync.channels import LANES, Channels
+from gpud.sync.channels import CHANNELS, Channels
 from gpud.vm.sync.entries import (
     CHUNK,
     FILE,
@@ -28,7 +28,7 @@ from gpud.vm.sync.entries import (
 from gpud.vm.sync.rules import Rules
 from gpud.vm.sync.temporary import is_temporary
 from gpud.vm.sync.tree import Top
-from gpud.vm.sync.walking import Page
+from gpud.vm.sync.walk import Page
 
 _LATEST_TIME_NS = 2**65
 _LARGEST_FILE = 2**46
@@ -36,7 +36,7 @@ _FILE = tuple[Entry, memoryview]
 
 
 class RemoteTree:
-    lanes = read_lanes = LANES
+    workers = read_workers = CHANNELS
     batch = 256
 
     def __init__(self, channels: Channels, path: str) -> None:
@@ -54,7 +54,7 @@ class RemoteTree:
             self._require(
                 is_safe_name(entry.name)
                 and entry.name.rpartition("/")[0] in known
-                and _is_sound(entry)
+                and _is_valid(entry)
                 and not (rules and rules.leaves_out(entry.name, entry.kind == FOLDER))
             )
         self._require(known.issuperset(page.later))
@@ -139,7 +139,7 @@ class RemoteTree:
 
     def _checked_top(self, reply: list[Any]) -> Top:
         top: Top = self._convert(reply, Top)
-        self._require(top.entry is None or (_is_sound(top.entry) and not top.entry.name))
+        self._require(top.entry is None or (_is_valid(top.entry) and not top.entry.name))
         self._require(_is_text(top.path))
         return top
 
@@ -148,7 +148,7 @@ class RemoteTree:
         if entry != asked:
             # A link must arrive as listed, as ReceivedLinks has recorded it that way.
             self._require(asked.kind == FILE)
-            self._require(entry[:2] == asked[:2] and _is_sound(entry._replace(replaces=None)))
+            self._require(entry[:2] == asked[:2] and _is_valid(entry._replace(replaces=None)))
             entry = entry._replace(replaces=asked.replaces, detail=asked.detail)
         self._require(len(content) == entry.size)
         return entry, content
@@ -157,17 +157,17 @@ class RemoteTree:
         try:
             return msgspec.convert(reply, shape, builtin_types=[memoryview])
         except msgspec.ValidationError:
-            raise self._nonsense() from None
+            raise self._invalid_reply() from None
 
     def _require(self, condition: bool) -> None:
         if not condition:
-            raise self._nonsense()
+            raise self._invalid_reply()
 
-    def _nonsense(self) -> Broken:
+    def _invalid_reply(self) -> Broken:
         return Broken(f"{self.channels.machine} sent a reply that makes no sense")
 
 
-def _is_sound(entry: Entry) -> bool:
+def _is_valid(entry: Entry) -> bool:
     return (
         entry.kind in (FILE, LINK, FOLDER, SPECIAL)
         and 0 <= entry.size <= (_LARGEST_FILE if entry.kind == FILE else 0)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpud.errors import GpudError
-from gpud.sync.buckets.opening import explained, open_service
+from gpud.sync.buckets.registry import explained, open_service
 from gpud.sync.buckets.service import Service
 from gpud.sync.places import parse_bucket, shown
 from gpud.vm.sync.entries import Entry

@@ -81,7 +81,7 @@ def shown_name(name: str) -> str:
     return printable(name.encode(errors="backslashreplace").decode())
 
 
-class Audience(Protocol):
+class Observer(Protocol):
     """Shows a sync's progress and asks its questions. Several threads call `advance`."""
 
     def note(self, text: str) -> None: ...

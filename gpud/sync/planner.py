@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from gpud.sync.collisions import find_collisions
-from gpud.sync.comparing import Pair, same_contents
+from gpud.sync.comparison import Pair, same_contents
 from gpud.sync.ledger import Ledger
 from gpud.sync.model import Options, Report
 from gpud.sync.side import Listing, Side
-from gpud.sync.surveying import Survey
+from gpud.sync.survey import Survey
 from gpud.util.wording import some_names
 from gpud.vm.sync.entries import (
     ABSENT,
@@ -41,7 +41,7 @@ class Plan:
         self.as_in_ledger = 0  # This counts the files that the ledger knew to be the same.
         self.deletions: list[Entry] = []
         # These may exist nowhere else, so they are kept as versions.
-        self.edited: dict[str, Entry] = {}
+        self.to_keep: dict[str, Entry] = {}
         self.no_deleting: str | None = None  # This is the reason, if --delete is refused.
 
 
@@ -62,7 +62,7 @@ class Planner:
         self._options = options
         self._report = report
         self._plan = Plan()
-        self._doubts: list[Pair] = []
+        self._to_compare: list[Pair] = []
         self._only_touched: set[str] = set()
 
     def plan(self, survey: Survey) -> Plan:
@@ -109,7 +109,7 @@ class Planner:
                     plan.folders.append(entry)
             else:
                 self._plan_file(entry, present if present and present.kind != FOLDER else None)
-        self._settle_doubts()
+        self._compare_contents()
         self._finish_folders(source)
         return plan
 
@@ -145,18 +145,18 @@ class Planner:
         elif entry.kind == LINK:
             (self._match if entry.detail == present.detail else self._copy)(entry, present)
         elif checksum or entry.mode is None or _alike(entry, present):
-            self._doubts.append((entry, present))
+            self._to_compare.append((entry, present))
         elif self._ledger.destination_stamp(entry.name) == present.stamp:
             self._copy(entry, present)  # Only the source has changed.
         else:
-            self._doubts.append((entry, present))
+            self._to_compare.append((entry, present))
 
-    def _settle_doubts(self) -> None:
+    def _compare_contents(self) -> None:
         # A file that differs may become a conflict or a kept version, which someone must then
         # deal with, so it is worth reading a bucket to rule that out.
         options = self._options
         groups: dict[bool, list[Pair]] = {False: [], True: []}
-        for pair in self._doubts:
+        for pair in self._to_compare:
             may_read = options.keep_changed or not options.dry_run
             groups[options.checksum or (may_read and not self._is_as_synced(pair[1]))].append(pair)
         for must_know, pairs in groups.items():
@@ -181,12 +181,12 @@ class Planner:
             self._report.conflicts[entry.name] = reason
         else:
             if present and present.kind != SPECIAL:
-                self._keep_if_edited(present)
+                self._keep_unless_copy(present)
             self._plan.copies.append(entry._replace(replaces=self._expected(present)))
 
-    def _keep_if_edited(self, present: Entry) -> None:
+    def _keep_unless_copy(self, present: Entry) -> None:
         if not self._is_as_synced(present):
-            self._plan.edited[present.name] = present
+            self._plan.to_keep[present.name] = present
 
     def _expected(self, present: Entry | None) -> str | None:
         """Returns the stamp that the file must still have just before it is replaced or deleted."""
@@ -230,7 +230,7 @@ class Planner:
                     self._report.conflicts[present.name] = reason
                     continue
                 if present.kind != FOLDER and any(self._ledger.stamps_from_any_sync(present.name)):
-                    self._keep_if_edited(present)
+                    self._keep_unless_copy(present)
                 self._plan.deletions.append(present._replace(replaces=self._expected(present)))
             if self._options.keep_changed or self._options.only_copies:
                 self._spare_folders_not_ours([*made_there, *self._report.conflicts])
@@ -250,9 +250,11 @@ class Planner:
         if not clashing:
             return
         plan = self._plan
-        doomed = {entry.name for entry in plan.deletions}
+        to_delete = {entry.name for entry in plan.deletions}
         for present in clashing:
-            if problem := _blocking(present.name, blocked) or self._why_it_stays(present, doomed):
+            if problem := _blocking(present.name, blocked) or self._why_it_stays(
+                present, to_delete
+            ):
                 blocked[present.name] = problem
         names, later = {present.name for present in clashing}, []
         for each in plan.deletions:
@@ -261,14 +263,14 @@ class Planner:
             elif blocked.keys().isdisjoint(ways):
                 plan.in_the_way.append(each)
             else:
-                plan.edited.pop(each.name, None)
+                plan.to_keep.pop(each.name, None)
         plan.deletions = later
 
-    def _why_it_stays(self, present: Entry, doomed: set[str]) -> Problem | None:
+    def _why_it_stays(self, present: Entry, to_delete: set[str]) -> Problem | None:
         name = present.name
         if name in self._report.conflicts:
             return Conflict(self._report.conflicts[name])
-        if name not in doomed:
+        if name not in to_delete:
             advice = "" if self._options.delete else "; --delete would replace it"
             return Problem(f"a {present.kind} has the name {name} at the destination{advice}")
         if present.kind != FOLDER:
@@ -277,9 +279,9 @@ class Planner:
         inside = self._destination.below(name).listing(Rules([]))
         held = {f"{name}/{each}" for each in (*inside.entries, *inside.unreadable)}
         holds = f"the folder {name} at the destination holds"
-        if any(each in self._plan.edited or is_kept_version(each) for each in held):
+        if any(each in self._plan.to_keep or is_kept_version(each) for each in held):
             return Problem(f"{holds} files edited there")
-        if spared := some_names(held - doomed, 3):
+        if spared := some_names(held - to_delete, 3):
             return Problem(f"{holds} {spared}, which --delete leaves alone")
         return None
 

@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING
 
 from gpud.errors import UsageError
 from gpud.sync.ends import Ends, Machines
-from gpud.sync.model import Audience, Options
+from gpud.sync.model import Observer, Options
 
 if TYPE_CHECKING:
     from gpud.sync.direct import Direct
 
 
 def open_direct(
-    ends: Ends, options: Options, machines: Machines, audience: Audience
+    ends: Ends, options: Options, machines: Machines, observer: Observer
 ) -> "Direct | None":
     uploads = ends.destination.is_bucket
     bucket, machine = (
@@ -32,7 +32,7 @@ def open_direct(
             raise UsageError(
                 f"--detach needs the machine to reach the bucket itself, but {reason}."
             )
-        audience.note(f"The data goes through this computer, as {reason}.")
+        observer.note(f"The data goes through this computer, as {reason}.")
         return None
     direct = Direct(bucket, machine.end, uploads, options)
     bucket.digests_elsewhere = direct.digests

@@ -6,10 +6,10 @@ import sys
 
 from gpud.client import Client
 from gpud.errors import GpudError
+from gpud.sync.display import Display
 from gpud.sync.model import Options, Report
 from gpud.sync.process import prepare_process
-from gpud.sync.running import Sync
-from gpud.sync.showing import Display
+from gpud.sync.runner import Sync
 
 
 def main() -> None:

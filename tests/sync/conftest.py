@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from gpud.client import Client
-from gpud.sync.buckets.opening import open_service
+from gpud.sync.buckets.registry import open_service
 from gpud.sync.model import Options
 from gpud.sync.places import parse_bucket
-from gpud.sync.running import Sync
+from gpud.sync.runner import Sync
 from gpud.vm.sync import web
 from tests.support.homes import Gpud
 from tests.sync import servers

@@ -10,7 +10,7 @@ import pytest
 
 from gpud.sync.ledger import Ledger
 from gpud.vm.common import stamps
-from gpud.vm.sync import tree, walking
+from gpud.vm.sync import tree
 from gpud.vm.sync.copier import Copier
 from tests.sync.trees import MIB, attributes, contents, noise, write
 
@@ -75,7 +75,7 @@ def test_a_large_file_is_not_sent_again_when_the_ledger_is_lost(bed, kind, lists
 
 
 def test_checksum_finds_what_the_stamps_hide(bed, monkeypatch):
-    for module in (tree, walking):
+    for module in (tree, walk):
         monkeypatch.setattr(module, "stamp_of", lambda status: "1 1 1")
     here, there = bed.new(files={"a": b"1"}), bed.new("machine")
     bed.sync(here, there)
@@ -151,7 +151,7 @@ def test_where_times_are_whole_seconds_a_file_is_read_after_its_tick(bed, monkey
             if wait_s >= 0.5:
                 write(source, {"last.pt": b"step 2"})
 
-    for module in (tree, walking):
+    for module in (tree, walk):
         monkeypatch.setattr(module, "stamp_of", lambda status: f"{status.st_size} 0 {100 * 10**9}")
     monkeypatch.setattr(stamps, "time", Clock())
     bed.sync(source, destination)

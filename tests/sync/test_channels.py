@@ -12,7 +12,7 @@ from gpud.errors import GpudError
 from gpud.remote.shell import START_MARK
 from gpud.sync import channels
 from gpud.sync.model import Options
-from gpud.sync.running import Sync
+from gpud.sync.runner import Sync
 from gpud.vm.sync import wire
 from gpud.vm.sync.entries import Broken
 from tests.support.waiting import eventually

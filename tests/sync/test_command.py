@@ -15,9 +15,9 @@ from click.testing import CliRunner
 from gpud.cli.bucket import bucket
 from gpud.cli.sync import sync
 from gpud.errors import GpudError, UsageError
+from gpud.sync.display import Display
 from gpud.sync.measure import measure_bucket
 from gpud.sync.places import BucketPlace, FolderPlace, MachinePlace, parse_place
-from gpud.sync.showing import Display
 from gpud.vm import sync as agent
 from gpud.vm.packing import sources_of
 from gpud.vm.sync import copier
@@ -194,7 +194,7 @@ def test_a_bucket_needs_a_region_where_the_machines_do_not_agree(bed):
 
 
 def test_the_agent_needs_only_the_standard_library_of_python_3_8():
-    sent_along = {path[:-3].replace("/", ".") for path in sources_of("gpud.vm.sync.serving")}
+    sent_along = {path[:-3].replace("/", ".") for path in sources_of("gpud.vm.sync.agent")}
     for path in Path(agent.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 8))):
             if isinstance(node, ast.Import | ast.ImportFrom):

@@ -10,7 +10,7 @@ from gpud.errors import UsageError
 from gpud.sync import cost, direct
 from gpud.sync.buckets.bucket import BucketSide
 from gpud.sync.channels import Channel
-from gpud.vm.sync.web import Refused, Request, Web
+from gpud.vm.sync.web import HttpClient, Refused, Request
 from tests.support.waiting import eventually
 from tests.sync.servers import AWS_KEYS, AZURE_KEY, attached_role, gateway
 from tests.sync.trees import MIB, noise
@@ -46,13 +46,13 @@ def test_the_machine_gets_access_to_those_objects_alone_and_no_login(bed, sent, 
 
     (((task,),),) = [arguments for method, arguments in sent if method == "job_queue"]
     given = task[1]["get"]
-    assert Web().send(given).body == b"w"
+    assert HttpClient().send(given).body == b"w"
     for other in (
         Request("GET", given.url.replace("wanted", "secret"), {}),
         Request("PUT", given.url, {"x-ms-blob-type": "BlockBlob"}),
     ):
         with pytest.raises(Refused, match="HTTP 403"):
-            Web().send(other)
+            HttpClient().send(other)
 
 
 def test_it_carries_on_with_this_computer_gone_and_holds_the_machine(bed):
@@ -144,7 +144,7 @@ def test_a_large_transfer_across_regions_shows_its_cost_and_asks_first(bed, monk
     listing = BucketSide.listing
 
     def as_a_terabyte_in_virginia(self, *arguments):
-        self.service.is_vendors = True
+        self.service.is_vendor_service = True
         entries = (found := listing(self, *arguments)).entries
         entries["a"] = entries["a"]._replace(size=10**12)
         return found
@@ -164,7 +164,7 @@ def test_a_large_transfer_across_regions_shows_its_cost_and_asks_first(bed, monk
 def test_the_fee_for_what_was_copied_is_counted_once_for_the_machine(bed, monkeypatch):
     machine, here, fees = bed.new("machine", {"a": b"a" * 1000}), bed.new("folder"), []
     bed.machines["lab"].update(cloud="aws", region="eu-west-1")
-    monkeypatch.setattr(cost, "WORTH_COUNTING_BYTES", 1)
+    monkeypatch.setattr(cost, "COUNTED_FROM_BYTES", 1)
     monkeypatch.setattr(Client, "count_transfer", lambda _, *fee: fees.append(fee))
     for is_dry in (True, False, False):
         bed.sync(machine, here, dry_run=is_dry)

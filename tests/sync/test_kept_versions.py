@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from gpud.machines.sync_process import run_sync
+from gpud.sync.display import report_as_lines
 from gpud.sync.model import Options
-from gpud.sync.showing import report_as_lines
 from gpud.vm.sync.copier import Copier
 from tests.sync.servers import refusal
 from tests.sync.trees import MIB, contents, noise, write

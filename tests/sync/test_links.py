@@ -5,7 +5,7 @@ import os
 import pytest
 
 from gpud.sync import links
-from gpud.sync.showing import report_as_lines
+from gpud.sync.display import report_as_lines
 from tests.support.checkouts import git, private_key
 from tests.sync.trees import MIB, contents, noise, write
 

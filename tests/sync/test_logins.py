@@ -20,7 +20,7 @@ from gpud.sync.buckets import azure_signing
 from gpud.sync.places import parse_bucket
 from gpud.vm.sync.entries import FILE, Entry
 from gpud.vm.sync.signing import AZURE_VERSION, AwsKeys, aws_signer, encode_query
-from gpud.vm.sync.web import Request, Web
+from gpud.vm.sync.web import HttpClient, Request
 from tests.sync.servers import AWS_KEYS, AZURE_ACCOUNT, AZURE_KEY, azurite, gateway, in_thread
 from tests.sync.trees import contents, write
 
@@ -163,7 +163,7 @@ def test_an_az_login_works_over_tls_and_signs_for_one_blob(bed, tmp_path):
         bed.sync(bed.new(files=FILES), url)
         given = service.grant("", ["a b"], False, 600)(service.request("GET", "a b"))
         assert token not in repr(given)
-        assert Web(ca_bundle=f"{folder}/cert.pem").send(given).body == b"a"
+        assert HttpClient(ca_bundle=f"{folder}/cert.pem").send(given).body == b"a"
 
 
 def test_a_service_accounts_key_signs_as_googles_documentation_says(bed):

@@ -162,7 +162,7 @@ def test_the_azure_role_has_the_rights_that_are_used(bed, monkeypatch):
         # Only a login without a key asks to sign, and Azurite refuses a token over plain HTTP.
         keyless = re.sub("AccountKey=[^;]*;", "", os.environ["AZURE_STORAGE_CONNECTION_STRING"])
         bed.set_variables(AZURE_STORAGE_CONNECTION_STRING=keyless)
-        monkeypatch.setattr(azure, "azure_tokens", lambda _: lambda: "token")
+        monkeypatch.setattr(azure, "_tokens", lambda _: lambda: "token")
         with pytest.raises(GpudError, match="would not let this login sign"):
             bed.service(url).grant("in", [], False, 600)
     used = rights_used(recorder.calls, AZURE_ACTIONS, f"{BLOB_SERVICES}/", account_depth=1)

@@ -50,7 +50,7 @@ class BlobStorage(Service):
     def __init__(self, place: BucketPlace, settings: AzureSettings) -> None:
         self._account = _find_account(place)
         super().__init__(self._account.endpoint, place.bucket, settings)
-        self.is_vendors = ".blob.core." in self.endpoint
+        self.is_vendor_service = ".blob.core." in self.endpoint
         has_secret = self._account.key or self._account.sas
         self._token = None if has_secret else _tokens(settings)
 

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from gpud.sync.buckets.opening import explained
+from gpud.sync.buckets.registry import explained
 from gpud.sync.buckets.service import Service, nanoseconds
 from gpud.sync.buckets.uploads import Uploads
 from gpud.sync.side import Listing
@@ -61,7 +61,9 @@ class BucketSide(Objects):
         self.path = path.removesuffix("/")
         self.shown = shown
         # S3's endpoint changes once the region is known, and a ledger needs a fixed name.
-        self.host = "s3:/" if service.cloud == "aws" and service.is_vendors else service.endpoint
+        self.host = (
+            "s3:/" if service.cloud == "aws" and service.is_vendor_service else service.endpoint
+        )
         self._names_folder = path.endswith("/") or not path
         # If this is set, a machine reads the objects, as it is nearer to them.
         self.digests_elsewhere: Digests | None = None
@@ -144,7 +146,7 @@ class BucketSide(Objects):
                 if other.detail == entry.detail and is_kept_version(other.name):
                     outcomes[entry.name] = other.name.rpartition("/")[2]
 
-        in_parallel(partial(attempt, find_earlier), [x for x in entries if x.detail], self.lanes)
+        in_parallel(partial(attempt, find_earlier), [x for x in entries if x.detail], self.workers)
         missing = [entry for entry in entries if entry.name not in outcomes]
         Copier(self, kept, on_file, lambda *_: None).copy(missing)
         return [outcomes[entry.name] for entry in entries]
@@ -154,10 +156,10 @@ class BucketSide(Objects):
         files = [entry for entry in entries if entry.kind != FOLDER]
         in_bulk = self.service.cloud == "aws" and all(entry.replaces is None for entry in files)
         batches = slices(files, _DELETES_PER_REQUEST if in_bulk else 1)
-        outcomes = chain.from_iterable(in_parallel(self._delete_batch, batches, self.lanes))
+        outcomes = chain.from_iterable(in_parallel(self._delete_batch, batches, self.workers))
         keys = [f"{self.key(entry.name)}/" for entry in entries if entry.detail == _MARKER]
         requests = [self.service.request("DELETE", key) for key in keys]
-        in_parallel(lambda request: attempt(self.service.send, request), requests, self.lanes)
+        in_parallel(lambda request: attempt(self.service.send, request), requests, self.workers)
         return [True if entry.kind == FOLDER else next(outcomes) for entry in entries]
 
     def read_file(self, entry: Entry) -> tuple[Entry, bytes]:

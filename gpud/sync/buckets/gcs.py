@@ -38,7 +38,7 @@ class CloudStorage(XmlService):
         universe = self._key.get("universe_domain", "googleapis.com")
         endpoint = _override("STORAGE").partition("/storage/v1")[0] or self._key.get("gcs_base_url")
         super().__init__(endpoint or f"https://storage.{universe}", place.bucket, settings)
-        self.is_vendors = not endpoint
+        self.is_vendor_service = not endpoint
         self._exchange_url = f"{_override('STS') or f'https://sts.{universe}'}/v1/token"
         self._signer = _signer(self._key) if self._key else None
         self._token: Callable[[], str] | None = None

@@ -38,7 +38,7 @@ class S3(XmlService):
         self._login = aws_login(settings)
         super().__init__(self._login.endpoint or "", place.bucket, settings)
         self.web.ca_bundle = self._login.ca_bundle
-        self.is_vendors = not self._login.endpoint
+        self.is_vendor_service = not self._login.endpoint
         self._move_to(self._login.region)
 
     def authorize(self, request: Request) -> Request:
@@ -99,7 +99,7 @@ class S3(XmlService):
             yield from super().objects(prefix, page_size)
 
     def region(self) -> str | None:
-        if self.is_vendors:
+        if self.is_vendor_service:
             return self.signing_region  # `objects` has already found the bucket's region.
         location = attempt(self.location)
         return None if isinstance(location, Exception) else location or "us-east-1"
@@ -125,7 +125,7 @@ class S3(XmlService):
 
     def _move_to(self, region: str) -> None:
         self.signing_region = region
-        if self.is_vendors:
+        if self.is_vendor_service:
             china = ".cn" if region.startswith("cn-") else ""
             self.endpoint = f"https://s3.{region}.amazonaws.com{china}"
 

@@ -16,7 +16,7 @@ from gpud.errors import UsageError
 from gpud.vm.sync.entries import Entry, Expired
 from gpud.vm.sync.objects import metadata_of
 from gpud.vm.sync.signing import encode_query
-from gpud.vm.sync.web import Refused, Reply, Request, Web
+from gpud.vm.sync.web import HttpClient, Refused, Reply, Request
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
@@ -30,14 +30,14 @@ class Service(ABC):
     cloud: str
     metadata_prefix: str
     rights_file: str  # This file is in docs/permissions.
-    is_vendors: bool  # This is False for a compatible service, such as MinIO.
+    is_vendor_service: bool  # This is False for a compatible service, such as MinIO.
 
     def __init__(self, endpoint: str, bucket: str, settings: CloudSettings) -> None:
         if endpoint and not endpoint.startswith(("http://", "https://")):
             raise UsageError(f"The endpoint {endpoint} must start with https:// or http://.")
         self.endpoint = endpoint.rstrip("/")
         self.bucket = bucket
-        self.web = Web(settings.proxy, settings.ca_bundle)
+        self.web = HttpClient(settings.proxy, settings.ca_bundle)
         self.payer = ""  # This names who pays, once the user has agreed to requester-pays.
         self._payer_headers: dict[str, str] = {}
 

@@ -53,10 +53,10 @@ class Checkout:
 
     def _git(self, *arguments: str, given: str = "") -> list[str]:
         words = ("--git-dir=.git", "--work-tree=.", *_NO_PROGRAMS, *arguments)
-        status, output, complaint = _run_git(self._root, words, given)
+        status, output, stderr = _run_git(self._root, words, given)
         if status not in (0, 1):  # check-ignore ends with 1 when nothing matches.
             raise Problem(
-                f"git cannot read the checkout {self._root}: {complaint}. "
+                f"git cannot read the checkout {self._root}: {stderr}. "
                 "Repair it, or list it in a .gpudignore above it"
             )
         return output.split("\0")[:-1]
@@ -133,5 +133,5 @@ def _run_git(folder: str, arguments: Iterable[str], given: str = "") -> tuple[in
         )
     except subprocess.TimeoutExpired:
         raise Problem(f"git gave no answer about {folder} in {GIT_TIMEOUT_S} s") from None
-    complaint = " ".join(done.stderr.decode(errors="replace").split())[:300].rstrip(".")
-    return done.returncode, os.fsdecode(done.stdout), complaint
+    stderr = " ".join(done.stderr.decode(errors="replace").split())[:300].rstrip(".")
+    return done.returncode, os.fsdecode(done.stdout), stderr

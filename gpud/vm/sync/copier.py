@@ -47,43 +47,45 @@ class Copier:
         self._on_content = on_content
         self._bytes_per_s = bytes_per_s
         self._free_at = time.monotonic()
-        self._turn = threading.Lock()
-        self._lanes = max(source.read_lanes, destination.lanes)
-        self._wide_lanes = min(self._lanes, CHUNKS_AT_ONCE)
+        self._lock = threading.Lock()
+        self._workers = max(source.read_workers, destination.workers)
+        self._chunk_workers = min(self._workers, CHUNKS_AT_ONCE)
         # A server closes a connection that waits too long, so a slow copy uses fewer.
         if bytes_per_s:
-            self._wide_lanes = min(self._wide_lanes, 1 + int(bytes_per_s // MIB))
-        self._parts_at_once = threading.Semaphore(self._wide_lanes)
+            self._chunk_workers = min(self._chunk_workers, 1 + int(bytes_per_s // MIB))
+        self._parts_at_once = threading.Semaphore(self._chunk_workers)
 
     def copy(self, entries: Sequence[Entry]) -> None:
         small = [entry for entry in entries if entry.size <= SMALL]
         medium = [entry for entry in entries if SMALL < entry.size <= CHUNK]
         large = [entry for entry in entries if entry.size > CHUNK]
         largest = max((entry.size for entry in small), default=0)
-        lanes = min(self._lanes, _SMALL_BYTES_AT_ONCE // (largest or 1))
-        in_parallel(self._copy_batch, self._batches(small, lanes), lanes)
-        in_parallel(self._copy_batch, self._batches(medium, self._wide_lanes), self._wide_lanes)
-        in_parallel(self._copy_large, large, self._wide_lanes)
+        workers = min(self._workers, _SMALL_BYTES_AT_ONCE // (largest or 1))
+        in_parallel(self._copy_batch, self._batches(small, workers), workers)
+        in_parallel(
+            self._copy_batch, self._batches(medium, self._chunk_workers), self._chunk_workers
+        )
+        in_parallel(self._copy_large, large, self._chunk_workers)
 
-    def _batches(self, entries: list[Entry], lanes: int) -> list[list[Entry]]:
+    def _batches(self, entries: list[Entry], workers: int) -> list[list[Entry]]:
         """Groups small files. A bucket's last batches are smaller, so all workers end together."""
         longest = most_files = min(self._source.batch, self._destination.batch)
-        most_bytes = min(CHUNK // 2, CHUNK * CHUNKS_AT_ONCE // lanes)
+        most_bytes = min(CHUNK // 2, CHUNK * CHUNKS_AT_ONCE // workers)
         batches: list[list[Entry]] = []
         size = 0
         for done, entry in enumerate(entries):
             if not batches or len(batches[-1]) >= most_files or size + entry.size > most_bytes:
                 batches.append([])
                 size = 0
-                if longest < lanes:
-                    most_files = min(longest, count_parts(len(entries) - done, lanes * 2))
+                if longest < workers:
+                    most_files = min(longest, count_parts(len(entries) - done, workers * 2))
             batches[-1].append(entry)
             size += entry.size
         return batches
 
     def _copy_batch(self, batch: list[Entry]) -> None:
         size = sum(entry.size for entry in batch)
-        self._keep_pace(size)
+        self._throttle(size)
         files = []
         for entry, read in zip(batch, self._source.read_files(batch)):
             if isinstance(read, Problem):
@@ -112,7 +114,7 @@ class Copier:
                 length = min(CHUNK, end_of(index) - offset)
                 is_hole = offset // CHUNK in empty
                 chunk = bytes(length) if is_hole else _checked(attempt(read, offset, length))
-                yield from self._paced(chunk) if self._bytes_per_s else [chunk]
+                yield from self._throttled(chunk) if self._bytes_per_s else [chunk]
 
         def copy_run(run: list[int]) -> None:
             with self._parts_at_once, self._source.reading(entry, end_of(run[-1])) as read:
@@ -127,7 +129,7 @@ class Copier:
         self._on_bytes(there - in_holes, True)
         if in_holes:
             self._on_bytes(in_holes, False)
-        in_parallel(copy_run, self._runs(missing, part_size), self._wide_lanes)
+        in_parallel(copy_run, self._runs(missing, part_size), self._chunk_workers)
         return self._destination.finish(entry)
 
     def _runs(self, parts: list[int], part_size: int) -> list[list[int]]:
@@ -135,21 +137,21 @@ class Copier:
         longest = 1 if self._bytes_per_s else _LONGEST_RUN // part_size
         runs: list[list[int]] = []
         for done, index in enumerate(parts):
-            most = min(longest, (len(parts) - done) // self._wide_lanes)
+            most = min(longest, (len(parts) - done) // self._chunk_workers)
             if not runs or len(runs[-1]) >= most or runs[-1][-1] != index - 1:
                 runs.append([])
             runs[-1].append(index)
         return runs
 
-    def _paced(self, chunk: bytes) -> Iterator[bytes]:
+    def _throttled(self, chunk: bytes) -> Iterator[bytes]:
         for start in range(0, len(chunk), _PACED_PIECE):
             piece = chunk[start : start + _PACED_PIECE]
-            self._keep_pace(len(piece))
+            self._throttle(len(piece))
             yield piece
 
-    def _keep_pace(self, size: int) -> None:
+    def _throttle(self, size: int) -> None:
         if self._bytes_per_s:
-            with self._turn:
+            with self._lock:
                 # Time that went unused is not saved up, or a stall would end in a burst.
                 self._free_at = max(self._free_at, time.monotonic()) + size / self._bytes_per_s
                 wait_s = self._free_at - time.monotonic()

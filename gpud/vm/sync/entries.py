@@ -67,8 +67,8 @@ Read = Callable[[int, int], bytes]  # The arguments are an offset and a length.
 class End(Protocol):
     """A source or destination, safe across threads. Small files move in batches, large in parts."""
 
-    lanes: int  # This many batches are best written at once.
-    read_lanes: int  # This many batches are best read at once.
+    workers: int  # This many batches are best written at once.
+    read_workers: int  # This many batches are best read at once.
     batch: int  # A batch holds at most this many files.
 
     def read_files(self, entries: Sequence[Entry]) -> list[Outcome[tuple[Entry, bytes]]]:

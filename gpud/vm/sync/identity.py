@@ -12,7 +12,7 @@ from gpud.vm.common.host import Host, read_launch
 from gpud.vm.common.metadata import metadata_url
 from gpud.vm.sync.entries import Broken, Problem
 from gpud.vm.sync.signing import AZURE_VERSION, AwsKeys, aws_signer, with_bearer
-from gpud.vm.sync.web import Request, Web, with_headers
+from gpud.vm.sync.web import HttpClient, Request, with_headers
 
 _REUSE_S = 60  # This is safe, as metadata services renew credentials minutes before they expire.
 _GOOGLE_TOKEN = "/computeMetadata/v1/instance/service-accounts/default/token"
@@ -29,13 +29,13 @@ class Identity:
         self._cloud = cloud
         self._region = region
         self._metadata_url = metadata_url(host, launch) if launch else ""
-        self._web = Web()
-        self._turn = threading.Lock()
+        self._web = HttpClient()
+        self._lock = threading.Lock()
         self._credentials: Any = None
         self._fetched_at = 0.0
 
     def authorize(self, request: Request) -> Request:
-        with self._turn:
+        with self._lock:
             if time.time() > self._fetched_at + _REUSE_S:
                 self._credentials, self._fetched_at = self._fetch(), time.time()
             given = self._credentials

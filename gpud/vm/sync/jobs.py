@@ -29,11 +29,11 @@ from gpud.vm.sync.entries import (
     Problem,
     attempt,
 )
-from gpud.vm.sync.holding import hold_machine
+from gpud.vm.sync.hold import hold_machine
 from gpud.vm.sync.objects import Objects
 from gpud.vm.sync.threads import in_parallel
 from gpud.vm.sync.tree import Tree
-from gpud.vm.sync.web import Refused, Request, Web, with_headers
+from gpud.vm.sync.web import HttpClient, Refused, Request, with_headers
 
 _TASKS_IN_MEMORY = 20_000
 _STOP_CHECK_S = 0.2
@@ -51,7 +51,7 @@ class Event(NamedTuple):
     files: int = 0
 
 
-class News(NamedTuple):
+class JobProgress(NamedTuple):
     is_running: bool
     events: list[Event]
     offset: int
@@ -62,7 +62,7 @@ def queue(_path: str, tasks: list[Any]) -> None:
     _queued().writelines(f"{json.dumps(task)}\n" for task in tasks)
 
 
-def launch(path: str, job: str, order: dict[str, Any]) -> None:
+def launch(path: str, job: str, spec: dict[str, Any]) -> None:
     """Runs the queued tasks in a process of their own."""
     tasks = _queued()
     _queued.cache_clear()
@@ -78,13 +78,13 @@ def launch(path: str, job: str, order: dict[str, Any]) -> None:
         if not child:
             try:
                 _detach()
-                _Job(path, job, order, log).run(tasks)
+                _Job(path, job, spec, log).run(tasks)
             finally:
                 os._exit(0)
         os.waitpid(child, 0)
 
 
-def news(_path: str, job: str, offset: int) -> News | None:
+def progress(_path: str, job: str, offset: int) -> JobProgress | None:
     """Returns the events in the job's log after `offset`, or None if there is no such job."""
     try:
         with open(_file(job, "log"), "rb") as log:
@@ -98,7 +98,7 @@ def news(_path: str, job: str, offset: int) -> News | None:
     except FileNotFoundError:
         return None
     events = [Event(*json.loads(line)) for line in lines]
-    return News(is_running, events, offset + sum(len(line) + 1 for line in lines))
+    return JobProgress(is_running, events, offset + sum(len(line) + 1 for line in lines))
 
 
 def stop(_path: str, job: str) -> None:
@@ -110,8 +110,8 @@ def clear(_path: str, job: str) -> None:
     _remove(job, "stop")
 
 
-def digests(_path: str, tasks: list[Any], order: dict[str, Any]) -> list[Outcome[str]]:
-    objects, entries = _open_tasks(tasks, order, Web())
+def digests(_path: str, tasks: list[Any], spec: dict[str, Any]) -> list[Outcome[str]]:
+    objects, entries = _open_tasks(tasks, spec, HttpClient())
     return in_parallel(lambda entry: attempt(objects.digest, entry), entries, 12)
 
 
@@ -127,67 +127,69 @@ def checksums(path: str, parts: list[Any]) -> list[Outcome[str]]:
 
 
 class _Job:
-    def __init__(self, path: str, job: str, order: dict[str, Any], log: IO[str]) -> None:
+    def __init__(self, path: str, job: str, spec: dict[str, Any], log: IO[str]) -> None:
         self._tree = Tree(path)
         self._stop_file = _file(job, "stop")
-        self._order = order
+        self._spec = spec
         self._log = log
         # The margin allows for the time since the requests were signed.
-        self._expires_at = time.monotonic() + order["lasts_s"] * 0.9
-        self._turn = threading.Lock()
+        self._expires_at = time.monotonic() + spec["lasts_s"] * 0.9
+        self._lock = threading.Lock()
 
     def run(self, tasks: IO[str]) -> None:
         hold_machine()
-        threading.Thread(target=self._end_when_called_off, daemon=True).start()
-        order, web = self._order, Web()
-        self._tell(Event("total", size=order["size"], files=order["files"]))
+        threading.Thread(target=self._exit_when_cancelled, daemon=True).start()
+        spec, web = self._spec, HttpClient()
+        self._log_event(Event("total", size=spec["size"], files=spec["files"]))
         try:
             for batch in iter(lambda: list(map(json.loads, islice(tasks, _TASKS_IN_MEMORY))), []):
-                objects, entries = _open_tasks(batch, order, web)
-                ends: Any = (self._tree, objects) if order["uploads"] else (objects, self._tree)
-                copier = Copier(ends[0], ends[1], self._on_file, self._on_bytes, order["pace"])
+                objects, entries = _open_tasks(batch, spec, web)
+                ends: Any = (self._tree, objects) if spec["uploads"] else (objects, self._tree)
+                copier = Copier(ends[0], ends[1], self._on_file, self._on_bytes, spec["pace"])
                 copier.copy(entries)
-            self._tell(Event("done"))
+            self._log_event(Event("done"))
         except ChecksumsNeeded as error:
-            self._tell(Event("needs checksums", text=str(error)))
+            self._log_event(Event("needs checksums", text=str(error)))
         except Exception as error:
             has_expired = isinstance(error, Expired) or time.monotonic() > self._expires_at
-            self._tell(Event("expired" if has_expired else "broken", text=str(error)))
+            self._log_event(Event("expired" if has_expired else "broken", text=str(error)))
 
     def _on_file(self, entry: Entry, outcome: Outcome[str]) -> None:
         if isinstance(outcome, Refused) and self._has_expired(outcome.reply.status):
             raise Expired(str(outcome))
         if isinstance(outcome, Problem):
             kind = "conflict" if isinstance(outcome, Conflict) else "failed"
-            self._tell(Event(kind, entry.name, entry.size, str(outcome)))
+            self._log_event(Event(kind, entry.name, entry.size, str(outcome)))
         else:
-            self._tell(Event("copied", entry.name, entry.size, entry.stamp, outcome))
+            self._log_event(Event("copied", entry.name, entry.size, entry.stamp, outcome))
 
     def _has_expired(self, status: int) -> bool:
         """Infers from a status that access has expired, as not every cloud says so."""
         return status == 401 or (status == 403 and time.monotonic() > self._expires_at)
 
     def _on_bytes(self, size: int, is_resumed: bool) -> None:
-        self._tell(Event("resumed" if is_resumed else "bytes", size=size))
+        self._log_event(Event("resumed" if is_resumed else "bytes", size=size))
 
-    def _end_when_called_off(self) -> None:
+    def _exit_when_cancelled(self) -> None:
         while not os.path.exists(self._stop_file):
             time.sleep(_STOP_CHECK_S)
-        self._tell(Event("broken", text="it was called off"))
+        self._log_event(Event("broken", text="it was called off"))
         os._exit(0)
 
-    def _tell(self, event: Event) -> None:
-        with self._turn:
+    def _log_event(self, event: Event) -> None:
+        with self._lock:
             self._log.write(f"{json.dumps(event)}\n")
 
 
-def _open_tasks(tasks: list[Any], order: dict[str, Any], web: Web) -> tuple[Objects, list[Entry]]:
+def _open_tasks(
+    tasks: list[Any], spec: dict[str, Any], web: HttpClient
+) -> tuple[Objects, list[Entry]]:
     by_name = {task[0][0]: task for task in tasks}
     identity = None
-    if order["identity"]:
+    if spec["identity"]:
         from gpud.vm.sync.identity import Identity
 
-        identity = Identity(*order["identity"])
+        identity = Identity(*spec["identity"])
 
     def request_for(entry: Entry, step: str, headers: dict[str, str]) -> Request:
         request = with_headers(Request(*by_name[entry.name][1][step]), headers)

@@ -28,7 +28,7 @@ _AZURE_KEY = rb"[a-z0-9/+]{86}=="
 _JSON = rb"\A\s*[{\[]"
 # A row has a word that is quick to look for, and the expressions that must all match the text
 # in lower case. A mere mention of a key, as in code or a manual, matches no row.
-_SIGNS = (
+_PATTERNS = (
     (KEY, b"private key", [rb"\A\s*" + _ARMOUR]),
     (KEY, b"private key", [_ARMOUR + _BREAK + rb"(?:proc-type:|version:|[a-z0-9+/]{60})"]),
     (KEY, b"key-", [rb"\Aputty-user-key-file-"]),
@@ -43,7 +43,7 @@ _SIGNS = (
     (LOGIN, b"account", [rb"account_?key" + _IS + _AZURE_KEY]),
     (LOGIN, b"azure_", [rb"azure_storage_key" + _IS + _AZURE_KEY]),
 )
-_WORDS = {word for _, word, _ in _SIGNS}
+_WORDS = {word for _, word, _ in _PATTERNS}
 # An AWS secret has both cases, unlike a commit's hash. Those in AWS's manuals say EXAMPLE.
 _AWS_SECRET = (
     rb"(?<![A-Za-z0-9/+])(?=[A-Za-z0-9/+]{40}(?![\w/+=]))"
@@ -98,7 +98,7 @@ def _login_in_text(text: bytes) -> str:
     # Every row needs one of three words, and to look for only those keeps ordinary data quick.
     is_suspect = b"key" in lowered or b"secret" in lowered or b'"tenant' in lowered
     words = {word for word in _WORDS if word in lowered} if is_suspect else set()
-    for kind, word, expressions in _SIGNS:
+    for kind, word, expressions in _PATTERNS:
         if word in words and all(re.search(each, lowered) for each in expressions):
             return kind
     if b"secret" in words or (b"IA" in text and (b"AKIA" in text or b"ASIA" in text)):

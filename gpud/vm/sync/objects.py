@@ -23,7 +23,7 @@ from gpud.vm.sync.entries import (
     attempt,
     part_size_for,
 )
-from gpud.vm.sync.web import Body, Refused, Reply, Request, Web, with_headers
+from gpud.vm.sync.web import Body, HttpClient, Refused, Reply, Request, with_headers
 
 GET, PUT, FINISH = "get", "put", "finish"  # Any other step is the index of a part.
 _METADATA = re.compile(r"x-\w+-meta-")
@@ -48,13 +48,13 @@ def with_metadata(entry: Entry, metadata: Mapping[str, str]) -> Entry:
 
 
 class Objects:
-    lanes = 128
-    read_lanes = 256  # The clouds allow more reads a second than writes.
+    workers = 128
+    read_workers = 256  # The clouds allow more reads a second than writes.
     batch = 4
 
     def __init__(
         self,
-        web: Web,
+        web: HttpClient,
         # This takes a file, a step and further headers.
         request_for: Callable[[Entry, str, dict[str, str]], Request],
         # This gives the tags of the parts already uploaded.

@@ -14,7 +14,7 @@ R = TypeVar("R")
 _QUICK_S = 0.00025
 
 
-class Turns:
+class BatchLock:
     """Works through one batch of files at a time, for as long as they are quick.
 
     Threads that make quick system calls side by side pass the interpreter's lock around at each,
@@ -40,7 +40,7 @@ class Turns:
         return results
 
 
-def in_parallel(action: Callable[[T], R], items: Sequence[T], lanes: int) -> list[R]:
+def in_parallel(action: Callable[[T], R], items: Sequence[T], workers: int) -> list[R]:
     """Returns the results in order. After an exception no more items start, and it is raised.
 
     Unlike an executor's, these threads never hold up Ctrl-C.
@@ -58,7 +58,7 @@ def in_parallel(action: Callable[[T], R], items: Sequence[T], lanes: int) -> lis
             except BaseException as error:
                 errors.append(error)
 
-    threads = [threading.Thread(target=work, daemon=True) for _ in range(min(lanes, len(items)))]
+    threads = [threading.Thread(target=work, daemon=True) for _ in range(min(workers, len(items)))]
     try:
         for thread in threads:
             thread.start()

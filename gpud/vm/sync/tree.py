@@ -37,9 +37,9 @@ from gpud.vm.sync.logins import login_in
 from gpud.vm.sync.rules import IGNORE_FILES, Rules
 from gpud.vm.sync.sparse import holes_in, write_sparsely
 from gpud.vm.sync.temporary import Partial, unique_path
-from gpud.vm.sync.threads import Turns
+from gpud.vm.sync.threads import BatchLock
 from gpud.vm.sync.versions import kept_path, kept_stems
-from gpud.vm.sync.walking import Page, entry_of, stamp_of, walk
+from gpud.vm.sync.walk import Page, entry_of, stamp_of, walk
 
 MOST_GROWTH = MIB  # A batch's files may grow by this much between their listing and their reading.
 _UMASK = os.umask(0o022)
@@ -57,13 +57,13 @@ class Top(NamedTuple):
 
 
 class Tree:
-    lanes = read_lanes = 2
+    workers = read_workers = 2
     batch = 256
 
     def __init__(self, path: str) -> None:
         self._given = os.path.expanduser(path)
         self._top = os.path.realpath(self._given)
-        self._turns = Turns()
+        self._batch_lock = BatchLock()
 
     def top(self) -> Top:
         is_link = os.path.islink(self._given.rstrip("/"))
@@ -132,11 +132,13 @@ class Tree:
             room -= 0 if isinstance(file, Problem) else file[0].size - entry.size
             return file
 
-        return self._turns.each(read, entries)
+        return self._batch_lock.each(read, entries)
 
     def write_files(self, files: Sequence[tuple[Entry, bytes]]) -> list[Outcome[str]]:
         checked: set[str] = set()
-        return self._turns.each(lambda f: attempt(self._write_file, f[0], checked, f[1]), files)
+        return self._batch_lock.each(
+            lambda f: attempt(self._write_file, f[0], checked, f[1]), files
+        )
 
     def set_attributes(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
         return self._each(self._set_attributes, entries)

@@ -20,9 +20,9 @@ TRIES = 6
 FIRST_PAUSE_S = 0.4
 TIMEOUT_S = 60
 _PARTIAL = 206
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504, 509)
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504, 509)
 # botocore retries these codes. They are copied, as a VM lacks it, and a test compares them.
-_PASSING_CODES = (
+_TRANSIENT_CODES = (
     "BadDigest",
     "BandwidthLimitExceeded",
     "EC2ThrottledException",
@@ -94,7 +94,7 @@ def _confirmed(reply: Reply) -> Reply:
     return reply
 
 
-class Web:
+class HttpClient:
     def __init__(self, proxy: str = "", ca_bundle: str = "") -> None:
         self.proxy = proxy
         self.ca_bundle = ca_bundle
@@ -132,7 +132,7 @@ class Web:
                     failure = problem
                     continue
             failure = refusal = Refused(reply)
-            if reply.status in _PASSING_STATUSES or refusal.code in _PASSING_CODES:
+            if reply.status in _TRANSIENT_STATUSES or refusal.code in _TRANSIENT_CODES:
                 continue
             if reply.status in (400, 401, 403) and _EXPIRY.search(str(reply.body[:4000])):
                 raise Expired(str(refusal))

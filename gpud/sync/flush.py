@@ -11,7 +11,7 @@ from pathlib import Path
 from gpud.vm.sync.entries import FILE, FOLDER, Entry, Problem, attempt
 from gpud.vm.sync.threads import in_parallel
 
-_LANES = 16  # A file system commits the flushes that wait side by side in one write.
+_WORKERS = 16  # A file system commits the flushes that wait side by side in one write.
 
 
 def flush(top: str, entries: Collection[Entry]) -> dict[str, str]:
@@ -19,8 +19,8 @@ def flush(top: str, entries: Collection[Entry]) -> dict[str, str]:
     files = [entry.name for entry in entries if entry.kind == FILE]
     folders = {"", *(entry.name for entry in entries if entry.kind == FOLDER)} - set(files)
     outcomes = [
-        *in_parallel(lambda name: attempt(_flush_file, Path(top, name)), files, _LANES),
-        *in_parallel(partial(attempt, _flush_folder), [Path(top, f) for f in folders], _LANES),
+        *in_parallel(lambda name: attempt(_flush_file, Path(top, name)), files, _WORKERS),
+        *in_parallel(partial(attempt, _flush_folder), [Path(top, f) for f in folders], _WORKERS),
     ]
     failed = {
         name: outcome

@@ -11,13 +11,13 @@ from gpud.errors import GpudError, UsageError
 from gpud.sync import cost
 from gpud.sync.ends import Ends, Machines, open_ends
 from gpud.sync.ledger import Ledger
-from gpud.sync.model import Audience, Options, Report
+from gpud.sync.model import Observer, Options, Report
 from gpud.sync.planner import Plan, Planner
 from gpud.sync.received_links import ReceivedLinks
+from gpud.sync.recorder import Recorder
 from gpud.sync.routes import open_direct
 from gpud.sync.side import Side
-from gpud.sync.surveying import Survey, Surveyor
-from gpud.sync.tally import Tally
+from gpud.sync.survey import Survey, Surveyor
 from gpud.util.wording import some_names
 from gpud.vm.sync.copier import Copier
 from gpud.vm.sync.entries import CHUNK, FILE, FOLDER, LINK, Broken, Entry, Problem
@@ -40,18 +40,18 @@ class Sync:
         destination: str,
         options: Options,
         machines: Machines,
-        audience: Audience,
+        observer: Observer,
     ) -> None:
         self._texts = (source, destination)
         self._options = options
         self._machines = machines
-        self._audience = audience
+        self._observer = observer
         self._cleanup = ExitStack()
         self._seen: dict[str, Entry] = {}
 
     def __enter__(self) -> "Sync":
         with ExitStack() as cleanup, _as_error():
-            self._look = open_ends(
+            self._inspect = open_ends(
                 *self._texts, self._machines, cleanup, self._options.requester_pays
             )
             self._cleanup = cleanup.pop_all()
@@ -64,23 +64,23 @@ class Sync:
         """Raises if the sync cannot begin. Whatever goes wrong after that is in the report."""
         began = time.monotonic()
         with _as_error():
-            ends = self._look()
+            ends = self._inspect()
             ledger = Ledger(
                 Path(self._options.ledgers or self._machines.home.folder / "sync"),
                 f"{ends.source.host}:{ends.source_top.path}",
                 f"{ends.destination.host}:{ends.destination_top.path}",
             )
-            on_wait = partial(self._audience.note, "Waiting for another sync of these two.")
+            on_wait = partial(self._observer.note, "Waiting for another sync of these two.")
             with ledger.held(on_wait) as has_waited:
                 if has_waited:  # The other sync may have made the destination.
-                    ends = self._look()
-                run = _Run(ends, self._options, self._machines, ledger, self._audience)
-                if run.rejoin():
-                    run.ends = self._look()
+                    ends = self._inspect()
+                run = _Run(ends, self._options, self._machines, ledger, self._observer)
+                if run.reattach():
+                    run.ends = self._inspect()
                 if not run.report.is_detached:
-                    self._seen = run.carry_out()
+                    self._seen = run.execute()
         if ledger.problem:
-            self._audience.note(
+            self._observer.note(
                 f"This sync could not be recorded in {ledger.folder}: "
                 f"{ledger.problem}. The next one compares the files again."
             )
@@ -97,7 +97,7 @@ class Sync:
     def _wait_for_change(self, longest_s: float) -> None:
         deadline = time.monotonic() + longest_s
         with _as_error():
-            ends = self._look()
+            ends = self._inspect()
         took_s = 0.0
         while time.monotonic() < deadline:
             # The pause grows with the listing's time, so that a large tree does not keep a core
@@ -115,7 +115,7 @@ class Sync:
 
 class _Run:
     def __init__(
-        self, ends: Ends, options: Options, machines: Machines, ledger: Ledger, audience: Audience
+        self, ends: Ends, options: Options, machines: Machines, ledger: Ledger, observer: Observer
     ) -> None:
         if ends.file_name and options.only_copies:  # A single file leaves no old copies to delete.
             options = options._replace(delete=False)
@@ -127,46 +127,46 @@ class _Run:
         )
         self._options = options
         self._machines = machines
-        self._audience = audience
-        self._tally = Tally(self.report, ledger, audience, options.keep_changed)
+        self._observer = observer
+        self._recorder = Recorder(self.report, ledger, observer, options.keep_changed)
         self._suffix = self.report.kept_suffix = new_suffix()
         self._job = f"{ledger.id}-{ledger.direction}"
-        self._direct: Direct | None = open_direct(ends, options, machines, audience)
+        self._direct: Direct | None = open_direct(ends, options, machines, observer)
         self.report.route = "direct" if self._direct else "here"
 
-    def rejoin(self) -> bool:
+    def reattach(self) -> bool:
         """Waits for any earlier direct transfer. Returns whether that changed the destination."""
         if self._direct and not self._options.dry_run:
-            self._direct.rejoin(self._job, self._tally)
+            self._direct.reattach(self._job, self._recorder)
         return bool(self.report.copied)
 
-    def carry_out(self) -> dict[str, Entry]:
+    def execute(self) -> dict[str, Entry]:
         """Plans and makes the changes. Returns the source's listing, which --watch needs."""
         ends, options, report = self.ends, self._options, self.report
         for side in (ends.source, ends.destination) if options.requester_pays else ():
             if payer := cost.payer_of(side):
-                self._audience.note(f"Requests and downloads at {side.shown} may bill {payer}.")
-        found = Surveyor(ends, options, self._machines.home).survey(self._tally.ledger)
+                self._observer.note(f"Requests and downloads at {side.shown} may bill {payer}.")
+        found = Surveyor(ends, options, self._machines.home).survey(self._recorder.ledger)
         sides = (ends.source, ends.destination)
-        plan = Planner(sides, self._tally.ledger, options, report, self._show_cost).plan(found)
-        rejoined = report.copied.keys() - {entry.name for entry in plan.copies}
-        report.unchanged = max(0, report.unchanged - len(rejoined))
+        plan = Planner(sides, self._recorder.ledger, options, report, self._show_cost).plan(found)
+        copied_earlier = report.copied.keys() - {entry.name for entry in plan.copies}
+        report.unchanged = max(0, report.unchanged - len(copied_earlier))
         if plan.no_deleting:
             report.error = f"Nothing was deleted: {plan.no_deleting}."
         for note in found.notes:
-            self._audience.note(note)
-        doomed = [each.name for each in plan.in_the_way + plan.deletions if each.kind != FOLDER]
+            self._observer.note(note)
+        to_delete = [each.name for each in plan.in_the_way + plan.deletions if each.kind != FOLDER]
         self._show_cost(sum(entry.size for entry in plan.copies), ends.source)
         if ends.destination.is_bucket:
-            self._show_cost(sum(entry.size for entry in plan.edited.values()), ends.destination)
+            self._show_cost(sum(entry.size for entry in plan.to_keep.values()), ends.destination)
         if options.dry_run:
             report.copied = {entry.name: entry.size for entry in plan.copies}
-            report.deleted = doomed
-            report.kept = {name: self._location(name) + self._suffix for name in plan.edited}
+            report.deleted = to_delete
+            report.kept = {name: self._location(name) + self._suffix for name in plan.to_keep}
             return found.as_listed
-        if doomed:
-            question = f"Delete {some_names(doomed)} from {ends.destination.shown}?"
-            self._audience.confirm(question, "deleting files")
+        if to_delete:
+            question = f"Delete {some_names(to_delete)} from {ends.destination.shown}?"
+            self._observer.confirm(question, "deleting files")
         try:
             self._change(plan, found)
         except Broken as error:
@@ -177,7 +177,7 @@ class _Run:
         return found.as_listed
 
     def _flush(self, found: Survey) -> None:
-        from gpud.sync.flushing import flush
+        from gpud.sync.flush import flush
 
         report, entries = self.report, found.source.entries
         left_out = report.failed.keys() | report.conflicts.keys() | report.skipped.keys()
@@ -190,22 +190,22 @@ class _Run:
             report.copied.pop(name, None)
 
     def _show_cost(self, size: int, leaving: Side) -> None:
-        if size < cost.WORTH_A_LOOK_BYTES:
+        if size < cost.SHOWN_FROM_BYTES:
             return
         if charge := self._charge(size, leaving):
             self.report.cost = round((self.report.cost or 0) + charge.dollars, 2)
             words = (
                 f"Moving {size / 1e9:,.0f} GB costs about ${charge.dollars:,.2f} {charge.reason}."
             )
-            self._audience.note(words)
-            if charge.dollars >= cost.WORTH_ASKING_DOLLARS and not self._options.dry_run:
-                self._audience.confirm("Go ahead?", "spending money")
+            self._observer.note(words)
+            if charge.dollars >= cost.ASKED_FROM_DOLLARS and not self._options.dry_run:
+                self._observer.confirm("Go ahead?", "spending money")
 
     def _count_cost(self) -> None:
         """Adds the transfer's fee to the spending of the machine at either end."""
         size, machine = sum(self.report.copied.values()), self.ends.source.host
         machine = machine or self.ends.destination.host
-        if machine and size >= cost.WORTH_COUNTING_BYTES and not self.report.is_detached:
+        if machine and size >= cost.COUNTED_FROM_BYTES and not self.report.is_detached:
             # A fee that cannot be counted does not fail the sync.
             with suppress(GpudError, Broken, Problem):
                 if charge := self._charge(size, self.ends.source):
@@ -217,12 +217,12 @@ class _Run:
         return cost.charge(size, cost.site_of(leaving, self._machines), target)
 
     def _change(self, plan: Plan, found: Survey) -> None:
-        destination, tally, report = self.ends.destination, self._tally, self.report
+        destination, recorder, report = self.ends.destination, self._recorder, self.report
         is_whole = not (found.is_filtered or found.destination.unreadable)
-        if is_whole and plan.as_in_ledger < tally.ledger.size:
-            tally.ledger.keep_only(found.destination.entries)
+        if is_whole and plan.as_in_ledger < recorder.ledger.size:
+            recorder.ledger.keep_only(found.destination.entries)
         for entry, present in plan.matches:
-            tally.ledger.record(entry.name, entry.stamp, present.stamp)
+            recorder.ledger.record(entry.name, entry.stamp, present.stamp)
         self._clear_leftovers(plan, found)
         self._delete(self._set_aside(plan.in_the_way, plan))
         is_new = self.ends.destination_top.entry is None and not self.ends.file_name
@@ -231,13 +231,13 @@ class _Run:
                 plan.folders, destination.make_folders(plan.folders), strict=True
             ):
                 if made is not None:
-                    tally.on_problem(entry, made)
+                    recorder.on_problem(entry, made)
         stamps = destination.set_attributes(plan.attributes)
         for entry, stamp in zip(plan.attributes, stamps, strict=True):
             if isinstance(stamp, Problem):
-                tally.on_problem(entry, stamp)
+                recorder.on_problem(entry, stamp)
             else:
-                tally.ledger.record(entry.name, entry.stamp, stamp)
+                recorder.ledger.record(entry.name, entry.stamp, stamp)
         self._copy(self._set_aside(plan.copies, plan))
         if report.is_detached:
             return
@@ -249,16 +249,16 @@ class _Run:
 
     def _set_aside(self, entries: list[Entry], plan: Plan) -> list[Entry]:
         """Keeps the versions that these entries would destroy. Returns those that may proceed."""
-        edited = [plan.edited[entry.name] for entry in entries if entry.name in plan.edited]
-        if not edited:
+        to_keep = [plan.to_keep[entry.name] for entry in entries if entry.name in plan.to_keep]
+        if not to_keep:
             return entries
         destination, report = self.ends.destination, self.report
         # This is said now, as a sync that is interrupted makes no report.
-        self._audience.note(
+        self._observer.note(
             f"Files at {destination.shown} that may exist nowhere else are kept, "
             f"in names ending in {self._suffix}."
         )
-        for entry, kept in zip(edited, destination.set_aside(edited, self._suffix), strict=True):
+        for entry, kept in zip(to_keep, destination.set_aside(to_keep, self._suffix), strict=True):
             if isinstance(kept, Problem):
                 report.failed[entry.name] = f"the version there could not be kept: {kept}"
             else:
@@ -277,14 +277,18 @@ class _Run:
         if not entries:
             return
         if self._direct:
-            self._direct.copy(self._job, entries, self._tally)
+            self._direct.copy(self._job, entries, self._recorder)
             return
-        tally, ends = self._tally, (self.ends.source.end, self.ends.destination.end)
+        recorder, ends = self._recorder, (self.ends.source.end, self.ends.destination.end)
         if self.ends.source.host and not self.ends.destination.host:
             ReceivedLinks(self._machines.home).add(entries)
-        self._audience.begin(len(entries), sum(entry.size for entry in entries))
+        self._observer.begin(len(entries), sum(entry.size for entry in entries))
         copier = Copier(
-            *ends, tally.on_file, tally.on_bytes, self._options.bytes_per_s, tally.on_content
+            *ends,
+            recorder.on_file,
+            recorder.on_bytes,
+            self._options.bytes_per_s,
+            recorder.on_content,
         )
         copier.copy([entry for entry in entries if entry.kind == FILE])
         # Links go last, so that no file can be written through one.
@@ -307,9 +311,9 @@ class _Run:
     def _delete(self, entries: Sequence[Entry]) -> None:
         for entry, outcome in zip(entries, self.ends.destination.delete(entries), strict=True):
             if isinstance(outcome, Problem):
-                self._tally.on_problem(entry, outcome)
+                self._recorder.on_problem(entry, outcome)
             elif entry.kind != FOLDER:
-                self._tally.ledger.forget(entry.name)
+                self._recorder.ledger.forget(entry.name)
                 self.report.deleted.append(entry.name)
 
 

@@ -36,7 +36,7 @@ class Display:
 
     def __init__(self, confirm: Callable[[str, str], None]) -> None:
         self._confirm = confirm
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._is_live = sys.stderr.isatty()
         self._notes: set[str] = set()
         self._totals: tuple[int, int] | None = None
@@ -56,7 +56,7 @@ class Display:
         self._confirm(shown_name(question), action)
 
     def begin(self, files: int, size: int) -> None:
-        with self._turn:
+        with self._lock:
             self._totals = (files, size)
             self._files = self._size = self._moved = 0
             self._samples.clear()
@@ -64,13 +64,13 @@ class Display:
 
     def advance(self, files: int, size: int, is_resumed: bool = False) -> None:
         if self._is_live:
-            with self._turn:
+            with self._lock:
                 self._files += files
                 self._size += size
                 self._moved += 0 if is_resumed else size
 
     def clear(self) -> None:
-        with self._turn:
+        with self._lock:
             if self._is_live and self._totals:
                 print("\r\x1b[K", end="", file=sys.stderr, flush=True)
             self._totals = None
@@ -78,7 +78,7 @@ class Display:
     def _tick(self) -> None:
         while True:
             time.sleep(_TICK_S)
-            with self._turn:
+            with self._lock:
                 if self._totals:
                     line = self._line(*self._totals)[: shutil.get_terminal_size().columns - 1]
                     print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)

@@ -3,18 +3,18 @@
 import zlib
 
 from gpud.sync.ledger import Ledger
-from gpud.sync.model import Audience, Report
+from gpud.sync.model import Observer, Report
 from gpud.vm.sync.entries import FILE, Conflict, Entry, Outcome, Problem
 
 
-class Tally:
+class Recorder:
     def __init__(
-        self, report: Report, ledger: Ledger, audience: Audience, keeps_changed: bool
+        self, report: Report, ledger: Ledger, observer: Observer, keeps_changed: bool
     ) -> None:
         self._keeps_changed = keeps_changed
         self.report = report
         self.ledger = ledger
-        self.audience = audience
+        self.observer = observer
         self._crcs: dict[str, int] = {}  # These are the checksums of the files now being written.
 
     def on_content(self, entry: Entry, content: bytes) -> None:
@@ -28,7 +28,7 @@ class Tally:
         else:
             self.ledger.record_copy(entry.name, entry.stamp, outcome, crc)
             self.report.copied[entry.name] = entry.size
-        self.audience.advance(1, 0)
+        self.observer.advance(1, 0)
 
     def on_problem(self, entry: Entry, problem: Problem) -> None:
         is_wanted = self._keeps_changed and isinstance(problem, Conflict)
@@ -38,4 +38,4 @@ class Tally:
     def on_bytes(self, size: int, is_resumed: bool) -> None:
         if is_resumed:
             self.report.resumed_bytes += size
-        self.audience.advance(0, size, is_resumed)
+        self.observer.advance(0, size, is_resumed)

@@ -54,7 +54,7 @@ def _widen_pipes() -> None:
 
 
 def _hold(*_: object) -> None:
-    from gpud.vm.sync.holding import hold_machine
+    from gpud.vm.sync.hold import hold_machine
 
     hold_machine()
 

@@ -70,10 +70,10 @@ class Surveyor:
         # The ends are listed one after the other if the source's ignore files must be read first,
         # or if both are on this computer, where two threads would compete for the GIL.
         are_both_here = not (ends.source.host or ends.destination.host)
-        lanes = 1 if are_both_here or may_ignore(ends.source_top, self._choice) else 2
+        workers = 1 if are_both_here or may_ignore(ends.source_top, self._choice) else 2
         steps: list[Callable[[], Listing]] = [self.list_source]
-        steps.append(lambda: self._list_destination(is_source_known=lanes == 1))
-        source, destination = in_parallel(lambda step: step(), steps, lanes)
+        steps.append(lambda: self._list_destination(is_source_known=workers == 1))
+        source, destination = in_parallel(lambda step: step(), steps, workers)
         as_listed, outside_links = dict(source.entries), {}
         is_filtered = bool(self._rules)
         if selection := self._selection:
