@@ -155,7 +155,7 @@ class Daemon:
         services.changed.subscribe(
             self._watchers.publish,
             lambda _, events: notifier.tell(events),
-            self.job_scheduler.hear_of,
+            self.job_scheduler.note_machine,
         )
         services.committed.subscribe(
             self.history.note_commit,
@@ -222,7 +222,7 @@ class Daemon:
         with contextlib.suppress(UsageError):
             self.settings.current()
         self.recovery.tick()
-        self.job_scheduler.pay_owed_cancels()
+        self.job_scheduler.send_pending_cancels()
 
     def _spent_on(self, nodes: list[Node]) -> float:
         return sum(self.history.ledger.tables.spent("", node.id).total for node in nodes)

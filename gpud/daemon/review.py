@@ -52,7 +52,7 @@ class Review:
                 self._enforcer.enforce(handle, shared)
                 self.policies.start_on_schedule(handle)
                 self.policies.park_on_time(handle)
-                self._image_saves.look_after(handle)
+                self._image_saves.review_machine(handle)
                 self._enforcer.remind_of_scratch(handle)
                 self._history.review(handle)
             except Exception:

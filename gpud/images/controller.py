@@ -43,11 +43,11 @@ class Images:
         self._watched_since: dict[str, float] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._wake_ups: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
-        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def start(self) -> None:
         for image in self._images.values():
-            self._tend(image)
+            self._wake(image)
 
     def put(self, image: SavedImage) -> None:
         """Stores the image in place of any record with the same id."""
@@ -88,10 +88,10 @@ class Images:
         tokens = (source.disk_token for source in sources if source)
         return resource.kind == "disk" and resource.tags.token in tokens
 
-    def commit(self, image: SavedImage, note: Event | None = None) -> None:
+    def commit(self, image: SavedImage, event: Event | None = None) -> None:
         self._store(image)
-        self._tend(image)
-        self.changed.publish(image, note)
+        self._wake(image)
+        self.changed.publish(image, event)
 
     def want_in(self, image: SavedImage, region: str) -> None:
         if image.removing or image.failure:
@@ -100,9 +100,9 @@ class Images:
             image.copies[region] = Copy(token=str(uuid.uuid4()), asked_at=self._clock())
             self.commit(image)
 
-    def drop_copy(self, image: SavedImage, region: str, note: Event | None = None) -> None:
+    def drop_copy(self, image: SavedImage, region: str, event: Event | None = None) -> None:
         image.dropped[image.copies.pop(region).token] = region
-        self.commit(image, note)
+        self.commit(image, event)
 
     def remove(self, image: SavedImage) -> None:
         image.removing = True
@@ -111,7 +111,7 @@ class Images:
 
     async def advance(self, image: SavedImage, region: str) -> Image | None:
         """Begins or continues one copy, and returns it once complete. A final error drops it."""
-        async with self._turns[image.id]:
+        async with self._locks[image.id]:
             source, copy = image.source, image.copies.get(region)
             if source is None or copy is None or image.removing:
                 raise NotFound(image.failure or f"the image {image.name} has no copy in {region}.")
@@ -165,7 +165,7 @@ class Images:
             image.dropped[image.copies.pop(each).token] = each
         self.commit(image, Event("failed", failure))
 
-    def _tend(self, image: SavedImage) -> None:
+    def _wake(self, image: SavedImage) -> None:
         self._wake_ups[image.id].set()
         if image.id not in self._tasks:
             self._tasks[image.id] = self._runner.start(self._drive(image))
@@ -210,7 +210,7 @@ class Images:
         call = partial(self._accounts.call, place.cloud, place.account)
         tokens = {token for token, where in image.dropped.items() if where == place.region}
         # Without the lock, the listing could miss a copy that is being requested.
-        async with self._turns[image.id]:
+        async with self._locks[image.id]:
             called_since = self._clock() - 2 * lag_s
             resources = await call(lambda cloud: cloud.resources(place.region, image.owner))
             image.unlisted = gc.still_unlisted(image.unlisted, resources, called_since)

@@ -105,7 +105,7 @@ class ImageSaves:
             if not image.removing and self._is_outdated(image):
                 images.remove(image)
 
-    def look_after(self, handle: MachineHandle) -> None:
+    def review_machine(self, handle: MachineHandle) -> None:
         machine = handle.machine
         if machine.removing:
             return

@@ -53,7 +53,7 @@ class ActiveJob:
         self.reason = "queued"  # This is empty while a machine's own reason says more.
         self.wake_up = asyncio.Event()
         self.followers: set[asyncio.Event] = set()
-        self.heard_at = 0.0  # This is when a guard last reported on the job.
+        self.reported_at = 0.0  # This is when a guard last reported on the job.
         self.sent_at = self.logged_at = self.seen_running_at = 0.0
         self.has_more_log = False
         self.pushing: asyncio.Future[list[BaseException | list[str]]] | None = None
@@ -87,7 +87,7 @@ class ActiveJob:
             is_live = self.job.run.was_sent and any(
                 x.machine.may_be_billing for x in self.machines()
             )
-            return not is_live or (self.heard_at > began_at and not self.has_more_log)
+            return not is_live or (self.reported_at > began_at and not self.has_more_log)
 
         await poll(is_current, CATCH_UP_S)
 
@@ -116,16 +116,16 @@ class ActiveJob:
             views = self.job_services.tables.save(self.job, events, self.services.clock())
         if views:
             self.services.changed.publish(views[0]["machine"], views)
-        self.tell_followers()
+        self.wake_followers()
         self.job_services.review_soon()
 
-    def note(self, text: str) -> None:
+    def log_event(self, text: str) -> None:
         self.commit(Event("job", f"job {self.job.id} {text}"))
 
-    def say(self, reason: str) -> None:
+    def set_reason(self, reason: str) -> None:
         if reason != self.reason:
             self.reason = reason
-            self.tell_followers()
+            self.wake_followers()
 
     def end(self, outcome: Outcome, how: str, exit_code: int | None = None) -> None:
         job, ended_at, self.failures = self.job, self.services.clock(), 0
@@ -133,14 +133,14 @@ class ActiveJob:
             unseen_since = max(self.seen_running_at, job.run.started_at + job.run.ran_s)
             ended_at = min(ended_at, unseen_since)
         job.result = Result(outcome, how, ended_at, exit_code)
-        self.note(f"{'was ' * (outcome == 'cancelled')}{outcome}: {how}")
+        self.log_event(f"{'was ' * (outcome == 'cancelled')}{outcome}: {how}")
 
     def machines(self) -> list[MachineHandle]:
         """Returns the job's machines in order of rank, leaving out any that were removed."""
         found = map(self.job_services.find, self.job.nodes)
         return [each for each in found if each and not each.machine.removing]
 
-    async def ask(
+    async def send(
         self, handle: MachineHandle, action: JobAction, order: JobOrder | None = None
     ) -> JobReport | None:
         """Sends one guard a command about the job, and stores the next pages of that node's log."""
@@ -150,9 +150,9 @@ class ActiveJob:
         link, key, offset = handle.link, self.job.key, self.folder.log_size(rank)
         if (report := await link.ask_job(key, action, offset, order)) is None:
             return None
-        self.heard_at = self.services.clock()
+        self.reported_at = self.services.clock()
         if report.state in ACTIVE:
-            self.seen_running_at = self.heard_at
+            self.seen_running_at = self.reported_at
         if report.state == "unknown":
             return report
         self.folder.extend_log(rank, report.log, report.log_size)
@@ -169,25 +169,25 @@ class ActiveJob:
                 if page and at == self.folder.log_size(rank):
                     self.folder.extend_log(rank, page.log, page.log_size)
         if report.log:
-            self.logged_at = self.heard_at
-            self.tell_followers()
+            self.logged_at = self.reported_at
+            self.wake_followers()
         return report
 
-    async def ask_each(
+    async def send_each(
         self, machines: list[MachineHandle], action: JobAction
     ) -> list[JobReport | None]:
         self.has_more_log = False
-        return await asyncio.gather(*(self.ask(each, action) for each in machines))
+        return await asyncio.gather(*(self.send(each, action) for each in machines))
 
-    async def call_off(self, machines: list[MachineHandle]) -> list[JobReport | None] | None:
+    async def cancel_on(self, machines: list[MachineHandle]) -> list[JobReport | None] | None:
         """Cancels the job, and returns the last reports, or None while a reachable node runs it."""
         if not self.job.run.was_sent:
             return []
-        reports = await self.ask_each(machines, "cancel")
+        reports = await self.send_each(machines, "cancel")
         is_active = any(each and each.state in ACTIVE for each in reports)
         is_over = not (is_active or self.has_more_log or any(map(is_being_reached, machines)))
         return reports if is_over else None
 
-    def tell_followers(self) -> None:
+    def wake_followers(self) -> None:
         for follower in self.followers:
             follower.set()

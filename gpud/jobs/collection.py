@@ -23,7 +23,7 @@ class Collection:
     async def advance(self) -> None:
         job, machines = self._job, self._active.machines()
         # This ends the other nodes of a failed job, and fetches every node's last log lines.
-        if await self._active.call_off(machines) is None:
+        if await self._active.cancel_on(machines) is None:
             return
         # A job that ended without ever running was refused by its guard, and has no files.
         was_refused = job.placing.may_wake and job.exit_code is None and not job.run.ran_s
@@ -53,8 +53,10 @@ class Collection:
         """Asks whether anyone else may have written to the job's folder. Silence counts as yes."""
         job = self._job
         paths = tuple(output_path(job, each) for each in job.spec.outputs)
-        ask = AskInventory(action="check_job", machine=handle.machine.id, paths=paths, job=job.key)
-        answer = await handle.link.inventory(ask) if handle.link else None
+        question = AskInventory(
+            action="check_job", machine=handle.machine.id, paths=paths, job=job.key
+        )
+        answer = await handle.link.inventory(question) if handle.link else None
         job.collected.was_visited = not answer or answer.was_visited or bool(answer.problem)
 
     async def describe_brought(self) -> list[str]:
@@ -65,12 +67,14 @@ class Collection:
     async def _collect(self, machines: list[MachineHandle]) -> None:
         """The listing comes first, so that whatever changes during the copies is listed again."""
         job = self._job
-        self._active.say("pulling its output" if job.spec.outputs else "looking for its files")
+        self._active.set_reason(
+            "pulling its output" if job.spec.outputs else "looking for its files"
+        )
         found = {
             x: [await check_output(job, each, x) for each in machines] for x in job.spec.outputs
         }
         job.collected.has_output = all(
-            any(each.files for each in looks) for looks in found.values()
+            any(each.files for each in inspections) for inspections in found.values()
         )
         job.collected.is_output_partial = any(
             x.links or x.has_git for each in found.values() for x in each
@@ -78,15 +82,15 @@ class Collection:
         job.collected.output_problem = job.collected.files_problem = None
         inventories = [await self._gather(each) for each in machines]
         job.collected.about_output = []
-        for output, looks in found.items():
-            await self._pull(output, machines, looks)
+        for output, inspections in found.items():
+            await self._pull(output, machines, inspections)
         if job.collected.output_problem:
             return
         for rank, (handle, inventory) in enumerate(zip(machines, inventories, strict=True)):
             if inventory and await self._bring_home(handle, inventory, rank):
                 is_over = job.outcome == "succeeded" or job.spec.removes
                 if job.pool and is_over and not is_in_use(handle):
-                    await self._active.ask(handle, "erase")
+                    await self._active.send(handle, "erase")
 
     async def _gather(self, handle: MachineHandle) -> Inventory | None:
         job = self._job
@@ -116,11 +120,11 @@ class Collection:
         self._job.collected.files_problem = str(error)
 
     async def _pull(
-        self, output: Transfer, machines: list[MachineHandle], looks: list[Output]
+        self, output: Transfer, machines: list[MachineHandle], inspections: list[Output]
     ) -> None:
         job = self._job
         pulls: list[Pulled] = []
-        for rank, (handle, found) in enumerate(zip(machines, looks, strict=True)):
+        for rank, (handle, found) in enumerate(zip(machines, inspections, strict=True)):
             to = output.here.rstrip("/") + f"/node-{rank}" * (rank > 0)
             source = f"{handle.machine.name}:{output_path(job, output)}"
             if found.is_folder:
@@ -133,9 +137,9 @@ class Collection:
                 f"Its output is in {output.here} ({counted(files, 'file')}, verified)."
             ]
             job.collected.about_output += [remark for each in pulls for remark in each.remarks]
-        elif not any(each.stray for each in looks):
+        elif not any(each.stray for each in inspections):
             job.collected.about_output += [
                 f"It wrote nothing to {output.there} in its working folder."
             ]
-        for handle, found in zip(machines, looks, strict=True):
+        for handle, found in zip(machines, inspections, strict=True):
             job.collected.about_output += found.remarks(handle.machine.name, output.here)

@@ -19,7 +19,7 @@ from gpud.machines.model import Event
 from gpud.policy.stop_reasons import StopReason
 from gpud.util.wording import dollars, printable
 
-OWED_CANCELS = "jobs/owed-cancels"
+PENDING_CANCELS = "jobs/owed-cancels"
 KEPT_AFTER_FAILURE_S = 86400
 
 
@@ -41,7 +41,7 @@ class Completion:
         """The machines are told before the job records their fate, as repeating that is safe."""
         job, machines = self._job, self._active.machines()
         if job.template is None:
-            self._owe_cancels(machines)
+            self._defer_cancels(machines)
             if job.on and job.run.was_sent and job.discards and machines:
                 await self.collection.check_for_visits(machines[0])
             if (
@@ -50,7 +50,7 @@ class Completion:
                 and (job.discards or not job.run.was_sent)
                 and job.spec.removes
             ):
-                await self._active.ask_each(machines, "erase")
+                await self._active.send_each(machines, "erase")
             job.collected.fate = "leave"
         elif any(map(is_in_use, machines)):
             job.collected.fate = "leave"
@@ -59,16 +59,16 @@ class Completion:
         elif any(map(may_be_in_use, machines)):
             job.collected.fate = "leave"
         else:
-            self._owe_cancels(machines)
+            self._defer_cancels(machines)
             for handle in machines:
-                self._let_go(handle)
+                self._release(handle)
             job.collected.fate = "stop"
         self._active.commit()
         for handle in machines if job.spec.node_count > 1 else ():
             if not handle.machine.removing:
                 await _close_to_peers(handle)
 
-    def _let_go(self, handle: MachineHandle) -> None:
+    def _release(self, handle: MachineHandle) -> None:
         job, machine = self._job, handle.machine
         is_cut_off = job.run.was_sent and readiness_of(handle) != "ready"
         if machine.disposal or machine.removing:
@@ -88,14 +88,16 @@ class Completion:
         if readiness_of(handle) != "at rest":
             intents.ask_stop(handle, StopReason("unneeded", f"job {self._job.id} has ended"))
 
-    def _owe_cancels(self, machines: list[MachineHandle]) -> None:
+    def _defer_cancels(self, machines: list[MachineHandle]) -> None:
         """Remembers to cancel on silent guards, which would restart the job at their next boot."""
         store = self._active.services.store
         if self._job.run.was_sent and (
-            unheard := [x for x in machines if not x.observed.live_report]
+            silent := [x for x in machines if not x.observed.live_report]
         ):
-            owed = store.recall(OWED_CANCELS, list[tuple[str, str]]) or []
-            store.remember(OWED_CANCELS, owed + [(x.machine.id, self._job.key) for x in unheard])
+            pending = store.recall(PENDING_CANCELS, list[tuple[str, str]]) or []
+            store.remember(
+                PENDING_CANCELS, pending + [(x.machine.id, self._job.key) for x in silent]
+            )
 
     async def _settle(self) -> None:
         job, job_services = self._job, self._active.job_services
@@ -103,7 +105,7 @@ class Completion:
         if job.template and (busy := next(filter(_is_being_dealt_with, present), None)):
             machine = busy.machine
             verb = "removing" if machine.removing else "stopping" if machine.stop else "checking"
-            self._active.say(f"{verb} its machine{'s' * (job.spec.node_count > 1)}")
+            self._active.set_reason(f"{verb} its machine{'s' * (job.spec.node_count > 1)}")
             return
         brought = await self.collection.describe_brought()
         for handle in present if job.template else ():

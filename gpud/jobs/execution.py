@@ -37,38 +37,38 @@ class Execution:
             return
         if not job.run.was_sent:
             self._require_folder()
-        reports = await self._active.ask_each(machines, "watch") if job.run.was_sent else []
-        heard = [each for each in reports if each]
-        self._take_in(heard)
+        reports = await self._active.send_each(machines, "watch") if job.run.was_sent else []
+        answered = [each for each in reports if each]
+        self._record_progress(answered)
         if self._active.has_more_log:
-            self._active.say("running")
+            self._active.set_reason("running")
         if self._active.has_more_log or self._has_ended(reports):
             return
         active = [m for m, r in zip(machines, reports, strict=False) if r and r.state in ACTIVE]
         is_ready = await self._placement.is_ready()
-        if job.is_cancelled or (is_ready and len(heard) < len(reports)):
+        if job.is_cancelled or (is_ready and len(answered) < len(reports)):
             return
         is_broken = job.placing.wanting_since is not None or any(
-            each.state in ("unknown", "interrupted", "stopped") for each in heard
+            each.state in ("unknown", "interrupted", "stopped") for each in answered
         )
         if active and (self._is_leaving or (is_broken and job.spec.node_count > 1)):
             # A node with a preemption notice is left all the time that the cloud gives it.
             others = [
                 x for x in active if not (x.observed.report and x.observed.report.is_preempted)
             ]
-            await self._active.ask_each(others, "interrupt")
+            await self._active.send_each(others, "interrupt")
         elif is_ready and active:
             job.placing.is_only_looking, self._active.failures = False, 0
-            first = next(each for each in heard if each.state in ACTIVE)
-            self._active.say(first.phase or first.state)
+            first = next(each for each in answered if each.state in ACTIVE)
+            self._active.set_reason(first.phase or first.state)
             self._is_leaving = await self._placement.should_leave()
         elif self._is_leaving:
             self._is_leaving = False
-            self._placement.stand_down()
+            self._placement.give_up_offer()
         elif is_ready:
-            await self._start(self._active.machines(), heard)
+            await self._start(self._active.machines(), answered)
 
-    def _take_in(self, reports: list[JobReport]) -> None:
+    def _record_progress(self, reports: list[JobReport]) -> None:
         job = self._job
         attempts = max([job.run.attempts, *(each.attempts for each in reports)])
         # Each attempt stores an event.
@@ -80,7 +80,7 @@ class Execution:
                 attempts,
                 job.run.started_at or self._active.services.clock(),
             )
-            self._active.note("has started" + f" again (attempt {attempts})" * (attempts > 1))
+            self._active.log_event("has started" + f" again (attempt {attempts})" * (attempts > 1))
         is_due = is_over or ran_s // PROGRESS_KEPT_S > job.run.ran_s // PROGRESS_KEPT_S
         job.run.ran_s = ran_s
         if is_due:
@@ -102,11 +102,11 @@ class Execution:
 
     async def _cancel(self, machines: list[MachineHandle]) -> None:
         job = self._job
-        self._active.say("being cancelled")
-        if (reports := await self._active.call_off(machines)) is None:
+        self._active.set_reason("being cancelled")
+        if (reports := await self._active.cancel_on(machines)) is None:
             return
-        self._take_in(heard := [each for each in reports if each])
-        if all(each.state == "cancelled" for each in heard) or not self._has_ended(reports):
+        self._record_progress(answered := [each for each in reports if each])
+        if all(each.state == "cancelled" for each in answered) or not self._has_ended(reports):
             self._active.end("cancelled", "you asked for it")
         job.placing.may_wake = False
         self._active.commit()
@@ -138,13 +138,13 @@ class Execution:
         self._active.sent_at = self._active.services.clock()
         orders = [self._order(machines, rank) for rank in range(job.spec.node_count)]
         asking = (
-            self._active.ask(m, "run", order) for m, order in zip(machines, orders, strict=True)
+            self._active.send(m, "run", order) for m, order in zip(machines, orders, strict=True)
         )
         answers = [each for each in await asyncio.gather(*asking) if each]
         if any(each.attempts > job.run.attempts for each in answers):
             self._boots = [*self._boots[-MOST_REPEATS:], boots]
             self._shutdowns += is_unexplained
-        self._take_in(answers)
+        self._record_progress(answers)
 
     def _require_folder(self) -> None:
         if self._active.folder.is_cleared:
@@ -152,7 +152,9 @@ class Execution:
 
     async def _push(self, machines: list[MachineHandle]) -> bool:
         job, transfers = self._job, self._active.job_services.transfers
-        self._active.say("pushing its folder" + " and fetching its data" * bool(job.spec.data))
+        self._active.set_reason(
+            "pushing its folder" + " and fetching its data" * bool(job.spec.data)
+        )
         paths = (working_path(job), *map(cached_path, job.spec.data))
         if not await _tell_inventories(machines, "expect", paths):
             return False
@@ -167,7 +169,7 @@ class Execution:
             return False
         for result in pushing.result():
             if isinstance(result, TransferFailed):
-                await self._fail_at_last(f"its files could not be copied: {result}")
+                await self._fail_unless_retrying(f"its files could not be copied: {result}")
                 return False
             if isinstance(result, BaseException):
                 raise result
@@ -183,11 +185,11 @@ class Execution:
             for handle in machines:
                 await handle.allow_peers(addresses)
         except CloudError as error:
-            await self._fail_at_last(f"its nodes could not be connected: {error}")
+            await self._fail_unless_retrying(f"its nodes could not be connected: {error}")
             return False
         return True
 
-    async def _fail_at_last(self, why: str) -> None:
+    async def _fail_unless_retrying(self, why: str) -> None:
         if await self._active.has_failed_too_often():
             raise Stuck(why)
 

@@ -49,7 +49,7 @@ class JobSpec(Struct, kw_only=True):
     per_node: int | None = None
 
 
-class Placing(Struct, kw_only=True):
+class PlacementState(Struct, kw_only=True):
     """How far the job has come in getting its machines up."""
 
     dropped: list[Node] = []  # The machines of a group that could not be completed.
@@ -109,7 +109,7 @@ class Job(Struct, kw_only=True):
     pool: str | None = None
 
     nodes: list[Node] = []  # These are in the order of their ranks.
-    placing: Placing = field(default_factory=Placing)
+    placing: PlacementState = field(default_factory=PlacementState)
     run: Run = field(default_factory=Run)
     is_cancelled: bool = False
     result: Result | None = None
@@ -186,11 +186,11 @@ class JobTables:
             self._store.db.execute("SELECT coalesce(max(id), 0) + 1 FROM jobs").fetchone()[0]
         )
 
-    def save(self, job: Job, notes: Sequence[Event], now: float) -> list[EventView]:
+    def save(self, job: Job, events: Sequence[Event], now: float) -> list[EventView]:
         with self._store.db.atomic():
             row = [job.id, job.is_settled, msgspec.json.encode(job).decode()]
             self._store.db.execute("REPLACE INTO jobs VALUES (?, ?, ?)", row)
-            return self._store.record(job.nodes[0].name if job.nodes else None, notes, now)
+            return self._store.record(job.nodes[0].name if job.nodes else None, events, now)
 
     def unsettled(self) -> list[Job]:
         return self._select("NOT is_settled ORDER BY id")

@@ -14,7 +14,7 @@ from gpud.util.durations import format_duration
 from pricing.placement import Decision, Outcome, place, remember
 
 RESTART_PATIENCE_S = 24 * 3600
-MOST_LOOKS = 3
+MOST_UNWATCHED_STOPS = 3
 ROUNDS_SKIPPED = 15
 WATCHED_S = 3 * 60
 
@@ -43,31 +43,31 @@ class Placement:
         job, machines = self._job, self._active.machines()
         if len(machines) < len(job.nodes):
             raise Stuck("its machine was removed")
-        readinesses = [readiness_of(each) for each in machines]
-        for handle, readiness in zip(machines, readinesses, strict=True):
-            is_up = readiness in ("ready", "unreachable")
+        states = [readiness_of(each) for each in machines]
+        for handle, state in zip(machines, states, strict=True):
+            is_up = state in ("ready", "unreachable")
             if job.placing.trying is not None and is_up and handle.machine.status.failure:
                 raise Stuck(handle.machine.status.failure.cause)
-        if len(machines) == job.spec.node_count and set(readinesses) == {"ready"}:
-            self._arrive()
+        if len(machines) == job.spec.node_count and set(states) == {"ready"}:
+            self._note_ready()
             return True
         resting = [each for each in machines if readiness_of(each) == "at rest"]
         if job.placing.is_stopped and (resting or not machines):
             raise Stopped("you stopped its machine")
         if len(machines) == job.spec.node_count and not resting:
-            self._active.say("")
+            self._active.set_reason("")
         elif job.placing.wanting_since is None and (
             unseen := next(filter(self._hides_end, resting), None)
         ):
             self._await_person(unseen)
         elif job.placing.wanting_since is None:
-            self._heed_stops(resting)
+            self._check_stops(resting)
             job.placing.wanting_since, self._next_round_at = self._services.clock(), 0
             self._active.commit()
             self._active.wake_up.set()
         elif job.placing.trying is not None:
             self._follow_request(machines, resting, job.placing.trying)
-        elif "changing" not in readinesses and not self._is_dropping():
+        elif "changing" not in states and not self._is_dropping():
             await self._try_next(machines)
         return False
 
@@ -85,10 +85,10 @@ class Placement:
         decision = self._decide(choices, current := machine.offer.label)
         if decision.keys[:1] == (current,) or not choices.offers:
             return False
-        self._active.note(f"leaves {machine.offer.zone}: {decision.reason}")
+        self._active.log_event(f"leaves {machine.offer.zone}: {decision.reason}")
         return True
 
-    def stand_down(self) -> None:
+    def give_up_offer(self) -> None:
         """Stops the job's machines before another offer is tried, or drops a group's unused
         ones."""
         job = self._job
@@ -111,7 +111,7 @@ class Placement:
         found = filter(None, map(self._active.job_services.find, self._job.placing.dropped))
         return any(each.machine.disposal or readiness_of(each) != "at rest" for each in found)
 
-    def _arrive(self) -> None:
+    def _note_ready(self) -> None:
         job = self._job
         if job.placing.trying:
             self._remember(job.placing.trying[0], "started")
@@ -121,7 +121,7 @@ class Placement:
         self._active.commit()
 
     def _was_watched(self, handle: MachineHandle) -> bool:
-        return handle.machine.status.since - self._active.heard_at < WATCHED_S
+        return handle.machine.status.since - self._active.reported_at < WATCHED_S
 
     def _hides_end(self, handle: MachineHandle) -> bool:
         """Whether a stop made outside gpud may have come after the job ended, and hidden its
@@ -139,12 +139,12 @@ class Placement:
             f"{name} was stopped outside gpud, so how the job ended is not known. "
             f"`gpud up {name}` finds out, and `gpud cancel {job.id}` gives up"
         )
-        self._active.say(why)
+        self._active.set_reason(why)
         if not job.placing.awaits_person:
             job.placing.awaits_person = job.placing.is_only_looking = True
             self._active.commit(Event("alert", f"job {job.id}: {why}"))
 
-    def _heed_stops(self, resting: list[MachineHandle]) -> None:
+    def _check_stops(self, resting: list[MachineHandle]) -> None:
         """Allows a restart after a preemption or an unwatched stop, and raises after other
         stops."""
         job = self._job
@@ -157,7 +157,7 @@ class Placement:
             if machine.was_preempted and machine.offer:
                 job.placing.looks, job.placing.is_only_looking = 0, False
                 self._remember(machine.offer.label, "preempted")
-                self._active.note(f"lost {machine.name} to a preemption")
+                self._active.log_event(f"lost {machine.name} to a preemption")
             elif machine.was_stopped_for("failover"):
                 continue
             elif machine.was_stopped_for("idle", "powered_off") or not (
@@ -167,7 +167,7 @@ class Placement:
                     job.placing.looks + 1,
                     job.run.was_sent,
                 )
-                if job.placing.looks > MOST_LOOKS * job.spec.node_count:
+                if job.placing.looks > MOST_UNWATCHED_STOPS * job.spec.node_count:
                     raise Stuck(f"{machine.name} keeps stopping: {reason}")
             else:
                 raise Stopped(f"{machine.name} was stopped: {reason}")
@@ -178,8 +178,8 @@ class Placement:
         job = self._job
         failure = next(filter(None, (each.machine.status.failure for each in resting)), None)
         if failure is None:  # The machine came up, and went down again before the rest were ready.
-            self._heed_stops([each for each in resting if each.machine.disk])
-            self._ask(machines, only)
+            self._check_stops([each for each in resting if each.machine.disk])
+            self._request_machines(machines, only)
             return
         waits_already = failure.kind == "no_capacity" and (job.spec.wait_s or job.run.has_files)
         self._refusal = failure.cause if waits_already else str(failure)
@@ -188,7 +188,7 @@ class Placement:
         if only:
             self._remember(only[0], "refused")
         job.placing.trying = None
-        self.stand_down()
+        self.give_up_offer()
         self._active.wake_up.set()
 
     async def _try_next(self, machines: list[MachineHandle]) -> None:
@@ -228,11 +228,11 @@ class Placement:
             return
         is_up = [each.machine for each in machines if readiness_of(each) != "at rest"]
         if is_pinned and any(each.offer and each.offer.label not in only for each in is_up):
-            self.stand_down()
+            self.give_up_offer()
             return
         offer = next((each for each in choices.offers if (each.label,) == only), None)
         self._move_cost = ((offer and choices.boot_source.copy_cost(offer.region)) or (0, 0))[0]
-        self._ask(machines, only)
+        self._request_machines(machines, only)
 
     def _end_round(self, machines: list[MachineHandle], choices: Choices, why: str) -> None:
         job, now = self._job, self._services.clock()
@@ -247,15 +247,15 @@ class Placement:
         if now >= ends_at:
             raise Stuck(self._refusal)
         if any(readiness_of(each) != "at rest" for each in machines):
-            self.stand_down()
+            self.give_up_offer()
         self._tried.clear()
         rounds = ROUNDS_SKIPPED if self._has_wasted_boots and not job.deadline else 1
         self._has_wasted_boots = False
         self._next_round_at = self._services.clock.uptime() + rounds * choices.round_s
         left = f", for up to {format_duration(ends_at - now)} more" * (job.deadline is None)
-        self._active.say(why + left)
+        self._active.set_reason(why + left)
 
-    def _ask(self, machines: list[MachineHandle], only: tuple[str, ...]) -> None:
+    def _request_machines(self, machines: list[MachineHandle], only: tuple[str, ...]) -> None:
         job = self._job
         for rank in range(len(machines), job.spec.node_count):
             assert job.template
@@ -271,7 +271,7 @@ class Placement:
                 intents.ask_up_on(handle, accounts, only, f"job {job.id} asks for it")
         job.placing.trying = only
         self._active.commit()
-        self._active.say("")
+        self._active.set_reason("")
 
     def _decide(self, choices: Choices, current: str | None) -> Decision:
         job = self._job

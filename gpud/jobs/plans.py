@@ -49,14 +49,14 @@ class Planner:
         given = {
             key: options.get(key) for key in options.keys() & api.MachineOptions.__annotations__
         }
-        ask = self._up_requests.draft(f"job-{secrets.token_hex(8)}", api.UpOptions(**given))  # type: ignore[typeddict-item]
+        request = self._up_requests.draft(f"job-{secrets.token_hex(8)}", api.UpOptions(**given))  # type: ignore[typeddict-item]
         accounts, notes = await planning.open_accounts(
-            self._services, list(ask.query.clouds), login
+            self._services, list(request.query.clouds), login
         )
         # A group's nodes wait for each other between attempts, and so keep the usual waits.
         keys = {"start_at": "off"} if is_group else job_keys(self._services)
-        set_keys(self._services, ask.draft, {**ask.draft.spec.own_policy, **keys})
-        return Template(ask.draft, accounts, notes)
+        set_keys(self._services, request.draft, {**request.draft.spec.own_policy, **keys})
+        return Template(request.draft, accounts, notes)
 
     async def launch(self, template: Template, title: str) -> api.Plan:
         services, machine = self._services, template.machine

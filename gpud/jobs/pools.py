@@ -35,7 +35,7 @@ class ActivePool:
         self._grows_at = 0.0  # This is in uptime, which no correction of the clock moves.
         self._bad_boots = 0
         self._stranded: set[str] = set()  # These kept machines found no room to start.
-        self._is_hopeless = False  # The last request was refused, and no machine is up.
+        self._was_refused = False  # The last request was refused, and no machine is up.
 
     def machines(self) -> list[MachineHandle]:
         """Includes machines being removed, which count towards `max` until they are gone."""
@@ -67,7 +67,7 @@ class ActivePool:
             self._grow(wanted, resting, len(machines))
         elif wanted <= 0:
             self._shrink([each for each in machines if each.machine.id in free_ids], len(present))
-        self._tell(queued, machines, taken)
+        self._update_queued(queued, machines, taken)
 
     def _keep_least_up(self, machines: list[MachineHandle]) -> None:
         up = [each.machine for each in machines if each.machine.may_be_billing]
@@ -103,7 +103,7 @@ class ActivePool:
                 if len(machines) < self.pool.most:
                     # A new machine can launch in any region, so the pool tries that at once.
                     continue
-            self._is_hopeless = True
+            self._was_refused = True
             self.refusal = str(
                 machine.status.failure or f"{machine.name} stopped: {machine.status.stop_reason}."
             )
@@ -164,19 +164,19 @@ class ActivePool:
             self._asked_to_go[machine.id] = now
             ask_disposal(handle)
 
-    def _tell(
+    def _update_queued(
         self, queued: list[ActiveJob], machines: list[MachineHandle], taken: set[str]
     ) -> None:
         now, records = self._services.clock(), [each.machine for each in machines]
         if any(each.may_be_billing or each.id in taken for each in records):
-            self._is_hopeless = False
-        is_over = self._is_hopeless and not any(each.request for each in records)
+            self._was_refused = False
+        is_over = self._was_refused and not any(each.request for each in records)
         for each in queued:
             if self.refusal and is_over and now >= each.job.created_at + each.job.spec.wait_s:
                 each.end("failed", self.refusal)
                 each.wake_up.set()
             else:
-                each.say(f"waiting for a machine of {self.pool.title}")
+                each.set_reason(f"waiting for a machine of {self.pool.title}")
         if not (queued or self.pool.least):
             self.refusal, self._grows_at = None, 0
             self._stranded.clear()

@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 from gpud.home import Home
 from gpud.jobs.active_job import REVIEW, ActiveJob, JobServices
-from gpud.jobs.completion import OWED_CANCELS, Completion
+from gpud.jobs.completion import PENDING_CANCELS, Completion
 from gpud.jobs.execution import Execution
 from gpud.jobs.folder import clear_all_but
 from gpud.jobs.model import Job, JobTables, Node, Pool
 from gpud.jobs.placement import Placement, Stopped, Stuck
 from gpud.jobs.pools import ActivePool
 from gpud.jobs.transfers import Transfers
-from gpud.machines.disposal import Disposing
+from gpud.machines.disposal import Disposer
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
@@ -47,7 +47,7 @@ class JobScheduler:
         self.jobs: dict[int, ActiveJob] = {}
         self.pools: dict[str, ActivePool] = {}
         self._cancelling: set[tuple[str, str]] = set()
-        self._disposing: dict[MachineHandle, Disposing] = {}
+        self._disposers: dict[MachineHandle, Disposer] = {}
         self._services.timers.every(REVIEW, REVIEW_EVERY_S, self.review)
 
     def start(self) -> None:
@@ -62,10 +62,10 @@ class JobScheduler:
                     Node(each.id, each.name) for each in made if each.purpose.made_for == job.title
                 ]
                 job.nodes += [each for each in own if each not in job.nodes + job.placing.dropped]
-            self._active(job)
+            self._activate(job)
         clear_all_but(self.job_services.folder, {each.job.key for each in self.jobs.values()})
         for handle in reconciler.everything():
-            self._tend_disposal(handle)
+            self._wake_disposal(handle)
         self.job_services.review_soon()
 
     def add(self, job: Job) -> None:
@@ -73,7 +73,7 @@ class JobScheduler:
         self._services.changed.publish(
             None, self.job_services.tables.save(job, [queued], job.created_at)
         )
-        self._active(job)
+        self._activate(job)
         self.job_services.review_soon()
 
     def save_pool(self, pool: Pool) -> ActivePool:
@@ -85,15 +85,15 @@ class JobScheduler:
         self.job_services.review_soon()
         return active_pool
 
-    def hear_of(self, machine: str | None, _: object) -> None:
+    def note_machine(self, machine: str | None, _: object) -> None:
         """Wakes whatever depends on a machine whose record changed, or whose guard reported."""
         for active_job in self.jobs.values():
             job = active_job.job
             if any(node.name == machine for node in job.nodes or job.placing.dropped):
                 active_job.wake_up.set()
-                active_job.tell_followers()
+                active_job.wake_followers()
         if machine and (handle := self.job_services.reconciler.get(machine)):
-            self._tend_disposal(handle)
+            self._wake_disposal(handle)
         if self.pools:
             self.job_services.review_soon()
 
@@ -120,40 +120,42 @@ class JobScheduler:
             except Exception:
                 log.exception("reviewing the pool %s failed", name)
 
-    def pay_owed_cancels(self) -> None:
-        owed = self._services.store.recall(OWED_CANCELS, list[tuple[str, str]])
-        if not owed:
+    def send_pending_cancels(self) -> None:
+        pending = self._services.store.recall(PENDING_CANCELS, list[tuple[str, str]])
+        if not pending:
             return
         machines = {each.machine.id: each for each in self.job_services.reconciler.everything()}
-        self._services.store.remember(OWED_CANCELS, [each for each in owed if each[0] in machines])
-        for machine_id, key in set(owed) - self._cancelling:
+        self._services.store.remember(
+            PENDING_CANCELS, [each for each in pending if each[0] in machines]
+        )
+        for machine_id, key in set(pending) - self._cancelling:
             if (handle := machines.get(machine_id)) and handle.observed.live_report:
                 self._cancelling.add((machine_id, key))
                 self._services.tasks.start(self._cancel_on(handle, key))
 
-    def _tend_disposal(self, handle: MachineHandle) -> None:
-        if disposing := self._disposing.get(handle):
-            disposing.wake_up.set()
+    def _wake_disposal(self, handle: MachineHandle) -> None:
+        if disposer := self._disposers.get(handle):
+            disposer.wake_up.set()
         elif handle.machine.disposal:
-            self._disposing[handle] = Disposing(
+            self._disposers[handle] = Disposer(
                 handle, self.job_services.transfers.fetch, self.job_services.files
             )
             self._services.tasks.start(self._dispose(handle))
 
     async def _dispose(self, handle: MachineHandle) -> None:
         try:
-            await self._disposing[handle].run()
+            await self._disposers[handle].run()
         finally:
-            del self._disposing[handle]
+            del self._disposers[handle]
 
     async def _cancel_on(self, handle: MachineHandle, key: str) -> None:
-        debt, store = (handle.machine.id, key), self._services.store
+        cancel, store = (handle.machine.id, key), self._services.store
         try:
             if handle.link and await handle.link.ask_job(key, "cancel", 0):
-                owed = store.recall(OWED_CANCELS, list[tuple[str, str]]) or []
-                store.remember(OWED_CANCELS, [each for each in owed if each != debt])
+                pending = store.recall(PENDING_CANCELS, list[tuple[str, str]]) or []
+                store.remember(PENDING_CANCELS, [each for each in pending if each != cancel])
         finally:
-            self._cancelling.remove(debt)
+            self._cancelling.remove(cancel)
 
     def _queue_on_machine(self, active_job: ActiveJob, node: Node, taken: set[str]) -> None:
         handle = self.job_services.find(node)
@@ -161,22 +163,22 @@ class JobScheduler:
             active_job.end("failed", f"{node.name} was removed")
             active_job.wake_up.set()
         elif node.id in taken:
-            active_job.say(f"waiting for its turn on {node.name}")
+            active_job.set_reason(f"waiting for its turn on {node.name}")
         else:
             active_job.job.placing.wanting_since = self._services.clock()
             active_job.take(handle)
             taken.add(node.id)
 
-    def _active(self, job: Job) -> None:
+    def _activate(self, job: Job) -> None:
         self.jobs[job.id] = ActiveJob(job, self.job_services)
         self._services.tasks.start(self._drive(self.jobs[job.id]))
 
     async def _drive(self, active_job: ActiveJob) -> None:
         job, placement = active_job.job, Placement(active_job)
-        running, ending = Execution(active_job, placement), Completion(active_job, placement)
+        execution, completion = Execution(active_job, placement), Completion(active_job, placement)
 
         async def step() -> float:
-            await self._advance(active_job, running, ending)
+            await self._advance(active_job, execution, completion)
             return 0 if active_job.has_more_log else self._pause_s(active_job)
 
         wake_up, roll_back = active_job.wake_up, active_job.stored.roll_back
@@ -184,20 +186,22 @@ class JobScheduler:
         del self.jobs[job.id]
         self.job_services.review_soon()
 
-    async def _advance(self, active_job: ActiveJob, running: Execution, ending: Completion) -> None:
+    async def _advance(
+        self, active_job: ActiveJob, execution: Execution, completion: Completion
+    ) -> None:
         job = active_job.job
         if self._services.accounts.leadership.only_watches:
-            active_job.say("another computer has taken over its machines")
+            active_job.set_reason("another computer has taken over its machines")
             return
         try:
             if job.outcome is None and not active_job.is_queued:
-                await running.advance()
+                await execution.advance()
             if job.outcome:
-                await ending.advance()
+                await completion.advance()
         except Stuck as stuck:
             job.placing.may_wake = False
             if job.outcome:
-                ending.collection.give_up(str(stuck))
+                completion.collection.give_up(str(stuck))
             else:
                 active_job.end("failed", str(stuck))
             # Otherwise each queued job would restart a machine that someone has just stopped.

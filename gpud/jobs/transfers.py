@@ -59,7 +59,7 @@ class Transfers:
     def __init__(self, run_sync: RunSync, gpud_home: Path) -> None:
         self._run_sync = run_sync
         self.code = Code(gpud_home)
-        self._turns: dict[str, asyncio.Lock] = {}
+        self._locks: dict[str, asyncio.Lock] = {}
 
     async def push(self, job: Job, folder: JobFolder, name: str) -> list[str]:
         """Returns remarks on the data files that were left out or set aside."""
@@ -82,7 +82,7 @@ class Transfers:
         """Copies until the contents on both sides are the same. It overwrites nothing."""
         options = _PULL._replace(keep_changed=True, ledgers=str(folder.ledgers))
         remarks = []
-        async with self._turns.setdefault(to, asyncio.Lock()):
+        async with self._locks.setdefault(to, asyncio.Lock()):
             for round_ in range(ROUNDS):
                 options = options._replace(checksum=round_ > 0)
                 synced = _require(await self._run_sync(job.spec.sync_login, source, to, options))

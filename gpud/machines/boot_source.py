@@ -183,7 +183,7 @@ class KeptDisk(Copied):
         self.disk = disk
 
 
-def origin_for(services: Services, reference: str | None, cuda: str | None) -> BootSource:
+def boot_source_for(services: Services, reference: str | None, cuda: str | None) -> BootSource:
     if not reference:
         return BootSource(services, cuda)
     saved = services.images.get(reference)
@@ -198,7 +198,7 @@ def boot_source_of(services: Services, machine: Machine) -> BootSource:
     if machine.disk and machine.launch.fees:
         gpu = machine.offer.gpu if machine.offer else None
         return KeptDisk(services, machine.spec.cuda, machine.disk, machine.launch.fees, gpu)
-    return origin_for(services, machine.spec.image, machine.spec.cuda)
+    return boot_source_for(services, machine.spec.image, machine.spec.cuda)
 
 
 def query_for(

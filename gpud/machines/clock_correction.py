@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gpud.machines.gc import DOUBT_S
+from gpud.machines.gc import LOST_LAUNCH_WAIT_S
 from gpud.machines.model import Machine
 from gpud.runtime.clock import Correction
 
@@ -22,7 +22,7 @@ def correct_times(machine: Machine, correction: Correction) -> None:
         token: correction.of(at) for token, at in machine.cleanup.unlisted.items()
     }
     machine.cleanup.lost_launches_until = min(
-        machine.cleanup.lost_launches_until, correction.now + DOUBT_S
+        machine.cleanup.lost_launches_until, correction.now + LOST_LAUNCH_WAIT_S
     )
     if request := machine.request:
         lasts_s = request.expires_at - request.asked_at

@@ -92,7 +92,7 @@ def _steps(machine: Machine, observed: Observed, now: float) -> _Due:
         yield Step.CLEAN_UP if machine.cleanup.places else Step.FORGET, _NOW
         return
     if machine.instance:
-        yield from _tend(machine, machine.instance, observed, now)
+        yield from _for_instance(machine, machine.instance, observed, now)
     # A launch that the cloud ended may have left a request that would launch again by itself.
     if machine.request and any(
         place in machine.cleanup.lost_launches for place in machine.cleanup.places
@@ -101,7 +101,7 @@ def _steps(machine: Machine, observed: Observed, now: float) -> _Due:
     if machine.request:
         yield from _bring_up(machine, machine.request, observed, now)
     elif machine.wants_park and machine.disk and not machine.instance:
-        yield _once_alone(machine, machine.disk, Step.PARK), _NOW
+        yield _after_cleanup(machine, machine.disk, Step.PARK), _NOW
     # Cleanup waits for a failover to finish, so that a full zone costs one call.
     if machine.cleanup.places and not (machine.request and machine.request.round_at <= now):
         yield Step.CLEAN_UP, _NOW
@@ -133,7 +133,7 @@ def _settle(machine: Machine, attempt: Attempt, observed: Observed, now: float) 
         yield Step.RESEND, _NOW
 
 
-def _tend(machine: Machine, instance: Instance, observed: Observed, now: float) -> _Due:
+def _for_instance(machine: Machine, instance: Instance, observed: Observed, now: float) -> _Due:
     report = observed.live_report
     stop = machine.stop if instance.state in ("starting", "running", "halted") else None
     if observed.is_fresh and _must_go(machine, instance):
@@ -163,7 +163,7 @@ def _tend(machine: Machine, instance: Instance, observed: Observed, now: float) 
         yield Step.PIN_HOST_KEYS, _NOW
     if observed.needs_key and observed.is_fresh:
         yield Step.AUTHORIZE_KEY, _NOW
-    if report and observed.is_guest:
+    if report and observed.has_temporary_key:
         yield Step.KEEP_KEY, _NOW
     if report and machine.unread:
         yield Step.READ_POLICY, _NOW
@@ -223,12 +223,12 @@ def _bring_up(machine: Machine, request: StartRequest, observed: Observed, now: 
         if is_stopped and can_start and not (machine.is_being_replaced or machine.is_resized):
             yield Step.START, request.round_at
     elif machine.disk and not machine.disk.is_saved:
-        yield _once_alone(machine, machine.disk, Step.SAVE_DISK), _NOW
+        yield _after_cleanup(machine, machine.disk, Step.SAVE_DISK), _NOW
     else:
         yield Step.LAUNCH, request.round_at
 
 
-def _once_alone(machine: Machine, disk: Disk, copying: Step) -> Step:
+def _after_cleanup(machine: Machine, disk: Disk, copying: Step) -> Step:
     """The old instance must be gone for good before its disk is copied."""
     return Step.CLEAN_UP if disk.place in machine.cleanup.places else copying
 

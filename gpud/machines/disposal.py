@@ -37,13 +37,13 @@ def keep_parked(handle: MachineHandle) -> None:
     intents.ask_stop(handle, StopReason("unneeded", "its disk is being kept"))
 
 
-class Disposing:
+class Disposer:
     def __init__(self, handle: MachineHandle, fetch: Fetch, files: Path) -> None:
         self.wake_up = asyncio.Event()
         self._handle, self._machine = handle, handle.machine
         self._fetch, self._files = fetch, files
         self._clock = handle.services.clock
-        self._heard_at: float | None = None
+        self._reachable_at: float | None = None
         self._is_stopping = False  # This daemon has asked for the stop that follows the listing.
 
     async def run(self) -> None:
@@ -55,7 +55,7 @@ class Disposing:
 
     async def _step(self) -> float:
         if self._machine.removing or self._handle.observed.only_watches:
-            self._heard_at = None
+            self._reachable_at = None
         elif self._machine.disposal:
             await self._advance(self._machine.disposal)
         return REFRESH_EVERY_S
@@ -63,8 +63,8 @@ class Disposing:
     async def _advance(self, disposal: Disposal) -> None:
         handle, machine = self._handle, self._machine
         readiness, now = readiness_of(handle), asyncio.get_running_loop().time()
-        if readiness != "unreachable" or self._heard_at is None:
-            self._heard_at = now
+        if readiness != "unreachable" or self._reachable_at is None:
+            self._reachable_at = now
         if disposal.listed_at and not self._is_stop_prompt(disposal):
             disposal.listed_at = None
             handle.commit()
@@ -77,7 +77,7 @@ class Disposing:
         elif disposal.parks or disposal.has_stopped:
             self._keep("it is running")
         elif readiness == "unreachable":
-            if now - self._heard_at > LONGEST_SILENCE_S:
+            if now - self._reachable_at > LONGEST_SILENCE_S:
                 self._keep("its guard did not answer", stops=not machine.status.used)
         elif is_in_use(handle):
             self._keep("it is in use")

@@ -68,11 +68,11 @@ def still_holds(handle: MachineHandle, resources: list[Resource]) -> bool:
     machine = handle.machine
     if machine.disposal is None:
         return True
-    its = [each for each in resources if each.tags.machine_id == machine.id]
-    later = (each.tags.token for each in its if each.tags.generation > machine.launch.generation)
+    own = [each for each in resources if each.tags.machine_id == machine.id]
+    later = (each.tags.token for each in own if each.tags.generation > machine.launch.generation)
     if set(later) - set(machine.cleanup.discarded) and not was_never_opened(handle):
         return False
-    can_run = any(each.kind == "instance" for each in its) and not machine.launch.is_being_deleted
+    can_run = any(each.kind == "instance" for each in own) and not machine.launch.is_being_deleted
     if not can_run or was_never_opened(handle):
         return True
     if handle.proven_at is None:

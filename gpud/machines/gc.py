@@ -11,7 +11,7 @@ from gpud.clouds.interface import Resource, ResourceKind
 from gpud.machines.model import Disk, Machine, Place
 
 TOKENS_KEPT = 200
-DOUBT_S = 20 * 60
+LOST_LAUNCH_WAIT_S = 20 * 60
 
 _DELETION_ORDER = get_args(ResourceKind)
 COMPUTE = ("request", "instance")
@@ -61,13 +61,13 @@ def retire(machine: Machine, token: str, place: Place) -> None:
     schedule_cleanup(machine, place)
 
 
-def doubt(machine: Machine, place: Place, now: float) -> None:
+def note_lost_launch(machine: Machine, place: Place, now: float) -> None:
     """Schedules one more search, much later, for a launch that was never seen."""
     machine.cleanup.lost_launches = [
         *(each for each in machine.cleanup.lost_launches if each != place),
         place,
     ]
-    machine.cleanup.lost_launches_until = now + DOUBT_S
+    machine.cleanup.lost_launches_until = now + LOST_LAUNCH_WAIT_S
 
 
 def still_unlisted(

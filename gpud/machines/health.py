@@ -10,7 +10,7 @@ from gpud.util.wording import hourly
 
 SLOW_STOP_S = 10 * 60
 LONG_SILENCE_S = 2 * 60
-LASTING_SETBACK_S = 5 * 60
+LASTING_FAILURE_S = 5 * 60
 FIRST_CHECK_S = 10  # A new guard needs this long to ask its cloud whether it may stop the VM.
 
 
@@ -40,14 +40,14 @@ def why_unstoppable(machine: Machine) -> str:
 
 def alert_for(machine: Machine, observed: Observed, now: float) -> str | None:
     """Returns the most pressing problem, in words that do not change while it lasts."""
-    tidying = observed.retries.get(Step.CLEAN_UP)
-    is_stuck = tidying and _needs_the_user(tidying, now)
-    leftovers = f"Not all is deleted yet: {tidying.message}" if tidying and is_stuck else None
+    cleanup = observed.retries.get(Step.CLEAN_UP)
+    is_stuck = cleanup and _needs_the_user(cleanup, now)
+    leftovers = f"Not all is deleted yet: {cleanup.message}" if cleanup and is_stuck else None
     return _problem(machine, observed, now) or leftovers
 
 
 def _needs_the_user(retry: RetryState, now: float) -> bool:
-    return not retry.passing or now - retry.since > LASTING_SETBACK_S
+    return not retry.passing or now - retry.since > LASTING_FAILURE_S
 
 
 def _problem(machine: Machine, observed: Observed, now: float) -> str | None:
@@ -67,7 +67,7 @@ def _problem(machine: Machine, observed: Observed, now: float) -> str | None:
             return "The cloud has not finished the stop, though it no longer bills for compute."
         return "The cloud has not confirmed the stop, so it may still be billing."
     if machine.adoption and not machine.adoption.is_guarded and not observed.only_watches:
-        is_left = now - machine.created_at > LASTING_SETBACK_S
+        is_left = now - machine.created_at > LASTING_FAILURE_S
         return (
             f"It is only half adopted. `gpud release {machine.name}` undoes that." * is_left or None
         )

@@ -57,7 +57,7 @@ def keep_link(handle: MachineHandle) -> None:
         drop_link(handle)
     if target and handle.link is None:
         handle.observed.link_changed_at = handle.services.clock()
-        handle.link = handle.services.open_link(target, partial(_hear, handle))
+        handle.link = handle.services.open_link(target, partial(_on_news, handle))
         # This has the budget's allowance sent on the new link.
         handle.services.committed.publish(handle)
     if handle.link:
@@ -110,7 +110,7 @@ def _give_orders(handle: MachineHandle, link: Link) -> None:
     )
 
 
-def _hear(handle: MachineHandle, news: LinkEvent) -> None:
+def _on_news(handle: MachineHandle, news: LinkEvent) -> None:
     observed, now = handle.observed, handle.services.clock()
     if isinstance(news, LinkError):
         if observed.link_error is None or observed.link_error.kind != news.kind:
@@ -139,8 +139,8 @@ def _hear(handle: MachineHandle, news: LinkEvent) -> None:
             if not handle.machine.provider.reports_state:
                 handle.invalidate()
         _note_work(observed, earlier, news, now)
-        if notes := _what_is_new(handle, earlier, news):
-            handle.commit(*notes)
+        if events := _new_events(handle, earlier, news):
+            handle.commit(*events)
     handle.wake_up.set()
     handle.services.changed.publish(handle.machine.name, [])
 
@@ -153,24 +153,24 @@ def _note_work(observed: Observed, earlier: Report | None, report: Report, now: 
         observed.worked_at = now
 
 
-def _what_is_new(handle: MachineHandle, earlier: Report | None, report: Report) -> list[Event]:
-    machine, notes = handle.machine, []
+def _new_events(handle: MachineHandle, earlier: Report | None, report: Report) -> list[Event]:
+    machine, events = handle.machine, []
     if earlier is None and report.last_stop and machine.was_stopped_for("powered_off"):
         machine.status.stop_reason = None
-        notes.append(Event("guard", f"its last stop was the guard's: {report.last_stop.reason}"))
+        events.append(Event("guard", f"its last stop was the guard's: {report.last_stop.reason}"))
     is_behind = report.policy_revision > machine.spec.policy.revision and not machine.unread
     if is_behind and handle.may_warn():  # The database may be from a backup.
         machine.unread = Unread(
             machine.spec.policy.revision, machine.spec.policy_name, machine.spec.own_policy
         )
-        notes.append(Event("policy", "its guard has a later policy, which is being read"))
+        events.append(Event("policy", "its guard has a later policy, which is being read"))
     if report.is_preempted and not machine.status.has_preemption_notice:
         machine.status.has_preemption_notice = True
-        notes.append(Event("warning", "the cloud has given notice of a preemption"))
+        events.append(Event("warning", "the cloud has given notice of a preemption"))
         handle.invalidate()
     is_new_warning = report.is_warning and not (earlier and earlier.is_warning)
     if is_new_warning and report.stops_in_s and handle.may_warn():
         when, why = format_duration(report.stops_in_s), report.stop_forecast or report.reason
         keep = f" `gpud hold {machine.name} 1h` keeps it up." * (report.stop_kind != "budget")
-        notes.append(Event("warning", f"it stops in {when} ({why}).{keep}"))
-    return notes
+        events.append(Event("warning", f"it stops in {when} ({why}).{keep}"))
+    return events

@@ -15,7 +15,7 @@ LONGEST_TURN_S = 5  # A listing that hangs holds up the next for at most this lo
 GATHER_S = 0.02
 
 
-class Listing(Struct, frozen=True):
+class InstanceListing(Struct, frozen=True):
     asked_at: float
     by_machine: dict[str, list[Instance]]
     gap: PartlyListed | None  # The listing says nothing about the zones in this error.
@@ -25,9 +25,9 @@ class Listings:
     def __init__(self, accounts: Accounts, clock: Callable[[], float]) -> None:
         self._accounts = accounts
         self._clock = clock
-        self._latest: dict[tuple[Place, str], tuple[float, asyncio.Task[Listing]]] = {}
+        self._latest: dict[tuple[Place, str], tuple[float, asyncio.Task[InstanceListing]]] = {}
         # These have not been sent yet.
-        self._next: dict[tuple[Place, str], asyncio.Task[Listing]] = {}
+        self._next: dict[tuple[Place, str], asyncio.Task[InstanceListing]] = {}
         self._resources: dict[tuple[Place, str], tuple[float, asyncio.Task[list[Resource]]]] = {}
 
     async def resources(self, place: Place, owner: str) -> tuple[float, list[Resource]]:
@@ -44,7 +44,7 @@ class Listings:
             self._resources[key] = asked_at, fetching = self._clock(), fetching
         return asked_at, await asyncio.shield(fetching)
 
-    async def get(self, place: Place, owner: str, newer_than: float) -> Listing:
+    async def get(self, place: Place, owner: str, newer_than: float) -> InstanceListing:
         """Returns a listing that was requested after `newer_than`."""
         key = place, owner
         asked_at, fetching = self._latest.get(key, (0, None))
@@ -56,8 +56,8 @@ class Listings:
         return await asyncio.shield(fetching)
 
     async def _fetch(
-        self, place: Place, owner: str, earlier: asyncio.Task[Listing] | None
-    ) -> Listing:
+        self, place: Place, owner: str, earlier: asyncio.Task[InstanceListing] | None
+    ) -> InstanceListing:
         if earlier and not earlier.done():
             # Callers meanwhile share this fetch, so a burst of launches makes one call.
             await asyncio.wait([earlier], timeout=LONGEST_TURN_S)
@@ -73,4 +73,4 @@ class Listings:
         by_machine = defaultdict(list)
         for instance in instances:
             by_machine[instance.tags.machine_id].append(instance)
-        return Listing(asked_at, dict(by_machine), gap)
+        return InstanceListing(asked_at, dict(by_machine), gap)

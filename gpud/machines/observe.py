@@ -64,14 +64,14 @@ def accept_launch(machine: Machine, attempt: Attempt, instance: Instance, now: f
     return Event("launched", f"launched {instance.short_id} in {instance.zone}")
 
 
-def absorb(
+def apply_listing(
     machine: Machine,
     listed: list[Instance],
-    farewell: StopRecord | None,
+    stop_record: StopRecord | None,
     observed: Observed,
     now: float,
 ) -> list[Event]:
-    notes = []
+    events = []
     is_late = any(
         each.tags.token in machine.cleanup.discarded and each.state != "gone" for each in listed
     )
@@ -81,23 +81,23 @@ def absorb(
         launched = next((each for each in listed if each.tags == attempt.spec.tags), None)
         if launched is None:
             return []
-        notes.append(accept_launch(machine, attempt, launched, now))
+        events.append(accept_launch(machine, attempt, launched, now))
     known = machine.instance
     if known is None or (found := _find(machine, known, listed, observed)) is None:
-        return notes
+        return events
     # An older stop record belongs to an earlier boot.
-    if farewell and farewell.at >= machine.status.since - CLOCK_SKEW_S:
-        machine.status.stop_record = farewell
+    if stop_record and stop_record.at >= machine.status.since - CLOCK_SKEW_S:
+        machine.status.stop_record = stop_record
     if found.state != known.state and not machine.launch.is_being_deleted:
         machine.status.since = now
     machine.instance = found
     if found.state == "gone":
-        return notes + _note_gone(machine, known, found, observed, now)
+        return events + _note_gone(machine, known, found, observed, now)
     # A failed launch also passes through those two states.
     if found.state not in ("starting", "stopping"):
         _claim_disk(machine, found)
     if found.state == "stopped":
-        return notes + _note_stopped(machine, known, found, observed, now)
+        return events + _note_stopped(machine, known, found, observed, now)
     if found.state == "halted" and machine.stop is None:
         machine.stop = StopRequest(asked_at=now, reason=stop_reasons.POWERED_OFF)
     if found.state == "running" and machine.stop is None:
@@ -108,15 +108,15 @@ def absorb(
         if machine.is_being_replaced and not machine.launch.is_being_deleted:
             machine.drop_goal(StartRequest, ParkRequest)
             machine.status.failure = Failure("disk", "It is running, so its disk was not moved.")
-            notes.append(Event("failed", machine.status.failure.cause))
+            events.append(Event("failed", machine.status.failure.cause))
         elif machine.is_being_replaced:
             pass  # The instance is booting in the middle of its deletion, which goes on.
         elif machine.request:
             machine.request.accepted = True
         elif known.state == "stopped":
             machine.status.failure = None
-            notes.append(Event("started", "started outside gpud; its idle policy applies"))
-    return notes
+            events.append(Event("started", "started outside gpud; its idle policy applies"))
+    return events
 
 
 def _find(
@@ -169,13 +169,13 @@ def _note_gone(
         _claim_disk(machine, known)
     if machine.disk and machine.disk.token == token:
         gc.retire(machine, token, machine.place)
-        notes = _note_stopped(machine, known, found, observed, now)
+        events = _note_stopped(machine, known, found, observed, now)
         fate = "its disk is kept" if known.disk_outlives else "its disk was set to go with it"
-        return [*notes, Event("disk", f"{found.short_id} is gone, and {fate}")]
+        return [*events, Event("disk", f"{found.short_id} is gone, and {fate}")]
 
     # The instance was watched and never seen to boot, so nobody can have logged in.
     gc.discard(machine, token, machine.place)
-    gc.doubt(machine, machine.place, now)
+    gc.note_lost_launch(machine, machine.place, now)
     machine.stop = None
     if machine.request and found.cause != "api":
         machine.request.accepted = False
@@ -216,7 +216,7 @@ def _note_stopped(
     was_preempted = reason.kind == "preempted"
     late_s = now - (machine.status.stopped_at or now)
     when = f" {format_duration(late_s)} earlier" if late_s > SEEN_LATE_S else ""
-    notes = [Event("preempted" if was_preempted else "stopped", f"stopped{when}: {reason}")]
+    events = [Event("preempted" if was_preempted else "stopped", f"stopped{when}: {reason}")]
 
     # A request starts one boot at most. If that boot is over, so is the request.
     if request and request.accepted:
@@ -228,8 +228,8 @@ def _note_stopped(
         and _was_busy(observed, now)
     ):
         needs_replacing = not (machine.instance and found.can_start)
-        notes += [] if machine.adoption and needs_replacing else [_ask_for_restart(machine, now)]
-    return notes
+        events += [] if machine.adoption and needs_replacing else [_ask_for_restart(machine, now)]
+    return events
 
 
 def _was_busy(observed: Observed, now: float) -> bool:

@@ -61,7 +61,7 @@ class Observed(Struct, kw_only=True):
     only_watches: bool = False  # Another computer is the leader.
     is_budget_spent: bool = False
     needs_key: bool = False  # The VM refuses this computer's key, which it was never given.
-    is_guest: bool = False  # The cloud has accepted that key, perhaps for only a minute.
+    has_temporary_key: bool = False  # The cloud has accepted that key, perhaps for only a minute.
 
     report: Report | None = None  # The latest report is kept even if the link has since broken.
     reported_at: float = 0

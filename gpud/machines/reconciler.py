@@ -38,10 +38,10 @@ LOGOUT_REPEATED_AFTER_S = 3600
 log = logging.getLogger(__name__)
 
 _ACTIONS: dict[Step, Callable[[MachineHandle], Awaitable[None]]] = {
-    Step.REFRESH: refresh.look,
+    Step.REFRESH: refresh.refresh,
     Step.REFRESH_DISK: drift.refresh_disk,
     Step.FIND_PRICE: drift.find_price,
-    Step.AUTHORIZE_KEY: restore_access.let_in,
+    Step.AUTHORIZE_KEY: restore_access.authorize_key,
     Step.KEEP_KEY: restore_access.keep_key,
     Step.READ_POLICY: restore_access.read_policy,
     Step.LAUNCH: launch.launch,
@@ -105,13 +105,13 @@ class Reconciler:
         gap_s, self._last_beat = now - self._last_beat, now
         if -1 < gap_s < SLEEP_GAP_S:
             return
-        self._look_afresh(now)
+        self._drop_observations(now)
         message = f"awake after {format_duration(abs(gap_s))}; asking the clouds again"
         self.services.announce(Event("daemon", message))
 
     def note_correction(self, correction: Correction) -> None:
         self._last_beat = correction.now
-        self._look_afresh(correction.now)
+        self._drop_observations(correction.now)
         for handle in self.everything():
             correct_times(handle.machine, correction)
             handle.commit()
@@ -119,7 +119,7 @@ class Reconciler:
         message = f"its time was wrong, and goes {way} by {format_duration(abs(correction.step_s))}"
         self.services.announce(Event("daemon", message))
 
-    def _look_afresh(self, now: float) -> None:
+    def _drop_observations(self, now: float) -> None:
         """Drops every observation and link, because a sleep or a clock change has made them
         stale."""
         for handle in self.everything():

@@ -90,5 +90,5 @@ class Services(Struct, kw_only=True):
 
     def require_all_found(self, cloud: str | None) -> None:
         """A machine that has not been found yet could otherwise get a second instance."""
-        if doubt := self.unfinished_search(cloud):
-            raise GpudError(doubt)
+        if why := self.unfinished_search(cloud):
+            raise GpudError(why)

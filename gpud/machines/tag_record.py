@@ -18,9 +18,9 @@ from pricing.offers import Offer
 S = TypeVar("S", bound=Struct)
 
 
-def launch_memo(machine: Machine, offer: Offer, facts: Image, claim: Claim) -> str:
+def launch_tag_record(machine: Machine, offer: Offer, facts: Image, claim: Claim) -> str:
     """Describes the machine as it will be after the launch, which then writes the tags itself."""
-    return _memo(machine, machine.terms, offer, facts, None, claim)
+    return _pack_machine(machine, machine.terms, offer, facts, None, claim)
 
 
 def machine_tag_record(machine: Machine, claim: Claim) -> str:
@@ -28,12 +28,12 @@ def machine_tag_record(machine: Machine, claim: Claim) -> str:
     disk, terms = machine.disk, Terms(machine.spec.requirements, machine.spec.accepted_price)
     is_copied = disk and (disk.is_parked or machine.wants_park) and not machine.instance
     copied = (disk.token, disk.place.region) if disk and is_copied else None
-    return _memo(machine, terms, machine.offer, machine.launch.image, copied, claim)
+    return _pack_machine(machine, terms, machine.offer, machine.launch.image, copied, claim)
 
 
 def image_tag_record(image: SavedImage, claim: Claim) -> str:
     assert image.source
-    memo = ImageTagRecord(
+    record = ImageTagRecord(
         claim=claim,
         created_at=image.created_at,
         machine=image.machine,
@@ -43,10 +43,10 @@ def image_tag_record(image: SavedImage, claim: Claim) -> str:
         recipe_digest=image.recipe_digest,
         is_automatic=image.is_automatic,
     )
-    return pack(memo)
+    return pack(record)
 
 
-def _memo(
+def _pack_machine(
     machine: Machine,
     terms: Terms,
     offer: Offer,
@@ -54,7 +54,7 @@ def _memo(
     copied_disk: tuple[str, str] | None,
     claim: Claim,
 ) -> str:
-    memo = MachineTagRecord(
+    record = MachineTagRecord(
         claim=claim,
         accepted_price=float(terms.accepted_price),
         needs=_part(Needs, terms.requirements),
@@ -68,8 +68,8 @@ def _memo(
         copied_disk=copied_disk,
         is_for_jobs=machine.purpose.made_for is not None,
     )
-    shorter = replace(memo, rules=None, needs=replace(memo.needs, regions=()))
-    return next((text for text in map(pack, (memo, shorter)) if len(text) <= LONGEST_MEMO), "")
+    shorter = replace(record, rules=None, needs=replace(record.needs, regions=()))
+    return next((text for text in map(pack, (record, shorter)) if len(text) <= LONGEST_MEMO), "")
 
 
 def _rules(machine: Machine) -> Rules | None:

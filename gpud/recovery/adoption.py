@@ -23,7 +23,7 @@ from gpud.machines.links import route_to
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.steps.cleanup import drop_record
 from gpud.recovery.candidates import Candidate
-from gpud.recovery.duplicates import Identity, identify
+from gpud.recovery.duplicates import VmIdentity, identify
 from gpud.remote.command import LockedOut
 from gpud.remote.connection import Target
 from gpud.remote.keys import ANY_GPUD_KEY, add_key_command, remove_keys_command
@@ -118,7 +118,7 @@ class Adopter:
         launch = await self.launch_of(handle, gpus)
         await self.as_root(handle, adopted_boot.adoption_script(launch))
 
-    async def _identify(self, handle: MachineHandle) -> Identity:
+    async def _identify(self, handle: MachineHandle) -> VmIdentity:
         return await identify(handle, self._reconciler.everything(), self.as_root)
 
     async def release(self, handle: MachineHandle, force: bool) -> list[str]:

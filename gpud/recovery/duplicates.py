@@ -17,14 +17,14 @@ from gpud.machines.handle import MachineHandle
 AsRoot = Callable[[MachineHandle, str], Awaitable[str]]
 
 
-class Identity(NamedTuple):
+class VmIdentity(NamedTuple):
     same_as: MachineHandle | None
     is_clone: bool  # The VM's disk is a copy, with another machine's guard on it.
 
 
 async def identify(
     candidate: MachineHandle, machines: Iterable[MachineHandle], as_root: AsRoot
-) -> Identity:
+) -> VmIdentity:
     said = await as_root(candidate, adopted_boot.IDENTIFY)
     is_clone = adopted_boot.OTHER_HARDWARE in said.splitlines()
     for other in machines:
@@ -35,8 +35,8 @@ async def identify(
         with contextlib.suppress(GpudError):
             is_clone = not await _share_files(other, candidate, as_root)
         if not is_clone:
-            return Identity(other, False)
-    return Identity(None, is_clone)
+            return VmIdentity(other, False)
+    return VmIdentity(None, is_clone)
 
 
 async def _share_files(first: MachineHandle, second: MachineHandle, as_root: AsRoot) -> bool:

@@ -229,9 +229,8 @@ class Finder:
             self._drop_missing(survey, groups)
         lag_s = survey.traits.listing_lag_s if survey.traits else 0
         if (cloud, survey.account) not in state.read and lag_s and self.is_lost:
-            self._once_more_at = (
-                services.clock() + 2 * lag_s
-            )  # The second search finds what was created too recently to be listed.
+            # The second search finds what was created too recently to be listed.
+            self._once_more_at = services.clock() + 2 * lag_s
         state.read.add((cloud, survey.account))
         return survey
 

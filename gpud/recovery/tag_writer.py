@@ -148,11 +148,8 @@ class TagWriter:
 
     async def _write(self, record_id: str, wanted: _WantedTags) -> bool:
         """Returns False if the cloud did not list every resource yet."""
-        services, unlisted, is_stale = (
-            self._services,
-            set(wanted.tokens),
-            self._is_recent(record_id),
-        )
+        services, unlisted = self._services, set(wanted.tokens)
+        is_stale = self._is_recent(record_id)
         for place in dict.fromkeys(wanted.tokens.values()):
             if (await services.accounts.of(place.cloud, place.account)).recovery is None:
                 return True  # The provider keeps no recovery data.

@@ -5,7 +5,7 @@ import pytest
 from gpud.machines.decide import Wait, next_step
 from gpud.machines.evidence import is_stop_after_listing
 from gpud.machines.gc import first_to_go, garbage_in
-from gpud.machines.observe import absorb
+from gpud.machines.observe import apply_listing
 from gpud.machines.observed import Step
 from tests.machines.records import (
     ELSEWHERE,
@@ -214,8 +214,8 @@ LISTINGS = {
 
 @table(("case", "listed", "state", "kinds", "facts"), LISTINGS)
 def test_what_a_listing_changes(case, listed, state, kinds, facts):
-    notes = absorb(case.machine, listed, None, case.observed, NOW)
-    assert (case.state, [note.kind for note in notes], case.facts) == (state, kinds, facts)
+    events = apply_listing(case.machine, listed, None, case.observed, NOW)
+    assert (case.state, [event.kind for event in events], case.facts) == (state, kinds, facts)
 
 
 def working():
@@ -236,8 +236,8 @@ PREEMPTIONS = {
 
 @table(("case", "found", "kinds"), PREEMPTIONS)
 def test_a_preemption(case, found, kinds):
-    notes = absorb(case.machine, [found], None, case.observed, NOW)
-    assert [note.kind for note in notes] == kinds
+    events = apply_listing(case.machine, [found], None, case.observed, NOW)
+    assert [event.kind for event in events] == kinds
     assert case.state == ("launching" if "asked" in kinds else "stopped")
     assert ("preempted" in case.facts) is ("preempted" in kinds)
 
@@ -245,19 +245,19 @@ def test_a_preemption(case, found, kinds):
 @pytest.mark.parametrize(("at", "counts"), [(NOW - 600, True), (LONG_AGO - 600, False)])
 def test_only_this_boots_stop_record_dates_the_stop(at, counts):
     case = running()
-    absorb(case.machine, [DOWN], stop_record(at), case.observed, NOW)
+    apply_listing(case.machine, [DOWN], stop_record(at), case.observed, NOW)
     assert ("stop time" in case.facts) is counts
 
 
 def test_a_halted_instance_is_stopped_through_the_cloud():
     case = running()
-    absorb(case.machine, [instance("halted")], None, case.observed, NOW)
+    apply_listing(case.machine, [instance("halted")], None, case.observed, NOW)
     assert next_step(case.machine, case.observed, NOW) is Step.STOP
 
 
 def test_a_new_instances_first_boot_keeps_the_disk_before_it():
     case = without_instance(copied=True, token=OLD_TOKEN).moving().launch_in_doubt()
-    absorb(case.machine, [UP], None, case.observed, NOW)
+    apply_listing(case.machine, [UP], None, case.observed, NOW)
     assert case.facts == WHOLE | {"old disk"}
 
 

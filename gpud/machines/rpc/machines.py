@@ -172,7 +172,7 @@ async def _await_key(handle: MachineHandle) -> None:
             return False
         is_running = machine.instance is not None and machine.instance.state == "running"
         is_silent = not (observed.report or observed.link_error or handle.is_left_alone)
-        return is_running and (observed.needs_key or observed.is_guest or is_silent)
+        return is_running and (observed.needs_key or observed.has_temporary_key or is_silent)
 
     await poll(lambda: not is_pending() or Step.AUTHORIZE_KEY in observed.retries, NEW_KEY_S, 0.05)
     if observed.needs_key and (retry := observed.retries.get(Step.AUTHORIZE_KEY)):

@@ -102,7 +102,7 @@ async def recheck_lost_launch(handle: MachineHandle) -> None:
     machine = handle.machine
     for place in machine.cleanup.lost_launches:
         gc.schedule_cleanup(machine, place)
-    handle.pause(Step.RECHECK_LOST_LAUNCH, gc.DOUBT_S)
+    handle.pause(Step.RECHECK_LOST_LAUNCH, gc.LOST_LAUNCH_WAIT_S)
     handle.commit()
 
 

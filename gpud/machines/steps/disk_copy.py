@@ -59,13 +59,13 @@ async def _save(handle: MachineHandle, step: Step) -> bool:
 async def copy_disk(handle: MachineHandle, disk: Disk, region: str) -> Image | None:
     """Begins or continues the disk's copy in a region, and returns it once it is complete."""
     machine, home, clock = handle.machine, disk.place, handle.services.clock
-    notes = []
+    events = []
     if region not in disk.copies:
         disk.copies[region] = Copy(token=str(uuid.uuid4()), asked_at=clock())
-        notes.append(Event("disk", "copying its disk" + f" to {region}" * (region != home.region)))
+        events.append(Event("disk", "copying its disk" + f" to {region}" * (region != home.region)))
     copy = disk.copies[region]
     machine.cleanup.unlisted[copy.token] = clock()
-    handle.commit(*notes)
+    handle.commit(*events)
     tags = machine.tags(copy.token, machine.launch.generation)
     try:
         if region == home.region:

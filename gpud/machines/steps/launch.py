@@ -31,7 +31,7 @@ from gpud.machines.observe import accept_launch
 from gpud.machines.observed import Step
 from gpud.machines.requests import end_round, give_up, keep_waiting, note_refusal
 from gpud.machines.steps.disk_copy import copy_disk
-from gpud.machines.tag_record import launch_memo
+from gpud.machines.tag_record import launch_tag_record
 from gpud.offers.advice import describe_offer, describe_passed_over, quota_advice
 from gpud.offers.compatibility import with_known
 from gpud.offers.market import RECENT_CHECK_S, Choice, OfferQuery, OfferSearch
@@ -112,7 +112,7 @@ async def launch(handle: MachineHandle) -> None:
             asked_at=now,
             image_id=image.id or None,
             disk_gb=image.size_gb + free_disk_gb if image.size_gb and free_disk_gb else None,
-            memo=launch_memo(machine, offer, facts, services.accounts.leadership.claim()),
+            memo=launch_tag_record(machine, offer, facts, services.accounts.leadership.claim()),
             group=machine.purpose.group,
             keeps_policy=bool(machine.unread and machine.disk),
         ),
@@ -124,7 +124,7 @@ async def launch(handle: MachineHandle) -> None:
     if choice.passed_over:
         machine.launch.choice += f" after {describe_passed_over(choice.passed_over)}"
     handle.commit(Event("attempt", f"trying {describe_offer(offer)}"))
-    await _send(handle, machine.attempt, in_doubt_since=None)
+    await _send(handle, machine.attempt, unsettled_since=None)
 
 
 async def _image_for(handle: MachineHandle, boot_source: BootSource, offer: Offer) -> Image | None:
@@ -148,12 +148,12 @@ async def _image_for(handle: MachineHandle, boot_source: BootSource, offer: Offe
 async def resend(handle: MachineHandle) -> None:
     attempt = handle.machine.attempt
     assert attempt
-    in_doubt_since, attempt.called_at = attempt.called_at, handle.services.clock()
+    unsettled_since, attempt.called_at = attempt.called_at, handle.services.clock()
     handle.commit()
-    await _send(handle, attempt, in_doubt_since)
+    await _send(handle, attempt, unsettled_since)
 
 
-async def _send(handle: MachineHandle, attempt: Attempt, in_doubt_since: float | None) -> None:
+async def _send(handle: MachineHandle, attempt: Attempt, unsettled_since: float | None) -> None:
     machine, services = handle.machine, handle.services
     try:
         instance = await handle.call(attempt.place, lambda cloud: cloud.launch(attempt.spec))
@@ -163,11 +163,11 @@ async def _send(handle: MachineHandle, attempt: Attempt, in_doubt_since: float |
         raise
     except CloudError as error:
         # A repeat that fails early, as on a login, says nothing about the first call.
-        if in_doubt_since is not None and not isinstance(error, NoCapacity | QuotaExceeded):
-            attempt.called_at = in_doubt_since
+        if unsettled_since is not None and not isinstance(error, NoCapacity | QuotaExceeded):
+            attempt.called_at = unsettled_since
             handle.commit()
             raise
-        _write_off(machine, attempt)
+        _discard_attempt(machine, attempt)
         # A region that cannot be reached looks throttled for ever, and must not hold up the rest.
         retry = handle.observed.retries.get(Step.LAUNCH)
         if isinstance(error, Throttled) and not (retry and retry.count >= THROTTLED_TRIES):
@@ -192,12 +192,12 @@ async def _send(handle: MachineHandle, attempt: Attempt, in_doubt_since: float |
 async def drop_attempt(handle: MachineHandle) -> None:
     attempt = handle.machine.attempt
     assert attempt
-    _write_off(handle.machine, attempt)
-    gc.doubt(handle.machine, attempt.place, handle.services.clock())
+    _discard_attempt(handle.machine, attempt)
+    gc.note_lost_launch(handle.machine, attempt.place, handle.services.clock())
     handle.commit(Event("refused", f"{attempt.spec.offer.zone}: the launch never took place"))
 
 
-def _write_off(machine: Machine, attempt: Attempt) -> None:
+def _discard_attempt(machine: Machine, attempt: Attempt) -> None:
     machine.attempt = machine.launch.choice = machine.stop = None
     if not (machine.request or machine.disk):
         machine.status.failure = machine.status.failure or LAUNCH_CALLED_OFF

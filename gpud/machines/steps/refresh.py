@@ -9,12 +9,12 @@ from gpud.clouds.interface import Instance, StopRecord
 from gpud.machines.decide import refresh_interval_s
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event
-from gpud.machines.observe import absorb
+from gpud.machines.observe import apply_listing
 from gpud.machines.observed import Step
 from gpud.machines.steps.stop import GOING_DOWN_S, fail_stop_command
 
 
-async def look(handle: MachineHandle) -> None:
+async def refresh(handle: MachineHandle) -> None:
     machine, observed, services = handle.machine, handle.observed, handle.services
     place = machine.place_to_watch
     assert place
@@ -38,16 +38,16 @@ async def look(handle: MachineHandle) -> None:
         max((each.stopped_at or 0 for each in listed), default=0)
     ):
         return
-    farewell = await _read_farewell(handle, listed)
+    stop_record = await _read_stop_record(handle, listed)
     if listing.asked_at > services.clock():
         return  # The clock has been corrected meanwhile.
     if not observed.listed_at or Step.REFRESH in observed.retries:
         observed.online_since = services.clock()
     observed.listed_at = listing.asked_at
-    notes = absorb(machine, listed, farewell, observed, services.clock())
-    handle.commit(*notes)
+    events = apply_listing(machine, listed, stop_record, observed, services.clock())
+    handle.commit(*events)
 
-    kinds = {note.kind for note in notes}
+    kinds = {event.kind for event in events}
     if machine.offer and "refused" in kinds:
         latest = (each for each in listed if each.tags.generation == machine.launch.generation)
         failure = next((each.boot_failure for each in latest if each.boot_failure), None)
@@ -59,7 +59,7 @@ async def look(handle: MachineHandle) -> None:
         services.market.book.invalidate_quotas(place.cloud, place.region)
 
 
-async def _read_farewell(handle: MachineHandle, listed: list[Instance]) -> StopRecord | None:
+async def _read_stop_record(handle: MachineHandle, listed: list[Instance]) -> StopRecord | None:
     """Reads why the instance stopped, if it has just stopped and gpud did not ask for that."""
     machine = handle.machine
     known, place = machine.instance, machine.place
@@ -80,20 +80,20 @@ def _refresh_from_guard(handle: MachineHandle) -> None:
     instance, stop = machine.instance, machine.stop
     assert instance
     observed.online_since, observed.listed_at = observed.online_since or now, now
-    notes = []
+    events = []
     if instance.state == "stopped":
         machine.stop = None
         if observed.live_report:
             machine.instance, machine.status.since = replace(instance, state="running"), now
-            notes.append(Event("started", "it answers again"))
+            events.append(Event("started", "it answers again"))
     elif stop and stop.accepted_at and observed.link_error:
         machine.instance, machine.status.since = replace(instance, state="stopped"), now
         machine.stop = None
         text = f"{stop.reason}; its stop command ran, and it no longer answers"
         machine.status.stop_reason = replace(stop.reason, text=text)
-        notes.append(Event("stopped", f"stopped: {machine.status.stop_reason}"))
+        events.append(Event("stopped", f"stopped: {machine.status.stop_reason}"))
     elif stop and stop.accepted_at and now - stop.accepted_at > GOING_DOWN_S:
-        notes.append(fail_stop_command(handle, "its stop command ran, and it still answers"))
+        events.append(fail_stop_command(handle, "its stop command ran, and it still answers"))
     if machine.request:
         machine.request.accepted = True
-    handle.commit(*notes)
+    handle.commit(*events)

@@ -19,22 +19,22 @@ from gpud.remote.keys import KEY_ADDED, add_key_command
 from gpud.settings import Settings
 from gpud.settings.policies import Value, changed_keys, keys_between
 
-LET_IN_AGAIN_S = 60
+AUTHORIZE_AGAIN_S = 60
 
 
 class _Launch(Struct):
     policy: Policy
 
 
-async def let_in(handle: MachineHandle) -> None:
+async def authorize_key(handle: MachineHandle) -> None:
     place, instance = handle.machine.place, handle.machine.instance
     assert place and instance and handle.link
     instance = replace(instance, user=handle.link.target.user)
     await handle.call(
         place, lambda cloud: cloud.required.keys.authorize_key(instance, handle.services.public_key)
     )
-    handle.observed.is_guest = True
-    handle.pause(Step.AUTHORIZE_KEY, LET_IN_AGAIN_S)
+    handle.observed.has_temporary_key = True
+    handle.pause(Step.AUTHORIZE_KEY, AUTHORIZE_AGAIN_S)
     drop_link(handle)  # A new link tries the key at once.
 
 
@@ -44,7 +44,7 @@ async def keep_key(handle: MachineHandle) -> None:
     key = handle.services.public_key
     if KEY_ADDED not in (await handle.link.run(add_key_command(key)) or ""):
         raise Throttled("This computer's key could not be added to ~/.ssh/authorized_keys on it.")
-    handle.machine.launch.public_key, handle.observed.is_guest = key, False
+    handle.machine.launch.public_key, handle.observed.has_temporary_key = key, False
     handle.commit(Event("guard", "it now takes this computer's SSH key"))
 
 

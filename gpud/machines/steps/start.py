@@ -134,11 +134,11 @@ async def mark_ready(handle: MachineHandle) -> None:
     await evidence.set_baseline(handle)
     if machine.request is not request:
         return
-    notes = []
+    events = []
     if machine.request.started:
         took = format_duration(handle.services.clock() - machine.request.asked_at)
         answer = f"{report.gpus[0].name} answers" if report.gpus else "the guard answers"
-        notes.append(Event("ready", f"ready after {took}: {answer}"))
+        events.append(Event("ready", f"ready after {took}: {answer}"))
     machine.goal = machine.status.failure = None
     machine.status.used = machine.status.was_ready = True
     if machine.disk and (version := next((gpu.driver_version for gpu in report.gpus), None)):
@@ -147,9 +147,9 @@ async def mark_ready(handle: MachineHandle) -> None:
         if machine.offer and machine.offer.driver == "proprietary":
             driver = "proprietary"
         machine.disk.facts = replace(facts, driver=driver, driver_version=version)
-    if machine.place and notes:
+    if machine.place and events:
         handle.services.market.book.invalidate_quotas(machine.place.cloud, machine.place.region)
-    handle.commit(*notes)
+    handle.commit(*events)
 
 
 async def fail_boot(handle: MachineHandle) -> None:

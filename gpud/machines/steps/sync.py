@@ -53,14 +53,14 @@ def _come_back(handle: MachineHandle) -> None:
 
 
 async def _transfer(handle: MachineHandle, pairs: list[tuple[str, str]]) -> list[Event]:
-    notes = []
+    events = []
     for source, destination in pairs:
         is_pull = source.startswith(f"{handle.machine.name}:")
         # Paths in the settings are trusted, but a machine's own may come from a gpud.toml.
         is_own = ("pull" if is_pull else "push") in handle.machine.spec.own_policy
         if is_own and (link := link_in_project(destination if is_pull else source)):
             why = f"{link} is now a link. If you trust it, give the path again with `gpud set`"
-            notes.append(Event("alert", f"{source} was not synced to {destination}, as {why}"))
+            events.append(Event("alert", f"{source} was not synced to {destination}, as {why}"))
             continue
         options = Options(
             keep_changed=True,
@@ -69,8 +69,8 @@ async def _transfer(handle: MachineHandle, pairs: list[tuple[str, str]]) -> list
         )
         login = handle.services.accounts.login_for_syncs(handle.machine.spec.sync_login)
         synced = await run_sync(login, source, destination, options)
-        notes += _outcome(f"{source} to {destination}", synced)
-    return notes
+        events += _outcome(f"{source} to {destination}", synced)
+    return events
 
 
 def _project_of(source: str) -> str | None:
@@ -80,14 +80,14 @@ def _project_of(source: str) -> str | None:
 
 
 def _outcome(what: str, synced: Report) -> list[Event]:
-    notes = []
+    events = []
     if synced.problem:
-        notes.append(Event("alert", f"the sync of {what} failed: {synced.problem}"))
+        events.append(Event("alert", f"the sync of {what} failed: {synced.problem}"))
     if synced.copied:
-        notes.append(Event("sync", f"synced {what}: {len(synced.copied)} files"))
-    notes += [Event("sync", f"the sync of {what} left out {each}") for each in left_out(synced)]
+        events.append(Event("sync", f"synced {what}: {len(synced.copied)} files"))
+    events += [Event("sync", f"the sync of {what} left out {each}") for each in left_out(synced)]
     if conflicts := synced.conflicts:
         named = some_names(map(synced.path, conflicts))
         left = f"{len(conflicts)} files were changed at the destination, and are left as they are"
-        notes.append(Event("alert", f"in the sync of {what}, {left}: {named}"))
-    return notes
+        events.append(Event("alert", f"in the sync of {what}, {left}: {named}"))
+    return events

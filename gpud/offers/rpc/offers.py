@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpud import api
 from gpud.clouds.errors import CloudError
 from gpud.errors import GpudError
-from gpud.machines.boot_source import origin_for
+from gpud.machines.boot_source import boot_source_for
 from gpud.machines.planning import open_accounts
 from gpud.machines.services import Services
 from gpud.machines.views import offer_view
@@ -44,7 +44,7 @@ class OffersApi:
         query, notes = await self._load_prices(
             query_from(filters, self._services.settings()), login, hurry
         )
-        query = origin_for(self._services, filters.get("image"), cuda_of(filters)).shape(query)
+        query = boot_source_for(self._services, filters.get("image"), cuda_of(filters)).shape(query)
         ranked = market.ranked(query)
         if query.learn and self._services.settings().clouds.enabled:
             accounts, _ = await open_accounts(self._services, list(query.clouds), login)
