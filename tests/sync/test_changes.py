@@ -10,7 +10,7 @@ import pytest
 
 from gpud.sync.ledger import Ledger
 from gpud.vm.common import stamps
-from gpud.vm.sync import tree
+from gpud.vm.sync import tree, walk
 from gpud.vm.sync.copier import Copier
 from tests.sync.trees import MIB, attributes, contents, noise, write
 
