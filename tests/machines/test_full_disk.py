@@ -7,7 +7,7 @@ from pytest import approx
 
 from gpud.store.damage import is_sound
 from gpud.store.reserve import PIECES
-from tests.machines.test_money import cost, work
+from tests.money.test_money import cost, work
 from tests.simulation.lab import HOUR, MINUTE
 
 

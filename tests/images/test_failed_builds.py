@@ -1,4 +1,4 @@
-from tests.machines.test_images import build
+from tests.images.test_images import build
 from tests.simulation.lab import HOUR
 
 

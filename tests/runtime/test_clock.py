@@ -3,7 +3,7 @@
 import pytest
 from pytest import approx
 
-from tests.machines.test_money import DISK_PER_HOUR, cost, work
+from tests.money.test_money import DISK_PER_HOUR, cost, work
 from tests.simulation import link
 from tests.simulation.lab import DAY, HOUR, MINUTE
 

@@ -1,0 +1,1 @@
+from tests.machines.conftest import lab  # noqa: F401
