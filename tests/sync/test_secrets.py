@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from tests.support.checkouts import private_key
+from tests.support.clouds import gpud_on
 from tests.sync.trees import MIB, contents, noise, write
 
 SECRET = "aB3/" * 10
@@ -155,3 +156,17 @@ def test_a_key_is_found_however_it_is_written_and_in_large_source_files(bed):
     assert (report.skipped.keys(), report.copied.keys()) == (held.keys(), sent.keys())
     assert "name it as the source" in report.skipped["conf.py"]
     assert bed.sync(f"{source}/conf.py", destination).copied
+
+
+@pytest.mark.slow
+def test_a_job_names_a_source_file_with_a_key_and_gets_it_only_through_data(tmp_path):
+    project = write(
+        tmp_path / "project", {"conf.py": f"SECRET_KEY = '{SECRET}'".encode(), "a": b""}
+    )
+    with gpud_on(tmp_path, "sandbox") as (cloud,):
+        cloud.gpud("up", "lab", "--yes")
+        run = ("run", "--on", "lab", "-y")
+        without = cloud.gpud(*run, "--", "ls", cwd=project)
+        assert "--data names them: conf.py" in without.stderr and "conf.py" not in without.stdout
+        given = cloud.gpud(*run, "--data", "conf.py", "--", "cat conf.py", cwd=project)
+        assert SECRET in given.stdout
