@@ -1,5 +1,7 @@
 """The few ways in which a cloud call fails. Adapters raise nothing else."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from gpud.errors import GpudError
@@ -51,3 +53,12 @@ class Unsupported(Invalid):
 
 class OutcomeUnknown(CloudError):
     """No reply came, or a server error did. The call may or may not have taken effect."""
+
+
+@contextmanager
+def before_launch() -> Iterator[None]:
+    """Turns an unknown outcome into `Throttled`, around calls that cannot create an instance."""
+    try:
+        yield
+    except OutcomeUnknown as error:
+        raise Throttled(str(error)) from None

@@ -25,6 +25,7 @@ _FEATURES = {"disks": "growing a disk", "peers": "jobs on several nodes", "keys"
 
 # "halted" is powered off but still billed, as an Azure VM is until it is deallocated.
 InstanceState = Literal["starting", "running", "stopping", "halted", "stopped", "gone"]
+Topic = Literal["login", "permissions", "quota", "network", "image", "self-stop", "prices"]
 StopCause = Literal["guest", "api", "preempted", "no_capacity", "other"]
 # The kinds are in the order in which they can be deleted. All of one machine's instances in a
 # region share its network, firewall and identity.
@@ -117,7 +118,7 @@ class QuotaRequest(Struct, frozen=True, kw_only=True):
 class Finding(Struct, frozen=True, kw_only=True):
     """The result of one of `gpud doctor`'s checks."""
 
-    topic: Literal["login", "permissions", "quota", "network", "image", "self-stop", "prices"]
+    topic: Topic
     is_fine: bool | None  # None if it could not be found out
     detail: str
     fix: str | None = None  # a command to run, or the setting to change

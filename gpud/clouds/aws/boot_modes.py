@@ -3,13 +3,9 @@
 `uefi-preferred` starts UEFI wherever the type has it, so it is no safe guess for a BIOS-only disk.
 """
 
-from typing import TYPE_CHECKING
-
+from gpud.clouds.aws.connection import EC2Client
 from gpud.clouds.aws.listing import Record, describe, describe_any_of
 from gpud.clouds.aws.tagging import labels_of, tags_of, where
-
-if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
 
 BOOT_MODE_KEY = "gpud-boot-mode"  # gpud's volumes and snapshots carry this tag.
 EITHER = "uefi-preferred"
@@ -32,7 +28,7 @@ def tagged_mode(record: Record) -> str | None:
     return mode if mode in _MODES else None
 
 
-def volume_mode(ec2: "EC2Client", volume_id: str) -> str | None:
+def volume_mode(ec2: EC2Client, volume_id: str) -> str | None:
     for volume in describe(ec2, "disk", where("volume-id", volume_id)):
         if mode := tagged_mode(volume):
             return mode
@@ -42,7 +38,7 @@ def volume_mode(ec2: "EC2Client", volume_id: str) -> str | None:
     return None
 
 
-def snapshot_mode(ec2: "EC2Client", snapshot_id: str) -> str | None:
+def snapshot_mode(ec2: EC2Client, snapshot_id: str) -> str | None:
     for snapshot in describe(ec2, "snapshot", where("snapshot-id", snapshot_id)):
         if mode := tagged_mode(snapshot):
             return mode

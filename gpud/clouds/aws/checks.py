@@ -4,13 +4,12 @@ import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 from botocore import xform_name
 from botocore.exceptions import ClientError
 
 from gpud.clouds.aws.calls import CALLS
-from gpud.clouds.aws.connection import Connection
+from gpud.clouds.aws.connection import Connection, EC2Client
 from gpud.clouds.aws.failures import POLICY, code_of, explain, kind_of
 from gpud.clouds.aws.firewalls import new_group, ssh_from
 from gpud.clouds.aws.images import BootImage, BootImages
@@ -21,13 +20,11 @@ from gpud.clouds.aws.prices import Prices
 from gpud.clouds.aws.quotas import fetch_quotas
 from gpud.clouds.aws.saving import registration
 from gpud.clouds.aws.tagging import tag_list
-from gpud.clouds.errors import CloudError, Invalid, LoginFailed, NotFound
-from gpud.clouds.interface import Finding
+from gpud.clouds.errors import Invalid, LoginFailed
+from gpud.clouds.findings import run_check
+from gpud.clouds.interface import Finding, Topic
 from gpud.clouds.tags import Tags
 from pricing.aws_quotas import CPU_ONLY
-
-if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
 
 _TRIAL_TYPE = "g4dn.xlarge"  # the GPU type that the most regions sell
 _MOST_NAMED = 12
@@ -72,7 +69,7 @@ class _RegionChecks:
         self._may_launch = False
 
     def findings(self) -> list[Finding]:
-        checks: dict[Any, Callable[[], Finding]] = {
+        checks: dict[Topic, Callable[[], Finding]] = {
             "network": self._check_network,
             "image": self._check_image,
             "permissions": self._check_permissions,
@@ -80,16 +77,10 @@ class _RegionChecks:
             "quota": self._check_quota,
             "prices": self._check_prices,
         }
-        found = []
-        for topic, check in checks.items():
-            try:
-                found.append(check())
-            except LoginFailed as error:
-                return [Finding(topic="login", is_fine=False, detail=str(error))]
-            except CloudError as error:
-                is_fine = False if isinstance(error, Invalid | NotFound) else None
-                found.append(Finding(topic=topic, is_fine=is_fine, detail=str(error)))
-        return found
+        try:
+            return [run_check(topic, check) for topic, check in checks.items()]
+        except LoginFailed as error:
+            return [Finding(topic="login", is_fine=False, detail=str(error))]
 
     def _check_network(self) -> Finding:
         network = self._network = self._networks.check(self._region)
@@ -150,8 +141,8 @@ class _RegionChecks:
 
     def _check_prices(self) -> Finding:
         reading = self._prices.read(self._region)
-        if reading.trouble:
-            raise reading.trouble
+        if reading.failure:
+            raise reading.failure
         detail = f"{len(reading.offers)} offers are priced."
         if unpriced := reading.unpriced:
             more = f" and {len(unpriced) - _MOST_NAMED} more" if unpriced[_MOST_NAMED:] else ""
@@ -220,7 +211,7 @@ class _RegionChecks:
         return trials
 
 
-def _dry_run(ec2: "EC2Client", call: str, params: Record) -> bool | None:
+def _dry_run(ec2: EC2Client, call: str, params: Record) -> bool | None:
     """Says whether the login may make the call.
 
     None if EC2 objects to something else first, such as an id that names nothing.

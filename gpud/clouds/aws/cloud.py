@@ -18,14 +18,7 @@ from gpud.clouds.aws.prices import Prices
 from gpud.clouds.aws.quotas import Quotas
 from gpud.clouds.aws.saving import Saver
 from gpud.clouds.aws.settings import AwsSettings
-from gpud.clouds.interface import (
-    Cloud,
-    Instance,
-    LaunchSpec,
-    Resource,
-    StopRecord,
-    Traits,
-)
+from gpud.clouds.interface import Cloud, Instance, LaunchSpec, Resource, StopRecord, Traits
 from gpud.clouds.versions import prices_version
 from pricing.offers import Fees
 from pricing.regions import GROUPS, plain_name
@@ -48,7 +41,7 @@ class AwsCloud(Cloud):
         self._connection = connection = Connection(settings, login)
         self._firewalls = Firewalls(settings.allow_from)
         version, boot_images = prices_version(settings, login), BootImages(connection, folder)
-        networks = Networks(connection, settings, folder, version)
+        networks = Networks(connection, folder, version)
         prices = Prices(connection, folder, version, boot_images, networks)
         self.pricing = prices
         self.images = self._saver = Saver(connection, boot_images)
@@ -59,9 +52,7 @@ class AwsCloud(Cloud):
         self.recovery = resources.Recovery(connection)
         self.adoption = Adoption(connection)
         self.checks = Checks(connection, networks, boot_images, prices)
-        self._launcher = Launcher(
-            connection, settings, networks, boot_images, self._firewalls, self._saver
-        )
+        self._launcher = Launcher(connection, networks, boot_images, self._firewalls, self._saver)
 
     def account(self) -> str:
         return self._connection.account()

@@ -15,12 +15,14 @@ from gpud.clouds.errors import CloudError, Invalid, LoginFailed, Throttled
 from gpud.errors import suggestion
 
 if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
+    from mypy_boto3_ec2 import EC2Client as EC2Client
     from mypy_boto3_iam import IAMClient
     from mypy_boto3_pricing import PricingClient
     from mypy_boto3_ssm import SSMClient
 
     from gpud.clouds.aws.session import LoginSession
+else:
+    EC2Client = Any  # The type stubs are installed only for development.
 
 
 class Connection:
@@ -66,7 +68,7 @@ class Connection:
         except (BotoCoreError, ValueError) as error:
             raise Throttled(str(error)) from None
 
-    def ec2(self, region: str) -> "AbstractContextManager[EC2Client]":
+    def ec2(self, region: str) -> AbstractContextManager[EC2Client]:
         return self._using("ec2", region)
 
     def ssm(self, region: str) -> "AbstractContextManager[SSMClient]":

@@ -1,16 +1,14 @@
 """One security group for each machine and region, which lets in only SSH."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from gpud.clouds.aws.connection import EC2Client
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.listing import Record, describe
 from gpud.clouds.aws.tagging import tag_at_creation, tags_of, where
 from gpud.clouds.errors import Invalid, Throttled
 from gpud.clouds.tags import Tags
-
-if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
 
 _SSH_PORT = 22
 _ANYWHERE = {"0.0.0.0/0"}
@@ -21,7 +19,7 @@ class Firewalls:
         self._ranges = set(allow_from)
         self._ids: dict[tuple[str, str], str] = {}  # by VPC and name
 
-    def ensure(self, ec2: "EC2Client", vpc_id: str, tags: Tags) -> str:
+    def ensure(self, ec2: EC2Client, vpc_id: str, tags: Tags) -> str:
         """Returns the id of the machine's security group, which is created if it is missing."""
         key = vpc_id, group_name(tags)
         group_id = self._ids.get(key) or self._create_or_repair(ec2, *key, tags)
@@ -33,7 +31,7 @@ class Firewalls:
             if known_id == group_id:
                 self._ids.pop(key, None)
 
-    def _create_or_repair(self, ec2: "EC2Client", vpc_id: str, name: str, tags: Tags) -> str:
+    def _create_or_repair(self, ec2: EC2Client, vpc_id: str, name: str, tags: Tags) -> str:
         group_id = None
         admitted: set[str] = set()
         with ignoring("InvalidGroup.Duplicate"):
@@ -81,7 +79,7 @@ def admits_ssh(group: Record) -> bool:
     )
 
 
-def own_group(ec2: "EC2Client", vpc_id: str, name: str, owner: str) -> Record:
+def own_group(ec2: EC2Client, vpc_id: str, name: str, owner: str) -> Record:
     for group in describe(ec2, "firewall", where("group-name", name) + where("vpc-id", vpc_id)):
         if (tags := tags_of(group)) is None or tags.owner != owner:
             raise Invalid(

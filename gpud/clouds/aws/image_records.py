@@ -1,17 +1,14 @@
 """What EC2's record of an AMI or a snapshot says about booting it."""
 
 import re
-from typing import TYPE_CHECKING
 
 from gpud.clouds.aws.boot_modes import EITHER, mode_of
+from gpud.clouds.aws.connection import EC2Client
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.listing import Record
 from gpud.clouds.errors import Invalid, NotFound
 from gpud.clouds.interface import Image
 from pricing.offers import Driver
-
-if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
 
 # EC2 records neither the login nor the driver, so both go by the vendor's name for the image.
 _USERS = {
@@ -48,7 +45,7 @@ def read_image(record: Record) -> Image:
     )
 
 
-def image_name(ec2: "EC2Client", instance: Record) -> str:
+def image_name(ec2: EC2Client, instance: Record) -> str:
     """Returns the name of the instance's image, or "" if that has been withdrawn."""
     with ignoring(NotFound):
         for record in ec2.describe_images(ImageIds=[instance["ImageId"]])["Images"]:

@@ -3,21 +3,17 @@
 import re
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
 from gpud.clouds.aws.boot_modes import mode_of
 from gpud.clouds.aws.cache import is_fresh, recall, remember
-from gpud.clouds.aws.connection import Connection
+from gpud.clouds.aws.connection import Connection, EC2Client
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.image_records import read_image, read_snapshot, root_device
 from gpud.clouds.aws.listing import Record
 from gpud.clouds.errors import Invalid, NotFound, Throttled
 from gpud.clouds.interface import Image, LaunchSpec
-
-if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
 
 _DEFAULT = (
     "/aws/service/deeplearning/ami/{arch}/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id"
@@ -124,7 +120,7 @@ class BootImages:
         return self._folder / f"image-{region}-{arch}.json"
 
 
-def _record(ec2: "EC2Client", image_id: str) -> Record:
+def _record(ec2: EC2Client, image_id: str) -> Record:
     with ignoring("InvalidAMIID.Malformed"):
         for record in ec2.describe_images(ImageIds=[image_id])["Images"]:
             return dict(record)

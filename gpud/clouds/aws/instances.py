@@ -2,12 +2,11 @@
 
 import re
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
 from msgspec import Struct
 
-from gpud.clouds.aws.connection import Connection
+from gpud.clouds.aws.connection import Connection, EC2Client
 from gpud.clouds.aws.failures import code_of, ignoring
 from gpud.clouds.aws.image_records import root_device
 from gpud.clouds.aws.listing import Record, describe, describe_any_of
@@ -23,9 +22,6 @@ from gpud.clouds.aws.tagging import LOGIN_KEY, labels_of, memo_of, owned_by, tag
 from gpud.clouds.errors import Invalid, NotFound, Throttled
 from gpud.clouds.interface import Instance, InstanceState, StopCause
 from gpud.clouds.tags import Tags
-
-if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
 
 REQUEST_ID = "SpotInstanceRequestId"
 
@@ -62,7 +58,7 @@ class Fleet(Struct):
     requests: dict[str, tuple[Record, Tags]]
 
 
-def survey(ec2: "EC2Client", owner: str) -> Fleet:
+def survey(ec2: EC2Client, owner: str) -> Fleet:
     """Lists an owner's instances and spot requests.
 
     Either an instance or its request may be untagged, so each is also found through the other.
@@ -89,7 +85,7 @@ def survey(ec2: "EC2Client", owner: str) -> Fleet:
     return Fleet(instances, requests)
 
 
-def list_instances(ec2: "EC2Client", owner: str, is_public: bool) -> list[Instance]:
+def list_instances(ec2: EC2Client, owner: str, is_public: bool) -> list[Instance]:
     fleet, region = survey(ec2, owner), ec2.meta.region_name
     requests = {key: request for key, (request, _) in fleet.requests.items()}
     disk_ids = [disk["VolumeId"] for record, _ in fleet.instances if (disk := root_device(record))]
@@ -103,7 +99,7 @@ def list_instances(ec2: "EC2Client", owner: str, is_public: bool) -> list[Instan
     return listed
 
 
-def _power_off_may_end(ec2: "EC2Client", record: Record, request: Record | None) -> bool:
+def _power_off_may_end(ec2: EC2Client, record: Record, request: Record | None) -> bool:
     """Says whether a power-off would terminate an adopted instance.
 
     If EC2 will not say, it assumes so.
@@ -179,7 +175,7 @@ def _stopped_at(record: Record, request: Record | None) -> float | None:
     return None
 
 
-def start(ec2: "EC2Client", instance: Instance) -> None:
+def start(ec2: EC2Client, instance: Instance) -> None:
     try:
         ec2.start_instances(InstanceIds=[instance.id])
     except ClientError as error:
@@ -196,7 +192,7 @@ def start(ec2: "EC2Client", instance: Instance) -> None:
         raise
 
 
-def stop(ec2: "EC2Client", instance: Instance) -> None:
+def stop(ec2: EC2Client, instance: Instance) -> None:
     if not instance.can_stop:
         raise Invalid(
             f"{instance.id} cannot be stopped without being terminated. gpud's docs/aws.md "
@@ -226,18 +222,18 @@ class Disks:
                 ec2.modify_volume(VolumeId=instance.disk_id, Size=size_gb)
 
 
-def find_record(ec2: "EC2Client", instance_id: str) -> Record:
+def find_record(ec2: EC2Client, instance_id: str) -> Record:
     for record in describe(ec2, "instance", where("instance-id", instance_id) + NOT_GONE):
         return record
     raise NotFound(f"AWS {ec2.meta.region_name} no longer has the instance {instance_id}.")
 
 
-def request_behind(ec2: "EC2Client", record: Record) -> Record | None:
+def request_behind(ec2: EC2Client, record: Record) -> Record | None:
     ids = [record[REQUEST_ID]] if REQUEST_ID in record else []
     return next(iter(describe_any_of(ec2, "request", "spot-instance-request-id", ids)), None)
 
 
-def _look_again(ec2: "EC2Client", instance: Instance) -> Instance:
+def _look_again(ec2: EC2Client, instance: Instance) -> Instance:
     """EC2 gives the same refusal for a state that will pass and for one that will not."""
     record = find_record(ec2, instance.id)
     return read_instance(record, instance.tags, instance.region, request_behind(ec2, record), None)

@@ -1,14 +1,13 @@
 """Creating an instance, at most once for each token."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
 from msgspec import structs
 
-from gpud.clouds.aws.connection import Connection
+from gpud.clouds.aws.connection import Connection, EC2Client
 from gpud.clouds.aws.failures import SPOT_ROLE_MISSING, code_of, explain, ignoring, kind_of
 from gpud.clouds.aws.firewalls import Firewalls
 from gpud.clouds.aws.images import BootImage, BootImages, ImagePending
@@ -17,14 +16,20 @@ from gpud.clouds.aws.launch_request import client_tokens, launch_request
 from gpud.clouds.aws.listing import Record, describe
 from gpud.clouds.aws.networks import Network, Networks
 from gpud.clouds.aws.saving import Saver
-from gpud.clouds.aws.settings import AwsSettings
 from gpud.clouds.aws.tagging import where
 from gpud.clouds.boot import CloudEndpoints, cloud_config, compressed
-from gpud.clouds.errors import CloudError, Invalid, NoCapacity, NotFound, OutcomeUnknown, Throttled
+from gpud.clouds.errors import (
+    CloudError,
+    Invalid,
+    NoCapacity,
+    NotFound,
+    OutcomeUnknown,
+    Throttled,
+    before_launch,
+)
 from gpud.clouds.interface import Instance, LaunchSpec
 
 if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
     from mypy_boto3_ec2.type_defs import RunInstancesRequestTypeDef
 
 SCRATCH_PATH = "/opt/dlami/nvme"  # where the Deep Learning AMI mounts local disks
@@ -37,14 +42,13 @@ class Launcher:
     def __init__(
         self,
         connection: Connection,
-        settings: AwsSettings,
         networks: Networks,
         images: BootImages,
         firewalls: Firewalls,
         saver: Saver,
     ) -> None:
         self._connection = connection
-        self._settings = settings
+        self._settings = connection.settings
         self._networks = networks
         self._images = images
         self._firewalls = firewalls
@@ -52,7 +56,7 @@ class Launcher:
 
     def launch(self, spec: LaunchSpec) -> Instance:
         region = spec.offer.region
-        with _no_instance_yet(OutcomeUnknown):
+        with before_launch():
             network = self._networks.get(region)
             if objection := network.objection(spec.offer.zone):
                 raise NoCapacity(f"{objection}.")
@@ -69,7 +73,7 @@ class Launcher:
         return self._launch_in(network, spec)
 
     def _launch_in(self, network: Network, spec: LaunchSpec) -> Instance:
-        with _no_instance_yet(OutcomeUnknown):
+        with before_launch():
             image = self._images.for_launch(spec)
         if spec.disk_gb and spec.disk_gb < image.size_gb:
             raise Invalid(f"The image needs a disk of {image.size_gb} GB, not {spec.disk_gb}.")
@@ -84,7 +88,7 @@ class Launcher:
     def _own_group(self, spec: LaunchSpec, network: Network) -> str:
         region = spec.offer.region
         try:
-            with _no_instance_yet(OutcomeUnknown), self._connection.ec2(region) as ec2:
+            with before_launch(), self._connection.ec2(region) as ec2:
                 return self._firewalls.ensure(ec2, network.vpc_id, spec.tags)
         except NotFound as error:  # the VPC is gone, or a new group is not found yet
             self._networks.forget(region)
@@ -160,7 +164,7 @@ class Launcher:
     def _create_spot_role(self, region: str) -> None:
         try:
             with (
-                _no_instance_yet(OutcomeUnknown),
+                before_launch(),
                 self._connection.iam(region) as iam,
                 ignoring("InvalidInput"),  # This code means that the role exists.
             ):
@@ -172,7 +176,7 @@ class Launcher:
             ) from None
 
 
-def _run_instance(ec2: "EC2Client", request: "RunInstancesRequestTypeDef") -> Record:
+def _run_instance(ec2: EC2Client, request: "RunInstancesRequestTypeDef") -> Record:
     """Calls RunInstances, and again without `ValidUntil` if AWS refuses any parameter.
 
     AWS documents no limit on that date, and so no error code that would single it out.
@@ -187,15 +191,3 @@ def _run_instance(ec2: "EC2Client", request: "RunInstancesRequestTypeDef") -> Re
     del spot["ValidUntil"]
     request["ClientToken"] = client_tokens(request["ClientToken"])[1]
     return _run_instance(ec2, request)
-
-
-@contextmanager
-def _no_instance_yet(*passing: type[CloudError]) -> Iterator[None]:
-    """Turns these errors into `Throttled`, for calls that come before the launch.
-
-    No instance can exist yet, so the launch is safe to repeat.
-    """
-    try:
-        yield
-    except passing as error:
-        raise Throttled(str(error)) from None

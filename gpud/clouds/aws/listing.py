@@ -1,13 +1,11 @@
 """Calls EC2's Describe operations, and follows all their pages."""
 
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from gpud.clouds.aws.connection import EC2Client
 from gpud.clouds.aws.tagging import where
 from pricing.aws import MOST_FILTER_VALUES, batches
-
-if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
 
 Record = dict[str, Any]
 
@@ -26,11 +24,11 @@ _CALLS: dict[str, tuple[Any, str, dict[str, object]]] = {
 }
 
 
-def describe(ec2: "EC2Client", kind: str, filters: object) -> list[Record]:
+def describe(ec2: EC2Client, kind: str, filters: object) -> list[Record]:
     return list(stream(ec2, kind, filters))
 
 
-def stream(ec2: "EC2Client", kind: str, filters: object) -> Iterator[Record]:
+def stream(ec2: EC2Client, kind: str, filters: object) -> Iterator[Record]:
     """Yields the records, with only one page in memory at a time."""
     call, field, options = _CALLS[kind]
     pages = ec2.get_paginator(call).paginate(
@@ -42,9 +40,7 @@ def stream(ec2: "EC2Client", kind: str, filters: object) -> Iterator[Record]:
             yield from record["Instances"] if kind == "instance" else [record]
 
 
-def describe_any_of(
-    ec2: "EC2Client", kind: str, name: str, values: Collection[str]
-) -> list[Record]:
+def describe_any_of(ec2: EC2Client, kind: str, name: str, values: Collection[str]) -> list[Record]:
     """Lists the records that match any of the values. With no values, it makes no call."""
     return [
         record

@@ -3,21 +3,16 @@
 import re
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
 from gpud.clouds.aws.cache import is_fresh, recall, remember
-from gpud.clouds.aws.connection import Connection
+from gpud.clouds.aws.connection import Connection, EC2Client
 from gpud.clouds.aws.firewalls import admits_ssh
 from gpud.clouds.aws.listing import Record, describe
-from gpud.clouds.aws.settings import AwsSettings
 from gpud.clouds.aws.tagging import where
 from gpud.clouds.errors import Invalid
 from pricing.offers import Offer
-
-if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
 
 _GROUP = re.compile(r"sg-[0-9a-f]+")
 _NETWORK = re.compile(r"vpc-[0-9a-f]+|subnet-[0-9a-f]+( subnet-[0-9a-f]+)*")
@@ -43,11 +38,9 @@ class Network(Struct, frozen=True, kw_only=True):
 
 
 class Networks:
-    def __init__(
-        self, connection: Connection, settings: AwsSettings, folder: Path, version: str
-    ) -> None:
+    def __init__(self, connection: Connection, folder: Path, version: str) -> None:
         self._connection = connection
-        self._settings = settings
+        self._settings = connection.settings
         self._folder = folder
         self._version = version
 
@@ -91,7 +84,7 @@ class Networks:
         remember(self._path(region), network)
         return network
 
-    def _subnets(self, ec2: "EC2Client", region: str) -> list[Record]:
+    def _subnets(self, ec2: EC2Client, region: str) -> list[Record]:
         if region not in self._settings.networks:
             if subnets := describe(ec2, "subnet", where("default-for-az", "true")):
                 return subnets
@@ -112,7 +105,7 @@ class Networks:
             raise Invalid(f"The subnets of {setting} must be in one VPC.")
         return subnets
 
-    def _routed(self, ec2: "EC2Client", region: str, subnets: list[Record]) -> list[Record]:
+    def _routed(self, ec2: EC2Client, region: str, subnets: list[Record]) -> list[Record]:
         """Returns the subnets that have a route to the internet."""
         vpc_id = subnets[0]["VpcId"]
         tables = describe(ec2, "route table", where("vpc-id", vpc_id))
@@ -141,7 +134,7 @@ class Networks:
             "`jump` or `proxy_command` unless this computer reaches the VPC."
         )
 
-    def _groups(self, ec2: "EC2Client", region: str, vpc_id: str) -> list[str]:
+    def _groups(self, ec2: EC2Client, region: str, vpc_id: str) -> list[str]:
         setting = f"`security_groups.{region}` in [clouds.aws]"
         ids = _ids(self._settings.security_groups.get(region, ""))
         if not ids:

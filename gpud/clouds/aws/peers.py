@@ -5,20 +5,17 @@ attached here and never at a launch, so a machine's next instance inherits no st
 """
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from botocore.exceptions import ClientError
 
-from gpud.clouds.aws.connection import Connection
+from gpud.clouds.aws.connection import Connection, EC2Client
 from gpud.clouds.aws.failures import code_of, ignoring
 from gpud.clouds.aws.firewalls import group_name, new_group, own_group
 from gpud.clouds.aws.instances import find_record
 from gpud.clouds.aws.listing import Record
 from gpud.clouds.errors import Throttled
 from gpud.clouds.interface import Instance
-
-if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
 
 _ALL_TRAFFIC = "-1"
 _SOURCES = ("IpRanges", "Ipv6Ranges", "PrefixListIds", "UserIdGroupPairs")
@@ -38,7 +35,7 @@ class Peers:
             _allow(ec2, instance, addresses)
 
 
-def _allow(ec2: "EC2Client", instance: Instance, addresses: Sequence[str]) -> None:
+def _allow(ec2: EC2Client, instance: Instance, addresses: Sequence[str]) -> None:
     record, tags = find_record(ec2, instance.id), instance.tags
     attached = {group["GroupName"]: group["GroupId"] for group in record["SecurityGroups"]}
     name, vpc_id = f"{group_name(tags)}-peers", record["VpcId"]

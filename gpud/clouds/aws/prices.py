@@ -36,7 +36,7 @@ class _Known(Struct):
 class Reading(Struct):
     offers: list[Offer]
     unpriced: list[str]  # the types and markets that are sold, but have no price
-    trouble: CloudError | None  # what kept the on-demand prices from being renewed
+    failure: CloudError | None  # what kept the on-demand prices from being renewed
 
 
 class Prices:
@@ -91,13 +91,13 @@ class Prices:
             raise Throttled(f"AWS {region} gives no spot prices at all.")
         known = recall(self._path(region), _Known)
         on_demand = known.on_demand if known else {}
-        trouble = None
+        failure = None
         try:
             with self._connection.price_list() as price_list:
                 on_demand |= aws.on_demand_prices(price_list, region, types, time.time())
         except CloudError as error:
             log.warning("Keeping the last known on-demand prices for %s. %s", region, error)
-            trouble = error
+            failure = error
         remember(self._path(region), _Known(self._version, zones, on_demand))
         offers = list(aws.offers(region, types, zones, spot, on_demand))
         priced = {(offer.instance_type, offer.market) for offer in offers}
@@ -107,7 +107,7 @@ class Prices:
             for market in aws.SOURCES
             if market in types[name].markets and (name, market) not in priced
         ]
-        return Reading(offers, unpriced, trouble)
+        return Reading(offers, unpriced, failure)
 
     def _reprice(self, offer: Offer) -> list[Offer]:
         """Reprices in one call, by trusting the zones that sold the type at the last full read."""

@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
-from gpud.clouds.aws.connection import Connection
+from gpud.clouds.aws.connection import Connection, EC2Client
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.instances import REQUEST_ID
 from gpud.clouds.aws.listing import Record, describe_any_of, stream
@@ -16,9 +16,6 @@ from gpud.clouds.interface import QuotaRequest
 from pricing.aws_quotas import NAMES, P5_SPOT, needs, quota_code
 from pricing.offers import Market
 from pricing.quotas import Quota
-
-if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +91,7 @@ def _limit(client: Any, code: str) -> float | None:
     return None
 
 
-def _holders(ec2: "EC2Client") -> Iterator[_Holder]:
+def _holders(ec2: EC2Client) -> Iterator[_Holder]:
     """Yields every instance and open spot request that uses quota, whoever made it.
 
     Capacity Blocks and Dedicated Hosts have quotas of their own, and are left out.
@@ -114,7 +111,7 @@ def _name(record: Record, record_id: str) -> str:
     return f"{tags.machine_name} of {tags.owner}" if tags else record_id
 
 
-def _vcpus(ec2: "EC2Client", types: Collection[str]) -> dict[str, int]:
+def _vcpus(ec2: EC2Client, types: Collection[str]) -> dict[str, int]:
     records = describe_any_of(ec2, "type", "instance-type", types)
     return {record["InstanceType"]: record["VCpuInfo"]["DefaultVCpus"] for record in records}
 

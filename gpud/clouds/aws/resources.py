@@ -1,9 +1,7 @@
 """Finding and deleting all that gpud created in a region."""
 
-from typing import TYPE_CHECKING
-
 from gpud.clouds.aws.boot_modes import BOOT_MODE_KEY, mode_of, tagged_mode
-from gpud.clouds.aws.connection import Connection
+from gpud.clouds.aws.connection import Connection, EC2Client
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.image_records import root_device
 from gpud.clouds.aws.instances import NOT_GONE, REQUEST_ID, survey
@@ -23,9 +21,6 @@ from gpud.clouds.errors import NotFound, Throttled
 from gpud.clouds.interface import Resource, ResourceKind
 from gpud.clouds.tags import Tags
 
-if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
-
 _ID_FIELDS: dict[ResourceKind, str] = {
     "image": "ImageId",
     "snapshot": "SnapshotId",
@@ -35,7 +30,7 @@ _ID_FIELDS: dict[ResourceKind, str] = {
 }
 
 
-def list_resources(ec2: "EC2Client", owner: str) -> list[Resource]:
+def list_resources(ec2: EC2Client, owner: str) -> list[Resource]:
     fleet = survey(ec2, owner)
     found: dict[tuple[ResourceKind, str], tuple[Record, Tags | None]] = {
         ("request", key): pair for key, pair in fleet.requests.items() if is_live(pair[0])
@@ -89,7 +84,7 @@ class Recovery:
             ec2.create_tags(Resources=[resource.id], Tags=as_tags(packed_memo(memo)))
 
 
-def delete(ec2: "EC2Client", resource: Resource) -> None:
+def delete(ec2: EC2Client, resource: Resource) -> None:
     if resource.kind == "instance":
         for record in _not_ending(ec2, "instance-id", resource.id):
             _terminate(ec2, record, resource.tags)
@@ -114,12 +109,12 @@ def delete(ec2: "EC2Client", resource: Resource) -> None:
                 ec2.delete_security_group(GroupId=resource.id)
 
 
-def _not_ending(ec2: "EC2Client", name: str, value: str) -> list[Record]:
+def _not_ending(ec2: EC2Client, name: str, value: str) -> list[Record]:
     states = where("instance-state-name", "pending", "running", "stopping", "stopped")
     return describe(ec2, "instance", where(name, value) + states)
 
 
-def _terminate(ec2: "EC2Client", record: Record, tags: Tags) -> None:
+def _terminate(ec2: EC2Client, record: Record, tags: Tags) -> None:
     _secure_disks(ec2, record, tags)
     if REQUEST_ID in record:  # a live request would launch a replacement
         ec2.cancel_spot_instance_requests(SpotInstanceRequestIds=[record[REQUEST_ID]])
@@ -127,7 +122,7 @@ def _terminate(ec2: "EC2Client", record: Record, tags: Tags) -> None:
         ec2.terminate_instances(InstanceIds=[record["InstanceId"]])
 
 
-def _secure_disks(ec2: "EC2Client", record: Record, tags: Tags) -> None:
+def _secure_disks(ec2: EC2Client, record: Record, tags: Tags) -> None:
     """See that the instance's disks outlive it, and that its root disk can be found and booted."""
     instance_id = record["InstanceId"]
     for device in record.get("BlockDeviceMappings", []):

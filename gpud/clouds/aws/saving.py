@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from gpud.clouds.aws.boot_modes import BOOT_MODE_KEY, default_mode, snapshot_mode, volume_mode
-from gpud.clouds.aws.connection import Connection
+from gpud.clouds.aws.connection import Connection, EC2Client
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.image_records import read_image, read_snapshot
 from gpud.clouds.aws.images import BootImages
@@ -16,9 +15,6 @@ from gpud.clouds.aws.tagging import made_by, tag_at_creation, where
 from gpud.clouds.errors import Throttled
 from gpud.clouds.interface import Image
 from gpud.clouds.tags import Tags
-
-if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
 
 _ROOT_DEVICE = "/dev/sda1"  # as in the Deep Learning AMI
 _NEW_FOR_S = 5 * 60  # AWS advises waiting up to this long for a change to spread.
@@ -50,7 +46,7 @@ class Saver:
         with self._connection.ec2(region) as ec2:
             return self._copy(ec2, image, source, tags)
 
-    def _save(self, ec2: "EC2Client", disk_id: str, arch: str, tags: Tags) -> Image:
+    def _save(self, ec2: EC2Client, disk_id: str, arch: str, tags: Tags) -> Image:
         """Advances a save. Until the image is registered, the result has its snapshot's id."""
         name = f"gpud-{tags.token}"
         if image := _made(ec2, name, tags):
@@ -66,7 +62,7 @@ class Saver:
         image_id = _register(ec2, name, snapshot.id, arch, tags) if snapshot.ready else None
         return structs.replace(snapshot, id=image_id or snapshot.id, ready=False, arch=arch)
 
-    def _copy(self, ec2: "EC2Client", image: Image, source: str, tags: Tags) -> Image:
+    def _copy(self, ec2: EC2Client, image: Image, source: str, tags: Tags) -> Image:
         """Advances a copy. `ec2` is the client of the destination region."""
         if source == ec2.meta.region_name:
             return image
@@ -97,7 +93,7 @@ class Saver:
         self._made_at[copy.id] = time.monotonic()
         return structs.replace(image, id=copy.id, ready=copy.ready)
 
-    def image_to_boot(self, ec2: "EC2Client", snapshot_id: str, arch: str, tags: Tags) -> str:
+    def image_to_boot(self, ec2: EC2Client, snapshot_id: str, arch: str, tags: Tags) -> str:
         """EC2 boots only images, so a launch from a snapshot registers one under its own tags."""
         # The name differs from that of a save with the same token.
         name = f"gpud-boot-{tags.token}"
@@ -107,7 +103,7 @@ class Saver:
             return image_id
         raise Throttled(f"AWS does not list the image of {snapshot_id} yet.")
 
-    def _snapshot(self, ec2: "EC2Client", tags: Tags, begin: Callable[[], str]) -> Image:
+    def _snapshot(self, ec2: EC2Client, tags: Tags, begin: Callable[[], str]) -> Image:
         key = ec2.meta.region_name, tags.token
         snapshots = describe(ec2, "snapshot", made_by(tags))
         if not snapshots:
@@ -139,12 +135,12 @@ def registration(
     }
 
 
-def _made(ec2: "EC2Client", name: str, tags: Tags) -> Image | None:
+def _made(ec2: EC2Client, name: str, tags: Tags) -> Image | None:
     records = describe(ec2, "image", made_by(tags) + where("name", name))
     return read_image(records[0]) if records else None
 
 
-def _register(ec2: "EC2Client", name: str, snapshot_id: str, arch: str, tags: Tags) -> str | None:
+def _register(ec2: EC2Client, name: str, snapshot_id: str, arch: str, tags: Tags) -> str | None:
     """Registers an image. Returns None if an earlier call did, and EC2 does not list it yet."""
     request = registration(name, snapshot_id, arch, tags, snapshot_mode(ec2, snapshot_id))
     with ignoring("InvalidAMIName.Duplicate"):

@@ -1,16 +1,13 @@
 """Whether an instance survives a stop. Those that gpud launches do; adopted ones may not."""
 
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
 
+from gpud.clouds.aws.connection import EC2Client
 from gpud.clouds.aws.image_records import root_device
 from gpud.clouds.aws.launch_request import client_tokens
 from gpud.clouds.aws.listing import Record
 from gpud.clouds.aws.tagging import labels_of
 from gpud.clouds.tags import Tags
-
-if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
 
 # Auto Scaling replaces a stopped member as if it were broken.
 _SCALING_GROUP = "aws:autoscaling:groupName"
@@ -57,7 +54,7 @@ def is_ended_once_stopped(record: Record, request: Record | None) -> bool:
     return expires_soon and not disk_outlives(record)
 
 
-def power_off_ends(ec2: "EC2Client", instance_id: str) -> bool:
+def power_off_ends(ec2: EC2Client, instance_id: str) -> bool:
     """Says whether a power-off terminates the instance.
 
     No listing shows this, so it takes a call.

@@ -1,15 +1,15 @@
 """`gpud doctor`'s checks, which only read."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 from gpud.clouds.azure import images, networks, providers, rights
 from gpud.clouds.azure.connection import Connection
 from gpud.clouds.azure.failures import PERMISSIONS
 from gpud.clouds.azure.prices import Prices
 from gpud.clouds.azure.self_stop import SelfStop
-from gpud.clouds.errors import CloudError, Invalid, LoginFailed, NotFound
-from gpud.clouds.interface import Finding
+from gpud.clouds.findings import run_check
+from gpud.clouds.interface import Finding, Topic
 
 _Verdict = tuple[bool, str, str | None]  # whether it is fine, the detail, and the fix
 
@@ -21,7 +21,7 @@ class Checks:
         self._self_stop = self_stop
 
     def run_checks(self, region: str, owner: str) -> list[Finding]:
-        checks: list[tuple[Any, Callable[[str], _Verdict]]] = [
+        checks: list[tuple[Topic, Callable[[str], _Verdict]]] = [
             ("permissions", self._rights),
             ("permissions", self._providers),
             ("network", self._network),
@@ -29,17 +29,12 @@ class Checks:
             ("self-stop", self._stopping),
             ("prices", self._unpriced),
         ]
-        findings = []
-        for topic, check in checks:
-            try:
-                is_fine, detail, fix = check(region)
-                findings.append(Finding(topic=topic, is_fine=is_fine, detail=detail, fix=fix))
-            except LoginFailed:
-                raise
-            except CloudError as error:
-                verdict = False if isinstance(error, Invalid | NotFound) else None
-                findings.append(Finding(topic=topic, is_fine=verdict, detail=str(error)))
-        return findings
+
+        def finding(topic: Topic, check: Callable[[str], _Verdict]) -> Finding:
+            is_fine, detail, fix = check(region)
+            return Finding(topic=topic, is_fine=is_fine, detail=detail, fix=fix)
+
+        return [run_check(topic, partial(finding, topic, check)) for topic, check in checks]
 
     def _rights(self, region: str) -> _Verdict:
         settings = self._connection.settings

@@ -22,14 +22,7 @@ from gpud.clouds.azure.resources import Resources
 from gpud.clouds.azure.self_stop import SelfStop
 from gpud.clouds.azure.settings import AzureSettings
 from gpud.clouds.boot import stop_record_from_console
-from gpud.clouds.interface import (
-    Cloud,
-    Instance,
-    LaunchSpec,
-    Resource,
-    StopRecord,
-    Traits,
-)
+from gpud.clouds.interface import Cloud, Instance, LaunchSpec, Resource, StopRecord, Traits
 from gpud.clouds.versions import prices_version
 from pricing.azure import FEES
 

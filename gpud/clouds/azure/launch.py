@@ -185,15 +185,15 @@ class Launcher:
         except Invalid as refusal:
             self._remove(spec, vm_id)
             raise Invalid(f"Check daily_shutdown and time_zone. {refusal}") from None
-        except CloudError as trouble:
-            log.warning("The daily shutdown of %s is not set yet. %s", vm_id, trouble)
+        except CloudError as problem:
+            log.warning("The daily shutdown of %s is not set yet. %s", vm_id, problem)
         try:
             self.finish(vm_id)
         except grid.DriverRefused:
             self._remove(spec, vm_id)
             raise
-        except CloudError as trouble:
-            log.info("%s will be finished before its first login. %s", vm_id, trouble)
+        except CloudError as problem:
+            log.info("%s will be finished before its first login. %s", vm_id, problem)
 
     def _remove(self, spec: LaunchSpec, vm_id: str) -> None:
         """Deletes a failed VM.

@@ -1,18 +1,16 @@
 """What `gpud doctor` asks of a project. Nothing here creates anything."""
 
 from collections.abc import Callable
-from typing import Literal
 
-from gpud.clouds.errors import CloudError, Invalid, LoginFailed, NotFound
+from gpud.clouds.findings import run_check
 from gpud.clouds.gcp import oslogin, permissions
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.images import find_image
 from gpud.clouds.gcp.network import check_network
 from gpud.clouds.gcp.prices import Prices
 from gpud.clouds.gcp.quotas import Quotas
-from gpud.clouds.interface import Finding
+from gpud.clouds.interface import Finding, Topic
 
-_Topic = Literal["permissions", "quota", "network", "image", "prices"]
 _USUAL_DISK_GB = 120
 _MOST_NAMED = 8
 _GRANT = "Have an administrator grant the role in docs/permissions/gcp-role.yaml."
@@ -29,7 +27,7 @@ class Checks:
 
     def run_checks(self, region: str, owner: str) -> list[Finding]:
         api, prices, quotas = self._api, self._prices, self._quotas
-        checks: dict[_Topic, Callable[[], Finding]] = {
+        checks: dict[Topic, Callable[[], Finding]] = {
             "permissions": lambda: _permissions(api),
             "network": lambda: _fine(
                 "network", f"Machines join {check_network(api, region).subnet}."
@@ -38,22 +36,12 @@ class Checks:
             "quota": lambda: _disk_quota(quotas, region),
             "prices": lambda: _prices(prices, region),
         }
-        return [*(_run(topic, check) for topic, check in checks.items()), _SELF_STOP]
+        # Permissions that the login may not test may well be there.
+        found = [run_check(topic, check, topic != "permissions") for topic, check in checks.items()]
+        return [*found, _SELF_STOP]
 
 
-def _run(topic: _Topic, check: Callable[[], Finding]) -> Finding:
-    try:
-        return check()
-    except LoginFailed:
-        raise
-    except CloudError as error:
-        # Permissions that cannot be tested may well be there.
-        is_fault = isinstance(error, Invalid | NotFound) and topic != "permissions"
-        is_fine = False if is_fault else None
-        return Finding(topic=topic, is_fine=is_fine, detail=error.cause, fix=error.advice or None)
-
-
-def _fine(topic: _Topic, detail: str) -> Finding:
+def _fine(topic: Topic, detail: str) -> Finding:
     return Finding(topic=topic, is_fine=True, detail=detail)
 
 

@@ -3,14 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpud.clouds.gcp import (
-    access,
-    adoption,
-    checks,
-    groups,
-    resources,
-    wire,
-)
+from gpud.clouds.gcp import access, adoption, checks, groups, resources, wire
 from gpud.clouds.gcp.api import Api, if_whole
 from gpud.clouds.gcp.guest_output import GuestOutput
 from gpud.clouds.gcp.instances import Instances
@@ -20,14 +13,7 @@ from gpud.clouds.gcp.quotas import Quotas
 from gpud.clouds.gcp.saving import Saver
 from gpud.clouds.gcp.settings import GcpSettings
 from gpud.clouds.gcp.startup import SCRATCH_PATH
-from gpud.clouds.interface import (
-    Cloud,
-    Instance,
-    LaunchSpec,
-    Resource,
-    StopRecord,
-    Traits,
-)
+from gpud.clouds.interface import Cloud, Instance, LaunchSpec, Resource, StopRecord, Traits
 from gpud.clouds.versions import prices_version
 from pricing.offers import Fees
 

@@ -11,14 +11,7 @@ from gpud.clouds.errors import Invalid, NotFound
 from gpud.clouds.gcp import wire
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.naming import zonal_path
-from gpud.clouds.gcp.network import (
-    ANYWHERE,
-    PRIORITY,
-    RULE_WAIT_S,
-    add_rule,
-    labels_of,
-    rule_name,
-)
+from gpud.clouds.gcp.network import ANYWHERE, PRIORITY, RULE_WAIT_S, add_rule, labels_of, rule_name
 from gpud.clouds.interface import Instance
 from gpud.clouds.tags import TOKEN_KEY, Tags
 

@@ -2,12 +2,10 @@
 
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from gpud.clouds.errors import CloudError, Invalid, OutcomeUnknown, Throttled
+from gpud.clouds.errors import CloudError, Invalid, OutcomeUnknown, before_launch
 from gpud.clouds.gcp import instances, wire
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.failures import AlreadyExists
@@ -28,7 +26,7 @@ class Launcher:
 
     def launch(self, spec: LaunchSpec) -> Instance:
         deadline = time.monotonic() + instances.VERDICT_WAIT_S
-        with _preparing():
+        with before_launch():
             request = VmRequest(self._api, spec, self._image_gb)
         offer = spec.offer
         coming = Instance(
@@ -81,7 +79,7 @@ class Launcher:
             except AlreadyExists:
                 raise
             except Invalid as refusal:
-                with _preparing():
+                with before_launch():
                     if not request.relax(refusal):
                         raise
 
@@ -105,12 +103,3 @@ class Launcher:
             return self._reader.read(vm, coming.tags) if vm else None
         except CloudError as error:
             raise OutcomeUnknown(f"GCP accepted the launch, but then: {error}") from None
-
-
-@contextmanager
-def _preparing() -> Iterator[None]:
-    """Turns an unknown outcome before the launch into `Throttled`, as no instance can exist yet."""
-    try:
-        yield
-    except OutcomeUnknown as error:
-        raise Throttled(str(error)) from None

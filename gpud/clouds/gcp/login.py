@@ -18,7 +18,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gpud.clouds.errors import CloudError, LoginFailed, OutcomeUnknown, Throttled
+from gpud.clouds.errors import CloudError, LoginFailed, Throttled, before_launch
 from gpud.clouds.gcp.failures import LOG_IN
 from gpud.clouds.gcp.settings import GcpSettings
 from gpud.clouds.gcp.transport import Transport, decode
@@ -66,10 +66,8 @@ class Login:
             token = self._token
             if token is None or token is refused or token.expires_at - _MARGIN_S < time.time():
                 self._token = None
-                try:
+                with before_launch():  # The call that wanted the token has not been made.
                     token = self._token = self._new_token()
-                except OutcomeUnknown as error:  # the call that wanted it has not been made
-                    raise Throttled(str(error)) from None
             return token
 
     def project(self) -> str:

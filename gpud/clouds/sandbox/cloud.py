@@ -26,12 +26,7 @@ from gpud.clouds.sandbox.checks import run_checks
 from gpud.clouds.sandbox.conditions import take_fault
 from gpud.clouds.sandbox.disk import CONSOLE, SCRATCH_PATH
 from gpud.clouds.sandbox.prices import NAME, PriceList
-from gpud.clouds.sandbox.quotas import (
-    increase_status,
-    needs,
-    read_quotas,
-    request_increase,
-)
+from gpud.clouds.sandbox.quotas import increase_status, needs, read_quotas, request_increase
 from gpud.clouds.sandbox.settings import SandboxSettings
 from gpud.clouds.sandbox.state import DiskRecord, ImageRecord, Record, State, VmRecord
 from gpud.clouds.tags import Tags
