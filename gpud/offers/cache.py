@@ -107,6 +107,8 @@ class OfferCache:
             if part := self.source.quotas:
                 lane = f"{self.source.name} quotas"
                 quotas = await self._accounts.run(lane, lambda: part.read_quotas(name))
+            else:
+                problem = f"the {self.source.name} provider does not report quotas."
         except CloudError as error:
             problem = str(error)  # The old figures are dropped, so a launch there is still tried.
         except Exception as error:
