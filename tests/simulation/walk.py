@@ -20,6 +20,7 @@ from tests.simulation.lab import HOUR, MINUTE, SETTINGS, Lab
 from tests.simulation.mishaps import Mishaps
 from tests.simulation.people import People
 from tests.simulation.promises import AT_REST, UNDER_WAY, Broken, Promises
+from tests.support.memory import MEMORY
 
 STEPS = 50
 PAUSES_S = (0, 0.05, 0.15, 0.3, 0.5, 1, 3, 10, 40, 40, 60, 120, 240)
@@ -62,7 +63,7 @@ FAULTS = {
 def walk(seed, kind=None):
     """None, or the broken promise with the history that led to it."""
     with (
-        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryDirectory(dir=MEMORY) as folder,
         closing(Lab(Path(folder))) as lab,
         patch.object(sync, "_transfer", _transfer),
     ):

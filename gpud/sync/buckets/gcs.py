@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
@@ -40,7 +41,9 @@ class CloudStorage(XmlService):
         super().__init__(endpoint or f"https://storage.{universe}", place.bucket, settings)
         self.is_vendor_service = not endpoint
         self._exchange_url = f"{_override('STS') or f'https://sts.{universe}'}/v1/token"
-        self._signer = _signer(self._key) if self._key else None
+        self._signer = (
+            _signer(self._key["private_key"], self._key["client_email"]) if self._key else None
+        )
         self._token: Callable[[], str] | None = None
         chosen = settings.project or os.environ.get("GOOGLE_CLOUD_PROJECT")
         self._project: Callable[[], str | None] = lambda: chosen or self._key.get("project_id")
@@ -187,12 +190,14 @@ def _service_account_key() -> dict[str, Any]:
     return key if {"private_key", "client_email"} <= key.keys() else {}
 
 
-def _signer(key: dict[str, Any]) -> Signer:
+@lru_cache(maxsize=1)
+def _signer(pem: str, email: str) -> Signer:
+    """It is cached because checking an RSA key is slow, and both ends may use the same one."""
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import padding
 
     try:
-        private: Any = serialization.load_pem_private_key(key["private_key"].encode(), None)
+        private: Any = serialization.load_pem_private_key(pem.encode(), None)
     except ValueError:
         raise UsageError("The key in GOOGLE_APPLICATION_CREDENTIALS is damaged.") from None
 
@@ -200,4 +205,4 @@ def _signer(key: dict[str, Any]) -> Signer:
         return bytes(private.sign(text, padding.PKCS1v15(), hashes.SHA256()))
 
     scope = "auto/storage/goog4_request"
-    return Signer("X-Goog-", "GOOG4-RSA-SHA256", key["client_email"], scope, sign)
+    return Signer("X-Goog-", "GOOG4-RSA-SHA256", email, scope, sign)

@@ -3,7 +3,6 @@ import json
 import pytest
 from google.api_core.exceptions import Unauthorized
 from google.auth.credentials import AnonymousCredentials
-from google.cloud import compute_v1
 
 from gpud.clouds.gcp import sdk
 from gpud.clouds.gcp.api import COMPUTE_VERSION
@@ -38,6 +37,8 @@ _LABELS = {"labels": {"team": "vision"}, "label_fingerprint": "AAAA"}
     ],
 )
 def test_a_request_is_the_one_that_the_sdk_sends(gcp, method, naming, path, body, fields):
+    from google.cloud import compute_v1  # It takes a second, which every worker would pay.
+
     kind, verb = method.split(".")
     endpoint, project = gcp.endpoints["compute_url"], gcp.account
     client = getattr(compute_v1, f"{kind}Client")(
