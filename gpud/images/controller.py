@@ -39,8 +39,7 @@ class Images:
         self._clock = clock
         self._images = {image.id: image for image in table.everything()}
         self._stored = {key: StoredCopy(image) for key, image in self._images.items()}
-        # This is by token, on a clock that stops while the computer sleeps.
-        self._watched_since: dict[str, float] = {}
+        self._watched_since: dict[str, float] = {}  # The keys are tokens, and sleep does not count.
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._wake_ups: dict[str, asyncio.Event] = defaultdict(asyncio.Event)
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -137,8 +136,7 @@ class Images:
                 self._fail(image, region, error)
                 raise
             if original and original.id == copy.image.id and region != home.region:
-                # This cloud's images are global, so no copy was made.
-                image.unlisted.pop(copy.token, None)
+                image.unlisted.pop(copy.token, None)  # A global image needed no new copy.
             self._store(image)
             done = Event("image", f"the image {image.name} is ready in {region}")
             self.changed.publish(image, done if copy.ready_image else None)
@@ -209,8 +207,7 @@ class Images:
     async def _delete_dropped(self, image: SavedImage, place: Place, lag_s: float) -> None:
         call = partial(self._accounts.call, place.cloud, place.account)
         tokens = {token for token, where in image.dropped.items() if where == place.region}
-        # Without the lock, the listing could miss a copy that is being requested.
-        async with self._locks[image.id]:
+        async with self._locks[image.id]:  # Otherwise the listing could miss a copy being made.
             called_since = self._clock() - 2 * lag_s
             resources = await call(lambda cloud: cloud.resources(place.region, image.owner))
             image.unlisted = gc.still_unlisted(image.unlisted, resources, called_since)

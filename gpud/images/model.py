@@ -34,8 +34,7 @@ class SavedImage(Struct, kw_only=True):
     is_automatic: bool = False  # A policy saved the image, and may also delete it.
     copies: dict[str, Copy] = {}  # The keys are regions, and the source's has the original.
     dropped: dict[str, str] = {}  # This maps the token of each copy to be deleted to its region.
-    # This holds when each copy was last requested, until a listing shows it.
-    unlisted: dict[str, float] = {}
+    unlisted: dict[str, float] = {}  # When each copy was last requested, until it is listed.
     failure: str | None = None
     removing: bool = False
 

@@ -115,8 +115,7 @@ class ImageSaves:
             self._saving[machine.id] = self._services.tasks.start(self._save_by_policy(handle))
 
     def _see_build_through(self, builder: MachineHandle) -> None:
-        """Stops a finished builder and saves its disk. The builder is removed even after a
-        failure."""
+        """Stops a finished builder and saves its disk. Even a failed builder is removed."""
         machine, images = builder.machine, self._services.images.everything()
         image = next((each for each in images if each.id == machine.purpose.builds), None)
         if image is None or not image.is_under_way:

@@ -156,7 +156,7 @@ class ActiveJob:
         if report.state == "unknown":
             return report
         self.folder.extend_log(rank, report.log, report.log_size)
-        # The count bounds what a VM can make the daemon fetch by shortening its log again.
+        # The page count limits what a VM can make the daemon fetch by shortening its log.
         may_fetch = (
             self._pages < MOST_PAGES * self.job.spec.node_count and offset < LONGEST_LOG_BYTES
         )

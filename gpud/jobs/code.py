@@ -130,8 +130,7 @@ class Code:
             inside += [there, *(each for each in there.parents if (source / each).is_symlink())]
         patterns = [*map(_anchored, inside), *(_GPUDS_OWN if source == self._home.folder else ())]
         words = ["gpud's own files"] if self._home.folder.is_relative_to(source) else []
-        # The home's hidden files hold logins.
-        if (home := Path.home().resolve()).is_relative_to(source):
+        if (home := Path.home().resolve()).is_relative_to(source):  # Its hidden files hold logins.
             patterns.append(f"{_anchored(home.relative_to(source))}/.*".replace("/./", "/"))
             words.append("the hidden files of your home folder")
         return patterns, words

@@ -150,8 +150,7 @@ class Job(Struct, kw_only=True):
 
     @property
     def discards(self) -> bool:
-        """Whether the files that the job wrote in its folder, beyond its outputs, may be
-        deleted."""
+        """Whether the files in the job's folder, beyond its outputs, may be deleted."""
         # A success that wrote no output has probably written it elsewhere.
         is_astray = (
             self.outcome == "succeeded" and self.spec.outputs and not self.collected.has_output

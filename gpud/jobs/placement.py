@@ -89,8 +89,7 @@ class Placement:
         return True
 
     def give_up_offer(self) -> None:
-        """Stops the job's machines before another offer is tried, or drops a group's unused
-        ones."""
+        """Stops the job's machines before the next try, or drops a group's unused ones."""
         job = self._job
         machines = self._active.machines()
         if not job.run.has_files and job.spec.node_count > 1:
@@ -106,8 +105,7 @@ class Placement:
         self._active.commit()
 
     def _is_dropping(self) -> bool:
-        """Whether a dropped machine is still going. One whose disk had to be kept does not
-        count."""
+        """Whether a dropped machine is still going. One that had to be kept does not count."""
         found = filter(None, map(self._active.job_services.find, self._job.placing.dropped))
         return any(each.machine.disposal or readiness_of(each) != "at rest" for each in found)
 
@@ -124,8 +122,7 @@ class Placement:
         return handle.machine.status.since - self._active.reported_at < WATCHED_S
 
     def _hides_end(self, handle: MachineHandle) -> bool:
-        """Whether a stop made outside gpud may have come after the job ended, and hidden its
-        result."""
+        """Whether a stop made outside gpud may hide that the job has already ended."""
         job, machine = self._job, handle.machine
         is_open = job.template is not None and job.run.was_sent and job.outcome is None
         is_outside = machine.was_stopped_for("outside")
@@ -145,8 +142,7 @@ class Placement:
             self._active.commit(Event("alert", f"job {job.id}: {why}"))
 
     def _check_stops(self, resting: list[MachineHandle]) -> None:
-        """Allows a restart after a preemption or an unwatched stop, and raises after other
-        stops."""
+        """Raises if a person or a limit stopped a machine. Other stops allow a restart."""
         job = self._job
         for handle in resting:
             machine, reason = (
@@ -280,8 +276,7 @@ class Placement:
         return place(situation, job.deadline.memory)
 
     def _remember(self, label: str, event: Outcome) -> None:
-        """Tells the deadline what happened. A disk's copy is paid for even if its region
-        refuses."""
+        """Tells the deadline what happened. A copy is paid for even if its region refuses."""
         if deadline := self._job.deadline:
             paid, self._move_cost = self._move_cost, 0
             deadline.memory = remember(deadline.memory, self._services.clock(), label, event, paid)

@@ -101,8 +101,7 @@ class ActivePool:
             if machine.status.was_ready and machine.id not in self._stranded:
                 self._stranded.add(machine.id)
                 if len(machines) < self.pool.most:
-                    # A new machine can launch in any region, so the pool tries that at once.
-                    continue
+                    continue  # A new machine can launch anywhere, so the pool tries that at once.
             self._was_refused = True
             self.refusal = str(
                 machine.status.failure or f"{machine.name} stopped: {machine.status.stop_reason}."
@@ -135,8 +134,7 @@ class ActivePool:
             self._asked.add(machine.id)
 
     def _near(self, handle: MachineHandle) -> tuple[str, ...]:
-        """Returns the offers in the disk's region, as a pool's disk is not worth copying
-        elsewhere."""
+        """Returns the offers in the disk's region, as a pool's disk is not worth moving."""
         disk, offer = handle.machine.disk, handle.machine.offer
         if not (disk and offer):
             return ()

@@ -56,8 +56,7 @@ class JobScheduler:
             self.pools[pool.name] = ActivePool(pool, reconciler)
         made = [each.machine for each in reconciler.everything() if not each.machine.removing]
         for job in self.job_services.tables.unsettled():
-            # A crash can come after a machine is stored and before its job names it.
-            if job.template and job.outcome is None:
+            if job.template and job.outcome is None:  # A crash may have left a machine unlisted.
                 own = [
                     Node(each.id, each.name) for each in made if each.purpose.made_for == job.title
                 ]
@@ -98,8 +97,7 @@ class JobScheduler:
             self.job_services.review_soon()
 
     def note_stop(self, machine: str) -> None:
-        """Records a person's stop, which stands even if the machine is down and waiting for
-        room."""
+        """Records a person's stop, which stands even if the machine is waiting for room."""
         for active_job in self.jobs.values():
             if any(node.name == machine for node in active_job.job.nodes):
                 active_job.job.placing.is_stopped = True

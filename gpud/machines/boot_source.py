@@ -24,7 +24,7 @@ UNKNOWN = Image(id="", ready=True)
 
 
 class BootSource:
-    """The default GPU image, of which each cloud picks one that suits the offer."""
+    """The base class stands for the default GPU image, which each cloud picks per offer."""
 
     what = "the image"
 
@@ -177,8 +177,7 @@ class KeptDisk(Copied):
     ) -> None:
         facts = replace(disk.facts, size_gb=disk.size_gb)
         if facts.driver == "standard" and last_gpu and required_module(last_gpu) == "proprietary":
-            # Older records call both drivers standard.
-            facts = replace(facts, driver="proprietary")
+            facts = replace(facts, driver="proprietary")  # Older records call both standard.
         super().__init__(services, cuda, disk.place, facts, disk.copies, fees)
         self.disk = disk
 

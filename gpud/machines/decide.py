@@ -14,8 +14,7 @@ from gpud.remote.messages import Report
 REFRESH_EVERY_S = 60
 REFRESH_DISK_EVERY_S = 3600
 BOOT_DEADLINE_S = 15 * 60
-# This counts from the guard's first report. A restored disk loads its driver slowly.
-GPU_DEADLINE_S = 5 * 60
+GPU_DEADLINE_S = 5 * 60  # This counts from the first report. A restored disk loads drivers slowly.
 GRID_DEADLINE_S = 25 * 60  # The cloud installs the GRID driver after the boot.
 PULL_AFTER_QUIET_S = 60
 STOP_REPEAT_S = 10
@@ -110,7 +109,7 @@ def _steps(machine: Machine, observed: Observed, now: float) -> _Due:
 
 
 def _catch_up(machine: Machine, observed: Observed) -> _Due:
-    """These steps change nothing in the cloud."""
+    """Yields the steps that only read the cloud, which even a watching computer may take."""
     if machine.is_resized or (machine.offer and not machine.offer.priced_at):
         is_urgent = machine.stop is not None and not observed.only_watches
         yield Step.FIND_PRICE, math.inf if is_urgent else _NOW
@@ -229,7 +228,7 @@ def _bring_up(machine: Machine, request: StartRequest, observed: Observed, now: 
 
 
 def _after_cleanup(machine: Machine, disk: Disk, copying: Step) -> Step:
-    """The old instance must be gone for good before its disk is copied."""
+    """Cleans up first if need be, as the old instance must be gone before its disk is copied."""
     return Step.CLEAN_UP if disk.place in machine.cleanup.places else copying
 
 
@@ -249,8 +248,7 @@ def _get_ready(machine: Machine, request: StartRequest, observed: Observed) -> _
             yield Step.FAIL_BOOT, max(observed.link_changed_at, request.asked_at) + deadline_s
     elif observed.link_error and observed.link_error.kind == "wrong_key" and observed.is_fresh:
         if machine.launch.accepted_at >= request.asked_at:
-            # A cloud's agent may replace the keys in the first boot.
-            yield Step.PIN_HOST_KEYS, _NOW
+            yield Step.PIN_HOST_KEYS, _NOW  # A cloud's agent may replace them in the first boot.
         # A stale listing can point at an address that another VM has taken.
         yield Step.FAIL_BOOT, observed.link_changed_at + observed.listing_lag_s + 1
     else:

@@ -41,7 +41,7 @@ def wanted(machine: Machine, observed: Observed, now: float) -> DiskGrowth | Non
         to_gb=disk.size_gb + math.ceil(report.scratch_short_gb * HEADROOM / STEP_GB) * STEP_GB,
         count=last.count + 1 if last else 1,
     )
-    # Past a budget, anything that is cheaper than leaving the machine up will do.
+    # A month of the extra disk must cost less than a day's compute, or a month's past a budget.
     worth_h = HOURS_PER_MONTH if observed.is_budget_spent else 24
     price = machine.offer.price_per_hour if machine.offer else 0
     is_worth_it = monthly_cost(machine, growth) < worth_h * price

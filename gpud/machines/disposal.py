@@ -119,8 +119,7 @@ class Disposer:
             evidence.remove_if_proven(handle, inventory)
 
     async def _bring_home(self) -> Inventory | None:
-        """Returns the last listing, which is empty or too large, or None if files keep
-        appearing."""
+        """Returns the last listing (empty or too large), or None if files keep appearing."""
         handle, machine = self._handle, self._machine
         to = self._files / f"{machine.name}-{machine.id}"
         for _ in range(ROUNDS):
@@ -137,8 +136,7 @@ class Disposer:
         handle, machine = self._handle, self._machine
         if disposal.parks:
             machine.disposal = None
-            # If parking is refused, the machine stays stopped.
-            with contextlib.suppress(GpudError):
+            with contextlib.suppress(GpudError):  # If this is refused, the machine stays stopped.
                 intents.ask_park(handle, "its disk is kept in its cheapest form")
             handle.commit()
             return

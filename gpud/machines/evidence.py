@@ -14,7 +14,7 @@ from gpud.remote.inventory_messages import AskInventory, Inventory
 from gpud.remote.messages import Report
 
 FRESH_S = 60
-# A cloud may stamp a stop at its end. A later stamp than this could be of another boot.
+# A cloud may date a stop at its end. A later date than this could be another boot's.
 LONGEST_STOP_S = 5 * 60
 
 

@@ -98,8 +98,7 @@ def compute_of(machine: Machine, token: str, resources: list[Resource]) -> list[
 
 
 def first_to_go(resources: list[Resource]) -> list[Resource]:
-    """Picks one kind, as a spot request would replace its instance, which in turn holds its
-    disk."""
+    """Picks one kind, as a spot request would replace its instance, which holds its disk."""
     first = min((each.kind for each in resources), key=_DELETION_ORDER.index, default=None)
     return [each for each in resources if each.kind == first]
 

@@ -30,10 +30,8 @@ class MachineHandle:
         self.link: Link | None = None
         self.transfer: asyncio.Task[list[Event]] | None = None
         self.alert: str | None = None
-        # The guard's policy is sent again when these inputs change.
-        self.orders_basis: object = None
-        # No link is opened until the next stop, as if this computer were off.
-        self.is_left_alone = False
+        self.orders_basis: object = None  # The guard's policy is resent when these inputs change.
+        self.is_left_alone = False  # No link is opened until the machine's next stop.
         self.last_event = 0
         self.price_checked_at = 0.0
         self.last_deleted: list[Resource] = []

@@ -169,8 +169,7 @@ def ask_stop(
             f"Copy off what you need, then run `gpud rm {machine.name}`."
         )
     if machine.removing or (machine.stop and not (machine.stop.idle or machine.request or force)):
-        # A repeated request retries at once, as the login may have been renewed.
-        handle.observed.not_before.clear()
+        handle.observed.not_before.clear()  # A repeat retries at once, as the login may be new.
         handle.wake_up.set()
         return
     report = handle.observed.live_report

@@ -58,8 +58,7 @@ def keep_link(handle: MachineHandle) -> None:
     if target and handle.link is None:
         handle.observed.link_changed_at = handle.services.clock()
         handle.link = handle.services.open_link(target, partial(_on_news, handle))
-        # This has the budget's allowance sent on the new link.
-        handle.services.committed.publish(handle)
+        handle.services.committed.publish(handle)  # This gets its budget allowance sent.
     if handle.link:
         _give_orders(handle, handle.link)
 
@@ -91,8 +90,7 @@ def _give_orders(handle: MachineHandle, link: Link) -> None:
     offer = machine.offer
     gpu_count = math.ceil(offer.gpu_count) if offer and offer.source != UNPRICED else None
     if machine.adoption:
-        # The guard counted an adopted VM's GPUs, which may be more than its type has.
-        gpu_count = gpu_count or None
+        gpu_count = gpu_count or None  # The guard's own count of an adopted VM's GPUs stands.
     basis = machine.spec.policy, machine.would_lose_disk, gpu_count, settings, now // DAY_S
     if basis == handle.orders_basis or machine.unread:
         return
@@ -146,7 +144,7 @@ def _on_news(handle: MachineHandle, news: LinkEvent) -> None:
 
 
 def _note_work(observed: Observed, earlier: Report | None, report: Report, now: float) -> None:
-    """The guard sees a pull as activity, which must not call for another pull."""
+    """Notes when the VM last worked. A pull is activity too, but must not cause another."""
     is_echo = observed.transferring is Step.PULL or now - observed.pulled_at < PULL_ECHO_S
     is_gpu_at_work = any(gpu.util_percent for gpu in report.gpus)
     if earlier is None or (report.activity == "busy" and (is_gpu_at_work or not is_echo)):

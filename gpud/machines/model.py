@@ -404,8 +404,7 @@ class Machine(Struct, kw_only=True):
 
     @property
     def would_lose_disk(self) -> bool:
-        """Whether a stop would delete the disk or an adopted VM. Nothing may stop such a
-        machine."""
+        """Whether a stop would delete the disk or an adopted VM, and so is forbidden."""
         instance = self.instance
         if instance is None or instance.can_stop:
             return False

@@ -93,16 +93,14 @@ def apply_listing(
     machine.instance = found
     if found.state == "gone":
         return events + _note_gone(machine, known, found, observed, now)
-    # A failed launch also passes through those two states.
-    if found.state not in ("starting", "stopping"):
+    if found.state not in ("starting", "stopping"):  # A failed launch passes through both.
         _claim_disk(machine, found)
     if found.state == "stopped":
         return events + _note_stopped(machine, known, found, observed, now)
     if found.state == "halted" and machine.stop is None:
         machine.stop = StopRequest(asked_at=now, reason=stop_reasons.POWERED_OFF)
     if found.state == "running" and machine.stop is None:
-        # A deletion was cut short, and by now the instance may be working.
-        machine.launch.is_being_deleted = False
+        machine.launch.is_being_deleted = False  # A deletion was cut short, and it may be at work.
         machine.status.was_connection_refused = False
     if found.state in ("starting", "running") and machine.stop is None:
         if machine.is_being_replaced and not machine.launch.is_being_deleted:

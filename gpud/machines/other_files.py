@@ -14,8 +14,7 @@ from pricing.offers import HOURS_PER_MONTH
 
 DATA_ON_MACHINE = "gpud-jobs/data"
 
-# A fetch copies that many files, and verifies them.
-Fetch = Callable[[str, Path, int], Awaitable[None]]
+Fetch = Callable[[str, Path, int], Awaitable[None]]  # It copies that many files, and verifies them.
 
 
 class TransferFailed(GpudError):

@@ -120,8 +120,7 @@ class Reconciler:
         self.services.announce(Event("daemon", message))
 
     def _drop_observations(self, now: float) -> None:
-        """Drops every observation and link, because a sleep or a clock change has made them
-        stale."""
+        """Drops every observation and link, which a sleep or a clock change has made stale."""
         for handle in self.everything():
             drop_link(handle)
             handle.observed.awake_since = now
@@ -140,7 +139,7 @@ class Reconciler:
         ]
         still = f" Still billing: {', '.join(billing)}." if billing else ""
         text, now = f"{error}{still}", self.services.clock()
-        # A login without MFA fails each write, and seems mended by each read in between.
+        # A login without MFA fails each write but passes each read, so notices would repeat.
         said, said_at = self._logout_notices.get((cloud, account), ("", now))
         if text != said or now >= said_at + LOGOUT_REPEATED_AFTER_S:
             self._logout_notices[cloud, account] = text, now

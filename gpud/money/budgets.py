@@ -15,8 +15,7 @@ from gpud.settings.policies import parse_limit
 from gpud.util.wording import dollars, hourly
 from pricing.offers import Offer
 
-# The guard gets an allowance this far ahead, as this computer may be off for weeks.
-PERIODS_AHEAD = 40
+PERIODS_AHEAD = 40  # An allowance looks this many days or months ahead, for when gpud is off.
 
 
 class BudgetStatus(Struct, frozen=True):
@@ -87,8 +86,7 @@ class Budgets:
         return None
 
     def allowance(self, statuses: list[BudgetStatus]) -> SetAllowance:
-        """Returns the time until a budget runs out. All machines that share it get the same
-        time."""
+        """Returns the time until a budget runs out, which is the same for all who share it."""
         ends = [end for status in statuses for end in self._runs_out(status)]
         return min(ends, key=lambda end: end.run_s or 0, default=SetAllowance(None))
 

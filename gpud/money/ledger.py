@@ -106,8 +106,7 @@ class Ledger:
         try:
             with self.tables.db.atomic():
                 yield
-                # The next daemon must know which clock the meters were counted by.
-                if self._meters:
+                if self._meters:  # The next daemon must know which clock the meters went by.
                     self._services.clock.save()
         except Exception:
             self._meters = self.tables.meters()
@@ -199,8 +198,7 @@ class Ledger:
         if meter.running_until is None:
             meter.running_until, meter.running = now, running_rates(machine)
             meter.run_began_at = now
-            # Someone else started the machine, at an unknown time.
-            if not is_starting and meter.stopped_until:
+            if not is_starting and meter.stopped_until:  # Someone else started it, unwatched.
                 self._add_gap(meter, meter.stopped_until, now, counted_until=meter.stopped_until)
         confirmed_at = max(observed.listed_at, observed.reported_at)
         if not is_starting and confirmed_at > meter.running_until:

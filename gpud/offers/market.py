@@ -31,8 +31,7 @@ class OfferQuery(Struct, frozen=True, kw_only=True):
     only: tuple[str, ...] = ()  # If any labels are given, only offers with those labels match.
     # This says why an offer is ruled out, for example because the image cannot boot on it.
     objection: Callable[[Offer], str | None] | None = None
-    # This fetches facts that `objection` needs about the given offers, and returns False if none
-    # were missing.
+    # This fetches the facts that `objection` needs, and returns False if none were missing.
     learn: Callable[[list[Offer], Mapping[str, str]], Awaitable[bool]] | None = None
 
 
@@ -110,8 +109,7 @@ class Market:
         while True:
             choice = self._pick(search, unchecked)
             since = (now := self._clock()) - LONGEST_CHECK_S
-            # Only a clock correction puts it in the future.
-            if since < search.checked_since <= now:
+            if since < search.checked_since <= now:  # Only a clock correction makes it later.
                 since = search.checked_since
             # A cached quota never rules an offer out, so each blocking quota is read again.
             passed = (each.offer for each in choice.passed_over)

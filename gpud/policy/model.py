@@ -28,7 +28,6 @@ class Policy(Struct, frozen=True, kw_only=True):
     longest_run_s: float | None = None  # This counts from each boot, working or not.
     start_at: tuple[str, ...] = ()  # Each is a time of the week, such as "mon-fri 08:30".
     stop_at: tuple[str, ...] = ()
-    # Whether a scheduled stop waits for work to end.
     scheduled_stop: Literal["wait", "force"] = "wait"
     budget: float | None = None  # This is in dollars a month, for this machine alone.
 

@@ -41,8 +41,7 @@ class Adopter:
         self._reconciler = reconciler
         self._services = reconciler.services
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        # Without this lock, two adoptions of one VM could each find it unguarded.
-        self._adopting = asyncio.Lock()
+        self._adopting = asyncio.Lock()  # Otherwise two adoptions could each find one VM unguarded.
 
     async def begin(self, candidate: Candidate) -> MachineHandle:
         """Records and tags the VM, and asks its cloud for host keys. Its disk is not touched."""
@@ -179,8 +178,7 @@ class Adopter:
         return False
 
     async def undo(self, handle: MachineHandle) -> None:
-        """Undoes a failed adoption. If that fails too, the record's alert says how to release
-        it."""
+        """Undoes a failed adoption. If that fails too, an alert says how to release the VM."""
         with contextlib.suppress(GpudError):
             await self.release(handle, force=True)
 

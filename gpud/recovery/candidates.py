@@ -133,8 +133,7 @@ def _draft(
     check_name(name := options.get("name", name))
     own: dict[str, Value] = {"idle": options["idle"]} if "idle" in options else {}
     if offer.scratch_gb and not own:
-        # gpud does not know where the VM's scratch disk is mounted, so a stop could lose files.
-        own = {"idle": "off"}
+        own = {"idle": "off"}  # Its scratch disk's mount is unknown, so a stop could lose files.
     now, settings = services.clock(), services.settings()
     image = replace(UNKNOWN, arch=offer.arch, user=options.get("user"))
     return Machine(

@@ -31,8 +31,7 @@ async def identify(
         instance = other.machine.instance
         if other is candidate or not (instance and instance.tags.token in said):
             continue
-        # If the test fails, only different hardware marks the VM as a clone.
-        with contextlib.suppress(GpudError):
+        with contextlib.suppress(GpudError):  # Then only different hardware shows a clone.
             is_clone = not await _share_files(other, candidate, as_root)
         if not is_clone:
             return VmIdentity(other, False)

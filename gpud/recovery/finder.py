@@ -58,16 +58,14 @@ class Finder:
         )
         self._task: asyncio.Task[None] | None = None
         self._lock = asyncio.Lock()
-        # A lagging listing must not bring back a removed machine or image with one of these ids.
-        self._ever_known: set[str] = set()
+        self._ever_known: set[str] = set()  # A lagging listing must not revive these once removed.
         self._is_wanted = False
         self._searched_at = self._retry_at = 0.0
         self._retry_s = FIRST_RETRY_S
         self._once_more_at = math.inf
 
     def begin(self, is_lost: bool) -> None:
-        """Starts a search, because the database is new or has lost records, or the owner
-        changed."""
+        """Starts a search, as the database is new or has lost records, or the owner changed."""
         owner = self._owner()
         kind: Literal["none", "unsure", "lost"] = "lost" if is_made_up(owner) else "unsure"
         if not owner or self._identity.is_new_owner(owner):
@@ -126,8 +124,7 @@ class Finder:
         self._searched_at = 0
 
     async def catch_up(self, patience_s: float, is_sought: bool) -> None:
-        """Lets a due search finish before a request. `is_sought` means that its answer needs
-        one."""
+        """Awaits a due search before a request. `is_sought` means that its answer needs one."""
         self._is_wanted |= is_sought
         self.tick()
         is_stale = self._services.clock() > self._searched_at + FRESH_VIEW_S

@@ -61,16 +61,14 @@ class ResourceGroup(Struct):
         """The newest tag record. The resources may disagree, because a write can be cut short."""
 
         def recency(found: tuple[TagRecord, int]) -> tuple[object, ...]:
-            tag_record, generation = found
-            rules = tag_record.rules if isinstance(tag_record, MachineTagRecord) else None
-            return generation, rules.revision if rules else 0, tag_record.claim
+            record, generation = found
+            rules = record.rules if isinstance(record, MachineTagRecord) else None
+            return generation, rules.revision if rules else 0, record.claim
 
-        tag_records = [
-            (tag_record, each.tags.generation)
-            for each in self._all
-            if (tag_record := unpack(each.memo))
+        records = [
+            (record, each.tags.generation) for each in self._all if (record := unpack(each.memo))
         ]
-        return max(tag_records, key=recency)[0] if tag_records else None
+        return max(records, key=recency)[0] if records else None
 
     @property
     def _all(self) -> list[Instance | Resource]:
@@ -92,20 +90,20 @@ def rebuild_image(
     group: ResourceGroup, survey: Survey, images: Mapping[str, Image | None], now: float
 ) -> SavedImage | None:
     """`images` describes each listed image, with None for one that has failed."""
-    tag_record = group.tag_record if isinstance(group.tag_record, ImageTagRecord) else None
+    record = group.tag_record if isinstance(group.tag_record, ImageTagRecord) else None
     copies = _copies(group.resources, images, now)
     if not (copies and survey.traits):
         return None
-    region = _home_of(copies, tag_record.region if tag_record else None)
-    facts = tag_record.boot.facts if tag_record else UNKNOWN
+    region = _home_of(copies, record.region if record else None)
+    facts = record.boot.facts if record else UNKNOWN
     return SavedImage(
         id=group.id,
         name=group.tags.machine_name,
         owner=group.tags.owner,
-        created_at=tag_record.created_at if tag_record else now,
-        machine=tag_record.machine if tag_record else "",
+        created_at=record.created_at if record else now,
+        machine=record.machine if record else "",
         source=Source(
-            machine_id=tag_record.machine_id if tag_record else "",
+            machine_id=record.machine_id if record else "",
             disk_id="",
             place=survey.place(region),
             facts=replace(
@@ -113,8 +111,8 @@ def rebuild_image(
             ),
             fees=survey.traits.fees,
         ),
-        recipe_digest=tag_record.recipe_digest if tag_record else None,
-        is_automatic=bool(tag_record and tag_record.is_automatic),
+        recipe_digest=record.recipe_digest if record else None,
+        is_automatic=bool(record and record.is_automatic),
         copies=copies,
     )
 
@@ -127,21 +125,21 @@ def rebuild_machine(
     now: float,
 ) -> Machine | None:
     """Returns None if none of the machine's resources can hold work."""
-    tag_record = group.tag_record if isinstance(group.tag_record, MachineTagRecord) else None
+    record = group.tag_record if isinstance(group.tag_record, MachineTagRecord) else None
     instance = max(
         group.instances, key=lambda i: (i.tags.generation, i.state != "stopped"), default=None
     )
-    facts = tag_record.boot.facts if tag_record else UNKNOWN
+    facts = record.boot.facts if record else UNKNOWN
     facts = replace(facts, arch=facts.arch or USUAL_ARCH)
-    disks = _disks(group, instance, tag_record, facts, survey, images, now)
+    disks = _disks(group, instance, record, facts, survey, images, now)
     is_adopted = group.id.startswith(ADOPTED_PREFIX)
     if not (disks and survey.traits) or (is_adopted and not instance):
         return None
     disk, tags = disks.pop(), group.tags
     offer = unpriced_offer(disk.place, "", "", "spot")
-    if tag_record:
-        known = {"price_per_hour": tag_record.accepted_price, "source": "its tags"}
-        offer = replace(offer, **structs.asdict(tag_record.shape), **known)
+    if record:
+        known = {"price_per_hour": record.accepted_price, "source": "its tags"}
+        offer = replace(offer, **structs.asdict(record.shape), **known)
     elif instance:
         kind, market = instance.instance_type or "", instance.market or "spot"
         offer = unpriced_offer(disk.place, instance.zone, kind, market)
@@ -151,9 +149,7 @@ def rebuild_machine(
         owner=tags.owner,
         created_at=now,
         spec=Spec(
-            requirements=Requirements(**structs.asdict(tag_record.needs))
-            if tag_record
-            else Requirements(),
+            requirements=Requirements(**structs.asdict(record.needs)) if record else Requirements(),
             free_disk_gb=settings.defaults.disk_gb,
             policy=replace(settings.policy(None, {}), revision=0),
             scheduled_until=now,
@@ -176,28 +172,24 @@ def rebuild_machine(
             since=now, was_ready=True, used=True, saved_at=now, stop_reason=_UNKNOWN_STOP
         ),
     )
-    if tag_record:
-        machine.spec.accepted_price, machine.spec.cuda = tag_record.accepted_price, tag_record.cuda
-        machine.spec.wants_driver, machine.spec.rank_by = (
-            tag_record.wants_driver,
-            tag_record.rank_by,
-        )
-        machine.purpose.group = tag_record.group
-        # On failure, the policy is read from the guard later.
-        with contextlib.suppress(UsageError):
-            _restore_policy(machine, tag_record, settings)
+    if record:
+        machine.spec.accepted_price, machine.spec.cuda = record.accepted_price, record.cuda
+        machine.spec.wants_driver, machine.spec.rank_by = record.wants_driver, record.rank_by
+        machine.purpose.group = record.group
+        with contextlib.suppress(UsageError):  # The policy is then read from the guard later.
+            _restore_policy(machine, record, settings)
     return machine
 
 
-def _restore_policy(machine: Machine, tag_record: MachineTagRecord, settings: Settings) -> None:
+def _restore_policy(machine: Machine, record: MachineTagRecord, settings: Settings) -> None:
     """Where these settings would give another policy, the difference becomes the machine's own."""
-    if (rules := tag_record.rules) is None:
+    if (rules := record.rules) is None:
         return
     name = rules.name if rules.name in settings.policies else None
     own = {key: value for key, value in rules.own.items() if key not in ("push", "pull")}
     pins = keys_between(settings.policy(name, own), apply_layer(BLANK, rules.in_force))
     own |= {key: value for key, value in pins.items() if key not in HOOKS}
-    if tag_record.is_for_jobs:  # A pool's warm machine would otherwise never stop.
+    if record.is_for_jobs:  # A pool's warm machine would otherwise never stop.
         own = {key: value for key, value in own.items() if key not in WAITS}
     machine.spec.policy = replace(settings.policy(name, own), revision=rules.revision)
     machine.spec.policy_name, machine.spec.own_policy = name, own
@@ -207,7 +199,7 @@ def _restore_policy(machine: Machine, tag_record: MachineTagRecord, settings: Se
 def _disks(
     group: ResourceGroup,
     instance: Instance | None,
-    tag_record: MachineTagRecord | None,
+    record: MachineTagRecord | None,
     facts: Image,
     survey: Survey,
     images: Mapping[str, Image | None],
@@ -226,7 +218,7 @@ def _disks(
         copies = _copies(of_generation, images, now)
         # A launch that failed can leave a second disk, of which no copy is ever made.
         volumes = {each.tags.token: each for each in of_generation if each.kind == "disk"}
-        token, region = (tag_record and tag_record.copied_disk) or ("", None)
+        token, region = (record and record.copied_disk) or ("", None)
         for volume in volumes.values():
             disk = Disk(token=volume.tags.token, place=survey.place(volume.region), facts=facts)
             disk.id, disk.size_gb = volume.id, volume.size_gb

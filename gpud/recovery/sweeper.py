@@ -45,8 +45,7 @@ class Sweeper:
         self._tried_at = 0.0
 
     def tick(self) -> None:
-        """Sweeps early if a disk is missing, as another computer may have taken over and moved
-        it."""
+        """Sweeps early if a disk is missing, as a new leader may have moved it."""
         if any(each.observed.disk_missing_since for each in self._records.machines().values()):
             wait_s = self._tried_at + RETRY_S - self._services.clock()
             self._services.timers.run_within(_TIMER, max(wait_s, 0))
@@ -65,8 +64,7 @@ class Sweeper:
         return report
 
     async def delete(self, login: Mapping[str, str], keys: list[str]) -> api.Swept:
-        """Deletes in rounds. Each lists the leftovers again, and deletes one kind in each
-        region."""
+        """Deletes in rounds, each of which lists again and deletes one kind in each region."""
         self._leadership.require()
         services, deadline = self._services, self._services.clock() + DELETING_S
         surveys = await self._survey(login)
@@ -144,8 +142,7 @@ class Sweeper:
         return surveys
 
     def _kept(self) -> list[api.KeptDisk]:
-        """Lists the disks that jobs and pools kept. They are machines, so `gpud rm` deletes
-        them."""
+        """Lists the machines whose disks jobs and pools kept. Only `gpud rm` deletes them."""
         machines = (each.machine for each in self._records.machines().values())
         return [
             api.KeptDisk(

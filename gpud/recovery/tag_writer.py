@@ -35,8 +35,7 @@ class _WantedTags(Struct, frozen=True):
     packed: str
     tokens: dict[str, Place]
     stages: list[object]  # A copy is first a snapshot and then an image, and each needs the tags.
-    # This is the tag record that the instance had when it was last listed.
-    shown: str | None = None
+    shown: str | None = None  # This is the tag record on the instance when it was last listed.
 
     @property
     def digest(self) -> int:

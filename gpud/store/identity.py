@@ -44,8 +44,7 @@ class Identity:
             self.save()
 
     def save(self) -> None:
-        # If the disk is full, the clouds' tags still hold the claim.
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # On a full disk, the clouds' tags still hold the claim.
             write_atomically(self._path, msgspec.json.encode(self.facts))
 
     def note_new_owner(self, owner: str) -> None:

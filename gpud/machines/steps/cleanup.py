@@ -86,8 +86,7 @@ def _keep_unsaved_disk(handle: MachineHandle) -> bool:
     if not (machine.disk and failed):
         return False
     machine.goal = machine.instance = machine.disposal = None
-    # The removal deleted these copies before it reached the disk.
-    for region in list(machine.disk.copies):
+    for region in list(machine.disk.copies):  # The removal has already deleted these copies.
         gc.discard_copy(machine, machine.disk, region)
     machine.status.failure = Failure(
         "disk",

@@ -89,8 +89,7 @@ async def copy_disk(handle: MachineHandle, disk: Disk, region: str) -> Image | N
         gc.discard_copy(machine, disk, region)
         raise
     if count_billed(disk.copies) < len(disk.copies) and region != home.region:
-        # This cloud's images are global, so no copy was made.
-        machine.cleanup.unlisted.pop(copy.token, None)
+        machine.cleanup.unlisted.pop(copy.token, None)  # A global image needed no new copy.
     handle.commit()
     return copy.ready_image
 

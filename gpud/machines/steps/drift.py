@@ -93,8 +93,7 @@ async def refresh_disk(handle: MachineHandle) -> None:
     if asked_at - observed.disk_missing_since <= 5 * observed.listing_lag_s:
         handle.pause(Step.REFRESH_DISK, max(observed.listing_lag_s, observed.poll_s))
     elif machine.request or machine.wants_park:
-        # The step that needs the disk will report what it finds.
-        observed.disk_missing_since = None
+        observed.disk_missing_since = None  # The step that needs the disk reports what it finds.
     else:
         observed.disk_missing_since = None
         handle.commit(Event("alert", _lose_disk(machine, disk)))

@@ -16,11 +16,10 @@ from gpud.util.wording import dollars
 
 GO_AHEAD_LASTS_S = 10
 ASK_AGAIN_S = 5
-GOING_DOWN_S = 5 * 60  # how long a machine has to go down after its stop command
+GOING_DOWN_S = 5 * 60  # A machine has this long to go down after its stop command.
 _STATUS = "gpud: status "
 POLLS_PER_MEASURE = 10
-# A stop waits this long for a silent guard that has scratch files to save.
-LONGEST_SILENCE_S = 2 * 60
+LONGEST_SILENCE_S = 2 * 60  # A stop waits this long for a silent guard that has files to save.
 
 
 async def ask_idle_stop(handle: MachineHandle) -> None:
@@ -107,8 +106,7 @@ async def _stop_through_cloud(handle: MachineHandle) -> None:
         machine.stop = None
         handle.commit(Event("alert", f"not stopped: stopping {instance.id} would destroy its disk"))
         return
-    # Opening comes first, so that little time passes after the guard's go-ahead.
-    await handle.open_cloud(place)
+    await handle.open_cloud(place)  # Opening first leaves less delay after the guard's go-ahead.
     if not await guard_allows(handle, request):
         return
     request.is_being_sent = True

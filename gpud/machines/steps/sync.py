@@ -38,8 +38,7 @@ def _is_done(handle: MachineHandle, step: Step, pairs: list[tuple[str, str]]) ->
         handle.pause(step, 60)
         return False
     transfer, handle.transfer, handle.observed.transferring = handle.transfer, None, None
-    # A start or a stop goes on, as it does when the sync itself fails.
-    if error := transfer.exception():
+    if error := transfer.exception():  # The start or the stop goes on, as after any failed sync.
         handle.commit(Event("alert", f"the sync could not be run: {error!r}"))
     else:
         handle.commit(*transfer.result())

@@ -15,8 +15,7 @@ class Stop:
     reason: str
     work_resumed: bool = False
     resumed_at_s: float | None = None
-    # This is the recorded time from the stop until work resumed or the recording ended.
-    saved_s: float = 0
+    saved_s: float = 0  # This is the recorded time until work resumed or the recording ended.
 
 
 @dataclass
