@@ -53,7 +53,7 @@ def adopt(
     given = {"target": target, **{k: v for k, v in flags.items() if v is not None}}
     options, own = cast(AdoptOptions, given), None
     if "://" in target:
-        own = _aim_at_box(options, key)
+        own = _resolve_box(options, key)
     client = Client()
     plan = client.plan_adoption(options)
     for line in plan["lines"]:
@@ -100,7 +100,7 @@ def release(name: str, force: bool, yes: bool, as_json: bool) -> None:
             print_note(f"! {note}")
 
 
-def _aim_at_box(options: AdoptOptions, key: str | None) -> OwnLogin:
+def _resolve_box(options: AdoptOptions, key: str | None) -> OwnLogin:
     parts = _BOX.fullmatch(options["target"].strip())
     if parts is None or int(parts["port"] or 22) > 65535:
         raise UsageError("Give the box as ssh://[user@]host[:port].")

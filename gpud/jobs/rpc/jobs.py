@@ -29,12 +29,12 @@ UPDATE_GAP_S = 0.01
 
 
 class JobsApi:
-    def __init__(self, job_scheduler: JobScheduler, launches: LaunchApi, planner: Planner) -> None:
-        self._job_scheduler = job_scheduler
+    def __init__(self, scheduler: JobScheduler, launches: LaunchApi, planner: Planner) -> None:
+        self._scheduler = scheduler
         self._launches = launches
         self._planner = planner
-        self._job_services = job_scheduler.job_services
-        self._services = job_scheduler.job_services.reconciler.services
+        self._job_services = scheduler.job_services
+        self._services = scheduler.job_services.reconciler.services
 
     @SocketMethod(creates=True)
     async def plan_job(self, login: Login, options: api.JobOptions) -> api.JobPlan:
@@ -43,17 +43,14 @@ class JobsApi:
             self._job_services.transfers.code.describe(job, options["folder"], login),
             self._plan_machines(login, job, options),
         )
-        plan["lines"] += [
-            *folder_lines,
-            f"  After:    {_afterwards(job, options)}",
-        ]
+        plan["lines"] += [*folder_lines, f"  After:    {_afterwards(job, options)}"]
         return plan
 
     @SocketMethod(creates=True)
     async def submit(self, login: Login, options: api.JobOptions, price: float) -> api.JobView:
         job = job_from(options, self._services.clock())
         job.spec.sync_login = redacted(login)
-        if len(self._job_scheduler.jobs) >= MOST_OPEN_JOBS:
+        if len(self._scheduler.jobs) >= MOST_OPEN_JOBS:
             raise GpudError(f"gpud holds at most {MOST_OPEN_JOBS} jobs. Wait for some to end.")
         if "on" not in options and "pool" not in options:
             template = await self._planner.template(login, options, job.spec.node_count > 1)
@@ -69,30 +66,29 @@ class JobsApi:
             )
             self._accept_shared(job, options, price)
             job.id = self._job_services.tables.next_id()
-            self._job_scheduler.add(job)
-            return job_view(job, self._job_scheduler)
+            self._scheduler.add(job)
+            return job_view(job, self._scheduler)
         except BaseException:
-            if job.id not in self._job_scheduler.jobs:
+            if job.id not in self._scheduler.jobs:
                 shutil.rmtree(folder.path, ignore_errors=True)
             raise
 
     @SocketMethod(read_only=always)
     async def jobs(self, limit: int = 1000) -> list[api.JobView]:
         settled = self._job_services.tables.latest_settled(min(max(limit, 0), MOST_LISTED))
-        views = {job.id: job_view(job, self._job_scheduler) for job in settled}
+        views = {job.id: job_view(job, self._scheduler) for job in settled}
         views |= {
-            id: job_view(each.job, self._job_scheduler)
-            for id, each in self._job_scheduler.jobs.items()
+            id: job_view(each.job, self._scheduler) for id, each in self._scheduler.jobs.items()
         }
         return [views[id] for id in sorted(views)]
 
     @SocketMethod(read_only=always, essential=True)
     async def job(self, id: int) -> api.JobView:
-        return job_view(self._find(id), self._job_scheduler)
+        return job_view(self._find(id), self._scheduler)
 
     @SocketMethod(essential=True)
     async def cancel_job(self, id: int) -> api.JobView:
-        if active_job := self._job_scheduler.jobs.get(id):
+        if active_job := self._scheduler.jobs.get(id):
             active_job.cancel()
         return await self.job(id)
 
@@ -100,7 +96,7 @@ class JobsApi:
     async def follow_job(
         self, id: int, offset: int = 0, node: int = 0, until_settled: bool = True
     ) -> AsyncIterator[api.JobUpdate]:
-        job, active_job, news = self._find(id), self._job_scheduler.jobs.get(id), asyncio.Event()
+        job, active_job, news = self._find(id), self._scheduler.jobs.get(id), asyncio.Event()
         if not 0 <= node < job.spec.node_count:
             raise UsageError(f"Job {id} has no node {node}. Its last is {job.spec.node_count - 1}.")
         folder = JobFolder(self._job_services.folder, job.key)
@@ -118,7 +114,7 @@ class JobsApi:
                 is_whole = len(page) < LOG_PAGE_BYTES
                 # A UTF-8 character that is split between pages is sent with the next page.
                 text, size = codecs.utf_8_decode(page, "replace", is_whole and job.is_settled)
-                offset, view = offset + size, job_view(job, self._job_scheduler)
+                offset, view = offset + size, job_view(job, self._scheduler)
                 # A client stops reading at `is_settled`, so that waits for the log's last page.
                 view["is_settled"] &= is_whole
                 if text or view != sent:
@@ -133,7 +129,7 @@ class JobsApi:
                 active_job.followers.remove(news)
 
     def _find(self, id: int) -> Job:
-        active_job = self._job_scheduler.jobs.get(id)
+        active_job = self._scheduler.jobs.get(id)
         job = active_job.job if active_job else 0 < id < 2**63 and self._job_services.tables.get(id)
         if not job:
             raise UsageError(f"There is no job {id}. `gpud jobs` lists them.")
@@ -145,7 +141,7 @@ class JobsApi:
             plan = await self._launches.plan(login, name, {"filters": options.get("filters", {})})
             lines = describe_plan(plan)[: 2 if plan["action"] == "none" else None]
         elif "pool" in options:
-            plan = await self._planner.growth(pool_named(self._job_scheduler, options["pool"]))
+            plan = await self._planner.growth(pool_named(self._scheduler, options["pool"]))
             lines = describe_plan(plan)[:2]
         else:
             template = await self._planner.template(login, options, job.spec.node_count > 1)
@@ -175,7 +171,7 @@ class JobsApi:
             if not handle.machine.may_be_billing:
                 updates.accept_price(handle, price)
         elif "pool" in options:
-            pool = pool_named(self._job_scheduler, options["pool"]).pool
+            pool = pool_named(self._scheduler, options["pool"]).pool
             job.pool, job.spec.accounts = pool.name, pool.accounts
 
 

@@ -35,8 +35,8 @@ _NEEDS = (
 
 
 class PoolsApi:
-    def __init__(self, job_scheduler: JobScheduler, planner: Planner) -> None:
-        self._job_scheduler = job_scheduler
+    def __init__(self, scheduler: JobScheduler, planner: Planner) -> None:
+        self._scheduler = scheduler
         self._planner = planner
 
     @SocketMethod(creates=True)
@@ -49,12 +49,12 @@ class PoolsApi:
         most, idle = hourly(pool.most * plan["ceiling_per_hour"]), format_duration(pool.idle_s)
         size = f"{pool.least} to {pool.most} machines, so up to {most}"
         lines.insert(2, f"  Size:     {size}. One with no job goes after {idle}.")
-        services, draft = self._job_scheduler.job_services.reconciler.services, pool.template
+        services, draft = self._scheduler.job_services.reconciler.services, pool.template
         lines += about_preemptions(draft, await find_choices(services, draft, pool.accounts, None))
         if pool.least:
             daily = dollars(pool.least * price * 24)
             lines.append(f"  With --min {pool.least} it costs {daily} a day, even with no job.")
-        existing = self._job_scheduler.pools.get(name)
+        existing = self._scheduler.pools.get(name)
         sizes = existing.pool if existing else replace(pool, least=0)
         return {
             "lines": [f"The {pool.title} exists, and is reused."] * bool(existing) + lines,
@@ -75,21 +75,18 @@ class PoolsApi:
         pool, _ = await self._draft(login, name, options)
         pool.template = pool.template.copy()
         pool.template.spec.accepted_price = price
-        return pool_view(self._job_scheduler.save_pool(pool), self._job_scheduler)
+        return pool_view(self._scheduler.save_pool(pool), self._scheduler)
 
     @SocketMethod(read_only=always)
     async def pools(self) -> list[api.PoolView]:
         return [
-            pool_view(each, self._job_scheduler)
-            for _, each in sorted(self._job_scheduler.pools.items())
+            pool_view(each, self._scheduler) for _, each in sorted(self._scheduler.pools.items())
         ]
 
     @SocketMethod()
     async def remove_pool(self, name: str) -> list[str]:
-        active_pool, kept = pool_named(self._job_scheduler, name), []
-        if ids := [
-            str(id) for id, each in self._job_scheduler.jobs.items() if each.job.pool == name
-        ]:
+        active_pool, kept = pool_named(self._scheduler, name), []
+        if ids := [str(id) for id, each in self._scheduler.jobs.items() if each.job.pool == name]:
             cancel = f"gpud cancel {' '.join(ids[:20])}"
             raise GpudError(f"The pool still has jobs. Wait for them, or run `{cancel}`.")
         for handle in active_pool.machines():
@@ -102,8 +99,8 @@ class PoolsApi:
                 ask_disposal(handle)
             if machine.status.kept_files or not machine.disposal:
                 kept.append(machine.name)
-        self._job_scheduler.job_services.tables.forget_pool(active_pool.pool)
-        del self._job_scheduler.pools[name]
+        self._scheduler.job_services.tables.forget_pool(active_pool.pool)
+        del self._scheduler.pools[name]
         return kept
 
     async def _draft(
@@ -113,7 +110,7 @@ class PoolsApi:
         if len(name) > LONGEST_POOL_NAME:
             raise UsageError(f"A pool's name can have {LONGEST_POOL_NAME} characters at most.")
         template = await self._planner.template(login, options, is_group=False)
-        if existing := self._job_scheduler.pools.get(name):
+        if existing := self._scheduler.pools.get(name):
             pool = replace(existing.pool)
             names_needs = any(options.get(key) for key in api.MachineOptions.__annotations__)
             wanted = template.machine
@@ -129,7 +126,7 @@ class PoolsApi:
                     f"The {pool.title} exists with other needs. Leave out the filters to reuse "
                     "it, or give this one another name."
                 )
-        elif len(self._job_scheduler.pools) >= MOST_POOLS:
+        elif len(self._scheduler.pools) >= MOST_POOLS:
             raise GpudError(f"gpud keeps at most {MOST_POOLS} pools. Remove some first.")
         else:
             pool = Pool(
@@ -148,8 +145,8 @@ class PoolsApi:
         return pool, template.notes
 
 
-def pool_named(job_scheduler: JobScheduler, name: str) -> ActivePool:
-    if name not in job_scheduler.pools:
-        hint = suggestion(name, list(job_scheduler.pools)) or " `gpud pool create` makes one."
+def pool_named(scheduler: JobScheduler, name: str) -> ActivePool:
+    if name not in scheduler.pools:
+        hint = suggestion(name, list(scheduler.pools)) or " `gpud pool create` makes one."
         raise UsageError(f'No pool is called "{name[:64]}".{hint}')
-    return job_scheduler.pools[name]
+    return scheduler.pools[name]
