@@ -1,4 +1,4 @@
-"""The fail-safe's decision under a fake clock, and how it tends the guard."""
+"""The fail-safe's decision under a fake clock, and how it supervises the guard."""
 
 import signal
 import sys

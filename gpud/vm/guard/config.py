@@ -13,6 +13,7 @@ from gpud.vm.common.host import BEGAN, PRIVATE, Host, Launch, read_json, read_te
 from gpud.vm.common.secret_files import overwritten_after
 from gpud.vm.common.waits import parse_waits, policy_path, waits_in_force
 
+COUNT_FILE = "count.json"  # The guard saves its idle count in /run/gpud at every sample.
 ALLOWANCE_SAVED_EVERY_S = 60
 _SIGNALS = {name: getattr(signal, f"SIG{name}") for name in ("TERM", "INT", "HUP", "USR1", "USR2")}
 _BESIDE_THE_POLICY = ("machine", "user", "webhook", "stop_command", "gpu_count", "price")

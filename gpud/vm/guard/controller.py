@@ -14,7 +14,14 @@ from gpud.vm.common.text import clip, spell
 from gpud.vm.guard.activity.rule import Count, Sample, Verdict, judge
 from gpud.vm.guard.activity.sensor import Reading
 from gpud.vm.guard.banner import Banner
-from gpud.vm.guard.config import Allowance, Config, amount, boot_began, forget_other_instances
+from gpud.vm.guard.config import (
+    COUNT_FILE,
+    Allowance,
+    Config,
+    amount,
+    boot_began,
+    forget_other_instances,
+)
 from gpud.vm.guard.countdowns import Countdown, Countdowns, MachineState
 from gpud.vm.guard.history import History
 from gpud.vm.guard.inventory.responder import InventoryResponder
@@ -33,7 +40,6 @@ FASTEST_SAMPLING_S = 0.5
 SAMPLES_PER_WAIT = 30
 # A restarted guard waits this long to stop, as it needs two samples to see CPU use.
 SETTLING_S = 2
-COUNT_FILE = "count.json"
 # An alert that still applies is repeated this often. A GPU may be unreadable for a whole job.
 REPEATED_EVERY_S = {"power": 3600, "scratch": 3600, "restore": 3600, "gpu": 86400, "slow": 86400}
 

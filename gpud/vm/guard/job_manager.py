@@ -14,9 +14,10 @@ from typing import Any
 
 from gpud.vm.common.host import GUARD_ARCHIVE, USERS_FOLDER, Host, Launch, read_text
 from gpud.vm.common.text import clip
-from gpud.vm.guard.config import Config, amount
+from gpud.vm.guard.config import COUNT_FILE, Config, amount
 from gpud.vm.guard.tasks import ChildTask
 from gpud.vm.jobs.files import JOBS, UNDER_WAY, EndRequest, JobFiles, Record, holds_secrets
+from gpud.vm.processes.proc_reader import modified
 from gpud.vm.processes.signals import (
     CHECKPOINT_TIMEOUT_S,
     EXIT_TIMEOUT_S,
@@ -113,8 +114,9 @@ class JobManager:
                 # This moves secrets off the disk, where version 0.2.0 saved them.
                 job.keep_order(order)
         if is_ours and record.boot == self._boot:
-            if record.state in UNDER_WAY:
-                job.note_visit()  # No guard was watching just now, so anyone may have come.
+            sampled_ns = modified(self._host.run(COUNT_FILE)) * 1e9
+            if record.state in UNDER_WAY or job.last_written_ns() > sampled_ns:
+                job.note_visit()  # It has run with no guard watching, so anyone may have come.
             self._running[job.key] = record.number
             self._is_running(job)
         elif is_ours and record.cut_short().state == "interrupted":

@@ -9,7 +9,7 @@ from gpud.vm.common.host import Host
 
 def main() -> None:
     mode, *words = sys.argv[1:] or ["guard"]
-    if mode == "errand":
+    if mode == "errand":  # This runs a `ChildTask`. A guard being replaced still uses this word.
         from gpud.vm.guard.child_tasks import run_child_task
 
         run_child_task(*words)

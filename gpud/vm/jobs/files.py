@@ -105,7 +105,7 @@ class JobFiles:
     def note_pause(self) -> None:
         """Call this before saving the record of a job that has not been running."""
         if (pauses := read_json(self._unvisited)) is not None:
-            pause = [self._last_written_ns() + 1, time.time_ns() - CLOCK_TICK_NS]
+            pause = [self.last_written_ns() + 1, time.time_ns() - CLOCK_TICK_NS]
             try:
                 write_json(self._unvisited, [*pauses, pause], durable=False)
             except OSError:  # A full disk must not keep the job from starting.
@@ -120,10 +120,10 @@ class JobFiles:
         """The start and end of each run of an ended job. Empty if anyone visited during one."""
         if (pauses := read_json(self._unvisited)) is None:
             return []
-        edges = [0, *(edge for pause in pauses for edge in pause), self._last_written_ns() + 1]
+        edges = [0, *(edge for pause in pauses for edge in pause), self.last_written_ns() + 1]
         return list(zip(edges[::2], edges[1::2]))
 
-    def _last_written_ns(self) -> int:
+    def last_written_ns(self) -> int:
         with suppress(FileNotFoundError):
             return os.stat(self._record).st_mtime_ns
         return 0

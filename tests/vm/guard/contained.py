@@ -200,7 +200,7 @@ class Vm:
         self.install()
         return self.attach()
 
-    def farewell(self):
+    def stop_line(self):
         return stop_record_from_console((self.root / "dev/console").read_text(), TOKEN)
 
     def banner(self):

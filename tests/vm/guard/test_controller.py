@@ -63,9 +63,9 @@ def test_a_restarted_guard_keeps_the_count_but_never_stops_on_its_first_sample(v
 def test_a_stop_that_never_came_is_not_reported_at_the_next_boot(vm):
     guard = Guard(vm)
     assert guard.prepare_stop("ada asked").go
-    assert vm.farewell().reason.text == "ada asked"
+    assert vm.stop_line().reason.text == "ada asked"
     guard.run(310, WORKING)
-    eventually(lambda: vm.farewell() is None and not list(vm.root.glob("var/lib/gpud/stop-*")))
+    eventually(lambda: vm.stop_line() is None and not list(vm.root.glob("var/lib/gpud/stop-*")))
     assert Guard(vm).run(10).last_stop is None
 
 

@@ -87,7 +87,7 @@ def test_with_no_daemon_the_guard_powers_off(vm):
     vm.install()
     eventually(lambda: vm.is_off)
     assert vm.stop_record()["reason"] == "idle for 1 second: it has not been used since it started"
-    assert vm.farewell().reason.text == vm.stop_record()["reason"]
+    assert vm.stop_line().reason.text == vm.stop_record()["reason"]
 
 
 def test_the_guard_powers_off_once_the_daemon_has_gone(vm):

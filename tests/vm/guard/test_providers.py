@@ -44,7 +44,7 @@ def test_azure_deallocates_with_no_daemon(vm, outside):
     daemon.detach()
     vm.write("gpus.csv", QUIET_GPU)
     assert eventually(lambda: outside.deallocations) == [202]
-    assert "work has ended" in vm.farewell().reason.text and not vm.is_off
+    assert "work has ended" in vm.stop_line().reason.text and not vm.is_off
 
 
 def test_so_does_the_fail_safe_once_its_role_works(vm, outside, monkeypatch):
@@ -53,7 +53,7 @@ def test_so_does_the_fail_safe_once_its_role_works(vm, outside, monkeypatch):
     eventually(lambda: 403 in outside.deallocations)
     outside.grant["actions"] = [DEALLOCATE]
     eventually(lambda: 202 in outside.deallocations)
-    assert "fail-safe" in vm.farewell().reason.text and not vm.is_off
+    assert "fail-safe" in vm.stop_line().reason.text and not vm.is_off
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_a_refused_deallocation_is_reported_and_tried_again(vm, outside, told):
     guard = Guard(vm, short(20), provider=outside.provider("azure"))
     report = guard.run(40)
     assert (report.can_stop, report.stops_in_s) == (False, 0) and "403" in report.alert
-    assert vm.farewell() is None
+    assert vm.stop_line() is None
     outside.grant["actions"] = [DEALLOCATE]
     assert guard.run(20).can_stop and outside.deallocations == [403, 202]
     assert sum("stopping now" in text for text in told) == 1
@@ -85,7 +85,7 @@ def test_with_no_identity_azure_says_so_and_leaves_the_stop_to_the_daemon(vm, ou
         False,
         0,
     ) and "no Azure identity" in report.alert
-    assert not vm.is_off and vm.farewell() is None
+    assert not vm.is_off and vm.stop_line() is None
 
 
 def test_gcp_leaves_its_farewell_in_a_guest_attribute(vm, outside):
@@ -136,5 +136,5 @@ def test_a_notice_has_work_checkpoint_runs_the_hook_and_is_recorded(vm, outside,
     assert (vm.root / "hooked").read_text() == "preempted\n"
     assert bystander.poll() is None and terminal.shell.poll() is None
     assert outside.kinds_posted() == ["preempted"]
-    assert vm.farewell().reason.text == vm.stop_record()["reason"] == "the cloud preempted it"
+    assert vm.stop_line().reason.text == vm.stop_record()["reason"] == "the cloud preempted it"
     eventually(lambda: "the cloud is preempting this machine" in terminal.screen())

@@ -56,7 +56,7 @@ def test_the_old_fail_safe_runs_todays_guard_on_the_old_files(vm):
     vm.run(["sh", "-c", "exec " + at_stop.removeprefix("ExecStop=-")], check=True, timeout=30)
 
     assert daemon.prepare_stop(idle=False, reason="a test", force=True).go
-    assert vm.farewell().reason.text == "a test" and not vm.is_off
+    assert vm.stop_line().reason.text == "a test" and not vm.is_off
     for command in (OLD["power-off command"], POWER_OFF_COMMAND):
         vm.run(["sh", "-c", command], check=True)
         eventually(lambda: vm.is_off)

@@ -148,7 +148,7 @@ def test_the_log_says_what_a_full_disk_lost(tmp_path):
     assert (tmp_path / "log").read_text() == f"one\n{lost}\nthree\n"
 
 
-def test_a_jobs_own_time_leaves_out_its_pauses_and_is_void_once_it_ran_unwatched(machine):
+def test_a_jobs_own_time_leaves_out_its_pauses(machine):
     job = JobFiles(machine.guard.controller._host, "k")
     machine.run("true")
     between = machine.write("by-hand", "").stat().st_ctime_ns
@@ -159,10 +159,15 @@ def test_a_jobs_own_time_leaves_out_its_pauses_and_is_void_once_it_ran_unwatched
     again = (machine.folder() / "work/again").stat().st_ctime_ns
     assert first_end - 1 <= between < second_start <= again < second_end
 
-    machine.start(WAITS, attempt=3)
-    machine.ready()
+
+@pytest.mark.parametrize("was_end_sampled", [True, False])
+def test_a_restarted_guard_vouches_only_for_a_job_that_it_watched_to_its_end(
+    machine, was_end_sampled
+):
+    machine.run("true")
+    if was_end_sampled:
+        time.sleep(0.05)
+        machine.guard.run(10)
     jobs = machine.guard.controller._jobs
-    type(jobs)(jobs._host, jobs._launch, jobs._config)  # The guard restarts while the job runs.
-    machine.ask("cancel")
-    machine.ended()
-    assert job.times_alone() == []
+    type(jobs)(jobs._host, jobs._launch, jobs._config)
+    assert bool(JobFiles(jobs._host, "k").times_alone()) == was_end_sampled

@@ -76,9 +76,9 @@ def test_an_asked_stop_keeps_a_first_file_and_ends_only_this_machines_work(vm, t
     plain = vm.start(["sleep", "600"])
     neighbour = Vm(tmp_path / "neighbour")
     try:
-        stranger = neighbour.start(["sleep", "600"])
+        unrelated = neighbour.start(["sleep", "600"])
         assert daemon.prepare_stop(idle=False, reason="ada asked").go
-        assert stranger.poll() is None and terminal.shell.poll() is None
+        assert unrelated.poll() is None and terminal.shell.poll() is None
     finally:
         neighbour.halt()
     assert plain.wait() == -signal.SIGTERM

@@ -56,7 +56,7 @@ def test_a_warning_a_hold_that_expires_and_a_stop_with_its_reason(vm, outside):
     daemon.set_policy(short(1, revision=3, ignore=("typing",)), webhook=outside.webhook)
     daemon.detach()
     eventually(lambda: vm.is_off)
-    assert vm.farewell().reason.text == "idle for 1 second: someone is logged in but quiet"
+    assert vm.stop_line().reason.text == "idle for 1 second: someone is logged in but quiet"
     assert outside.kinds_posted().count("stop") == 1
 
 
@@ -142,7 +142,7 @@ def test_work_that_begins_during_the_hook_calls_the_stop_off(vm):
     vm.start(["sleep", "600"])
     vm.write("enough", "")
     answer = daemon.next(Answer)
-    assert not answer.go and "sleep" in answer.reason and vm.farewell() is None
+    assert not answer.go and "sleep" in answer.reason and vm.stop_line() is None
 
 
 def test_a_hold_calls_it_off_at_once_and_ends_the_hook(vm):
