@@ -15,16 +15,15 @@ sudo apt-get update && sudo apt-get install --yes hello
 """
 
 
-def test_all_that_it_wrote_comes_home_and_nothing_of_the_systems(tmp_path):
+def test_all_that_it_wrote_outside_its_folder_comes_home_and_nothing_of_the_systems(tmp_path):
     project = tmp_path / "project"
     project.mkdir()
     (project / "write.sh").write_text(WRITES)
     with lab_on("azure", tmp_path) as lab:
-        lab.gpud("run", "--output", "out", "--yes", "--", "sh", "write.sh", cwd=project)
+        lab.gpud("run", "--output", "out", "--rm", "--yes", "--", "sh", "write.sh", cwd=project)
         (home,) = lab.gpud.home.files.iterdir()
         files = (each for each in home.rglob("*") if each.is_file())
         assert {str(each.relative_to(home)): each.read_bytes()[:9] for each in files} == {
-            "work/model.pt": b"2\n",
             "disk/tmp/draft": b"3\n",
             "disk/dev/shm/buffer": b"4\n",
             "disk/srv/runs/private": b"5\n",
