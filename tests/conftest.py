@@ -58,6 +58,11 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_sessionfinish():
+    """Spares each worker several full collections of the SDKs' objects on its way out."""
+    gc.freeze()
+
+
 @pytest.fixture
 def tmp_path(request, tmp_path):
     """Is in memory wherever the file system makes no difference. A failed test's is kept."""

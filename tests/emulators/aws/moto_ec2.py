@@ -2,17 +2,25 @@
 
 import os
 import re
+from functools import cache
 from urllib.parse import urlencode
 
 from botocore.parsers import create_parser
 from botocore.serialize import create_serializer
+from moto.core import base_backend, responses
 from moto.core.request import Request
 from moto.ec2.models import ec2_backends
 from moto.ec2.responses import EC2Response
+from moto.kms import models as kms
 
 from tests.emulators.aws.wire import AwsError, operation_model
 
 os.environ["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "false"  # 1,300 in each region, and none that gpud uses
+
+# moto makes these afresh for each call or account, though any one result serves them all.
+responses.method_names_from_class = cache(responses.method_names_from_class)
+base_backend.Session = cache(base_backend.Session)
+kms.generate_private_key = cache(kms.generate_private_key)
 
 # moto's public addresses and names belong to real hosts.
 _PUBLIC_NAME = re.compile(r"ec2-54-214-[\w.-]+")
