@@ -21,6 +21,7 @@ _BOX = re.compile(
 )
 
 
+# In --help: Your account 2, adopt: Put an existing VM, or any box, under watch and policy.
 @click.command()
 @click.argument("target", metavar="NAME_OR_ID|ssh://[USER@]HOST[:PORT]")
 @click.option("--name", help="What to call it. Default: its own name.")
@@ -77,6 +78,7 @@ def adopt(
         print_note(f"! {machine['alert']}")
 
 
+# In --help: Your account 3, release: Give an adopted machine back.
 @click.command()
 @click.argument("name")
 @click.option("--force", is_flag=True, help="Even if it is off, so that its guard stays on it.")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gpud.sync.places import BucketPlace
 
 
+# In --help: Working on one 6, bucket
 @click.group()
 def bucket() -> None:
     """List and create buckets.

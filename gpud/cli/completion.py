@@ -11,6 +11,7 @@ from click.shell_completion import CompletionItem, get_completion_class
 from gpud.home import Home
 
 
+# In --help: This computer 2, completion: Print the script for shell completion.
 @click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context

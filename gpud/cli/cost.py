@@ -16,6 +16,7 @@ _AMOUNTS = ("hours", "compute", "disk", "ip", "images", "transfer", "total", "id
 _CSV_AMOUNTS = (*(key for key in _AMOUNTS if key != "transfer"), "transfer")
 
 
+# In --help: Looking back 1, cost: Show what has been spent.
 @click.command()
 @click.argument("name", required=False)
 @click.option("--by", type=click.Choice(["machine", "day", "cloud"]), default="machine")

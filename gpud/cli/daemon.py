@@ -12,6 +12,7 @@ from gpud.home import Home
 from gpud.util.durations import format_duration
 
 
+# In --help: This computer 3, daemon: Run, stop, inspect or install the daemon.
 @click.group()
 def daemon() -> None:
     """Run, start, stop, inspect or install the daemon.

@@ -7,6 +7,7 @@ import click
 from gpud.cli.frontend import run_tui
 
 
+# In --help: Getting started 1, demo
 @click.command()
 @click.option("--headless", is_flag=True, help="Print the story, and open no live view.")
 def demo(headless: bool) -> None:

@@ -14,6 +14,7 @@ from gpud.util.wording import printable
 _MARKS = {True: "ok  ", False: "FAIL", None: "?   "}
 
 
+# In --help: Getting started 3, doctor: Check each cloud, and name each fix.
 @click.command()
 @filter_flags
 @click.option("--launch", metavar="CLOUD", help="Prove the account with a real, short-lived VM.")

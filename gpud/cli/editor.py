@@ -15,6 +15,7 @@ from gpud.errors import GpudError
 from gpud.local.ssh_config import long_name
 
 
+# In --help: Working on one 3, code: Open VS Code on a machine.
 @click.command()
 @click.argument("name")
 @click.argument("folder", default=".")

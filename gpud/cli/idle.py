@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gpud.policy.replay.stops import Replay
 
 
+# In --help: Looking back 3, idle
 @click.group()
 def idle() -> None:
     """Try an idle policy on a recording.

@@ -25,6 +25,7 @@ from gpud.util.wording import describe_plan
 POLL_S = 0.2
 
 
+# In --help: Disks 1, image: Save, build and copy bootable images.
 @click.group()
 def image() -> None:
     """Save, build, list, copy and remove bootable copies of disks.

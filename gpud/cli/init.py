@@ -23,6 +23,7 @@ REGIONS_AT_ONCE = 16
 T = TypeVar("T")
 
 
+# In --help: Getting started 2, init
 @click.command()
 @click.option("--sandbox", is_flag=True, help="Set up the built-in sandbox, and no real cloud.")
 @click.option("--owner", metavar="TAG", help="The tag on all that gpud creates, new or in use.")

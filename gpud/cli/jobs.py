@@ -43,6 +43,7 @@ def _job_id(text: str) -> int:
     return int(text)
 
 
+# In --help: Jobs 2, jobs
 @click.command()
 @click.argument("job_id", metavar="[ID]", type=_job_id, required=False)
 @click.option("--all", "show_all", is_flag=True, help=f"Show more than the last {ROWS_SHOWN}.")
@@ -122,6 +123,7 @@ def _when(at: float | None) -> str | None:
     return None if at is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
 
 
+# In --help: Jobs 3, logs
 @click.command()
 @click.argument("job_id", metavar="ID", type=_job_id)
 @click.option("--follow", "-f", is_flag=True, help="Keep showing it until the job has finished.")
@@ -180,6 +182,7 @@ def _last_lines(client: Client, id: int, node: int, count: int) -> JobUpdate:
         size *= 8
 
 
+# In --help: Jobs 4, cancel
 @click.command()
 @click.argument("job_ids", metavar="ID...", type=_job_id, nargs=-1, required=True)
 @yes_option

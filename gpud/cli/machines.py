@@ -23,6 +23,7 @@ from gpud.policy.transfers import from_folder
 from gpud.util.wording import ONLY_WATCHING, adopted_stays, describe_plan, hourly, printable
 
 
+# In --help: Machines 1, up
 @click.command()
 @click.argument("name", required=False)
 @flags_from(UpOptions)
@@ -84,6 +85,7 @@ def show_ready(machine: MachineView, as_json: bool) -> None:
         click.echo(printable(f"{name} is ready: {place} at {price}. Log in with: gpud ssh {name}"))
 
 
+# In --help: Machines 7, stop
 @click.command()
 @click.argument("name")
 @click.option("--discard-scratch", is_flag=True, help="Stop even if scratch files cannot be saved.")
@@ -128,6 +130,7 @@ def stop(name: str, discard_scratch: bool, yes: bool, as_json: bool) -> None:
         )
 
 
+# In --help: Machines 8, rm
 @click.command()
 @click.argument("name")
 @click.option("--old-disk", is_flag=True, help="Delete only the disk that was kept after a move.")

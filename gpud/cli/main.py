@@ -1,95 +1,89 @@
 """The `gpud` command. It loads only the module of the command that runs."""
 
 import gc
+import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
+from functools import cache
 from importlib import import_module
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import click
 
 from gpud import __version__
 from gpud.errors import GpudError
 
-# Each command's module and function in this package, and its line in `--help`, by heading. With
-# this index, neither a command nor `gpud --help` has to import the other commands.
-COMMANDS = {
-    "Getting started": {
-        "demo": ("demo.demo", "Try the whole loop, with no account and at no cost."),
-        "init": ("init.init", "Find your cloud logins and write the settings."),
-        "doctor": ("doctor.doctor", "Check each cloud, and name each fix."),
-        "offers": ("offers.offers", "Rank the offers, cheapest first."),
-        "quota": ("quota.quota", "Show how much you may run, or ask for more."),
-    },
-    "Machines": {
-        "up": ("machines.up", "Create a machine on the cheapest match, or resume one."),
-        "status": ("status.status", "Show the machines, and when each will stop."),
-        "ls": ("status.status", "The same as status."),
-        "why": ("status.why", "Explain what keeps a machine up, or why it stopped."),
-        "hold": ("policy.hold", "Keep a machine up for a while, idle or not."),
-        "set": ("policy.set_", "Change when a machine stops and starts."),
-        "stop": ("machines.stop", "Stop a machine and keep its disk."),
-        "rm": ("machines.rm", "Remove a machine and delete its disk."),
-    },
-    "Working on one": {
-        "ssh": ("ssh.ssh", "Log in to a machine, or run a command on it."),
-        "jupyter": ("tunnels.jupyter", "Open JupyterLab on a machine."),
-        "code": ("editor.code", "Open VS Code on a machine."),
-        "forward": ("tunnels.forward", "Bring a machine's ports to this computer."),
-        "sync": ("sync.sync", "Copy between folders, machines and buckets."),
-        "bucket": ("bucket.bucket", "List and create buckets."),
-    },
-    "Jobs": {
-        "run": ("run.run", "Run a command on the cheapest match, and pay for nothing else."),
-        "jobs": ("jobs.jobs", "Show the jobs, and what each has cost."),
-        "logs": ("jobs.logs", "Show or follow a job's log."),
-        "cancel": ("jobs.cancel", "End a job, or take it off the queue."),
-        "pool": ("pool.pool", "Share machines among queued jobs."),
-    },
-    "Disks": {
-        "image": ("image.image", "Save, build and copy bootable images."),
-        "move": ("move.move", "Move a machine to another GPU, market or region."),
-        "park": ("move.park", "Swap a stopped machine's disk for a cheaper snapshot."),
-    },
-    "Your account": {
-        "sweep": ("sweep.sweep", "List what bills with no machine, and delete it."),
-        "adopt": ("adopt.adopt", "Put an existing VM, or any box, under watch and policy."),
-        "release": ("adopt.release", "Give an adopted machine back."),
-        "recover": ("recover.recover", "Find your machines by their tags, or take them over."),
-    },
-    "Looking back": {
-        "cost": ("cost.cost", "Show what has been spent."),
-        "events": ("status.events", "Show what has happened."),
-        "idle": ("idle.idle", "Try an idle policy on a recording."),
-    },
-    "This computer": {
-        "ssh-config": ("ssh_config.ssh_config", "Let ssh, scp, rsync and editors use the names."),
-        "completion": ("completion.completion", "Print the script for shell completion."),
-        "daemon": ("daemon.daemon", "Run, stop, inspect or install the daemon."),
-        "sandbox": ("sandbox.sandbox", "Look at the sandbox cloud, and make things happen in it."),
-    },
-}
-_PLACES = {name: place for group in COMMANDS.values() for name, (place, _) in group.items()}
+HEADINGS = (
+    "Getting started",
+    "Machines",
+    "Working on one",
+    "Jobs",
+    "Disks",
+    "Your account",
+    "Looking back",
+    "This computer",
+)
+# A command is declared by a comment above it, which gives its heading, place and name, as in
+# "In --help: Machines 1, up". Its summary follows a colon, or else is its docstring's first line.
+_DECLARATION = re.compile(
+    r"\n# In --help: (?P<heading>.+?) (?P<place>\d+), (?P<name>[\w-]+)(?:: (?P<summary>.+))?"
+    r'(?=(?:\n.*)*?\ndef (?P<function>\w+).*(?:\n.*)*?\n    """(?P<first_line>.+))'
+)
+_FOLDER = os.path.dirname(__file__)
+_MODULES = [file[:-3] for file in os.listdir(_FOLDER) if file.endswith(".py") and file[0] != "."]
+
+
+class Entry(NamedTuple):
+    heading: str
+    place: int
+    name: str
+    summary: str
+    module: str
+    function: str
+
+
+@cache
+def _declared_in(module: str) -> list[Entry]:
+    """Reads a module's text, as importing every module would double the time of `--help`."""
+    with open(os.path.join(_FOLDER, f"{module}.py"), encoding="utf-8") as source:
+        declarations = _DECLARATION.findall(source.read())
+    return [
+        Entry(heading, int(place), name, summary or first_line, module, function)
+        for heading, place, name, summary, function, first_line in declarations
+    ]
+
+
+def index() -> dict[str, Entry]:
+    entries = (entry for module in _MODULES for entry in _declared_in(module))
+    return {entry.name: entry for entry in sorted(entries)}
 
 
 class _LoadedOnUse(Mapping[str, click.Command]):
     def __getitem__(self, name: str) -> click.Command:
-        module, function = _PLACES[name].split(".")
-        return cast(click.Command, getattr(import_module(f"gpud.cli.{module}"), function))
+        # Most commands are in the module of their own name, so that one is read first.
+        for module in sorted(_MODULES, key=lambda module: module != name):
+            for entry in _declared_in(module):
+                if entry.name == name:
+                    loaded = import_module(f"gpud.cli.{module}")
+                    return cast(click.Command, getattr(loaded, entry.function))
+        raise KeyError(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_PLACES)
+        return iter(index())
 
     def __len__(self) -> int:
-        return len(_PLACES)
+        return len(index())
 
 
 class _Gpud(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        width = max(map(len, _PLACES))
-        for heading, group in COMMANDS.items():
+        commands = index()
+        width = max(map(len, commands))
+        for heading in HEADINGS:
+            entries = [each for each in commands.values() if each.heading == heading]
             with formatter.section(heading):
-                formatter.write_dl([(name.ljust(width), job) for name, (_, job) in group.items()])
+                formatter.write_dl([(each.name.ljust(width), each.summary) for each in entries])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         command = super().get_command(ctx, cmd_name)

@@ -10,6 +10,7 @@ from gpud.client import Client
 from gpud.errors import GpudError
 
 
+# In --help: Disks 2, move: Move a machine to another GPU, market or region.
 @click.command()
 @click.argument("name")
 @flags_from(MoveOptions, without_filters=NEW_DISK_FILTERS)
@@ -35,6 +36,7 @@ def move(name: str, options: MoveOptions, dry_run: bool, yes: bool, as_json: boo
     show_ready(require_ready(name, machine), as_json)
 
 
+# In --help: Disks 3, park
 @click.command()
 @click.argument("name")
 @yes_option

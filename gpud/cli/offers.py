@@ -17,6 +17,7 @@ TREND_WIDTH = 30
 _TEXT_COLUMNS = ("CLOUD", "ZONE", "TYPE", "GPU", "MARKET", "RATING", "TREND", "")
 
 
+# In --help: Getting started 4, offers: Rank the offers, cheapest first.
 @click.command()
 @flags_from(Filters, into="filters")
 @click.option("--parts", is_flag=True, help="Show what each total is made of.")

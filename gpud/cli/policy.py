@@ -32,6 +32,7 @@ def _given_keys(flags: dict[str, Any]) -> dict[str, str]:
     return given
 
 
+# In --help: Machines 6, set: Change when a machine stops and starts.
 @click.command("set")
 @click.argument("name")
 @click.option("--policy", metavar="NAME", help="Follow [policies.NAME] of the settings.")
@@ -90,6 +91,7 @@ def set_(
         print_table(["SETTING", "VALUE", "FROM"], rows)
 
 
+# In --help: Machines 5, hold: Keep a machine up for a while, idle or not.
 @click.command()
 @click.argument("name")
 @click.argument("duration", default="1h")

@@ -20,6 +20,7 @@ from gpud.util.durations import format_duration
 from gpud.util.wording import printable
 
 
+# In --help: Jobs 5, pool
 @click.group()
 def pool() -> None:
     """Share machines among queued jobs.

@@ -11,6 +11,7 @@ from gpud.client import Client
 from gpud.util.wording import printable
 
 
+# In --help: Getting started 5, quota: Show how much you may run, or ask for more.
 @click.group(invoke_without_command=True)
 @filter_flags
 @click.option("--all", "show_all", is_flag=True, help="Show zeros, as --gpu and --region do.")

@@ -8,6 +8,7 @@ from gpud.client import Client
 from gpud.util.wording import printable
 
 
+# In --help: Your account 4, recover: Find your machines by their tags, or take them over.
 @click.command()
 @click.option("--take-over", is_flag=True, help="Look after them here; the other computer watches.")
 @click.option("--skip-unread", is_flag=True, help="Stop waiting for what cannot be read.")

@@ -49,6 +49,7 @@ class _CommandAfterDashes(click.Command):
         return rest
 
 
+# In --help: Jobs 1, run
 @click.command(cls=_CommandAfterDashes)
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
 @flags_from(JobOptions, without_filters=["data"])

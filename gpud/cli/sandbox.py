@@ -14,6 +14,7 @@ def _folder() -> Path:
     return Home().cloud_folder("sandbox")
 
 
+# In --help: This computer 4, sandbox: Look at the sandbox cloud, and make things happen in it.
 @click.group()
 def sandbox() -> None:
     """Look at the sandbox cloud and make things happen in it.

@@ -25,6 +25,7 @@ exec tmux -u new-session -A -s gpud sh -c "$banner"'; exec "$SHELL" -l'
 """
 
 
+# In --help: Working on one 1, ssh: Log in to a machine, or run a command on it.
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--tty", "-t", is_flag=True, help="Give the command a terminal.")
 @click.option("--plain", is_flag=True, help="Log in without tmux.")

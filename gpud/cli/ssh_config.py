@@ -7,6 +7,7 @@ from gpud.client import Client
 from gpud.local.own_ssh_config import OwnSshConfig
 
 
+# In --help: This computer 1, ssh-config: Let ssh, scp, rsync and editors use the names.
 @click.command("ssh-config")
 @click.option("--remove", is_flag=True, help="Take gpud's line out again.")
 @yes_option

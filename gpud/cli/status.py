@@ -11,6 +11,8 @@ from gpud.util.durations import format_duration
 from gpud.util.wording import describe_guard, gpu_label, hourly, printable
 
 
+# In --help: Machines 2, status
+# In --help: Machines 3, ls: The same as status.
 @click.command()
 @click.argument("name", required=False)
 @json_option
@@ -52,6 +54,7 @@ def status(name: str | None, as_json: bool) -> None:
                 print_note(f"{mark} {each['name']}: {text}")
 
 
+# In --help: Machines 4, why
 @click.command()
 @click.argument("name")
 @json_option
@@ -85,6 +88,7 @@ def why(name: str, as_json: bool) -> None:
     _print_events(explanation["events"])
 
 
+# In --help: Looking back 2, events: Show what has happened.
 @click.command()
 @click.argument("name", required=False)
 @click.option("--limit", "-n", type=click.IntRange(1, 10_000), default=50, show_default=True)

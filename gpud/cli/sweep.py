@@ -11,6 +11,7 @@ from gpud.client import Client
 from gpud.errors import GpudError, UsageError
 
 
+# In --help: Your account 1, sweep: List what bills with no machine, and delete it.
 @click.command()
 @click.argument("ids", nargs=-1)
 @click.option("--yes", "-y", is_flag=True, help="Delete what can hold no files, or IDS, unasked.")

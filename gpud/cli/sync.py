@@ -72,6 +72,7 @@ def _wake_machines(source: str, destination: str, options: Options) -> None:
         reach(client, name)
 
 
+# In --help: Working on one 5, sync: Copy between folders, machines and buckets.
 @click.command(cls=_KeepsFilterOrder)
 @click.argument("source", metavar="SRC")
 @click.argument("destination", metavar="DST")

@@ -22,6 +22,7 @@ def _ports(text: str) -> tuple[int, int]:
     raise ValueError(f'"{text[:40]}" is not a port. Write it like 6006, or 16006:6006.')
 
 
+# In --help: Working on one 4, forward: Bring a machine's ports to this computer.
 @click.command()
 @click.argument("name")
 @click.argument("ports", metavar="[LOCAL:]PORT...", nargs=-1, required=True, type=_ports)
@@ -50,6 +51,7 @@ def forward(name: str, ports: tuple[tuple[int, int], ...]) -> None:
     asyncio.run(tunnel.stay_connected(Client(), name, set_up, print_note))
 
 
+# In --help: Working on one 2, jupyter: Open JupyterLab on a machine.
 @click.command()
 @click.argument("name")
 @click.option("--port", type=click.IntRange(1, 65535), help="On this computer. Default: 8888.")

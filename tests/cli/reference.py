@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from gpud.cli.main import COMMANDS, gpud
+from gpud.cli.main import HEADINGS, gpud, index
 from gpud.cli.options import filter_flags
 from gpud.settings.text import example_settings
 
@@ -21,9 +21,10 @@ _SETTINGS_HEAD = "| Setting | Default | Notes |\n|---|---|---|"
 
 def command_reference():
     parts, first_names = [], {}
-    for heading, group in COMMANDS.items():
+    for heading in HEADINGS:
         parts.append(f"## Reference: {heading.lower()}")
-        for name, (place, _) in group.items():
+        for entry in (each for each in index().values() if each.heading == heading):
+            name, place = entry.name, (entry.module, entry.function)
             if first_names.setdefault(place, name) == name:
                 parts += _describe(gpud.commands[name], f"gpud {name}")
             else:

@@ -1,13 +1,18 @@
 """Help, completion, Ctrl-C and a first `init`."""
 
+import pkgutil
 import signal
 import socket
 import subprocess
 import sys
 import tomllib
+from importlib import import_module
 
+import click
 import pytest
 
+from gpud import cli
+from gpud.cli.main import HEADINGS, index
 from gpud.cli.main import gpud as root
 from gpud.daemon_process import lock_holder
 from tests.local.terminal import Terminal
@@ -92,3 +97,13 @@ def every_command(command=root, path="gpud"):
 
 def test_every_help_has_an_example():
     assert [path for path, command in every_command() if "Example: " not in command.help] == []
+
+
+def test_every_command_is_declared_for_the_help():
+    modules = [import_module(f"gpud.cli.{it.name}") for it in pkgutil.iter_modules(cli.__path__)]
+    defined = {
+        it for each in modules for it in vars(each).values() if isinstance(it, click.Command)
+    }
+    assert defined == {command for _, command in every_command()}
+    assert {entry.heading for entry in index().values()} == set(HEADINGS)
+    assert [name for name, command in root.commands.items() if command.name != name] == ["ls"]

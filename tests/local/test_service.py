@@ -16,6 +16,7 @@ NOBODY = 65534
 # Loaded first, as that user may not be able to read this Python.
 AS_A_USER = f"""\
 import os, sys, gpud.cli.main, gpud.cli.daemon, gpud.local.service, gpud.util.wording
+gpud.cli.main.index()
 sys.platform = sys.argv.pop(1)
 if os.geteuid() == 0:
     os.setgid({NOBODY})
