@@ -23,10 +23,7 @@ class Client(Transport):
         return self._call("offers", filters=filters, limit=limit, hurry=hurry, history=history)
 
     def offers_as_json(self, filters: api.Filters, history: bool = False) -> tuple[str, list[str]]:
-        """Returns every match as JSON text, and the notes.
-
-        This spares parsing thousands of offers.
-        """
+        """Returns every match as JSON text, and the notes. That spares parsing thousands."""
         text, notes = self._call("offers_as_json", filters=filters, history=history)
         return text, notes
 
@@ -49,11 +46,8 @@ class Client(Transport):
 
     def up(self, name: str, options: api.UpOptions, plan: api.Plan) -> api.MachineView:
         """Ask for the machine at the prices in `plan`. Returns at once; `watch` shows the rest."""
-        agreed = {
-            "price": plan["offer"]["price_per_hour"],
-            "may_create": plan["action"] == "create",
-        }
-        return self._call("up", name=name, options=options, **agreed)
+        price, may_create = plan["offer"]["price_per_hour"], plan["action"] == "create"
+        return self._call("up", name=name, options=options, price=price, may_create=may_create)
 
     def cancel(self, name: str) -> api.MachineView | None:
         """Call off an `up`. A machine that was never used is removed; any other is stopped."""
@@ -185,10 +179,7 @@ class Client(Transport):
         return self._call("plan_job", options=options)
 
     def submit(self, options: api.JobOptions, plan: api.JobPlan) -> api.JobView:
-        """Queue a job.
-
-        It returns once the folder is copied, so later edits do not reach the job.
-        """
+        """Queue a job. It returns once the folder is copied, so later edits do not reach it."""
         return self._call("submit", options=options, price=plan["price"])
 
     def jobs(self, limit: int = 1000) -> list[api.JobView]:

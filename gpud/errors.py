@@ -1,5 +1,8 @@
 """Errors that reach the user as one message."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class GpudError(Exception):
     """Something failed. The message names the cause and, where there is one, the fix."""
@@ -19,6 +22,15 @@ class UsageError(GpudError):
 
 class DaemonUnavailable(GpudError):
     """The daemon could not be reached, or went away in the middle of an answer."""
+
+
+@contextmanager
+def prefixed(prefix: str) -> Iterator[None]:
+    """Puts `prefix`, which says where the mistake is, before the message of a `UsageError`."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{prefix}{error}") from None
 
 
 def suggestion(word: str, known: "list[str]", cutoff: float = 0.6) -> str:

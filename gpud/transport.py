@@ -36,12 +36,9 @@ class Watch(Generic[T]):
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            try:
+            with suppress(OSError):  # The daemon may have hung up first.
                 self._connection.shutdown(socket.SHUT_RDWR)
-            except OSError:
-                pass  # The daemon hung up first.
-            finally:
-                self._connection.close()
+            self._connection.close()
 
     def __enter__(self) -> "Watch[T]":
         return self
@@ -61,25 +58,23 @@ class Transport:
 
     def daemon_status(self) -> api.DaemonStatus | None:
         """Returns the daemon's status, or None if none runs. It starts and replaces nothing."""
-        try:
-            connection = self._connect()
-        except OSError:
-            return None
-        with connection:
-            return cast(api.DaemonStatus, _result(next(_ask(connection, "daemon_status", {}))))
+        return cast(api.DaemonStatus | None, self._call_if_running("daemon_status"))
 
     def stop_daemon(self) -> bool:
         """Stops the daemon, and returns whether one was running. Machines keep running."""
         from gpud.daemon_process import wait_until_gone
 
+        if pid := self._call_if_running("shutdown"):
+            wait_until_gone(self.home, pid)
+        return bool(pid)
+
+    def _call_if_running(self, method: str) -> Any:
         try:
             connection = self._connect()
         except OSError:
-            return False
+            return None
         with connection:
-            pid = _result(next(_ask(connection, "shutdown", {})))
-        wait_until_gone(self.home, pid)
-        return True
+            return _result(next(_ask(connection, method, {})))
 
     def _call(self, method: str, **params: Any) -> Any:
         connection, result, _ = self._open(method, params)

@@ -72,14 +72,13 @@ class OwnLogin:
             raise GpudError(f"{self.address} cannot be reached: {_last_line(ran.stderr)}")
         return " ".join(known.split()[1:3])
 
-    def run(self, host_keys: list[str], command: str) -> str:
+    def run(self, host_keys: list[str], command: str) -> None:
         # The user's settings may rule out the only kind of key that the cloud has vouched for.
         kinds = DEFAULT_ALGORITHMS["HostKeyAlgorithms"]
         options = ["-oStrictHostKeyChecking=yes", f"-oHostKeyAlgorithms={kinds}"]
         ran, _ = self._run_knowing(host_keys, options, own_command(command))
         if ran.returncode:
             raise GpudError(f"ssh to {self.user}@{self.address} failed: {_last_line(ran.stderr)}")
-        return ran.stdout
 
     def _run_knowing(
         self, host_keys: list[str], options: list[str], command: str

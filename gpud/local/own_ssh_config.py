@@ -22,8 +22,7 @@ class OwnSshConfig:
     def __init__(self, home: Home) -> None:
         self.path = Path.home() / ".ssh" / "config"
         self._generated = home.ssh_config
-        # Include takes a glob, and versions of ssh expand different characters, so each becomes
-        # "?".
+        # Include takes a glob. Each character that some version of ssh expands becomes "?".
         pattern = re.sub(r"""[][*?%$\\"]""", "?", str(home.ssh_config))
         self.include_line = f'Include "{pattern}"'
 

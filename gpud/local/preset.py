@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from gpud.api import UpOptions
-from gpud.errors import UsageError, suggestion
+from gpud.errors import UsageError, prefixed, suggestion
 from gpud.policy.keys import HOOKS, POLICY_KEYS
 from gpud.policy.transfers import ARROW, Direction, absolute_transfer, split_transfer
 from gpud.util.flags import fields_of
@@ -39,10 +39,8 @@ def find_preset(folder: Path) -> Preset | None:
         path = each / FILE_NAME
         # In a shared folder such as /tmp, a file above the project may be a stranger's.
         if path.is_file() and (each == folder or path.stat().st_uid == os.getuid()):
-            try:
+            with prefixed(f"{path}: "):
                 return Preset(path, _read(path))
-            except UsageError as error:
-                raise UsageError(f"{path}: {error}") from None
         if (each / ".git").exists() or each == Path.home():
             break
     return None

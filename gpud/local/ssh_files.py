@@ -12,7 +12,6 @@ from gpud.machines.links import target_of
 from gpud.machines.model import Event, Machine
 from gpud.machines.reconciler import Reconciler
 from gpud.remote.keys import write_known_hosts
-from gpud.store.database import Store
 from gpud.util.files import write_if_changed
 
 # The store keeps each machine's login name, as ssh reads it before it can wake the machine.
@@ -37,12 +36,12 @@ class SshFiles:
         """Rewrites the SSH files if need be, at start-up and after each commit of a machine."""
         if handle:
             self._pin(handle.machine)
-        if handle is None:
+            if not (self._learn_user(handle) or self._is_behind):
+                return
+        else:
             self._users = {k: v for k, v in self._users.items() if self._reconciler.get(k)}
             for each in self._reconciler.everything():
                 self._learn_user(each)
-        elif not (self._learn_user(handle) or self._is_behind):
-            return
         try:
             self._store.remember(_USERS, self._users)
             write_ssh_config(self._home, self._reconciler)
@@ -78,7 +77,9 @@ def write_ssh_config(home: Home, reconciler: Reconciler) -> None:
     clashes = own.clashes(users)
     write_if_changed(home.ssh_config, generate(home, users, clashes).encode())
     if own.is_included:
-        for name in _newly_clashing(store, set(clashes)):
+        earlier = store.recall(_CLASHES, set[str]) or set()
+        store.remember(_CLASHES, sorted(clashes))
+        for name in sorted(clashes.keys() - earlier):
             told = store.record(name, [Event("alert", clashes[name])], reconciler.services.clock())
             reconciler.services.changed.publish(name, told)
 
@@ -86,9 +87,3 @@ def write_ssh_config(home: Home, reconciler: Reconciler) -> None:
 def write_host_keys(home: Home, reconciler: Reconciler) -> None:
     machines = [each.machine for each in reconciler.everything()]
     write_known_hosts(home.known_hosts, {long_name(x.name): x.launch.host_keys for x in machines})
-
-
-def _newly_clashing(store: Store, names: set[str]) -> list[str]:
-    earlier = store.recall(_CLASHES, set[str]) or set()
-    store.remember(_CLASHES, sorted(names))
-    return sorted(names - earlier)

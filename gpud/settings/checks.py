@@ -2,14 +2,12 @@
 
 import ipaddress
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from zoneinfo import ZoneInfoNotFoundError
 
 from msgspec import structs
 
 from gpud.clouds.settings import CloudSettings
-from gpud.errors import UsageError
+from gpud.errors import UsageError, prefixed
 from gpud.remote.setup_command import check_recipe
 from gpud.settings import Settings
 from gpud.settings.policies import parse_limit
@@ -32,23 +30,23 @@ def check_values(settings: Settings) -> None:
             f'timezone "{settings.timezone}" is unknown. Name one like "Europe/Paris".'
         ) from None
     for name, wait in structs.asdict(settings.idle).items():
-        with _naming(f"idle.{name}: "):
+        with prefixed(f"idle.{name}: "):
             parse_wait(wait)
     for name, limit in structs.asdict(settings.budget).items():
-        with _naming(f"budget.{name}: "):
+        with prefixed(f"budget.{name}: "):
             parse_limit(limit)
     for name in settings.policies:
-        with _naming(f"in [policies.{name}], "):
+        with prefixed(f"in [policies.{name}], "):
             settings.policy(name, {})
     for name, recipe in settings.recipes.items():
-        with _naming(f"in [recipes.{name}], "):
+        with prefixed(f"in [recipes.{name}], "):
             check_recipe(recipe)
-    with _naming("defaults.policy: "):
+    with prefixed("defaults.policy: "):
         settings.policy(None, {})
     if settings.notify.webhook and not settings.notify.webhook.startswith(("https://", "http://")):
         raise UsageError("notify.webhook must be a URL that begins with https://.")
     for cloud in settings.clouds.enabled:
-        with _naming(f"clouds.{cloud}."):
+        with prefixed(f"clouds.{cloud}."):
             _check_cloud(settings, cloud)
 
 
@@ -68,14 +66,5 @@ def _check_cloud(settings: Settings, cloud: str) -> None:
             try:
                 ipaddress.IPv4Network(block)
             except ValueError as error:
-                raise UsageError(
-                    f'allow_from: {error}. Write a range like "192.0.2.0/24".'
-                ) from None
-
-
-@contextmanager
-def _naming(prefix: str) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"{prefix}{error}") from None
+                advice = 'Write a range like "192.0.2.0/24".'
+                raise UsageError(f"allow_from: {error}. {advice}") from None

@@ -6,7 +6,7 @@ from typing import Any, get_args, get_type_hints
 
 from msgspec.structs import replace
 
-from gpud.errors import UsageError, suggestion
+from gpud.errors import UsageError, prefixed, suggestion
 from gpud.policy.keys import POLICY_KEYS
 from gpud.policy.model import Policy, Signal
 from gpud.policy.schedule import parse_time_of_week
@@ -30,20 +30,17 @@ def apply_layer(policy: Policy, layer: Layer) -> Policy:
     for key, value in sorted(layer.items(), key=lambda item: item[0] != "idle"):
         check_key(key)
         text = "; ".join(value) if isinstance(value, list) else str(value).strip()
-        try:
+        with prefixed(f"{key}: "):
             if len(text) > LONGEST_TEXT:
                 raise UsageError(f"it is over {LONGEST_TEXT} characters long.")
             if "\0" in text:
                 raise UsageError("it holds a NUL character. Remove it.")
             if key == "idle":
-                policy = replace(
-                    policy.with_idle(parse_wait(text), policy), revision=policy.revision
-                )
+                with_idle = policy.with_idle(parse_wait(text), policy)
+                policy = replace(with_idle, revision=policy.revision)
             else:
                 field, parse = _READERS[key]
                 changes[field] = parse(text)
-        except UsageError as error:
-            raise UsageError(f"{key}: {error}") from None
     return replace(policy, **changes)
 
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from gpud.providers import providers
 
-# The daemon sets this for a sync that it runs. It lists the clients' credential files, one to a
-# line.
+# The daemon sets this for a sync that it runs. Each line names a client's credential file.
 OTHER_LOGIN_PATHS = "GPUD_LOGIN_PATHS"
 
 
