@@ -8,7 +8,7 @@ from typing import cast
 import click
 
 from gpud.api import AdoptOptions, Entrance
-from gpud.cli.output import confirm, json_option, print_json, print_note, yes_option
+from gpud.cli.output import confirm, json_option, print_note, print_result, yes_option
 from gpud.client import Client
 from gpud.errors import GpudError, UsageError
 from gpud.local.own_login import OwnLogin, fingerprint
@@ -70,10 +70,8 @@ def adopt(
             client.release(name, force=True)
             print_note("It was not adopted.")
         raise
-    if as_json:
-        print_json(machine)
-    else:
-        click.echo(f"{name} is adopted, and {machine['idle']}. Log in with: gpud ssh {name}")
+    text = f"{name} is adopted, and {machine['idle']}. Log in with: gpud ssh {name}"
+    print_result(as_json, machine, text)
     if machine["alert"]:
         print_note(f"! {machine['alert']}")
 
@@ -94,12 +92,10 @@ def release(name: str, force: bool, yes: bool, as_json: bool) -> None:
         print_note(f"{name} and its files stay as they are, and it will no longer stop when idle.")
         confirm("Release it?", "releasing a machine")
     left = client.release(name, force)
-    if as_json:
-        print_json({"name": name, "released": True, "left": left})
-    else:
-        click.echo(f"{name} is released. gpud no longer watches or stops it.")
-        for note in left:
-            print_note(f"! {note}")
+    text = f"{name} is released. gpud no longer watches or stops it."
+    print_result(as_json, {"name": name, "released": True, "left": left}, text)
+    if not as_json:
+        print_note(*(f"! {note}" for note in left))
 
 
 def _resolve_box(options: AdoptOptions, key: str | None) -> OwnLogin:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpud.cli.output import json_option, print_json, print_note, print_table
+from gpud.cli.output import json_option, print_json, print_note, print_result, print_table
 from gpud.client import Client
 from gpud.errors import GpudError, UsageError
 
@@ -93,10 +93,8 @@ def create(url: str, region: str | None, near: str | None, as_json: bool) -> Non
     service = open_service(place)
     with explained(service, f"{shown(url)} was not created"):
         service.create(region)
-    if as_json:
-        print_json({"url": shown(url), "cloud": place.cloud, "region": region})
-    else:
-        click.echo(f"{shown(url)} is created{f' in {region}' if region else ''}, and private.")
+    text = f"{shown(url)} is created{f' in {region}' if region else ''}, and private."
+    print_result(as_json, {"url": shown(url), "cloud": place.cloud, "region": region}, text)
 
 
 def _buckets(places: "list[BucketPlace]") -> list[dict[str, Any]]:
@@ -112,8 +110,7 @@ def _buckets(places: "list[BucketPlace]") -> list[dict[str, Any]]:
         except GpudError as error:
             errors.append(error)
     last = errors.pop() if len(errors) == len(places) else None
-    for failure in errors:
-        print_note(str(failure))
+    print_note(*map(str, errors))
     if last:
         raise last
     return rows

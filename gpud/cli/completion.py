@@ -48,30 +48,10 @@ def _stored(query: str) -> list[str]:
     return []
 
 
-def _machines() -> list[str]:
-    return _stored("SELECT name FROM machines ORDER BY name")
-
-
-def _jobs() -> list[str]:
-    return _stored("SELECT CAST(id AS TEXT) FROM jobs ORDER BY jobs.id DESC LIMIT 100")
-
-
-def _unsettled_jobs() -> list[str]:
-    return _stored("SELECT CAST(id AS TEXT) FROM jobs WHERE NOT is_settled ORDER BY jobs.id")
-
-
-def _pools() -> list[str]:
-    return _stored("SELECT name FROM pools ORDER BY name")
-
-
-def _regions() -> list[str]:
-    return _stored("SELECT DISTINCT region FROM prices ORDER BY region")
-
-
 def _regions_and_groups() -> list[str]:
     from pricing.regions import GROUPS
 
-    return [*GROUPS, *_regions()]
+    return [*GROUPS, *_stored(_REGIONS)]
 
 
 def _gpus() -> list[str]:
@@ -80,14 +60,18 @@ def _gpus() -> list[str]:
     return [*sorted({name for gpu in GPUS for name in (gpu.family, gpu.name)}), "none"]
 
 
-_NAMES = {
-    "name": _machines,
-    "on": _machines,
-    "job_id": _jobs,
-    "job_ids": _unsettled_jobs,
-    "pool": _pools,
-    "pool_name": _pools,
+_MACHINES = "SELECT name FROM machines ORDER BY name"
+_POOLS = "SELECT name FROM pools ORDER BY name"
+_REGIONS = "SELECT DISTINCT region FROM prices ORDER BY region"
+_JOBS = "SELECT CAST(id AS TEXT) FROM jobs"
+_NAMES: dict[str, Callable[[], list[str]]] = {
+    "name": partial(_stored, _MACHINES),
+    "on": partial(_stored, _MACHINES),
+    "job_id": partial(_stored, f"{_JOBS} ORDER BY jobs.id DESC LIMIT 100"),
+    "job_ids": partial(_stored, f"{_JOBS} WHERE NOT is_settled ORDER BY jobs.id"),
+    "pool": partial(_stored, _POOLS),
+    "pool_name": partial(_stored, _POOLS),
     "gpu": _gpus,
-    "region": _regions,
+    "region": partial(_stored, _REGIONS),
     "regions": _regions_and_groups,
 }

@@ -4,8 +4,6 @@ import sys
 
 import click
 
-from gpud.cli.frontend import run_tui
-
 
 # In --help: Getting started 1, demo
 @click.command()
@@ -17,6 +15,7 @@ def demo(headless: bool) -> None:
 
     Example: gpud demo --headless
     """
+    from gpud.cli.frontend import run_tui
     from gpud.demo.home import demo_client
     from gpud.demo.story import Story
 

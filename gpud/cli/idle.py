@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from gpud.cli.output import json_option, print_json, print_note, print_table
-from gpud.errors import GpudError, UsageError
+from gpud.errors import GpudError, UsageError, prefixed
 from gpud.util.durations import format_duration
 
 if TYPE_CHECKING:
@@ -48,9 +48,8 @@ def replay(
     from gpud.policy.replay import stops
     from gpud.settings.reading import load_settings
 
-    policy = load_settings(Home().config).policy(
-        policy_name, {} if wait is None else {"idle": wait}
-    )
+    own = {} if wait is None else {"idle": wait}
+    policy = load_settings(Home().config).policy(policy_name, own)
     is_machine = re.fullmatch(r"[a-z][a-z0-9-]*", source) and not Path(source).is_file()
     if is_machine and columns is not None:
         raise UsageError(f"There is no file {source}, and --columns is only for a file.")
@@ -71,8 +70,7 @@ def _log(path: Path, columns: str | None, policy: "Policy") -> "Recording":
 
     log = Log(path, columns)
     recording = from_log(log, policy)
-    for note in log.notes:
-        print_note(note)
+    print_note(*log.notes)
     return recording
 
 
@@ -80,10 +78,8 @@ def _history(name: str) -> "Recording":
     from gpud.client import Client
     from gpud.policy.replay.recordings import from_history
 
-    try:
+    with prefixed(f"There is no file {name}. "):
         minutes = Client().history(name)
-    except UsageError as error:
-        raise UsageError(f"There is no file {name}. {error}") from None
     if not minutes:
         raise GpudError(f"{name} has no history yet. It gains some with each minute that it runs.")
     return from_history(minutes)

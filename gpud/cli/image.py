@@ -14,13 +14,14 @@ from gpud.cli.output import (
     json_option,
     print_json,
     print_note,
+    print_result,
     print_table,
     yes_option,
 )
 from gpud.client import Client
 from gpud.errors import GpudError, UsageError, suggestion
 from gpud.util.durations import format_duration
-from gpud.util.wording import describe_plan
+from gpud.util.wording import describe_plan, monthly
 
 POLL_S = 0.2
 
@@ -75,8 +76,7 @@ def build(recipe: str, image_name: str | None, yes: bool, as_json: bool, filters
     if built is None:
         options = UpOptions(filters=filters, recipe=recipe)
         plan = client.plan(f"build-{secrets.token_hex(3)}", options)
-        for line in describe_plan(plan):
-            print_note(line)
+        print_note(*describe_plan(plan))
         print_note(f"It is removed once the image is saved, which replaces any older {name}.")
         if not yes:
             confirm("Go ahead?", "spending money")
@@ -155,10 +155,8 @@ def rm(image_name: str, region: str | None, yes: bool, as_json: bool) -> None:
         confirm_by_name(image_name, "deleting an image")
     asked = client.remove_image(image_name, region)
     _wait(client, asked, "deleting", lambda each: region is None or region in each["deleting"])
-    if as_json:
-        print_json({"name": image_name, "removed": True})
-    else:
-        click.echo(f"{image_name} is removed" + (f" from {region}." if region else "."))
+    text = f"{image_name} is removed" + (f" from {region}." if region else ".")
+    print_result(as_json, {"name": image_name, "removed": True}, text)
 
 
 def _named(client: Client, name: str) -> list[ImageView]:
@@ -193,8 +191,5 @@ def _wait(
 
 
 def _report(saved: ImageView, as_json: bool) -> None:
-    if as_json:
-        print_json(saved)
-    else:
-        regions, cost = ", ".join(saved["regions"]), saved["cost_per_month"]
-        click.echo(f"{saved['name']} is ready in {regions}, at up to ${cost:.2f} a month.")
+    regions, cost = ", ".join(saved["regions"]), monthly(saved["cost_per_month"])
+    print_result(as_json, saved, f"{saved['name']} is ready in {regions}, at up to {cost}.")

@@ -51,7 +51,7 @@ def init(
     from gpud.util.files import write_atomically
     from gpud.util.owners import unique_owner
 
-    home = Home()
+    home, can_ask = Home(), not yes and sys.stdin.isatty()
     settings = load_settings(home.config)
     if owner and settings.owner not in ("", owner):
         raise GpudError(
@@ -59,10 +59,8 @@ def init(
         )
     clouds = ["sandbox"] if sandbox else _clouds_with_logins(home)
     if not clouds and not settings.clouds.enabled:
-        can_ask = sys.stdin.isatty()
-        if not (
-            yes or (can_ask and click.confirm("Use the free sandbox meanwhile?", True, err=True))
-        ):
+        question = "Use the free sandbox meanwhile?"
+        if not (yes or (can_ask and click.confirm(question, True, err=True))):
             raise GpudError("No cloud login was found. Log in, or run `gpud init --sandbox`.")
         clouds = ["sandbox"]
 
@@ -71,11 +69,11 @@ def init(
     is_owner_new = is_owner_found = False
     if not settings.owner:
         owners, is_complete = _owners_in(home, clouds or settings.clouds.enabled)
-        chosen = owner or _choose_owner(owners, can_ask=not yes and sys.stdin.isatty())
+        chosen = owner or _choose_owner(owners, can_ask)
         is_owner_found = chosen in owners
         is_owner_new = not chosen or (is_complete and not is_owner_found)
         text = with_owner(text, chosen or unique_owner())
-    if not exists and not yes and sys.stdin.isatty():
+    if can_ask and not exists:
         budget = _ask("Monthly budget in dollars", amount) if budget is None else budget
         webhook = webhook or _ask("Webhook for warnings while this computer is off", str)
     if budget is not None:
@@ -92,7 +90,7 @@ def init(
         write_atomically(home.config.resolve(), text.encode())
     found = Client(home).recover() if is_owner_found else None
 
-    if not exists and not yes and sys.stdin.isatty():
+    if can_ask and not exists:
         _offer_ssh_config(home)
 
     enabled = settings.clouds.enabled

@@ -13,9 +13,11 @@ from gpud.cli.output import (
     confirm,
     detaching_on_interrupt,
     json_option,
+    print_facts,
     print_json,
     print_note,
     print_table,
+    timestamp,
     yes_option,
 )
 from gpud.client import Client
@@ -103,10 +105,10 @@ def _print_job(job: JobView) -> None:
         "Reason": job["reason"],
         "Machines": ", ".join(job["machines"]),
         "Pool": job["pool"],
-        "Queued": _when(job["created_at"]),
-        "Started": _when(job["started_at"]),
-        "Ended": _when(job["ended_at"]),
-        "Deadline": _when(job["deadline"]),
+        "Queued": timestamp(job["created_at"]),
+        "Started": timestamp(job["started_at"]),
+        "Ended": timestamp(job["ended_at"]),
+        "Deadline": timestamp(job["deadline"]),
         "Time": job_time(job, time.time()),
         "Attempts": job["attempts"],
         "Cost": dollars(job["cost"]),
@@ -114,13 +116,7 @@ def _print_job(job: JobView) -> None:
         "Left": job["left"],
     }
     click.echo(f"Job {job['id']}")
-    for label, fact in facts.items():
-        if fact:
-            click.echo(f"  {label + ':':<10}{printable(str(fact))}")
-
-
-def _when(at: float | None) -> str | None:
-    return None if at is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+    print_facts(facts)
 
 
 # In --help: Jobs 3, logs
@@ -156,8 +152,7 @@ def logs(job_id: int, follow: bool, tail: int | None, node: int, as_json: bool) 
         return
     log = LogWriter(sys.stdout)
     if follow:
-        for line in describe_ending(show_updates(updates, log)):
-            print_note(line)
+        print_note(*describe_ending(show_updates(updates, log)))
         return
     try:
         for update in updates:
@@ -199,9 +194,8 @@ def cancel(job_ids: tuple[int, ...], yes: bool, as_json: bool) -> None:
     unfinished = [job for job in before if job["ended_at"] is None]
     if not yes and (started := [job for job in unfinished if job["started_at"] is not None]):
         for job in started:
-            print_note(
-                f"Job {job['id']} started {job_time(job, time.time())} ago: {job['command']}"
-            )
+            age = job_time(job, time.time())
+            print_note(f"Job {job['id']} started {age} ago: {job['command']}")
         confirm(f"End {'it' if len(started) == 1 else 'them'}?", "ending a job that has started")
     # Queued jobs are cancelled first, or one would take the machine that a running job frees.
     unsettled = [job for job in before if not job["is_settled"]]

@@ -15,12 +15,22 @@ from gpud.cli.output import (
     json_option,
     print_json,
     print_note,
+    print_result,
     yes_option,
 )
+from gpud.cli.progress import follow, until_ready
 from gpud.client import Client
 from gpud.errors import GpudError, UsageError
 from gpud.policy.transfers import from_folder
-from gpud.util.wording import ONLY_WATCHING, adopted_stays, describe_plan, hourly, printable
+from gpud.util.wording import (
+    ONLY_WATCHING,
+    adopted_stays,
+    describe_plan,
+    describe_work,
+    hourly,
+    monthly,
+    printable,
+)
 
 
 # In --help: Machines 1, up
@@ -52,37 +62,33 @@ def up(
         raise UsageError("Name the machine, as in `gpud up lab`, or give the project a gpud.toml.")
     else:
         plan = client.plan(name, options)
-    show_plan(plan, dry_run, as_json)
-    if dry_run:
+    if not accept_machine_plan(plan, dry_run, yes, as_json):
         return
-    if not yes and plan["action"] != "none":
-        confirm("Go ahead?", "spending money")
-    elif not yes and filler and filler.changes_policy:
+    if not yes and plan["action"] == "none" and filler and filler.changes_policy:
         confirm("Change its policy?", "letting a project's file change a machine")
-
     show_ready(_bring_up(client, plan, options), as_json)
 
 
-def show_plan(plan: Plan, is_the_result: bool, as_json: bool) -> None:
-    if is_the_result and as_json:
+def accept_machine_plan(plan: Plan, dry_run: bool, yes: bool, as_json: bool) -> bool:
+    """Shows the plan, asks if it spends, and returns whether to go ahead."""
+    if dry_run and as_json:
         print_json(plan)
-    else:
-        for line in describe_plan(plan):
-            click.echo(printable(line), err=as_json)
+        return False
+    for line in describe_plan(plan):
+        click.echo(printable(line), err=as_json)
+    if plan["action"] != "none" and not (dry_run or yes):
+        confirm("Go ahead?", "spending money")
+    return not dry_run
 
 
 def show_ready(machine: MachineView, as_json: bool) -> None:
     name = machine["name"]
     if machine["alert"]:
         print_note(f"! {machine['alert']}")
-    if as_json:
-        print_json(machine)
-    else:
-        place = f"{machine['instance_type']} in {machine['cloud']} {machine['region']}"
-        price = (
-            hourly(machine["price_per_hour"]) if machine["price_per_hour"] else "an unknown price"
-        )
-        click.echo(printable(f"{name} is ready: {place} at {price}. Log in with: gpud ssh {name}"))
+    place = f"{machine['instance_type']} in {machine['cloud']} {machine['region']}"
+    price = hourly(machine["price_per_hour"]) if machine["price_per_hour"] else "an unknown price"
+    text = f"{name} is ready: {place} at {price}. Log in with: gpud ssh {name}"
+    print_result(as_json, machine, text)
 
 
 # In --help: Machines 7, stop
@@ -102,10 +108,8 @@ def stop(name: str, discard_scratch: bool, yes: bool, as_json: bool) -> None:
     before = client.machine(name)
     if before["is_only_watched"]:
         raise GpudError(ONLY_WATCHING)
-    if before["activity"] in ("busy", "unknown") and not yes:
-        doubt = "is" if before["activity"] == "busy" else "may be"
-        reason = before["reason"].rstrip(".")
-        print_note(f"{name} {doubt} working: {reason}. A stop ends its programs.")
+    if not yes and (work := describe_work(before)):
+        print_note(f"{work} A stop ends its programs.")
         confirm("Stop it?", "stopping a working machine")
     machine = _wait_while(client, client.stop(name, discard_scratch), "stopping", "waiting")
     if before["state"] == "waiting" and (machine is None or machine["state"] == "removing"):
@@ -120,14 +124,11 @@ def stop(name: str, discard_scratch: bool, yes: bool, as_json: bool) -> None:
         is_scratch = machine and machine["scratch_refused_at"] != before["scratch_refused_at"]
         way_out = " --discard-scratch stops it anyway." if is_scratch else ""
         raise GpudError(f"{name} is not stopped: {why}.{way_out}")
-    if as_json:
-        print_json(machine)
-    elif machine["cloud"] == "ssh":
-        click.echo(f"{name} ran its stop command, and no longer answers. Check that billing ended.")
+    if machine["cloud"] == "ssh":
+        text = f"{name} ran its stop command, and no longer answers. Check that billing ended."
     else:
-        click.echo(
-            f"{name} is stopped. Its disk costs ${machine['stopped_per_month']:.2f} a month."
-        )
+        text = f"{name} is stopped. Its disk costs {monthly(machine['stopped_per_month'])}."
+    print_result(as_json, machine, text)
 
 
 # In --help: Machines 8, rm
@@ -148,11 +149,7 @@ def rm(name: str, old_disk: bool, yes: bool, as_json: bool) -> None:
     if old_disk:
         if not yes:
             confirm_by_name(name, "deleting its old disk")
-        machine = client.drop_old_disks(name)
-        if as_json:
-            print_json(machine)
-        else:
-            click.echo("Its old disk is being deleted.")
+        print_result(as_json, client.drop_old_disks(name), "Its old disk is being deleted.")
         return
     if machine["is_adopted"]:
         raise GpudError(adopted_stays(name))
@@ -167,23 +164,18 @@ def rm(name: str, old_disk: bool, yes: bool, as_json: bool) -> None:
         confirm_by_name(name, "deleting its disk")
     if kept := _wait_while(client, client.remove(name), "removing"):
         raise GpudError(f"{name} is not removed. {kept['failure'] or kept['reason']}")
-    if as_json:
-        print_json({"name": name, "removed": True})
-    elif saved := [each for each in images if each["state"] in ("saving", "ready")]:
+    text = f"{name} is removed, and nothing of it is left in the cloud."
+    if saved := [each for each in images if each["state"] in ("saving", "ready")]:
         names = ", ".join(each["name"] for each in saved)
-        cost = sum(each["cost_per_month"] for each in saved)
-        click.echo(f"{name} is removed. Its images stay, at up to ${cost:.2f} a month: {names}.")
-    else:
-        click.echo(f"{name} is removed, and nothing of it is left in the cloud.")
+        cost = monthly(sum(each["cost_per_month"] for each in saved))
+        text = f"{name} is removed. Its images stay, at up to {cost}: {names}."
+    print_result(as_json, {"name": name, "removed": True}, text)
 
 
 def _bring_up(client: Client, plan: Plan, options: UpOptions) -> MachineView:
-    from gpud.cli.progress import follow, is_starting, require_ready
-
     name = plan["name"]
     try:
-        asked = client.up(name, options, plan)
-        return require_ready(name, follow(client, asked, is_starting))
+        return until_ready(client, client.up(name, options, plan))
     except KeyboardInterrupt:
         print_note("Calling it off.")
         machine = client.cancel(name)
@@ -193,8 +185,6 @@ def _bring_up(client: Client, plan: Plan, options: UpOptions) -> MachineView:
 
 
 def _wait_while(client: Client, asked: MachineView, *states: str) -> MachineView | None:
-    from gpud.cli.progress import follow
-
     def is_pending(machine: MachineView) -> bool:
         is_out_of_reach = machine["is_stop_unconfirmed"] and machine["alert"]
         return machine["state"] in states and not is_out_of_reach

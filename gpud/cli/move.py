@@ -3,11 +3,13 @@
 import click
 
 from gpud.api import MoveOptions
-from gpud.cli.machines import show_plan, show_ready
+from gpud.cli.machines import accept_machine_plan, show_ready
 from gpud.cli.options import NEW_DISK_FILTERS, flags_from
-from gpud.cli.output import confirm, detaching_on_interrupt, json_option, print_json, yes_option
+from gpud.cli.output import confirm, detaching_on_interrupt, json_option, print_result, yes_option
+from gpud.cli.progress import follow, until_ready
 from gpud.client import Client
 from gpud.errors import GpudError
+from gpud.util.wording import monthly
 
 
 # In --help: Disks 2, move: Move a machine to another GPU, market or region.
@@ -22,18 +24,12 @@ def move(name: str, options: MoveOptions, dry_run: bool, yes: bool, as_json: boo
 
     Example: gpud move lab --gpu A100, or --gpu none to rescue its files
     """
-    from gpud.cli.progress import follow, is_starting, require_ready
-
     client = Client()
     plan = client.plan_move(name, options)
-    show_plan(plan, dry_run, as_json)
-    if dry_run:
-        return
-    if not yes:
-        confirm("Go ahead?", "spending money")
-    with detaching_on_interrupt():
-        machine = follow(client, client.move(name, options, plan), is_starting)
-    show_ready(require_ready(name, machine), as_json)
+    if accept_machine_plan(plan, dry_run, yes, as_json):
+        with detaching_on_interrupt():
+            machine = until_ready(client, client.move(name, options, plan))
+        show_ready(machine, as_json)
 
 
 # In --help: Disks 3, park
@@ -48,8 +44,6 @@ def park(name: str, yes: bool, as_json: bool) -> None:
 
     Example: gpud park lab
     """
-    from gpud.cli.progress import follow
-
     client = Client()
     if not yes:
         confirm("Delete its disk once the cloud has a complete copy?", "swapping a disk")
@@ -57,7 +51,5 @@ def park(name: str, yes: bool, as_json: bool) -> None:
         machine = follow(client, client.park(name), lambda each: each["state"] == "moving")
     if machine is None or machine["state"] != "parked":
         raise GpudError(f"{name} is not parked: {client.events(name, 1)[0]['message']}")
-    if as_json:
-        print_json(machine)
-    else:
-        click.echo(f"{name} is parked, at up to ${machine['stopped_per_month']:.2f} a month.")
+    text = f"{name} is parked, at up to {monthly(machine['stopped_per_month'])}."
+    print_result(as_json, machine, text)

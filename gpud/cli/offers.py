@@ -10,10 +10,9 @@ from gpud.cli.output import json_option, print_json, print_note, print_table
 from gpud.client import Client
 from gpud.errors import GpudError
 from gpud.util.durations import format_duration
-from gpud.util.wording import gpu_label, place_label, sparkline
+from gpud.util.wording import gpu_label, place_label, price_trend
 
 ROWS_SHOWN = 15
-TREND_WIDTH = 30
 _TEXT_COLUMNS = ("CLOUD", "ZONE", "TYPE", "GPU", "MARKET", "RATING", "TREND", "")
 
 
@@ -57,8 +56,7 @@ def offers(parts: bool, history: bool, show_all: bool, as_json: bool, filters: F
 def _end(has_matches: bool, notes: list[str]) -> None:
     if not has_matches:
         raise GpudError(" ".join(["No offer matches.", *notes]))
-    for note in notes:
-        print_note(note)
+    print_note(*notes)
 
 
 def _print(found: OfferList, parts: bool, perf: bool) -> None:
@@ -102,6 +100,4 @@ def _row(offer: OfferView, parts: bool, perf: bool) -> dict[str, object]:
 def _trend(prices: list[float]) -> str | None:
     if not prices:
         return None
-    step = -(-len(prices) // TREND_WIDTH)
-    drawn = sparkline(prices[::-1][::step][::-1], floor=min(prices))
-    return f"{drawn} {min(prices):.4f}–{max(prices):.4f} over {len(prices)}d"
+    return f"{price_trend(prices)} {min(prices):.4f}–{max(prices):.4f} over {len(prices)}d"

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import click
@@ -21,6 +22,14 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
 
 
+def print_result(as_json: bool, value: object, text: str) -> None:
+    """Prints a command's result: `value` for a program, or one line of text for a person."""
+    if as_json:
+        print_json(value)
+    else:
+        click.echo(printable(text))
+
+
 def print_table(
     headers: Sequence[str], rows: Sequence[Sequence[object]], right: Sequence[str] = ()
 ) -> None:
@@ -36,9 +45,21 @@ def print_table(
     click.echo("".join(f"{text.rstrip()}\n" for text in texts[1:]), nl=False)
 
 
-def print_note(text: str) -> None:
+def print_facts(facts: Mapping[str, object]) -> None:
+    """Prints each fact that is not empty beside its label."""
+    for label, fact in facts.items():
+        if fact:
+            click.echo(f"  {label + ':':<10}{printable(str(fact))}")
+
+
+def timestamp(at: float | None) -> str | None:
+    return None if at is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+
+
+def print_note(*lines: str) -> None:
     """Prints to standard error, so that standard output holds only the result."""
-    click.echo(printable(text), err=True)
+    for line in lines:
+        click.echo(printable(line), err=True)
 
 
 def require_terminal(action: str) -> None:

@@ -8,12 +8,21 @@ from typing import Any
 import click
 
 from gpud.cli.options import gigabytes
-from gpud.cli.output import confirm, json_option, print_json, print_note, print_table, yes_option
+from gpud.cli.output import (
+    confirm,
+    json_option,
+    print_json,
+    print_note,
+    print_result,
+    print_table,
+    yes_option,
+)
 from gpud.client import Client
 from gpud.errors import UsageError
 from gpud.policy.keys import POLICY_KEYS
 from gpud.policy.transfers import from_folder
 from gpud.util.durations import format_duration
+from gpud.util.wording import monthly
 
 _LISTS = ("ignore", "start_at", "stop_at", "push", "pull")
 
@@ -60,22 +69,20 @@ def set_(
     changes: dict[str, str | None] = {key.lstrip("-").replace("-", "_"): None for key in unset}
     given = _given_keys(keys)
     if both := changes.keys() & {*given, *["policy"] * (policy is not None)}:
-        raise UsageError(
-            f"--{min(both).replace('_', '-')} is both set and unset. Keep one of them."
-        )
+        flag = min(both).replace("_", "-")
+        raise UsageError(f"--{flag} is both set and unset. Keep one of them.")
     if changes.pop("policy", "") is None:
         policy = ""
     changes |= from_folder(given, os.getcwd())
     # The daemon refuses a size that is no larger, so that case needs no prompt.
     if disk is not None and not yes and disk > (client.machine(name)["disk_gb"] or 0):
-        confirm(
-            f"Grow the disk to {disk:g} GB? It costs more, and cannot shrink.", "growing a disk"
-        )
+        question = f"Grow the disk to {disk:g} GB? It costs more, and cannot shrink."
+        confirm(question, "growing a disk")
     view = client.set_policy(name, changes, policy)
     if disk is not None:
         grown = client.grow_disk(name, math.ceil(disk))
         print_note(
-            f"Its disk now has {grown['disk_gb']} GB: ${grown['stopped_per_month']:.2f} a month."
+            f"Its disk now has {grown['disk_gb']} GB: {monthly(grown['stopped_per_month'])}."
         )
     if as_json:
         print_json(view)
@@ -104,11 +111,7 @@ def hold(name: str, duration: str, as_json: bool) -> None:
     Example: gpud hold lab 2h
     """
     machine = Client().hold(name, duration)
-    if as_json:
-        print_json(machine)
-    elif machine["hold_s"]:
-        click.echo(
-            f"{name} is held for {format_duration(machine['hold_s'])}. Then its wait begins."
-        )
-    else:
-        click.echo(f"{name} is not held.")
+    text = f"{name} is not held."
+    if machine["hold_s"]:
+        text = f"{name} is held for {format_duration(machine['hold_s'])}. Then its wait begins."
+    print_result(as_json, machine, text)

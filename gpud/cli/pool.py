@@ -12,6 +12,7 @@ from gpud.cli.output import (
     json_option,
     print_json,
     print_note,
+    print_result,
     print_table,
     yes_option,
 )
@@ -60,12 +61,8 @@ def create(
     if not accept_plan(plan, dry_run, yes, as_json):
         return
     created = client.create_pool(pool_name, options, plan)
-    if as_json:
-        print_json(created)
-    else:
-        click.echo(
-            f"Pool {pool_name} is ready. Use it with: gpud run --pool {pool_name} -- COMMAND"
-        )
+    text = f"Pool {pool_name} is ready. Use it with: gpud run --pool {pool_name} -- COMMAND"
+    print_result(as_json, created, text)
 
 
 @pool.command()
@@ -117,8 +114,5 @@ def rm(pool_name: str, yes: bool, as_json: bool) -> None:
         return
     click.echo(f"Pool {pool_name} is removed.")
     for name in kept:
-        click.echo(
-            printable(
-                f"{name} is kept, as it may hold results. Its disk bills until: gpud rm {name}"
-            )
-        )
+        text = f"{name} is kept, as it may hold results. Its disk bills until: gpud rm {name}"
+        click.echo(printable(text))

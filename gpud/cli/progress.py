@@ -48,7 +48,8 @@ def is_starting(machine: MachineView) -> bool:
     return machine["state"] in ("launching", "waiting", "moving")
 
 
-def require_ready(name: str, machine: MachineView | None) -> MachineView:
+def until_ready(client: Client, asked: MachineView) -> MachineView:
+    name, machine = asked["name"], follow(client, asked, is_starting)
     if machine is None:
         raise GpudError(f"{name} was removed before it was ready.")
     if machine["failure"] or machine["state"] != "running":

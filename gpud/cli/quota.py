@@ -38,8 +38,7 @@ def quota(context: click.Context, /, show_all: bool, as_json: bool, filters: Fil
             print_note(f"To ask: {_request_command(filters)}")
         for each in found["requests"]:
             click.echo(_describe(each))
-    for note in found["notes"]:
-        print_note(note)
+    print_note(*found["notes"])
 
 
 @quota.command()

@@ -108,8 +108,7 @@ def run(
         os._exit(CLOSED_PIPE_STATUS)  # A normal exit would flush into the closed pipe again.
 
     if not detach:
-        for line in describe_ending(job):
-            print_note(line)
+        print_note(*describe_ending(job))
     if as_json:
         print_json(job)
     elif detach:

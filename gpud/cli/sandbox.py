@@ -100,11 +100,7 @@ def capacity(region: str, room: str) -> None:
     """
     from gpud.clouds.sandbox.controls import set_capacity
 
-    regions, zones = _places()
-    place = region.lower()
-    if place not in regions and place not in zones:
-        hint = suggestion(place, regions + zones) or f" Its regions: {', '.join(regions)}."
-        raise UsageError(f"The sandbox has no region or zone called {region!r:.70}.{hint}")
+    place = _place(region, may_be_zone=True)
     set_capacity(_folder(), place, room == "on")
     click.echo(f"Capacity in {place} is {room}.")
     _print_full_places(besides=place)
@@ -122,7 +118,7 @@ def quota(region: str, gpus: str) -> None:
 
     if not (gpus.isdecimal() and len(gpus) <= 6):
         raise UsageError(f"A quota is a whole number of GPUs from 0 to 999999, not {gpus!r:.40}.")
-    place = _region(region)
+    place = _place(region)
     set_quota(_folder(), place, int(gpus))
     click.echo(f"The GPU quota in {place} is now {int(gpus)}, for spot and for on-demand.")
 
@@ -161,7 +157,7 @@ def create(
         name,
         public_key,
         instance_type,
-        _region(region),
+        _place(region),
         "spot" if spot else "on-demand",
         is_ephemeral=ephemeral,
         catalog=_catalog(),
@@ -234,24 +230,21 @@ def _catalog() -> str:
     return load_settings(Home().config).clouds.of(SandboxSettings).catalog
 
 
-def _region(typed: str) -> str:
-    regions, _ = _places()
-    if (region := typed.lower()) not in regions:
-        hint = suggestion(region, regions) or f" Its regions: {', '.join(regions)}."
-        raise UsageError(f"The sandbox has no region called {typed!r:.70}.{hint}")
-    return region
-
-
-def _places() -> tuple[list[str], list[str]]:
-    """Lists the sandbox's regions and zones, including those no longer in its price list."""
+def _place(typed: str, may_be_zone: bool = False) -> str:
+    """Checks a region's or zone's name. One that has left the price list may still be in use."""
     from gpud.clouds.sandbox.controls import full_places, list_vms
     from gpud.clouds.sandbox.prices import PriceList
 
     sold = PriceList(_catalog()).by_region()
     places = {(offer.region, offer.zone) for offers in sold.values() for offer in offers}
     places |= {(vm.region, vm.zone) for vm in list_vms(_folder())}
-    zones = {zone for _, zone in places}.union(full_places(_folder()))
-    return sorted({region for region, _ in places}), sorted(zones)
+    regions = sorted({region for region, _ in places})
+    zones = sorted({zone for _, zone in places}.union(full_places(_folder())))
+    known, kind = (regions + zones, "region or zone") if may_be_zone else (regions, "region")
+    if (place := typed.lower()) not in known:
+        hint = suggestion(place, known) or f" Its regions: {', '.join(regions)}."
+        raise UsageError(f"The sandbox has no {kind} called {typed!r:.70}.{hint}")
+    return place
 
 
 def _print_full_places(besides: str = "") -> None:

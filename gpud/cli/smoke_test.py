@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gpud import __version__
-from gpud.api import EventView, Filters, FindingView, MachineView, Plan, UpOptions
+from gpud.api import Filters, FindingView, MachineView, Plan, UpOptions
 from gpud.cli.output import confirm, print_note
-from gpud.cli.progress import follow, is_starting, require_ready
+from gpud.cli.progress import follow, until_ready
 from gpud.client import Client
 from gpud.errors import GpudError
 from gpud.remote.command import run_command
@@ -40,8 +40,7 @@ def run_smoke_test(
     name = f"doctor-{secrets.token_hex(3)}"
     options = UpOptions(filters={**filters, "clouds": [cloud]}, disk_gb=10)
     plan = client.plan(name, options)
-    for line in describe_plan(plan):
-        print_note(line)
+    print_note(*describe_plan(plan))
     cost = dollars(plan["offer"]["total_per_hour"] * EXPECTED_HOURS)
     print_note(f"It is launched, stopped, resumed and removed: some 15 minutes, for about {cost}.")
     if not yes:
@@ -57,12 +56,11 @@ def run_smoke_test(
         except GpudError as error:
             is_fine, detail = False, str(error)
         detail += f" ({format_duration(time.monotonic() - began)})"
-        findings.append(
-            FindingView(
-                cloud=cloud, region=None, topic=topic, is_fine=is_fine, detail=detail, fix=None
-            )
+        finding = FindingView(
+            cloud=cloud, region=None, topic=topic, is_fine=is_fine, detail=detail, fix=None
         )
-        show(findings[-1])
+        findings.append(finding)
+        show(finding)
         return is_fine
 
     steps = {"launch": test.launch, "ssh": test.log_in, "gpu": test.read_gpu}
@@ -72,6 +70,7 @@ def run_smoke_test(
     finally:
         run("remove and check for leftovers", test.remove)
 
+    events = [each for each in client.events(limit=1000) if each["machine"] == name]
     content = {
         "gpud": __version__,
         "system": f"{platform.system()}, Python {platform.python_version()}",
@@ -79,7 +78,7 @@ def run_smoke_test(
         "steps": [
             {**each, "detail": _IDENTIFYING.sub("[hidden]", each["detail"])} for each in findings
         ],
-        "events": [_IDENTIFYING.sub("[hidden]", each["message"]) for each in test.events()],
+        "events": [_IDENTIFYING.sub("[hidden]", each["message"]) for each in events],
     }
     report = report or client.home.folder / f"{name}.json"
     try:
@@ -97,7 +96,7 @@ class _SmokeTest:
         self._marker = secrets.token_hex(8)
 
     def launch(self) -> str:
-        machine = self._up(self._options, self._plan)
+        machine = until_ready(self._client, self._client.up(self._name, self._options, self._plan))
         return f"{machine['instance_type']} in {machine['zone']}"
 
     def log_in(self) -> str:
@@ -119,7 +118,8 @@ class _SmokeTest:
 
     def resume(self) -> str:
         options = UpOptions(idle="30m")
-        self._up(options, self._client.plan(self._name, options))
+        plan = self._client.plan(self._name, options)
+        until_ready(self._client, self._client.up(self._name, options, plan))
         if self._run("cat marker") != self._marker:
             raise GpudError("A file did not survive the stop.")
         return "a file written before the stop is still there"
@@ -128,13 +128,6 @@ class _SmokeTest:
         if any(each["name"] == self._name for each in self._client.status()):
             follow(self._client, self._client.remove(self._name), lambda machine: True)
         return "the cloud lists nothing with its tags"
-
-    def events(self) -> list[EventView]:
-        return [each for each in self._client.events(limit=1000) if each["machine"] == self._name]
-
-    def _up(self, options: UpOptions, plan: Plan) -> MachineView:
-        asked = self._client.up(self._name, options, plan)
-        return require_ready(self._name, follow(self._client, asked, is_starting))
 
     def _run(self, command: str) -> str:
         return run_command(self._client.access(self._name), command)

@@ -21,7 +21,7 @@ def ssh_config(remove: bool, yes: bool, as_json: bool) -> None:
     Example: gpud ssh-config && ssh lab
     """
     client = Client()
-    own = OwnSshConfig(client.home)
+    own, generated = OwnSshConfig(client.home), str(client.home.ssh_config)
     clashes = {}
     if remove:
         own.exclude()
@@ -29,12 +29,10 @@ def ssh_config(remove: bool, yes: bool, as_json: bool) -> None:
         include_with_consent(client, yes)
         clashes = own.clashes(machine["name"] for machine in client.status())
     if as_json:
-        print_json(
-            {"file": str(client.home.ssh_config), "included": not remove, "clashes": clashes}
-        )
+        print_json({"file": generated, "included": not remove, "clashes": clashes})
         return
     verb = "does not include" if remove else "includes"
-    click.echo(f"{own.path} {verb} {client.home.ssh_config}")
+    click.echo(f"{own.path} {verb} {generated}")
     for clash in clashes.values():
         print_note(f"! {clash}")
 

@@ -1,14 +1,12 @@
 """`gpud status`, `why` and `events`."""
 
-import time
-
 import click
 
 from gpud.api import EventView, MachineView
-from gpud.cli.output import json_option, print_json, print_note, print_table
+from gpud.cli.output import json_option, print_facts, print_json, print_note, print_table, timestamp
 from gpud.client import Client
 from gpud.util.durations import format_duration
-from gpud.util.wording import describe_guard, gpu_label, hourly, printable
+from gpud.util.wording import describe_guard, gpu_label, hourly, monthly
 
 
 # In --help: Machines 2, status
@@ -76,14 +74,12 @@ def why(name: str, as_json: bool) -> None:
         "Policy": machine["idle"],
         "Guard": machine["state"] == "running" and describe_guard(machine["guarded"]),
         "Cost": f"{hourly(machine['billing_per_hour'])} now; "
-        f"${machine['stopped_per_month']:.2f} a month while stopped",
+        f"{monthly(machine['stopped_per_month'])} while stopped",
         "Offer": explanation["choice"],
     }
     state = ", ".join(filter(None, [machine["state"], machine["activity"]]))
     click.echo(f"{name} is {state}: {machine['reason']}")
-    for label, fact in facts.items():
-        if fact:
-            click.echo(f"  {label + ':':<10}{printable(fact)}")
+    print_facts(facts)
     click.echo()
     _print_events(explanation["events"])
 
@@ -113,12 +109,5 @@ def _gpus(machine: MachineView) -> str | None:
 
 
 def _print_events(found: list[EventView]) -> None:
-    rows = [
-        [
-            time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(each["at"])),
-            each["machine"],
-            each["message"],
-        ]
-        for each in found
-    ]
+    rows = [[timestamp(each["at"]), each["machine"], each["message"]] for each in found]
     print_table(["WHEN", "MACHINE", "EVENT"], rows)

@@ -9,6 +9,7 @@ from gpud.api import Leftover, Sweep, Swept
 from gpud.cli.output import json_option, print_json, print_note, print_table
 from gpud.client import Client
 from gpud.errors import GpudError, UsageError
+from gpud.util.wording import monthly
 
 
 # In --help: Your account 1, sweep: List what bills with no machine, and delete it.
@@ -88,7 +89,7 @@ def _show(report: Sweep) -> None:
         ]
         print_table(["KIND", "ID", "PLACE", "WAS OF", "GB", "$/MONTH"], rows, ["GB", "$/MONTH"])
         total = sum(each["cost_per_month"] or 0 for each in leftovers)
-        click.echo(f"No machine needs these. They cost about ${total:.2f} a month.")
+        click.echo(f"No machine needs these. They cost about {monthly(total)}.")
         if any(each["may_hold_work"] for each in leftovers):
             click.echo(
                 "An instance, disk, snapshot or image may hold work that exists nowhere else, and "

@@ -13,7 +13,7 @@ def reach(client: Client, name: str) -> Access:
     """Returns a machine's SSH details, and first starts it if it is stopped."""
     machine = client.machine(name)
     if machine["state"] in ("stopping", "stopped", "parked"):
-        _wake(client, machine)
+        _wake(client, name)
     elif machine["state"] != "running":
         wait_until_reachable(client, machine)
     return client.access(name)
@@ -30,19 +30,16 @@ def wait_until_reachable(client: Client, machine: MachineView) -> None:
     follow(client, machine, is_pending)
 
 
-def _wake(client: Client, machine: MachineView) -> None:
-    from gpud.cli.progress import follow, is_starting, require_ready
+def _wake(client: Client, name: str) -> None:
+    from gpud.cli.progress import until_ready
 
-    name = machine["name"]
     plan = client.plan(name, {})
     offer = plan["offer"]
     what = f"{gpu_label(offer['gpu'], offer['gpu_count'])} in {offer['cloud']} {offer['region']}"
     try:
         asked = client.wake(name, plan) or _accept_new_price(client, plan)
-        print_note(f"Waking {name}: {what} at {hourly(offer['price_per_hour'])}.")
-        for note in plan["notes"]:
-            print_note(note)
-        require_ready(name, follow(client, asked, is_starting))
+        print_note(f"Waking {name}: {what} at {hourly(offer['price_per_hour'])}.", *plan["notes"])
+        until_ready(client, asked)
     except KeyboardInterrupt:
         client.cancel(name)
         print_note("The start is called off.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from gpud.api import JobView, Plan
+from gpud.api import JobView, MachineView, Plan
 from gpud.util.durations import format_duration
 
 ONLY_WATCHING = (
@@ -14,6 +14,7 @@ ONLY_WATCHING = (
 _UNPRINTABLE = dict.fromkeys(
     [*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)], " "
 )
+_TREND_WIDTH = 30
 _DONE = {"create": "created", "start": "started", "restore": "restored", "move": "moved"}
 
 
@@ -38,6 +39,10 @@ def hourly(price: float) -> str:
     return f"${price:.4f}/h"
 
 
+def monthly(cost: float) -> str:
+    return f"${cost:.2f} a month"
+
+
 def dollars(amount: float) -> str:
     """Formats an amount in cents, or to four places if it is below ten cents."""
     return f"${amount:.2f}" if amount == 0 or abs(amount) >= 0.1 else f"${amount:.4f}"
@@ -46,6 +51,12 @@ def dollars(amount: float) -> str:
 def sparkline(values: Sequence[float], floor: float = 0) -> str:
     span = max(values) - floor or 1
     return "".join("▁▂▃▄▅▆▇█"[round((value - floor) / span * 7)] for value in values)
+
+
+def price_trend(prices: Sequence[float]) -> str:
+    """Draws daily prices, and skips days evenly if there are many. The latest is always drawn."""
+    step = -(-len(prices) // _TREND_WIDTH)
+    return sparkline(prices[::-1][::step][::-1], floor=min(prices))
 
 
 def gpu_label(gpu: str | None, count: float | None) -> str:
@@ -66,6 +77,12 @@ def describe_guard(is_guarded: bool) -> str:
     if is_guarded:
         return "alive: it can stop the machine while this computer is off"
     return "unprotected: no guard that can stop it is reporting"
+
+
+def describe_work(machine: MachineView) -> str | None:
+    """Says what a stop would interrupt, or returns None if the machine is not working."""
+    verb = {"busy": "is", "unknown": "may be"}.get(machine["activity"] or "")
+    return verb and f"{machine['name']} {verb} working: {machine['reason'].rstrip('.')}."
 
 
 def adopted_stays(name: str) -> str:
@@ -94,7 +111,7 @@ def plan_terms(plan: Plan, with_idle: bool = True) -> tuple[str, list[tuple[str,
     terms = {
         "Running:": f"{hourly(offer['price_per_hour'])}, or {hourly(billed)} with "
         f"disk and IP ({offer['source']}, {format_duration(offer['price_age_s'])} old)",
-        "Stopped:": f"${plan['stopped_per_month']:.2f} a month for its {plan['disk_gb']} GB disk",
+        "Stopped:": f"{monthly(plan['stopped_per_month'])} for its {plan['disk_gb']} GB disk",
     }
     if with_idle:
         terms["Idle:"] = plan["idle"]
