@@ -10,7 +10,7 @@ from gpud.client import Client
 from gpud.clouds.sandbox import controls
 from gpud.errors import GpudError
 from gpud.remote.command import run_command
-from gpud.util.wording import hourly
+from gpud.util.wording import hourly, monthly
 
 NAME = "demo"
 IDLE_WAIT_S = 5
@@ -26,10 +26,7 @@ class _TakenOver(Exception):
 
 
 class Story:
-    """The demo's steps.
-
-    `say` shows a caption, if it is given one, and returns False to end the demo.
-    """
+    """The demo's steps. `say` shows any caption it is given, and returns False to end the demo."""
 
     def __init__(self, client: Client, say: Callable[[str], bool], pause_s: float) -> None:
         self._client = client
@@ -88,10 +85,8 @@ class Story:
             return machine["state"] == "stopped"
 
         machine = self._until(count_down)
-        self._line(
-            f"  Stopped ({machine['reason']}). Only its disk is billed now: "
-            f"${machine['stopped_per_month']:.2f} a month."
-        )
+        cost = monthly(machine["stopped_per_month"])
+        self._line(f"  Stopped ({machine['reason']}). Only its disk is billed now: {cost}.")
 
     def _resume(self, checkpoint: str) -> None:
         self._line(f"$ gpud up {NAME} --idle 2m", pause=False)

@@ -11,7 +11,7 @@ import psutil
 
 from gpud.client import Client
 from gpud.daemon_process import lock_holder
-from gpud.demo.cleanup import clean_up_home
+from gpud.demo.home import clean_up_home
 from gpud.home import Home
 from tests.support.waiting import eventually
 
