@@ -4,12 +4,12 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from typing import Protocol, runtime_checkable
 
 from textual.app import App
 
 from gpud.client import Client
 from tui.background import in_background
+from tui.dialogs.dialog import Dialog
 from tui.exit_summary import exit_summary
 from tui.fleet import Fleet
 from tui.screens.help import HelpScreen
@@ -18,13 +18,6 @@ from tui.session import Session, ShowView
 from tui.widgets.demo_panel import Story
 
 TICK_S = 1.0
-
-
-@runtime_checkable
-class LiveScreen(Protocol):
-    """A screen that the app redraws every second, and at once when the daemon reports an event."""
-
-    def redraw(self) -> None: ...
 
 
 class GpudApp(App[None]):
@@ -65,7 +58,7 @@ class GpudApp(App[None]):
         self.session.feed.flush()
         self._announce()
         for screen in self.screen_stack:
-            if isinstance(screen, LiveScreen) and screen.is_mounted and self.is_running:
+            if isinstance(screen, MainScreen | Dialog) and screen.is_mounted and self.is_running:
                 screen.redraw()
 
     def action_help(self) -> None:

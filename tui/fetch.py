@@ -49,7 +49,7 @@ class Fetch(Generic[P, T]):
         self._session = session
         self._call = call
         self._after = (REFRESHED, *after)
-        self._lingers = debounce
+        self._debounces = debounce
         self._arguments: object = None
         self._version: object = None
         self._wanted_at = session.fleet.clock()
@@ -59,20 +59,16 @@ class Fetch(Generic[P, T]):
     def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> T | None:
         fleet = self._session.fleet
         if (arguments, keywords) != self._arguments:
-            self.cancel()
+            if self._task:
+                self._task.cancel()
             self._arguments, self._wanted_at = (arguments, keywords), fleet.clock()
-            self.value = self.error = self._version = None
+            self.value = self.error = self._version = self._task = None
         version = fleet.connections, [fleet.event_counts[kind] for kind in self._after]
         is_due = version != self._version or time.monotonic() - self._answered_at > self.every_s
         if is_due and fleet.is_live and self._task is None:
             self._version = version
             self._task = asyncio.create_task(self._ask(partial(self._call, *arguments, **keywords)))
         return self.value
-
-    def cancel(self) -> None:
-        if self._task:
-            self._task.cancel()
-        self._task = None
 
     def status_lines(self, what: str) -> list[Paragraph]:
         """Returns a line about the error or the wait, or nothing if the result is good."""
@@ -92,7 +88,7 @@ class Fetch(Generic[P, T]):
             require_daemon(self._session.client)
             return call()
 
-        await asyncio.sleep(DEBOUNCE_S * self._lingers)
+        await asyncio.sleep(DEBOUNCE_S * self._debounces)
         try:
             self.value, self.error = await in_background(ask), None
         except (GpudError, OSError) as error:

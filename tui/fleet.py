@@ -45,12 +45,8 @@ class Machine:
         return self.view["state"] in ("launching", "waiting", "moving")
 
     @property
-    def is_being_preempted(self) -> bool:
-        return self.view["is_being_preempted"]
-
-    @property
-    def is_out_of_budget(self) -> bool:
-        return self.view["stop_kind"] == "budget"
+    def can_be_held(self) -> bool:
+        return not (self.view["is_being_preempted"] or self.view["stop_kind"] == "budget")
 
     @property
     def can_start(self) -> bool:

@@ -20,12 +20,12 @@ def warnings(fleet: Fleet, held_by_key: Machine | None) -> list[Paragraph]:
 
 def _warning(fleet: Fleet, machine: Machine, is_held_by_key: bool) -> str:
     view, left = machine.view, fleet.stops_in_s(machine)
-    if machine.is_being_preempted or left is None:
+    if view["is_being_preempted"] or left is None:
         text = f"{machine.name}: {view['warning']}"
     else:
         why = view["stop_reason"] or view["reason"]
         text = f"{machine.name} stops in {countdown(left)}: {why}."
-    if machine.is_out_of_budget:
+    if view["stop_kind"] == "budget":
         return f"{text} Save your work, or raise the budget."
     return text + f" Press {key_of('machine.hold')} to hold it for 1h." * is_held_by_key
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from textual import on
 from textual.app import ComposeResult
@@ -12,7 +13,7 @@ from textual.widgets import Button, Input, Label
 
 from gpud.api import MachineView
 from gpud.errors import UsageError
-from gpud.util.wording import printable
+from gpud.util.wording import describe_work, printable
 from tui import styles
 from tui.actions import bindings
 from tui.fleet import Machine
@@ -26,10 +27,26 @@ MAX_IN_ONE_COLUMN = 2
 OnConfirm = Callable[[], object] | None  # None disables the confirm button.
 # Maps each field's label to its initial value and placeholder.
 Fields = Mapping[str, tuple[str, str]]
+T = TypeVar("T")
 
 
-class Dialog(ModalScreen[None]):
+class Modal(ModalScreen[T]):
+    """A screen that shows a box over the main one."""
+
     BINDINGS = bindings("dialog", "app")
+
+    def box(self, title: str, subtitle: str) -> Vertical:
+        box = Vertical(classes="box")
+        box.border_title, box.border_subtitle = Content(printable(title)), subtitle
+        return box
+
+    @on(Button.Pressed, "#cancel")
+    def action_cancel(self) -> None:
+        if self.is_active:
+            self.dismiss()
+
+
+class Dialog(Modal[None]):
     AUTO_FOCUS = ""
 
     def __init__(
@@ -64,9 +81,7 @@ class Dialog(ModalScreen[None]):
         return {label: text for label, it in self._inputs.items() if (text := it.value.strip())}
 
     def compose(self) -> ComposeResult:
-        with Vertical(classes="box") as box:
-            box.border_title = Content(printable(self._title))
-            box.border_subtitle = "tab chooses, enter presses"
+        with self.box(self._title, "tab chooses, enter presses") as box:
             if self._inputs:
                 box.add_class("-form")
                 box.border_subtitle = f"tab: next field, enter: to {self._confirm.label}"
@@ -109,11 +124,6 @@ class Dialog(ModalScreen[None]):
             self.dismiss()
             self.app.call_later(on_confirm)
 
-    @on(Button.Pressed, "#cancel")
-    def action_cancel(self) -> None:
-        if self.is_active:
-            self.dismiss()
-
     def _blocker(self) -> tuple[list[Paragraph], None] | None:
         # A newer machine may have the same name, and must not receive the change.
         if self.machine and self.machine.is_removed:
@@ -124,8 +134,6 @@ class Dialog(ModalScreen[None]):
 
 
 def work_at_risk(view: MachineView, change: str) -> list[Paragraph]:
-    if view["activity"] not in ("busy", "unknown"):
-        return []
-    doubt = "is" if view["activity"] == "busy" else "may be"
-    text = f"! {view['name']} {doubt} working: {view['reason']}. {change} ends its programs."
-    return [Paragraph(text, f"bold {styles.WARNING}")]
+    work = describe_work(view)
+    style = f"bold {styles.WARNING}"
+    return [Paragraph(f"! {work} {change} ends its programs.", style)] if work else []

@@ -3,6 +3,7 @@
 from functools import partial
 
 from gpud.api import MachineView
+from gpud.util.wording import monthly
 from tui.dialogs.dialog import Dialog, OnConfirm, work_at_risk
 from tui.fleet import Machine
 from tui.paragraph import Paragraph
@@ -34,9 +35,9 @@ def _consequences(view: MachineView) -> list[Paragraph]:
     until_removed = "until you delete it"
     if not view["disk_gb"]:
         return [Paragraph(f"If the cloud has made its disk, that is billed {until_removed}.")]
-    monthly = f"${view['stopped_per_month']:.2f} a month"
+    cost = monthly(view["stopped_per_month"])
     return [
         Paragraph(f"its {view['disk_gb']} GB disk, with every file on it", label="Kept:    "),
         Paragraph("running programs and memory", label="Lost:    "),
-        Paragraph(f"{monthly} for the disk, {until_removed}", label="Billed:  "),
+        Paragraph(f"{cost} for the disk, {until_removed}", label="Billed:  "),
     ]

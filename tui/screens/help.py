@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from textual.app import ComposeResult
-from textual.containers import Vertical
-from textual.screen import ModalScreen
 
 from tui import styles
-from tui.actions import ACTIONS, SCOPE_TITLES, bindings, key_of
+from tui.actions import ACTIONS, SCOPE_TITLES, key_of
+from tui.dialogs.dialog import Modal
 from tui.paragraph import Paragraph
 from tui.views.view import View
 from tui.widgets.lines import Pane
@@ -16,25 +15,17 @@ from tui.widgets.lines import Pane
 _GENERAL = ("view", "show", "list", "dialog", "app")
 
 
-class HelpScreen(ModalScreen[None]):
-    BINDINGS = bindings("dialog", "app")
-
+class HelpScreen(Modal[None]):
     def __init__(self, view: View[Any]) -> None:
         super().__init__()
         self._view = view
 
     def compose(self) -> ComposeResult:
-        with Vertical(classes="box") as box:
-            box.border_title = "Help"
-            box.border_subtitle = f"↑ ↓ scroll, {key_of('dialog.cancel')} closes"
+        with self.box("Help", f"↑ ↓ scroll, {key_of('dialog.cancel')} closes"):
             yield Pane()
 
     def on_mount(self) -> None:
         self.query_one(Pane).show(list(self._text())[:-1])
-
-    def action_cancel(self) -> None:
-        if self.is_active:
-            self.dismiss()
 
     def _text(self) -> Iterator[Paragraph]:
         for scope in dict.fromkeys([self._view.scope or "view", *_GENERAL, *SCOPE_TITLES]):

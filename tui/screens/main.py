@@ -32,10 +32,9 @@ from tui.views.view import View
 from tui.widgets.bars import KeyBar, Tabs
 from tui.widgets.demo_panel import DemoPanel, Story
 from tui.widgets.details import Details
-from tui.widgets.filter_input import FilterInput
 from tui.widgets.header import Header
 from tui.widgets.lines import AutoHidePane
-from tui.widgets.table import Table
+from tui.widgets.table import FilterInput, Table
 
 MIN_WIDTH, MIN_HEIGHT = 50, 16
 OVERVIEW_EVERY_S = 30
@@ -105,10 +104,6 @@ class MainScreen(Screen[None]):
     def on_table_moved(self) -> None:
         self._machines.pending_selection = None
         self._draw_selection()
-
-    def on_tabs_chosen(self, chosen: Tabs.Chosen) -> None:
-        self.show(chosen.view)
-        self.redraw()
 
     def on_input_changed(self) -> None:
         if self._filter.value != self._query_shown:

@@ -3,17 +3,13 @@
 from collections.abc import Collection
 
 from textual.app import ComposeResult
-from textual.containers import Vertical
-from textual.content import Content
-from textual.screen import ModalScreen
 from textual.widgets import Input
 
-from gpud.util.wording import printable
 from tui import styles
-from tui.actions import ACTIONS, Action, bindings
+from tui.actions import ACTIONS, Action
+from tui.dialogs.dialog import Modal
 from tui.table_model import Column, TableModel
-from tui.widgets.filter_input import FilterInput
-from tui.widgets.table import Table
+from tui.widgets.table import FilterInput, Table
 
 _COLUMNS: list[Column[Action]] = [
     Column("KEY", lambda action: (action.shown_as, styles.COMMAND), width=6),
@@ -21,9 +17,7 @@ _COLUMNS: list[Column[Action]] = [
 ]
 
 
-class Palette(ModalScreen[str | None]):
-    BINDINGS = bindings("dialog", "app")
-
+class Palette(Modal[str | None]):
     def __init__(self, offered: Collection[str], subject: str | None) -> None:
         super().__init__()
         self._subject = subject
@@ -35,10 +29,8 @@ class Palette(ModalScreen[str | None]):
         self._filter = FilterInput(self._table, "type to narrow")
 
     def compose(self) -> ComposeResult:
-        with Vertical(classes="box") as box:
-            title = f"Commands, for {self._subject}" if self._subject else "Commands"
-            box.border_title = Content(printable(title))
-            box.border_subtitle = "↑ ↓ choose, enter runs, esc closes"
+        title = f"Commands, for {self._subject}" if self._subject else "Commands"
+        with self.box(title, "↑ ↓ choose, enter runs, esc closes"):
             yield self._filter
             yield self._table
 
@@ -48,19 +40,14 @@ class Palette(ModalScreen[str | None]):
     def on_input_changed(self, changed: Input.Changed) -> None:
         """A command that begins with what was typed comes first, so that "stop" finds Stop."""
         start = changed.value.strip().lower()
-        self._model.fill(
-            sorted(self._actions, key=lambda it: not _search_text(it).startswith(start))
-        )
+        ordered = sorted(self._actions, key=lambda it: not _search_text(it).startswith(start))
+        self._model.fill(ordered)
         self._model.filter(changed.value)
         self._table.redraw()
 
     def on_input_submitted(self) -> None:
         if self.is_active and (action := self._model.selected):
             self.dismiss(action.id)
-
-    def action_cancel(self) -> None:
-        if self.is_active:
-            self.dismiss(None)
 
 
 def _search_text(action: Action) -> str:

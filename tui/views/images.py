@@ -5,6 +5,7 @@ from functools import partial
 
 from gpud.api import ImageView
 from gpud.util.durations import format_duration
+from gpud.util.wording import monthly
 from tui import styles
 from tui.actions import Commands, key_of
 from tui.dialogs.delete import delete_image
@@ -58,10 +59,8 @@ class ImagesView(View[ImageView]):
         yield labelled("Regions", _regions(row))
         driver = " ".join(filter(None, [row["driver"], row["driver_version"]])) or "not known"
         yield labelled("Boots", f"on {row['arch'] or MISSING}; driver: {driver}")
-        monthly, copy = row["cost_per_month"], row["copy_cost"]
-        yield labelled(
-            "Cost", f"up to ${monthly:.2f} a month; ${copy:.2f} to copy to another region"
-        )
+        storage, copy = monthly(row["cost_per_month"]), row["copy_cost"]
+        yield labelled("Cost", f"up to {storage}; ${copy:.2f} to copy to another region")
 
     def commands(self, row: ImageView | None) -> Commands:
         commands: Commands = {}

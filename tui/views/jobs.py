@@ -58,9 +58,9 @@ class JobsView(View[JobView]):
     def refresh(self) -> list[Paragraph]:
         jobs, pools = self._jobs(), self._pools() or []
         self.model.fill(jobs or ())
-        notes = self._jobs.status_lines("jobs") or self._pools.status_lines("pools") * bool(
-            self._pools.error
-        )
+        notes = self._jobs.status_lines("jobs")
+        if self._pools.error and not notes:
+            notes = self._pools.status_lines("pools")
         busiest = sorted(pools, key=lambda pool: (-pool["running"], -pool["queued"]))
         notes += map(_describe_pool, busiest[:MAX_POOLS])
         if rest := busiest[MAX_POOLS:]:
@@ -95,9 +95,8 @@ class JobsView(View[JobView]):
         if log and log.error and self.fleet.is_live:
             yield labelled("Log", f"{log.error} ({key_of('view.refresh')} tries again)", styles.BAD)
         if row["left"]:
-            yield labelled(
-                "Left", row["left"], styles.BAD if row["is_output_missing"] else styles.PLAIN
-            )
+            style = styles.BAD if row["is_output_missing"] else styles.PLAIN
+            yield labelled("Left", row["left"], style)
         elif row["output"]:
             yield labelled("Output", f"goes to {', '.join(row['outputs'])}")
         if row["deadline"] is not None and row["ended_at"] is None:
@@ -116,9 +115,8 @@ class JobsView(View[JobView]):
             commands["job.cancel"] = partial(self.session.open, CancelDialog, row)
         if row and self._log and not self._log.is_empty:
             node = ["--node", str(self._node)] * bool(self._node)
-            commands["job.whole_log"] = partial(
-                run_gpud, self.session, "logs", str(row["id"]), *node
-            )
+            words = ["logs", str(row["id"]), *node]
+            commands["job.whole_log"] = partial(run_gpud, self.session, *words)
         if row and len(row["machines"]) > 1:
             commands["job.next_node"] = self._next_node
         return commands

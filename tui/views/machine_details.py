@@ -5,7 +5,7 @@ from functools import partial
 
 from gpud.api import EventView, GpuView, MachineView, MinuteView
 from gpud.util.durations import format_duration
-from gpud.util.wording import describe_guard, dollars, gpu_label, hourly
+from gpud.util.wording import describe_guard, dollars, gpu_label, hourly, monthly
 from tui import styles
 from tui.actions import key_of
 from tui.fetch import Fetch
@@ -34,19 +34,15 @@ class MachineDetails:
         machine.add_events(earlier_events)
         yield from _problems(machine)
         yield _state(fleet, machine)
-        if machine.is_starting:
-            if view["cloud"]:
-                yield labelled(
-                    "Machine", f"{_hardware(view)}, at {hourly(view['price_per_hour'] or 0)}"
-                )
-        else:
-            if fleet.is_live:
-                yield from (
-                    labelled(f"GPU {at}", _reading(gpu)) for at, gpu in enumerate(view["gpus"])
-                )
+        if not machine.is_starting:
+            for at, gpu in enumerate(view["gpus"] if fleet.is_live else ()):
+                yield labelled(f"GPU {at}", _reading(gpu))
             if minutes:
                 yield _chart(minutes, fleet.clock(), is_tall=height >= TALL_HEIGHT)
             yield from self._terms(machine)
+        elif view["cloud"]:
+            price = hourly(view["price_per_hour"] or 0)
+            yield labelled("Machine", f"{_hardware(view)}, at {price}")
         for count, line in enumerate(machine.log):
             yield labelled("" if count else "Set-up", line, styles.DIM)
         if self._history.error:
@@ -65,8 +61,8 @@ class MachineDetails:
                 cost += f"; {dollars(row['total'])} this month, {dollars(row['idle'])} of it idle"
         yield labelled("Cost", cost)
         if view["disk_gb"]:
-            monthly = f"${view['stopped_per_month']:.2f} a month while stopped"
-            yield labelled("Disk", f"{view['disk_gb']} GB, {monthly}")
+            storage = monthly(view["stopped_per_month"])
+            yield labelled("Disk", f"{view['disk_gb']} GB, {storage} while stopped")
         yield labelled("Policy", view["idle"])
         if view["state"] == "running" and self._fleet.is_live:
             style = styles.PLAIN if view["guarded"] else styles.BAD
@@ -92,15 +88,11 @@ def _problems(machine: Machine) -> Iterator[Paragraph]:
 
 
 def _state(fleet: Fleet, machine: Machine) -> Paragraph:
-    view = machine.view
+    view, reason = machine.view, machine.view["reason"]
     if not fleet.is_live:
-        return labelled(
-            "State", f"{view['state']} when last heard of ({view['reason']})", styles.DIM
-        )
+        return labelled("State", f"{view['state']} when last heard of ({reason})", styles.DIM)
     text = f"{view['state']} for {format_duration(fleet.clock() - view['since'])}"
-    text += (
-        f", {view['activity']}: {view['reason']}" if view["activity"] else f" ({view['reason']})"
-    )
+    text += f", {view['activity']}: {reason}" if view["activity"] else f" ({reason})"
     if held := fleet.hold_s(machine):
         text += f"; its hold ends in {countdown(held)}"
     if (left := fleet.stops_in_s(machine)) is not None:

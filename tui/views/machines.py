@@ -92,7 +92,7 @@ class MachinesView(View[Machine]):
 
     def most_urgent(self) -> Machine | None:
         """Picks the machine for the hold key among those about to stop, the selected one first."""
-        warned = [m for m in self.fleet.warned if not (m.is_being_preempted or m.is_out_of_budget)]
+        warned = [machine for machine in self.fleet.warned if machine.can_be_held]
         selected = self.model.selected
         return selected if selected in warned else next(iter(warned), None)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpud.api import Filters, OfferList, OfferView, QuotaView
 from gpud.util.durations import format_duration
-from gpud.util.wording import gpu_label, hourly, sparkline
+from gpud.util.wording import gpu_label, hourly, price_trend
 from tui import styles
 from tui.actions import Commands, key_of
 from tui.dialogs.fields import fields_of, filters_of
@@ -22,7 +22,6 @@ from tui.views.view import View
 
 FIRST_ROWS = 200
 EVERY_S = 300
-TREND_WIDTH = 30
 TREND_CANDIDATES = 20
 _EVERYTHING = Filters(market="any")
 
@@ -113,9 +112,7 @@ class OffersView(View[Row]):
         yield labelled("Total", _sum(offer))
         age = format_duration(offer["price_age_s"])
         yield labelled("Price", f"{offer['market']} in {row.place}; {offer['source']}, {age} old")
-        yield labelled(
-            "Trend", _trend(self._trend(row.key, _filters_for(offer))) or self._why_no_trend()
-        )
+        yield labelled("Trend", self._describe_trend(row))
         yield labelled("Risk", _risk(offer))
         yield labelled("Quota", self._headroom(offer))
 
@@ -137,20 +134,20 @@ class OffersView(View[Row]):
         days = next((each.get("history", []) for each in offers if _row(each).key == key), [])
         return [price for _, price in days]
 
-    def _why_no_trend(self) -> str:
-        if self._trend.value is None:
+    def _describe_trend(self, row: Row) -> str:
+        prices = self._trend(row.key, filters_of(fields_of(row.offer)))
+        if prices is None:
             return self._trend.error or "…"
-        return "none yet: it takes two days of prices"
+        if len(prices) < 2:
+            return "none yet: it takes two days of prices"
+        span = f"{min(prices):.4f} to {max(prices):.4f} over {len(prices)} days"
+        return f"{price_trend(prices)}  {span}"
 
     def _headroom(self, offer: OfferView) -> str:
-        found = self._quotas(_filters_for(offer))
+        found = self._quotas(filters_of(fields_of(offer)))
         if found is None:
             return self._quotas.error or "…"
         return "; ".join(map(_room, found["quotas"])) or "not known, so a launch is tried"
-
-
-def _filters_for(offer: OfferView) -> Filters:
-    return filters_of(fields_of(offer))
 
 
 def _sum(offer: OfferView) -> str:
@@ -162,14 +159,6 @@ def _sum(offer: OfferView) -> str:
     }
     terms = " + ".join(f"{amount:.4f} {name}" for name, amount in parts.items() if amount)
     return f"{hourly(offer['total_per_hour'])} = {terms}"
-
-
-def _trend(prices: list[float] | None) -> str | None:
-    if not prices or len(prices) < 2:
-        return None
-    step = -(-len(prices) // TREND_WIDTH)
-    drawn = sparkline(prices[::-1][::step][::-1], floor=min(prices))
-    return f"{drawn}  {min(prices):.4f} to {max(prices):.4f} over {len(prices)} days"
 
 
 def _risk(offer: OfferView) -> str:

@@ -73,11 +73,10 @@ class QuotasView(View[QuotaView]):
         return [request for request in requests if _key(request["quota"]) == _key(quota)]
 
     def _latest_request(self, quota: QuotaView) -> str | Cell:
-        for request in self._requests(quota)[-1:]:
-            return f"{request['status']}: {request['new_limit']:g}", _STATUS_STYLES[
-                request["status"]
-            ]
-        return ""
+        if not (requests := self._requests(quota)):
+            return ""
+        status, limit = requests[-1]["status"], requests[-1]["new_limit"]
+        return f"{status}: {limit:g}", _STATUS_STYLES[status]
 
     def _is_unusable(self, quota: QuotaView) -> bool:
         return quota["limit"] == 0 and not self._requests(quota)

@@ -1,17 +1,16 @@
 """The tab bar and the key bar. A bar never wraps: an item that does not fit is left out."""
 
-from abc import abstractmethod
 from collections.abc import Collection, Sequence
 
 from textual.content import Content
 from textual.events import Click
-from textual.message import Message
 
 from gpud.util.wording import printable
 from tui import styles
 from tui.actions import ACTIONS, key_of
+from tui.session import ShowView
 from tui.table_model import Cell
-from tui.widgets.lines import Lines
+from tui.widgets.lines import Pane
 
 _GAP = "  "
 _ALWAYS_OFFERED = ("view.palette", "app.help", "app.quit")
@@ -34,28 +33,7 @@ def _content(part: Part) -> Content:
     return part if isinstance(part, Content) else Content.styled(printable(part[0]), part[1])
 
 
-class Bars(Lines, can_focus=False):
-    def __init__(self) -> None:
-        super().__init__()
-        self._bars: list[Content] = []
-
-    @abstractmethod
-    def bars(self, width: int) -> list[Content]: ...
-
-    def lay_out(self, width: int) -> int:
-        self._bars = self.bars(width)
-        return len(self._bars)
-
-    def line(self, index: int) -> Content:
-        return self._bars[index]
-
-
-class Tabs(Bars):
-    class Chosen(Message):
-        def __init__(self, view: str) -> None:
-            super().__init__()
-            self.view = view
-
+class Tabs(Pane, can_focus=False):
     def __init__(self, names: Collection[str]) -> None:
         super().__init__()
         self.current = ""
@@ -63,7 +41,7 @@ class Tabs(Bars):
         self._names = names
         self._labels: dict[str, str] = {}
 
-    def bars(self, width: int) -> list[Content]:
+    def lines(self, width: int) -> list[Content]:
         for is_tight in (False, True):
             self._labels = {name: self._label(name, is_tight) for name in self._names}
             if sum(map(len, self._labels.values())) + len(self.count) <= width:
@@ -81,7 +59,7 @@ class Tabs(Bars):
         x = click.x - self.gutter.left
         for name, label in self._labels.items():
             if (x := x - len(label)) < 0:
-                self.post_message(self.Chosen(name))
+                self.post_message(ShowView(name))
                 return
 
     def _label(self, name: str, is_tight: bool) -> str:
@@ -89,12 +67,12 @@ class Tabs(Bars):
         return f" {key} " if is_tight and name != self.current else f" {key} {name.title()} "
 
 
-class KeyBar(Bars):
+class KeyBar(Pane, can_focus=False):
     """Shows the keys that apply now. Those that do not fit are still in the palette."""
 
     offered: Collection[str] = ()
 
-    def bars(self, width: int) -> list[Content]:
+    def lines(self, width: int) -> list[Content]:
         keys = {
             action.id: Content.assemble((action.shown_as, styles.COMMAND), f" {action.label}")
             for action in ACTIONS

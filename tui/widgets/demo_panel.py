@@ -6,7 +6,6 @@ from collections.abc import Callable
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.content import Content
-from textual.message import Message
 from textual.widgets import Static
 
 from gpud.errors import GpudError
@@ -30,11 +29,6 @@ class _Transcript(Pane):
 
 
 class DemoPanel(Vertical):
-    class Output(Message):
-        def __init__(self, paragraphs: list[Paragraph]) -> None:
-            super().__init__()
-            self.paragraphs = paragraphs
-
     def __init__(self, story: Story, home: Home) -> None:
         super().__init__()
         self.is_playing = True
@@ -56,18 +50,18 @@ class DemoPanel(Vertical):
     def on_unmount(self) -> None:
         self.is_playing = False
 
-    def on_demo_panel_output(self, output: Output) -> None:
-        self._paragraphs += output.paragraphs
-        self._pane.show(self._paragraphs)
-
     def take_over(self) -> None:
         self._end("Demo: you have taken over")
+
+    def _add(self, paragraphs: list[Paragraph]) -> None:
+        self._paragraphs += paragraphs
+        self._pane.show(self._paragraphs)
 
     async def _play(self) -> None:
         try:
             await in_background(lambda: self._story(self._say))
         except GpudError as error:
-            self.post_message(self.Output([Paragraph(f"Error: {error}", styles.BAD)]))
+            self.call_later(self._add, [Paragraph(f"Error: {error}", styles.BAD)])
             self._end("Demo: the story broke off")
         else:
             self._end("Demo: the story is over, and the sandbox is yours")
@@ -79,7 +73,7 @@ class DemoPanel(Vertical):
                 Paragraph(line, styles.COMMAND if line.startswith("$ ") else styles.PLAIN)
                 for line in text.split("\n")
             ]
-            self.post_message(self.Output(lines))
+            self.call_later(self._add, lines)
         return self.is_playing
 
     def _end(self, title: str) -> None:
@@ -88,10 +82,6 @@ class DemoPanel(Vertical):
         self.is_playing = False
         self.border_title = title
         home = printable(shlex.quote(str(self._home.folder)))
-        self._hint.update(
-            Content.assemble(
-                "Until you quit, any command (up, ssh, why) works from another terminal:\n",
-                (f"GPUD_HOME={home} gpud status", styles.COMMAND),
-            )
-        )
+        hint = "Until you quit, any command (up, ssh, why) works from another terminal:\n"
+        self._hint.update(Content.assemble(hint, (f"GPUD_HOME={home} gpud status", styles.COMMAND)))
         self._hint.display = True

@@ -10,19 +10,20 @@ from gpud.util.wording import dollars, hourly
 from tui import styles
 from tui.fleet import Fleet
 from tui.table_model import Cell
-from tui.widgets.bars import Bars, spread
+from tui.widgets.bars import spread
+from tui.widgets.lines import Pane
 
 STALE_AFTER_S = 20  # Guards report every few seconds, so a longer silence is suspect.
 NEAR_BUDGET = 0.8
 
 
-class Header(Bars):
+class Header(Pane, can_focus=False):
     def __init__(self, fleet: Fleet) -> None:
         super().__init__()
         self.overview: Overview | None = None
         self._fleet = fleet
 
-    def bars(self, width: int) -> list[Content]:
+    def lines(self, width: int) -> list[Content]:
         status = [("gpud", "bold"), self._connection(), *self._clouds()]
         return [spread(status, list(self._counts()), width), spread([*self._money()], [], width)]
 

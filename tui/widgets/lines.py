@@ -82,8 +82,11 @@ class Pane(Lines):
         self._blocks = list(blocks)
         self.redraw()
 
+    def lines(self, width: int) -> list[Content]:
+        return [line for block in self._blocks for line in block.wrap(width)]
+
     def lay_out(self, width: int) -> int:
-        self._lines = [line for block in self._blocks for line in block.wrap(width)]
+        self._lines = self.lines(width)
         return len(self._lines)
 
     def line(self, index: int) -> Content:

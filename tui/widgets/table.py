@@ -1,16 +1,19 @@
 """Draws a `TableModel`. Textual's DataTable would render every cell again on each change."""
 
-from typing import Any
+from typing import Any, ClassVar
 
+from textual.binding import BindingType
 from textual.content import Content
 from textual.events import Click
 from textual.message import Message
+from textual.widgets import Input
 
 from gpud.util.wording import printable, shortened
 from tui import styles
 from tui.table_model import GAP, Cell, TableModel
 from tui.widgets.lines import Lines
 
+LONGEST_QUERY = 200
 _MARKS_WIDTH = 2  # One column holds the cursor, and one the row's mark.
 
 
@@ -80,3 +83,19 @@ class Table(Lines):
             padded = text.rjust(width) if column.is_number else shortened(text, width).ljust(width)
             parts += [(printable(padded), style), " " * GAP]
         return Content.assemble(*parts)
+
+
+class FilterInput(Input):
+    """A text field that filters a table. The up and down keys still move its cursor."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [("up", "step(-1)", ""), ("down", "step(1)", "")]
+
+    def __init__(self, table: Table, hint: str) -> None:
+        super().__init__(
+            placeholder=hint, compact=True, select_on_focus=False, max_length=LONGEST_QUERY
+        )
+        self.cursor_blink = False
+        self._table = table
+
+    def action_step(self, lines: int) -> None:
+        self._table.action_move(lines)
