@@ -56,10 +56,7 @@ def what_to_relax(offers: Sequence[Offer], requirements: Requirements) -> str:
 
 
 def _unknown_name(flag: str, names: Sequence[str], known: set[str], is_alone: bool) -> str | None:
-    """Suggests a known name for a mistyped one.
-
-    `is_alone` says that no known name was given too.
-    """
+    """Suggests a known name for a mistyped one. `is_alone` says that no known one was given."""
     import difflib  # Only a mistyped name needs this import.
 
     for name in names:

@@ -3,16 +3,18 @@
 The SDK's errors pass through unchanged.
 """
 
+import json
 import math
 import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-import msgspec
-from msgspec import Struct, field
+from msgspec import Struct, structs
 
+from pricing.cuda import required_module
 from pricing.gpus import identify
 from pricing.offers import Driver, Market, Offer
 
@@ -31,7 +33,6 @@ CPU_TYPES = ("m5.large", "m6i.large", "m6i.2xlarge", "m6g.large")
 MOST_FILTER_VALUES = 200
 
 _WANTED_TYPES: "FilterTypeDef" = {"Name": "instance-type", "Values": ["g*", "p*", *CPU_TYPES]}
-_OLDEST_FOR_OPEN_DRIVER = (7, 5)  # Turing
 _TYPES_PER_QUERY = 48  # a filter's value holds 1,024 characters
 _PLAIN_LINUX = {
     "operation": "RunInstances",
@@ -128,9 +129,12 @@ def on_demand_prices(
     """The Linux prices by type, which hold in every zone of the region."""
     prices = {}
     for names in batches(types, _TYPES_PER_QUERY):
-        for item in _products(price_list, region, names):
-            if per_hour := item.per_hour():
-                prices[item.product.attributes.instance_type] = Price(per_hour, now)
+        for product in _products(price_list, region, names):
+            # One odd item leaves one type unpriced, not all of them.
+            with suppress(ValueError, LookupError, TypeError, AttributeError):
+                name, per_hour = _hourly_price(product)
+                if per_hour:
+                    prices[name] = Price(per_hour, now)
     return prices
 
 
@@ -200,9 +204,9 @@ def _read_type(record: "InstanceTypeInfoTypeDef") -> InstanceType | None:
     unfit = None
     if share < 1:
         unfit = "a slice of a GPU needs the GRID driver, which the default image lacks"
-    elif gpu and gpu.compute_capability and gpu.compute_capability < _OLDEST_FOR_OPEN_DRIVER:
+    elif gpu and required_module(gpu.name) == "proprietary":
         unfit = f"the {gpu.family} needs the proprietary driver, which the default image lacks"
-    return msgspec.structs.replace(
+    return structs.replace(
         plain,
         gpu=gpu.name if gpu else device["Name"],
         gpu_count=share if share < 1 else device["Count"],
@@ -226,40 +230,7 @@ def _dollars(text: str) -> float | None:
     return amount if 0 < amount < math.inf else None
 
 
-class _Attributes(Struct, rename="camel"):
-    instance_type: str
-
-
-class _Product(Struct):
-    attributes: _Attributes
-
-
-class _Dimension(Struct, rename="camel"):
-    unit: str
-    price_per_unit: dict[str, str]
-
-
-class _Term(Struct, rename="camel"):
-    price_dimensions: dict[str, _Dimension]
-
-
-class _Terms(Struct):
-    on_demand: dict[str, _Term] = field(name="OnDemand")  # the reserved terms beside it are skipped
-
-
-class _Item(Struct):
-    product: _Product
-    terms: _Terms
-
-    def per_hour(self) -> float | None:
-        for term in self.terms.on_demand.values():
-            for dimension in term.price_dimensions.values():
-                if dimension.unit == "Hrs":
-                    return _dollars(dimension.price_per_unit.get("USD", ""))
-        return None
-
-
-def _products(price_list: "PricingClient", region: str, types: list[str]) -> Iterator[_Item]:
+def _products(price_list: "PricingClient", region: str, types: list[str]) -> Iterator[str]:
     filters: list[ProductFilter] = [
         {"Type": "TERM_MATCH", "Field": name, "Value": value}
         for name, value in {**_PLAIN_LINUX, "regionCode": region}.items()
@@ -269,8 +240,18 @@ def _products(price_list: "PricingClient", region: str, types: list[str]) -> Ite
         ServiceCode="AmazonEC2", FormatVersion="aws_v1", Filters=filters
     )
     for page in pages:
-        for text in page["PriceList"]:
-            try:
-                yield msgspec.json.decode(text, type=_Item)
-            except msgspec.DecodeError:
-                continue  # one odd item leaves one type unpriced, not all of them
+        yield from page["PriceList"]
+
+
+def _hourly_price(product: str) -> tuple[str, float | None]:
+    """Returns the instance type of a price list's item, and its on-demand price."""
+    item = json.loads(product)
+    dimensions = (
+        dimension
+        for term in item["terms"]["OnDemand"].values()
+        for dimension in term["priceDimensions"].values()
+    )
+    dollars = next(
+        (each["pricePerUnit"]["USD"] for each in dimensions if each["unit"] == "Hrs"), ""
+    )
+    return item["product"]["attributes"]["instanceType"], _dollars(dollars)

@@ -17,10 +17,7 @@ class Pace:
         self._due_at = self._closed_until = -math.inf
 
     def await_turn(self, patience_s: float) -> None:
-        """Waits until a request may go.
-
-        Raises if the feed has asked for a pause beyond `patience_s`.
-        """
+        """Waits until a request may go. Raises if the feed asks for a pause beyond `patience_s`."""
         deadline = time.monotonic() + patience_s
         while True:
             with self._lock:

@@ -68,25 +68,16 @@ def read_offers(file: TextIO, cloud: str, source: str, priced_at: float) -> list
             shapes[described] = _shape(row)
         if (shape := shapes[described]) is None:
             continue
+        name, specs = shape.instance_type, shape[1:]
         for column, market in PRICE_COLUMNS.items():
             if not (price := row.number(column)):
                 continue
             region = sys.intern(row.name("Region").lower())
             zone = row.name("AvailabilityZone") if row.text("AvailabilityZone") else region
-            offer = Offer(
-                cloud,
-                region,
-                sys.intern(zone.lower()),
-                shape.instance_type,
-                market,
-                price,
-                priced_at,
-                source,
-                *shape[1:],
-            )
-            # The public lists repeat some rows. The higher price is kept, so that no cost is
-            # understated.
-            key = offer.key if shape.instance_type else (*offer.key, shape.gpu, shape.gpu_count)
+            zone = sys.intern(zone.lower())
+            offer = Offer(cloud, region, zone, name, market, price, priced_at, source, *specs)
+            key = offer.key if name else (*offer.key, shape.gpu, shape.gpu_count)
+            # The public lists repeat some rows. The higher price is kept, to understate no cost.
             if offers.setdefault(key, offer).price_per_hour < price:
                 offers[key] = offer
     if not (whole := list(whole_machines(offers.values()))):

@@ -29,9 +29,8 @@ class CatalogTable:
     """A cursor over the rows, whose errors name the line, the value and the fix."""
 
     def __init__(self, file: TextIO) -> None:
-        self._header_line, delimiter, header = _find_header(file)
-        self._header = header
-        self._places = {column: header.index(column) for column in header if column}
+        self._header_line, delimiter, self._header = _find_header(file)
+        self._places = {column: place for place, column in enumerate(self._header) if column}
         self._reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
         self._cells: list[str] = []
         self._line = self._header_line

@@ -1,6 +1,6 @@
 """What an hour on an offer costs in all. docs/ranking.md states the assumptions."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
@@ -13,8 +13,7 @@ HOURS_LOST = 0.5  # hours lost to each interruption: the restart, and work done 
 # interruptions a day for a cloud's worst rating; its best is taken to have none
 WORST_RATED_PER_DAY = 2
 PER_DAY_FOR_A_MISHAP = 1
-# At most this many refusals and preemptions count for one offer, as a wait for room is refused many
-# times over.
+# A wait for room is refused many times over, so only this many mishaps count for one offer.
 MOST_MISHAPS = 5
 
 _MIDDLE = 0.5
@@ -130,13 +129,10 @@ def risk_standings(offers: Iterable[Offer]) -> Standings:
     Only the order of a cloud's ratings matters, and every cloud's offers average one half.
     """
     rated = Counter((o.cloud, o.risk) for o in offers if o.risk is not None and o.market == "spot")
-    by_cloud: dict[str, dict[float, int]] = defaultdict(dict)
+    totals = Counter(cloud for cloud, _ in rated.elements())
+    better: Counter[str] = Counter()
+    standings: dict[str, dict[float, float]] = {cloud: {} for cloud in totals}
     for (cloud, risk), count in sorted(rated.items()):
-        by_cloud[cloud][risk] = count
-    standings: dict[str, dict[float, float]] = {cloud: {} for cloud in by_cloud}
-    for cloud, counts in by_cloud.items():
-        better, total = 0, sum(counts.values())
-        for risk, count in counts.items():
-            standings[cloud][risk] = (better + count / 2) / total
-            better += count
+        standings[cloud][risk] = (better[cloud] + count / 2) / totals[cloud]
+        better[cloud] += count
     return standings

@@ -26,6 +26,8 @@ RECENT_S = 600
 # Moves end once they have cost this share of the work's on-demand price, so that there is a bound.
 MOVE_SHARE = 0.1
 
+_OVERRUN = "it has run longer than it was said to take"
+
 Outcome = Literal["started", "refused", "preempted"]
 
 
@@ -75,9 +77,8 @@ def remember(memory: Memory, now: float, key: str, what: Outcome, move_cost: flo
     """
     setbacks, last = dict(memory.setbacks), memory.setbacks.get(key)
     if what == "refused":
-        setbacks[key] = Setback(
-            now, now if not last or last.full_since is None else last.full_since
-        )
+        full_since = now if not last or last.full_since is None else last.full_since
+        setbacks[key] = Setback(now, full_since)
     elif what == "preempted":
         setbacks[key] = Setback(now)
     elif last:
@@ -90,19 +91,15 @@ def place(situation: Situation, memory: Memory) -> Decision:
     current = next((o for o in situation.options if o.key == situation.current), None)
     allowed = [option for option in situation.options if limits.may_start(option)]
     if current and situation.work_left_s <= 0:
-        return Decision(
-            (current.key,), "staying, though it has run longer than it was said to take"
-        )
+        return Decision((current.key,), f"staying, though {_OVERRUN}")
     # If the job stopped here, the limits would not let it start here again.
     if current and current not in allowed:
-        if limits.may_stay(current):
-            return _stay(current, limits)
-        return _safety_net(limits)
+        return _stay(current, limits) if limits.may_stay(current) else _safety_net(limits)
     if not limits.on_demand or not any(option.is_spot for option in allowed):
         return _stay(current, limits) if current else _safety_net(limits)
     if situation.work_left_s <= 0:
         keys = limits.in_turn(sorted(allowed, key=lambda option: option.price_per_hour))
-        return Decision(keys, "not waiting, as it has run longer than it was said to take")
+        return Decision(keys, f"not waiting, as {_OVERRUN}")
     costs = _Costs(limits, allowed)
     return _stay_or_move(limits, costs, current) if current else _start_or_wait(limits, costs)
 

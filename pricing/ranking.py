@@ -11,6 +11,9 @@ from pricing.gpus import throughput
 from pricing.matching import SkipKind, matching_offers, why_skipped
 from pricing.offers import Fees, Offer, Requirements
 
+# At one price on-demand sorts before spot, which is also the better buy.
+_TIE_BREAKERS = ("offer.market", "offer.cloud", "offer.region", "offer.zone", "offer.instance_type")
+
 
 class RankedOffer(Struct, frozen=True, gc=False):
     offer: Offer
@@ -45,8 +48,7 @@ def rank(
         RankedOffer(offer, parts(offer).total, *why_skipped(offer, requirements))
         for offer in matching_offers(offers, requirements)
     ]
-    # At one price on-demand sorts before spot, which is also the better buy.
-    ranked.sort(key=_total_then_names)
+    ranked.sort(key=attrgetter("total_per_hour", *_TIE_BREAKERS))
     if outlook.by == "perf":
         ranked.sort(key=_total_per_tflops)
     usable = [each for each in ranked if each.skipped is None]
@@ -56,13 +58,3 @@ def rank(
 def _total_per_tflops(ranked: RankedOffer) -> float:
     tflops = throughput(ranked.offer)
     return ranked.total_per_hour / tflops if tflops else math.inf
-
-
-_total_then_names = attrgetter(
-    "total_per_hour",
-    "offer.market",
-    "offer.cloud",
-    "offer.region",
-    "offer.zone",
-    "offer.instance_type",
-)

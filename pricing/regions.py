@@ -25,10 +25,7 @@ GROUPS = tuple(_MEMBERS)
 
 
 def in_regions(region: str, names: Iterable[str]) -> bool:
-    """Says whether one of `names` is the region or a group that holds it.
-
-    False if there are none.
-    """
+    """Whether one of `names` is the region or a group that holds it. False if there are none."""
     return any(
         name == region or (name in _MEMBERS and _MEMBERS[name].fullmatch(region))
         for name in map(plain_name, names)
