@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpud.sync.ends import Machines
+from gpud.client import Client
 from gpud.sync.side import Side
 
 SHOWN_FROM_BYTES = 5 * 10**9
@@ -20,7 +20,7 @@ class Charge(NamedTuple):
     reason: str
 
 
-def site_of(side: Side, machines: Machines) -> Site | None:
+def site_of(side: Side, client: Client) -> Site | None:
     """Returns None for this computer, and for a service whose prices are not known."""
     from gpud.sync.buckets.bucket import BucketSide
 
@@ -29,15 +29,8 @@ def site_of(side: Side, machines: Machines) -> Site | None:
         return Site(service.cloud, service.region()) if service.is_vendor_service else None
     if not side.host:
         return None
-    (machine,) = machines.status(side.host)
+    (machine,) = client.status(side.host)
     return Site(machine["cloud"], machine["region"]) if machine["cloud"] else None
-
-
-def payer_of(side: Side) -> str:
-    """Names who pays for a requester-pays bucket, and is empty for any other end."""
-    from gpud.sync.buckets.bucket import BucketSide
-
-    return side.service.payer if isinstance(side, BucketSide) else ""
 
 
 def charge(size: int, origin: Site | None, target: Site | None) -> Charge | None:

@@ -5,8 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from gpud.client import Client
+from gpud.errors import UsageError
 from gpud.sync.buckets.bucket import BucketSide
 from gpud.sync.buckets.s3 import S3
+from gpud.sync.ends import Ends
 from gpud.sync.machine import RemoteTree
 from gpud.sync.model import Options
 from gpud.sync.recorder import Recorder
@@ -34,6 +37,27 @@ _TASKS_PER_CALL = 2000
 _LONGEST_POLL_S = 0.25
 
 
+def open_direct(
+    ends: Ends, options: Options, client: Client, recorder: Recorder
+) -> "Direct | None":
+    """Returns None if the data must go through this computer after all."""
+    uploads = ends.destination.is_bucket
+    bucket = ends.destination if uploads else ends.source
+    machine = ends.source if uploads else ends.destination
+    assert isinstance(bucket, BucketSide) and isinstance(machine.end, RemoteTree)
+    if options.vm_identity:
+        if client.status(machine.host)[0]["cloud"] != bucket.service.cloud:
+            raise UsageError(f"--vm-identity needs {machine.host} to be in the bucket's cloud.")
+    elif why := bucket.service.why_no_grant:
+        if options.detach:
+            raise UsageError(f"--detach needs the machine to reach the bucket itself, but {why}.")
+        recorder.display.note(f"The data goes through this computer, as {why}.")
+        return None
+    direct = Direct(bucket, machine.end, uploads, options, recorder)
+    bucket.digests_elsewhere = direct.digests
+    return direct
+
+
 class Direct:
     def __init__(
         self,
@@ -41,42 +65,44 @@ class Direct:
         tree: RemoteTree,
         uploads: bool,
         options: Options,
+        recorder: Recorder,
     ) -> None:
         self._bucket = bucket
         self._tree = tree
         self._uploads = uploads
         self._options = options
+        self._recorder = recorder
+        self._job = f"{recorder.ledger.id}-{recorder.ledger.direction}"
         # The key is a file and the index of a part.
         self._checksums: dict[tuple[Entry, int], Outcome[str]] = {}
 
-    def reattach(self, job: str, recorder: Recorder) -> None:
+    def reattach(self) -> None:
         """Follows a transfer that an earlier command left running, and records its results."""
-        progress = self._tree.ask(JobProgress | None, "job_progress", job, 0)
+        report, display = self._recorder.report, self._recorder.display
+        progress = self._tree.ask(JobProgress | None, "job_progress", self._job, 0)
         if progress and progress.is_running:
-            recorder.observer.note(
-                f"{self._tree.channels.machine} is still at an earlier transfer."
-            )
-            recorder.report.is_detached = self._options.detach
-        if progress and not recorder.report.is_detached:
-            self._follow(job, recorder)
-            recorder.report.failed.clear()  # This run tries those files again.
-            recorder.report.conflicts.clear()
+            display.note(f"{self._tree.channels.machine} is still at an earlier transfer.")
+            report.is_detached = self._options.detach
+        if progress and not report.is_detached:
+            self._follow()
+            report.failed.clear()  # This run tries those files again.
+            report.conflicts.clear()
 
-    def copy(self, job: str, entries: Sequence[Entry], recorder: Recorder) -> None:
+    def copy(self, entries: Sequence[Entry]) -> None:
         """Starts the transfer again whenever its access expires, while it makes progress."""
-        report, idle_rounds = recorder.report, 0
+        report, display, idle_rounds = self._recorder.report, self._recorder.display, 0
         while entries:
-            self._launch(job, entries, recorder)
-            if self._options.detach and not self._is_refused_for_checksums(job):
+            self._launch(entries)
+            if self._options.detach and not self._is_refused_for_checksums():
                 report.is_detached = True
                 return
-            ending, has_moved = self._follow(job, recorder)
+            ending, has_moved = self._follow()
             idle_rounds = 0 if has_moved else idle_rounds + 1
             if ending.kind == "done":
                 return
             if ending.kind == "needs checksums" and not self._bucket.needs_checksums:
                 self._bucket.needs_checksums, idle_rounds = True, 0
-                recorder.observer.note("The bucket demands checksums, so each file is read first.")
+                display.note("The bucket demands checksums, so each file is read first.")
             elif ending.kind != "expired" or idle_rounds == 2:
                 raise Broken(
                     f"{self._tree.channels.machine} stopped its transfer: {ending.text}. If it "
@@ -92,14 +118,14 @@ class Direct:
             digests += self._tree.each(str, "job_digests", tasks, self._spec(batch))
         return digests
 
-    def _is_refused_for_checksums(self, job: str) -> bool:
+    def _is_refused_for_checksums(self) -> bool:
         """Awaits S3's first answer before detaching, as only this computer can sign a checksum."""
         is_signed_here = isinstance(self._bucket.service, S3) and not self._options.vm_identity
         if not (self._uploads and is_signed_here) or self._bucket.needs_checksums:
             return False
         answers = {"copied", "bytes", *ENDINGS}
-        with self._cancelled_by_ctrl_c(job):
-            for event in self._events(job):
+        with self._cancelled_by_ctrl_c():
+            for event in self._events():
                 if event.kind in ("failed", "conflict"):
                     # A failed file reports its bytes too, so they no longer show success.
                     answers.discard("bytes")
@@ -109,9 +135,9 @@ class Direct:
 
     def _read_checksums(self, entries: Sequence[Entry]) -> None:
         parts = [(entry, index) for entry in entries for index in range(_count_requests(entry))]
-        for batch in slices([p for p in parts if p not in self._checksums], _TASKS_PER_CALL):
-            found = self._tree.each(str, "job_checksums", batch)
-            self._checksums.update(zip(batch, found, strict=True))
+        unread = [part for part in parts if part not in self._checksums]
+        found = self._tree.each(str, "job_checksums", unread)
+        self._checksums.update(zip(unread, found, strict=True))
 
     def _checksum(self, entry: Entry, step: str) -> dict[str, str]:
         if step in (GET, FINISH) or not self._bucket.needs_checksums:
@@ -121,7 +147,7 @@ class Direct:
             raise found
         return {checksums.HEADER: found}
 
-    def _launch(self, job: str, entries: Sequence[Entry], recorder: Recorder) -> None:
+    def _launch(self, entries: Sequence[Entry]) -> None:
         if self._bucket.needs_checksums:
             self._read_checksums(entries)
         spec = self._spec(entries)
@@ -132,9 +158,9 @@ class Direct:
                 tasks = self._tasks(batch, self._uploads, lasts_s)
                 for entry, task in zip(batch, tasks, strict=True):
                     if isinstance(task, Problem):
-                        recorder.on_file(entry, task)
+                        self._recorder.on_file(entry, task)
                 channel.call("", "job_queue", [t for t in tasks if not isinstance(t, Problem)])
-            channel.call(self._tree.path, "job_launch", job, {**spec, "lasts_s": lasts_s})
+            channel.call(self._tree.path, "job_launch", self._job, {**spec, "lasts_s": lasts_s})
 
     def _spec(self, entries: Sequence[Entry]) -> dict[str, Any]:
         service = self._bucket.service
@@ -170,24 +196,24 @@ class Direct:
         asks_bucket = writes and any(entry.size > part_size_for(entry.size) for entry in entries)
         return in_parallel(lambda entry: attempt(task, entry), entries, 32 if asks_bucket else 1)
 
-    def _follow(self, job: str, recorder: Recorder) -> tuple[Event, bool]:
+    def _follow(self) -> tuple[Event, bool]:
         """Returns the transfer's last event, and whether it moved any data."""
         ending = Event("broken", text="it ended without a word, as when the machine restarts")
         has_moved = False
-        with self._cancelled_by_ctrl_c(job):
-            for event in self._events(job):
+        with self._cancelled_by_ctrl_c():
+            for event in self._events():
                 has_moved |= event.kind in ("bytes", "copied")
                 if event.kind in ENDINGS:
                     ending = event
                 else:
-                    self._record(event, recorder)
-        recorder.ledger.save()
-        self._tree.ask(None, "job_clear", job)
+                    self._record(event)
+        self._recorder.ledger.save()
+        self._tree.ask(None, "job_clear", self._job)
         return ending, has_moved
 
-    def _events(self, job: str) -> Iterator[Event]:
+    def _events(self) -> Iterator[Event]:
         offset, pause_s = 0, 0.01
-        while progress := self._tree.ask(JobProgress | None, "job_progress", job, offset):
+        while progress := self._tree.ask(JobProgress | None, "job_progress", self._job, offset):
             offset = progress.offset
             yield from progress.events
             if not (progress.is_running or progress.events):
@@ -196,17 +222,17 @@ class Direct:
             pause_s = min(pause_s * 1.5, _LONGEST_POLL_S)
 
     @contextmanager
-    def _cancelled_by_ctrl_c(self, job: str) -> Iterator[None]:
+    def _cancelled_by_ctrl_c(self) -> Iterator[None]:
         try:
             yield
         except KeyboardInterrupt:
-            self._tree.ask(None, "job_stop", job)
+            self._tree.ask(None, "job_stop", self._job)
             raise
 
-    def _record(self, event: Event, recorder: Recorder) -> None:
-        entry = Entry(event.name, "", event.size, 0, None, event.text)
+    def _record(self, event: Event) -> None:
+        recorder, entry = self._recorder, Entry(event.name, "", event.size, 0, None, event.text)
         if event.kind == "total":
-            recorder.observer.begin(event.files, event.size)
+            recorder.display.begin(event.files, event.size)
         elif event.kind in ("bytes", "resumed"):
             recorder.on_bytes(event.size, event.kind == "resumed")
         elif event.kind == "copied":

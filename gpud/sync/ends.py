@@ -4,13 +4,13 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
-from gpud.api import Access, MachineView
+from gpud.client import Client
 from gpud.errors import GpudError, UsageError
 from gpud.home import Home
 from gpud.sync.folder import FolderSide
-from gpud.sync.places import BucketPlace, FolderPlace, MachinePlace, Place, parse_place, shown
+from gpud.sync.places import BucketPlace, MachinePlace, Place, parse_place, shown
 from gpud.sync.side import Side
 from gpud.vm.sync.entries import FILE, FOLDER
 from gpud.vm.sync.threads import in_parallel
@@ -18,18 +18,6 @@ from gpud.vm.sync.tree import Top
 
 if TYPE_CHECKING:
     from gpud.sync.channels import Channels
-
-
-class Machines(Protocol):
-    """What a sync asks of the daemon."""
-
-    home: Home
-
-    def access(self, name: str) -> Access: ...
-
-    def status(self, name: str | None = None) -> list[MachineView]: ...
-
-    def count_transfer(self, name: str, dollars: float) -> None: ...
 
 
 class Ends(NamedTuple):
@@ -41,56 +29,49 @@ class Ends(NamedTuple):
 
 
 def open_ends(
-    source: str, destination: str, machines: Machines, cleanup: ExitStack, requester_pays: bool
+    source: str, destination: str, client: Client, cleanup: ExitStack, requester_pays: bool
 ) -> Callable[[], Ends]:
     """Connects once, and returns a function that checks what is now at the two paths."""
-    texts = (source, destination)
-    places = [parse_place(text) for text in texts]
     connected: dict[str, Channels] = {}
-    sides = [
-        _open(place, text, machines, connected, cleanup, requester_pays)
-        for place, text in zip(places, texts, strict=True)
-    ]
-    return partial(_inspect, sides[0], sides[1], places[0].path, places[1].path)
+
+    def open_end(place: Place, text: str) -> Side:
+        if not isinstance(place, MachinePlace):
+            return _open_folder_or_bucket(place, text, client.home, requester_pays)
+        access = client.access(place.machine)
+        from gpud.sync.channels import Channels
+        from gpud.sync.machine import RemoteTree
+
+        if place.machine not in connected:
+            connected[place.machine] = Channels(place.machine, access)
+            cleanup.callback(connected[place.machine].close)
+        return FolderSide(place.path, place.machine, partial(RemoteTree, connected[place.machine]))
+
+    ours, theirs = parse_place(source), parse_place(destination)
+    sides = open_end(ours, source), open_end(theirs, destination)
+    return partial(_inspect, *sides, ours.path, theirs.path)
 
 
 def check_without_machines(
-    source: str, destination: str, machines: Machines, requester_pays: bool
+    source: str, destination: str, client: Client, requester_pays: bool
 ) -> None:
     """Raises any error that a sync would raise about an end that is not on a machine."""
     for text in (source, destination):
         if not isinstance(place := parse_place(text), MachinePlace):
-            side = _open(place, text, machines, {}, ExitStack(), requester_pays)
+            side = _open_folder_or_bucket(place, text, client.home, requester_pays)
             if side.top().entry is None and text == source:
                 raise _nothing_at(side)
 
 
-def _open(
-    place: Place,
-    text: str,
-    machines: Machines,
-    connected: "dict[str, Channels]",
-    cleanup: ExitStack,
-    requester_pays: bool,
-) -> Side:
-    if isinstance(place, FolderPlace):
+def _open_folder_or_bucket(place: Place, text: str, home: Home, requester_pays: bool) -> Side:
+    if not isinstance(place, BucketPlace):
         return FolderSide(place.path)
-    if isinstance(place, BucketPlace):
-        from gpud.sync.buckets.bucket import BucketSide
-        from gpud.sync.buckets.registry import open_service
-        from gpud.sync.buckets.uploads import Uploads
+    from gpud.sync.buckets.bucket import BucketSide
+    from gpud.sync.buckets.registry import open_service
+    from gpud.sync.buckets.uploads import Uploads
 
-        service = open_service(place, requester_pays)
-        uploads = Uploads(service, machines.home.folder / "sync" / "uploads")
-        return BucketSide(service, place.path, shown(text), uploads)
-    access = machines.access(place.machine)
-    from gpud.sync.channels import Channels
-    from gpud.sync.machine import RemoteTree
-
-    if place.machine not in connected:
-        connected[place.machine] = Channels(place.machine, access)
-        cleanup.callback(connected[place.machine].close)
-    return FolderSide(place.path, place.machine, partial(RemoteTree, connected[place.machine]))
+    service = open_service(place, requester_pays)
+    uploads = Uploads(service, home.folder / "sync" / "uploads")
+    return BucketSide(service, place.path, shown(text), uploads)
 
 
 def _inspect(source: Side, destination: Side, source_path: str, destination_path: str) -> Ends:

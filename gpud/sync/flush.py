@@ -3,9 +3,8 @@
 import errno
 import fcntl
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from gpud.vm.sync.entries import FILE, FOLDER, Entry, Problem, attempt
@@ -18,18 +17,15 @@ def flush(top: str, entries: Collection[Entry]) -> dict[str, str]:
     """Flushes the entries and every folder that leads to them. Returns the failures by name."""
     files = [entry.name for entry in entries if entry.kind == FILE]
     folders = {"", *(entry.name for entry in entries if entry.kind == FOLDER)} - set(files)
-    outcomes = [
-        *in_parallel(lambda name: attempt(_flush_file, Path(top, name)), files, _WORKERS),
-        *in_parallel(partial(attempt, _flush_folder), [Path(top, f) for f in folders], _WORKERS),
-    ]
-    failed = {
-        name: outcome
-        for name, outcome in zip([*files, *folders], outcomes, strict=True)
-        if isinstance(outcome, Problem)
-    }
+    failed = _failures(_flush_file, top, files) | _failures(_flush_folder, top, list(folders))
     if isinstance(outcome := attempt(_flush_parents, Path(top)), Problem):
         failed[""] = outcome
     return {name: f"it could not be flushed to the disk: {why}" for name, why in failed.items()}
+
+
+def _failures(action: Callable[[Path], None], top: str, names: list[str]) -> dict[str, Problem]:
+    outcomes = in_parallel(lambda name: attempt(action, Path(top, name)), names, _WORKERS)
+    return {name: problem for name, problem in zip(names, outcomes, strict=True) if problem}
 
 
 def _flush_file(path: Path) -> None:

@@ -16,10 +16,8 @@ if TYPE_CHECKING:
     from gpud.sync.machine import RemoteTree
 
 MOST_ENTRIES = 20_000_000
-_PER_CALL = 5000
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 
 class TooManyFiles(GpudError):
@@ -28,6 +26,7 @@ class TooManyFiles(GpudError):
 
 class FolderSide:
     is_bucket = False
+    payer = ""
 
     def __init__(
         self, path: str, host: str = "", open_tree: "Callable[[str], Tree | RemoteTree]" = Tree
@@ -50,7 +49,7 @@ class FolderSide:
     def listing(
         self, rules: Rules, start: Sequence[str] = ("",), most: int = MOST_ENTRIES
     ) -> Listing:
-        listing, folders = Listing.empty(), list(start)
+        listing, folders = Listing({}, {}, [], []), list(start)
         while folders:
             page = self.end.walk(folders, rules.as_arguments())
             listing.entries.update((entry.name, entry) for entry in page.entries)
@@ -66,12 +65,6 @@ class FolderSide:
             raise GpudError(f"{self.shown} cannot be listed: {listing.unreadable['']}.")
         return listing
 
-    def targets(self, links: Sequence[str]) -> list[Outcome[Top]]:
-        return _in_batches(self.end.targets, links)
-
-    def logins_in(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
-        return _in_batches(self.end.logins_in, entries)
-
     def cannot_hold(self, name: str) -> str | None:
         return None  # The file system refuses a bad name when the file is written.
 
@@ -83,24 +76,10 @@ class FolderSide:
         return list(chain.from_iterable(in_parallel(self.end.digests, batches, self.end.workers)))
 
     def make_folders(self, entries: Sequence[Entry]) -> list[Outcome[None]]:
-        make = self.end.make_folders  # Even with no entries, it makes the top folder.
-        return self._or_error("written to", lambda: _in_batches(make, entries) or make([]))
-
-    def set_attributes(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
-        return _in_batches(self.end.set_attributes, entries)
-
-    def set_aside(self, entries: Sequence[Entry], suffix: str) -> list[Outcome[str]]:
-        return _in_batches(lambda batch: self.end.set_aside(batch, suffix), entries)
-
-    def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
-        return _in_batches(self.end.delete, entries)
+        return self._or_error("written to", lambda: self.end.make_folders(entries))
 
     def _or_error(self, verb: str, action: Callable[[], T]) -> T:
         outcome = attempt(action)
         if isinstance(outcome, Problem):
             raise GpudError(f"{self.shown} cannot be {verb}: {outcome}.")
         return outcome
-
-
-def _in_batches(action: Callable[[Sequence[T]], list[R]], items: Sequence[T]) -> list[R]:
-    return list(chain.from_iterable(map(action, slices(items, _PER_CALL))))

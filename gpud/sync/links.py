@@ -48,7 +48,7 @@ def follow_links(
     paths = [os.path.join(selection.top.path, name) for name in waiting]
     while waiting:
         inner = []
-        for name, target in zip(waiting, selection.side.targets(paths), strict=True):
+        for name, target in zip(waiting, selection.side.end.targets(paths), strict=True):
             if isinstance(target, Top) and selection.listing.entries[name] not in received:
                 inner += follower.follow(name, target)
         waiting, paths = [name for name, _ in inner], [path for _, path in inner]

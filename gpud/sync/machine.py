@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -17,25 +15,27 @@ from gpud.vm.sync.entries import (
     SPECIAL,
     Broken,
     Chunks,
+    End,
     Entry,
     Holes,
     Outcome,
     Problem,
-    Read,
     count_parts,
     is_safe_name,
 )
 from gpud.vm.sync.rules import Rules
 from gpud.vm.sync.temporary import is_temporary
+from gpud.vm.sync.threads import slices
 from gpud.vm.sync.tree import Top
 from gpud.vm.sync.walk import Page
 
+_PER_CALL = 5000
 _LATEST_TIME_NS = 2**65
 _LARGEST_FILE = 2**46
 _FILE = tuple[Entry, memoryview]
 
 
-class RemoteTree:
+class RemoteTree(End):
     workers = read_workers = CHANNELS
     batch = 256
 
@@ -81,7 +81,8 @@ class RemoteTree:
         return self.each(str, "digests", files)
 
     def make_folders(self, entries: Sequence[Entry]) -> list[Outcome[None]]:
-        return self.each(type(None), "make_folders", entries)
+        # Even with no entries the machine is asked, so that it makes the top folder.
+        return self.each(type(None), "make_folders", entries) or self.ask(list, "make_folders", [])
 
     def read_files(self, entries: Sequence[Entry]) -> list[Outcome[tuple[Entry, bytes]]]:
         files = self.each(list, "read_files", entries)
@@ -99,12 +100,6 @@ class RemoteTree:
 
     def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
         return self.each(bool, "delete", entries)
-
-    def describe(self, entry: Entry) -> Entry:
-        return entry
-
-    def reading(self, entry: Entry, end: int) -> AbstractContextManager[Read]:
-        return nullcontext(partial(self.read_range, entry))
 
     def read_range(self, entry: Entry, offset: int, length: int) -> bytes:
         content: bytes = self.ask(memoryview, "read_range", entry, offset, length)
@@ -132,8 +127,11 @@ class RemoteTree:
         return self._convert(reply, shape)
 
     def each(self, kind: type, method: str, items: Sequence[Any], *more: Any) -> list[Any]:
-        outcomes: list[Any] = self.ask(list, method, items, *more)
-        self._require(len(outcomes) == len(items))
+        outcomes: list[Any] = []
+        for batch in slices(items, _PER_CALL):
+            answers = self.ask(list, method, batch, *more)
+            self._require(len(answers) == len(batch))
+            outcomes += answers
         self._require(all(isinstance(outcome, (kind, Problem)) for outcome in outcomes))
         return outcomes
 

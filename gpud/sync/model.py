@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from gpud.util.wording import printable
 
@@ -79,16 +79,3 @@ class Report:
 
 def shown_name(name: str) -> str:
     return printable(name.encode(errors="backslashreplace").decode())
-
-
-class Observer(Protocol):
-    """Shows a sync's progress and asks its questions. Several threads call `advance`."""
-
-    def note(self, text: str) -> None: ...
-
-    def confirm(self, question: str, action: str) -> None:
-        """Raises unless the answer is yes."""
-
-    def begin(self, files: int, size: int) -> None: ...
-
-    def advance(self, files: int, size: int, is_resumed: bool = False) -> None: ...

@@ -160,15 +160,14 @@ class Planner:
             may_read = options.keep_changed or not options.dry_run
             groups[options.checksum or (may_read and not self._is_as_synced(pair[1]))].append(pair)
         for must_know, pairs in groups.items():
-            verdicts = same_contents(
-                self._sides, pairs, self._before_reading if must_know else None
-            )
+            before_reading = self._before_reading if must_know else None
+            verdicts = same_contents(self._sides, pairs, before_reading)
             for (entry, present), is_same in zip(pairs, verdicts, strict=True):
                 (self._match if is_same else self._copy)(entry, present)
 
     def _match(self, entry: Entry, present: Entry) -> None:
         self._report.unchanged += 1
-        differs = _has_own_time(entry, present) and not _alike(entry, present)
+        differs = None not in (entry.mode, present.mode) and not _alike(entry, present)
         if differs and entry.kind == FILE and not self._conflict(present):
             self._plan.attributes.append(entry._replace(replaces=present.stamp))
         else:
@@ -252,9 +251,8 @@ class Planner:
         plan = self._plan
         to_delete = {entry.name for entry in plan.deletions}
         for present in clashing:
-            if problem := _blocking(present.name, blocked) or self._why_it_stays(
-                present, to_delete
-            ):
+            problem = _blocking(present.name, blocked) or self._why_it_stays(present, to_delete)
+            if problem:
                 blocked[present.name] = problem
         names, later = {present.name for present in clashing}, []
         for each in plan.deletions:
@@ -303,10 +301,6 @@ class Planner:
                 if entry.name not in parents:
                     self._report.skipped[entry.name] = "it is an empty folder"
         plan.folders.sort()
-
-
-def _has_own_time(entry: Entry, present: Entry) -> bool:
-    return entry.mode is not None and present.mode is not None
 
 
 def _alike(entry: Entry, present: Entry) -> bool:

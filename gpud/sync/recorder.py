@@ -2,19 +2,20 @@
 
 import zlib
 
+from gpud.sync.display import Display
 from gpud.sync.ledger import Ledger
-from gpud.sync.model import Observer, Report
+from gpud.sync.model import Report
 from gpud.vm.sync.entries import FILE, Conflict, Entry, Outcome, Problem
 
 
 class Recorder:
     def __init__(
-        self, report: Report, ledger: Ledger, observer: Observer, keeps_changed: bool
+        self, report: Report, ledger: Ledger, display: Display, keeps_changed: bool
     ) -> None:
         self._keeps_changed = keeps_changed
         self.report = report
         self.ledger = ledger
-        self.observer = observer
+        self.display = display
         self._crcs: dict[str, int] = {}  # These are the checksums of the files now being written.
 
     def on_content(self, entry: Entry, content: bytes) -> None:
@@ -28,7 +29,7 @@ class Recorder:
         else:
             self.ledger.record_copy(entry.name, entry.stamp, outcome, crc)
             self.report.copied[entry.name] = entry.size
-        self.observer.advance(1, 0)
+        self.display.advance(1, 0)
 
     def on_problem(self, entry: Entry, problem: Problem) -> None:
         is_wanted = self._keeps_changed and isinstance(problem, Conflict)
@@ -38,4 +39,4 @@ class Recorder:
     def on_bytes(self, size: int, is_resumed: bool) -> None:
         if is_resumed:
             self.report.resumed_bytes += size
-        self.observer.advance(0, size, is_resumed)
+        self.display.advance(0, size, is_resumed)

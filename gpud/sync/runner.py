@@ -7,15 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpud.client import Client
 from gpud.errors import GpudError, UsageError
 from gpud.sync import cost
-from gpud.sync.ends import Ends, Machines, open_ends
+from gpud.sync.display import Display
+from gpud.sync.ends import Ends, open_ends
 from gpud.sync.ledger import Ledger
-from gpud.sync.model import Observer, Options, Report
+from gpud.sync.model import Options, Report
 from gpud.sync.planner import Plan, Planner
 from gpud.sync.received_links import ReceivedLinks
 from gpud.sync.recorder import Recorder
-from gpud.sync.routes import open_direct
 from gpud.sync.side import Side
 from gpud.sync.survey import Survey, Surveyor
 from gpud.util.wording import some_names
@@ -35,24 +36,19 @@ class Sync:
     """Holds the connections to both ends, so that --watch can run again cheaply."""
 
     def __init__(
-        self,
-        source: str,
-        destination: str,
-        options: Options,
-        machines: Machines,
-        observer: Observer,
+        self, source: str, destination: str, options: Options, client: Client, display: Display
     ) -> None:
         self._texts = (source, destination)
         self._options = options
-        self._machines = machines
-        self._observer = observer
+        self._client = client
+        self._display = display
         self._cleanup = ExitStack()
         self._seen: dict[str, Entry] = {}
 
     def __enter__(self) -> "Sync":
         with ExitStack() as cleanup, _as_error():
             self._inspect = open_ends(
-                *self._texts, self._machines, cleanup, self._options.requester_pays
+                *self._texts, self._client, cleanup, self._options.requester_pays
             )
             self._cleanup = cleanup.pop_all()
         return self
@@ -66,21 +62,21 @@ class Sync:
         with _as_error():
             ends = self._inspect()
             ledger = Ledger(
-                Path(self._options.ledgers or self._machines.home.folder / "sync"),
+                Path(self._options.ledgers or self._client.home.folder / "sync"),
                 f"{ends.source.host}:{ends.source_top.path}",
                 f"{ends.destination.host}:{ends.destination_top.path}",
             )
-            on_wait = partial(self._observer.note, "Waiting for another sync of these two.")
+            on_wait = partial(self._display.note, "Waiting for another sync of these two.")
             with ledger.held(on_wait) as has_waited:
                 if has_waited:  # The other sync may have made the destination.
                     ends = self._inspect()
-                run = _Run(ends, self._options, self._machines, ledger, self._observer)
+                run = _Run(ends, self._options, self._client, ledger, self._display)
                 if run.reattach():
                     run.ends = self._inspect()
                 if not run.report.is_detached:
                     self._seen = run.execute()
         if ledger.problem:
-            self._observer.note(
+            self._display.note(
                 f"This sync could not be recorded in {ledger.folder}: "
                 f"{ledger.problem}. The next one compares the files again."
             )
@@ -100,22 +96,18 @@ class Sync:
             ends = self._inspect()
         took_s = 0.0
         while time.monotonic() < deadline:
-            # The pause grows with the listing's time, so that a large tree does not keep a core
-            # busy.
+            # The pause grows with the listing's time, so that a large tree keeps no core busy.
             time.sleep(max(WATCH_EVERY_S, 3 * took_s))
             began = time.monotonic()
             ends = ends._replace(source_top=ends.source.top())
-            if (
-                Surveyor(ends, self._options, self._machines.home).list_source().entries
-                != self._seen
-            ):
+            if Surveyor(ends, self._options, self._client.home).list_source().entries != self._seen:
                 return
             took_s = time.monotonic() - began
 
 
 class _Run:
     def __init__(
-        self, ends: Ends, options: Options, machines: Machines, ledger: Ledger, observer: Observer
+        self, ends: Ends, options: Options, client: Client, ledger: Ledger, display: Display
     ) -> None:
         if ends.file_name and options.only_copies:  # A single file leaves no old copies to delete.
             options = options._replace(delete=False)
@@ -126,35 +118,40 @@ class _Run:
             is_dry_run=options.dry_run, file_name=ends.file_name, destination=ends.destination.shown
         )
         self._options = options
-        self._machines = machines
-        self._observer = observer
-        self._recorder = Recorder(self.report, ledger, observer, options.keep_changed)
+        self._client = client
+        self._display = display
+        self._recorder = Recorder(self.report, ledger, display, options.keep_changed)
         self._suffix = self.report.kept_suffix = new_suffix()
-        self._job = f"{ledger.id}-{ledger.direction}"
-        self._direct: Direct | None = open_direct(ends, options, machines, observer)
+        self._direct: Direct | None = None
+        # Between a bucket and a machine, the data need not pass through this computer.
+        is_mixed = ends.source.is_bucket != ends.destination.is_bucket
+        if is_mixed and ends.source.host and ends.destination.host and not options.relay:
+            from gpud.sync.direct import open_direct
+
+            self._direct = open_direct(ends, options, client, self._recorder)
         self.report.route = "direct" if self._direct else "here"
 
     def reattach(self) -> bool:
         """Waits for any earlier direct transfer. Returns whether that changed the destination."""
         if self._direct and not self._options.dry_run:
-            self._direct.reattach(self._job, self._recorder)
+            self._direct.reattach()
         return bool(self.report.copied)
 
     def execute(self) -> dict[str, Entry]:
         """Plans and makes the changes. Returns the source's listing, which --watch needs."""
         ends, options, report = self.ends, self._options, self.report
-        for side in (ends.source, ends.destination) if options.requester_pays else ():
-            if payer := cost.payer_of(side):
-                self._observer.note(f"Requests and downloads at {side.shown} may bill {payer}.")
-        found = Surveyor(ends, options, self._machines.home).survey(self._recorder.ledger)
         sides = (ends.source, ends.destination)
+        for side in sides:
+            if side.payer:
+                self._display.note(f"Requests and downloads at {side.shown} may bill {side.payer}.")
+        found = Surveyor(ends, options, self._client.home).survey(self._recorder.ledger)
         plan = Planner(sides, self._recorder.ledger, options, report, self._show_cost).plan(found)
         copied_earlier = report.copied.keys() - {entry.name for entry in plan.copies}
         report.unchanged = max(0, report.unchanged - len(copied_earlier))
         if plan.no_deleting:
             report.error = f"Nothing was deleted: {plan.no_deleting}."
         for note in found.notes:
-            self._observer.note(note)
+            self._display.note(note)
         to_delete = [each.name for each in plan.in_the_way + plan.deletions if each.kind != FOLDER]
         self._show_cost(sum(entry.size for entry in plan.copies), ends.source)
         if ends.destination.is_bucket:
@@ -166,7 +163,7 @@ class _Run:
             return found.as_listed
         if to_delete:
             question = f"Delete {some_names(to_delete)} from {ends.destination.shown}?"
-            self._observer.confirm(question, "deleting files")
+            self._display.confirm(question, "deleting files")
         try:
             self._change(plan, found)
         except Broken as error:
@@ -185,21 +182,18 @@ class _Run:
         failed = flush(self.ends.destination_top.path, arrived)
         report.failed.update(failed)
         # A file whose flush failed is deleted, or its cached data would pass any later check.
-        self.ends.destination.delete([entries[name] for name in failed if name in report.copied])
+        self.ends.destination.end.delete([entries[n] for n in failed if n in report.copied])
         for name in failed:
             report.copied.pop(name, None)
 
     def _show_cost(self, size: int, leaving: Side) -> None:
-        if size < cost.SHOWN_FROM_BYTES:
-            return
-        if charge := self._charge(size, leaving):
+        if size >= cost.SHOWN_FROM_BYTES and (charge := self._charge(size, leaving)):
             self.report.cost = round((self.report.cost or 0) + charge.dollars, 2)
-            words = (
+            self._display.note(
                 f"Moving {size / 1e9:,.0f} GB costs about ${charge.dollars:,.2f} {charge.reason}."
             )
-            self._observer.note(words)
             if charge.dollars >= cost.ASKED_FROM_DOLLARS and not self._options.dry_run:
-                self._observer.confirm("Go ahead?", "spending money")
+                self._display.confirm("Go ahead?", "spending money")
 
     def _count_cost(self) -> None:
         """Adds the transfer's fee to the spending of the machine at either end."""
@@ -209,12 +203,12 @@ class _Run:
             # A fee that cannot be counted does not fail the sync.
             with suppress(GpudError, Broken, Problem):
                 if charge := self._charge(size, self.ends.source):
-                    self._machines.count_transfer(machine, charge.dollars)
+                    self._client.count_transfer(machine, charge.dollars)
 
     def _charge(self, size: int, leaving: Side) -> cost.Charge | None:
         is_direct = self._direct and leaving is self.ends.source
-        target = cost.site_of(self.ends.destination, self._machines) if is_direct else None
-        return cost.charge(size, cost.site_of(leaving, self._machines), target)
+        target = cost.site_of(self.ends.destination, self._client) if is_direct else None
+        return cost.charge(size, cost.site_of(leaving, self._client), target)
 
     def _change(self, plan: Plan, found: Survey) -> None:
         destination, recorder, report = self.ends.destination, self._recorder, self.report
@@ -227,12 +221,11 @@ class _Run:
         self._delete(self._set_aside(plan.in_the_way, plan))
         is_new = self.ends.destination_top.entry is None and not self.ends.file_name
         if plan.folders or is_new:
-            for entry, made in zip(
-                plan.folders, destination.make_folders(plan.folders), strict=True
-            ):
+            outcomes = destination.make_folders(plan.folders)
+            for entry, made in zip(plan.folders, outcomes, strict=True):
                 if made is not None:
                     recorder.on_problem(entry, made)
-        stamps = destination.set_attributes(plan.attributes)
+        stamps = destination.end.set_attributes(plan.attributes)
         for entry, stamp in zip(plan.attributes, stamps, strict=True):
             if isinstance(stamp, Problem):
                 recorder.on_problem(entry, stamp)
@@ -254,19 +247,19 @@ class _Run:
             return entries
         destination, report = self.ends.destination, self.report
         # This is said now, as a sync that is interrupted makes no report.
-        self._observer.note(
+        self._display.note(
             f"Files at {destination.shown} that may exist nowhere else are kept, "
             f"in names ending in {self._suffix}."
         )
-        for entry, kept in zip(to_keep, destination.set_aside(to_keep, self._suffix), strict=True):
+        outcomes = destination.end.set_aside(to_keep, self._suffix)
+        for entry, kept in zip(to_keep, outcomes, strict=True):
             if isinstance(kept, Problem):
                 report.failed[entry.name] = f"the version there could not be kept: {kept}"
             else:
                 # A single file's location may have no slash, as in lab:name.
                 where = self._location(entry.name)
-                report.kept[entry.name] = (
-                    where[: (where.rfind("/") + 1 or where.find(":") + 1)] + kept
-                )
+                folder = where[: (where.rfind("/") + 1 or where.find(":") + 1)]
+                report.kept[entry.name] = folder + kept
         return [entry for entry in entries if entry.name not in report.failed]
 
     def _location(self, name: str) -> str:
@@ -277,19 +270,14 @@ class _Run:
         if not entries:
             return
         if self._direct:
-            self._direct.copy(self._job, entries, self._recorder)
+            self._direct.copy(entries)
             return
-        recorder, ends = self._recorder, (self.ends.source.end, self.ends.destination.end)
-        if self.ends.source.host and not self.ends.destination.host:
-            ReceivedLinks(self._machines.home).add(entries)
-        self._observer.begin(len(entries), sum(entry.size for entry in entries))
-        copier = Copier(
-            *ends,
-            recorder.on_file,
-            recorder.on_bytes,
-            self._options.bytes_per_s,
-            recorder.on_content,
-        )
+        recorder, source, destination = self._recorder, self.ends.source, self.ends.destination
+        if source.host and not destination.host:
+            ReceivedLinks(self._client.home).add(entries)
+        self._display.begin(len(entries), sum(entry.size for entry in entries))
+        callbacks = recorder.on_file, recorder.on_bytes, recorder.on_content
+        copier = Copier(source.end, destination.end, self._options.bytes_per_s, *callbacks)
         copier.copy([entry for entry in entries if entry.kind == FILE])
         # Links go last, so that no file can be written through one.
         copier.copy([entry for entry in entries if entry.kind == LINK])
@@ -306,10 +294,10 @@ class _Run:
         ours = set(map(owner_mark, found.source.entries))
         may_delete = self._options.delete and not plan.no_deleting
         unwanted = [n for n in leftovers if n not in needed and (may_delete or owner_of(n) in ours)]
-        self.ends.destination.delete([Entry(name, FILE, 0, 0, None, "") for name in unwanted])
+        self.ends.destination.end.delete([Entry(name, FILE, 0, 0, None, "") for name in unwanted])
 
     def _delete(self, entries: Sequence[Entry]) -> None:
-        for entry, outcome in zip(entries, self.ends.destination.delete(entries), strict=True):
+        for entry, outcome in zip(entries, self.ends.destination.end.delete(entries), strict=True):
             if isinstance(outcome, Problem):
                 self._recorder.on_problem(entry, outcome)
             elif entry.kind != FOLDER:

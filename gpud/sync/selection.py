@@ -124,7 +124,7 @@ def withheld(kind: str) -> str:
 def logins_among(side: FolderSide, entries: Iterable[Entry]) -> dict[str, str]:
     files = [x for x in entries if x.kind == FILE and logins.is_searched(x.name, x.size)]
     # A file that cannot be read cannot be copied either, and the copy says why.
-    kinds = zip(files, side.logins_in(files), strict=True)
+    kinds = zip(files, side.end.logins_in(files), strict=True)
     return {entry.name: kind for entry, kind in kinds if kind and isinstance(kind, str)}
 
 

@@ -14,18 +14,27 @@ class Listing(NamedTuple):
     leftovers: list[str]  # These are the temporary files of earlier syncs.
     ignored: list[str]  # A project's rules leave out these names.
 
-    @classmethod
-    def empty(cls) -> "Listing":
-        return cls({}, {}, [], [])
+
+class Files(End, Protocol):
+    """An end whose files can also be changed in place."""
+
+    def set_attributes(self, entries: Sequence[Entry]) -> list[Outcome[str]]: ...
+
+    def set_aside(self, entries: Sequence[Entry], suffix: str) -> list[Outcome[str]]:
+        """Keeps each file under its name and the suffix. Returns the last part of that name."""
+
+    def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
+        """Deletes the entries in order. The outcome is False for a folder that is not empty."""
 
 
 class Side(Protocol):
     shown: str
     host: str  # This is empty for this computer. Equal paths on one host are the same file.
     is_bucket: bool
+    payer: str  # This names who pays for a requester-pays bucket, and is otherwise empty.
 
     @property
-    def end(self) -> End: ...
+    def end(self) -> Files: ...
 
     def top(self) -> Top: ...
 
@@ -43,11 +52,3 @@ class Side(Protocol):
         """Reads each file. A part size other than 0 asks for the digest of an upload in parts."""
 
     def make_folders(self, entries: Sequence[Entry]) -> list[Outcome[None]]: ...
-
-    def set_attributes(self, entries: Sequence[Entry]) -> list[Outcome[str]]: ...
-
-    def set_aside(self, entries: Sequence[Entry], suffix: str) -> list[Outcome[str]]:
-        """Keeps each file under its name and the suffix. Returns the last part of that name."""
-
-    def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
-        """Deletes the entries in order. The outcome is False for a folder that is not empty."""

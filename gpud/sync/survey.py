@@ -118,7 +118,7 @@ class Surveyor:
         paths = [os.path.join(self._ends.destination_top.path, name) for name in names]
         files: dict[str, list[Entry]] = {
             name: []
-            for name, target in zip(names, destination.targets(paths), strict=True)
+            for name, target in zip(names, destination.end.targets(paths), strict=True)
             if isinstance(target, Top) and target.entry
         }
         for entry in entries.values() if files else ():

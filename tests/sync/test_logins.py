@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, padding
 
 from gpud.errors import GpudError
 from gpud.sync.buckets import azure_signing
+from gpud.sync.buckets.azure import time_from_now
 from gpud.sync.places import parse_bucket
 from gpud.vm.sync.entries import FILE, Entry
 from gpud.vm.sync.signing import AZURE_VERSION, AwsKeys, aws_signer, encode_query
@@ -99,7 +100,7 @@ def test_an_endpoint_without_a_scheme_is_refused(bed):
 
 
 def container_sas(container):
-    expiry = azure_signing.time_from_now(600)
+    expiry = time_from_now(600)
     resource = f"/blob/{AZURE_ACCOUNT}/{container}"
     lines = ["rwdl", "", expiry, resource, "", "", "", AZURE_VERSION, "c", *[""] * 7]
     fields = {"sp": "rwdl", "se": expiry, "sv": AZURE_VERSION, "sr": "c"}

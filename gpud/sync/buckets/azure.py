@@ -14,13 +14,7 @@ from msgspec.structs import replace
 from gpud.clouds.azure.settings import AzureSettings
 from gpud.clouds.errors import LoginFailed
 from gpud.errors import GpudError, UsageError
-from gpud.sync.buckets.azure_signing import (
-    DELEGATION_FIELDS,
-    blob_sas,
-    time_from_now,
-    with_sas,
-    with_shared_key,
-)
+from gpud.sync.buckets.azure_signing import DELEGATION_FIELDS, blob_sas, with_sas, with_shared_key
 from gpud.sync.buckets.service import Authorize, Service, nanoseconds
 from gpud.sync.places import BucketPlace
 from gpud.util.logins import login_variables
@@ -46,13 +40,22 @@ class BlobStorage(Service):
     cloud = "azure"
     metadata_prefix = "x-ms-meta-"
     rights_file = "azure-buckets.json"
+    login_advice = "Run `az login`, as someone with the role Storage Blob Data Contributor."
 
     def __init__(self, place: BucketPlace, settings: AzureSettings) -> None:
-        self._account = _find_account(place)
-        super().__init__(self._account.endpoint, place.bucket, settings)
+        self._account = account = _find_account(place)
+        super().__init__(account.endpoint, place.bucket, settings)
         self.is_vendor_service = ".blob.core." in self.endpoint
-        has_secret = self._account.key or self._account.sas
-        self._token = None if has_secret else _tokens(settings)
+        self._token = None if account.key or account.sas else _tokens(settings)
+        if account.sas:
+            self.why_no_grant = "a SAS cannot be narrowed to these files"
+            self.login_advice = (
+                "Check that the SAS is current, and allows listing as well as this use."
+            )
+        elif account.key:
+            self.login_advice = (
+                f"Check that the key is a current one of the account {account.name}."
+            )
 
     def authorize(self, request: Request) -> Request:
         request = with_headers(request, {"x-ms-version": AZURE_VERSION})
@@ -62,9 +65,6 @@ class BlobStorage(Service):
         if self._account.key:
             return with_shared_key(request, self._account.name, self._account.key)
         return with_bearer(request, self._token()) if self._token else request
-
-    def cannot_grant(self) -> str | None:
-        return "a SAS cannot be narrowed to these files" if self._account.sas else None
 
     def grant(self, path: str, keys: Sequence[str], writes: bool, lasts_s: int) -> Authorize:
         account, expiry = self._account, time_from_now(lasts_s)
@@ -94,13 +94,6 @@ class BlobStorage(Service):
         config: Any = {"account_name": account.name, "endpoint": self.endpoint}
         options = self.store_options()
         return AzureStore(self.bucket, config=config, credential_provider=credential, **options)
-
-    def login_advice(self) -> str:
-        if self._account.sas:
-            return "Check that the SAS is current, and allows listing as well as this use."
-        if self._account.key:
-            return f"Check that the key is a current one of the account {self._account.name}."
-        return "Run `az login`, as someone with the role Storage Blob Data Contributor."
 
     def objects(self, prefix: str, page_size: int | None = None) -> Iterator[Entry]:
         query = {"restype": "container", "comp": "list", "include": "metadata", "prefix": prefix}
@@ -142,9 +135,7 @@ class BlobStorage(Service):
         return self.request("PUT", key, {"comp": "blocklist"}, headers)
 
     def put_request(self, key: str, entry: Entry) -> Request:
-        request = super().put_request(key, entry)
-        request.headers["x-ms-blob-type"] = "BlockBlob"
-        return request
+        return with_headers(super().put_request(key, entry), {"x-ms-blob-type": "BlockBlob"})
 
     def cannot_hold(self, key: str) -> str | None:
         if "\\" in key or "./" in f"{key}/":
@@ -174,6 +165,10 @@ class BlobStorage(Service):
             ) from None
         fields = {name: key.findtext(tag, "") for name, tag in DELEGATION_FIELDS.items()}
         return key.findtext("Value", ""), fields
+
+
+def time_from_now(seconds: float) -> str:
+    return f"{datetime.now(UTC) + timedelta(seconds=seconds):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def _tokens(settings: AzureSettings) -> Callable[[], str] | None:

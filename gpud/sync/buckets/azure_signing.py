@@ -6,7 +6,6 @@ obstore's own SAS signs a name as it is escaped in the URL, and is refused for o
 import base64
 import hmac
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from gpud.vm.sync.signing import AZURE_VERSION, encode_query
@@ -25,10 +24,6 @@ _SIGNED_HEADERS = (
     *("content-encoding", "content-language", "content-length", "content-md5", "content-type"),
     *("date", "if-modified-since", "if-match", "if-none-match", "if-unmodified-since", "range"),
 )
-
-
-def time_from_now(seconds: float) -> str:
-    return f"{datetime.now(UTC) + timedelta(seconds=seconds):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def with_shared_key(request: Request, account: str, key: str) -> Request:

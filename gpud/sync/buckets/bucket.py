@@ -27,14 +27,7 @@ from gpud.vm.sync.entries import (
     is_safe_name,
     part_size_for,
 )
-from gpud.vm.sync.objects import (
-    FINISH,
-    GET,
-    PUT,
-    Objects,
-    metadata_of,
-    with_metadata,
-)
+from gpud.vm.sync.objects import FINISH, GET, PUT, Objects, metadata_of, with_metadata
 from gpud.vm.sync.rules import Rules
 from gpud.vm.sync.threads import in_parallel, slices
 from gpud.vm.sync.tree import Top
@@ -56,8 +49,10 @@ class BucketSide(Objects):
     def __init__(
         self, service: Service, path: str, shown: str, uploads: Uploads, suffix: str = ""
     ) -> None:
-        super().__init__(service.web, self._own_request, self.resume_upload)
+        super().__init__(service.web)
+        self.end = self
         self.service = service
+        self.payer = service.payer
         self.path = path.removesuffix("/")
         self.shown = shown
         # S3's endpoint changes once the region is known, and a ledger needs a fixed name.
@@ -72,10 +67,6 @@ class BucketSide(Objects):
         self._store: ObjectStore | None = None
         self._opening = threading.Lock()
 
-    @property
-    def end(self) -> "BucketSide":
-        return self
-
     def key(self, name: str) -> str:
         return (f"{self.path}/{name}" if self.path and name else self.path or name) + self._suffix
 
@@ -89,7 +80,7 @@ class BucketSide(Objects):
         return BucketSide(self.service, self.key(name), shown, self._uploads)
 
     def listing(self, rules: Rules) -> Listing:
-        listing, prefix = Listing.empty(), self._prefix()
+        listing, prefix = Listing({}, {}, [], []), self._prefix()
         has_rules = bool(rules)
         with explained(self.service, f"{self.shown} cannot be listed"):
             for found in self.service.objects(prefix):
@@ -148,7 +139,7 @@ class BucketSide(Objects):
 
         in_parallel(partial(attempt, find_earlier), [x for x in entries if x.detail], self.workers)
         missing = [entry for entry in entries if entry.name not in outcomes]
-        Copier(self, kept, on_file, lambda *_: None).copy(missing)
+        Copier(self, kept, None, on_file, lambda *_: None).copy(missing)
         return [outcomes[entry.name] for entry in entries]
 
     def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
@@ -206,7 +197,7 @@ class BucketSide(Objects):
             return service.finish_request(key, self._uploads.ids[key], entry)
         return service.part_request(key, self._uploads.ids[key], int(step))
 
-    def _own_request(self, entry: Entry, step: str, headers: dict[str, str]) -> Request:
+    def request_for(self, entry: Entry, step: str, headers: dict[str, str]) -> Request:
         return self.service.authorize(with_headers(self.step_request(entry, step), headers))
 
     def _top_entry(self) -> Entry | None:

@@ -47,14 +47,13 @@ class CloudStorage(XmlService):
         self._token: Callable[[], str] | None = None
         chosen = settings.project or os.environ.get("GOOGLE_CLOUD_PROJECT")
         self._project: Callable[[], str | None] = lambda: chosen or self._key.get("project_id")
-        self._advice = (
-            f"Check that {self._key.get('client_email', 'your login')} may use this bucket."
-        )
+        user = self._key.get("client_email", "your login")
+        self.login_advice = f"Check that {user} may use this bucket."
         if not self._key:
             try:
                 self._token, self._project = _tokens(settings)
             except LoginFailed as failure:  # A public bucket can be read without a login.
-                self._advice = str(failure)
+                self.login_advice = str(failure)
 
     def authorize(self, request: Request) -> Request:
         if self._signer:
@@ -79,9 +78,6 @@ class CloudStorage(XmlService):
 
         config: Any = {"base_url": self.endpoint, "service_account_key": json.dumps(self._key)}
         return GCSStore(self.bucket, config=config, **self.store_options())
-
-    def login_advice(self) -> str:
-        return self._advice
 
     def agree_to_pay(self) -> None:
         """Google bills any project that a request names, so only this method adds that header."""

@@ -1,18 +1,20 @@
 """Amazon S3, and services that speak its protocol."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from gpud.clouds.aws.session import LoginSession
 from gpud.clouds.aws.settings import AwsSettings
-from gpud.sync.buckets.aws_login import aws_login
 from gpud.sync.buckets.service import OWN_REQUEST_S, Authorize
 from gpud.sync.buckets.xml_api import HOW_TO_PAY, XmlService
 from gpud.sync.places import BucketPlace
+from gpud.util.logins import login_variables
 from gpud.vm.sync import checksums
 from gpud.vm.sync.entries import Entry, Problem, attempt
-from gpud.vm.sync.signing import aws_signer
+from gpud.vm.sync.signing import AwsKeys, aws_signer
 from gpud.vm.sync.web import Refused, Request
 
 if TYPE_CHECKING:
@@ -35,11 +37,21 @@ class S3(XmlService):
     listing_options: ClassVar = {"encoding-type": "url"}
 
     def __init__(self, place: BucketPlace, settings: AwsSettings) -> None:
-        self._login = aws_login(settings)
-        super().__init__(self._login.endpoint or "", place.bucket, settings)
-        self.web.ca_bundle = self._login.ca_bundle
-        self.is_vendor_service = not self._login.endpoint
-        self._move_to(self._login.region)
+        self._session = session = LoginSession(settings, login_variables(os.environ, "aws"))
+        self._has_login = session.current_keys() is not None  # Public buckets need none.
+        check = "Check that the login is current, and may use this bucket."
+        problem = check if self._has_login else "There is no AWS login."
+        self.login_advice = f"{problem} {session.renewal_advice()}"
+        endpoint = session.endpoint_url("s3")
+        super().__init__(endpoint or "", place.bucket, settings)
+        self.web.ca_bundle = session.get_config_variable("ca_bundle") or ""
+        self.is_vendor_service = not endpoint
+        self._move_to(session.home_region)
+
+    def keys(self) -> AwsKeys:
+        frozen = self._session.current_keys()
+        assert frozen
+        return AwsKeys(frozen.access_key or "", frozen.secret_key or "", frozen.token)
 
     def authorize(self, request: Request) -> Request:
         return self._signed(request, OWN_REQUEST_S)
@@ -50,11 +62,11 @@ class S3(XmlService):
     def store(self) -> "ObjectStore | None":
         from obstore.store import S3Store
 
-        if (login := self._login.keys) is None:
+        if not self._has_login:
             return None
 
         def credential() -> "S3Credential":
-            keys = login()
+            keys = self.keys()
             # obstore asks for new keys five minutes before this time, which is soon enough, as
             # botocore renews them ten minutes before they expire.
             soon = datetime.now(UTC) + timedelta(minutes=8)
@@ -71,9 +83,6 @@ class S3(XmlService):
         config["request_payer"] = bool(self.payer)  # This overrides obstore's own variable.
         options = self.store_options()
         return S3Store(self.bucket, config=config, credential_provider=credential, **options)
-
-    def login_advice(self) -> str:
-        return self._login.advice
 
     def agree_to_pay(self) -> None:
         self.payer = "your AWS account"
@@ -115,13 +124,10 @@ class S3(XmlService):
         body = f"<CreateBucketConfiguration>{where}</CreateBucketConfiguration>".encode()
         self.send(self.request("PUT"), b"" if self.signing_region == "us-east-1" else body)
         if found.reply.status == 404:
-            self._clear_abandoned_parts()
-
-    def _clear_abandoned_parts(self) -> None:
-        headers = {checksums.HEADER: checksums.checksum([_CLEAR_ABANDONED_PARTS])}
-        request = self.request("PUT", query={"lifecycle": ""}, headers=headers)
-        # The rule is optional, as not every login or service allows it.
-        attempt(self.send, request, _CLEAR_ABANDONED_PARTS)
+            headers = {checksums.HEADER: checksums.checksum([_CLEAR_ABANDONED_PARTS])}
+            request = self.request("PUT", query={"lifecycle": ""}, headers=headers)
+            # The rule is optional, as not every login or service allows it.
+            attempt(self.send, request, _CLEAR_ABANDONED_PARTS)
 
     def _move_to(self, region: str) -> None:
         self.signing_region = region
@@ -130,6 +136,6 @@ class S3(XmlService):
             self.endpoint = f"https://s3.{region}.amazonaws.com{china}"
 
     def _signed(self, request: Request, lasts_s: int) -> Request:
-        if self._login.keys is None:
+        if not self._has_login:
             return request
-        return aws_signer(self._login.keys(), self.signing_region).signed(request, lasts_s)
+        return aws_signer(self.keys(), self.signing_region).signed(request, lasts_s)

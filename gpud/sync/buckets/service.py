@@ -31,6 +31,8 @@ class Service(ABC):
     metadata_prefix: str
     rights_file: str  # This file is in docs/permissions.
     is_vendor_service: bool  # This is False for a compatible service, such as MinIO.
+    login_advice: str
+    why_no_grant = ""  # This is set if the login cannot give a VM access to only some objects.
 
     def __init__(self, endpoint: str, bucket: str, settings: CloudSettings) -> None:
         if endpoint and not endpoint.startswith(("http://", "https://")):
@@ -52,9 +54,6 @@ class Service(ABC):
     @abstractmethod
     def store(self) -> "ObjectStore | None":
         """Gives obstore an explicit login, as it would otherwise ask a metadata address."""
-
-    @abstractmethod
-    def login_advice(self) -> str: ...
 
     @abstractmethod
     def objects(self, prefix: str, page_size: int | None = None) -> Iterator[Entry]:
@@ -91,10 +90,6 @@ class Service(ABC):
     def agree_to_pay(self) -> None:
         """Accepts a requester-pays bucket's charges, in the clouds that have such buckets."""
         return
-
-    def cannot_grant(self) -> str | None:
-        """Returns the reason, if this login cannot give a VM access to only some objects."""
-        return None
 
     def put_request(self, key: str, entry: Entry) -> Request:
         return self.request("PUT", key, headers={**self.metadata(entry), **self.condition(entry)})
@@ -135,9 +130,9 @@ class Service(ABC):
         status = error.reply.status if isinstance(error, Refused) else None
         if status == 403:
             rights = f"gpud's docs/permissions/{self.rights_file} lists the rights."
-            return f"{error}. {self.login_advice()} {rights}"
+            return f"{error}. {self.login_advice} {rights}"
         if status == 401 or isinstance(error, Expired):
-            return f"{error}. {self.login_advice()}"
+            return f"{error}. {self.login_advice}"
         if status == 404:
             return f"{error}. `gpud bucket ls` lists buckets, and `gpud bucket create` makes one."
         return f"{error}."

@@ -28,10 +28,7 @@ def main() -> None:
     requests, replies = sys.stdin.buffer, os.fdopen(sys.stdout.fileno(), "wb", _PIPE_SIZE)
     replies.write(wire.GREETING)
     replies.flush()
-    while True:
-        head = requests.read(wire.LENGTHS.size)
-        if len(head) < wire.LENGTHS.size:
-            return
+    while len(head := requests.read(wire.LENGTHS.size)) == wire.LENGTHS.size:
         text_length, contents_length = wire.LENGTHS.unpack(head)
         text, contents = requests.read(text_length), requests.read(contents_length)
         if len(text) + len(contents) < text_length + contents_length:

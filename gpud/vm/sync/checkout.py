@@ -129,7 +129,6 @@ def _run_git(folder: str, arguments: Iterable[str], given: str = "") -> tuple[in
             input=os.fsencode(given),
             capture_output=True,
             timeout=GIT_TIMEOUT_S,
-            check=False,
         )
     except subprocess.TimeoutExpired:
         raise Problem(f"git gave no answer about {folder} in {GIT_TIMEOUT_S} s") from None

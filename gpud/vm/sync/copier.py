@@ -33,10 +33,10 @@ class Copier:
         self,
         source: End,
         destination: End,
+        bytes_per_s: float | None,
         on_file: Callable[[Entry, Outcome[str]], None],
         # The flag is True if an earlier try had moved the bytes.
         on_bytes: Callable[[int, bool], None],
-        bytes_per_s: float | None = None,
         # This gets the contents of each file that fits in one chunk.
         on_content: Callable[[Entry, bytes], None] = lambda *_: None,
     ) -> None:
@@ -62,10 +62,9 @@ class Copier:
         largest = max((entry.size for entry in small), default=0)
         workers = min(self._workers, _SMALL_BYTES_AT_ONCE // (largest or 1))
         in_parallel(self._copy_batch, self._batches(small, workers), workers)
-        in_parallel(
-            self._copy_batch, self._batches(medium, self._chunk_workers), self._chunk_workers
-        )
-        in_parallel(self._copy_large, large, self._chunk_workers)
+        workers = self._chunk_workers
+        in_parallel(self._copy_batch, self._batches(medium, workers), workers)
+        in_parallel(self._copy_large, large, workers)
 
     def _batches(self, entries: list[Entry], workers: int) -> list[list[Entry]]:
         """Groups small files. A bucket's last batches are smaller, so all workers end together."""

@@ -2,17 +2,9 @@
 
 from __future__ import annotations
 
-from typing import (
-    Callable,
-    ContextManager,
-    Iterator,
-    NamedTuple,
-    Protocol,
-    Sequence,
-    Tuple,
-    TypeVar,
-    Union,
-)
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Callable, Iterator, NamedTuple, Protocol, Sequence, Tuple, TypeVar, Union
 
 FILE, LINK, FOLDER, SPECIAL = "file", "link", "folder", "special"
 MIB = 1 << 20
@@ -79,9 +71,14 @@ class End(Protocol):
 
     def describe(self, entry: Entry) -> Entry:
         """Adds the time and permissions, which a bucket's listing leaves out."""
+        return entry
 
-    def reading(self, entry: Entry, end: int) -> ContextManager[Read]:
-        """Gives a function that reads up to `end`, and raises a Problem if the file has changed."""
+    def read_range(self, entry: Entry, offset: int, length: int) -> bytes:
+        """Raises a Problem if the file has changed."""
+
+    def reading(self, entry: Entry, end: int) -> AbstractContextManager[Read]:
+        """Gives a function that reads neighbouring ranges, up to `end`."""
+        return nullcontext(partial(self.read_range, entry))
 
     def holes(self, entry: Entry) -> Holes: ...
 
@@ -128,8 +125,5 @@ def is_safe_name(name: str) -> bool:
 
 def folders_above(name: str) -> Iterator[str]:
     """Yields the folders that hold the name, nearest first."""
-    while True:
-        name = name.rpartition("/")[0]
-        if not name:
-            return
+    while name := name.rpartition("/")[0]:
         yield name

@@ -19,16 +19,7 @@ from typing import IO, Any, NamedTuple
 
 from gpud.vm.sync.checksums import ChecksumsNeeded, part_checksum
 from gpud.vm.sync.copier import Copier
-from gpud.vm.sync.entries import (
-    MIB,
-    Broken,
-    Conflict,
-    Entry,
-    Expired,
-    Outcome,
-    Problem,
-    attempt,
-)
+from gpud.vm.sync.entries import MIB, Broken, Conflict, Entry, Expired, Outcome, Problem, attempt
 from gpud.vm.sync.hold import hold_machine
 from gpud.vm.sync.objects import Objects
 from gpud.vm.sync.threads import in_parallel
@@ -37,7 +28,6 @@ from gpud.vm.sync.web import HttpClient, Refused, Request, with_headers
 
 _TASKS_IN_MEMORY = 20_000
 _STOP_CHECK_S = 0.2
-
 
 ENDINGS = ("done", "expired", "needs checksums", "broken")
 
@@ -111,8 +101,8 @@ def clear(_path: str, job: str) -> None:
 
 
 def digests(_path: str, tasks: list[Any], spec: dict[str, Any]) -> list[Outcome[str]]:
-    objects, entries = _open_tasks(tasks, spec, HttpClient())
-    return in_parallel(lambda entry: attempt(objects.digest, entry), entries, 12)
+    objects = _TaskObjects(tasks, spec, HttpClient())
+    return in_parallel(lambda entry: attempt(objects.digest, entry), objects.entries, 12)
 
 
 def checksums(path: str, parts: list[Any]) -> list[Outcome[str]]:
@@ -143,10 +133,10 @@ class _Job:
         self._log_event(Event("total", size=spec["size"], files=spec["files"]))
         try:
             for batch in iter(lambda: list(map(json.loads, islice(tasks, _TASKS_IN_MEMORY))), []):
-                objects, entries = _open_tasks(batch, spec, web)
+                objects = _TaskObjects(batch, spec, web)
                 ends: Any = (self._tree, objects) if spec["uploads"] else (objects, self._tree)
-                copier = Copier(ends[0], ends[1], self._on_file, self._on_bytes, spec["pace"])
-                copier.copy(entries)
+                copier = Copier(ends[0], ends[1], spec["pace"], self._on_file, self._on_bytes)
+                copier.copy(objects.entries)
             self._log_event(Event("done"))
         except ChecksumsNeeded as error:
             self._log_event(Event("needs checksums", text=str(error)))
@@ -181,25 +171,25 @@ class _Job:
             self._log.write(f"{json.dumps(event)}\n")
 
 
-def _open_tasks(
-    tasks: list[Any], spec: dict[str, Any], web: HttpClient
-) -> tuple[Objects, list[Entry]]:
-    by_name = {task[0][0]: task for task in tasks}
-    identity = None
-    if spec["identity"]:
-        from gpud.vm.sync.identity import Identity
+class _TaskObjects(Objects):
+    """The objects of some tasks, which hold their requests and their uploaded parts."""
 
-        identity = Identity(*spec["identity"])
+    def __init__(self, tasks: list[Any], spec: dict[str, Any], web: HttpClient) -> None:
+        super().__init__(web)
+        self.entries = [Entry(*task[0]) for task in tasks]
+        self._tasks = {task[0][0]: task for task in tasks}
+        self.is_presigned = not spec["identity"]
+        if spec["identity"]:
+            from gpud.vm.sync.identity import Identity
 
-    def request_for(entry: Entry, step: str, headers: dict[str, str]) -> Request:
-        request = with_headers(Request(*by_name[entry.name][1][step]), headers)
-        return identity.authorize(request) if identity else request
+            self._identity = Identity(*spec["identity"])
 
-    def parts_of(entry: Entry) -> dict[int, str]:
-        return {int(index): tag for index, tag in by_name[entry.name][2].items()}
+    def request_for(self, entry: Entry, step: str, headers: dict[str, str]) -> Request:
+        request = with_headers(Request(*self._tasks[entry.name][1][step]), headers)
+        return request if self.is_presigned else self._identity.authorize(request)
 
-    objects = Objects(web, request_for, parts_of, is_presigned=not identity)
-    return objects, [Entry(*task[0]) for task in tasks]
+    def resume_upload(self, entry: Entry) -> dict[int, str]:
+        return {int(index): tag for index, tag in self._tasks[entry.name][2].items()}
 
 
 def _detach() -> None:

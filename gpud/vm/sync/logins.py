@@ -83,8 +83,7 @@ def login_in(path: str) -> str:
             text = overlap + (decode(block).encode() if decode else block)
             if b"\0" in text and not overlap:
                 break  # The file is binary.
-            kind = _login_in_text(text) or _encoded_login_in(text)
-            if kind:
+            if kind := _login_in_text(text) or _encoded_login_in(text):
                 return kind
             # The dot keeps the middle of a file from matching as if it were the start.
             block, overlap = os.read(descriptor, _BLOCK), b"." + text[-_LARGEST_LOGIN:]
@@ -112,7 +111,6 @@ def _encoded_login_in(text: bytes) -> str:
     for start in _ENCODED_STARTS:
         for run in re.findall(_ENCODED % (start, start), text) if start in text else ():
             digits = b"".join(run.split())
-            kind = _login_in_text(binascii.a2b_base64(digits + b"A" * (-len(digits) % 4)))
-            if kind:
+            if kind := _login_in_text(binascii.a2b_base64(digits + b"A" * (-len(digits) % 4))):
                 return kind
     return ""

@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import html
 import re
+from abc import abstractmethod
 from contextlib import contextmanager
-from typing import Callable, Generator, Iterator, Mapping, Sequence
+from typing import Generator, Iterator, Mapping, Sequence
 from urllib.parse import parse_qs, urlsplit
 
 from gpud.vm.sync import checksums
@@ -15,6 +16,7 @@ from gpud.vm.sync.entries import (
     SOURCE_CHANGED,
     Chunks,
     Conflict,
+    End,
     Entry,
     Holes,
     Outcome,
@@ -47,27 +49,24 @@ def with_metadata(entry: Entry, metadata: Mapping[str, str]) -> Entry:
     return entry
 
 
-class Objects:
+class Objects(End):
     workers = 128
     read_workers = 256  # The clouds allow more reads a second than writes.
     batch = 4
+    is_presigned = False  # No checksum can be added to a presigned request.
 
-    def __init__(
-        self,
-        web: HttpClient,
-        # This takes a file, a step and further headers.
-        request_for: Callable[[Entry, str, dict[str, str]], Request],
-        # This gives the tags of the parts already uploaded.
-        parts_of: Callable[[Entry], dict[int, str]],
-        is_presigned: bool = False,  # No checksum can be added to a presigned request.
-    ) -> None:
+    def __init__(self, web: HttpClient) -> None:
         # Checksums slow an upload, so they are sent only once the bucket demands them.
         self.needs_checksums = False
-        self._is_presigned = is_presigned
         self._web = web
-        self._request_for = request_for
-        self._parts_of = parts_of
         self._tags: dict[str, dict[int, str]] = {}
+
+    @abstractmethod
+    def request_for(self, entry: Entry, step: str, headers: dict[str, str]) -> Request: ...
+
+    @abstractmethod
+    def resume_upload(self, entry: Entry) -> dict[int, str]:
+        """Returns the tags of the parts already uploaded."""
 
     def read_files(self, entries: Sequence[Entry]) -> list[Outcome[tuple[Entry, bytes]]]:
         return [attempt(self.read_file, entry) for entry in entries]
@@ -117,8 +116,8 @@ class Objects:
 
     def begin(self, entry: Entry, holes: Holes) -> tuple[int, list[int]]:
         part_size = part_size_for(entry.size)
-        tags = self._tags[entry.name] = self._parts_of(entry) if entry.size > part_size else {}
-        return part_size, list(tags)
+        self._tags[entry.name] = self.resume_upload(entry) if entry.size > part_size else {}
+        return part_size, list(self._tags[entry.name])
 
     def write_part(self, entry: Entry, index: int, chunks: Chunks) -> None:
         part_size = part_size_for(entry.size)
@@ -132,7 +131,7 @@ class Objects:
         tags = [tag for _, tag in sorted(self._tags.pop(entry.name).items())]
         if len(tags) == 1:
             return _stamp(tags[0])
-        if "comp=blocklist" in self._request_for(entry, FINISH, {}).url:
+        if "comp=blocklist" in self.request_for(entry, FINISH, {}).url:
             text = f"<BlockList>{''.join(f'<Latest>{tag}</Latest>' for tag in tags)}</BlockList>"
         else:
             parts = "".join(
@@ -141,7 +140,7 @@ class Objects:
             )
             text = f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>"
         body = text.encode()
-        request = self._request_for(entry, FINISH, {"Content-Length": str(len(body))})
+        request = self.request_for(entry, FINISH, {"Content-Length": str(len(body))})
         reply = self._write(request, body)
         told = re.search("<ETag>(.*?)<", reply.body.decode())
         return _stamp(html.unescape(told[1]) if told else reply.headers.get("etag", ""))
@@ -160,14 +159,14 @@ class Objects:
 
     def _get_request(self, entry: Entry, headers: dict[str, str]) -> Request:
         # Unless gzip is accepted, Google unpacks an object that was stored packed.
-        return with_headers(self._request_for(entry, GET, headers), {"Accept-Encoding": "gzip"})
+        return with_headers(self.request_for(entry, GET, headers), {"Accept-Encoding": "gzip"})
 
     def _upload(
         self, entry: Entry, step: str, length: int, body: bytes | Chunks
     ) -> tuple[Request, Reply]:
         headers = {"Content-Length": str(length)}
         if not self.needs_checksums:
-            request = self._request_for(entry, step, headers)
+            request = self.request_for(entry, step, headers)
             signed = request.headers.get(checksums.HEADER)
             if signed and not callable(body) and signed != checksums.checksum([body]):
                 raise Problem(SOURCE_CHANGED)
@@ -176,12 +175,12 @@ class Objects:
             except Refused as refusal:
                 if signed or not checksums.is_demanded(refusal):
                     raise
-                if self._is_presigned:
+                if self.is_presigned:
                     raise checksums.ChecksumsNeeded(str(refusal)) from None
                 self.needs_checksums = True
         with checksums.spooled(body if callable(body) else lambda: iter([body])) as chunks:
             headers[checksums.HEADER] = checksums.checksum(chunks())
-            request = self._request_for(entry, step, headers)
+            request = self.request_for(entry, step, headers)
             return request, self._write(request, chunks)
 
     def _write(self, request: Request, body: Body) -> Reply:

@@ -31,9 +31,8 @@ class Signer(NamedTuple):
         url = urlsplit(request.url)
         now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         scope = f"{now[:8]}/{self.scope}"
-        headers = sorted(
-            [("host", url.netloc), *((k.lower(), v) for k, v in request.headers.items())]
-        )
+        lowered = [(name.lower(), value) for name, value in request.headers.items()]
+        headers = sorted([("host", url.netloc), *lowered])
         names = ";".join(name for name, _ in headers)
         fields = {
             "Algorithm": self.algorithm,
@@ -43,12 +42,8 @@ class Signer(NamedTuple):
             "SignedHeaders": names,
             **({"Security-Token": self.token} if self.token else {}),
         }
-        query = encode_query(
-            {
-                **dict(parse_qsl(url.query, keep_blank_values=True)),
-                **{self.prefix + name: value for name, value in fields.items()},
-            }
-        )
+        prefixed = {self.prefix + name: value for name, value in fields.items()}
+        query = encode_query({**dict(parse_qsl(url.query, keep_blank_values=True)), **prefixed})
         listed = "".join(f"{name}:{value}\n" for name, value in headers)
         canonical = [request.method, url.path or "/", query, listed, names, "UNSIGNED-PAYLOAD"]
         digest = hashlib.sha256("\n".join(canonical).encode()).hexdigest()

@@ -7,9 +7,9 @@ import os
 import stat
 import time
 import zlib
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import Any, Callable, ContextManager, Iterator, NamedTuple, Sequence
+from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
 from gpud.vm.common.stamps import folders_in_memory, settle
 from gpud.vm.sync.checkout import Checkouts, checkout_above
@@ -22,11 +22,11 @@ from gpud.vm.sync.entries import (
     SOURCE_CHANGED,
     Chunks,
     Conflict,
+    End,
     Entry,
     Holes,
     Outcome,
     Problem,
-    Read,
     T,
     attempt,
     chunks_in,
@@ -39,7 +39,7 @@ from gpud.vm.sync.sparse import holes_in, write_sparsely
 from gpud.vm.sync.temporary import Partial, unique_path
 from gpud.vm.sync.threads import BatchLock
 from gpud.vm.sync.versions import kept_path, kept_stems
-from gpud.vm.sync.walk import Page, entry_of, stamp_of, walk
+from gpud.vm.sync.walk import Page, Walk, entry_of, stamp_of
 
 MOST_GROWTH = MIB  # A batch's files may grow by this much between their listing and their reading.
 _UMASK = os.umask(0o022)
@@ -56,7 +56,7 @@ class Top(NamedTuple):
     is_in_checkout: bool = False  # This is True if a folder above holds a .git.
 
 
-class Tree:
+class Tree(End):
     workers = read_workers = 2
     batch = 256
 
@@ -76,7 +76,7 @@ class Tree:
         return Top(self._top, entry, marks, is_link, in_memory, bool(checkout_above(self._top)))
 
     def walk(self, folders: list[str], rules: list[Any]) -> Page:
-        return walk(self._top, folders, Rules(*rules))
+        return Walk(self._top, Rules(*rules)).page_from(folders)
 
     def ignored_by_git(self, names: list[str], looks_above: bool) -> list[str]:
         return list(Checkouts(self._top, looks_above).ignored(names))
@@ -136,9 +136,7 @@ class Tree:
 
     def write_files(self, files: Sequence[tuple[Entry, bytes]]) -> list[Outcome[str]]:
         checked: set[str] = set()
-        return self._batch_lock.each(
-            lambda f: attempt(self._write_file, f[0], checked, f[1]), files
-        )
+        return self._batch_lock.each(lambda file: attempt(self._write_file, *file, checked), files)
 
     def set_attributes(self, entries: Sequence[Entry]) -> list[Outcome[str]]:
         return self._each(self._set_attributes, entries)
@@ -161,14 +159,7 @@ class Tree:
         return self._each(set_aside, entries)
 
     def delete(self, entries: Sequence[Entry]) -> list[Outcome[bool]]:
-        """The outcome is False for a folder that is not empty."""
         return self._each(self._delete, entries)
-
-    def describe(self, entry: Entry) -> Entry:
-        return entry
-
-    def reading(self, entry: Entry, end: int) -> ContextManager[Read]:
-        return nullcontext(lambda offset, length: self.read_range(entry, offset, length))
 
     def read_range(self, entry: Entry, offset: int, length: int) -> bytes:
         return self._read(entry, self._source(entry, set()), offset, length)
@@ -272,7 +263,7 @@ class Tree:
             parts.append(part.digest())
         return f"{md5(b''.join(parts)).hexdigest()}-{len(parts)}" if part_size else parts[0].hex()
 
-    def _write_file(self, entry: Entry, checked: set[str], content: bytes) -> str:
+    def _write_file(self, entry: Entry, content: bytes, checked: set[str]) -> str:
         path = self._path(entry.name, checked, makes_folders=True)
         temporary = unique_path(path)
         try:

@@ -39,11 +39,7 @@ def entry_of(name: str, path: str, status: os.stat_result) -> Entry:
     return Entry(name, FOLDER if stat.S_ISDIR(mode) else SPECIAL, 0, 0, mode & 0o777, "")
 
 
-def walk(top: str, folders: list[str], rules: Rules) -> Page:
-    return _Walk(top, rules).page_from(folders)
-
-
-class _Walk:
+class Walk:
     def __init__(self, top: str, rules: Rules) -> None:
         self._top = top
         self._rules = rules
@@ -110,7 +106,8 @@ class _Walk:
     def _is_ignored(self, name: str, item: os.DirEntry[str], is_folder: bool) -> bool:
         keeps = self._rules.verdict(name, is_folder)
         if keeps is None and self._scope.skips_environments and (is_folder or item.is_symlink()):
-            return is_environment(f"{self._top}/{name}")
+            path = f"{self._top}/{name}"
+            return os.path.lexists(f"{path}/pyvenv.cfg") or os.path.isdir(f"{path}/conda-meta")
         return keeps is False
 
     def _ignored_by_git(self, checkouts: Checkouts, found: list[Entry]) -> set[str]:
@@ -128,10 +125,6 @@ class _Walk:
             if checkout and checkout is checkouts.of(folder) and checkout.matching([folder]):
                 ignored = {name for name in ignored if not name.startswith(f"{folder}/")}
         return ignored
-
-
-def is_environment(folder: str) -> bool:
-    return os.path.lexists(f"{folder}/pyvenv.cfg") or os.path.isdir(f"{folder}/conda-meta")
 
 
 @contextmanager

@@ -120,7 +120,9 @@ class HttpClient:
             if tried > 1:
                 time.sleep(random.uniform(0.5, 1) * FIRST_PAUSE_S * 2 ** (tried - 2))
             try:
-                reply = self._exchange(url, request, body() if callable(body) else body or None)
+                sent = body() if callable(body) else body or None
+                with self._response(url, request, sent) as (response, headers):
+                    reply = Reply(response.status, headers, response.read())
             except (OSError, http.client.HTTPException) as error:
                 self._idle.pop(url.netloc, None)
                 failure: Exception = Broken(f"{url.netloc} cannot be reached: {error}")
@@ -153,12 +155,6 @@ class HttpClient:
                     return
             # The last piece is yielded once the connection is free for the next request.
             yield last
-
-    def _exchange(
-        self, url: SplitResult, request: Request, body: bytes | Iterable[bytes] | None
-    ) -> Reply:
-        with self._response(url, request, body) as (response, headers):
-            return Reply(response.status, headers, response.read())
 
     @contextmanager
     def _response(

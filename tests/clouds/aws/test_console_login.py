@@ -8,7 +8,8 @@ from botocore import credentials
 from gpud.clouds.aws.settings import AwsSettings
 from gpud.clouds.errors import LoginFailed, Throttled
 from gpud.errors import GpudError
-from gpud.sync.buckets.aws_login import aws_login
+from gpud.sync.buckets.s3 import S3
+from gpud.sync.places import parse_bucket
 from gpud.util.logins import without_secrets
 from tests.clouds.aws.shortcuts import REGION
 from tests.clouds.specs import OWNER
@@ -54,7 +55,7 @@ def open_for_sync(shell, monkeypatch):
             monkeypatch.delenv(name, raising=False)
         for name, value in (shell | variables).items():
             monkeypatch.setenv(name, value)
-        return aws_login(AwsSettings())
+        return S3(parse_bucket("s3://data"), AwsSettings())
 
     return open_with
 
