@@ -13,7 +13,6 @@ from gpud.daemon.notifier import Notifier
 from gpud.daemon.review import Review
 from gpud.daemon.rpc import DaemonApi
 from gpud.daemon.server import Server
-from gpud.daemon.watchers import Watchers
 from gpud.errors import UsageError
 from gpud.home import Home
 from gpud.images.controller import Images
@@ -61,7 +60,6 @@ from gpud.runtime.methods import Call
 from gpud.runtime.record_loop import Tasks
 from gpud.runtime.settings_source import SettingsSource
 from gpud.runtime.timers import Timers
-from gpud.settings import Settings
 from gpud.store.damage import open_state
 from gpud.store.database import Store
 from gpud.store.identity import Identity
@@ -89,23 +87,20 @@ class Daemon:
         clock = Clock(wall, uptime or asyncio.get_running_loop().time, store)
         self.settings = SettingsSource(home.config, store, identity)
         accounts = Accounts(self.open_cloud, store, Leadership(identity, clock))
-        self._watchers, tasks = Watchers(), Tasks()
-
-        def settings() -> Settings:
-            return self.settings.last_good
-
-        key = load_login_key(home.login_key)
+        prices = PriceBook(accounts, PriceCache(store.db), lambda: self.settings.last_good, clock)
+        key, tasks = load_login_key(home.login_key), Tasks()
         self.services = Services(
+            home=home,
+            config=self.settings,
             clock=clock,
             store=store,
             accounts=accounts,
             listings=Listings(accounts, clock),
-            market=Market(PriceBook(accounts, PriceCache(store.db), settings, clock), clock),
+            market=Market(prices, clock),
             images=Images(accounts, ImageTable(store.db), clock, tasks),
             public_key=key.export_public_key().decode().strip(),
             open_link=partial(GuardLink, key=key, handshakes=asyncio.Semaphore(HANDSHAKES_AT_ONCE)),
             challenge=partial(challenge, key=key),
-            settings=settings,
             # These three ask parts that can only be made once the services exist.
             budget_objection=lambda machine, offer: self.budgets.objection(machine, offer),
             unfinished_search=lambda cloud: self.recovery.finder.why_incomplete(cloud),
@@ -120,30 +115,25 @@ class Daemon:
         self._enforcer = BudgetEnforcer(self.services, self.budgets)
         self._review = Review(self.reconciler, self.history, self._enforcer)
         self.adopter = Adopter(self.reconciler, partial(run_on, key=key))
-        self.recovery: Recovery = Recovery(
-            identity, self.settings, self.reconciler, self.adopter, is_new
-        )
-        self.recoveries = RecoveryApi(self.reconciler, self.recovery)
-        self.adoptions = AdoptionApi(self.settings, self.reconciler, self.adopter)
-        self._own_api = DaemonApi(home, self.services, self.is_done)
+        self.recovery: Recovery = Recovery(identity, self.reconciler, self.adopter, is_new)
+        self.recoveries = RecoveryApi(self.services, self.recovery)
+        self.adoptions = AdoptionApi(self.reconciler, self.adopter)
+        self._own_api = DaemonApi(self.services, self.is_done)
         self.offers = OffersApi(self.services)
         self.quotas = QuotaApi(self.services)
-        self.doctor = DoctorApi(self.settings, self.reconciler)
+        self.doctor = DoctorApi(self.reconciler)
         self.policies = PolicyApi(self.reconciler)
         self.costs = CostApi(self.reconciler, self.history, self.budgets)
         transfers = Transfers(self.run_sync, home.folder)
-        self.job_scheduler: JobScheduler = JobScheduler(
-            self.reconciler, transfers, home, self._spent_on
-        )
+        self.job_scheduler = JobScheduler(self.reconciler, transfers, home, self._spent_on)
         self.chores = Chores(self.reconciler, self.history.ledger, self.quotas)
-        self.machines = MachinesApi(home, self.reconciler, self._watchers, key)
-        up_requests = UpRequests(self.settings, self.reconciler)
-        self.launches = LaunchApi(up_requests, self.reconciler)
-        self.ssh = SshApi(home, self.reconciler)
+        self.machines = MachinesApi(self.reconciler, key)
+        self.launches = LaunchApi(self.reconciler)
+        self.ssh = SshApi(self.reconciler)
         self._ssh_files = SshFiles(home, self.reconciler)
         self.moves = MovesApi(self.reconciler)
-        self.images = ImagesApi(self.settings, self.reconciler, self.launches)
-        planner = Planner(self.services, up_requests)
+        self.images = ImagesApi(self.reconciler)
+        planner = Planner(self.services, UpRequests(self.reconciler))
         self.jobs = JobsApi(self.job_scheduler, self.launches, planner)
         self.pools = PoolsApi(self.job_scheduler, planner)
 
@@ -152,11 +142,7 @@ class Daemon:
     def _subscribe(self) -> None:
         services, review, ledger = self.services, self._review, self.history.ledger
         notifier = Notifier(services.settings)
-        services.changed.subscribe(
-            self._watchers.publish,
-            lambda _, events: notifier.tell(events),
-            self.job_scheduler.note_machine,
-        )
+        services.changed.subscribe(notifier.tell, self.job_scheduler.note_machine)
         services.committed.subscribe(
             self.history.note_commit,
             review.run_soon,
@@ -204,9 +190,8 @@ class Daemon:
     async def run_sync(
         self, login: Mapping[str, str] | None, source: str, destination: str, options: Options
     ) -> Report:
-        return await run_sync(
-            self.services.accounts.login_for_syncs(login), source, destination, options
-        )
+        login = self.services.accounts.login_for_syncs(login)
+        return await run_sync(login, source, destination, options)
 
     def server(self) -> Server:
         parts = (

@@ -33,7 +33,7 @@ class Notifier:
         self._settings = settings
         self._sending: set[asyncio.Task[None]] = set()
 
-    def tell(self, events: Sequence[EventView]) -> None:
+    def tell(self, _machine: str | None, events: Sequence[EventView]) -> None:
         for event in events:
             if event["kind"] in _NOTIFIED_KINDS and len(self._sending) < MOST_AT_ONCE:
                 task = asyncio.create_task(self._send(event))

@@ -5,13 +5,13 @@ import contextlib
 import fcntl
 import gc
 import logging
-import logging.handlers
 import os
 import signal
 import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from logging.handlers import RotatingFileHandler
 from typing import IO, NoReturn
 
 from gpud import __version__
@@ -75,11 +75,8 @@ def _take_lock(home: Home) -> IO[str]:
 
 
 def _start_log(home: Home) -> None:
-    handlers: list[logging.Handler] = [
-        logging.handlers.RotatingFileHandler(
-            home.log, maxBytes=LOG_BYTES, backupCount=OLD_LOGS, encoding="utf-8"
-        )
-    ]
+    to_file = RotatingFileHandler(home.log, "a", LOG_BYTES, OLD_LOGS, encoding="utf-8")
+    handlers: list[logging.Handler] = [to_file]
     if sys.stderr.isatty():
         handlers.append(logging.StreamHandler())
     # Libraries stay at WARNING: below that, the SDKs log request headers.
@@ -123,14 +120,14 @@ async def _serve(home: Home, lock: IO[str], logins: list[Mapping[str, str]]) -> 
     daemon.start()
     daemon.chores.schedule()
 
-    async def check_home() -> None:
+    def check_home() -> None:
         # If the lock file was deleted, a second daemon could start, so this one stops.
         if os.fstat(lock.fileno()).st_nlink == 0:
             daemon.is_done.set()
         daemon.reserve.fill()
         daemon.reserve.leave_room()
 
-    await check_home()
+    check_home()
     daemon.services.timers.every("home check", HOME_CHECK_S, check_home)
     server = await asyncio.start_unix_server(
         daemon.server().serve, home.socket, limit=LONGEST_REQUEST_BYTES

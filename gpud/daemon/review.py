@@ -32,9 +32,7 @@ class Review:
         clock, machines = self._services.clock, self._reconciler.everything()
         if not any(each.machine.may_be_billing for each in machines):
             clock.follow_computer_back()
-        elif (
-            clock.awaits_confirmation
-        ):  # A VM is about to say whether that much time has really passed.
+        elif clock.awaits_confirmation:  # A VM is about to say whether that time has really passed.
             self._services.review_within(SOONEST_REVIEW_S)
             return
         self._history.count(machines)

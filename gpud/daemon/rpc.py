@@ -4,14 +4,12 @@ import asyncio
 import os
 
 from gpud import __version__, api
-from gpud.home import Home
 from gpud.machines.services import Services
 from gpud.runtime.methods import SocketMethod
 
 
 class DaemonApi:
-    def __init__(self, home: Home, services: Services, is_done: asyncio.Event) -> None:
-        self._home = home
+    def __init__(self, services: Services, is_done: asyncio.Event) -> None:
         self._services = services
         self._is_done = is_done
         self._started_at = services.clock()
@@ -22,7 +20,7 @@ class DaemonApi:
             "pid": os.getpid(),
             "version": __version__,
             "started_at": self._started_at,
-            "log": str(self._home.log),
+            "log": str(self._services.home.log),
             "clouds": self._services.settings().clouds.enabled,
         }
 

@@ -78,10 +78,10 @@ class Server:
                 )
         if method is None:
             raise UsageError(f'The daemon has no method "{request.method[:40]}".')
-        calling = self.call(request)
-        outcome = await (
-            _unless_hung_up(calling, reader) if method.rules.ends_on_hang_up else calling
-        )
+        if method.rules.ends_on_hang_up:
+            outcome = await _unless_hung_up(self.call(request), reader)
+        else:
+            outcome = await self.call(request)
         if isinstance(outcome, AsyncGenerator):
             return await _unless_hung_up(_send_each(outcome, writer), reader)
         return await _send(writer, {"result": outcome})

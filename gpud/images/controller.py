@@ -6,22 +6,22 @@ import logging
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
 
 from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError, Invalid, NotFound, QuotaExceeded
 from gpud.clouds.interface import Cloud, Image, Resource
+from gpud.clouds.tags import Tags
 from gpud.errors import GpudError, UsageError, suggestion
 from gpud.images.model import ImageTable, SavedImage
 from gpud.machines import gc
 from gpud.machines.model import Copy, Event, Place
 from gpud.runtime.accounts import Accounts
+from gpud.runtime.backoff import poll_pause_s
 from gpud.runtime.events import Topic
 from gpud.runtime.record_loop import Tasks, run_steps
 from gpud.store.stored_copy import StoredCopy
 
-LONGEST_PAUSE_S = 60
 LONGEST_COPY_S = 24 * 3600
 FINAL_ERRORS = (Invalid, NotFound, QuotaExceeded)
 
@@ -77,9 +77,8 @@ class Images:
         if image := self.get(name):
             return image
         hint = suggestion(name, [each.name for each in self.everything()])
-        raise UsageError(
-            f'No image is called "{name[:64]}".{hint or " `gpud image ls` lists them."}'
-        )
+        hint = hint or " `gpud image ls` lists them."
+        raise UsageError(f'No image is called "{name[:64]}".{hint}')
 
     def is_reading(self, resource: Resource) -> bool:
         """Whether the resource is a disk that is being saved, and so must not be deleted yet."""
@@ -120,16 +119,11 @@ class Images:
             if region != home.region and not original:
                 return None
 
-            def call(cloud: Cloud) -> Image:
-                images = cloud.required.images
-                if original and region != home.region:
-                    return images.copy_image(original, home.region, region, tags)
-                return images.save_disk(region, source.disk_id, source.facts.arch or "x86_64", tags)
-
+            call = copy_call(source.disk_id, source.facts, image.copies, home.region, region, tags)
             image.unlisted[copy.token] = self._clock()
             self._store(image)
             try:
-                copy.image = await self._accounts.call(home.cloud, home.account, call)
+                copy.image = await self._accounts.call_in(home, call)
                 if not copy.ready_image and self._watched_s(copy) > LONGEST_COPY_S:
                     raise Invalid("the cloud did not finish it in a day.")
             except FINAL_ERRORS as error:
@@ -181,7 +175,7 @@ class Images:
             if image.removing and not _has_work(image):
                 self._table.forget(image)
                 del self._images[image.id]
-            return min(max((self._clock() - began_at) / 10, poll_s), LONGEST_PAUSE_S)
+            return poll_pause_s(poll_s, (self._clock() - began_at) / 10)
 
         def is_done() -> bool:
             is_complete = not (image.removing or _has_work(image))
@@ -205,18 +199,30 @@ class Images:
         return traits.poll_s
 
     async def _delete_dropped(self, image: SavedImage, place: Place, lag_s: float) -> None:
-        call = partial(self._accounts.call, place.cloud, place.account)
+        call = self._accounts.call_in
         tokens = {token for token, where in image.dropped.items() if where == place.region}
         async with self._locks[image.id]:  # Otherwise the listing could miss a copy being made.
             called_since = self._clock() - 2 * lag_s
-            resources = await call(lambda cloud: cloud.resources(place.region, image.owner))
+            resources = await call(place, lambda cloud: cloud.resources(place.region, image.owner))
             image.unlisted = gc.still_unlisted(image.unlisted, resources, called_since)
         left = [each for each in resources if each.tags in map(image.tags, tokens)]
         for resource in gc.first_to_go(left):
-            await call(lambda cloud: cloud.delete(resource))  # noqa: B023
+            await call(place, lambda cloud: cloud.delete(resource))  # noqa: B023
         for token in () if left else tokens - image.unlisted.keys():
             del image.dropped[token]
         self._store(image)
+
+
+def copy_call(
+    disk_id: str, facts: Image, copies: dict[str, Copy], home: str, region: str, tags: Tags
+) -> Callable[[Cloud], Image]:
+    """Returns the call that saves a disk in its `home` region, or copies that image to another."""
+    if region == home:
+        arch = facts.arch or "x86_64"
+        return lambda cloud: cloud.required.images.save_disk(region, disk_id, arch, tags)
+    original = copies[home].image
+    assert original
+    return lambda cloud: cloud.required.images.copy_image(original, home, region, tags)
 
 
 def _has_work(image: SavedImage) -> bool:

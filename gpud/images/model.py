@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from gpud.clouds.interface import Image
 from gpud.clouds.tags import Tags
-from gpud.machines.model import Copy, Place, count_billed
+from gpud.machines.model import Copy, Machine, Place, count_billed
 from gpud.store.backlog import BackloggedDatabase
 from pricing.offers import Fees
 
@@ -55,6 +55,9 @@ class SavedImage(Struct, kw_only=True):
         size_gb = self.source.facts.size_gb or 0
         return count_billed(self.copies) * self.source.fees.snapshot_per_hour(size_gb)
 
+    def is_of(self, machine: Machine) -> bool:
+        return self.source is not None and self.source.machine_id == machine.id
+
     def tags(self, token: str) -> Tags:
         return Tags(
             owner=self.owner, machine_id=self.id, machine_name=self.name, generation=0, token=token
@@ -75,5 +78,4 @@ class ImageTable:
             self._db.execute("REPLACE INTO images VALUES (?, ?)", [image.id, record])
 
     def forget(self, image: SavedImage) -> None:
-        with self._db.atomic():
-            self._db.execute("DELETE FROM images WHERE id = ?", [image.id])
+        self._db.execute("DELETE FROM images WHERE id = ?", [image.id])

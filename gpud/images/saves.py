@@ -12,7 +12,7 @@ from gpud.errors import GpudError, UsageError
 from gpud.images.model import IMAGE_PREFIX, SavedImage, Source
 from gpud.machines import intents, updates
 from gpud.machines.handle import MachineHandle
-from gpud.machines.model import Event, Machine
+from gpud.machines.model import Event
 from gpud.machines.planning import LONGEST_NAME
 from gpud.machines.reconciler import Reconciler
 from gpud.policy.stop_reasons import StopReason
@@ -37,20 +37,19 @@ def begin_image(handle: MachineHandle, name: str) -> SavedImage:
 async def save_image(handle: MachineHandle, name: str | None) -> SavedImage:
     """A save by policy passes no name. A running machine flushes its disk, and keeps running."""
     machine = handle.machine
-    if machine.may_hold_scratch_files and not await _save_scratch(handle):
+    has_scratch = machine.may_hold_scratch_files
+    if has_scratch and not await handle.run_says(SAVE_SCRATCH_COMMAND, SCRATCH_SAVED):
         problem = (
             f"The latest files on {machine.name}'s scratch disk could not be saved while it runs"
         )
         if name:
             raise GpudError(f"{problem}. Stop it first, which saves them, and save the image then.")
         handle.commit(Event("alert", f"{problem}, so its automatic image has only older ones."))
-    if machine.may_be_billing:
-        output = await handle.link.run(FLUSH) if handle.link else None
-        if "flushed" not in (output or ""):
-            raise GpudError(
-                f"{machine.name} cannot be reached to flush its disk, so a copy could miss its "
-                "latest files. Stop it first, or try again."
-            )
+    if machine.may_be_billing and not await handle.run_says(FLUSH, "flushed"):
+        raise GpudError(
+            f"{machine.name} cannot be reached to flush its disk, so a copy could miss its "
+            "latest files. Stop it first, or try again."
+        )
     images = handle.services.images.everything()
     taken = {each.name for each in images if not (each.failure or each.removing)}
     if name in taken:
@@ -61,14 +60,9 @@ async def save_image(handle: MachineHandle, name: str | None) -> SavedImage:
     return image
 
 
-async def _save_scratch(handle: MachineHandle) -> bool:
-    output = await handle.link.run(SAVE_SCRATCH_COMMAND) if handle.link else None
-    return SCRATCH_SAVED in (output or "")
-
-
 def _dated_name(handle: MachineHandle, taken: set[str]) -> str:
     """Finds a free name. Long names are cut, so two machines' saves can collide in a second."""
-    zone, seconds = handle.services.settings().zone(), itertools.count(int(handle.services.clock()))
+    zone, seconds = handle.services.settings().zone(), itertools.count(int(handle.clock()))
     stamps = (f"{datetime.fromtimestamp(second, zone):-%y%m%d-%H%M%S}" for second in seconds)
     names = (handle.machine.name[: LONGEST_NAME - len(stamp)] + stamp for stamp in stamps)
     return next(name for name in names if name not in taken)
@@ -127,9 +121,8 @@ class ImageSaves:
             stopped = f"its builder stopped: {machine.status.stop_reason or 'it was not set up'}"
             self._fail(image, machine.status.failure.cause if machine.status.failure else stopped)
         elif machine.may_be_billing:
-            intents.ask_stop(
-                builder, StopReason("unneeded", "its image is about to be saved"), force=True
-            )
+            reason = StopReason("unneeded", "its image is about to be saved")
+            intents.ask_stop(builder, reason, force=True)
         else:
             try:
                 _take_disk(builder, image)
@@ -142,20 +135,17 @@ class ImageSaves:
 
     def _is_outdated(self, image: SavedImage) -> bool:
         """Whether enough newer images are complete for this one to be deleted."""
-        newer = [
-            each
-            for each in self._services.images.everything()
-            if each.original and not each.removing and each.created_at > image.created_at
-        ]
+        complete = (x for x in self._services.images.everything() if x.original and not x.removing)
+        newer = [each for each in complete if each.created_at > image.created_at]
         is_replaceable = image.failure or image.recipe_digest
         if is_replaceable and any(each.name == image.name for each in newer):
             return True
         handle = self._reconciler.get(image.machine)
-        if not (image.is_automatic and handle and _is_of(image, handle.machine)):
+        if not (image.is_automatic and handle and image.is_of(handle.machine)):
             return False
         if handle.machine.is_policy_unknown:
             return False
-        saves = [each for each in newer if each.is_automatic and _is_of(each, handle.machine)]
+        saves = [each for each in newer if each.is_automatic and each.is_of(handle.machine)]
         return len(saves) >= (1 if image.failure else handle.machine.spec.policy.keep_saves)
 
     def _is_due_a_save(self, handle: MachineHandle) -> bool:
@@ -179,7 +169,3 @@ class ImageSaves:
             handle.commit(Event("failed", f"its disk was not saved: {error}"))
         finally:
             del self._saving[machine.id]
-
-
-def _is_of(image: SavedImage, machine: Machine) -> bool:
-    return image.source is not None and image.source.machine_id == machine.id

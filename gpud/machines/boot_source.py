@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -23,29 +24,29 @@ COPY_S_PER_GB = 20  # This is a rough figure, as the clouds promise none.
 UNKNOWN = Image(id="", ready=True)
 
 
+@dataclass
 class BootSource:
     """The base class stands for the default GPU image, which each cloud picks per offer."""
 
     what = "the image"
 
-    def __init__(self, services: Services, cuda: str | None) -> None:
-        self._services = services
-        self._cuda = cuda
+    services: Services
+    cuda: str | None
 
     def shape(self, query: OfferQuery) -> OfferQuery:
         """Returns the query, with what this source rules out and what it adds to the cost."""
-        return replace(query, objection=self.objection, learn=self.learn) if self._cuda else query
+        return replace(query, objection=self.objection, learn=self.learn) if self.cuda else query
 
     def facts(self, offer: Offer) -> Image:
         if offer.driver == "proprietary":  # No cloud image has this driver, so gpud installs it.
             return replace(UNKNOWN, arch=offer.arch, driver="none")
-        found = self._found(offer, "default") if self._cuda else None
+        found = self._found(offer, "default") if self.cuda else None
         version = found.driver_version if isinstance(found, Image) else None
         driver: Driver = "grid" if offer.driver == "grid" else "standard"
         return replace(UNKNOWN, arch=offer.arch, driver=driver, driver_version=version)
 
     def objection(self, offer: Offer) -> str | None:
-        return incompatibility(self.facts(offer), offer, self._cuda, self.what)
+        return incompatibility(self.facts(offer), offer, self.cuda, self.what)
 
     async def learn(self, offers: list[Offer], accounts: Mapping[str, str]) -> bool:
         """Looks up the image that the first offer would boot. Returns False if it was known."""
@@ -56,27 +57,24 @@ class BootSource:
         return None
 
     def _found(self, offer: Offer, reference: str) -> Image | CloudError | None:
-        at, found = self._services.found_images.get(
-            (offer.cloud, offer.region, reference), (0, None)
-        )
-        return found if 0 <= self._services.clock() - at < LOOKUP_LASTS_S else None
+        key = offer.cloud, offer.region, reference
+        at, found = self.services.found_images.get(key, (0, None))
+        return found if 0 <= self.services.clock() - at < LOOKUP_LASTS_S else None
 
     async def _look_up(
         self, reference: str, offers: Iterable[Offer], accounts: Mapping[str, str]
     ) -> bool:
-        services = self._services
+        services = self.services
 
-        async def look_up(cloud: str, region: str) -> None:
+        async def look_up(name: str, region: str) -> None:
             found: Image | CloudError
             try:
                 found = await services.accounts.call(
-                    cloud,
-                    accounts[cloud],
-                    lambda cloud: cloud.required.images.find_image(region, reference),
+                    name, accounts[name], lambda c: c.required.images.find_image(region, reference)
                 )
             except CloudError as error:
                 found = error
-            services.found_images[cloud, region, reference] = services.clock(), found
+            services.found_images[name, region, reference] = services.clock(), found
 
         unknown = [each for each in offers if self._found(each, reference) is None]
         places = {(each.cloud, each.region) for each in unknown if each.cloud in accounts}
@@ -84,70 +82,65 @@ class BootSource:
         return bool(places)
 
 
+@dataclass
 class CloudImage(BootSource):
     """A cloud's own image or snapshot, or a vendor's, which is looked up in each region."""
 
-    def __init__(self, services: Services, cuda: str | None, reference: str) -> None:
-        super().__init__(services, cuda)
-        self._reference = reference
+    reference: str
 
     def shape(self, query: OfferQuery) -> OfferQuery:
         return replace(query, objection=self.objection, learn=self.learn)
 
     def facts(self, offer: Offer) -> Image:
-        found = self._found(offer, self._reference)
+        found = self._found(offer, self.reference)
         return found if isinstance(found, Image) else UNKNOWN
 
     def objection(self, offer: Offer) -> str | None:
-        found = self._found(offer, self._reference)
+        found = self._found(offer, self.reference)
         return str(found) if isinstance(found, CloudError) else super().objection(offer)
 
     async def learn(self, offers: list[Offer], accounts: Mapping[str, str]) -> bool:
-        if not await self._look_up(self._reference, offers[:1], accounts):
+        if not await self._look_up(self.reference, offers[:1], accounts):
             return False
-        if isinstance(self._found(offers[0], self._reference), NotFound):
+        if isinstance(self._found(offers[0], self.reference), NotFound):
             # The image may be in just one region.
-            await self._look_up(self._reference, offers, accounts)
+            await self._look_up(self.reference, offers, accounts)
         return True
 
 
+@dataclass
 class Copied(BootSource):
     """A saved image or a disk, which lives in one region and must be copied to any other."""
 
-    def __init__(
-        self,
-        services: Services,
-        cuda: str | None,
-        home: Place,
-        facts: Image,
-        copies: Mapping[str, Copy],
-        fees: Fees,
-    ) -> None:
-        super().__init__(services, cuda)
-        self.home, self._copies, self._fees = home, copies, fees
-        original = copies[home.region].image if home.region in copies else None
-        self._facts = with_known(original, facts) if original else facts
+    home: Place
+    image: Image
+    copies: Mapping[str, Copy]
+    fees: Fees
+
+    def __post_init__(self) -> None:
+        if (original := self.copies.get(self.home.region)) and original.image:
+            self.image = with_known(original.image, self.image)
 
     def shape(self, query: OfferQuery) -> OfferQuery:
         cloud, requirements = self.home.cloud, query.requirements
         # Waiting for a copy has a price too, so another region must save more than its fee.
         one_off = {
             (cloud, name): cost[0] + cost[1] / 3600 * WAIT_COSTS_PER_HOUR
-            for name in self._services.market.book.regions(cloud)
+            for name in self.services.market.book.regions(cloud)
             if (cost := self.copy_cost(name))
         }
-        if self._facts.arch not in (None, "x86_64"):
-            requirements = replace(requirements, arch=self._facts.arch)
+        if self.image.arch not in (None, "x86_64"):
+            requirements = replace(requirements, arch=self.image.arch)
         return replace(
             query,
             requirements=requirements,
-            free_disk_gb=query.free_disk_gb + (self._facts.size_gb or 0) - self._fees.image_gb,
+            free_disk_gb=query.free_disk_gb + (self.image.size_gb or 0) - self.fees.image_gb,
             outlook=replace(query.outlook, one_off=one_off),
             objection=self.objection,
         )
 
     def facts(self, offer: Offer) -> Image:
-        return self._facts
+        return self.image
 
     def objection(self, offer: Offer) -> str | None:
         if offer.cloud != self.home.cloud:
@@ -155,10 +148,10 @@ class Copied(BootSource):
         return super().objection(offer)
 
     def copy_cost(self, region: str) -> tuple[float, float] | None:
-        if region == self.home.region or region in self._copies:
+        if region == self.home.region or region in self.copies:
             return None
-        size_gb = self._facts.size_gb or 0
-        return size_gb * self._fees.between_regions_gb, size_gb * COPY_S_PER_GB
+        size_gb = self.image.size_gb or 0
+        return size_gb * self.fees.between_regions_gb, size_gb * COPY_S_PER_GB
 
 
 class NamedImage(Copied):

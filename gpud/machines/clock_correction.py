@@ -18,12 +18,9 @@ def correct_times(machine: Machine, correction: Correction) -> None:
     _correct(machine.status.growth, ("asked_at",), correction)
     _correct(machine.attempt, ("called_at",), correction)
     machine.created_at = min(machine.created_at, correction.now)
-    machine.cleanup.unlisted = {
-        token: correction.of(at) for token, at in machine.cleanup.unlisted.items()
-    }
-    machine.cleanup.lost_launches_until = min(
-        machine.cleanup.lost_launches_until, correction.now + LOST_LAUNCH_WAIT_S
-    )
+    cleanup, latest = machine.cleanup, correction.now + LOST_LAUNCH_WAIT_S
+    cleanup.unlisted = {token: correction.of(at) for token, at in cleanup.unlisted.items()}
+    cleanup.lost_launches_until = min(cleanup.lost_launches_until, latest)
     if request := machine.request:
         lasts_s = request.expires_at - request.asked_at
         _correct(request, ("asked_at", "round_at"), correction)

@@ -10,6 +10,7 @@ from gpud.machines import disk_growth
 from gpud.machines.model import Attempt, Disk, Machine, StartRequest, StopRequest
 from gpud.machines.observed import Observed, Step
 from gpud.remote.messages import Report
+from gpud.runtime.backoff import poll_pause_s
 
 REFRESH_EVERY_S = 60
 REFRESH_DISK_EVERY_S = 3600
@@ -56,14 +57,13 @@ def refresh_interval_s(machine: Machine, observed: Observed, now: float) -> floa
     )
     if is_settled:
         return REFRESH_EVERY_S
-    return min(max((now - observed.invalidated_at) / 8, observed.poll_s), REFRESH_EVERY_S)
+    return poll_pause_s(observed.poll_s, (now - observed.invalidated_at) / 8)
 
 
 def gpu_problem(machine: Machine, report: Report) -> str | None:
     """Says why the machine's GPUs cannot be used yet, or returns None if they all answer."""
-    expected = (
-        math.ceil(machine.offer.gpu_count) if machine.offer and machine.spec.wants_driver else 0
-    )
+    offer = machine.offer
+    expected = math.ceil(offer.gpu_count) if offer and machine.spec.wants_driver else 0
     answering = sum(gpu.memory_total_mib is not None for gpu in report.gpus)
     if answering >= expected:
         return None
@@ -82,20 +82,15 @@ def _steps(machine: Machine, observed: Observed, now: float) -> _Due:
         yield from _settle(machine, machine.attempt, observed, now)
         return
     if machine.removing:
-        if (
-            observed.needs_login_to_delete
-            and observed.live_report
-            and observed.live_report.can_stop
-        ):
+        report = observed.live_report
+        if observed.needs_login_to_delete and report and report.can_stop:
             yield Step.POWER_OFF, _NOW
         yield Step.CLEAN_UP if machine.cleanup.places else Step.FORGET, _NOW
         return
     if machine.instance:
         yield from _for_instance(machine, machine.instance, observed, now)
     # A launch that the cloud ended may have left a request that would launch again by itself.
-    if machine.request and any(
-        place in machine.cleanup.lost_launches for place in machine.cleanup.places
-    ):
+    if machine.request and set(machine.cleanup.places) & set(machine.cleanup.lost_launches):
         yield Step.CLEAN_UP, _NOW
     if machine.request:
         yield from _bring_up(machine, machine.request, observed, now)
@@ -114,21 +109,17 @@ def _catch_up(machine: Machine, observed: Observed) -> _Due:
         is_urgent = machine.stop is not None and not observed.only_watches
         yield Step.FIND_PRICE, math.inf if is_urgent else _NOW
     if machine.disk and not machine.instance:
-        is_due = observed.disk_missing_since or observed.disk_listed_at < max(
-            machine.status.since, observed.awake_since
-        )
+        changed_at = max(machine.status.since, observed.awake_since)
+        is_due = observed.disk_missing_since or observed.disk_listed_at < changed_at
         yield Step.REFRESH_DISK, _NOW if is_due else observed.disk_listed_at + REFRESH_DISK_EVERY_S
 
 
 def _settle(machine: Machine, attempt: Attempt, observed: Observed, now: float) -> _Due:
     """Nothing else is tried while a launch's outcome is unknown."""
+    is_affordable = attempt.spec.offer.price_per_hour <= machine.ceiling
     if observed.listed_at > attempt.called_at + 2 * observed.listing_lag_s + 1:
         yield Step.DROP_ATTEMPT, _NOW
-    elif (
-        machine.request
-        and now < machine.request.expires_at
-        and attempt.spec.offer.price_per_hour <= machine.ceiling
-    ):
+    elif machine.request and now < machine.request.expires_at and is_affordable:
         yield Step.RESEND, _NOW
 
 
@@ -176,13 +167,12 @@ def _must_go(machine: Machine, instance: Instance) -> bool:
     """Whether to delete the instance. A boot that may be working is only ever ended by a stop."""
     if machine.adoption:
         return False
+    launch = machine.launch
     if instance.state == "running":
-        return (
-            machine.launch.is_being_deleted and machine.stop is not None and not instance.can_stop
-        )
-    if machine.launch.is_being_deleted:
+        return launch.is_being_deleted and machine.stop is not None and not instance.can_stop
+    if launch.is_being_deleted:
         return instance.state != "stopping"
-    is_stopped = instance.state == "stopped" and machine.launch.start_called_at is None
+    is_stopped = instance.state == "stopped" and launch.start_called_at is None
     # An instance that only the cloud can start would be restarted unasked.
     return is_stopped and (machine.is_being_replaced or not instance.can_start)
 
@@ -239,12 +229,12 @@ def _get_ready(machine: Machine, request: StartRequest, observed: Observed) -> _
     if report and (machine.spec.recipe or machine.launch.needs_driver):
         yield Step.SET_UP, _NOW
     elif report and report.policy_revision >= machine.spec.policy.revision:
-        if gpu_problem(machine, report) is None:
+        if not gpu_problem(machine, report):
             is_due_a_push = machine.spec.policy.push and request.started and not observed.has_pushed
             yield Step.PUSH if is_due_a_push else Step.READY, _NOW
-        is_grid = machine.offer is not None and machine.offer.driver == "grid"
-        deadline_s = GRID_DEADLINE_S if is_grid else GPU_DEADLINE_S
-        if gpu_problem(machine, report):
+        else:
+            is_grid = machine.offer is not None and machine.offer.driver == "grid"
+            deadline_s = GRID_DEADLINE_S if is_grid else GPU_DEADLINE_S
             yield Step.FAIL_BOOT, max(observed.link_changed_at, request.asked_at) + deadline_s
     elif observed.link_error and observed.link_error.kind == "wrong_key" and observed.is_fresh:
         if machine.launch.accepted_at >= request.asked_at:
@@ -253,8 +243,5 @@ def _get_ready(machine: Machine, request: StartRequest, observed: Observed) -> _
         yield Step.FAIL_BOOT, observed.link_changed_at + observed.listing_lag_s + 1
     else:
         # Time that the daemon slept through does not count.
-        yield (
-            Step.FAIL_BOOT,
-            max(machine.status.since, request.asked_at, observed.awake_since, observed.set_up_at)
-            + BOOT_DEADLINE_S,
-        )
+        starts = machine.status.since, request.asked_at, observed.awake_since, observed.set_up_at
+        yield Step.FAIL_BOOT, max(starts) + BOOT_DEADLINE_S

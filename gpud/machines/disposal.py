@@ -24,7 +24,7 @@ def ask_disposal(handle: MachineHandle, wait_s: float = 0) -> None:
     """Asks for the machine's removal after `wait_s`, if no file exists only on it."""
     machine = handle.machine
     if not (machine.disposal or machine.removing):
-        now = handle.services.clock()
+        now = handle.clock()
         machine.disposal = Disposal(asked_at=now, wait_s=wait_s)
         if not evidence.remove_if_proven(handle):
             handle.commit()
@@ -33,7 +33,7 @@ def ask_disposal(handle: MachineHandle, wait_s: float = 0) -> None:
 
 def keep_parked(handle: MachineHandle) -> None:
     """Stops and then parks a machine whose files are too large to download."""
-    handle.machine.disposal = Disposal(asked_at=handle.services.clock(), parks=True)
+    handle.machine.disposal = Disposal(asked_at=handle.clock(), parks=True)
     intents.ask_stop(handle, StopReason("unneeded", "its disk is being kept"))
 
 
@@ -42,7 +42,7 @@ class Disposer:
         self.wake_up = asyncio.Event()
         self._handle, self._machine = handle, handle.machine
         self._fetch, self._files = fetch, files
-        self._clock = handle.services.clock
+        self._clock = handle.clock
         self._reachable_at: float | None = None
         self._is_stopping = False  # This daemon has asked for the stop that follows the listing.
 
@@ -109,10 +109,8 @@ class Disposer:
         elif not evidence.is_empty(inventory):
             self._keep_large()
         elif disposal.wait_s:
-            disposal.listed_at, disposal.generation = (
-                inventory.taken_ns / 1e9,
-                machine.launch.generation,
-            )
+            disposal.listed_at = inventory.taken_ns / 1e9
+            disposal.generation = machine.launch.generation
             self._is_stopping = True
             intents.ask_stop(handle, StopReason("unneeded", "its job has ended"))
         else:

@@ -58,7 +58,7 @@ def remove_if_proven(handle: MachineHandle, inventory: Inventory | None = None) 
         or (is_at_rest and is_stop_after_listing(handle.machine))
     )
     if is_proven:
-        handle.proven_at = handle.services.clock(), asyncio.get_running_loop().time()
+        handle.proven_at = handle.clock(), asyncio.get_running_loop().time()
         intents.ask_removal(handle, is_unasked=True)
     return is_proven
 
@@ -77,7 +77,7 @@ def still_holds(handle: MachineHandle, resources: list[Resource]) -> bool:
         return True
     if handle.proven_at is None:
         return False
-    now = handle.services.clock(), asyncio.get_running_loop().time()
+    now = handle.clock(), asyncio.get_running_loop().time()
     return all(abs(at - then) < FRESH_S for at, then in zip(now, handle.proven_at, strict=True))
 
 

@@ -3,6 +3,7 @@
 Unless the machine is being removed, a resource goes only if its token was discarded or retired.
 """
 
+from collections.abc import Iterable
 from typing import get_args
 
 from msgspec.structs import replace
@@ -20,36 +21,30 @@ SHARED_BY_ATTEMPTS = ("network", "firewall", "identity")
 
 def discard(machine: Machine, token: str, place: Place, is_billed: bool = True) -> None:
     """Marks every resource with this token for deletion."""
-    earlier = (
-        machine.cleanup.discarded
-        if machine.cleanup.billed_places
-        else machine.cleanup.discarded[-TOKENS_KEPT:]
-    )
-    machine.cleanup.discarded = [*earlier, token]
-    if is_billed and place not in machine.cleanup.billed_places:
-        machine.cleanup.billed_places.append(place)
+    cleanup = machine.cleanup
+    earlier = cleanup.discarded if cleanup.billed_places else cleanup.discarded[-TOKENS_KEPT:]
+    cleanup.discarded = [*earlier, token]
+    if is_billed and place not in cleanup.billed_places:
+        cleanup.billed_places.append(place)
     schedule_cleanup(machine, place)
 
 
-def discard_copy(machine: Machine, disk: Disk, region: str) -> None:
-    if copy := disk.copies.pop(region, None):
-        discard(machine, copy.token, replace(disk.place, region=region))
+def discard_copies(machine: Machine, disk: Disk, regions: Iterable[str]) -> None:
+    for region in list(regions):
+        if copy := disk.copies.pop(region, None):
+            discard(machine, copy.token, replace(disk.place, region=region))
 
 
 def discard_old_disk(machine: Machine, disk: Disk) -> None:
     machine.old_disks.remove(disk)
-    for region in list(disk.copies):
-        discard_copy(machine, disk, region)
+    discard_copies(machine, disk, disk.copies)
     discard(machine, disk.token, disk.place)
 
 
 def places_of(machine: Machine) -> list[Place]:
     """Returns every region where a billed resource of the machine may be."""
-    places = [
-        *filter(None, [machine.place]),
-        *machine.cleanup.lost_launches,
-        *machine.cleanup.billed_places,
-    ]
+    cleanup = machine.cleanup
+    places = [*filter(None, [machine.place]), *cleanup.lost_launches, *cleanup.billed_places]
     for disk in machine.disks:
         places += [disk.place, *(replace(disk.place, region=region) for region in disk.copies)]
     return places
@@ -63,11 +58,12 @@ def retire(machine: Machine, token: str, place: Place) -> None:
 
 def note_lost_launch(machine: Machine, place: Place, now: float) -> None:
     """Schedules one more search, much later, for a launch that was never seen."""
-    machine.cleanup.lost_launches = [
-        *(each for each in machine.cleanup.lost_launches if each != place),
-        place,
-    ]
+    machine.cleanup.lost_launches = [*without(machine.cleanup.lost_launches, place), place]
     machine.cleanup.lost_launches_until = now + LOST_LAUNCH_WAIT_S
+
+
+def without(places: list[Place], place: Place) -> list[Place]:
+    return [each for each in places if each != place]
 
 
 def still_unlisted(
@@ -90,11 +86,8 @@ def garbage_in(machine: Machine, place: Place, resources: list[Resource]) -> lis
 
 
 def compute_of(machine: Machine, token: str, resources: list[Resource]) -> list[Resource]:
-    return [
-        each
-        for each in resources
-        if _belongs_to(machine, each) and each.tags.token == token and each.kind in COMPUTE
-    ]
+    own = (each for each in resources if _belongs_to(machine, each))
+    return [each for each in own if each.tags.token == token and each.kind in COMPUTE]
 
 
 def first_to_go(resources: list[Resource]) -> list[Resource]:
@@ -114,7 +107,5 @@ def _is_garbage(machine: Machine, place: Place, resource: Resource) -> bool:
         return True
     if resource.kind in SHARED_BY_ATTEMPTS:
         return place != machine.place or not (machine.instance or machine.disk)
-    token = resource.tags.token
-    return token in machine.cleanup.discarded or (
-        token in machine.cleanup.retired and resource.kind in COMPUTE
-    )
+    token, cleanup = resource.tags.token, machine.cleanup
+    return token in cleanup.discarded or (token in cleanup.retired and resource.kind in COMPUTE)

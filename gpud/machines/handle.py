@@ -4,11 +4,14 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from gpud.api import EventView
 from gpud.clouds.interface import Cloud, Resource
 from gpud.machines.model import Event, Machine, Place
 from gpud.machines.observed import Observed, Step
-from gpud.machines.services import Link, Services
+from gpud.machines.services import Services
+from gpud.remote.link import GuardLink
 from gpud.remote.messages import Report
 from gpud.runtime.record_loop import poll
 from gpud.store.backlog import IfFull
@@ -25,9 +28,9 @@ class MachineHandle:
     def __init__(self, machine: Machine, services: Services) -> None:
         now = services.clock()
         self.machine = machine
-        self.services = services
+        self.services, self.clock = services, services.clock
         self.observed = Observed(awake_since=now, invalidated_at=now)
-        self.link: Link | None = None
+        self.link: GuardLink | None = None
         self.transfer: asyncio.Task[list[Event]] | None = None
         self.alert: str | None = None
         self.orders_basis: object = None  # The guard's policy is resent when these inputs change.
@@ -59,7 +62,7 @@ class MachineHandle:
 
     def show(self, lines: Sequence[str]) -> None:
         """Passes log lines to the clients that are watching, without storing them."""
-        name, now = self.machine.name, self.services.clock()
+        name, now = self.machine.name, self.clock()
         events = [
             EventView(id=0, at=now, machine=name, kind="log", message=printable(line))
             for line in lines
@@ -68,7 +71,7 @@ class MachineHandle:
 
     def invalidate(self) -> None:
         """Marks the earlier listings as stale, so that the cloud is asked again."""
-        self.observed.invalidated_at = self.services.clock()
+        self.observed.invalidated_at = self.clock()
         self.wake_up.set()
 
     @property
@@ -80,9 +83,13 @@ class MachineHandle:
         """Waits briefly for a reporting guard to show that an order has reached it."""
         await poll(lambda: not (report := self.observed.live_report) or holds(report), ECHO_WAIT_S)
 
+    async def run_says(self, command: str, sign: str) -> bool:
+        """Runs a command on the VM, and returns whether it printed its sign of success."""
+        return self.link is not None and sign in (await self.link.run(command) or "")
+
     def may_warn(self) -> bool:
         """Limits the rate of warnings, so that a VM cannot flood the events and notifications."""
-        now = self.services.clock()
+        now = self.clock()
         self._warned_at = [at for at in self._warned_at if now - at < 3600]
         if len(self._warned_at) >= WARNINGS_PER_HOUR:
             return False
@@ -90,11 +97,15 @@ class MachineHandle:
         return True
 
     def pause(self, step: Step, seconds: float) -> None:
-        self.observed.not_before[step] = self.services.clock() + seconds
+        self.observed.not_before[step] = self.clock() + seconds
 
     async def call(self, place: Place, action: Callable[[Cloud], T]) -> T:
         await self.open_cloud(place)
-        return await self.services.accounts.call(place.cloud, place.account, action)
+        return await self.services.accounts.call_in(place, action)
+
+    async def resources(self, place: Place) -> list[Resource]:
+        """Lists all that the machine's owner has in the region."""
+        return await self.call(place, lambda c: c.resources(place.region, self.machine.owner))
 
     async def delete(self, place: Place, resources: list[Resource]) -> None:
         for resource in resources:
@@ -104,6 +115,12 @@ class MachineHandle:
         place, instance = self.machine.place, self.machine.instance
         assert place and instance
         await self.call(place, lambda cloud: cloud.required.peers.allow_peers(instance, addresses))
+
+    async def authorize_key(self, user: str, public_key: str) -> None:
+        place, instance = self.machine.place, self.machine.instance
+        assert place and instance
+        login = replace(instance, user=user)
+        await self.call(place, lambda cloud: cloud.required.keys.authorize_key(login, public_key))
 
     async def open_cloud(self, place: Place) -> Cloud:
         cloud = await self.services.accounts.of(place.cloud, place.account)

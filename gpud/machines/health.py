@@ -51,14 +51,13 @@ def _needs_the_user(retry: RetryState, now: float) -> bool:
 
 
 def _problem(machine: Machine, observed: Observed, now: float) -> str | None:
-    is_running = machine.instance is not None and machine.instance.state == "running"
     for step, retry in observed.retries.items():
         if step is not Step.CLEAN_UP and _needs_the_user(retry, now):
             if machine.stop and machine.stop.is_left_to_guard:
                 return f"Its guard's stop of it cannot be confirmed: {retry.message}"
             if step is Step.STOP:
                 return f"The stop failed, and it is still billing: {retry.message}"
-            return retry.message + (" It is still billing." if is_running else "")
+            return retry.message + (" It is still billing." if machine.is_running else "")
     if machine.stop and now - machine.stop.asked_at > SLOW_STOP_S:
         if observed.transferring:
             skip = f"To stop without them: `gpud set {machine.name} --pull off`"
@@ -67,34 +66,21 @@ def _problem(machine: Machine, observed: Observed, now: float) -> str | None:
             return "The cloud has not finished the stop, though it no longer bills for compute."
         return "The cloud has not confirmed the stop, so it may still be billing."
     if machine.adoption and not machine.adoption.is_guarded and not observed.only_watches:
-        is_left = now - machine.created_at > LASTING_FAILURE_S
-        return (
-            f"It is only half adopted. `gpud release {machine.name}` undoes that." * is_left or None
-        )
-    if (
-        observed.only_watches
-        or not is_running
-        or machine.request
-        or machine.stop
-        or machine.removing
-    ):
+        half = f"It is only half adopted. `gpud release {machine.name}` undoes that."
+        return half if now - machine.created_at > LASTING_FAILURE_S else None
+    is_changing = machine.request or machine.stop or machine.removing
+    if observed.only_watches or is_changing or not machine.is_running:
         return None
     if observed.link_error:
         has_lasted = now - observed.link_changed_at > LONG_SILENCE_S
         if observed.link_error.kind == "unreachable":
             billing = "still billing" if machine.provider.reports_state else "may still be billing"
             return f"It is unreachable over SSH, and {billing}." if has_lasted else None
-        return (
-            describe_link_error(machine, observed.link_error)
-            if observed.is_fresh or has_lasted
-            else None
-        )
+        is_sure = observed.is_fresh or has_lasted
+        return describe_link_error(machine, observed.link_error) if is_sure else None
     if machine.would_lose_disk:
-        return (
-            f"It never stops by itself, as {why_unstoppable(machine)}."
-            if machine.provider.controls_power
-            else None
-        )
+        never = f"It never stops by itself, as {why_unstoppable(machine)}."
+        return never if machine.provider.controls_power else None
     if (report := observed.report) is None:
         return None
     if not report.can_stop and now - observed.link_changed_at > FIRST_CHECK_S:

@@ -2,8 +2,6 @@
 
 import logging
 
-from msgspec.structs import replace
-
 from gpud.clouds.errors import CloudError, Invalid
 from gpud.machines.handle import MachineHandle
 from gpud.machines.links import route_to
@@ -32,30 +30,24 @@ async def _reported(handle: MachineHandle) -> tuple[str, ...]:
 
 
 async def _challenged(handle: MachineHandle, may_be_reported: bool) -> tuple[str, ...]:
-    machine, services, target = handle.machine, handle.services, route_to(handle)
-    place, instance = machine.place, machine.instance
-    assert place and instance
-    command = (await handle.open_cloud(place)).traits.read_sent_keys
-    is_due = (
-        services.clock() - machine.status.since > POLLS_BEFORE_CHALLENGE * handle.observed.poll_s
-    )
+    machine, target = handle.machine, route_to(handle)
+    assert machine.place
+    command = (await handle.open_cloud(machine.place)).traits.read_sent_keys
+    is_due = handle.clock() - machine.status.since > POLLS_BEFORE_CHALLENGE * handle.observed.poll_s
     # Each login looks like use to the VM, so challenges end when the start request does.
     if not (command and target and is_due and machine.request) or machine.adoption:
         return ()
-    login = replace(instance, user=target.user)
 
     async def send(public_key: str) -> bool:
         try:
             # A VM reports its keys at about the time that it begins to answer.
             if may_be_reported and await _reported(handle):
                 return False
-            await handle.call(
-                place, lambda cloud: cloud.required.keys.authorize_key(login, public_key)
-            )
+            await handle.authorize_key(target.user, public_key)
         except CloudError as error:
             log.warning("%s: its host key cannot be challenged: %s", machine.name, error)
             return False
         return True
 
-    proven = await services.challenge(target, command, send)
+    proven = await handle.services.challenge(target, command, send)
     return usable_host_keys([proven]) if proven else ()

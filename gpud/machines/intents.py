@@ -35,7 +35,7 @@ def ask_up(
     wait_s: float | None,
     message: str = "asked to bring it up",
 ) -> None:
-    machine, now = handle.machine, handle.services.clock()
+    machine, now = handle.machine, handle.clock()
     require_startable(handle)
     earlier = machine.request
     if not (earlier and earlier.moves_disk):  # During a move, `up` only waits for that move.
@@ -52,7 +52,7 @@ def ask_up(
         )
     machine.status.failure = machine.disposal = machine.status.kept_files = None
     machine.status.restarts = 0
-    if not (machine.instance and machine.instance.state == "running"):
+    if not machine.is_running:
         machine.status.since = now
     _record(handle, message)
 
@@ -61,7 +61,7 @@ def ask_up_on(
     handle: MachineHandle, accounts: dict[str, str], only: tuple[str, ...], message: str
 ) -> None:
     """Starts a resting machine on one of the offers in `only`, or on any if that is empty."""
-    machine, now = handle.machine, handle.services.clock()
+    machine, now = handle.machine, handle.clock()
     require_startable(handle)
     instance, offer = machine.instance, machine.offer
     is_elsewhere = only and offer and offer.label not in only and not machine.adoption
@@ -83,10 +83,10 @@ def require_startable(handle: MachineHandle) -> None:
     machine, leadership = handle.machine, handle.services.accounts.leadership
     instance, name = machine.instance, machine.name
     leadership.require()
-    _require_kept(machine)
+    require_kept(machine)
     if instance is None:
         handle.services.require_all_found(machine.disk.place.cloud if machine.disk else None)
-    if machine.adoption is None or (instance and instance.state == "running" and not machine.stop):
+    if machine.adoption is None or (machine.is_running and not machine.stop):
         return
     if not machine.provider.controls_power:
         raise GpudError(f"gpud cannot start {name}. Start it yourself, and gpud will see that.")
@@ -99,7 +99,7 @@ def require_startable(handle: MachineHandle) -> None:
         raise GpudError(f"Only its cloud can start {name} again, which it does once there is room.")
 
 
-def _require_kept(machine: Machine) -> None:
+def require_kept(machine: Machine) -> None:
     if machine.removing:
         raise GpudError(f"{machine.name} is being removed. Wait for that, or use another name.")
 
@@ -111,7 +111,7 @@ def _call_off_stop(machine: Machine) -> None:
 
 
 def ask_move(handle: MachineHandle, terms: Terms, wait_s: float | None) -> None:
-    machine, now, report = handle.machine, handle.services.clock(), handle.observed.live_report
+    machine, now, report = handle.machine, handle.clock(), handle.observed.live_report
     require_replaceable(handle)
     assert machine.disk
     machine.goal = MoveRequest(
@@ -144,7 +144,7 @@ def require_replaceable(handle: MachineHandle) -> None:
     """Raises unless the instance may be deleted, which both a move and parking do."""
     machine, leadership = handle.machine, handle.services.accounts.leadership
     leadership.require()
-    _require_kept(machine)
+    require_kept(machine)
     if machine.adoption:
         raise GpudError(
             f"That would delete {machine.name}'s VM, which gpud did not create. To take its "
@@ -159,7 +159,7 @@ def require_replaceable(handle: MachineHandle) -> None:
 def ask_stop(
     handle: MachineHandle, reason: StopReason = stop_reasons.ASKED, force: bool = False
 ) -> None:
-    machine, now = handle.machine, handle.services.clock()
+    machine, now = handle.machine, handle.clock()
     handle.services.accounts.leadership.require()
     if machine.would_lose_disk:
         if machine.adoption:
@@ -179,9 +179,8 @@ def ask_stop(
     machine.drop_goal(StartRequest)
     if machine.instance or machine.attempt:
         # This applies even if it was last seen stopped, as it may have started since.
-        machine.stop = StopRequest(
-            asked_at=now, reason=reason, force=force, boot=report.boot if report else None
-        )
+        boot = report.boot if report else None
+        machine.stop = StopRequest(asked_at=now, reason=reason, force=force, boot=boot)
     elif had_request and not machine.disk:
         machine.status.failure = LAUNCH_CALLED_OFF
     _record(handle, "asked to stop it")
@@ -197,16 +196,20 @@ def adopt_policy(machine: Machine, policy: Policy, now: float) -> bool:
     return True
 
 
+def transfers_differ(one: Policy, other: Policy) -> bool:
+    return (one.push, one.pull) != (other.push, other.pull)
+
+
 def set_policy(
     handle: MachineHandle, name: str | None, own: dict[str, Value], login: Mapping[str, str]
 ) -> None:
     """Whoever changes the pushes or pulls also lends the login for their buckets."""
     machine, spec = handle.machine, handle.machine.spec
     policy = handle.services.settings().policy(name, own)
-    if (policy.push, policy.pull) != (spec.policy.push, spec.policy.pull):
+    if transfers_differ(policy, spec.policy):
         spec.sync_login = redacted(login)
     spec.policy_name, spec.own_policy = name, own
-    adopt_policy(machine, policy, handle.services.clock())
+    adopt_policy(machine, policy, handle.clock())
     handle.commit(Event("policy", f"its policy changed: it {machine.policy_in_force.describe()}"))
     handle.wake_up.set()
 
@@ -217,13 +220,9 @@ def ask_removal(handle: MachineHandle, is_unasked: bool = False) -> None:
     handle.services.accounts.leadership.require()
     if machine.adoption:
         raise GpudError(adopted_stays(machine.name))
-    machine.status.since = handle.services.clock()
-    saves = (each for each in handle.services.images.everything() if each.is_under_way)
-    awaited_images = [
-        each.id
-        for each in saves
-        if each.source and each.source.machine_id == machine.id and not each.is_automatic
-    ]
+    machine.status.since = handle.clock()
+    saves = (x for x in handle.services.images.everything() if x.is_under_way and x.is_of(machine))
+    awaited_images = [each.id for each in saves if not each.is_automatic]
     machine.goal, machine.stop = RemoveRequest(awaited_images), None
     machine.disposal = machine.disposal if is_unasked else None
     for place in gc.places_of(machine):

@@ -8,11 +8,10 @@ from msgspec.structs import replace
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event, Unread
 from gpud.machines.observed import Observed, Step
-from gpud.machines.services import Link
 from gpud.machines.steps.drift import UNPRICED
 from gpud.policy.schedule import instants
 from gpud.remote.connection import Target
-from gpud.remote.link import LinkError, LinkEvent
+from gpud.remote.link import GuardLink, LinkError, LinkEvent
 from gpud.remote.messages import Progress, Report, SetAllowance, SetPolicy
 from gpud.remote.route import proxy_command
 from gpud.util.durations import format_duration
@@ -56,7 +55,7 @@ def keep_link(handle: MachineHandle) -> None:
     if handle.link and handle.link.target != target:
         drop_link(handle)
     if target and handle.link is None:
-        handle.observed.link_changed_at = handle.services.clock()
+        handle.observed.link_changed_at = handle.clock()
         handle.link = handle.services.open_link(target, partial(_on_news, handle))
         handle.services.committed.publish(handle)  # This gets its budget allowance sent.
     if handle.link:
@@ -85,8 +84,8 @@ def drop_link(handle: MachineHandle) -> None:
     handle.link = handle.orders_basis = handle.observed.report = handle.observed.link_error = None
 
 
-def _give_orders(handle: MachineHandle, link: Link) -> None:
-    machine, settings, now = handle.machine, handle.services.settings(), handle.services.clock()
+def _give_orders(handle: MachineHandle, link: GuardLink) -> None:
+    machine, settings, now = handle.machine, handle.services.settings(), handle.clock()
     offer = machine.offer
     gpu_count = math.ceil(offer.gpu_count) if offer and offer.source != UNPRICED else None
     if machine.adoption:
@@ -109,24 +108,22 @@ def _give_orders(handle: MachineHandle, link: Link) -> None:
 
 
 def _on_news(handle: MachineHandle, news: LinkEvent) -> None:
-    observed, now = handle.observed, handle.services.clock()
+    machine, observed, now = handle.machine, handle.observed, handle.clock()
     if isinstance(news, LinkError):
         if observed.link_error is None or observed.link_error.kind != news.kind:
             observed.link_changed_at = now
             handle.invalidate()  # Only the cloud can say whether the instance has stopped.
         observed.link_error = news
-        is_other_key = handle.machine.launch.public_key != handle.services.public_key
-        observed.needs_key = (
-            news.is_locked_out and is_other_key and handle.machine.provider.manages_keys
-        )
+        is_other_key = machine.launch.public_key != handle.services.public_key
+        observed.needs_key = news.is_locked_out and is_other_key and machine.provider.manages_keys
     elif isinstance(news, Progress):
         observed.progress = news.text
     else:
         earlier = observed.live_report
         # Only a first report sets the clock: a later one may have waited in a buffer. No cloud
         # keeps a box's clock right.
-        is_fresh = observed.report is None and handle.machine.provider.reports_state
-        if is_fresh and news.at and handle.services.clock.check_against_vm(news.at):
+        is_fresh = observed.report is None and machine.provider.reports_state
+        if is_fresh and news.at and handle.clock.check_against_vm(news.at):
             return
         observed.report, observed.reported_at, observed.link_error = news, now, None
         observed.busy_at = now if news.activity == "busy" else None
@@ -134,13 +131,13 @@ def _on_news(handle: MachineHandle, news: LinkEvent) -> None:
         observed.needs_key = False
         if earlier is None:
             observed.link_changed_at = now
-            if not handle.machine.provider.reports_state:
+            if not machine.provider.reports_state:
                 handle.invalidate()
         _note_work(observed, earlier, news, now)
         if events := _new_events(handle, earlier, news):
             handle.commit(*events)
     handle.wake_up.set()
-    handle.services.changed.publish(handle.machine.name, [])
+    handle.services.changed.publish(machine.name, [])
 
 
 def _note_work(observed: Observed, earlier: Report | None, report: Report, now: float) -> None:
@@ -152,15 +149,13 @@ def _note_work(observed: Observed, earlier: Report | None, report: Report, now: 
 
 
 def _new_events(handle: MachineHandle, earlier: Report | None, report: Report) -> list[Event]:
-    machine, events = handle.machine, []
+    machine, spec, events = handle.machine, handle.machine.spec, []
     if earlier is None and report.last_stop and machine.was_stopped_for("powered_off"):
         machine.status.stop_reason = None
         events.append(Event("guard", f"its last stop was the guard's: {report.last_stop.reason}"))
-    is_behind = report.policy_revision > machine.spec.policy.revision and not machine.unread
+    is_behind = report.policy_revision > spec.policy.revision and not machine.unread
     if is_behind and handle.may_warn():  # The database may be from a backup.
-        machine.unread = Unread(
-            machine.spec.policy.revision, machine.spec.policy_name, machine.spec.own_policy
-        )
+        machine.unread = Unread(spec.policy.revision, spec.policy_name, spec.own_policy)
         events.append(Event("policy", "its guard has a later policy, which is being read"))
     if report.is_preempted and not machine.status.has_preemption_notice:
         machine.status.has_preemption_notice = True

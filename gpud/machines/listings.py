@@ -36,12 +36,8 @@ class Listings:
         await asyncio.sleep(GATHER_S)
         asked_at, fetching = self._resources.get(key, (0, None))
         if fetching is None or not 0 <= self._clock() - asked_at < GATHER_S:
-            fetching = asyncio.create_task(
-                self._accounts.call(
-                    place.cloud, place.account, lambda cloud: cloud.resources(place.region, owner)
-                )
-            )
-            self._resources[key] = asked_at, fetching = self._clock(), fetching
+            call = self._accounts.call_in(place, lambda cloud: cloud.resources(place.region, owner))
+            self._resources[key] = asked_at, fetching = self._clock(), asyncio.create_task(call)
         return asked_at, await asyncio.shield(fetching)
 
     async def get(self, place: Place, owner: str, newer_than: float) -> InstanceListing:
@@ -65,12 +61,10 @@ class Listings:
         self._latest[place, owner] = asked_at, self._next.pop((place, owner))
         gap = None
         try:
-            instances = await self._accounts.call(
-                place.cloud, place.account, lambda cloud: cloud.instances(place.region, owner)
-            )
+            listed = await self._accounts.call_in(place, lambda c: c.instances(place.region, owner))
         except PartlyListed as error:
-            instances, gap = error.found, error
+            listed, gap = error.found, error
         by_machine = defaultdict(list)
-        for instance in instances:
+        for instance in listed:
             by_machine[instance.tags.machine_id].append(instance)
         return InstanceListing(asked_at, dict(by_machine), gap)

@@ -81,9 +81,8 @@ def job_keys(services: Services, warm_s: float = 0) -> dict[str, Value]:
 def set_keys(services: Services, machine: Machine, keys: dict[str, Value]) -> None:
     """Replaces the machine's own policy keys. The caller commits."""
     machine.spec.own_policy = keys
-    intents.adopt_policy(
-        machine, services.settings().policy(machine.spec.policy_name, keys), services.clock()
-    )
+    policy = services.settings().policy(machine.spec.policy_name, keys)
+    intents.adopt_policy(machine, policy, services.clock())
 
 
 def park_when_unused(handle: MachineHandle) -> None:
@@ -101,8 +100,7 @@ def hand_over(handle: MachineHandle) -> None:
     machine.purpose = Purpose(kept_by=str(machine.purpose.made_for))
     if (disk := machine.disk) and not (machine.instance or machine.attempt or machine.request):
         # These copies were made for regions that turned out to be full.
-        for region in disk.copies.keys() - {disk.place.region}:
-            gc.discard_copy(machine, disk, region)
+        gc.discard_copies(machine, disk, disk.copies.keys() - {disk.place.region})
     if machine.offer and machine.spec.requirements.market == "any":  # A deadline allows any market.
         machine.spec.requirements = replace(machine.spec.requirements, market=machine.offer.market)
         machine.spec.accepted_price = min(machine.spec.accepted_price, machine.offer.price_per_hour)

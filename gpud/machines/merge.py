@@ -18,9 +18,8 @@ def renew(handle: MachineHandle, found: Machine) -> None:
     if not found.is_policy_unknown and found.spec.policy.revision >= spec.policy.revision:
         assert found.unread
         kept = {key: value for key, value in spec.own_policy.items() if key in _NOT_IN_TAGS}
-        spec.policy = replace(
-            found.spec.policy, **{k: getattr(spec.policy, k) for k in _NOT_IN_TAGS}
-        )
+        untagged = {key: getattr(spec.policy, key) for key in _NOT_IN_TAGS}
+        spec.policy = replace(found.spec.policy, **untagged)
         spec.policy_name, spec.own_policy = found.spec.policy_name, found.spec.own_policy | kept
         machine.unread = replace(found.unread, own=spec.own_policy)
         spec.requirements, spec.accepted_price = found.spec.requirements, found.spec.accepted_price
@@ -34,8 +33,7 @@ def top_up(handle: MachineHandle, found: Machine) -> None:
         return
     is_unseen = found.instance and found.instance.tags.token not in cleanup.retired
     if machine.instance or not (is_unseen or found.launch.generation >= machine.launch.generation):
-        known = {*cleanup.discarded, *(token for disk in machine.disks for token in disk.tokens)}
-        machine.old_disks += [disk for disk in found.old_disks if not known & disk.tokens]
+        machine.old_disks += [x for x in found.old_disks if not x.tokens & machine.known_tokens]
     elif is_unseen or not (cleanup.discarded or cleanup.retired):
         _relocate(handle, found)
         if found.spec.policy.revision > spec.policy.revision:

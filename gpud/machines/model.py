@@ -347,13 +347,17 @@ class Machine(Struct, kw_only=True):
         is_deleted = self.launch.is_being_deleted
         if self.stop or (instance and instance.state in ("stopping", "halted") and not is_deleted):
             return "stopping"
-        if instance and instance.state == "running":
+        if self.is_running:
             return "running"
         if self.may_be_billing and not is_deleted:
             return "launching"
         if self.disk or not self.provider.reports_state:
             return "parked" if self.disk and self.disk.is_parked else "stopped"
         return "waiting" if self.purpose.made_for else "failed"
+
+    @property
+    def is_running(self) -> bool:
+        return self.instance is not None and self.instance.state == "running"
 
     @property
     def is_at_rest(self) -> bool:
@@ -415,8 +419,8 @@ class Machine(Struct, kw_only=True):
         policy = self.spec.policy
         if not self.would_lose_disk:
             return policy
-        never = replace(policy.with_idle(None, policy), revision=policy.revision)
-        return replace(never, longest_run_s=None, stop_at=(), budget=None)
+        never = policy.with_idle(None, policy)
+        return replace(never, revision=policy.revision, longest_run_s=None, stop_at=(), budget=None)
 
     @property
     def is_in_pool(self) -> bool:
@@ -442,6 +446,11 @@ class Machine(Struct, kw_only=True):
     @property
     def disks(self) -> list[Disk]:
         return [*filter(None, [self.disk]), *self.old_disks]
+
+    @property
+    def known_tokens(self) -> set[str]:
+        """The tokens of its disks and their copies, and those that it has discarded."""
+        return {*self.cleanup.discarded, *(token for disk in self.disks for token in disk.tokens)}
 
     @property
     def current_offer(self) -> Offer | None:

@@ -40,25 +40,20 @@ def accept_launch(machine: Machine, attempt: Attempt, instance: Instance, now: f
     machine.attempt = None
     machine.place = attempt.place
     machine.offer = attempt.spec.offer
-    machine.launch.generation = attempt.spec.tags.generation
     machine.instance = replace(instance, state="starting")
-    machine.launch.accepted_at = machine.status.since = now
-    machine.launch.host_keys, machine.launch.public_key = (), attempt.spec.public_key
-    machine.launch.missing_since = None
-    machine.launch.sent_at = attempt.spec.asked_at
-    machine.launch.is_being_deleted = False
-    machine.launch.image = facts = attempt.facts
-    has_none = facts.driver in (None, "none")
-    machine.launch.needs_driver = (
-        machine.spec.wants_driver and has_none and bool(attempt.spec.offer.gpu)
-    )
+    launch, spec = machine.launch, attempt.spec
+    launch.generation, launch.sent_at = spec.tags.generation, spec.asked_at
+    launch.accepted_at = machine.status.since = now
+    launch.host_keys, launch.public_key = (), spec.public_key
+    launch.missing_since, launch.is_being_deleted = None, False
+    launch.image = attempt.facts
+    has_none = attempt.facts.driver in (None, "none")
+    launch.needs_driver = machine.spec.wants_driver and has_none and bool(spec.offer.gpu)
     if machine.request:
         machine.request.started = machine.request.accepted = True
     if move := attempt.move:
-        machine.spec.requirements, machine.spec.accepted_price = (
-            move.requirements,
-            move.accepted_price,
-        )
+        machine.spec.requirements = move.requirements
+        machine.spec.accepted_price = move.accepted_price
     if machine.removing:
         gc.schedule_cleanup(machine, attempt.place)
     return Event("launched", f"launched {instance.short_id} in {instance.zone}")
@@ -72,9 +67,7 @@ def apply_listing(
     now: float,
 ) -> list[Event]:
     events = []
-    is_late = any(
-        each.tags.token in machine.cleanup.discarded and each.state != "gone" for each in listed
-    )
+    is_late = any(x.tags.token in machine.cleanup.discarded and x.state != "gone" for x in listed)
     if is_late and machine.place_to_watch:
         gc.schedule_cleanup(machine, machine.place_to_watch)
     if attempt := machine.attempt:
@@ -121,36 +114,35 @@ def _find(
     machine: Machine, known: Instance, listed: list[Instance], observed: Observed
 ) -> Instance | None:
     """Returns the instance as listed, or None if the listing may only be lagging."""
-    found = next((each for each in listed if each.id == known.id), None)
+    launch, found = machine.launch, next((each for each in listed if each.id == known.id), None)
     if found is None:
-        machine.launch.missing_since = machine.launch.missing_since or observed.listed_at
+        launch.missing_since = launch.missing_since or observed.listed_at
         # Absence is weak evidence, unless it is gpud that is deleting the instance.
-        patience_s = 0 if machine.launch.is_being_deleted else 5 * observed.listing_lag_s
+        patience_s = 0 if launch.is_being_deleted else 5 * observed.listing_lag_s
         # The clock may have been set while the daemon was off, so that time does not count.
-        missing_s = observed.listed_at - max(machine.launch.missing_since, observed.awake_since)
+        missing_s = observed.listed_at - max(launch.missing_since, observed.awake_since)
         if observed.live_report or (patience_s and missing_s < patience_s):
             return None
         found = replace(known, state="gone", cause=None)
-    machine.launch.missing_since = None
-    if machine.launch.start_called_at is not None:
-        since_call_s = observed.listed_at - machine.launch.start_called_at
+    launch.missing_since = None
+    if launch.start_called_at is not None:
+        since_call_s = observed.listed_at - launch.start_called_at
         if found.state == "stopped" and since_call_s < observed.listing_lag_s:
             return None
         if machine.request and since_call_s > observed.listing_lag_s + WHOLE_BOOT_S:
             machine.request.accepted = True  # The instance may have run and stopped again, unseen.
-        machine.launch.start_called_at = None
+        launch.start_called_at = None
     return found
 
 
 def _claim_disk(machine: Machine, instance: Instance) -> None:
     """From its first boot, an instance's disk is the one that may hold the latest work."""
-    if machine.disk is None or machine.disk.token != instance.tags.token:
+    token = instance.tags.token
+    if machine.disk is None or machine.disk.token != token:
         if machine.disk:
             machine.old_disks.append(machine.disk)
         assert machine.place and machine.launch.image
-        machine.disk = Disk(
-            token=instance.tags.token, place=machine.place, facts=machine.launch.image
-        )
+        machine.disk = Disk(token=token, place=machine.place, facts=machine.launch.image)
     machine.disk.id = instance.disk_id or machine.disk.id
     machine.disk.size_gb = instance.disk_gb or machine.disk.size_gb
 
@@ -187,59 +179,48 @@ def _note_gone(
 def _note_stopped(
     machine: Machine, known: Instance, found: Instance, observed: Observed, now: float
 ) -> list[Event]:
-    stop, request = machine.stop, machine.request
+    stop, request, status = machine.stop, machine.request, machine.status
     machine.stop = None
     is_old_news = known.state == "stopped" or (machine.launch.is_being_deleted and not stop)
     if is_old_news and not (request and request.accepted):
         if found.cause == "preempted" != known.cause:  # A cloud may give the cause minutes later.
-            machine.status.stop_reason = stop_reasons.PREEMPTED
+            status.stop_reason = stop_reasons.PREEMPTED
         return []
     if request and found.cause == "no_capacity" and known.state != "running":
         request.accepted, request.is_stranded = False, True
         return [Event("refused", f"{found.zone}: the cloud found no room to start it")]
-    machine.status.failure = None
-    cause = "preempted" if machine.status.has_preemption_notice else found.cause or known.cause
+    cause = "preempted" if status.has_preemption_notice else found.cause or known.cause
     reason = _REASONS.get(cause, StopReason("other", "the cloud stopped it"))
     if found.boot_failure:
         reason = StopReason("not_ready", found.boot_failure)
-    if machine.status.stop_record and cause != "preempted":
-        reason = machine.status.stop_record.reason
+    if status.stop_record and cause != "preempted":
+        reason = status.stop_record.reason
     if stop and (stop.accepted_at is not None or cause != "preempted"):
         reason = stop.reason
-    machine.status.stop_reason = reason
-    machine.status.stopped_at = found.stopped_at or (
-        machine.status.stop_record.at if machine.status.stop_record else None
-    )
-    machine.status.stop_record, machine.status.has_preemption_notice = None, False
+    status.stop_reason = reason
+    status.stopped_at = found.stopped_at or (status.stop_record.at if status.stop_record else None)
+    status.failure, status.stop_record, status.has_preemption_notice = None, None, False
     was_preempted = reason.kind == "preempted"
-    late_s = now - (machine.status.stopped_at or now)
+    late_s = now - (status.stopped_at or now)
     when = f" {format_duration(late_s)} earlier" if late_s > SEEN_LATE_S else ""
     events = [Event("preempted" if was_preempted else "stopped", f"stopped{when}: {reason}")]
 
+    was_busy = observed.busy_at is not None and now - observed.busy_at < LATEST_USEFUL_REPORT_S
     # A request starts one boot at most. If that boot is over, so is the request.
     if request and request.accepted:
         machine.goal = None
-        machine.status.failure = Failure("not_ready", f"It stopped before it was ready: {reason}.")
-    elif (
-        was_preempted
-        and not (stop or machine.goal or machine.purpose.made_for)
-        and _was_busy(observed, now)
-    ):
+        status.failure = Failure("not_ready", f"It stopped before it was ready: {reason}.")
+    elif was_preempted and was_busy and not (stop or machine.goal or machine.purpose.made_for):
         needs_replacing = not (machine.instance and found.can_start)
         events += [] if machine.adoption and needs_replacing else [_ask_for_restart(machine, now)]
     return events
 
 
-def _was_busy(observed: Observed, now: float) -> bool:
-    return observed.busy_at is not None and now - observed.busy_at < LATEST_USEFUL_REPORT_S
-
-
 def _ask_for_restart(machine: Machine, now: float) -> Event:
     assert machine.place
-    if machine.status.restarts >= MOST_RESTARTS:
-        return Event(
-            "alert", f"preempted again after {MOST_RESTARTS} restarts, so it stays stopped"
-        )
+    if (restarts := machine.status.restarts) >= MOST_RESTARTS:
+        told = f"preempted again after {MOST_RESTARTS} restarts, so it stays stopped"
+        return Event("alert", told)
     machine.status.restarts += 1
     machine.goal = StartRequest(
         asked_at=now,
@@ -248,6 +229,4 @@ def _ask_for_restart(machine: Machine, now: float) -> Event:
         waits=True,
         accounts={machine.place.cloud: machine.place.account},
     )
-    return Event(
-        "asked", f"it was working: restart {machine.status.restarts} of {MOST_RESTARTS} at most"
-    )
+    return Event("asked", f"it was working: restart {restarts + 1} of {MOST_RESTARTS} at most")

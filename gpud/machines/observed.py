@@ -84,6 +84,10 @@ class Observed(Struct, kw_only=True):
     not_before: dict[Step, float] = {}
     retries: dict[Step, RetryState] = {}
 
+    def failures(self, step: Step) -> int:
+        """How often in a row the step has failed."""
+        return self.retries[step].count if step in self.retries else 0
+
     @property
     def is_fresh(self) -> bool:
         return self.listed_at > self.invalidated_at

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from functools import partial
 from pathlib import Path
 
 from gpud.errors import GpudError
@@ -62,26 +61,20 @@ async def bring_home(handle: MachineHandle, inventory: Inventory, fetch: Fetch, 
 
 async def describe_folder(folder: Path) -> str | None:
     """Describes the files that have been downloaded into the folder."""
-    if not folder.exists():
-        return None
-    return await asyncio.get_running_loop().run_in_executor(None, partial(_describe, folder))
+    return await asyncio.to_thread(_describe, folder) if folder.exists() else None
 
 
 def _describe(folder: Path) -> str | None:
-    sizes = {
-        each: each.lstat().st_size
-        for each in folder.rglob("*")
-        if each.is_symlink() or each.is_file()
-    }
+    files = (each for each in folder.rglob("*") if each.is_symlink() or each.is_file())
+    sizes = {each: each.lstat().st_size for each in files}
     if not sizes:
         return None
     largest = sorted(sizes, key=lambda path: -sizes[path])[:3]
     names = ", ".join(str(each.relative_to(folder)) for each in largest)
     more = f" and {len(sizes) - len(largest):,} more" * (len(sizes) > len(largest))
     total = f"{counted(len(sizes), 'other file')} ({data_size(sum(sizes.values()))})"
-    return printable(
-        f"{total} {'was' if len(sizes) == 1 else 'were'} brought to {folder}: {names}{more}."
-    )
+    verb = "was" if len(sizes) == 1 else "were"
+    return printable(f"{total} {verb} brought to {folder}: {names}{more}.")
 
 
 def parked_per_month(machine: Machine) -> float:

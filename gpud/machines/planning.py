@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -55,12 +55,8 @@ def holds_a_disk(machine: Machine) -> bool:
 def check_fit(machine: Machine, asked: Requirements | None, free_disk_gb: int) -> None:
     """Filters given for an existing machine must describe it, or the user means another."""
     offer = machine.current_offer
-    if (
-        offer
-        and offer.instance_type
-        and asked
-        and not matches(offer, replace(asked, arch=offer.arch))
-    ):
+    is_known = offer and offer.instance_type
+    if offer and is_known and asked and not matches(offer, replace(asked, arch=offer.arch)):
         raise UsageError(
             f"{machine.name} already exists as {describe_offer(offer)}, which does not fit these "
             f"filters. Give them to `gpud move {machine.name}` to take its disk there, or "
@@ -71,7 +67,7 @@ def check_fit(machine: Machine, asked: Requirements | None, free_disk_gb: int) -
 
 
 async def open_accounts(
-    services: Services, clouds: list[str], environment: Mapping[str, str]
+    services: Services, clouds: Iterable[str], environment: Mapping[str, str]
 ) -> tuple[dict[str, str], list[str]]:
     """Returns the account of each cloud that can be launched on, and why the others cannot."""
     accounts: dict[str, str] = {}
@@ -94,9 +90,8 @@ async def propose_launch(
     services: Services, query: OfferQuery, boot_source: BootSource, accounts: Mapping[str, str]
 ) -> Proposal:
     market, now = services.market, services.clock()
-    choice = await market.choose(
-        OfferSearch(query=query, accounts=accounts, began_at=now, checked_since=now)
-    )
+    search = OfferSearch(query=query, accounts=accounts, began_at=now, checked_since=now)
+    choice = await market.choose(search)
     notes = [problem for cloud in accounts if (problem := market.book.problem(cloud))]
     if advice := quota_advice(market, query):
         notes.insert(0, advice)
@@ -127,9 +122,8 @@ async def propose_resume(handle: MachineHandle, max_price: float | None) -> Prop
         return Proposal("none", machine.offer, [])
     if machine.request and machine.request.moves_disk:
         return Proposal("none", machine.offer, ["It is being moved."])
-    if machine.disk and (
-        instance is None or not instance.can_start or machine.launch.is_being_deleted
-    ):
+    can_start = instance and instance.can_start and not machine.launch.is_being_deleted
+    if machine.disk and not can_start:
         place = machine.disk.place
         await services.market.book.load(await handle.open_cloud(place))
         boot_source = boot_source_of(services, machine)

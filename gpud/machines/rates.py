@@ -10,7 +10,7 @@ def kept_rates(machine: Machine) -> Amounts:
     if fees is None:
         return Amounts()
     disk = images = 0.0
-    for each in filter(None, [machine.disk, *machine.old_disks]):
+    for each in machine.disks:
         size_gb = each.size_gb or machine.spec.free_disk_gb + fees.image_gb
         disk += 0 if each.is_parked else fees.disk_per_hour(size_gb)
         images += fees.snapshot_per_hour(size_gb) * count_billed(each.copies)

@@ -11,7 +11,7 @@ from gpud.machines.decide import REFRESH_EVERY_S, Wait, next_step, pending_steps
 from gpud.machines.handle import MachineHandle
 from gpud.machines.health import alert_for
 from gpud.machines.links import drop_link, keep_link
-from gpud.machines.model import Event, Machine
+from gpud.machines.model import Event
 from gpud.machines.observed import RetryState, Step
 from gpud.machines.services import Services
 from gpud.machines.steps import (
@@ -26,6 +26,7 @@ from gpud.machines.steps import (
     stop,
     sync,
 )
+from gpud.runtime.backoff import backoff_s
 from gpud.runtime.clock import Correction
 from gpud.runtime.record_loop import run_steps
 from gpud.store.backlog import DiskFull
@@ -163,12 +164,12 @@ class Reconciler:
 
 async def advance(handle: MachineHandle) -> Wait | None:
     """Takes the machine's next step, or returns how long to wait for one."""
-    machine, observed, clock = handle.machine, handle.observed, handle.services.clock
+    machine, observed, clock = handle.machine, handle.observed, handle.clock
     observed.only_watches = handle.services.accounts.leadership.only_watches
     keep_link(handle)
     step = next_step(machine, observed, clock())
     if isinstance(step, Wait):
-        _raise_alert(handle, machine)
+        _raise_alert(handle)
         return step
     try:
         await _ACTIONS[step](handle)
@@ -183,27 +184,25 @@ async def advance(handle: MachineHandle) -> Wait | None:
         observed.retries.pop(step, None)
         # An ended alert is cleared now, as the next wait may be far off and `up` shows alerts.
         if handle.alert or step is Step.READY:
-            _raise_alert(handle, machine)
+            _raise_alert(handle)
     return None
 
 
 def _back_off(handle: MachineHandle, step: Step, error: GpudError) -> None:
     earlier = handle.observed.retries.get(step)
-    count = earlier.count + 1 if earlier else 1
-    since = earlier.since if earlier else handle.services.clock()
-    passing, is_login = (
-        isinstance(error, Throttled | OutcomeUnknown),
-        isinstance(error, LoginFailed),
-    )
+    count = handle.observed.failures(step) + 1
+    since = earlier.since if earlier else handle.clock()
+    passing = isinstance(error, Throttled | OutcomeUnknown)
+    is_login = isinstance(error, LoginFailed)
     # The first message is kept while one kind of failure lasts, as request ids differ.
     is_same = earlier and (earlier.passing, earlier.is_login) == (passing, is_login)
     message = earlier.message if earlier and is_same else str(error)
     handle.observed.retries[step] = RetryState(message, count, since, passing, is_login)
-    handle.pause(step, min(handle.observed.poll_s * 2 ** min(count - 1, 10), LONGEST_BACKOFF_S))
+    handle.pause(step, backoff_s(count, handle.observed.poll_s, LONGEST_BACKOFF_S))
 
 
-def _raise_alert(handle: MachineHandle, machine: Machine) -> None:
-    observed, now = handle.observed, handle.services.clock()
+def _raise_alert(handle: MachineHandle) -> None:
+    machine, observed, now = handle.machine, handle.observed, handle.clock()
     for step in observed.retries.keys() - pending_steps(machine, observed, now):
         del observed.retries[step]
     alert = alert_for(machine, observed, now)

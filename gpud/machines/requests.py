@@ -4,6 +4,7 @@ from gpud.clouds.errors import CloudError
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event, Failure, Machine, StartRequest
 from gpud.machines.observed import Step
+from gpud.runtime.backoff import poll_pause_s
 from gpud.util.durations import format_duration
 
 START_WINDOW_S = 15 * 60
@@ -14,8 +15,8 @@ LONGEST_GAP_S = 60
 
 def keep_waiting(handle: MachineHandle, step: Step, copying_since: float) -> None:
     """Pauses for a copy under way, and extends the request, which a large copy would outlast."""
-    now, request = handle.services.clock(), handle.machine.request
-    handle.pause(step, min(max(handle.observed.poll_s, (now - copying_since) / 20), LONGEST_GAP_S))
+    now, request = handle.clock(), handle.machine.request
+    handle.pause(step, poll_pause_s(handle.observed.poll_s, (now - copying_since) / 20))
     if request and now < request.expires_at:
         longer = min(now + START_WINDOW_S, request.asked_at + LONGEST_MOVE_S)
         request.expires_at = max(request.expires_at, longer)
@@ -43,14 +44,12 @@ def end_round(handle: MachineHandle, request: StartRequest, failure: Failure) ->
     if not request.waits:
         give_up(handle, request, failure)
         return
-    now = handle.services.clock()
+    now = handle.clock()
     request.is_stranded = False
     is_first_round = request.round_at == request.asked_at
     request.round_at = now + min(30 * handle.observed.poll_s, LONGEST_GAP_S)
-    waiting = Event(
-        "waiting", f"waiting up to {format_duration(request.expires_at - now)} for room"
-    )
-    handle.commit(*[waiting] if is_first_round else [])
+    waiting = f"waiting up to {format_duration(request.expires_at - now)} for room"
+    handle.commit(*[Event("waiting", waiting)] if is_first_round else [])
 
 
 def give_up(handle: MachineHandle, request: StartRequest, failure: Failure) -> None:

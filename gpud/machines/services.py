@@ -1,7 +1,7 @@
 """The parts of the daemon that a machine's steps use."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
@@ -9,20 +9,19 @@ from gpud.api import EventView
 from gpud.clouds.errors import CloudError
 from gpud.clouds.interface import Image
 from gpud.errors import GpudError
+from gpud.home import Home
 from gpud.images.controller import Images
 from gpud.machines.listings import Listings
 from gpud.machines.model import Event, Machine
 from gpud.offers.market import Market
 from gpud.remote.challenge import Send
 from gpud.remote.connection import Target
-from gpud.remote.inventory_messages import AskInventory, Inventory
-from gpud.remote.job_messages import JobAction, JobOrder, JobReport
-from gpud.remote.link import LinkEvent
-from gpud.remote.messages import Answer, History, SetAllowance, SetPolicy
+from gpud.remote.link import GuardLink, LinkEvent
 from gpud.runtime.accounts import Accounts
 from gpud.runtime.clock import Clock
 from gpud.runtime.events import Topic
 from gpud.runtime.record_loop import Tasks
+from gpud.runtime.settings_source import SettingsSource
 from gpud.runtime.timers import Timers
 from gpud.settings import Settings
 from gpud.store.database import Store
@@ -34,29 +33,9 @@ if TYPE_CHECKING:
 REVIEW = "review"  # This names the timer of `daemon/review.py`.
 
 
-class Link(Protocol):
-    target: Target
-
-    def send_and_repeat(self, order: SetPolicy | SetAllowance) -> None: ...
-
-    async def prepare_stop(self, idle: bool, reason: str, force: bool) -> Answer | None: ...
-
-    async def hold(self, seconds: float) -> Answer | None: ...
-
-    async def run(self, command: str) -> str | None: ...
-
-    async def history(self, after: float) -> History | None: ...
-
-    async def inventory(self, question: AskInventory) -> Inventory | None: ...
-
-    async def ask_job(
-        self, key: str, action: JobAction, offset: int, order: JobOrder | None = None
-    ) -> JobReport | None: ...
-
-    def close(self) -> None: ...
-
-
 class Services(Struct, kw_only=True):
+    home: Home
+    config: SettingsSource
     clock: Clock
     store: Store
     accounts: Accounts
@@ -65,8 +44,7 @@ class Services(Struct, kw_only=True):
     images: Images
     found_images: dict[tuple[str, str, str], tuple[float, Image | CloudError]] = {}
     public_key: str
-    settings: Callable[[], Settings]
-    open_link: Callable[[Target, Callable[[LinkEvent], None]], Link]
+    open_link: Callable[[Target, Callable[[LinkEvent], None]], GuardLink]
     # This returns a host key that the VM has proven.
     challenge: Callable[[Target, str, Send], Awaitable[str | None]]
     # This says why a machine may not start on an offer.
@@ -75,11 +53,14 @@ class Services(Struct, kw_only=True):
     unfinished_search: Callable[[str | None], str | None]
     awaits_listings: Callable[[], bool]
     timers: Timers
+    tasks: Tasks
     committed: Topic[["MachineHandle"]] = field(default_factory=Topic)
-    tasks: Tasks = field(default_factory=Tasks)
     # This gives the name of the machine that clients should see anew, and any new events.
     changed: Topic[[str | None, Sequence[EventView]]] = field(default_factory=Topic)
     stop_asked: Topic[[str]] = field(default_factory=Topic)  # A person asked to stop that machine.
+
+    def settings(self) -> Settings:
+        return self.config.last_good
 
     def announce(self, event: Event) -> None:
         """Records an event that is about no one machine."""

@@ -15,7 +15,6 @@ from gpud.machines.reconciler import Reconciler
 from gpud.offers.filters import apply_filters
 from gpud.offers.market import OfferQuery
 from gpud.offers.query import cuda_of, query_from, require_clouds
-from gpud.runtime.settings_source import SettingsSource
 from gpud.settings import LARGEST_DISK_GB
 from gpud.settings.policies import changed_keys
 from gpud.util.durations import parse_duration
@@ -45,86 +44,81 @@ class UpRequest(Struct, frozen=True):
 
 
 class UpRequests:
-    def __init__(self, settings: SettingsSource, reconciler: Reconciler) -> None:
-        self._settings = settings
+    def __init__(self, reconciler: Reconciler) -> None:
         self._reconciler = reconciler
         self._services = reconciler.services
 
     def draft(self, name: str, options: api.UpOptions) -> UpRequest:
         planning.check_name(name)
-        settings, filters = self._settings.current(), options.get("filters", {})
+        settings, filters = self._services.config.current(), options.get("filters", {})
         handle = self._reconciler.get(name)
-        if handle and handle.machine.removing:
-            raise GpudError(f"{name} is being removed. Wait for that, or use another name.")
+        if handle:
+            intents.require_kept(handle.machine)
         draft = handle.machine.copy() if handle else self._new_machine(name)
-        is_resume = planning.holds_a_disk(draft)
+        spec, is_resume = draft.spec, planning.holds_a_disk(draft)
         if handle and draft.adoption:
             intents.require_startable(handle)
         if not draft.provider.manages_keys and options.get("repin"):
             raise UsageError(f"No cloud vouches for {name}'s key. Release it, and adopt it again.")
         keeps_filters = handle is not None and (is_resume or not filters)
-        query = query_from(filters, settings, draft.spec.requirements if keeps_filters else None)
+        query = query_from(filters, settings, spec.requirements if keeps_filters else None)
         if keeps_filters:
-            data = query.outlook.data or draft.spec.data
-            by = query.outlook.by if "by" in filters else draft.spec.rank_by
+            data = query.outlook.data or spec.data
+            by = query.outlook.by if "by" in filters else spec.rank_by
             query = replace(query, outlook=replace(query.outlook, data=data, by=by))
         for key in _STORED_AS_GIVEN & options.keys():
-            setattr(draft.spec, key, options.get(key))
+            setattr(spec, key, options.get(key))
         self._choose_software(draft, options, is_resume)
-        query = replace(query, free_disk_gb=options.get("disk_gb", draft.spec.free_disk_gb))
+        query = replace(query, free_disk_gb=options.get("disk_gb", spec.free_disk_gb))
         if not 1 <= options.get("disk_gb", 1) <= LARGEST_DISK_GB:
             raise UsageError(f"--disk must be from 1 to {LARGEST_DISK_GB} GB.")
         if is_resume:
             # Only the typed filters are checked, as a failed move can leave the machine's stored
             # requirements unmet.
-            loose = Requirements(market="any", gpu_count=draft.spec.requirements.gpu_count)
+            loose = Requirements(market="any", gpu_count=spec.requirements.gpu_count)
             typed = apply_filters(loose, filters) if filters else None
             planning.check_fit(draft, typed, query.free_disk_gb)
         else:
             require_clouds(query)
-        draft.spec.requirements, draft.spec.free_disk_gb = query.requirements, query.free_disk_gb
-        draft.spec.data, draft.spec.rank_by = query.outlook.data, query.outlook.by
+        spec.requirements, spec.free_disk_gb = query.requirements, query.free_disk_gb
+        spec.data, spec.rank_by = query.outlook.data, query.outlook.by
 
         if options.keys() & {"idle", "policy", "keys"}:
-            draft.spec.policy_name = options.get("policy", draft.spec.policy_name)
+            spec.policy_name = options.get("policy", spec.policy_name)
             idle = {"idle": options["idle"]} if "idle" in options else {}
-            draft.spec.own_policy = changed_keys(
-                draft.spec.own_policy, options.get("keys", {}) | idle
-            )
-            policy = settings.policy(draft.spec.policy_name, draft.spec.own_policy)
+            spec.own_policy = changed_keys(spec.own_policy, options.get("keys", {}) | idle)
+            policy = settings.policy(spec.policy_name, spec.own_policy)
             intents.adopt_policy(draft, policy, self._services.clock())
         return UpRequest(handle, draft, query, parse_wait_for_room(options.get("wait")))
 
     def _choose_software(self, draft: Machine, options: api.UpOptions, is_resume: bool) -> None:
-        settings, filters = self._settings.current(), options.get("filters", {})
-        draft.spec.cuda = cuda_of(filters) or draft.spec.cuda
+        settings, filters = self._services.config.current(), options.get("filters", {})
+        spec = draft.spec
+        spec.cuda = cuda_of(filters) or spec.cuda
         if options.get("driver", "auto") not in ("auto", "none"):
             raise UsageError('--driver is "auto" or "none".')
         if "driver" in options:
-            draft.spec.wants_driver = options["driver"] == "auto"
+            spec.wants_driver = options["driver"] == "auto"
         if "recipe" in options:
-            draft.spec.recipe = settings.recipe(options["recipe"])
+            spec.recipe = settings.recipe(options["recipe"])
         if is_resume:
-            if filters.get("image", draft.spec.image) != draft.spec.image:
-                raise UsageError(
-                    f"{draft.name} has its disk already. Use --image on a new machine."
-                )
+            if filters.get("image", spec.image) != spec.image:
+                advice = "Use --image on a new machine."
+                raise UsageError(f"{draft.name} has its disk already. {advice}")
             return
-        base = draft.spec.recipe.base if draft.spec.recipe else None
-        draft.spec.image = filters.get("image") or base or (None if filters else draft.spec.image)
-        is_saved = draft.spec.image is not None and self._services.images.get(draft.spec.image)
-        draft.spec.free_disk_gb = (
-            0 if is_saved else draft.spec.free_disk_gb or settings.defaults.disk_gb
-        )
+        base = spec.recipe.base if spec.recipe else None
+        spec.image = filters.get("image") or base or (None if filters else spec.image)
+        is_saved = spec.image is not None and self._services.images.get(spec.image)
+        spec.free_disk_gb = 0 if is_saved else spec.free_disk_gb or settings.defaults.disk_gb
 
     def _new_machine(self, name: str) -> Machine:
         if len(self._reconciler.everything()) >= MOST_MACHINES:
             raise GpudError(f"gpud keeps at most {MOST_MACHINES} machines. Remove some first.")
-        settings, now = self._settings.current(), self._services.clock()
+        settings, now = self._services.config.current(), self._services.clock()
         return Machine(
             id=f"m{secrets.token_hex(6)}",
             name=name,
-            owner=self._settings.owner(),
+            owner=self._services.config.owner(),
             created_at=now,
             spec=Spec(
                 scheduled_until=now,

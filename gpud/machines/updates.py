@@ -17,7 +17,7 @@ def note_hint(handle: MachineHandle, hint: str | None) -> None:
 
 
 def note_policy_save(handle: MachineHandle) -> None:
-    handle.machine.status.saved_at = handle.services.clock()
+    handle.machine.status.saved_at = handle.clock()
     handle.commit()
 
 

@@ -1,15 +1,6 @@
 """Builds the views of machines, images and offers that clients see."""
 
-from gpud.api import (
-    Activity,
-    GpuView,
-    ImageState,
-    ImageView,
-    MachineState,
-    MachineView,
-    OfferView,
-    Plan,
-)
+from gpud import api
 from gpud.images.model import SavedImage
 from gpud.machines.decide import gpu_problem
 from gpud.machines.handle import MachineHandle
@@ -31,7 +22,7 @@ from pricing.offers import HOURS_PER_MONTH, Offer
 from pricing.ranking import RankedOffer
 
 
-def offer_view(ranked: RankedOffer, costs: Parts, now: float) -> OfferView:
+def offer_view(ranked: RankedOffer, costs: Parts, now: float) -> api.OfferView:
     """This runs for thousands of offers, and `round` is five times slower when given digits."""
     offer = ranked.offer
     return {
@@ -62,7 +53,7 @@ def offer_view(ranked: RankedOffer, costs: Parts, now: float) -> OfferView:
 
 def plan_view(
     services: Services, draft: Machine, query: OfferQuery, proposal: Proposal, notes: list[str]
-) -> Plan:
+) -> api.Plan:
     """`draft` is the machine's record as it would be."""
     offer, market = proposal.offer, services.market
     fees = market.book.fees.get(offer.cloud) or draft.launch.fees
@@ -71,6 +62,7 @@ def plan_view(
     disk_gb = draft.disk.size_gb or disk_gb if draft.disk else disk_gb
     all_fees = {**market.book.fees, offer.cloud: fees}
     costs = parts(offer, all_fees, disk_gb - fees.image_gb, market.outlook(query))
+    stopped_per_hour = costs.disk + costs.ip * fees.ip_is_billed_stopped
     if offer.scratch_gb:
         path = services.accounts.scratch_path(offer.cloud)
         saved = "saved at a stop, but a preemption can erase those since the last stop"
@@ -82,20 +74,17 @@ def plan_view(
         "offer": offer_view(RankedOffer(offer, costs.total, None), costs, services.clock()),
         "ceiling_per_hour": price_ceiling(draft.spec.requirements, offer.price_per_hour),
         "disk_gb": disk_gb,
-        "stopped_per_month": round(
-            (costs.disk + costs.ip * fees.ip_is_billed_stopped) * HOURS_PER_MONTH, 2
-        ),
+        "stopped_per_month": round(stopped_per_hour * HOURS_PER_MONTH, 2),
         "idle": _describe_policy(draft),
         "notes": proposal.notes + notes,
     }
 
 
-def machine_view(handle: MachineHandle) -> MachineView:
-    machine, observed, now = handle.machine, handle.observed, handle.services.clock()
-    offer = machine.current_offer
-    state = machine.phase
+def machine_view(handle: MachineHandle) -> api.MachineView:
+    machine, observed, now = handle.machine, handle.observed, handle.clock()
+    offer, status, state = machine.current_offer, machine.status, machine.phase
     report = observed.live_report
-    activity: Activity | None = None
+    activity: api.Activity | None = None
     stops_in_s = None
     if state == "running":
         activity = report.activity if report else "unknown"
@@ -116,9 +105,7 @@ def machine_view(handle: MachineHandle) -> MachineView:
         "price_per_hour": offer.price_per_hour if offer and not _is_unpriced(offer) else None,
         "billing_per_hour": round(billing_per_hour(machine), 6),
         "disk_gb": machine.disk.size_gb if machine.disk else None,
-        "kept_files": describe_files(machine.status.kept_files)
-        if machine.status.kept_files
-        else None,
+        "kept_files": describe_files(status.kept_files) if status.kept_files else None,
         "old_disks": len(machine.old_disks),
         "stopped_per_month": round(kept_rates(machine).total * HOURS_PER_MONTH, 2),
         "activity": activity,
@@ -130,7 +117,7 @@ def machine_view(handle: MachineHandle) -> MachineView:
         "hold_s": report.hold_s if report else None,
         "guarded": report is not None and report.can_stop,
         "gpus": [
-            GpuView(
+            api.GpuView(
                 name=printable(gpu.name),
                 util_percent=gpu.util_percent,
                 memory_used_mib=gpu.memory_used_mib,
@@ -140,26 +127,26 @@ def machine_view(handle: MachineHandle) -> MachineView:
             )
             for gpu in (report.gpus if report else ())
         ],
-        "since": machine.status.since,
+        "since": status.since,
         "last_event": handle.last_event,
         "idle": _describe_policy(machine),
         "alert": printable(handle.alert) if handle.alert else None,
         "warning": _warning(report),
-        "hint": machine.status.hint,
-        "failure": printable(str(machine.status.failure)) if machine.status.failure else None,
+        "hint": status.hint,
+        "failure": printable(str(status.failure)) if status.failure else None,
         "is_stop_unconfirmed": bool(
             machine.stop and machine.stop.is_left_to_guard and observed.link_error
         ),
         "is_adopted": machine.adoption is not None,
         "is_only_watched": handle.services.accounts.leadership.only_watches,
-        "scratch_refused_at": machine.status.scratch_refused_at or None,
+        "scratch_refused_at": status.scratch_refused_at or None,
     }
 
 
-def image_view(image: SavedImage) -> ImageView:
+def image_view(image: SavedImage) -> api.ImageView:
     source = image.source
     facts = source.facts if source else None
-    state: ImageState = "saving" if source else "building"
+    state: api.ImageState = "saving" if source else "building"
     if image.removing or image.failure:
         state = "removing" if image.removing else "failed"
     elif image.original:
@@ -207,7 +194,7 @@ def _whole(amount: float) -> float:
     return int(amount) if amount == int(amount) else amount
 
 
-def _reason(machine: Machine, observed: Observed, state: MachineState, now: float) -> str:
+def _reason(machine: Machine, observed: Observed, state: api.MachineState, now: float) -> str:
     if state == "removing":
         return "settling a launch first" if machine.attempt else "deleting its instance and disk"
     if observed.transferring and state != "running":
@@ -248,7 +235,7 @@ def _phase(machine: Machine, observed: Observed, request: StartRequest | None, n
         if machine.disk and not machine.disk.is_saved:
             return "copying its disk"
         return "choosing an offer"
-    if machine.instance is None or machine.instance.state != "running":
+    if not machine.is_running:
         return "booting"
     if not machine.launch.host_keys:
         return "waiting for its host key"

@@ -8,8 +8,6 @@ import uuid
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
-from msgspec.structs import replace
-
 from gpud.clouds import adopted_boot
 from gpud.clouds.boot import launch_settings
 from gpud.clouds.errors import CloudError, NotFound
@@ -23,7 +21,7 @@ from gpud.machines.links import route_to
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.steps.cleanup import drop_record
 from gpud.recovery.candidates import Candidate
-from gpud.recovery.duplicates import VmIdentity, identify
+from gpud.recovery.duplicates import identify
 from gpud.remote.command import LockedOut
 from gpud.remote.connection import Target
 from gpud.remote.keys import ANY_GPUD_KEY, add_key_command, remove_keys_command
@@ -76,12 +74,15 @@ class Adopter:
             raise GpudError(f"{machine.name} is not being adopted.")
         stages.pin_host_keys(handle, host_keys)
         async with self._locks[machine.id], self._adopting:
-            same_as, is_clone = await self._identify(handle)
+            same_as, is_clone = await identify(handle, self._reconciler.everything(), self.as_root)
             if same_as:
                 raise UsageError(_already_ours(same_as))
             await self._install(handle, is_clone)
         stages.note_adopted(handle)
-        await self._await_guard(handle)
+        if not await poll(lambda: handle.guard_agrees, GUARD_WAIT_S, 0.05):
+            if link_error := handle.observed.link_error:
+                raise GpudError(describe_link_error(machine, link_error))
+            raise GpudError("Its guard is silent.")
 
     async def reinstall(self, handle: MachineHandle) -> None:
         async with self._locks[handle.machine.id]:
@@ -117,9 +118,6 @@ class Adopter:
         launch = await self.launch_of(handle, gpus)
         await self.as_root(handle, adopted_boot.adoption_script(launch))
 
-    async def _identify(self, handle: MachineHandle) -> VmIdentity:
-        return await identify(handle, self._reconciler.everything(), self.as_root)
-
     async def release(self, handle: MachineHandle, force: bool) -> list[str]:
         """Releases the VM, and returns a sentence for each thing that had to be left on it."""
         async with self._locks[handle.machine.id]:
@@ -147,20 +145,16 @@ class Adopter:
             )
         stages.note_unguarded(handle)
         if (await handle.open_cloud(machine.place)).adoption:
+            vm = machine.instance or adoption.instance
             with contextlib.suppress(NotFound):
-                await handle.call(
-                    machine.place,
-                    lambda cloud: cloud.required.adoption.release(
-                        machine.instance or adoption.instance
-                    ),
-                )
+                await handle.call(machine.place, lambda cloud: cloud.required.adoption.release(vm))
         drop_record(handle, "released: gpud no longer looks after it")
         return left
 
     async def _uninstall(self, handle: MachineHandle, was_guarded: bool) -> None:
         """Removes the guard and the login keys, unless another machine is the same VM."""
         async with self._adopting:
-            same_as = (await self._identify(handle)).same_as
+            same_as, _ = await identify(handle, self._reconciler.everything(), self.as_root)
             if same_as is None:
                 await self.as_root(handle, adopted_boot.RELEASE)
         if same_as and not await self._has_own_home(handle, same_as):
@@ -197,31 +191,12 @@ class Adopter:
         except LockedOut:
             if not machine.provider.manages_keys:
                 raise
-        assert machine.place and machine.instance
-        instance = replace(machine.instance, user=target.user)
         try:
-            await handle.call(
-                machine.place,
-                lambda cloud: cloud.required.keys.authorize_key(
-                    instance, self._services.public_key
-                ),
-            )
+            await handle.authorize_key(target.user, self._services.public_key)
             return await self.run_there(target, command, script)
         except (LockedOut, CloudError) as error:
-            raise GpudError(
-                f"{error} Give its login with --user, and its key with --key."
-            ) from None
-
-    async def _await_guard(self, handle: MachineHandle) -> None:
-        if await poll(lambda: handle.guard_agrees, GUARD_WAIT_S, 0.05):
-            return
-        link_error = handle.observed.link_error
-        why = (
-            describe_link_error(handle.machine, link_error)
-            if link_error
-            else "Its guard is silent."
-        )
-        raise GpudError(why)
+            advice = "Give its login with --user, and its key with --key."
+            raise GpudError(f"{error} {advice}") from None
 
 
 def _already_ours(handle: MachineHandle) -> str:

@@ -5,7 +5,6 @@ import contextlib
 import re
 import secrets
 import uuid
-from collections.abc import Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -20,6 +19,7 @@ from gpud.machines.planning import LONGEST_NAME, check_name
 from gpud.machines.services import Services
 from gpud.machines.steps.drift import find_offer, needs_of, unpriced_offer
 from gpud.recovery.survey import open_survey, unmanaged_vms
+from gpud.runtime.methods import Login
 from gpud.settings.policies import LONGEST_TEXT, Value
 from pricing.offers import Fees, Offer
 
@@ -33,28 +33,26 @@ class Candidate(Struct, frozen=True):
     vm: UnmanagedVm | None  # This is None for an ssh:// box.
 
 
-async def find_candidate(
-    services: Services, login: Mapping[str, str], owner: str, options: api.AdoptOptions
-) -> Candidate:
-    user = options.get("user")
+async def find_candidate(services: Services, login: Login, options: api.AdoptOptions) -> Candidate:
+    owner, user = services.config.owner(), options.get("user")
     if user is not None and not _LOGIN_NAME.fullmatch(user):
         raise UsageError(f'"{user[:70]}" is not a login name.')
     if "box" in options:
-        return Candidate(_box(services, owner, options), None)
+        return Candidate(_box(services, options), None)
     if "stop_command" in options:
         raise UsageError("--stop-command is for an ssh:// box. A cloud stops its own VMs.")
     place, vm = await _find_vm(services, login, owner, options)
     offer = unpriced_offer(place, vm.zone, vm.instance_type, vm.market)
     with contextlib.suppress(CloudError):  # A missing price is looked up again later.
         offer = await find_offer(services, place, offer) or offer
-    draft = _draft(services, owner, options, vm.name or vm.id, place, offer)
+    draft = _draft(services, options, vm.name or vm.id, place, offer)
     draft.launch.fees = (await services.accounts.of(place.cloud, place.account)).traits.fees
     draft.launch.on_demand_price = services.market.book.on_demand_price(offer)
     return Candidate(draft, vm)
 
 
 async def _find_vm(
-    services: Services, login: Mapping[str, str], owner: str, options: api.AdoptOptions
+    services: Services, login: Login, owner: str, options: api.AdoptOptions
 ) -> tuple[Place, UnmanagedVm]:
     target, enabled = options.get("target", "").strip(), services.settings().clouds.enabled
     cloud, region = options.get("cloud", "").lower(), options.get("region", "").lower()
@@ -92,7 +90,7 @@ async def _find_vm(
     return place, vm
 
 
-def _box(services: Services, owner: str, options: api.AdoptOptions) -> Machine:
+def _box(services: Services, options: api.AdoptOptions) -> Machine:
     box, command = options["box"], options.get("stop_command", "").strip() or None
     if not (_ADDRESS.fullmatch(box["address"]) and 0 < box["port"] < 65536 and "user" in options):
         raise UsageError("Give the box as ssh://[user@]host[:port].")
@@ -102,7 +100,7 @@ def _box(services: Services, owner: str, options: api.AdoptOptions) -> Machine:
         raise UsageError("--idle needs a --stop-command, as gpud stops a box in no other way.")
     offer = unpriced_offer(replace(BOX, region=box["address"]), "", "box", "on-demand")
     offer = replace(offer, priced_at=services.clock())
-    draft = _draft(services, owner, options, options.get("target", ""), BOX, offer)
+    draft = _draft(services, options, options.get("target", ""), BOX, offer)
     instance = Instance(
         id=f"{box['address']}:{box['port']}",
         tags=draft.tags(str(uuid.uuid4()), 1),
@@ -121,12 +119,7 @@ def _box(services: Services, owner: str, options: api.AdoptOptions) -> Machine:
 
 
 def _draft(
-    services: Services,
-    owner: str,
-    options: api.AdoptOptions,
-    title: str,
-    place: Place,
-    offer: Offer,
+    services: Services, options: api.AdoptOptions, title: str, place: Place, offer: Offer
 ) -> Machine:
     words = re.sub(r"[^a-z0-9]+", "-", title[:200].lower()).strip("-")
     name = (words if words[:1].isalpha() else f"vm-{words}")[:LONGEST_NAME].rstrip("-")
@@ -139,7 +132,7 @@ def _draft(
     return Machine(
         id=f"{ADOPTED_PREFIX}{secrets.token_hex(6)}",
         name=name,
-        owner=owner,
+        owner=services.config.owner(),
         created_at=now,
         spec=Spec(
             requirements=needs_of(offer),

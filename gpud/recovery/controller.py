@@ -11,7 +11,6 @@ from gpud.recovery.sweeper import Sweeper
 from gpud.recovery.tag_writer import TagWriter
 from gpud.runtime.clock import AGREES_WITHIN_S
 from gpud.runtime.methods import Call
-from gpud.runtime.settings_source import SettingsSource
 from gpud.store.damage import KEPT_AS
 from gpud.store.identity import Identity
 from gpud.util.durations import format_duration
@@ -30,12 +29,7 @@ _DISK_IS_FULL = (
 
 class Recovery:
     def __init__(
-        self,
-        identity: Identity,
-        settings: SettingsSource,
-        reconciler: Reconciler,
-        adopter: Adopter,
-        is_new: bool,
+        self, identity: Identity, reconciler: Reconciler, adopter: Adopter, is_new: bool
     ) -> None:
         """`is_new` says whether the database has just been created."""
         self._reconciler = reconciler
@@ -43,7 +37,7 @@ class Recovery:
         self._leadership = services.accounts.leadership
         self._repair = GuardRepair(reconciler, adopter)
         self.tag_writer = TagWriter(services)
-        self.finder = Finder(identity, reconciler, settings.known_owner)
+        self.finder = Finder(identity, reconciler)
         self.sweeper = Sweeper(services, self.finder)
         self._kept_as = services.store.recall(KEPT_AS, str)
         self._identity = identity
@@ -110,9 +104,7 @@ class Recovery:
         if rules.awaits_recovery == "exempt":
             return
         known = isinstance(name := params.get("name"), str) and self._reconciler.get(name)
-        is_prompt = rules.awaits_recovery == "never" or (
-            known and rules.awaits_recovery == "if_unknown"
-        )
+        is_prompt = rules.awaits_recovery in (("never", "if_unknown") if known else ("never",))
         await self.finder.catch_up(0 if is_prompt else PATIENCE_S, self._needs_records(call))
         if rules.creates and not (known and known.machine.instance):
             await self.finder.before_launch(call.login, PATIENCE_S)

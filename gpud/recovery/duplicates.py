@@ -8,7 +8,6 @@ machine either shows up on the VM or does not.
 import contextlib
 import secrets
 from collections.abc import Awaitable, Callable, Iterable
-from typing import NamedTuple
 
 from gpud.clouds import adopted_boot
 from gpud.errors import GpudError
@@ -17,14 +16,10 @@ from gpud.machines.handle import MachineHandle
 AsRoot = Callable[[MachineHandle, str], Awaitable[str]]
 
 
-class VmIdentity(NamedTuple):
-    same_as: MachineHandle | None
-    is_clone: bool  # The VM's disk is a copy, with another machine's guard on it.
-
-
 async def identify(
     candidate: MachineHandle, machines: Iterable[MachineHandle], as_root: AsRoot
-) -> VmIdentity:
+) -> tuple[MachineHandle | None, bool]:
+    """Returns the machine that the VM is, and whether it is a clone with another's guard on it."""
     said = await as_root(candidate, adopted_boot.IDENTIFY)
     is_clone = adopted_boot.OTHER_HARDWARE in said.splitlines()
     for other in machines:
@@ -34,8 +29,8 @@ async def identify(
         with contextlib.suppress(GpudError):  # Then only different hardware shows a clone.
             is_clone = not await _share_files(other, candidate, as_root)
         if not is_clone:
-            return VmIdentity(other, False)
-    return VmIdentity(None, is_clone)
+            return other, False
+    return None, is_clone
 
 
 async def _share_files(first: MachineHandle, second: MachineHandle, as_root: AsRoot) -> bool:

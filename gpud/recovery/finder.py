@@ -5,7 +5,7 @@ import contextlib
 import logging
 import math
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -17,12 +17,13 @@ from gpud.machines.reconciler import Reconciler
 from gpud.recovery.rebuild import ResourceGroup, groups_in
 from gpud.recovery.records import Records
 from gpud.recovery.survey import Survey, open_survey, read_resources
+from gpud.runtime.backoff import backoff_s
 from gpud.runtime.leader import UNKNOWN_LEADER
+from gpud.runtime.methods import Login
 from gpud.store.identity import Identity
 from gpud.util.owners import is_made_up
 
 FIRST_RETRY_S = 30
-LONGEST_RETRY_S = 3600
 WATCH_EVERY_S = 15 * 60
 FRESH_VIEW_S = 60
 
@@ -30,7 +31,6 @@ _KEY = "search"
 
 log = logging.getLogger(__name__)
 
-Login = Mapping[str, str]
 Why = Literal["unread", "refresh", "asked"]  # "unread" skips the accounts that were read before.
 
 
@@ -44,29 +44,27 @@ class SearchState(Struct, kw_only=True):
 
 
 class Finder:
-    def __init__(
-        self, identity: Identity, reconciler: Reconciler, owner: Callable[[], str]
-    ) -> None:
-        """`owner` returns "" until an owner is set."""
+    def __init__(self, identity: Identity, reconciler: Reconciler) -> None:
         self.records = Records(reconciler)
         self.problems: dict[str, str] = {}  # The keys are clouds.
-        self._identity, self._owner = identity, owner
+        self._identity = identity
         self._services = reconciler.services
         self._leadership = self._services.accounts.leadership
-        self._state = self._services.store.recall(_KEY, SearchState) or SearchState(
-            owner=owner(), kind="none"
-        )
+        stored = self._services.store.recall(_KEY, SearchState)
+        self._state = stored or SearchState(owner=self.owner, kind="none")
         self._task: asyncio.Task[None] | None = None
         self._lock = asyncio.Lock()
         self._ever_known: set[str] = set()  # A lagging listing must not revive these once removed.
         self._is_wanted = False
-        self._searched_at = self._retry_at = 0.0
-        self._retry_s = FIRST_RETRY_S
+        # These times are by uptime, so that setting the clock neither delays nor hastens a search.
+        self._uptime = self._services.clock.uptime
+        self._searched_at = self._retry_at = -math.inf
+        self._searches = 0
         self._once_more_at = math.inf
 
     def begin(self, is_lost: bool) -> None:
         """Starts a search, as the database is new or has lost records, or the owner changed."""
-        owner = self._owner()
+        owner = self.owner
         kind: Literal["none", "unsure", "lost"] = "lost" if is_made_up(owner) else "unsure"
         if not owner or self._identity.is_new_owner(owner):
             kind = "none"
@@ -74,7 +72,7 @@ class Finder:
             kind = "lost"
         self._state = SearchState(owner=owner, kind=kind)
         self.problems.clear()
-        self._searched_at = self._retry_at = 0
+        self._searched_at = self._retry_at = -math.inf
         self._save()
 
     def note(self, record_id: str) -> None:
@@ -82,7 +80,8 @@ class Finder:
 
     @property
     def owner(self) -> str:
-        return self._owner()
+        """This is "" until an owner is set."""
+        return self._services.config.known_owner()
 
     @property
     def is_lost(self) -> bool:
@@ -108,10 +107,7 @@ class Finder:
     def tick(self) -> None:
         """Starts a search if one is due. The daemon calls this every few seconds."""
         self._follow_owner()
-        now = self._services.clock()
-        if self._searched_at > now:  # The clock was set back, so the pending waits are cancelled.
-            self._searched_at = self._retry_at = 0
-            self._once_more_at = now if self._once_more_at < math.inf else math.inf
+        now = self._uptime()
         if self._leadership.only_watches:
             is_due = now > self._searched_at + WATCH_EVERY_S
         else:
@@ -121,13 +117,13 @@ class Finder:
             self._start()
 
     def search_soon(self) -> None:
-        self._searched_at = 0
+        self._searched_at = -math.inf
 
     async def catch_up(self, patience_s: float, is_sought: bool) -> None:
         """Awaits a due search before a request. `is_sought` means that its answer needs one."""
         self._is_wanted |= is_sought
         self.tick()
-        is_stale = self._services.clock() > self._searched_at + FRESH_VIEW_S
+        is_stale = self._uptime() > self._searched_at + FRESH_VIEW_S
         if self._leadership.only_watches and is_sought and is_stale:
             self._start()
         if self._task and is_stale and (is_sought or self.is_lost) and not self.problems:
@@ -143,15 +139,15 @@ class Finder:
         """Reads the clouds, and rebuilds a record for each machine or image that has none."""
         async with self._lock:
             self._follow_owner()
-            owner, state = self._owner(), self._state
+            owner, state = self.owner, self._state
             clouds = self._services.settings().clouds.enabled if owner else []
             self._ever_known |= self.records.ids()
-            if self._services.clock() >= self._once_more_at:
+            if self._uptime() >= self._once_more_at:
                 self._once_more_at, why = math.inf, "refresh" if why == "unread" else why
             found = await asyncio.gather(*(self._search_cloud(c, login, why) for c in clouds))
-            self._searched_at = self._services.clock()
-            self._retry_at = self._searched_at + self._retry_s
-            self._retry_s = min(self._retry_s * 2, LONGEST_RETRY_S)
+            self._searched_at = self._uptime()
+            self._searches += 1
+            self._retry_at = self._searched_at + backoff_s(self._searches, FIRST_RETRY_S)
             if not self.is_unsettled:
                 state.partial.clear()
             self._save()
@@ -197,10 +193,9 @@ class Finder:
             await self.search(login, why)
         except Exception as error:
             is_disk_full = isinstance(error, sqlite3.OperationalError)
-            log.log(
-                logging.WARNING if is_disk_full else logging.ERROR, "a search failed", exc_info=True
-            )
-            self._searched_at = self._services.clock()
+            level = logging.WARNING if is_disk_full else logging.ERROR
+            log.log(level, "a search failed", exc_info=True)
+            self._searched_at = self._uptime()
             self._retry_at = self._searched_at + FIRST_RETRY_S
 
     async def _search_cloud(self, cloud: str, login: Login, why: Why) -> Survey | None:
@@ -227,7 +222,7 @@ class Finder:
         lag_s = survey.traits.listing_lag_s if survey.traits else 0
         if (cloud, survey.account) not in state.read and lag_s and self.is_lost:
             # The second search finds what was created too recently to be listed.
-            self._once_more_at = services.clock() + 2 * lag_s
+            self._once_more_at = self._uptime() + 2 * lag_s
         state.read.add((cloud, survey.account))
         return survey
 
@@ -251,22 +246,20 @@ class Finder:
         return [each for each in groups if each not in new]
 
     async def _record(self, groups: list[ResourceGroup], survey: Survey) -> None:
-        state, records = self._state, self.records
+        state, records, leadership = self._state, self.records, self._leadership
         for group in groups:
-            is_outdated = self._leadership.only_watches or records.is_behind(group)
+            is_outdated = leadership.only_watches or records.is_behind(group)
             if not (is_outdated or self._is_new(group) or group.id in state.partial):
                 continue
             found = await records.rebuild(group, survey)
             if found is None:
                 continue
             if group.id in records.ids():
-                if records.is_behind(group) or (
-                    self._leadership.only_watches and not survey.unread
-                ):
+                if records.is_behind(group) or (leadership.only_watches and not survey.unread):
                     records.renew(found)
-                elif group.id in state.partial and not self._leadership.only_watches:
+                elif group.id in state.partial and not leadership.only_watches:
                     records.top_up(found)
-            elif self._leadership.only_watches or self._is_new(group):
+            elif leadership.only_watches or self._is_new(group):
                 may_be_incomplete = state.kind == "unsure" or survey.problem
                 state.kind = "lost" if may_be_incomplete else state.kind
                 state.partial.add(group.id)
@@ -275,9 +268,8 @@ class Finder:
 
     def _drop_missing(self, survey: Survey, groups: list[ResourceGroup]) -> None:
         places = {key: each.machine.place for key, each in self.records.machines().items()}
-        places |= {
-            k: v.source.place if v.source else None for k, v in self.records.images().items()
-        }
+        for key, image in self.records.images().items():
+            places[key] = image.source.place if image.source else None
         for record_id in places.keys() - {each.id for each in groups}:
             place = places[record_id]
             if place is None or (place.cloud, place.account) == (survey.cloud, survey.account):
@@ -296,7 +288,7 @@ class Finder:
         return [cloud for cloud in self._services.settings().clouds.enabled if cloud not in read]
 
     def _follow_owner(self) -> None:
-        if self._owner() == self._state.owner:
+        if self.owner == self._state.owner:
             return
         if self._leadership.only_watches:
             for record_id in self.records.ids():

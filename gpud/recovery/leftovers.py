@@ -25,10 +25,9 @@ def leftovers_in(
         if record_id.startswith(ADOPTED_PREFIX) or resource.tags.token in being_saved:
             return True
         if machine := machines.get(record_id):
-            is_sole_copy = bool(unknown_copies(machine, [resource])) and not _has_disk(
-                machine, survey
-            )
-            return is_sole_copy or _machine_needs(machine, survey.place(resource.region), resource)
+            is_sole_copy = unknown_copies(machine, [resource]) and not _has_disk(machine, survey)
+            place = survey.place(resource.region)
+            return bool(is_sole_copy) or _machine_needs(machine, place, resource)
         if record_id in images:
             image = images[record_id]
             tokens = {*image.dropped, *image.unlisted, *(c.token for c in image.copies.values())}
@@ -42,11 +41,8 @@ def is_ahead_of(machine: Machine, resource: Resource) -> bool:
     """Whether the resource is from a later launch than the record knows, as after a restore."""
     tags, attempt = resource.tags, machine.attempt
     is_known = tags.token in machine.cleanup.discarded or (attempt and attempt.spec.tags == tags)
-    is_later = (
-        resource.kind in ("instance", "disk", "image")
-        and tags.generation > machine.launch.generation
-    )
-    return is_later and not is_known
+    is_later = tags.generation > machine.launch.generation and not is_known
+    return is_later and resource.kind in ("instance", "disk", "image")
 
 
 def _has_disk(machine: Machine, survey: Survey) -> bool:
@@ -56,26 +52,20 @@ def _has_disk(machine: Machine, survey: Survey) -> bool:
 
 
 def _machine_needs(machine: Machine, place: Place, resource: Resource) -> bool:
-    is_changing = machine.attempt or machine.request or machine.removing or machine.wants_park
-    if (
-        is_changing
-        or machine.launch.missing_since
-        or place in (*machine.cleanup.places, *machine.cleanup.lost_launches)
-    ):
+    if machine.attempt or machine.goal or machine.launch.missing_since:
         return True
-    token = resource.tags.token
-    if (
-        resource.tags.generation > machine.launch.generation
-        and token not in machine.cleanup.discarded
-    ):
+    token, cleanup = resource.tags.token, machine.cleanup
+    if place in (*cleanup.places, *cleanup.lost_launches):
+        return True
+    if resource.tags.generation > machine.launch.generation and token not in cleanup.discarded:
         return True
     if resource.kind in gc.SHARED_BY_ATTEMPTS:
         return place == machine.place
-    if resource.kind in gc.COMPUTE:
-        return machine.instance is not None and machine.instance.tags.token == token
     if machine.instance and machine.instance.tags.token == token:
         return True
-    return token in machine.cleanup.unlisted or any(token in disk.tokens for disk in machine.disks)
+    if resource.kind in gc.COMPUTE:
+        return False
+    return token in cleanup.unlisted or any(token in disk.tokens for disk in machine.disks)
 
 
 def monthly_cost(resource: Resource, fees: Fees, compute_per_hour: float | None) -> float | None:

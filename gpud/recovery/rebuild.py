@@ -33,7 +33,6 @@ from gpud.settings import Settings
 from gpud.settings.policies import BLANK, apply_layer, keys_between
 from pricing.offers import Requirements
 
-USUAL_ARCH = "x86_64"
 _UNKNOWN_STOP = StopReason("other", "it was not running when it was recovered")
 
 
@@ -65,9 +64,7 @@ class ResourceGroup(Struct):
             rules = record.rules if isinstance(record, MachineTagRecord) else None
             return generation, rules.revision if rules else 0, record.claim
 
-        records = [
-            (record, each.tags.generation) for each in self._all if (record := unpack(each.memo))
-        ]
+        records = [(record, x.tags.generation) for x in self._all if (record := unpack(x.memo))]
         return max(records, key=recency)[0] if records else None
 
     @property
@@ -95,7 +92,6 @@ def rebuild_image(
     if not (copies and survey.traits):
         return None
     region = _home_of(copies, record.region if record else None)
-    facts = record.boot.facts if record else UNKNOWN
     return SavedImage(
         id=group.id,
         name=group.tags.machine_name,
@@ -106,9 +102,7 @@ def rebuild_image(
             machine_id=record.machine_id if record else "",
             disk_id="",
             place=survey.place(region),
-            facts=replace(
-                facts, arch=facts.arch or USUAL_ARCH, size_gb=_size(group.resources, copies)
-            ),
+            facts=replace(_facts_in(record), size_gb=_size(group.resources, copies)),
             fees=survey.traits.fees,
         ),
         recipe_digest=record.recipe_digest if record else None,
@@ -129,8 +123,7 @@ def rebuild_machine(
     instance = max(
         group.instances, key=lambda i: (i.tags.generation, i.state != "stopped"), default=None
     )
-    facts = record.boot.facts if record else UNKNOWN
-    facts = replace(facts, arch=facts.arch or USUAL_ARCH)
+    facts = _facts_in(record)
     disks = _disks(group, instance, record, facts, survey, images, now)
     is_adopted = group.id.startswith(ADOPTED_PREFIX)
     if not (disks and survey.traits) or (is_adopted and not instance):
@@ -179,6 +172,11 @@ def rebuild_machine(
         with contextlib.suppress(UsageError):  # The policy is then read from the guard later.
             _restore_policy(machine, record, settings)
     return machine
+
+
+def _facts_in(record: TagRecord | None) -> Image:
+    facts = record.boot.facts if record else UNKNOWN
+    return replace(facts, arch=facts.arch or "x86_64")
 
 
 def _restore_policy(machine: Machine, record: MachineTagRecord, settings: Settings) -> None:
@@ -255,9 +253,7 @@ def _copies(
 
 
 def _home_of(copies: dict[str, Copy], told: str | None) -> str:
-    return max(
-        sorted(copies), key=lambda region: (bool(copies[region].ready_image), region == told)
-    )
+    return max(sorted(copies), key=lambda name: (bool(copies[name].ready_image), name == told))
 
 
 def _size(resources: list[Resource], copies: dict[str, Copy]) -> int | None:

@@ -50,9 +50,8 @@ class Records:
         for each in group.resources:
             if each.kind == "image":
                 try:
-                    images[each.id] = await services.accounts.call(
-                        survey.cloud,
-                        survey.account,
+                    images[each.id] = await services.accounts.call_in(
+                        survey.place(each.region),
                         lambda cloud: cloud.required.images.find_image(each.region, each.id),  # noqa: B023
                     )
                 except (Invalid, NotFound):
@@ -67,20 +66,15 @@ class Records:
     def add(self, found: Machine | SavedImage, group: ResourceGroup) -> None:
         if isinstance(found, SavedImage):
             found.name = _valid_name(found.name, f"recovered-{len(self.images()) + 1}")
-            self._services.images.commit(
-                found, Event("image", f"the image {found.name} is recovered")
-            )
+            recovered = Event("image", f"the image {found.name} is recovered")
+            self._services.images.commit(found, recovered)
             return
         tagged, found.name = found.name, self._free_name(found.name)
         events = [Event("daemon", "recovered from its tags")]
         if found.name != tagged:
             events.append(Event("alert", f'It was called "{tagged}", which it cannot be here.'))
-        tag_record = group.tag_record
-        if (
-            isinstance(tag_record, MachineTagRecord)
-            and tag_record.rules
-            and tag_record.rules.had_transfers
-        ):
+        record = group.tag_record
+        if isinstance(record, MachineTagRecord) and record.rules and record.rules.had_transfers:
             lost = "Its --push and --pull are not kept in the cloud. Give them again"
             events.append(Event("alert", f"{lost} with `gpud set {found.name}`."))
         handle = MachineHandle(found, self._services)

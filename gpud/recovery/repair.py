@@ -6,7 +6,7 @@ Without a guard nothing saves scratch files, so such a machine cannot be stopped
 import asyncio
 import contextlib
 import logging
-from typing import NamedTuple
+from functools import partial
 
 import msgspec
 
@@ -17,50 +17,47 @@ from gpud.machines.links import drop_link
 from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.recovery.adoption import Adopter
+from gpud.runtime.backoff import backoff_s
+from gpud.runtime.record_loop import poll
 from gpud.vm.common.host import Launch
 
 PATIENCE_S = 10  # A guard that has only crashed is restarted by its own service in this time.
 FIRST_PAUSE_S = 120
-LONGEST_PAUSE_S = 3600
+RELAPSE_S = 2 * 3600  # A guard that breaks again within this time waits longer for its repair.
 
 log = logging.getLogger(__name__)
-
-
-class _Attempt(NamedTuple):
-    task: asyncio.Task[None]
-    began_at: float  # This is by the event loop's clock.
-    pause_s: float
 
 
 class GuardRepair:
     def __init__(self, reconciler: Reconciler, adopter: Adopter) -> None:
         self._reconciler = reconciler
         self._adopter = adopter
-        self._attempts: dict[str, _Attempt] = {}
+        self._attended: set[MachineHandle] = set()
 
     def tick(self) -> None:
-        now = asyncio.get_running_loop().time()
         for handle in self._reconciler.everything():
-            last = self._attempts.get(handle.machine.id)
-            if last and not last.task.done():
-                continue
-            if last and now > last.began_at + 2 * LONGEST_PAUSE_S:
-                last = None
-            if _is_broken(handle) and not (last and now < last.began_at + last.pause_s):
-                pause_s = min(2 * last.pause_s, LONGEST_PAUSE_S) if last else FIRST_PAUSE_S
-                task = handle.services.tasks.start(self._repair(handle))
-                self._attempts[handle.machine.id] = _Attempt(task, now, pause_s)
+            if _is_broken(handle) and handle not in self._attended:
+                self._attended.add(handle)
+                handle.services.tasks.start(self._attend(handle))
+
+    async def _attend(self, handle: MachineHandle) -> None:
+        tries = 0
+        while await poll(partial(_is_broken, handle), RELAPSE_S, every_s=5):
+            tries += 1
+            try:
+                await self._repair(handle)
+            except Exception as error:  # The machine's alert already says that it is unprotected.
+                name, is_fault = handle.machine.name, not isinstance(error, GpudError)
+                log.warning("%s: its guard was not reinstalled: %s", name, error, exc_info=is_fault)
+            await asyncio.sleep(backoff_s(tries, FIRST_PAUSE_S))
+        self._attended.remove(handle)
 
     async def _repair(self, handle: MachineHandle) -> None:
-        try:
-            if handle.machine.adoption:
-                await self._adopter.reinstall(handle)
-            else:
-                script = guard_repair.repair_script(await self._launch_of(handle))
-                await self._adopter.as_root(handle, script)
-        except GpudError as error:  # The machine's alert already says that it is unprotected.
-            log.warning("%s: its guard was not reinstalled: %s", handle.machine.name, error)
-            return
+        if handle.machine.adoption:
+            await self._adopter.reinstall(handle)
+        else:
+            script = guard_repair.repair_script(await self._launch_of(handle))
+            await self._adopter.as_root(handle, script)
         if not handle.observed.live_report:
             drop_link(handle)
         handle.invalidate()
@@ -83,4 +80,4 @@ def _is_broken(handle: MachineHandle) -> bool:
         return False
     if not machine.status.was_ready or (machine.stop and machine.stop.accepted_at):
         return False  # The boot script may still be running, or the VM is shutting down.
-    return handle.services.clock() - observed.link_changed_at > PATIENCE_S
+    return handle.clock() - observed.link_changed_at > PATIENCE_S

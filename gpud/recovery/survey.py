@@ -73,9 +73,8 @@ async def in_each_region(
     async def read(region: str) -> list[T]:
         try:
             async with turns:
-                return await services.accounts.call(
-                    survey.cloud, survey.account, lambda cloud: listing(cloud, region)
-                )
+                place = survey.place(region)
+                return await services.accounts.call_in(place, lambda cloud: listing(cloud, region))
         except CloudError as error:
             survey.unread[region] = str(error)
             return []

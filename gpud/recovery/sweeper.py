@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Mapping
 
 from gpud import api
 from gpud.clouds.errors import CloudError, Throttled
@@ -19,6 +18,7 @@ from gpud.providers import providers
 from gpud.recovery.finder import Finder
 from gpud.recovery.leftovers import HOLDS_WORK, leftovers_in, monthly_cost
 from gpud.recovery.survey import Survey, open_survey, read_resources, unmanaged_vms
+from gpud.runtime.methods import Login
 from gpud.util.wording import dollars, printable
 from pricing.offers import HOURS_PER_MONTH
 
@@ -50,7 +50,7 @@ class Sweeper:
             wait_s = self._tried_at + RETRY_S - self._services.clock()
             self._services.timers.run_within(_TIMER, max(wait_s, 0))
 
-    async def report(self, login: Mapping[str, str], with_unmanaged: bool = True) -> api.Sweep:
+    async def report(self, login: Login, with_unmanaged: bool = True) -> api.Sweep:
         notes: list[str] = []
         report = api.Sweep(leftovers=[], kept=self._kept(), strangers=[], notes=notes)
         for survey in await self._survey(login):
@@ -63,7 +63,7 @@ class Sweeper:
             notes += filter(None, [survey.problem])
         return report
 
-    async def delete(self, login: Mapping[str, str], keys: list[str]) -> api.Swept:
+    async def delete(self, login: Login, keys: list[str]) -> api.Swept:
         """Deletes in rounds, each of which lists again and deletes one kind in each region."""
         self._leadership.require()
         services, deadline = self._services, self._services.clock() + DELETING_S
@@ -78,9 +78,7 @@ class Sweeper:
             if not unfinished or services.clock() > deadline:
                 break
             await asyncio.sleep(max(each.traits.poll_s for each in unfinished if each.traits))
-            surveys = [
-                await read_resources(services, each, self._finder.owner) for each in unfinished
-            ]
+            surveys = [await read_resources(services, x, self._finder.owner) for x in unfinished]
         deleted = [key for key, why in outcome.items() if why is None]
         if deleted:
             services.announce(Event("removed", f"swept away: {', '.join(deleted)}"))
@@ -97,29 +95,23 @@ class Sweeper:
             here = [each for each in self._leftovers(survey) if each.region == region]
             to_delete = [each for each in here if _key(survey, each) in outcome]
             # On AWS, cancelling a stopped instance's spot request deletes the instance.
-            spared = {
-                each.tags for each in here if each.kind == "instance" and each not in to_delete
-            }
+            spared = {x.tags for x in here if x.kind == "instance" and x not in to_delete}
             for resource in [each for each in to_delete if each.tags in spared]:
                 outcome[_key(survey, resource)] = "its instance, which is kept, needs it"
                 to_delete.remove(resource)
             for resource in to_delete:
                 outcome[_key(survey, resource)] = "the cloud still lists it"
-            is_refused = False
+            place, is_refused = survey.place(region), False
             for resource in gc.first_to_go(to_delete):
                 try:
-                    await self._services.accounts.call(
-                        survey.cloud,
-                        survey.account,
-                        lambda cloud: cloud.delete(resource),  # noqa: B023
-                    )
+                    await self._services.accounts.call_in(place, lambda c: c.delete(resource))  # noqa: B023
                 except CloudError as error:
                     outcome[_key(survey, resource)] = str(error)
                     is_refused |= not isinstance(error, Throttled)
             unfinished += [region] if to_delete and not is_refused else []
         return unfinished
 
-    async def _survey(self, login: Mapping[str, str]) -> list[Survey]:
+    async def _survey(self, login: Login) -> list[Survey]:
         services, finder = self._services, self._finder
         if finder.is_unsettled:
             await finder.search(login, "refresh")
@@ -166,10 +158,10 @@ class Sweeper:
         return None
 
     def _leftovers(self, survey: Survey) -> list[Resource]:
+        if self._why_not(survey):
+            return []
         machines = {key: each.machine for key, each in self._records.machines().items()}
-        return (
-            [] if self._why_not(survey) else leftovers_in(survey, machines, self._records.images())
-        )
+        return leftovers_in(survey, machines, self._records.images())
 
     async def _leftover_view(self, survey: Survey, resource: Resource) -> api.Leftover:
         assert survey.traits
@@ -192,25 +184,22 @@ class Sweeper:
 
     async def _unmanaged_vms(self, survey: Survey) -> list[api.StrangerView]:
         regions = [region for region in survey.regions if region not in survey.unread]
-        owner = self._finder.owner or "-"
-        found = await unmanaged_vms(self._services, survey, regions, owner)
-        views = []
-        for each in found:
-            if each.has_gpu and each.state != "stopped":
-                price = await self._price(survey, each)
-                views.append(
-                    api.StrangerView(
-                        cloud=survey.cloud,
-                        region=each.region,
-                        id=each.id,
-                        name=printable(each.name),
-                        instance_type=each.instance_type,
-                        market=each.market,
-                        owner=each.owner,
-                        cost_per_month=price and round(price * HOURS_PER_MONTH, 2),
-                    )
-                )
-        return views
+        found = await unmanaged_vms(self._services, survey, regions, self._finder.owner or "-")
+        billed = [each for each in found if each.has_gpu and each.state != "stopped"]
+        prices = [await self._price(survey, each) for each in billed]
+        return [
+            api.StrangerView(
+                cloud=survey.cloud,
+                region=each.region,
+                id=each.id,
+                name=printable(each.name),
+                instance_type=each.instance_type,
+                market=each.market,
+                owner=each.owner,
+                cost_per_month=price and round(price * HOURS_PER_MONTH, 2),
+            )
+            for each, price in zip(billed, prices, strict=True)
+        ]
 
     async def _price(self, survey: Survey, vm: Instance | UnmanagedVm) -> float | None:
         place = survey.place(vm.region)
@@ -228,11 +217,8 @@ class Sweeper:
         try:
             report = await self.report(services.accounts.latest_login, with_unmanaged=False)
             services.store.remember(_SWEPT_AT, services.clock())
-            billing = [
-                each
-                for each in report["leftovers"]
-                if each["cost_per_month"] != 0 or each["kind"] == "request"
-            ]
+            found = report["leftovers"]
+            billing = [x for x in found if x["cost_per_month"] != 0 or x["kind"] == "request"]
             if billing:
                 cost = dollars(sum(each["cost_per_month"] or 0 for each in billing))
                 kinds = ", ".join(sorted({each["kind"] for each in billing}))

@@ -14,10 +14,10 @@ from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Copy, Place
 from gpud.machines.services import Services
 from gpud.machines.tag_record import image_tag_record, machine_tag_record
+from gpud.runtime.backoff import backoff_s
 from gpud.runtime.record_loop import wait_for
 
-FIRST_RETRY_S = 5
-LONGEST_RETRY_S = 3600
+FIRST_RETRY_S = 10
 UNLISTED_TRIES = 7
 STALE_S = 300  # A listing may still show the previous tag record for this long.
 
@@ -86,9 +86,8 @@ class TagWriter:
         if not tokens:
             return None
         packed = machine_tag_record(machine, self._services.accounts.leadership.claim())
-        return _WantedTags(
-            machine.owner, packed, tokens, stages, instance.memo if instance else None
-        )
+        shown = instance.memo if instance else None
+        return _WantedTags(machine.owner, packed, tokens, stages, shown)
 
     def _image_tags(self, image: SavedImage) -> _WantedTags | None:
         if image.source is None or image.removing:
@@ -139,8 +138,7 @@ class TagWriter:
                     log.warning("the tag record of %s was not written: %r", record_id, error)
                     self.failures[record_id] = str(error)
                 wake_up.clear()
-                await wait_for(wake_up, min(FIRST_RETRY_S * 2**tries, LONGEST_RETRY_S))
-                tries = min(tries, 20)
+                await wait_for(wake_up, backoff_s(tries, FIRST_RETRY_S))
         finally:
             del self._tasks[record_id]
             self.failures.pop(record_id, None)
@@ -160,9 +158,8 @@ class TagWriter:
                 unlisted.discard(resource.tags.token)
                 if resource.memo != wanted.packed or is_stale:
                     self._written_at[record_id] = services.clock()
-                    await services.accounts.call(
-                        place.cloud,
-                        place.account,
+                    await services.accounts.call_in(
+                        place,
                         lambda cloud: cloud.required.recovery.write_memo(resource, wanted.packed),  # noqa: B023
                     )
         self._checked_at[record_id] = services.clock()

@@ -8,16 +8,11 @@ from typing import TypeVar
 
 from gpud.clouds.errors import CloudError, LoginFailed, OutcomeUnknown, PartlyListed
 from gpud.clouds.interface import Cloud
+from gpud.machines.model import Place
 from gpud.runtime.events import Topic
 from gpud.runtime.leader import Leadership
 from gpud.store.database import Store
-from gpud.util.logins import (
-    OTHER_LOGIN_PATHS,
-    login_paths,
-    login_variables,
-    renewed,
-    without_secrets,
-)
+from gpud.util import logins
 
 CALL_DEADLINE_S = 90
 LOGINS_KEPT = 4
@@ -57,12 +52,11 @@ class Accounts:
 
     def login_for_syncs(self, stored: Mapping[str, str] | None) -> Mapping[str, str]:
         """Returns the login for a sync, plus the paths of all known logins, which a sync skips."""
-        login = self.latest_login if stored is None else renewed(stored, self._environments)
-        keys = (f"login/{name}/{account}" for name, account in self._by_account)
-        remembered = [self._store.recall(key, dict[str, str]) or {} for key in keys]
-        paths = {path for each in (*self._environments, *remembered) for path in login_paths(each)}
+        login = self.latest_login if stored is None else logins.renewed(stored, self._environments)
+        known = *self._environments, *(self._remembered(*each) for each in self._by_account)
+        paths = {path for each in known for path in logins.login_paths(each)}
         # A variable such as GOOGLE_CREDENTIALS may hold the login itself, and not a path.
-        return {**login, OTHER_LOGIN_PATHS: "\n".join(filter(os.path.lexists, paths))}
+        return {**login, logins.OTHER_LOGIN_PATHS: "\n".join(filter(os.path.lexists, paths))}
 
     def reopen(self) -> None:
         """Forgets the open clouds, because their settings have changed."""
@@ -73,7 +67,7 @@ class Accounts:
         """Opens the cloud with the given shell's login, or else with the latest shell's."""
         if environment is None:
             environment = self._environments[0] if self._environments else {}
-        login = login_variables(environment, name)
+        login = logins.login_variables(environment, name)
         key = name, frozenset(login.items())
         opening = self._opened.pop(key, None)
         if opening is None or (opening.done() and opening.exception()):
@@ -93,14 +87,14 @@ class Accounts:
         cloud = await self.open(name, environment)
         account = await self.run(name, cloud.account)
         self._by_account[name, account] = cloud
-        pointers = without_secrets(login_variables(environment, name))
+        pointers = logins.without_secrets(logins.login_variables(environment, name))
         self._store.remember(f"login/{name}/{account}", pointers)
         return account
 
     async def of(self, name: str, account: str) -> Cloud:
         if cloud := self._by_account.get((name, account)):
             return cloud
-        remembered = self._store.recall(f"login/{name}/{account}", dict[str, str]) or {}
+        remembered = self._remembered(name, account)
         errors: list[CloudError] = []
         for environment in [*self._environments, remembered]:
             try:
@@ -136,6 +130,12 @@ class Accounts:
         if isinstance(result, list):  # Any listing may show that another computer has taken over.
             self.leadership.observe(result)
         return result
+
+    async def call_in(self, place: Place, action: Callable[[Cloud], T]) -> T:
+        return await self.call(place.cloud, place.account, action)
+
+    def _remembered(self, name: str, account: str) -> dict[str, str]:
+        return self._store.recall(f"login/{name}/{account}", dict[str, str]) or {}
 
     def login_error(self, name: str, account: str) -> str | None:
         """Returns the login error, if the account's last call failed with one."""

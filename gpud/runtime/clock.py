@@ -87,9 +87,8 @@ class Clock:
     def save(self) -> None:
         now, up_s = self(), self.uptime()
         proven = self._proven_at_boot and self._proven_at_boot + up_s
-        self._store.remember(
-            _KEY, _Saved(up_s, now - self.skew_s, now, proven, self._unchecked_since)
-        )
+        saved = _Saved(up_s, now - self.skew_s, now, proven, self._unchecked_since)
+        self._store.remember(_KEY, saved)
 
     def check_against_vm(self, vm_now: float) -> bool:
         """Returns True if the time was corrected. A VM alone cannot overrule a checked time."""

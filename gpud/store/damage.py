@@ -62,11 +62,8 @@ def may_be_damage(error: BaseException) -> bool:
 
 
 def open_state(path: Path, make_room: Callable[[], bool] = lambda: False) -> BackloggedDatabase:
-    try:
+    with contextlib.suppress(Damaged):
         db = open_database(path, make_room)
-    except Damaged:
-        pass
-    else:
         if _passes(partial(_read, db.conn, _READ_AT_START)):
             return db
         db.close()

@@ -119,19 +119,16 @@ class Store:
         return cast(list[EventView], list(rows)[::-1])
 
     def prune_events(self) -> None:
-        with self.db.atomic():
-            self.db.execute(
-                "DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?", [EVENTS_KEPT]
-            )
+        newest = "SELECT max(id) FROM events"
+        self.db.execute(f"DELETE FROM events WHERE id <= ({newest}) - ?", [EVENTS_KEPT])
 
     def recall(self, key: str, shape: type[T]) -> T | None:
         row = self.db.execute("SELECT value FROM remembered WHERE key = ?", [key]).fetchone()
         return msgspec.json.decode(row[0], type=shape) if row else None
 
     def remember(self, key: str, value: object) -> None:
-        with self.db.atomic():
-            self.db.execute(
-                "INSERT INTO remembered (key, value) VALUES (?, ?) ON CONFLICT (key) "
-                "DO UPDATE SET value = excluded.value WHERE value != excluded.value",
-                [key, msgspec.json.encode(value).decode()],
-            )
+        self.db.execute(
+            "INSERT INTO remembered (key, value) VALUES (?, ?) ON CONFLICT (key) "
+            "DO UPDATE SET value = excluded.value WHERE value != excluded.value",
+            [key, msgspec.json.encode(value).decode()],
+        )

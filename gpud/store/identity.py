@@ -53,10 +53,9 @@ class Identity:
 
     def is_new_owner(self, owner: str) -> bool:
         """Returns True only once, because the owner may have machines from then on."""
-        is_new = (
-            self._new_owner_file.exists() and self._new_owner_file.read_bytes() == owner.encode()
-        )
-        self._new_owner_file.unlink(missing_ok=True)
+        marker = self._new_owner_file
+        is_new = marker.exists() and marker.read_bytes() == owner.encode()
+        marker.unlink(missing_ok=True)
         return is_new
 
 

@@ -16,7 +16,7 @@ def test_those_who_ask_during_a_listing_share_the_next_one():
             await may_answer.wait()
             return []
 
-        listings = Listings(SimpleNamespace(call=call), lambda: now[0])
+        listings = Listings(SimpleNamespace(call_in=call), lambda: now[0])
         asking = []
         for _ in range(20):
             asking.append(asyncio.create_task(listings.get(PLACE, "ada", now[0] - 0.5)))

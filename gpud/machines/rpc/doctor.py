@@ -2,28 +2,23 @@
 
 import asyncio
 from itertools import chain
+from typing import cast
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from gpud import api
 from gpud.clouds.errors import CloudError, LoginFailed
 from gpud.clouds.interface import Finding
-from gpud.machines.reconciler import Reconciler
+from gpud.machines.rpc import Api
 from gpud.offers.advice import describe_offer, request_command
 from gpud.offers.market import OfferQuery
 from gpud.offers.query import query_from, require_clouds
 from gpud.runtime.methods import Login, SocketMethod, always
-from gpud.runtime.settings_source import SettingsSource
 
 REGIONS_EXAMINED = 3
 
 
-class DoctorApi:
-    def __init__(self, settings: SettingsSource, reconciler: Reconciler) -> None:
-        self._settings = settings
-        self._reconciler = reconciler
-        self._services = reconciler.services
-
+class DoctorApi(Api):
     @SocketMethod(read_only=always)
     async def examine(self, login: Login, filters: api.Filters) -> list[api.FindingView]:
         query = require_clouds(query_from(filters, self._services.settings()))
@@ -51,17 +46,13 @@ class DoctorApi:
         await services.market.reconsider_unfit(query, {cloud: account})
         await book.reread_quotas([(cloud, region) for region in book.regions(cloud)], began_at)
         count = f"{len(book.offers(cloud))} offers in {len(book.regions(cloud))} regions"
-        overall = [
-            logged_in,
-            Finding(
-                topic="prices", is_fine=not book.problem(cloud), detail=book.problem(cloud) or count
-            ),
-            self._quota_finding(query),
-        ]
+        problem = book.problem(cloud)
+        prices = Finding(topic="prices", is_fine=not problem, detail=problem or count)
+        overall = logged_in, prices, self._quota_finding(query)
 
         async def in_region(region: str) -> list[api.FindingView]:
             try:
-                owner = self._settings.owner()
+                owner = self._services.config.owner()
                 findings = await services.accounts.call(
                     cloud, account, lambda c: c.checks.run_checks(region, owner) if c.checks else []
                 )
@@ -74,7 +65,7 @@ class DoctorApi:
 
     async def _login_finding(self, query: OfferQuery, account: str) -> Finding:
         """Tests the login with a real call, as the account's name may have come from a cache."""
-        regions, owner = self._regions(query), self._settings.owner()
+        regions, owner = self._regions(query), self._services.config.owner()
         try:
             await self._services.accounts.call(
                 query.clouds[0],
@@ -115,11 +106,4 @@ class DoctorApi:
 
 
 def _view(cloud: str, region: str | None, finding: Finding) -> api.FindingView:
-    return {
-        "cloud": cloud,
-        "region": region,
-        "topic": finding.topic,
-        "is_fine": finding.is_fine,
-        "detail": finding.detail,
-        "fix": finding.fix,
-    }
+    return cast(api.FindingView, {"cloud": cloud, "region": region, **asdict(finding)})

@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
 
 from asyncssh import SSHKey
 
 from gpud import api
-from gpud.daemon.watchers import EVENTS_HELD, Watchers
 from gpud.errors import GpudError
-from gpud.home import Home
 from gpud.local.ssh_config import long_name
 from gpud.local.ssh_files import write_host_keys
 from gpud.machines import intents
@@ -19,6 +18,7 @@ from gpud.machines.inventory_text import describe_files
 from gpud.machines.links import target_of
 from gpud.machines.observed import Step
 from gpud.machines.reconciler import Reconciler
+from gpud.machines.rpc import Api
 from gpud.machines.views import machine_view
 from gpud.remote.inventory_messages import AskInventory
 from gpud.remote.keys import keep_login_key
@@ -30,20 +30,18 @@ CATCH_UP_S = 3
 NEW_KEY_S = 60
 LISTING_S = 3
 MOST_EVENTS = 10_000
+EVENTS_HELD = 1000
 UPDATE_GAP_S = 0.02  # This pause lets a burst of changes share one message.
 
 
-class MachinesApi:
-    def __init__(self, home: Home, reconciler: Reconciler, watchers: Watchers, key: SSHKey) -> None:
-        self._home = home
+class MachinesApi(Api):
+    def __init__(self, reconciler: Reconciler, key: SSHKey) -> None:
+        super().__init__(reconciler)
         self._key = key
-        self._reconciler = reconciler
-        self._watchers = watchers
-        self._services = reconciler.services
 
     @SocketMethod(read_only=always, needs_records=always)
     async def status(self, name: str | None = None) -> list[api.MachineView]:
-        chosen = self._chosen(name)
+        chosen = self._reconciler.everything() if name is None else [self._reconciler.named(name)]
         await catch_up(chosen)
         return [machine_view(each) for each in chosen if not each.is_forgotten]
 
@@ -54,8 +52,7 @@ class MachinesApi:
 
     @SocketMethod(read_only=always)
     async def why(self, name: str) -> api.Explanation:
-        handle = self._reconciler.named(name)
-        await catch_up([handle])
+        await catch_up([handle := self._reconciler.named(name)])
         events = self._services.store.events(name, 12)
         return {
             "machine": machine_view(handle),
@@ -102,10 +99,9 @@ class MachinesApi:
 
     @SocketMethod(read_only=always, essential=True)
     async def access(self, name: str) -> api.Access:
-        # This restores a deleted key file, which the user's ssh is about to read.
-        keep_login_key(self._home.login_key, self._key)
-        handle = self._reconciler.named(name)
-        await catch_up([handle])
+        home = self._services.home
+        keep_login_key(home.login_key, self._key)  # The user's ssh needs a deleted key file back.
+        await catch_up([handle := self._reconciler.named(name)])
         if self._services.accounts.leadership.only_watches and not handle.machine.launch.public_key:
             raise GpudError(f"{name} does not have this computer's key. {ONLY_WATCHING}")
         await _await_key(handle)
@@ -121,15 +117,15 @@ class MachinesApi:
         machine.status.used = True
         handle.commit()
         try:
-            write_host_keys(self._home, self._reconciler)
+            write_host_keys(home, self._reconciler)
         except OSError as error:
-            raise GpudError(f"{self._home.known_hosts} cannot be written: {error}.") from None
+            raise GpudError(f"{home.known_hosts} cannot be written: {error}.") from None
         return {
             "address": target.address,
             "port": target.port,
             "user": target.user,
-            "key_file": str(self._home.login_key),
-            "known_hosts_file": str(self._home.known_hosts),
+            "key_file": str(home.login_key),
+            "known_hosts_file": str(home.known_hosts),
             "host_alias": long_name(name),
             "host_keys": list(target.host_keys),
             "proxy_command": target.proxy_command,
@@ -139,24 +135,34 @@ class MachinesApi:
     async def watch(
         self, name: str | None = None, after_event: int = 0
     ) -> AsyncIterator[api.Update]:
-        with self._watchers.subscribe(name) as watcher:
-            present = [each for each in self._chosen(None) if name in (None, each.machine.name)]
+        """A slow client gets the latest state, not a backlog."""
+        names: set[str] = set()
+        events: deque[api.EventView] = deque(maxlen=EVENTS_HELD)
+        has_news = asyncio.Event()
+
+        def note(machine: str | None, news: Sequence[api.EventView]) -> None:
+            if name in (None, machine):
+                names.update([machine] if machine else [])
+                events.extend(news)
+                has_news.set()
+
+        with self._services.changed.watched_by(note):
+            present = [x for x in self._reconciler.everything() if name in (None, x.machine.name)]
             latest = self._services.store.events(name, EVENTS_HELD) if after_event else []
             missed = [event for event in latest if event["id"] > after_event]
             yield {"machines": list(map(machine_view, present)), "removed": [], "events": missed}
             while True:
-                await watcher.has_news.wait()
-                names, events = watcher.take()
-                changed = {each: self._reconciler.get(each) for each in names}
+                await has_news.wait()
+                changed = {each: self._reconciler.get(each) for each in sorted(names)}
+                latest = list(events)
+                for taken in (names, events, has_news):
+                    taken.clear()
                 yield {
                     "machines": [machine_view(each) for each in changed.values() if each],
                     "removed": [each for each, handle in changed.items() if handle is None],
-                    "events": events,
+                    "events": latest,
                 }
                 await asyncio.sleep(UPDATE_GAP_S)
-
-    def _chosen(self, name: str | None) -> list[MachineHandle]:
-        return self._reconciler.everything() if name is None else [self._reconciler.named(name)]
 
 
 async def _await_key(handle: MachineHandle) -> None:
@@ -164,15 +170,11 @@ async def _await_key(handle: MachineHandle) -> None:
     machine, observed = handle.machine, handle.observed
 
     def is_pending() -> bool:
-        if (
-            machine.launch.public_key == handle.services.public_key
-            or observed.only_watches
-            or machine.stop
-        ):
+        has_key = machine.launch.public_key == handle.services.public_key
+        if has_key or observed.only_watches or machine.stop or not machine.is_running:
             return False
-        is_running = machine.instance is not None and machine.instance.state == "running"
         is_silent = not (observed.report or observed.link_error or handle.is_left_alone)
-        return is_running and (observed.needs_key or observed.has_temporary_key or is_silent)
+        return observed.needs_key or observed.has_temporary_key or is_silent
 
     await poll(lambda: not is_pending() or Step.AUTHORIZE_KEY in observed.retries, NEW_KEY_S, 0.05)
     if observed.needs_key and (retry := observed.retries.get(Step.AUTHORIZE_KEY)):
@@ -186,14 +188,14 @@ async def catch_up(machines: list[MachineHandle]) -> None:
 
 def _is_stale(handle: MachineHandle) -> bool:
     machine, observed = handle.machine, handle.observed
-    is_just_awake = handle.services.clock() - observed.awake_since < CATCH_UP_S
+    is_just_awake = handle.clock() - observed.awake_since < CATCH_UP_S
     if not is_just_awake or machine.instance is None or machine.removing or machine.request:
         return False
     if not observed.listed_at:
         return Step.REFRESH not in observed.retries
     if machine.offer and not machine.offer.priced_at and Step.FIND_PRICE not in observed.retries:
         return True
-    if observed.only_watches or machine.instance.state != "running":
+    if observed.only_watches or not machine.is_running:
         return False
     if machine.unread:  # The machine was just recovered, and its guard's policy is unread.
         return not observed.retries and (not observed.link_error or observed.needs_key)

@@ -8,7 +8,7 @@ from gpud.machines import gc, intents, planning
 from gpud.machines.boot_source import boot_source_of, query_for
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event, MoveRequest, Terms
-from gpud.machines.reconciler import Reconciler
+from gpud.machines.rpc import Api
 from gpud.machines.rpc.machines import catch_up
 from gpud.machines.up_request import parse_wait_for_room
 from gpud.machines.views import machine_view, plan_view
@@ -18,11 +18,7 @@ from gpud.util.wording import hourly
 from pricing.offers import Offer, Requirements
 
 
-class MovesApi:
-    def __init__(self, reconciler: Reconciler) -> None:
-        self._reconciler = reconciler
-        self._services = reconciler.services
-
+class MovesApi(Api):
     @SocketMethod()
     async def plan_move(self, name: str, options: api.MoveOptions) -> api.Plan:
         await catch_up([handle := self._reconciler.named(name)])
@@ -39,19 +35,17 @@ class MovesApi:
         )
         boot_source = boot_source_of(services, draft)
         query = query_for(services, draft, boot_source, [home.cloud])
-        proposal = await planning.propose_launch(
-            services, query, boot_source, {home.cloud: home.account}
-        )
+        accounts = {home.cloud: home.account}
+        proposal = await planning.propose_launch(services, query, boot_source, accounts)
         if proposal.offer.key == old.key and machine.instance:
             raise GpudError(f"{name} is already on the best offer that matches.")
         if objection := services.budget_objection(machine, proposal.offer):
             raise GpudError(objection)
         once, _ = boot_source.copy_cost(proposal.offer.region) or (0, 0)
-        steps = (
-            "It is stopped, which ends its programs, then" if machine.may_be_billing else "It is"
-        )
+        is_up = machine.may_be_billing
+        first = "It is stopped, which ends its programs, then" if is_up else "It is"
         notes = [
-            f"{steps} copied and started. The old disk goes once the new one has been checked.",
+            f"{first} copied and started. The old disk goes once the new one has been checked.",
             _payback(old, proposal.offer, once),
         ]
         return plan_view(services, draft, query, replace(proposal, action="move"), notes)
@@ -116,7 +110,5 @@ def _payback(old: Offer, new: Offer, once: float) -> str:
     saving = old.price_per_hour - new.price_per_hour
     if saving <= 0:
         return f"It then costs {hourly(abs(saving))} more than now."
-    after = (
-        f"pays for itself after {once / saving:.0f} hours of running" if once else "pays at once"
-    )
-    return f"It then costs {hourly(saving)} less than now, so the move {after}."
+    when = f"for itself after {once / saving:.0f} hours of running" if once else "at once"
+    return f"It then costs {hourly(saving)} less than now, so the move pays {when}."

@@ -2,22 +2,17 @@
 
 from gpud import api
 from gpud.errors import GpudError
-from gpud.home import Home
 from gpud.local.ssh_files import write_ssh_config
 from gpud.machines import intents
 from gpud.machines.model import Event
-from gpud.machines.reconciler import Reconciler
+from gpud.machines.rpc import Api
 from gpud.machines.views import machine_view
 from gpud.runtime.methods import SocketMethod, always
 
 _REFUSED_CONNECTION = "a program in the background, such as an editor, tried to connect"
 
 
-class SshApi:
-    def __init__(self, home: Home, reconciler: Reconciler) -> None:
-        self._home = home
-        self._reconciler = reconciler
-
+class SshApi(Api):
     @SocketMethod()
     async def wake(self, name: str, price: float) -> api.MachineView | None:
         """Starts a machine without raising its accepted price, so small rises cannot add up."""
@@ -36,14 +31,12 @@ class SshApi:
     @SocketMethod(read_only=always)
     async def report_refused_connection(self, name: str) -> None:
         handle = self._reconciler.named(name)
-        if machine_view(handle)["state"] not in ("stopping", "stopped", "parked"):
-            return
-        if handle.machine.status.was_connection_refused:
-            return
-        handle.machine.status.was_connection_refused = True
-        advice = f"That does not wake it. To start it: gpud up {name}"
-        handle.commit(Event("alert", f"{_REFUSED_CONNECTION}. {advice}"))
+        is_down = handle.machine.phase in ("stopping", "stopped", "parked")
+        if is_down and not handle.machine.status.was_connection_refused:
+            handle.machine.status.was_connection_refused = True
+            advice = f"That does not wake it. To start it: gpud up {name}"
+            handle.commit(Event("alert", f"{_REFUSED_CONNECTION}. {advice}"))
 
     @SocketMethod(read_only=always)
     async def write_ssh_config(self) -> None:
-        write_ssh_config(self._home, self._reconciler)
+        write_ssh_config(self._services.home, self._reconciler)

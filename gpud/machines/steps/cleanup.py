@@ -11,16 +11,14 @@ TRIES = 4  # Cleanup gives up after this many tries in a region where no launch 
 
 
 async def clean_up(handle: MachineHandle) -> None:
-    machine = handle.machine
+    machine, observed = handle.machine, handle.observed
     place = machine.cleanup.places[0]
-    was_removing, asked_at = machine.removing, handle.services.clock()
+    was_removing, asked_at = machine.removing, handle.clock()
     try:
         resources = await _list(handle, place)
         to_delete = gc.first_to_go(gc.garbage_in(machine, place, resources))
-        called_since = asked_at - 2 * handle.observed.listing_lag_s
-        machine.cleanup.unlisted = gc.still_unlisted(
-            machine.cleanup.unlisted, resources, called_since
-        )
+        since = asked_at - 2 * observed.listing_lag_s
+        machine.cleanup.unlisted = gc.still_unlisted(machine.cleanup.unlisted, resources, since)
         if any(each.kind == "disk" for each in to_delete) and _keep_unsaved_disk(handle):
             return
         if machine.removing and not evidence.still_holds(handle, resources):
@@ -31,49 +29,39 @@ async def clean_up(handle: MachineHandle) -> None:
         is_needed = handle.services.images.is_reading
         await handle.delete(place, [each for each in to_delete if not is_needed(each)])
         # Nobody can work on a deleted instance, so the removal needs no more evidence.
-        machine.launch.is_being_deleted |= machine.removing and any(
-            x.kind == "instance" for x in to_delete
-        )
+        if machine.removing and any(each.kind == "instance" for each in to_delete):
+            machine.launch.is_being_deleted = True
     except CloudError as error:
-        retry = handle.observed.retries.get(Step.CLEAN_UP)
-        if place in gc.places_of(machine) or not (retry and retry.count >= TRIES):
+        if place in gc.places_of(machine) or observed.failures(Step.CLEAN_UP) < TRIES:
             raise
         to_delete = []
         left = f"{place.region} cannot be checked, and may keep a firewall rule, which is free"
         handle.commit(Event("disk", f"{left}: {error}"))
     finally:
         # A region that fails, or takes long, must not keep the others waiting.
-        machine.cleanup.places = [
-            *(each for each in machine.cleanup.places if each != place),
-            place,
-        ]
+        machine.cleanup.places = [*gc.without(machine.cleanup.places, place), place]
 
     if machine.instance and any(each.id == machine.instance.id for each in to_delete):
         machine.instance = None
     if to_delete or _may_be_unlisted(handle, place):
         is_repeat = to_delete == handle.last_deleted
         handle.last_deleted = to_delete
-        handle.pause(Step.CLEAN_UP, handle.observed.poll_s if is_repeat else 0)
+        handle.pause(Step.CLEAN_UP, observed.poll_s if is_repeat else 0)
     elif was_removing == machine.removing:
-        machine.cleanup.places.remove(place)
-        machine.cleanup.billed_places = [
-            each for each in machine.cleanup.billed_places if each != place
-        ]
-        if (
-            place in machine.cleanup.lost_launches
-            and handle.services.clock() > machine.cleanup.lost_launches_until
-        ):
-            machine.cleanup.lost_launches.remove(place)
+        cleanup = machine.cleanup
+        cleanup.places.remove(place)
+        cleanup.billed_places = gc.without(cleanup.billed_places, place)
+        if handle.clock() > cleanup.lost_launches_until:
+            cleanup.lost_launches = gc.without(cleanup.lost_launches, place)
     handle.commit()
 
 
 async def _list(handle: MachineHandle, place: Place) -> list[Resource]:
     """A partial listing is enough to delete from, but cannot show that nothing is left."""
-    machine = handle.machine
     try:
-        return await handle.call(place, lambda cloud: cloud.resources(place.region, machine.owner))
+        return await handle.resources(place)
     except PartlyListed as error:
-        if gc.garbage_in(machine, place, error.found):
+        if gc.garbage_in(handle.machine, place, error.found):
             return error.found
         raise
 
@@ -86,8 +74,7 @@ def _keep_unsaved_disk(handle: MachineHandle) -> bool:
     if not (machine.disk and failed):
         return False
     machine.goal = machine.instance = machine.disposal = None
-    for region in list(machine.disk.copies):  # The removal has already deleted these copies.
-        gc.discard_copy(machine, machine.disk, region)
+    gc.discard_copies(machine, machine.disk, machine.disk.copies)  # The removal has deleted them.
     machine.status.failure = Failure(
         "disk",
         f"Its disk is kept, as {str(failed[0].failure).rstrip('.')}.",
@@ -107,14 +94,10 @@ async def recheck_lost_launch(handle: MachineHandle) -> None:
 
 def _may_be_unlisted(handle: MachineHandle, place: Place) -> bool:
     """An instance or a copy that was begun moments ago can be missing from the listings."""
-    machine = handle.machine
-    if any(
-        machine.removing or token in machine.cleanup.discarded for token in machine.cleanup.unlisted
-    ):
+    machine, cleanup = handle.machine, handle.machine.cleanup
+    if any(machine.removing or token in cleanup.discarded for token in cleanup.unlisted):
         return True
-    is_new = (
-        handle.services.clock() - machine.launch.accepted_at < 5 * handle.observed.listing_lag_s
-    )
+    is_new = handle.clock() - machine.launch.accepted_at < 5 * handle.observed.listing_lag_s
     return machine.removing and machine.instance is not None and place == machine.place and is_new
 
 

@@ -4,7 +4,7 @@ import uuid
 
 from gpud.clouds.errors import NotFound
 from gpud.clouds.interface import Image
-from gpud.images.controller import FINAL_ERRORS
+from gpud.images.controller import FINAL_ERRORS, copy_call
 from gpud.machines import evidence, gc
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Copy, Disk, Event, Failure, ParkRequest, count_billed
@@ -37,14 +37,12 @@ async def _save(handle: MachineHandle, step: Step) -> bool:
         keep_waiting(handle, step, disk.copies[disk.place.region].asked_at)
     except FINAL_ERRORS as error:
         handle.commit()
-        has_fallback = isinstance(error, NotFound) and (
-            machine.old_disks or not machine.status.used
-        )
-        is_lost = has_fallback and await _find_disk(handle, disk) is None
+        has_fallback = machine.old_disks or not machine.status.used
+        may_be_lost = has_fallback and isinstance(error, NotFound)
+        is_lost = may_be_lost and await _find_disk(handle, disk) is None
         machine.drop_goal(ParkRequest)
         if is_lost:
-            for region in list(disk.copies):
-                gc.discard_copy(machine, disk, region)
+            gc.discard_copies(machine, disk, disk.copies)
             machine.disk = machine.old_disks.pop() if machine.old_disks else None
             instead = "the one before it" if machine.disk else "a new one, as it was never used"
             handle.commit(Event("disk", f"its last disk does not exist, so it gets {instead}"))
@@ -58,7 +56,7 @@ async def _save(handle: MachineHandle, step: Step) -> bool:
 
 async def copy_disk(handle: MachineHandle, disk: Disk, region: str) -> Image | None:
     """Begins or continues the disk's copy in a region, and returns it once it is complete."""
-    machine, home, clock = handle.machine, disk.place, handle.services.clock
+    machine, home, clock = handle.machine, disk.place, handle.clock
     events = []
     if region not in disk.copies:
         disk.copies[region] = Copy(token=str(uuid.uuid4()), asked_at=clock())
@@ -70,23 +68,12 @@ async def copy_disk(handle: MachineHandle, disk: Disk, region: str) -> Image | N
     try:
         if region == home.region:
             disk.id = disk.id or await _find_disk(handle, disk)
-            if (disk_id := disk.id) is None:
+            if disk.id is None:
                 raise NotFound("the cloud has no disk of it.")
-            copy.image = await handle.call(
-                home,
-                lambda cloud: cloud.required.images.save_disk(
-                    region, disk_id, disk.facts.arch or "x86_64", tags
-                ),
-            )
-        else:
-            original = disk.copies[home.region].image
-            assert original
-            copy.image = await handle.call(
-                home,
-                lambda cloud: cloud.required.images.copy_image(original, home.region, region, tags),
-            )
+        call = copy_call(disk.id or "", disk.facts, disk.copies, home.region, region, tags)
+        copy.image = await handle.call(home, call)
     except FINAL_ERRORS:
-        gc.discard_copy(machine, disk, region)
+        gc.discard_copies(machine, disk, [region])
         raise
     if count_billed(disk.copies) < len(disk.copies) and region != home.region:
         machine.cleanup.unlisted.pop(copy.token, None)  # A global image needed no new copy.
@@ -104,8 +91,5 @@ async def check_disk(handle: MachineHandle) -> None:
 
 async def _find_disk(handle: MachineHandle, disk: Disk) -> str | None:
     """Finds the disk's id, which is unknown if its instance went before a listing named it."""
-    region, owner = disk.place.region, handle.machine.owner
-    for each in await handle.call(disk.place, lambda cloud: cloud.resources(region, owner)):
-        if each.kind == "disk" and each.tags.token == disk.token:
-            return each.id
-    return None
+    disks = (each for each in await handle.resources(disk.place) if each.kind == "disk")
+    return next((each.id for each in disks if each.tags.token == disk.token), None)

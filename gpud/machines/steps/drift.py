@@ -16,25 +16,21 @@ from gpud.policy.stop_reasons import StopReason
 from pricing.offers import Market, Offer, Requirements
 
 UNPRICED = "no price list has it"
+_NO_SHAPE = (None, 0, 0, 0, 0)
 
 
 def unpriced_offer(place: Place, zone: str, instance_type: str, market: Market) -> Offer:
     return Offer(place.cloud, place.region, zone, instance_type, market, 0, 0, UNPRICED, *_NO_SHAPE)
 
 
-_NO_SHAPE = (None, 0, 0, 0, 0)
-
-
 async def find_offer(services: Services, place: Place, like: Offer) -> Offer | None:
     """Finds the offer with the same type and market, preferring the same zone."""
-    book = services.market.book
-    await book.load(await services.accounts.of(place.cloud, place.account), wait_s=0)
+    book, accounts = services.market.book, services.accounts
+    await book.load(await accounts.of(place.cloud, place.account), wait_s=0)
     if cached := book.regions(place.cloud).get(place.region):
         offers = cached.offers
     else:
-        offers = await services.accounts.call(
-            place.cloud, place.account, lambda cloud: cloud.required.pricing.offers(place.region)
-        )
+        offers = await accounts.call_in(place, lambda c: c.required.pricing.offers(place.region))
     same = [o for o in offers if (o.instance_type, o.market) == (like.instance_type, like.market)]
     best = max(same, key=lambda offer: offer.zone == like.zone, default=None)
     return best and replace(best, zone=like.zone)
@@ -83,35 +79,28 @@ async def refresh_disk(handle: MachineHandle) -> None:
     await handle.open_cloud(disk.place)
     asked_at, resources = await services.listings.resources(disk.place, machine.owner)
     observed.disk_listed_at = asked_at
-    if machine.disk is not disk or _is_there(disk, resources):
-        observed.disk_missing_since = None
-        return
-    if await _find_parked_copy(handle, disk, resources):
+    is_there = machine.disk is not disk or _is_there(disk, resources)
+    if is_there or await _find_parked_copy(handle, disk, resources):
         observed.disk_missing_since = None
         return
     observed.disk_missing_since = observed.disk_missing_since or asked_at
     if asked_at - observed.disk_missing_since <= 5 * observed.listing_lag_s:
         handle.pause(Step.REFRESH_DISK, max(observed.listing_lag_s, observed.poll_s))
-    elif machine.request or machine.wants_park:
-        observed.disk_missing_since = None  # The step that needs the disk reports what it finds.
-    else:
-        observed.disk_missing_since = None
+        return
+    observed.disk_missing_since = None
+    if not (machine.request or machine.wants_park):  # Their own steps report what they find.
         handle.commit(Event("alert", _lose_disk(machine, disk)))
 
 
 def unknown_copies(machine: Machine, resources: list[Resource]) -> list[Resource]:
     """Finds copies that the record does not name, as when the database predates a parking."""
-    known = {
-        *machine.cleanup.discarded,
-        *(token for disk in machine.disks for token in disk.tokens),
-    }
     return [
         each
         for each in resources
         if each.kind in ("image", "snapshot")
         and each.tags.machine_id == machine.id
         and each.tags.generation >= machine.launch.generation
-        and each.tags.token not in known
+        and each.tags.token not in machine.known_tokens
     ]
 
 
@@ -128,7 +117,7 @@ async def _find_parked_copy(handle: MachineHandle, disk: Disk, resources: list[R
         return False
     if machine.disk is not disk or not image.ready:
         return False
-    now = handle.services.clock()
+    now = handle.clock()
     disk.copies = {region: Copy(token=found.tags.token, asked_at=now, image=image)}
     disk.is_parked, machine.launch.generation = True, found.tags.generation
     kind = machine.status.stop_reason.kind if machine.status.stop_reason else "other"
@@ -159,8 +148,6 @@ def _lose_disk(machine: Machine, disk: Disk) -> str:
     if machine.disk:
         return f"{lost}. It has the one before it again, which lacks any later work."
     gc.schedule_cleanup(machine, disk.place)
-    ending = "release" if machine.adoption else "rm"
-    machine.status.failure = Failure(
-        "disk", f"{lost}.", f"`gpud {ending} {machine.name}` forgets it."
-    )
+    advice = f"`gpud {'release' if machine.adoption else 'rm'} {machine.name}` forgets it."
+    machine.status.failure = Failure("disk", f"{lost}.", advice)
     return str(machine.status.failure)

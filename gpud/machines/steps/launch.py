@@ -148,7 +148,7 @@ async def _image_for(handle: MachineHandle, boot_source: BootSource, offer: Offe
 async def resend(handle: MachineHandle) -> None:
     attempt = handle.machine.attempt
     assert attempt
-    unsettled_since, attempt.called_at = attempt.called_at, handle.services.clock()
+    unsettled_since, attempt.called_at = attempt.called_at, handle.clock()
     handle.commit()
     await _send(handle, attempt, unsettled_since)
 
@@ -169,8 +169,7 @@ async def _send(handle: MachineHandle, attempt: Attempt, unsettled_since: float 
             raise
         _discard_attempt(machine, attempt)
         # A region that cannot be reached looks throttled for ever, and must not hold up the rest.
-        retry = handle.observed.retries.get(Step.LAUNCH)
-        if isinstance(error, Throttled) and not (retry and retry.count >= THROTTLED_TRIES):
+        if isinstance(error, Throttled) and handle.observed.failures(Step.LAUNCH) < THROTTLED_TRIES:
             handle.commit()
             raise
         request, disk, region = machine.request, machine.disk, attempt.place.region
@@ -178,7 +177,7 @@ async def _send(handle: MachineHandle, attempt: Attempt, unsettled_since: float 
             request.has_recopied = True
             # A parked disk's own copy is all that is left of it, so it is never discarded.
             if not (disk.is_parked and region == disk.place.region):
-                gc.discard_copy(machine, disk, region)
+                gc.discard_copies(machine, disk, [region])
                 handle.commit(Event("disk", f"the copy of its disk has gone: {error}"))
                 return
         services.market.note_refusal(attempt.spec.offer, error)
@@ -193,7 +192,7 @@ async def drop_attempt(handle: MachineHandle) -> None:
     attempt = handle.machine.attempt
     assert attempt
     _discard_attempt(handle.machine, attempt)
-    gc.note_lost_launch(handle.machine, attempt.place, handle.services.clock())
+    gc.note_lost_launch(handle.machine, attempt.place, handle.clock())
     handle.commit(Event("refused", f"{attempt.spec.offer.zone}: the launch never took place"))
 
 
@@ -216,10 +215,8 @@ def nothing_left(
     parts = [f"No offer could be launched: {describe_passed_over(choice.passed_over)}."]
     if request.refusals:
         parts.append(f"The last refusal: {request.refusals[-1].rstrip('.')}.")
-    if advice := quota_advice(handle.services.market, search.query):
-        parts.append(advice)
-    if advice := elsewhere(handle, search.query):
-        parts.append(advice)
+    market, query = handle.services.market, search.query
+    parts += filter(None, [quota_advice(market, query), elsewhere(handle, query)])
     advice = "Add --wait 1h to wait for room"
     if dearer:
         offer = dearer[0].offer

@@ -24,19 +24,14 @@ async def refresh(handle: MachineHandle) -> None:
     await handle.open_cloud(place)
     now = services.clock()
     # Another machine's recent listing will do, unless this machine has changed since.
-    newer_than = max(
-        observed.invalidated_at,
-        observed.listed_at,
-        now - refresh_interval_s(machine, observed, now) / 2,
-    )
+    recently = now - refresh_interval_s(machine, observed, now) / 2
+    newer_than = max(observed.invalidated_at, observed.listed_at, recently)
     listing = await services.listings.get(place, machine.owner, newer_than)
     watched = machine.attempt.spec.offer if machine.attempt else machine.instance
     if listing.gap and (watched is None or watched.zone in listing.gap.zones):
         raise Throttled(str(listing.gap))
     listed = listing.by_machine.get(machine.id, [])
-    if services.clock.check_against_cloud(
-        max((each.stopped_at or 0 for each in listed), default=0)
-    ):
+    if services.clock.check_against_cloud(max((x.stopped_at or 0 for x in listed), default=0)):
         return
     stop_record = await _read_stop_record(handle, listed)
     if listing.asked_at > services.clock():
@@ -76,7 +71,7 @@ def _refresh_from_guard(handle: MachineHandle) -> None:
 
     Silence alone proves nothing, so the machine counts as stopped only after its stop command.
     """
-    machine, observed, now = handle.machine, handle.observed, handle.services.clock()
+    machine, observed, now = handle.machine, handle.observed, handle.clock()
     instance, stop = machine.instance, machine.stop
     assert instance
     observed.online_since, observed.listed_at = observed.online_since or now, now

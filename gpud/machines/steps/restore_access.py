@@ -27,12 +27,8 @@ class _Launch(Struct):
 
 
 async def authorize_key(handle: MachineHandle) -> None:
-    place, instance = handle.machine.place, handle.machine.instance
-    assert place and instance and handle.link
-    instance = replace(instance, user=handle.link.target.user)
-    await handle.call(
-        place, lambda cloud: cloud.required.keys.authorize_key(instance, handle.services.public_key)
-    )
+    assert handle.link
+    await handle.authorize_key(handle.link.target.user, handle.services.public_key)
     handle.observed.has_temporary_key = True
     handle.pause(Step.AUTHORIZE_KEY, AUTHORIZE_AGAIN_S)
     drop_link(handle)  # A new link tries the key at once.
@@ -40,9 +36,8 @@ async def authorize_key(handle: MachineHandle) -> None:
 
 async def keep_key(handle: MachineHandle) -> None:
     """Adds the key to authorized_keys, as a cloud may accept it for only a minute."""
-    assert handle.link
     key = handle.services.public_key
-    if KEY_ADDED not in (await handle.link.run(add_key_command(key)) or ""):
+    if not await handle.run_says(add_key_command(key), KEY_ADDED):
         raise Throttled("This computer's key could not be added to ~/.ssh/authorized_keys on it.")
     handle.machine.launch.public_key, handle.observed.has_temporary_key = key, False
     handle.commit(Event("guard", "it now takes this computer's SSH key"))

@@ -12,8 +12,7 @@ UNREADABLE_TRIES = 30
 
 
 async def set_up(handle: MachineHandle) -> None:
-    machine, observed, services = handle.machine, handle.observed, handle.services
-    request = machine.request
+    machine, observed, request = handle.machine, handle.observed, handle.machine.request
     assert request and handle.link
     run_id = f"{request.asked_at:.3f}".replace(".", "")
     command = setup_command(
@@ -30,18 +29,14 @@ async def set_up(handle: MachineHandle) -> None:
         if observed.unreadable_setups > UNREADABLE_TRIES:
             _fail(handle, f"it gave no sign of starting: {output[-200:]}")
         return
-    observed.setup_offset, observed.setup_phase, observed.set_up_at = (
-        found.offset,
-        found.phase,
-        services.clock(),
-    )
-    observed.unreadable_setups = 0
+    observed.setup_offset, observed.setup_phase = found.offset, found.phase
+    observed.set_up_at, observed.unreadable_setups = handle.clock(), 0
     handle.show(found.log)
     if found.log:
         handle.pause(Step.SET_UP, 0.05)  # There may be more log to show before the outcome.
     elif found.state == "done":
         machine.spec.recipe, machine.launch.needs_driver = None, False
-        observed.link_changed_at = services.clock()  # The GPU's deadline starts again from here.
+        observed.link_changed_at = handle.clock()  # The GPU's deadline starts again from here.
         handle.commit(Event("guard", "it is set up"))
     elif found.state == "failed" and machine.request is request:
         _fail(handle, found.phase)
@@ -55,8 +50,6 @@ def _fail(handle: MachineHandle, why: str) -> None:
     # The set-up is activity too, so "busy" means a person only if one has had access.
     is_in_use = report and (report.hold_s or (machine.status.used and report.activity == "busy"))
     if request.started and report and not is_in_use:
-        machine.stop = StopRequest(
-            asked_at=handle.services.clock(), reason=reason, boot=report.boot
-        )
+        machine.stop = StopRequest(asked_at=handle.clock(), reason=reason, boot=report.boot)
     then = "It is being stopped, and its disk is kept." if machine.stop else "It is still running."
     give_up(handle, request, Failure("not_ready", f"It is not ready, as {reason}.", then))

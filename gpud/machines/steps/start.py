@@ -15,12 +15,13 @@ from gpud.machines.steps.launch import elsewhere, search_for
 from gpud.offers.advice import describe_offer
 from gpud.offers.market import RECENT_CHECK_S, may_go_unchecked
 from gpud.policy.stop_reasons import StopReason
+from gpud.runtime.backoff import poll_pause_s
 from gpud.util.durations import format_duration
 from gpud.util.wording import hourly
 
 
 async def start(handle: MachineHandle) -> None:
-    machine, clock = handle.machine, handle.services.clock
+    machine, clock = handle.machine, handle.clock
     request, place, instance = machine.request, machine.place, machine.instance
     assert request and place and instance
     if request.is_stranded:
@@ -71,7 +72,7 @@ async def _find_room(handle: MachineHandle, request: StartRequest) -> None:
         return
     if other:
         request.replaces = instance.tags.token
-        request.expires_at = max(request.expires_at, handle.services.clock() + START_WINDOW_S)
+        request.expires_at = max(request.expires_at, handle.clock() + START_WINDOW_S)
         handle.commit(Event("disk", f"moving its disk, to try {describe_offer(other.offer)}"))
         return
     refusal = request.refusals[-1].rstrip(".") if request.refusals else f"{instance.zone} is full"
@@ -85,12 +86,12 @@ async def refresh_price(handle: MachineHandle, since: float) -> CloudError | Non
     machine, book = handle.machine, handle.services.market.book
     offer, place = machine.offer, machine.place
     assert offer and place
-    if not since < handle.price_checked_at <= handle.services.clock():
+    if not since < handle.price_checked_at <= handle.clock():
         try:
             current = await book.recheck(offer, place.account)
         except CloudError as error:
             return error
-        handle.price_checked_at = handle.services.clock()
+        handle.price_checked_at = handle.clock()
         if machine.offer is offer:
             machine.offer = next((each for each in current if each.key == offer.key), offer)
             handle.commit()
@@ -101,10 +102,8 @@ async def price_objection(handle: MachineHandle, request: StartRequest) -> str |
     machine = handle.machine
     error = await refresh_price(handle, since=request.round_at - RECENT_CHECK_S)
     assert machine.offer
-    price = machine.offer.price_per_hour
-    if error and not may_go_unchecked(
-        machine.offer, machine.spec.requirements, machine.spec.accepted_price
-    ):
+    price, spec = machine.offer.price_per_hour, machine.spec
+    if error and not may_go_unchecked(machine.offer, spec.requirements, spec.accepted_price):
         return f"Its price could not be checked against the limit: {error}"
     if objection := handle.services.budget_objection(machine, machine.offer):
         return objection
@@ -123,20 +122,19 @@ async def pin_host_keys(handle: MachineHandle) -> None:
     machine.launch.host_keys = keys or machine.launch.host_keys
     handle.commit()
     if machine.launch.host_keys == earlier:
-        waited_s = handle.services.clock() - machine.status.since
-        handle.pause(Step.PIN_HOST_KEYS, min(max(handle.observed.poll_s, waited_s / 10), 60))
+        waited_s = handle.clock() - machine.status.since
+        handle.pause(Step.PIN_HOST_KEYS, poll_pause_s(handle.observed.poll_s, waited_s / 10))
 
 
 async def mark_ready(handle: MachineHandle) -> None:
-    machine, report = handle.machine, handle.observed.report
-    assert machine.request and report
-    request = machine.request
+    machine, request, report = handle.machine, handle.machine.request, handle.observed.report
+    assert request and report
     await evidence.set_baseline(handle)
     if machine.request is not request:
         return
     events = []
-    if machine.request.started:
-        took = format_duration(handle.services.clock() - machine.request.asked_at)
+    if request.started:
+        took = format_duration(handle.clock() - request.asked_at)
         answer = f"{report.gpus[0].name} answers" if report.gpus else "the guard answers"
         events.append(Event("ready", f"ready after {took}: {answer}"))
     machine.goal = machine.status.failure = None
@@ -156,12 +154,12 @@ async def fail_boot(handle: MachineHandle) -> None:
     machine, observed = handle.machine, handle.observed
     request, report = machine.request, observed.live_report
     assert request
-    is_running = machine.instance is not None and machine.instance.state == "running"
-    if is_running and request.started and not (machine.launch.host_keys or machine.adoption):
+    lacks_key = not (machine.launch.host_keys or machine.adoption)
+    if machine.is_running and request.started and lacks_key:
         # Nobody has had access, and a disk that does not boot has no fail-safe to stop it.
         waited = format_duration(BOOT_DEADLINE_S)
         reason = StopReason("not_ready", f"it gave no host key within {waited}")
-        machine.stop = StopRequest(asked_at=handle.services.clock(), reason=reason, force=True)
+        machine.stop = StopRequest(asked_at=handle.clock(), reason=reason, force=True)
         retry = observed.retries.get(Step.PIN_HOST_KEYS)
         why = retry.message if retry else "Its image may not boot, or may not run cloud-init."
         cause = f"It is being stopped, as {reason}. Its disk is kept. {why}"
@@ -178,6 +176,6 @@ async def fail_boot(handle: MachineHandle) -> None:
     problem = gpu_problem(machine, report) or "its guard is behind"
     reason, advice = StopReason("not_ready", f"its GPU does not answer: {problem}"), ""
     if request.started and report.activity != "busy":
-        machine.stop = StopRequest(asked_at=handle.services.clock(), reason=reason)
+        machine.stop = StopRequest(asked_at=handle.clock(), reason=reason)
         advice = "It is being stopped, and its disk is kept."
     give_up(handle, request, Failure("not_ready", f"It is not ready, as {reason}.", advice))

@@ -25,7 +25,7 @@ LONGEST_SILENCE_S = 2 * 60  # A stop waits this long for a silent guard that has
 async def ask_idle_stop(handle: MachineHandle) -> None:
     report = handle.observed.report
     assert report
-    now = handle.services.clock()
+    now = handle.clock()
     handle.pause(Step.ASK_IDLE_STOP, ASK_AGAIN_S)
     reason = StopReason(report.stop_kind, report.stop_reason or f"idle: {report.reason}")
     handle.machine.stop = StopRequest(asked_at=now, reason=reason, idle=True, boot=report.boot)
@@ -33,16 +33,14 @@ async def ask_idle_stop(handle: MachineHandle) -> None:
 
 
 async def grow_disk(handle: MachineHandle) -> None:
-    machine, clock = handle.machine, handle.services.clock
+    machine, clock = handle.machine, handle.clock
     growth = disk_growth.wanted(machine, handle.observed, clock())
     place, instance, disk = machine.place, machine.instance, machine.disk
     assert growth and place and instance and disk
     machine.status.growth = growth
     handle.commit()
     try:
-        await handle.call(
-            place, lambda cloud: cloud.required.disks.grow_disk(instance, growth.to_gb)
-        )
+        await handle.call(place, lambda c: c.required.disks.grow_disk(instance, growth.to_gb))
     except FINAL_ERRORS as error:
         growth.failure = str(error)
         handle.commit()
@@ -99,7 +97,7 @@ async def power_off(handle: MachineHandle) -> None:
 
 
 async def _stop_through_cloud(handle: MachineHandle) -> None:
-    machine, clock = handle.machine, handle.services.clock
+    machine, clock = handle.machine, handle.clock
     request, place, instance = machine.stop, machine.place, machine.instance
     assert request and place and instance
     if machine.would_lose_disk:
@@ -136,7 +134,7 @@ async def _stop_by_command(handle: MachineHandle) -> None:
     if not (handle.link and handle.observed.live_report):
         handle.commit(fail_stop_command(handle, "it cannot be reached to run its stop command"))
         return
-    request.accepted_at = handle.services.clock()
+    request.accepted_at = handle.clock()
     handle.commit(Event("stopping", f"stopping: {request.reason}"))
     script = f'{{ ({exec_login_shell(command)}) 2>&1; echo "{_STATUS}$?"; }} | tail -n 20'
     output = await handle.link.run(script) or ""
@@ -144,9 +142,8 @@ async def _stop_by_command(handle: MachineHandle) -> None:
     failed = re.search(rf"{_STATUS}([0-9]{{1,3}})$", output)
     if failed and 0 < int(failed[1]) < 128:
         said = output[: failed.start()].strip()[-200:]
-        handle.commit(
-            fail_stop_command(handle, f"its stop command ended with status {failed[1]}: {said}")
-        )
+        why = f"its stop command ended with status {failed[1]}: {said}"
+        handle.commit(fail_stop_command(handle, why))
     handle.invalidate()
 
 
@@ -158,9 +155,8 @@ def fail_stop_command(handle: MachineHandle, why: str) -> Event:
 
 async def drop_stop(handle: MachineHandle) -> None:
     handle.machine.stop = None
-    handle.commit(
-        Event("started", "it has booted again since the stop was asked for, so it stays up")
-    )
+    told = "it has booted again since the stop was asked for, so it stays up"
+    handle.commit(Event("started", told))
 
 
 async def retire(handle: MachineHandle) -> None:
@@ -185,26 +181,22 @@ async def guard_allows(handle: MachineHandle, request: StopRequest) -> bool:
         return False
     if abs(_time_asleep(handle) - slept_s) > GO_AHEAD_LASTS_S:
         return False  # The computer slept, so the guard's answer is stale.
-    risks_files = machine.may_hold_scratch_files and not (
-        request.force or request.accepted_at or request.is_left_to_guard
-    )
+    is_settled = request.force or request.accepted_at or request.is_left_to_guard
+    risks_files = machine.may_hold_scratch_files and not is_settled
     if answer.go if answer else not (request.idle or risks_files):
         return True
     if answer is None and _may_yet_answer(handle, request):
         handle.pause(Step.STOP, ASK_AGAIN_S)
         return False
-    if not request.idle and disk_growth.is_under_way(
-        machine, handle.observed, handle.services.clock()
-    ):
+    if not request.idle and disk_growth.is_under_way(machine, handle.observed, handle.clock()):
         handle.observed.progress = "growing its disk, so that its scratch files fit"
         handle.pause(Step.STOP, POLLS_PER_MEASURE * handle.observed.poll_s)
         return False
     machine.stop = None
     why = answer.reason if answer else "the guard did not answer"
-    if answer is None and not request.idle:
-        why += ", so its scratch files could not be saved"
     if not request.idle:  # Only scratch files can call off a stop that was asked for.
-        machine.status.scratch_refused_at = handle.services.clock()
+        why += "" if answer else ", so its scratch files could not be saved"
+        machine.status.scratch_refused_at = handle.clock()
     if machine.is_being_replaced and not machine.launch.is_being_deleted:
         machine.drop_goal(StartRequest)
         machine.status.failure = Failure("disk", f"It was not moved: {why}.")
@@ -215,16 +207,14 @@ async def guard_allows(handle: MachineHandle, request: StopRequest) -> bool:
 def _may_yet_answer(handle: MachineHandle, request: StopRequest) -> bool:
     if request.accepted_at is not None:
         return True  # The silence may be the stop taking effect.
-    observed = handle.observed
-    silent_since = max(
-        request.asked_at, observed.reported_at, observed.online_since, handle.machine.status.since
-    )
-    return not request.idle and handle.services.clock() - silent_since < LONGEST_SILENCE_S
+    observed, status = handle.observed, handle.machine.status
+    silent_since = max(request.asked_at, observed.reported_at, observed.online_since, status.since)
+    return not request.idle and handle.clock() - silent_since < LONGEST_SILENCE_S
 
 
 def _time_asleep(handle: MachineHandle) -> float:
     """This value grows while the computer sleeps, as the event loop's clock then stands still."""
-    return handle.services.clock() - asyncio.get_running_loop().time()
+    return handle.clock() - asyncio.get_running_loop().time()
 
 
 async def _delete_compute(handle: MachineHandle) -> None:
@@ -233,8 +223,7 @@ async def _delete_compute(handle: MachineHandle) -> None:
     assert place and instance
     if not instance.disk_outlives:
         raise Invalid(f"{instance.id} cannot be replaced, as its disk would be deleted with it.")
-    resources = await handle.call(place, lambda cloud: cloud.resources(place.region, machine.owner))
-    compute = gc.compute_of(machine, instance.tags.token, resources)
+    compute = gc.compute_of(machine, instance.tags.token, await handle.resources(place))
     machine.launch.is_being_deleted = True
     handle.commit()
     await handle.delete(place, gc.first_to_go(compute))

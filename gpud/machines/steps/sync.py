@@ -25,7 +25,7 @@ async def pull(handle: MachineHandle) -> None:
     name = handle.machine.name
     pairs = map(split_transfer, handle.machine.spec.policy.pull)
     if _is_done(handle, Step.PULL, [(f"{name}:{there}", here) for there, here in pairs]):
-        handle.observed.pulled_at = handle.services.clock()
+        handle.observed.pulled_at = handle.clock()
 
 
 def _is_done(handle: MachineHandle, step: Step, pairs: list[tuple[str, str]]) -> bool:

@@ -6,20 +6,18 @@ from gpud.machines.handle import MachineHandle
 from gpud.machines.links import route_to
 from gpud.machines.model import Machine
 from gpud.machines.reconciler import Reconciler
+from gpud.machines.rpc import Api
 from gpud.machines.rpc.machines import catch_up
 from gpud.machines.views import machine_view
 from gpud.recovery.adoption import Adopter
 from gpud.recovery.candidates import Candidate, find_candidate
 from gpud.runtime.methods import Login, SocketMethod
-from gpud.runtime.settings_source import SettingsSource
 from gpud.util.wording import hourly
 
 
-class AdoptionApi:
-    def __init__(self, settings: SettingsSource, reconciler: Reconciler, adopter: Adopter) -> None:
-        self._settings = settings
-        self._reconciler = reconciler
-        self._services = reconciler.services
+class AdoptionApi(Api):
+    def __init__(self, reconciler: Reconciler, adopter: Adopter) -> None:
+        super().__init__(reconciler)
         self._adopter = adopter
 
     @SocketMethod(creates=True)
@@ -64,7 +62,7 @@ class AdoptionApi:
 
     async def _candidate(self, login: Login, options: api.AdoptOptions) -> Candidate:
         self._refuse_own(options.get("target"))
-        candidate = await find_candidate(self._services, login, self._settings.owner(), options)
+        candidate = await find_candidate(self._services, login, options)
         draft, vm = candidate.draft, candidate.vm or candidate.draft.instance
         self._refuse_own(vm.id if vm else None, _proxy_of(draft))
         if self._reconciler.get(draft.name):
@@ -72,10 +70,7 @@ class AdoptionApi:
         return candidate
 
     def _refuse_own(self, instance_id: str | None, proxy_command: str | None = None) -> None:
-        """Refuses a VM that is already a machine.
-
-        Behind another jump host, the same address is a different VM.
-        """
+        """Refuses a VM that is a machine. Behind another jump host, an address is another VM."""
         for handle in self._reconciler.everything():
             machine = handle.machine
             instance = machine.instance or (machine.adoption and machine.adoption.instance)

@@ -1,25 +1,21 @@
 """The methods that find lost machines, take them over, and sweep."""
 
-import asyncio
-import contextlib
-
 from gpud import api
 from gpud.errors import UsageError
 from gpud.machines.model import Event
-from gpud.machines.reconciler import Reconciler
+from gpud.machines.services import Services
 from gpud.offers.query import NO_CLOUD
 from gpud.recovery.controller import Recovery
 from gpud.runtime.methods import Login, SocketMethod, always
+from gpud.runtime.record_loop import poll
 
 TAKEOVER_WAIT_S = 60
 
 
 class RecoveryApi:
-    def __init__(self, reconciler: Reconciler, recovery: Recovery) -> None:
-        self._services = reconciler.services
+    def __init__(self, services: Services, recovery: Recovery) -> None:
+        self._services = services
         self._recovery = recovery
-        self._finder = recovery.finder
-        self._leadership = self._services.accounts.leadership
 
     @SocketMethod(awaits_recovery="exempt")
     async def notices(self) -> list[str]:
@@ -29,24 +25,24 @@ class RecoveryApi:
     async def recover(
         self, login: Login, take_over: bool = False, skip_unread: bool = False
     ) -> api.Recovered:
-        finder, records = self._finder, self._finder.records
+        finder, leadership = self._recovery.finder, self._services.accounts.leadership
+        records = finder.records
         if not self._services.settings().clouds.enabled:
             raise UsageError(NO_CLOUD)
         before = records.ids()
         notes = [each.problem for each in await finder.search(login, "asked") if each.problem]
         if skip_unread:
             finder.skip_unread()
-        if take_over and self._leadership.only_watches:
+        if take_over and leadership.only_watches:
             finder.take_over()
             self._services.announce(Event("daemon", "this computer has taken the machines over"))
         if take_over:
             notes += await self._announce_takeover()
-        machines, images = records.machines(), records.images()
         return {
             "owner": finder.owner,
-            "only_watches": self._leadership.only_watches,
-            "machines": [each.machine.name for each in machines.values()],
-            "images": [each.name for each in images.values()],
+            "only_watches": leadership.only_watches,
+            "machines": [each.machine.name for each in records.machines().values()],
+            "images": [each.name for each in records.images().values()],
             "found": len(records.ids() - before),
             "notes": notes,
         }
@@ -64,10 +60,7 @@ class RecoveryApi:
         tag_writer = self._recovery.tag_writer
         tag_writer.hurry()
         self._recovery.note_everything()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(TAKEOVER_WAIT_S):
-                while tag_writer.is_busy:
-                    await asyncio.sleep(0.05)
+        await poll(lambda: not tag_writer.is_busy, TAKEOVER_WAIT_S, 0.05)
         if not (tag_writer.is_busy or tag_writer.failures):
             return []
         why = next(iter(tag_writer.failures.values()), "The cloud is slow.")
