@@ -26,7 +26,6 @@ from msgspec import Meta, Struct
 from gpud.clouds.interface import LaunchSpec, StopRecord
 from gpud.policy.model import Policy
 from gpud.policy.stop_reasons import StopReason, StopReasonKind, from_format_1
-from gpud.vm.common import host
 from gpud.vm.common.host import (
     FAILSAFE_ARCHIVE,
     GUARD_ARCHIVE,
@@ -38,15 +37,12 @@ from gpud.vm.common.waits import Waits
 from gpud.vm.packing import pack
 
 FAILSAFE_WAIT_S = 30 * 60
-# A stopped GCP instance has no serial output, so its stop record also goes to this guest attribute.
-STOP_ATTRIBUTE = host.STOP_ATTRIBUTE
 
 
 class CloudEndpoints(Struct, frozen=True, kw_only=True):
     name: str  # The guard picks its preemption notices and its way to stop by this name.
     metadata_url: str = METADATA_URL
-    management_url: str = ""  # Azure: where the VM sends its own deallocation
-    resource_id: str = ""  # Azure: the VM's id
+    vm_url: str = ""  # Azure: where the VM sends its own deallocation
     client_id: str = ""  # Azure: the user-assigned identity; empty means it cannot stop itself
 
 
@@ -165,23 +161,16 @@ _KEY_BLOCK = re.compile(
 _KEY = re.compile(r"(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp[0-9]{3}) (AAAA[A-Za-z0-9+/]+=*)(?!\S)")
 
 
-def boot_script(
-    spec: LaunchSpec, scratch_paths: Sequence[str] = (), endpoints: CloudEndpoints | None = None
-) -> str:
-    """Returns the POSIX sh that root runs at every boot.
-
-    It never waits for the unit that it starts.
-    """
+def boot_script(spec: LaunchSpec, scratch_paths: Sequence[str], endpoints: CloudEndpoints) -> str:
+    """Returns the POSIX sh that root runs at every boot. It never waits for the guard's unit."""
     gpu_count = math.ceil(spec.offer.gpu_count)
     launch = launch_settings(spec.tags.token, spec.policy, gpu_count, scratch_paths)
-    if endpoints:
-        vm_url = endpoints.management_url.rstrip("/") + endpoints.resource_id
-        launch = launch._replace(
-            cloud=endpoints.name,
-            metadata_url=endpoints.metadata_url,
-            vm_url=vm_url,
-            client_id=endpoints.client_id,
-        )
+    launch = launch._replace(
+        cloud=endpoints.name,
+        metadata_url=endpoints.metadata_url,
+        vm_url=endpoints.vm_url,
+        client_id=endpoints.client_id,
+    )
     new_machine_id = _NEW_MACHINE_ID.format(token=shlex.quote(launch.instance))
     return new_machine_id + install_script(launch, spec.keeps_policy)
 
@@ -200,10 +189,7 @@ def launch_settings(
 
 
 def install_script(launch: Launch, keeps_policy: bool = False, starter: str = "") -> str:
-    """Returns the script that installs the fail-safe.
-
-    `starter` is a wrapper for the service's command.
-    """
+    """Returns the script that installs the fail-safe. `starter` wraps the service's command."""
     # An image may hold an earlier guard, which takes no setting that it does not know.
     defaults = Launch._field_defaults
     settings = {k: v for k, v in launch._asdict().items() if k not in defaults or v != defaults[k]}
@@ -223,9 +209,7 @@ def install_script(launch: Launch, keeps_policy: bool = False, starter: str = ""
     return _SCRIPT.format(**quoted, keep_policy=keep_policy)
 
 
-def cloud_config(
-    spec: LaunchSpec, scratch_paths: Sequence[str] = (), endpoints: CloudEndpoints | None = None
-) -> str:
+def cloud_config(spec: LaunchSpec, scratch_paths: Sequence[str], endpoints: CloudEndpoints) -> str:
     """User data for cloud-init, which runs `bootcmd` at every boot and not only the first."""
     config = {
         "ssh_authorized_keys": [spec.public_key.strip()],
@@ -235,11 +219,8 @@ def cloud_config(
 
 
 def compressed(user_data: str) -> bytes:
-    """Gzips user data for EC2's limit of 16 KB.
-
-    cloud-init unpacks it, and a repeated launch gets the same bytes.
-    """
-    return gzip.compress(user_data.encode(), mtime=0)
+    """Gzips user data for EC2's limit of 16 KB. A repeated launch gets the same bytes."""
+    return gzip.compress(user_data.encode(), mtime=0)  # cloud-init unpacks it.
 
 
 def host_keys_from_console(text: str) -> list[str]:

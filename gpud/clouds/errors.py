@@ -1,7 +1,7 @@
 """The few ways in which a cloud call fails. Adapters raise nothing else."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from gpud.errors import GpudError
@@ -56,9 +56,13 @@ class OutcomeUnknown(CloudError):
 
 
 @contextmanager
-def before_launch() -> Iterator[None]:
-    """Turns an unknown outcome into `Throttled`, around calls that cannot create an instance."""
+def converting(caught: type[Exception], raised: type[CloudError]) -> Iterator[None]:
     try:
         yield
-    except OutcomeUnknown as error:
-        raise Throttled(str(error)) from None
+    except caught as error:
+        raise raised(str(error)) from None
+
+
+def before_launch() -> AbstractContextManager[None]:
+    """Turns an unknown outcome into `Throttled`, around calls that cannot create an instance."""
+    return converting(OutcomeUnknown, Throttled)

@@ -1,15 +1,22 @@
-"""Turns the error of one of `gpud doctor`'s checks into its finding."""
+"""Turns the result or the error of one of `gpud doctor`'s checks into its finding."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from gpud.clouds.errors import CloudError, Invalid, LoginFailed, NotFound
 from gpud.clouds.interface import Finding, Topic
 
 
-def run_check(topic: Topic, check: Callable[[], Finding], refusal_is_fault: bool = True) -> Finding:
+class Verdict(NamedTuple):
+    is_fine: bool | None
+    detail: str
+    fix: str | None = None
+
+
+def run_check(topic: Topic, check: Callable[[], Verdict], refusal_is_fault: bool = True) -> Finding:
     """A refusal shows a fault, and any other error leaves the answer unknown."""
     try:
-        return check()
+        return Finding(topic=topic, **check()._asdict())
     except LoginFailed:
         raise
     except CloudError as error:

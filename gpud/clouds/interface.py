@@ -163,6 +163,19 @@ class LaunchSpec(Struct, frozen=True, kw_only=True):
     # If true, a policy that is already on the image's disk wins over `policy`.
     keeps_policy: bool = False
 
+    def as_starting(self, instance_id: str) -> Instance:
+        """Describes the new instance, for as long as the cloud cannot be asked about it."""
+        return Instance(
+            id=instance_id,
+            tags=self.tags,
+            region=self.offer.region,
+            zone=self.offer.zone,
+            state="starting",
+            instance_type=self.offer.instance_type,
+            market=self.offer.market,
+            memo=self.memo,
+        )
+
 
 class PriceList(Protocol):
     def prices_version(self) -> str:
@@ -331,10 +344,7 @@ class Cloud(Parts[None], ABC):
 
     @abstractmethod
     def stop_record(self, instance: Instance) -> StopRecord | None:
-        """Reads why the guard stopped the instance, without logging in.
-
-        None if it wrote nothing.
-        """
+        """Reads why the guard stopped the instance, with no login. None if it wrote nothing."""
 
     @abstractmethod
     def resources(self, region: str, owner: str) -> list[Resource]:

@@ -1,10 +1,8 @@
 """Price sources that need no account, for looking before signing up."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Self
 
-from gpud.clouds.errors import Invalid
+from gpud.clouds.errors import Invalid, converting
 from gpud.clouds.interface import Traits
 from gpud.clouds.shared_fetch import SharedFetch
 from pricing import azure, public
@@ -45,7 +43,7 @@ class CatalogSource(_Accountless):
         return [offer for offer in self._catalog.get() if offer.region == region]
 
     def _download(self) -> list[Offer]:
-        with _as_cloud_error():
+        with converting(PricingError, Invalid):
             return public.public_catalog_offers(self._url.replace("{cloud}", self.name), self.name)
 
 
@@ -54,7 +52,7 @@ class AzureFeedSource(_Accountless):
         return list(azure.PUBLIC_REGIONS)
 
     def offers(self, region: str) -> list[Offer]:
-        with _as_cloud_error():
+        with converting(PricingError, Invalid):
             return azure.public_offers(self._url, region)
 
 
@@ -63,11 +61,3 @@ def public_sources(catalog_url: str, azure_url: str) -> list[CatalogSource | Azu
         *(CatalogSource(name, catalog_url or public.CATALOG_URL) for name in _CATALOG_FEES),
         AzureFeedSource("azure", azure_url or AZURE_PRICES_URL, azure.FEES),
     ]
-
-
-@contextmanager
-def _as_cloud_error() -> Iterator[None]:
-    try:
-        yield
-    except PricingError as error:
-        raise Invalid(str(error)) from None

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from gpud.clouds.errors import Invalid
+
 FORMAT = "1"
 OWNER_KEY = "gpud-owner"
 TOKEN_KEY = "gpud-token"
@@ -13,6 +15,8 @@ MEMO_KEYS = tuple(f"gpud-memo-{index}" for index in range(16))
 LABEL_LENGTH = 63
 LONGEST_MEMO = len(MEMO_KEYS) * LABEL_LENGTH
 
+Labels = dict[str, str]
+
 
 class Tags(Struct, frozen=True, kw_only=True):
     owner: str
@@ -21,7 +25,7 @@ class Tags(Struct, frozen=True, kw_only=True):
     generation: int  # counts the machine's instances
     token: str  # a UUID naming the attempt that created the resource
 
-    def to_labels(self) -> dict[str, str]:
+    def to_labels(self) -> Labels:
         return {
             "gpud-format": FORMAT,
             OWNER_KEY: self.owner,
@@ -31,7 +35,13 @@ class Tags(Struct, frozen=True, kw_only=True):
             TOKEN_KEY: self.token,
         }
 
-    def taken_off(self, labels: Mapping[str, str], *also: str) -> dict[str, str]:
+    def put_on(self, labels: Labels, vm_name: str) -> Labels:
+        """Returns the labels of a VM or its disk with these tags, unless it is another owner's."""
+        if (theirs := owner_in(labels)) not in (None, self.owner):
+            raise Invalid(f"{vm_name} or its disk is a gpud machine of {theirs!r:.70}.")
+        return labels | self.to_labels()
+
+    def taken_off(self, labels: Mapping[str, str], *also: str) -> Labels:
         """Returns `labels` without gpud's tags and `also`. Another owner's labels all stay."""
         is_ours = labels.get(OWNER_KEY) == self.owner
         ours = {*self.to_labels(), *MEMO_KEYS, *also} if is_ours else set()
@@ -52,10 +62,15 @@ class Tags(Struct, frozen=True, kw_only=True):
             return None
 
 
-def memo_labels(memo: str) -> dict[str, str]:
-    """Splits a memo over as many of `MEMO_KEYS` as it needs. The caller removes the others."""
+def owner_in(labels: Mapping[str, str]) -> str | None:
+    return tags.owner if (tags := Tags.from_labels(labels)) else None
+
+
+def with_memo(labels: Labels, memo: str) -> Labels:
+    """Replaces any memo in the labels. The new one takes as many of `MEMO_KEYS` as it needs."""
+    others = {key: value for key, value in labels.items() if key not in MEMO_KEYS}
     parts = (memo[at : at + LABEL_LENGTH] for at in range(0, len(memo), LABEL_LENGTH))
-    return dict(zip(MEMO_KEYS, parts, strict=False))
+    return others | dict(zip(MEMO_KEYS, parts, strict=False))
 
 
 def memo_in(labels: Mapping[str, str]) -> str:

@@ -9,7 +9,7 @@ import pytest
 
 from gpud.clouds.aws.tagging import tag_list
 from gpud.clouds.interface import Resource
-from gpud.clouds.tags import Tags, memo_in, memo_labels
+from gpud.clouds.tags import Tags, memo_in, with_memo
 from tests.simulation.lab import MINUTE, SETTINGS, Lab
 from tests.store.reopened import RELEASED, call
 
@@ -17,7 +17,7 @@ OLD = json.loads((RELEASED / "0.2.0-tags.json").read_text())
 KINDS = ("instance", "disk", "image")
 WRITERS = {
     "aws": lambda tags, memo: {pair["Key"]: pair["Value"] for pair in tag_list(tags, memo)},
-    "azure and gcp": lambda tags, memo: tags.to_labels() | memo_labels(memo),
+    "azure and gcp": lambda tags, memo: with_memo(tags.to_labels(), memo),
 }
 CLAIM, NEEDS = 1, slice(2, 4)  # Positions in a machine's memo. The needs follow the price.
 IMAGES_OWN = (1, 2, 4)  # In an image's memo: the claim, the time and the machine's id.

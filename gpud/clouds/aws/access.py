@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from gpud.clouds.aws.connection import Connection
+from gpud.clouds.aws.connection import Connected
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.image_records import image_name
 from gpud.clouds.aws.instances import find_record
@@ -38,24 +38,19 @@ def read_sent_keys_command(metadata_url: str) -> str:
     return f'"$GPUD_ROOT/usr/bin/python3" -I -c {script} "$GPUD_ROOT/run/gpud/launch.json" {url}'
 
 
-def host_keys(connection: Connection, instance: Instance) -> list[str]:
-    latest = _console(connection, instance, is_latest=True)
-    keys = host_keys_from_console(latest or "")
-    if not keys and (latest is None or len(latest) > _NEARLY_FULL_CONSOLE):
-        keys = host_keys_from_console(_console(connection, instance, is_latest=False) or "")
-    return keys
+class Access(Connected):
+    def host_keys(self, instance: Instance) -> list[str]:
+        latest = self._console(instance, is_latest=True)
+        keys = host_keys_from_console(latest or "")
+        if not keys and (latest is None or len(latest) > _NEARLY_FULL_CONSOLE):
+            keys = host_keys_from_console(self._console(instance, is_latest=False) or "")
+        return keys
 
-
-def stop_record(connection: Connection, instance: Instance) -> StopRecord | None:
-    for is_latest in (True, False):
-        if text := _console(connection, instance, is_latest):
-            return stop_record_from_console(text, instance.tags.token)
-    return None
-
-
-class InstanceConnect:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def stop_record(self, instance: Instance) -> StopRecord | None:
+        for is_latest in (True, False):
+            if text := self._console(instance, is_latest):
+                return stop_record_from_console(text, instance.tags.token)
+        return None
 
     def authorize_key(self, instance: Instance, public_key: str) -> None:
         public_key = public_key.strip()
@@ -78,23 +73,22 @@ class InstanceConnect:
                 f"another way and add this line to ~{instance.user}/.ssh/authorized_keys: "
                 f"{public_key}"
             )
-        with self._connection.instance_connect(instance.region) as client:
+        with self._connection.using("ec2-instance-connect", instance.region) as client:
             reply = client.send_ssh_public_key(
                 InstanceId=instance.id, InstanceOSUser=instance.user, SSHPublicKey=public_key
             )
         if not reply.get("Success"):
             raise Throttled(f"EC2 Instance Connect did not take the key for {instance.id}.")
 
+    def _console(self, instance: Instance, is_latest: bool) -> str | None:
+        """Reads the live console, or else the copy that EC2 posts after a start or a stop.
 
-def _console(connection: Connection, instance: Instance, is_latest: bool) -> str | None:
-    """Reads the live console, or else the copy that EC2 posts after a start or a stop.
-
-    None for the first where the type is older than Nitro, and has only the second.
-    """
-    refusals = [Invalid] if is_latest else []  # AWS documents no code for this refusal.
-    with connection.ec2(instance.region) as ec2, ignoring(*refusals):
-        with ignoring(NotFound):  # A new instance may not be listed yet.
-            reply = ec2.get_console_output(InstanceId=instance.id, Latest=is_latest)
-            return reply.get("Output", "")
-        return ""
-    return None
+        None for the first where the type is older than Nitro, and has only the second.
+        """
+        refusals = [Invalid] if is_latest else []  # AWS documents no code for this refusal.
+        with self._connection.ec2(instance.region) as ec2, ignoring(*refusals):
+            with ignoring(NotFound):  # A new instance may not be listed yet.
+                reply = ec2.get_console_output(InstanceId=instance.id, Latest=is_latest)
+                return reply.get("Output", "")
+            return ""
+        return None

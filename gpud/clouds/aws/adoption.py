@@ -1,6 +1,6 @@
 """Lists the account's unmanaged instances, and adopts or releases one by tagging it."""
 
-from gpud.clouds.aws.connection import Connection
+from gpud.clouds.aws.connection import Connected
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.image_records import image_name, login_for, root_device
 from gpud.clouds.aws.instances import (
@@ -30,10 +30,7 @@ from gpud.clouds.interface import Instance, UnmanagedVm
 from gpud.clouds.tags import Tags
 
 
-class Adoption:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Adoption(Connected):
     def unmanaged_vms(self, region: str, owner: str) -> list[UnmanagedVm]:
         with self._connection.ec2(region) as ec2:
             by_request = {

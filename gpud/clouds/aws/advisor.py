@@ -27,10 +27,10 @@ class _Known(Struct):
 
 
 class Advisor:
-    def __init__(self, connection: Connection, folder: Path, url: str) -> None:
+    def __init__(self, connection: Connection, folder: Path) -> None:
         self._connection = connection
         self._path = folder / "advisor.json"
-        self._url = url
+        self._url = connection.settings.advisor_url
         self._lock = threading.Lock()
         self._known: _Known | None = None
         self._tried_at = -math.inf

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from botocore import xform_name
@@ -14,14 +14,13 @@ from gpud.clouds.aws.failures import POLICY, code_of, explain, kind_of
 from gpud.clouds.aws.firewalls import new_group, ssh_from
 from gpud.clouds.aws.images import BootImage, BootImages
 from gpud.clouds.aws.launch_request import launch_request
-from gpud.clouds.aws.listing import Record
 from gpud.clouds.aws.networks import Network, Networks
 from gpud.clouds.aws.prices import Prices
 from gpud.clouds.aws.quotas import fetch_quotas
 from gpud.clouds.aws.saving import registration
 from gpud.clouds.aws.tagging import tag_list
 from gpud.clouds.errors import Invalid, LoginFailed
-from gpud.clouds.findings import run_check
+from gpud.clouds.findings import Verdict, run_check
 from gpud.clouds.interface import Finding, Topic
 from gpud.clouds.tags import Tags
 from pricing.aws_quotas import CPU_ONLY
@@ -69,7 +68,7 @@ class _RegionChecks:
         self._may_launch = False
 
     def findings(self) -> list[Finding]:
-        checks: dict[Topic, Callable[[], Finding]] = {
+        checks: dict[Topic, Callable[[], Verdict]] = {
             "network": self._check_network,
             "image": self._check_image,
             "permissions": self._check_permissions,
@@ -82,20 +81,18 @@ class _RegionChecks:
         except LoginFailed as error:
             return [Finding(topic="login", is_fine=False, detail=str(error))]
 
-    def _check_network(self) -> Finding:
+    def _check_network(self) -> Verdict:
         network = self._network = self._networks.check(self._region)
         kind = "public" if self._settings.public_ip else "private"
         zones = ", ".join(sorted(network.subnets))
-        detail = f"{network.vpc_id} takes machines with {kind} addresses in {zones}."
-        return Finding(topic="network", is_fine=True, detail=detail)
+        return Verdict(True, f"{network.vpc_id} takes machines with {kind} addresses in {zones}.")
 
-    def _check_image(self) -> Finding:
+    def _check_image(self) -> Verdict:
         self._images.refresh(self._region)
         image = self._image = self._images.default(self._region, "x86_64")
-        detail = f"The Deep Learning AMI is {image.id}, of {image.size_gb} GB."
-        return Finding(topic="image", is_fine=True, detail=detail)
+        return Verdict(True, f"The Deep Learning AMI is {image.id}, of {image.size_gb} GB.")
 
-    def _check_permissions(self) -> Finding:
+    def _check_permissions(self) -> Verdict:
         trials = self._trials()
         with self._connection.ec2(self._region) as ec2:
             verdicts = {call: _dry_run(ec2, call, params) for call, params in trials.items()}
@@ -107,39 +104,31 @@ class _RegionChecks:
                 fix += " With `instance_profile`, a launch also needs iam:PassRole."
             if "ec2:CreateSecurityGroup" in denied:
                 fix += " Or name a group in `security_groups` in [clouds.aws]."
-            detail = f"The login may not use {', '.join(denied)}."
-            return Finding(topic="permissions", is_fine=False, detail=detail, fix=fix)
+            return Verdict(False, f"The login may not use {', '.join(denied)}.", fix)
         detail = f"Dry runs of {sum(map(bool, verdicts.values()))} calls were allowed."
-        if unsure := sorted(
-            call for call in {*verdicts, "RunInstances"} if verdicts.get(call) is None
-        ):
+        if unsure := sorted(c for c in {*verdicts, "RunInstances"} if verdicts.get(c) is None):
             detail += f" No verdict could be had on {', '.join(unsure)}."
         if refused:
             needs = ", ".join(f"ec2:{call} (for {_OPTIONAL[call]})" for call in refused)
             detail += f" The login may not use {needs}, which {POLICY} allows."
-        return Finding(topic="permissions", is_fine=self._may_launch or None, detail=detail)
+        return Verdict(self._may_launch or None, detail)
 
-    def _check_self_stop(self) -> Finding:
-        if self._may_launch:
-            detail = "A dry run allowed a spot instance that a power-off stops, with no credential."
-        else:
-            detail = "No dry run of a launch has passed."
-        return Finding(topic="self-stop", is_fine=self._may_launch or None, detail=detail)
+    def _check_self_stop(self) -> Verdict:
+        if not self._may_launch:
+            return Verdict(None, "No dry run of a launch has passed.")
+        detail = "A dry run allowed a spot instance that a power-off stops, with no credential."
+        return Verdict(True, detail)
 
-    def _check_quota(self) -> Finding:
+    def _check_quota(self) -> Verdict:
         quotas = [q for q in fetch_quotas(self._connection, self._region) if q.id not in CPU_ONLY]
         if usable := [f"{quota.free:g} of {quota.name}" for quota in quotas if quota.free]:
-            return Finding(topic="quota", is_fine=True, detail=f"Free vCPUs: {', '.join(usable)}.")
+            return Verdict(True, f"Free vCPUs: {', '.join(usable)}.")
         if any(quota.limit is None for quota in quotas):
-            return Finding(topic="quota", is_fine=None, detail="AWS does not give the GPU quotas.")
-        return Finding(
-            topic="quota",
-            is_fine=False,
-            detail=f"No GPU quota is free in {self._region}.",
-            fix=f"gpud quota request --gpu L4 --cloud aws --region {self._region}",
-        )
+            return Verdict(None, "AWS does not give the GPU quotas.")
+        fix = f"gpud quota request --gpu L4 --cloud aws --region {self._region}"
+        return Verdict(False, f"No GPU quota is free in {self._region}.", fix)
 
-    def _check_prices(self) -> Finding:
+    def _check_prices(self) -> Verdict:
         reading = self._prices.read(self._region)
         if reading.failure:
             raise reading.failure
@@ -147,26 +136,21 @@ class _RegionChecks:
         if unpriced := reading.unpriced:
             more = f" and {len(unpriced) - _MOST_NAMED} more" if unpriced[_MOST_NAMED:] else ""
             detail += f" Left out, with no price: {', '.join(unpriced[:_MOST_NAMED])}{more}."
-        return Finding(topic="prices", is_fine=bool(reading.offers), detail=detail)
+        return Verdict(bool(reading.offers), detail)
 
-    def _trials(self) -> dict[str, Record]:
-        """Returns the parameters of each dry run.
-
-        The ids name nothing, so no call could do harm.
-        """
+    def _trials(self) -> Mapping[str, Mapping[str, object]]:
+        """Returns each dry run's parameters. The ids name nothing, so no call could do harm."""
         tags, network, image = self._tags, self._network, self._image
         instance, volume, snapshot, ami, group, interface, request, vpc = (
             f"{prefix}-{'0' * 17}"
             for prefix in ("i", "vol", "snap", "ami", "sg", "eni", "sir", "vpc")
         )
         name, source = f"gpud-{tags.token}", {"SourceRegion": self._region}
+        instances = {"InstanceIds": [instance]}
         rule = {"GroupId": group, "IpPermissions": ssh_from(self._settings.allow_from)}
-        trials: dict[str, Record] = {
+        trials: dict[str, Mapping[str, object]] = {
             **{call: {} for call in CALLS["ec2"] if call.startswith("Describe")},
-            **{
-                f"{verb}Instances": {"InstanceIds": [instance]}
-                for verb in ("Start", "Stop", "Terminate")
-            },
+            **{f"{verb}Instances": instances for verb in ("Start", "Stop", "Terminate")},
             "AuthorizeSecurityGroupEgress": rule,
             "AuthorizeSecurityGroupIngress": rule,
             "CancelSpotInstanceRequests": {"SpotInstanceRequestIds": [request]},
@@ -190,28 +174,23 @@ class _RegionChecks:
             "RevokeSecurityGroupIngress": rule,
         }
         if self._region in self._settings.security_groups:
-            trials = {
-                call: each for call, each in trials.items() if call not in _ONLY_FOR_OWN_GROUPS
-            }
+            for call in _ONLY_FOR_OWN_GROUPS:
+                del trials[call]
         if network and image:
-            trials["RunInstances"] = dict(
-                launch_request(
-                    self._settings,
-                    tags,
-                    instance_type=_TRIAL_TYPE,
-                    zone=min(network.subnets),
-                    market="spot",
-                    asked_at=time.time(),
-                    image=image,
-                    disk_gb=image.size_gb,
-                    network=network,
-                    group_ids=network.group_ids,
-                )
+            trials["RunInstances"] = launch_request(
+                self._settings,
+                tags,
+                image,
+                network,
+                instance_type=_TRIAL_TYPE,
+                zone=min(network.subnets),
+                market="spot",
+                asked_at=time.time(),
             )
         return trials
 
 
-def _dry_run(ec2: EC2Client, call: str, params: Record) -> bool | None:
+def _dry_run(ec2: EC2Client, call: str, params: Mapping[str, object]) -> bool | None:
     """Says whether the login may make the call.
 
     None if EC2 objects to something else first, such as an id that names nothing.

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from gpud.clouds.aws import access, instances, resources
+from gpud.clouds.aws import instances, resources
+from gpud.clouds.aws.access import Access, read_sent_keys_command
 from gpud.clouds.aws.adoption import Adoption
 from gpud.clouds.aws.checks import Checks
 from gpud.clouds.aws.connection import Connection
@@ -19,7 +20,6 @@ from gpud.clouds.aws.quotas import Quotas
 from gpud.clouds.aws.saving import Saver
 from gpud.clouds.aws.settings import AwsSettings
 from gpud.clouds.interface import Cloud, Instance, LaunchSpec, Resource, StopRecord, Traits
-from gpud.clouds.versions import prices_version
 from pricing.offers import Fees
 from pricing.regions import GROUPS, plain_name
 
@@ -36,19 +36,17 @@ class AwsCloud(Cloud):
     def __init__(self, settings: AwsSettings, folder: Path, login: Mapping[str, str]) -> None:
         """`login` holds the AWS_* variables to follow. Those of this process are not read."""
         self._settings = settings
-        command = access.read_sent_keys_command(settings.vm_metadata_url)
+        command = read_sent_keys_command(settings.vm_metadata_url)
         self.traits = msgspec.structs.replace(self.traits, read_sent_keys=command)
         self._connection = connection = Connection(settings, login)
         self._firewalls = Firewalls(settings.allow_from)
-        version, boot_images = prices_version(settings, login), BootImages(connection, folder)
-        networks = Networks(connection, folder, version)
-        prices = Prices(connection, folder, version, boot_images, networks)
-        self.pricing = prices
+        boot_images, networks = BootImages(connection, folder), Networks(connection, folder)
+        self.pricing = prices = Prices(connection, folder, boot_images, networks)
         self.images = self._saver = Saver(connection, boot_images)
         self.quotas = Quotas(connection)
         self.disks = instances.Disks(connection)
         self.peers = Peers(connection)
-        self.keys = access.InstanceConnect(connection)
+        self.keys = self._access = Access(connection)
         self.recovery = resources.Recovery(connection)
         self.adoption = Adoption(connection)
         self.checks = Checks(connection, networks, boot_images, prices)
@@ -80,10 +78,10 @@ class AwsCloud(Cloud):
             instances.stop(ec2, instance)
 
     def host_keys(self, instance: Instance) -> list[str]:
-        return access.host_keys(self._connection, instance)
+        return self._access.host_keys(instance)
 
     def stop_record(self, instance: Instance) -> StopRecord | None:
-        return access.stop_record(self._connection, instance)
+        return self._access.stop_record(instance)
 
     def resources(self, region: str, owner: str) -> list[Resource]:
         with self._connection.ec2(region) as ec2:

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from botocore import exceptions
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, UnknownRegionError
 
 from gpud.clouds.aws.failures import code_of, explain, kind_of
 from gpud.clouds.aws.settings import AwsSettings
 from gpud.clouds.errors import CloudError, Invalid, LoginFailed, Throttled
+from gpud.clouds.versions import prices_version
 from gpud.errors import suggestion
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class Connection:
 
     def __init__(self, settings: AwsSettings, login: Mapping[str, str]) -> None:
         self.settings = settings
+        self.version = prices_version(settings, login)
         self._login = login
         self._lock = threading.RLock()
         self._clients: dict[tuple[str, str], Any] = {}
@@ -69,25 +70,19 @@ class Connection:
             raise Throttled(str(error)) from None
 
     def ec2(self, region: str) -> AbstractContextManager[EC2Client]:
-        return self._using("ec2", region)
+        return self.using("ec2", region)
 
     def ssm(self, region: str) -> "AbstractContextManager[SSMClient]":
-        return self._using("ssm", region)
+        return self.using("ssm", region)
 
     def iam(self, region: str) -> "AbstractContextManager[IAMClient]":
-        return self._using("iam", region)
-
-    def service_quotas(self, region: str) -> AbstractContextManager[Any]:
-        return self._using("service-quotas", region)
-
-    def instance_connect(self, region: str) -> AbstractContextManager[Any]:
-        return self._using("ec2-instance-connect", region)
+        return self.using("iam", region)
 
     def price_list(self) -> "AbstractContextManager[PricingClient]":
-        return self._using("pricing", "us-east-1")  # it serves the prices of every region
+        return self.using("pricing", "us-east-1")  # it serves the prices of every region
 
     @contextmanager
-    def _using(self, service: str, region: str) -> Iterator[Any]:
+    def using(self, service: str, region: str) -> Iterator[Any]:
         with self._lock:
             key = self._access_key()
             # In another account, a listing would say that every instance is gone.
@@ -148,21 +143,17 @@ class Connection:
 
     def _client(self, service: str, region: str) -> Any:
         if (service, region) not in self._clients:
-            self._check_region(region)
             try:
+                self._session.get_partition_for_region(region)
                 client = self._session.boto3.client(service, region)  # type: ignore[call-overload]
+            except UnknownRegionError:
+                nearest = suggestion(region, self._session.get_available_regions("ec2"))
+                raise Invalid(f"AWS has no region {region!r:.60}.{nearest}") from None
             except (BotoCoreError, ValueError) as error:
                 self._files_read = None
                 raise Invalid(f"The AWS settings cannot be used: {error}") from None
             self._clients[service, region] = client
         return self._clients[service, region]
-
-    def _check_region(self, region: str) -> None:
-        try:
-            self._session.get_partition_for_region(region)
-        except exceptions.UnknownRegionError:
-            nearest = suggestion(region, self._session.get_available_regions("ec2"))
-            raise Invalid(f"AWS has no region {region!r:.60}.{nearest}") from None
 
     def _failure(self, kind: type[CloudError], message: str) -> CloudError:
         with self._lock:
@@ -180,6 +171,13 @@ class Connection:
     def _file_versions(self) -> list[tuple[int, int, int]]:
         found = (os.stat(path) for path in self._session.files if os.path.isfile(path))
         return [(status.st_ino, status.st_size, status.st_mtime_ns) for status in found]
+
+
+class Connected:
+    """The base of the parts of the adapter that hold nothing but the connection."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
 
 def _sdk_errors() -> tuple[type[Exception], ...]:

@@ -92,12 +92,12 @@ _VAGUE_CODES: tuple[tuple[str, str, type[CloudError]], ...] = (
 
 POLICY = "gpud's docs/permissions/aws.json"
 _PERMISSIONS = f"The permissions that are needed are in {POLICY}."
-MORE_STORAGE = (
+_MORE_STORAGE = (
     "The region's EBS storage quota is used up. Delete volumes there, or ask Service Quotas for "
     "more gp3 storage."
 )
 _FIXES = {
-    "VolumeLimitExceeded": MORE_STORAGE,
+    "VolumeLimitExceeded": _MORE_STORAGE,
     "UnauthorizedOperation": _PERMISSIONS,
     "AccessDenied": _PERMISSIONS,
     "AccessDeniedException": _PERMISSIONS,
@@ -116,6 +116,17 @@ _SETTINGS_TO_FIX = {
     ),
     "iamInstanceProfile": "Correct `instance_profile` in [clouds.aws].",
     "iam:PassRole": "`instance_profile` in [clouds.aws] also needs iam:PassRole on its role.",
+}
+_KMS_KEY = (
+    "The usual cause is the region's default KMS key for EBS: it must be enabled, and your login "
+    "and AWSServiceRoleForEC2Spot need kms:CreateGrant and the other rights in gpud's docs/aws.md."
+)
+# EC2 gives these reasons when it gives up a launch or a start that its API had accepted.
+_BOOT_FIXES = {
+    "Client.InternalError": _KMS_KEY,
+    "Client.InvalidKMSKey": _KMS_KEY,
+    "Client.InvalidSnapshot": "The snapshot behind its image is missing or damaged.",
+    "Client.VolumeLimitExceeded": _MORE_STORAGE,
 }
 _UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
 
@@ -171,6 +182,16 @@ def explain(error: Exception, region: str) -> str:
     if kind_of(error) in (Ineligible, Invalid, QuotaExceeded):
         fixes += [fix for words, fix in _SETTINGS_TO_FIX.items() if words in str(error)]
     return " ".join([f"AWS {region}, {error.operation_name}: {text} ({code}).", *fixes])
+
+
+def boot_failure(reason: dict[str, str]) -> str | None:
+    """Explains a failed boot, but only for causes that would recur in every zone of the region."""
+    # The code can be Server.InternalError, with the true one at the start of the message.
+    code, message = reason.get("Code", ""), reason.get("Message", "")
+    for start, fix in _BOOT_FIXES.items():
+        if code.startswith(start) or message.startswith(start):
+            return f"EC2 could not boot it ({message or code:.200}). {fix.rstrip('.')}"
+    return None
 
 
 def _is_untrusted(error: Exception) -> bool:

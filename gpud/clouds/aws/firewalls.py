@@ -22,8 +22,7 @@ class Firewalls:
     def ensure(self, ec2: EC2Client, vpc_id: str, tags: Tags) -> str:
         """Returns the id of the machine's security group, which is created if it is missing."""
         key = vpc_id, group_name(tags)
-        group_id = self._ids.get(key) or self._create_or_repair(ec2, *key, tags)
-        self._ids[key] = group_id
+        group_id = self._ids[key] = self._ids.get(key) or self._create_or_repair(ec2, *key, tags)
         return group_id
 
     def forget(self, group_id: str) -> None:

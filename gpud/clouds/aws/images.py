@@ -67,10 +67,9 @@ class BootImages:
             return read_image(_record(ec2, image_id))
 
     def for_launch(self, spec: LaunchSpec) -> BootImage:
-        region, image_id = spec.offer.region, spec.image_id
-        if image_id is None:
-            return self.default(region, spec.offer.arch)
-        return self._with_id(region, image_id)
+        if spec.image_id is None:
+            return self.default(spec.offer.region, spec.offer.arch)
+        return self._with_id(spec.offer.region, spec.image_id)
 
     def default(self, region: str, arch: str) -> BootImage:
         known = recall(self._path(region, arch), BootImage)

@@ -4,13 +4,11 @@ import re
 from datetime import UTC, datetime
 
 from botocore.exceptions import ClientError
-from msgspec import Struct
 
-from gpud.clouds.aws.connection import Connection, EC2Client
-from gpud.clouds.aws.failures import code_of, ignoring
+from gpud.clouds.aws.connection import Connected, EC2Client
+from gpud.clouds.aws.failures import boot_failure, code_of, ignoring
 from gpud.clouds.aws.image_records import root_device
-from gpud.clouds.aws.listing import Record, describe, describe_any_of
-from gpud.clouds.aws.state_reasons import boot_failure
+from gpud.clouds.aws.listing import Owned, Record, describe, describe_any_of, owned
 from gpud.clouds.aws.stop_rules import (
     disk_outlives,
     ec2_can_stop,
@@ -18,7 +16,7 @@ from gpud.clouds.aws.stop_rules import (
     is_spot,
     power_off_ends,
 )
-from gpud.clouds.aws.tagging import LOGIN_KEY, labels_of, memo_of, owned_by, tags_of, where
+from gpud.clouds.aws.tagging import LOGIN_KEY, labels_of, memo_of, tags_of, where
 from gpud.clouds.errors import Invalid, NotFound, Throttled
 from gpud.clouds.interface import Instance, InstanceState, StopCause
 from gpud.clouds.tags import Tags
@@ -51,28 +49,13 @@ _CHANGED_AT = re.compile(r"\((\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) (?:GMT|UTC)\)")
 _WRONG_STATE = {"IncorrectInstanceState", "IncorrectSpotRequestState"}
 
 
-class Fleet(Struct):
-    """An owner's instances and spot requests, each with the tags that it has or should have."""
-
-    instances: list[tuple[Record, Tags]]
-    requests: dict[str, tuple[Record, Tags]]
-
-
-def survey(ec2: EC2Client, owner: str) -> Fleet:
-    """Lists an owner's instances and spot requests.
+def survey(ec2: EC2Client, owner: str) -> tuple[list[Owned], dict[str, Owned]]:
+    """Lists an owner's instances and spot requests, each with the tags that it has or should have.
 
     Either an instance or its request may be untagged, so each is also found through the other.
     """
-    requests = {
-        request[REQUEST_ID]: (request, tags)
-        for request in describe(ec2, "request", owned_by(owner))
-        if (tags := tags_of(request))
-    }
-    instances = [
-        (record, tags)
-        for record in describe(ec2, "instance", owned_by(owner))
-        if (tags := tags_of(record))
-    ]
+    requests = {each[REQUEST_ID]: (each, tags) for each, tags in owned(ec2, "request", owner)}
+    instances = owned(ec2, "instance", owner)
     listed = {record["InstanceId"] for record, _ in instances}
     behind = {record[REQUEST_ID]: tags for record, tags in instances if REQUEST_ID in record}
     untagged = behind.keys() - requests.keys()
@@ -82,17 +65,16 @@ def survey(ec2: EC2Client, owner: str) -> Fleet:
     for record in describe_any_of(ec2, "instance", "spot-instance-request-id", replaced):
         if record["InstanceId"] not in listed and tags_of(record) is None:
             instances.append((record, requests[record[REQUEST_ID]][1]))
-    return Fleet(instances, requests)
+    return instances, requests
 
 
 def list_instances(ec2: EC2Client, owner: str, is_public: bool) -> list[Instance]:
-    fleet, region = survey(ec2, owner), ec2.meta.region_name
-    requests = {key: request for key, (request, _) in fleet.requests.items()}
-    disk_ids = [disk["VolumeId"] for record, _ in fleet.instances if (disk := root_device(record))]
+    instances, requests = survey(ec2, owner)
+    disk_ids = [disk["VolumeId"] for record, _ in instances if (disk := root_device(record))]
     sizes = {v["VolumeId"]: v["Size"] for v in describe_any_of(ec2, "disk", "volume-id", disk_ids)}
-    listed = []
-    for record, tags in fleet.instances:
-        request = requests.get(record.get(REQUEST_ID, ""))
+    listed, region = [], ec2.meta.region_name
+    for record, tags in instances:
+        request, _ = requests.get(record.get(REQUEST_ID, ""), (None, None))
         disk_gb = sizes.get(root_device(record).get("VolumeId"))
         may_end = _power_off_may_end(ec2, record, request)
         listed.append(read_instance(record, tags, region, request, disk_gb, is_public, may_end))
@@ -100,10 +82,7 @@ def list_instances(ec2: EC2Client, owner: str, is_public: bool) -> list[Instance
 
 
 def _power_off_may_end(ec2: EC2Client, record: Record, request: Record | None) -> bool:
-    """Says whether a power-off would terminate an adopted instance.
-
-    If EC2 will not say, it assumes so.
-    """
+    """Says whether a power-off would terminate an adopted instance, or EC2 will not tell."""
     if record["State"]["Name"] == "terminated" or not _adopted_login(record, request):
         return False
     with ignoring(NotFound, "UnauthorizedOperation"):
@@ -160,7 +139,7 @@ def read_instance(
         market="spot" if is_spot(record) else "on-demand",
         private_address=private,
         memo=memo_of(record),
-        boot_failure=boot_failure(record) if cause else None,
+        boot_failure=boot_failure(record.get("StateReason", {})) if cause else None,
         is_billed_stopping=False,
     )
 
@@ -207,10 +186,7 @@ def stop(ec2: EC2Client, instance: Instance) -> None:
             raise
 
 
-class Disks:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Disks(Connected):
     def grow_disk(self, instance: Instance, size_gb: int) -> None:
         with self._connection.ec2(instance.region) as ec2:
             if instance.disk_id is None:

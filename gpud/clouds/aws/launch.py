@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
@@ -38,21 +39,13 @@ _NEW_IMAGE_PAUSES_S = (1, 2, 4, 8, 16)
 _BAD_PARAMETER = ("InvalidInput", "InvalidParameter", "InvalidRequest", "InvalidTime", "Validation")
 
 
+@dataclass
 class Launcher:
-    def __init__(
-        self,
-        connection: Connection,
-        networks: Networks,
-        images: BootImages,
-        firewalls: Firewalls,
-        saver: Saver,
-    ) -> None:
-        self._connection = connection
-        self._settings = connection.settings
-        self._networks = networks
-        self._images = images
-        self._firewalls = firewalls
-        self._saver = saver
+    _connection: Connection
+    _networks: Networks
+    _images: BootImages
+    _firewalls: Firewalls
+    _saver: Saver
 
     def launch(self, spec: LaunchSpec) -> Instance:
         region = spec.offer.region
@@ -77,11 +70,14 @@ class Launcher:
             image = self._images.for_launch(spec)
         if spec.disk_gb and spec.disk_gb < image.size_gb:
             raise Invalid(f"The image needs a disk of {image.size_gb} GB, not {spec.disk_gb}.")
-        group_ids = network.group_ids or [self._own_group(spec, network)]
-        if instance := self._run(spec, image, network, group_ids):
+        disk_gb = spec.disk_gb if spec.image_id else image.size_gb + spec.free_disk_gb
+        image = structs.replace(image, size_gb=disk_gb or image.size_gb)
+        if not network.group_ids:
+            network = structs.replace(network, group_ids=[self._own_group(spec, network)])
+        if instance := self._run(spec, image, network):
             return instance
         self._create_spot_role(spec.offer.region)
-        if instance := self._run(spec, image, network, group_ids):
+        if instance := self._run(spec, image, network):
             return instance
         raise Throttled("AWS has not finished creating the account's role for spot instances.")
 
@@ -94,41 +90,33 @@ class Launcher:
             self._networks.forget(region)
             raise Throttled(str(error)) from None
 
-    def _run(
-        self, spec: LaunchSpec, image: BootImage, network: Network, group_ids: list[str]
-    ) -> Instance | None:
+    def _run(self, spec: LaunchSpec, image: BootImage, network: Network) -> Instance | None:
         """Runs the instance. Returns None if the account lacks EC2's role for spot instances."""
-        offer = spec.offer
-        if spec.image_id:
-            disk_gb = spec.disk_gb or image.size_gb
-        else:
-            disk_gb = image.size_gb + spec.free_disk_gb
+        offer, settings = spec.offer, self._connection.settings
         request = launch_request(
-            self._settings,
+            settings,
             spec.tags,
+            image,
+            network,
             instance_type=offer.instance_type,
             zone=offer.zone,
             market=offer.market,
             asked_at=spec.asked_at,
-            image=image,
-            disk_gb=disk_gb,
-            network=network,
-            group_ids=group_ids,
             memo=spec.memo,
         )
         scratch_paths = [SCRATCH_PATH] if offer.scratch_gb else []
-        endpoints = CloudEndpoints(name="aws", metadata_url=self._settings.vm_metadata_url)
+        endpoints = CloudEndpoints(name="aws", metadata_url=settings.vm_metadata_url)
         user_data = compressed(cloud_config(spec, scratch_paths, endpoints))
         request["UserData"] = user_data  # type: ignore[typeddict-item]  # botocore takes bytes too.
         with self._connection.ec2(offer.region) as ec2:
             try:
-                return self._read(_run_instance(ec2, request), spec, disk_gb)
+                return self._read(_run_instance(ec2, request), spec, image.size_gb)
             except ClientError as error:
                 code = code_of(error)
                 if code == SPOT_ROLE_MISSING:
                     return None
                 if code in ("InvalidGroup.NotFound", "InvalidSubnetID.NotFound"):
-                    self._firewalls.forget(group_ids[0])
+                    self._firewalls.forget(network.group_ids[0])
                     self._networks.forget(offer.region)
                     raise Throttled(explain(error, offer.region)) from None
                 if code.startswith("InvalidAMIID."):
@@ -144,12 +132,10 @@ class Launcher:
 
         It exists even if this look-up fails, so a failure is an `OutcomeUnknown`.
         """
-        region = spec.offer.region
+        with_token = where("client-token", *client_tokens(spec.tags.token))
         try:
-            with self._connection.ec2(region) as ec2:
-                records = describe(
-                    ec2, "instance", where("client-token", *client_tokens(spec.tags.token))
-                )
+            with self._connection.ec2(spec.offer.region) as ec2:
+                records = describe(ec2, "instance", with_token)
         except CloudError as error:
             raise OutcomeUnknown(f"An earlier try launched an instance. {error}") from None
         if not records:
@@ -158,7 +144,7 @@ class Launcher:
         return self._read(first, spec, None)
 
     def _read(self, record: Record, spec: LaunchSpec, disk_gb: int | None) -> Instance:
-        is_public = self._settings.public_ip
+        is_public = self._connection.settings.public_ip
         return read_instance(record, spec.tags, spec.offer.region, None, disk_gb, is_public)
 
     def _create_spot_role(self, region: str) -> None:

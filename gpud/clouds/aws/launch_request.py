@@ -33,25 +33,23 @@ def client_tokens(token: str) -> tuple[str, str]:
 def launch_request(
     settings: AwsSettings,
     tags: Tags,
+    image: BootImage,
+    network: Network,
     *,
     instance_type: str,
     zone: str,
     market: Market,
     asked_at: float,
-    image: BootImage,
-    disk_gb: int,
-    network: Network,
-    group_ids: list[str],
     memo: str = "",
 ) -> "RunInstancesRequestTypeDef":
-    """Builds the whole request but for its user data."""
+    """Builds the whole request but for its user data. The disk gets the size of `image`."""
     labels = tag_at_creation(tags, "instance", memo=memo)
     labels += tag_at_creation(tags, "volume", memo=memo, more={BOOT_MODE_KEY: image.boot_mode})
     labels += tag_at_creation(tags, "network-interface")
     interface: InstanceNetworkInterfaceSpecificationTypeDef = {
         "DeviceIndex": 0,
         "SubnetId": network.subnets[zone],
-        "Groups": group_ids,
+        "Groups": network.group_ids,
         "AssociatePublicIpAddress": settings.public_ip,
         "DeleteOnTermination": True,
     }
@@ -68,7 +66,7 @@ def launch_request(
                 "DeviceName": image.root_device,
                 "Ebs": {
                     "VolumeType": "gp3",
-                    "VolumeSize": disk_gb,
+                    "VolumeSize": image.size_gb,
                     "Encrypted": True,
                     "DeleteOnTermination": False,
                 },

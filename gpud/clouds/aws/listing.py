@@ -4,10 +4,12 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from gpud.clouds.aws.connection import EC2Client
-from gpud.clouds.aws.tagging import where
+from gpud.clouds.aws.tagging import owned_by, tags_of, where
+from gpud.clouds.tags import Tags
 from pricing.aws import MOST_FILTER_VALUES, batches
 
 Record = dict[str, Any]
+Owned = tuple[Record, Tags]
 
 _PAGE_SIZE = 100  # the most that every listing takes
 _CALLS: dict[str, tuple[Any, str, dict[str, object]]] = {
@@ -26,6 +28,10 @@ _CALLS: dict[str, tuple[Any, str, dict[str, object]]] = {
 
 def describe(ec2: EC2Client, kind: str, filters: object) -> list[Record]:
     return list(stream(ec2, kind, filters))
+
+
+def owned(ec2: EC2Client, kind: str, owner: str) -> list[Owned]:
+    return [(each, tags) for each in stream(ec2, kind, owned_by(owner)) if (tags := tags_of(each))]
 
 
 def stream(ec2: EC2Client, kind: str, filters: object) -> Iterator[Record]:

@@ -38,11 +38,10 @@ class Network(Struct, frozen=True, kw_only=True):
 
 
 class Networks:
-    def __init__(self, connection: Connection, folder: Path, version: str) -> None:
+    def __init__(self, connection: Connection, folder: Path) -> None:
         self._connection = connection
         self._settings = connection.settings
         self._folder = folder
-        self._version = version
 
     def get(self, region: str) -> Network:
         known = self.last_seen(region)
@@ -50,7 +49,7 @@ class Networks:
 
     def last_seen(self, region: str) -> Network | None:
         known = recall(self._path(region), Network)
-        return known if known and known.version == self._version else None
+        return known if known and known.version == self._connection.version else None
 
     def refresh(self, region: str) -> Network | None:
         """Checks a network that was chosen or used before, so that a launch seldom has to."""
@@ -78,7 +77,7 @@ class Networks:
             is_chosen=region in self._settings.networks,
             subnets={subnet["AvailabilityZone"]: subnet["SubnetId"] for subnet in subnets},
             group_ids=group_ids,
-            version=self._version,
+            version=self._connection.version,
             checked_at=time.time(),
         )
         remember(self._path(region), network)

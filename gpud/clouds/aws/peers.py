@@ -9,7 +9,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from gpud.clouds.aws.connection import Connection, EC2Client
+from gpud.clouds.aws.connection import Connected, EC2Client
 from gpud.clouds.aws.failures import code_of, ignoring
 from gpud.clouds.aws.firewalls import group_name, new_group, own_group
 from gpud.clouds.aws.instances import find_record
@@ -26,10 +26,7 @@ _LISTING_WAS_STALE = (
 )
 
 
-class Peers:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Peers(Connected):
     def allow_peers(self, instance: Instance, addresses: Sequence[str]) -> None:
         with self._connection.ec2(instance.region) as ec2:
             _allow(ec2, instance, addresses)

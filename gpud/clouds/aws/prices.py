@@ -41,19 +41,14 @@ class Reading(Struct):
 
 class Prices:
     def __init__(
-        self,
-        connection: Connection,
-        folder: Path,
-        version: str,
-        images: BootImages,
-        networks: Networks,
+        self, connection: Connection, folder: Path, images: BootImages, networks: Networks
     ) -> None:
         self._connection = connection
         self._folder = folder
-        self._version = version
+        self._version = connection.version
         self._images = images
         self._networks = networks
-        self._advisor = Advisor(connection, folder, connection.settings.advisor_url)
+        self._advisor = Advisor(connection, folder)
         self._readers = ThreadPoolExecutor(_READERS, "aws-prices")
 
     def prices_version(self) -> str:

@@ -1,12 +1,12 @@
 """A region's vCPU quotas, what uses them, and requests for more."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
 
-from gpud.clouds.aws.connection import Connection, EC2Client
+from gpud.clouds.aws.connection import Connected, Connection, EC2Client
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.instances import REQUEST_ID
 from gpud.clouds.aws.listing import Record, describe_any_of, stream
@@ -29,10 +29,7 @@ class _Holder(Struct):
     market: Market
 
 
-class Quotas:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Quotas(Connected):
     needs = staticmethod(needs)
 
     def read_quotas(self, region: str) -> list[Quota]:
@@ -46,7 +43,7 @@ class Quotas:
 
     def request_quota(self, quota: Quota, new_limit: float) -> QuotaRequest:
         which = {"ServiceCode": "ec2", "QuotaCode": quota.id}
-        with self._connection.service_quotas(quota.region) as client:
+        with self._connection.using("service-quotas", quota.region) as client:
             history = client.get_paginator("list_requested_service_quota_change_history_by_quota")
             records = history.paginate(**which).search("RequestedQuotas[]")
             record = next((each for each in records if each and each["Status"] in _OPEN), None)
@@ -62,20 +59,21 @@ class Quotas:
         return request
 
     def follow_quota_request(self, request: QuotaRequest) -> QuotaRequest:
-        with self._connection.service_quotas(request.quota.region) as client:
+        with self._connection.using("service-quotas", request.quota.region) as client:
             reply = client.get_requested_service_quota_change(RequestId=request.id)
             return _read_request(client, reply["RequestedQuota"], request.quota)
 
 
 def fetch_quotas(connection: Connection, region: str) -> list[Quota]:
-    with connection.service_quotas(region) as client:
+    with connection.using("service-quotas", region) as client:
         limits = {code: _limit(client, code) for code in NAMES}
     if limits[P5_SPOT] is None:
         del limits[P5_SPOT]
     shares: dict[str, list[tuple[int, str]]] = {code: [] for code in limits}
     with connection.ec2(region) as ec2:
         holders = list(_holders(ec2))
-        vcpus = _vcpus(ec2, {each.instance_type for each in holders})
+        types = describe_any_of(ec2, "type", "instance-type", {h.instance_type for h in holders})
+        vcpus = {each["InstanceType"]: each["VCpuInfo"]["DefaultVCpus"] for each in types}
     for each in holders:
         if code := quota_code(each.instance_type, each.market, limits):
             shares[code].append((vcpus.get(each.instance_type, 0), each.name))
@@ -109,11 +107,6 @@ def _holders(ec2: EC2Client) -> Iterator[_Holder]:
 def _name(record: Record, record_id: str) -> str:
     tags = tags_of(record)
     return f"{tags.machine_name} of {tags.owner}" if tags else record_id
-
-
-def _vcpus(ec2: EC2Client, types: Collection[str]) -> dict[str, int]:
-    records = describe_any_of(ec2, "type", "instance-type", types)
-    return {record["InstanceType"]: record["VCpuInfo"]["DefaultVCpus"] for record in records}
 
 
 def _quota(region: str, code: str, limit: float | None, shares: list[tuple[int, str]]) -> Quota:

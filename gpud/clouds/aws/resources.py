@@ -1,17 +1,18 @@
 """Finding and deleting all that gpud created in a region."""
 
+from itertools import chain
+
 from gpud.clouds.aws.boot_modes import BOOT_MODE_KEY, mode_of, tagged_mode
-from gpud.clouds.aws.connection import Connection, EC2Client
+from gpud.clouds.aws.connection import Connected, EC2Client
 from gpud.clouds.aws.failures import ignoring
 from gpud.clouds.aws.image_records import root_device
 from gpud.clouds.aws.instances import NOT_GONE, REQUEST_ID, survey
-from gpud.clouds.aws.listing import Record, describe, describe_any_of, stream
+from gpud.clouds.aws.listing import Owned, Record, describe, describe_any_of, owned, stream
 from gpud.clouds.aws.stop_rules import is_live
 from gpud.clouds.aws.tagging import (
     ANY_OWNER,
     as_tags,
     memo_of,
-    owned_by,
     packed_memo,
     tag_list,
     tags_of,
@@ -31,20 +32,20 @@ _ID_FIELDS: dict[ResourceKind, str] = {
 
 
 def list_resources(ec2: EC2Client, owner: str) -> list[Resource]:
-    fleet = survey(ec2, owner)
-    found: dict[tuple[ResourceKind, str], tuple[Record, Tags | None]] = {
-        ("request", key): pair for key, pair in fleet.requests.items() if is_live(pair[0])
+    instances, requests = survey(ec2, owner)
+    found: dict[tuple[ResourceKind, str], Owned] = {
+        ("request", key): pair for key, pair in requests.items() if is_live(pair[0])
     }
     root_tags = {}
-    for record, tags in fleet.instances:
+    for record, tags in instances:
         if record["State"]["Name"] != "terminated":
             found["instance", record["InstanceId"]] = record, tags
             if disk := root_device(record):
                 root_tags[disk["VolumeId"]] = tags
     for kind, id_field in _ID_FIELDS.items():
-        for record in describe(ec2, kind, owned_by(owner)):
+        for record, tags in owned(ec2, kind, owner):
             if record.get("State") not in ("deleted", "deregistered"):
-                found[kind, record[id_field]] = record, tags_of(record)
+                found[kind, record[id_field]] = record, tags
     # A replacement's disk has no tags of its own, and a new one may not be listed yet.
     untagged = [key for key in root_tags if ("disk", key) not in found]
     disks = {each["VolumeId"]: each for each in describe_any_of(ec2, "disk", "volume-id", untagged)}
@@ -55,28 +56,20 @@ def list_resources(ec2: EC2Client, owner: str) -> list[Resource]:
             kind=kind,
             id=key,
             region=ec2.meta.region_name,
-            tags=its_tags,
+            tags=tags,
             size_gb=record.get("Size") or record.get("VolumeSize"),  # an image's is its snapshot's
             memo=memo_of(record),
         )
-        for (kind, key), (record, its_tags) in found.items()
-        if its_tags
+        for (kind, key), (record, tags) in found.items()
     ]
 
 
-class Recovery:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
+class Recovery(Connected):
     def owners(self, region: str) -> list[str]:
-        listings = {
-            "instance": ANY_OWNER + NOT_GONE,
-            **dict.fromkeys(["disk", "image", "snapshot"], ANY_OWNER),
-        }
         with self._connection.ec2(region) as ec2:
-            records = (
-                each for kind, wanted in listings.items() for each in stream(ec2, kind, wanted)
-            )
+            instances = stream(ec2, "instance", ANY_OWNER + NOT_GONE)
+            stored = (stream(ec2, kind, ANY_OWNER) for kind in ("disk", "image", "snapshot"))
+            records = chain(instances, *stored)
             return sorted({tags.owner for record in records if (tags := tags_of(record))})
 
     def write_memo(self, resource: Resource, memo: str) -> None:
@@ -87,7 +80,11 @@ class Recovery:
 def delete(ec2: EC2Client, resource: Resource) -> None:
     if resource.kind == "instance":
         for record in _not_ending(ec2, "instance-id", resource.id):
-            _terminate(ec2, record, resource.tags)
+            _secure_disks(ec2, record, resource.tags)
+            if REQUEST_ID in record:  # a live request would launch a replacement
+                ec2.cancel_spot_instance_requests(SpotInstanceRequestIds=[record[REQUEST_ID]])
+            with ignoring(NotFound):
+                ec2.terminate_instances(InstanceIds=[record["InstanceId"]])
         return
     if resource.kind == "request":
         # Cancelling the request of a stopped instance terminates the instance.
@@ -112,14 +109,6 @@ def delete(ec2: EC2Client, resource: Resource) -> None:
 def _not_ending(ec2: EC2Client, name: str, value: str) -> list[Record]:
     states = where("instance-state-name", "pending", "running", "stopping", "stopped")
     return describe(ec2, "instance", where(name, value) + states)
-
-
-def _terminate(ec2: EC2Client, record: Record, tags: Tags) -> None:
-    _secure_disks(ec2, record, tags)
-    if REQUEST_ID in record:  # a live request would launch a replacement
-        ec2.cancel_spot_instance_requests(SpotInstanceRequestIds=[record[REQUEST_ID]])
-    with ignoring(NotFound):
-        ec2.terminate_instances(InstanceIds=[record["InstanceId"]])
 
 
 def _secure_disks(ec2: EC2Client, record: Record, tags: Tags) -> None:

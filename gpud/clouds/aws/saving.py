@@ -39,57 +39,48 @@ class Saver:
         self._made_at.pop(image_id, None)
 
     def save_disk(self, region: str, disk_id: str, arch: str, tags: Tags) -> Image:
-        with self._connection.ec2(region) as ec2:
-            return self._save(ec2, disk_id, arch, tags)
-
-    def copy_image(self, image: Image, source: str, region: str, tags: Tags) -> Image:
-        with self._connection.ec2(region) as ec2:
-            return self._copy(ec2, image, source, tags)
-
-    def _save(self, ec2: EC2Client, disk_id: str, arch: str, tags: Tags) -> Image:
         """Advances a save. Until the image is registered, the result has its snapshot's id."""
-        name = f"gpud-{tags.token}"
-        if image := _made(ec2, name, tags):
-            self._made_at[image.id] = time.monotonic()
-            return image
 
         def begin() -> str:
             mode = volume_mode(ec2, disk_id)
             labels = tag_at_creation(tags, "snapshot", more={BOOT_MODE_KEY: mode} if mode else {})
             return ec2.create_snapshot(VolumeId=disk_id, TagSpecifications=labels)["SnapshotId"]
 
-        snapshot = self._snapshot(ec2, tags, begin)
-        image_id = _register(ec2, name, snapshot.id, arch, tags) if snapshot.ready else None
+        name = f"gpud-{tags.token}"
+        with self._connection.ec2(region) as ec2:
+            if image := _made(ec2, name, tags):
+                self._made_at[image.id] = time.monotonic()
+                return image
+            snapshot = self._snapshot(ec2, tags, begin)
+            image_id = _register(ec2, name, snapshot.id, arch, tags) if snapshot.ready else None
         return structs.replace(snapshot, id=image_id or snapshot.id, ready=False, arch=arch)
 
-    def _copy(self, ec2: EC2Client, image: Image, source: str, tags: Tags) -> Image:
-        """Advances a copy. `ec2` is the client of the destination region."""
-        if source == ec2.meta.region_name:
-            return image
-        if not image.ready:
-            raise Throttled(f"The image {image.id} is not ready to be copied yet.")
+    def copy_image(self, image: Image, source: str, region: str, tags: Tags) -> Image:
+        def begin() -> str:
+            labels = tag_at_creation(tags, "snapshot")
+            return ec2.copy_snapshot(
+                SourceRegion=source, SourceSnapshotId=image.id, TagSpecifications=labels
+            )["SnapshotId"]
+
         name = f"gpud-{tags.token}"
-        if image.id.startswith("snap-"):
-            copy = self._snapshot(
-                ec2,
-                tags,
-                lambda: ec2.copy_snapshot(
+        with self._connection.ec2(region) as ec2:
+            if source == region:
+                return image
+            if not image.ready:
+                raise Throttled(f"The image {image.id} is not ready to be copied yet.")
+            if image.id.startswith("snap-"):
+                copy = self._snapshot(ec2, tags, begin)
+            elif made := _made(ec2, name, tags):
+                copy = made
+            else:
+                reply = ec2.copy_image(
+                    ClientToken=tags.token,
+                    Name=name,
                     SourceRegion=source,
-                    SourceSnapshotId=image.id,
-                    TagSpecifications=tag_at_creation(tags, "snapshot"),
-                )["SnapshotId"],
-            )
-        elif made := _made(ec2, name, tags):
-            copy = made
-        else:
-            reply = ec2.copy_image(
-                ClientToken=tags.token,
-                Name=name,
-                SourceRegion=source,
-                SourceImageId=image.id,
-                TagSpecifications=tag_at_creation(tags, "image", "snapshot"),
-            )
-            copy = Image(id=reply["ImageId"], ready=False)
+                    SourceImageId=image.id,
+                    TagSpecifications=tag_at_creation(tags, "image", "snapshot"),
+                )
+                copy = Image(id=reply["ImageId"], ready=False)
         self._made_at[copy.id] = time.monotonic()
         return structs.replace(image, id=copy.id, ready=copy.ready)
 

@@ -74,10 +74,7 @@ class LoginSession(botocore.session.Session):
         return "us-east-1"  # unlike a region in the settings, it is enabled in every account
 
     def current_keys(self) -> credentials.ReadOnlyCredentials | None:
-        """Returns the login's keys, which botocore renews if that is due.
-
-        None if there is no login.
-        """
+        """Returns the login's keys, which botocore renews if due, or None with no login."""
         try:
             self.get_scoped_config()  # This fails if the profile does not exist.
             found = self.get_credentials()
@@ -263,8 +260,5 @@ def _refuse_to_prompt(prompt: str) -> str:
 
 
 def _retry_only_reads(operation: OperationModel, **_: object) -> bool | None:
-    """Lets the SDK retry reads only.
-
-    Otherwise it would pause and ask a full zone to launch again.
-    """
+    """Lets the SDK retry only reads, or it would pause and ask a full zone to launch again."""
     return None if operation.name.startswith(("Describe", "Get", "Assume")) else False

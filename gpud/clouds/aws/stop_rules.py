@@ -55,10 +55,7 @@ def is_ended_once_stopped(record: Record, request: Record | None) -> bool:
 
 
 def power_off_ends(ec2: EC2Client, instance_id: str) -> bool:
-    """Says whether a power-off terminates the instance.
-
-    No listing shows this, so it takes a call.
-    """
+    """Says whether a power-off terminates the instance, which no listing shows."""
     reply = ec2.describe_instance_attribute(
         InstanceId=instance_id, Attribute="instanceInitiatedShutdownBehavior"
     )

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 
 from gpud.clouds.azure import compute
 from gpud.clouds.azure.agent import Agent
@@ -13,27 +14,27 @@ from gpud.clouds.azure.records import (
     dig,
     disk_id_of,
     id_in,
+    labels_of,
     market_of,
     region_of,
     size_of,
-    tags_of,
     user_of,
     zone_of,
 )
-from gpud.clouds.azure.states import Status, all_statuses
-from gpud.clouds.azure.tagging import Labels, retag
+from gpud.clouds.azure.states import Status, all_statuses, status_in
+from gpud.clouds.azure.tagging import retag
 from gpud.clouds.errors import Invalid, NotFound
 from gpud.clouds.interface import Instance, UnmanagedVm
-from gpud.clouds.tags import Tags
+from gpud.clouds.tags import Labels, Tags, owner_in
 
 _HAS_GPU = re.compile(r"standard_n[cdgv]", re.IGNORECASE)  # NM and NP have other accelerators
 
 
+@dataclass
 class Adoption:
-    def __init__(self, connection: Connection, instances: Instances, agent: Agent) -> None:
-        self._connection = connection
-        self._instances = instances
-        self._agent = agent
+    _connection: Connection
+    _instances: Instances
+    _agent: Agent
 
     def unmanaged_vms(self, region: str, owner: str) -> list[UnmanagedVm]:
         vms = [vm for vm in compute.vms(self._connection) if region_of(vm) == region]
@@ -51,17 +52,12 @@ class Adoption:
         connection, vm = self._connection, compute.get(self._connection, unmanaged.id)
         if dig(vm, "properties", "storageProfile", "osDisk", "osType") == "Windows":
             raise Invalid(f"{vm['name']} runs Windows, and gpud needs Linux.")
-        ours = tags.to_labels() | {USER_TAG: user_of(vm) or self._ask_for_user(vm)}
+        login = {USER_TAG: user_of(vm) or self._ask_for_user(vm)}
 
         def with_ours(labels: Labels) -> Labels:
-            if (theirs := Tags.from_labels(labels)) and theirs.owner != tags.owner:
-                raise Invalid(
-                    f"{vm['name']} or its disk is a gpud machine of {theirs.owner!r:.70}."
-                )
-            return labels | ours
+            return tags.put_on(labels, vm["name"]) | login
 
-        # The VM is tagged first, as cleanup would take a tagged disk with no instance for a
-        # leftover.
+        # The VM is tagged first, as cleanup would take a tagged disk with no VM for a leftover.
         with self._instances.staying_stopped(unmanaged.id):
             retag(connection, unmanaged.id, with_ours)
         try:
@@ -92,9 +88,7 @@ class Adoption:
         """Lists uniform scale sets' VMs, such as Kubernetes nodes, which the VM listing omits."""
         found: list[UnmanagedVm] = []
         with suppress(Denied):
-            for each in compute.listed(
-                self._connection, lambda client: client.virtual_machine_scale_sets.list_all
-            ):
+            for each in compute.listed(self._connection, "virtual_machine_scale_sets.list_all"):
                 is_flexible = dig(each, "properties", "orchestrationMode") == "Flexible"
                 if region_of(each) == region and not is_flexible:
                     found += self._members(each)
@@ -106,18 +100,9 @@ class Adoption:
             "priority": dig(scale_set, "properties", "virtualMachineProfile", "priority"),
         }
         with suppress(NotFound):
-            members = compute.listed(
-                self._connection,
-                lambda client: client.virtual_machine_scale_set_vms.list,
-                *compute.group_and_name(scale_set["id"]),
-                expand="instanceView",
-            )
-            return [
-                _unmanaged_vm(
-                    {**vm, "properties": shared}, Status.of(dig(vm, "properties", "instanceView"))
-                )
-                for vm in members
-            ]
+            method, names = "virtual_machine_scale_set_vms.list", compute.names_in(scale_set["id"])
+            members = compute.listed(self._connection, method, *names, expand="instanceView")
+            return [_unmanaged_vm({**vm, "properties": shared}, status_in(vm)) for vm in members]
         return []
 
 
@@ -131,5 +116,5 @@ def _unmanaged_vm(vm: Record, status: Status) -> UnmanagedVm:
         market=market_of(vm),
         state=status.state,
         has_gpu=bool(_HAS_GPU.match(size_of(vm))),
-        owner=tags.owner if (tags := tags_of(vm)) else None,
+        owner=owner_in(labels_of(vm)),
     )

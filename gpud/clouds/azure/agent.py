@@ -59,10 +59,7 @@ class Agent:
             )
 
     def host_keys(self, vm_id: str, is_new: bool) -> list[str]:
-        """Reads the host keys through the agent.
-
-        Callers poll this, and a stop would queue behind it, so it never waits long.
-        """
+        """Never waits long for the agent, as callers poll this and a stop would queue behind it."""
         script = _AWAIT_OWN_KEYS * is_new + _PRINT_HOST_KEYS
         wait_s = 0 if (vm_id, script) in self._under_way else _QUICK_AGENT_S
         return host_keys_from_console(self._run(vm_id, script, wait_s))
@@ -82,8 +79,7 @@ class Agent:
         deadline = time.monotonic() + (VERDICT_WAIT_S if wait_s is None else wait_s)
         if (headers := self._under_way.pop(key, None)) is None:
             command = RunCommandInput(command_id="RunShellScript", script=script.splitlines())
-            with self._connection.compute() as client:
-                headers = compute.begin(client.virtual_machines.begin_run_command, vm_id, command)
+            headers = compute.begin(self._connection, "run_command", vm_id, command)
         try:
             if (error := rest.outcome(headers, deadline)) is None:
                 raise Throttled(

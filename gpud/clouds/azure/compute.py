@@ -3,41 +3,41 @@
 Requests are the SDK's models. Replies are handed on as `Record`s, like those of other providers.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from operator import attrgetter
+from typing import Any
 
 from gpud.clouds.azure.connection import Connection, Headers, Record, required
 from gpud.clouds.errors import NotFound, OutcomeUnknown
 
-if TYPE_CHECKING:
-    from azure.mgmt.compute import ComputeManagementClient
-
 _OPERATIONS = {
     "disks": "disks",
+    "extensions": "virtual_machine_extensions",
     "images": "images",
     "snapshots": "snapshots",
     "virtualmachines": "virtual_machines",
 }
 
 
-def group_and_name(resource_id: str) -> tuple[str, str]:
+def names_in(resource_id: str) -> tuple[str, ...]:
+    """Returns the names of the resource's group, of any parents and of itself, as the SDK wants."""
     parts = resource_id.split("/")
-    return parts[4], parts[-1]
+    return parts[4], *parts[8::2]
 
 
 def type_of(resource_id: str) -> str:
     return resource_id.lower().split("/")[-2]
 
 
-def operations_for(client: "ComputeManagementClient", resource_id: str) -> Any:
+def _operations(client: object, resource_id: str) -> Any:
     return getattr(client, _OPERATIONS[type_of(resource_id)])
 
 
 def get(connection: Connection, resource_id: str) -> Record:
     """Reads a VM, a disk, a snapshot or a managed image."""
     with connection.compute() as client:
-        record = as_record(operations_for(client, resource_id).get(*group_and_name(resource_id)))
+        record = as_record(_operations(client, resource_id).get(*names_in(resource_id)))
     required(record, "properties")
     return record
 
@@ -50,12 +50,12 @@ def find(connection: Connection, resource_id: str) -> Record | None:
 
 def listed(
     connection: Connection,
-    method: Callable[["ComputeManagementClient"], Callable[..., Iterable[Any]]],
+    method: str,
     *arguments: str,
     only: Callable[[Record], bool] | None = None,
     **options: str | None,
 ) -> list[Record]:
-    """Reads every page of the listing that `method` picks, and keeps what `only` accepts."""
+    """Reads every page of a listing, such as "disks.list", and keeps what `only` accepts."""
 
     def sift(reply: Any) -> None:
         # The SDK takes a page with no list for an empty one, and makes a model of every record,
@@ -65,35 +65,26 @@ def listed(
             records[:] = filter(only, records)
 
     with connection.compute() as client:
-        pages = method(client)(*arguments, raw_response_hook=sift, **options)
+        pages = attrgetter(method)(client)(*arguments, raw_response_hook=sift, **options)
         return [each for each in map(as_record, pages) if only is None or only(each)]
 
 
 def vms(connection: Connection, status_only: str | None = None) -> list[Record]:
     """Lists the whole subscription's VMs, so that changing `resource_group` loses no machine."""
-    return listed(
-        connection, lambda client: client.virtual_machines.list_all, status_only=status_only
-    )
+    return listed(connection, "virtual_machines.list_all", status_only=status_only)
 
 
-def disks(connection: Connection) -> list[Record]:
-    return listed(connection, lambda client: client.disks.list)
-
-
-def snapshots(connection: Connection) -> list[Record]:
-    return listed(connection, lambda client: client.snapshots.list)
-
-
-def begin(method: Callable[..., Any], resource_id: str, *arguments: Any, **options: Any) -> Headers:
-    """Calls one of the SDK's `begin_` methods without its poller, which no deadline can stop."""
+def begin(connection: Connection, verb: str, resource_id: str, *body: Any, **more: Any) -> Headers:
+    """Calls the SDK's `begin_<verb>` on a resource, without its poller, which no deadline stops."""
     headers: list[Headers] = []
-    method(
-        *group_and_name(resource_id),
-        *arguments,
-        polling=False,
-        raw_response_hook=lambda reply: headers.append(reply.http_response.headers),
-        **options,
-    )
+    with connection.compute() as client:
+        getattr(_operations(client, resource_id), f"begin_{verb}")(
+            *names_in(resource_id),
+            *body,
+            polling=False,
+            raw_response_hook=lambda reply: headers.append(reply.http_response.headers),
+            **more,
+        )
     return headers[0]
 
 

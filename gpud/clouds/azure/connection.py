@@ -89,12 +89,12 @@ class Rest:
 
     def register(self, provider: str) -> None:
         """Resource Manager answers this itself, so the provider's own version does not apply."""
-        connection = self._connection
-        link = f"{connection.url}{connection.scope}/providers/{provider}/register"
+        link = f"{self._connection.url}{self._connection.scope}/providers/{provider}/register"
         self.call("POST", link, None, **{"api-version": _API_VERSIONS[""]})
 
-    def wait(self, headers: Headers, deadline: float) -> None:
+    def wait(self, headers: Headers, deadline: float | None = None) -> None:
         """Waits for the operation that a reply began, and raises `Throttled` at the deadline."""
+        deadline = deadline or time.monotonic() + VERDICT_WAIT_S
         if (outcome := self.outcome(headers, deadline)) is None:
             raise Throttled("Azure is still working on an earlier step.")
         if outcome:
@@ -122,6 +122,7 @@ class Connection:
     def __init__(self, settings: AzureSettings, variables: Mapping[str, str]) -> None:
         self.settings = settings
         self.url = settings.management_url.rstrip("/")
+        self._proxies = dict.fromkeys(["http", "https"], settings.proxy) if settings.proxy else None
         self._login = Login(settings, variables, self._http_options)
         self._account: str | None = None
         self._lock = threading.Lock()
@@ -146,10 +147,6 @@ class Connection:
     def id_of(self, resource_type: str, name: str) -> str:
         """Ids are kept in lower case, as Azure varies their case from one reply to the next."""
         return f"{self.group}/providers/{resource_type}/{name}".lower()
-
-    def all(self, resource_type: str) -> list[Record]:
-        """Lists the whole subscription, so that changing `resource_group` loses no machine."""
-        return self.rest.list(f"{self.scope}/providers/Microsoft.{resource_type}")
 
     def ensure_group(self, region: str) -> None:
         if self.rest.find(self.group) is None:
@@ -186,19 +183,15 @@ class Connection:
         if status in (429, 503) and (seconds := headers.get("Retry-After", "")).isdecimal():
             until = time.monotonic() + min(int(seconds), _LONGEST_PAUSE_S)
             self._paused_until[_limit_key(reply.request)] = until
-        mfa_fix = (
-            self._login.mfa_fix(headers.get("WWW-Authenticate", "")) if status in (401, 403) else ""
-        )
+        challenge = headers.get("WWW-Authenticate", "")
+        mfa_fix = self._login.mfa_fix(challenge) if status in (401, 403) else ""
         refusal = failure(details, status, self._login.fix, mfa_fix)
         if status == 401 or isinstance(refusal, LoginFailed):
             self._login.forget_token()
         return refusal
 
     def download_tail(self, signed_url: str) -> str:
-        """Downloads the end of a log in blob storage.
-
-        The link is a secret, and no token goes with it.
-        """
+        """Downloads the end of a log in blob storage. The link is secret, and gets no token."""
         import requests
 
         tail = b""
@@ -302,11 +295,6 @@ class Connection:
         for scheme in ("http://", "https://"):
             session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=32))
         return session
-
-    @property
-    def _proxies(self) -> dict[str, str] | None:
-        proxy = self.settings.proxy
-        return {"http": proxy, "https": proxy} if proxy else None
 
     def _trusted(self) -> str | bool:
         import ssl

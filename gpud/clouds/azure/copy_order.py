@@ -25,7 +25,7 @@ class CopyOrder:
     def turn(self, original: Record, region: str) -> Iterator[bool]:
         """Yields whether the snapshot's copy may begin now, or raises `Invalid` if never."""
         with self._lock:
-            listed, now = compute.snapshots(self._connection), time.monotonic()
+            listed, now = compute.listed(self._connection, "snapshots.list"), time.monotonic()
             self._waiting.pop((id_in(original), region), None)
             of_disk = {id_in(each): each for each in listed if _disk(each) == _disk(original)}
             copies = [each for each in listed if _source(each) in of_disk and _is_copy(each)]
@@ -75,11 +75,8 @@ def is_complete(snapshot: Record) -> bool:
         return False
     if (percent := held.get("completionPercent")) is not None:
         return bool(percent >= 100)
-    age_s = (
-        time.time() - datetime.fromisoformat(taken).timestamp()
-        if (taken := _taken(snapshot))
-        else 0
-    )
+    taken = _taken(snapshot)
+    age_s = time.time() - datetime.fromisoformat(taken).timestamp() if taken else 0
     return not _is_copy(snapshot) or age_s > _FIGURE_COMES_WITHIN_S
 
 

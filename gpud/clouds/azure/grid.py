@@ -2,8 +2,7 @@
 
 from gpud.clouds.azure import compute
 from gpud.clouds.azure.connection import Connection, Record
-from gpud.clouds.azure.names import INSTALL_TAG
-from gpud.clouds.azure.records import dig, id_in, region_of, size_of
+from gpud.clouds.azure.records import INSTALL_TAG, dig, id_in, region_of, size_of
 from gpud.clouds.errors import Invalid, NotFound, Throttled
 
 _EXTENSION = "NvidiaGpuDriverLinux"
@@ -39,9 +38,8 @@ def install(connection: Connection, vm: Record) -> None:
         ),
     )
     try:
-        with connection.compute() as client:
-            add = client.virtual_machine_extensions.begin_create_or_update
-            compute.begin(add, id_in(vm), _EXTENSION, extension)
+        extension_id = f"{id_in(vm)}/extensions/{_EXTENSION}"
+        compute.begin(connection, "create_or_update", extension_id, extension)
     except (Invalid, NotFound) as refusal:
         raise DriverRefused(
             f"The GRID driver cannot be installed, so choose another GPU. {refusal}"

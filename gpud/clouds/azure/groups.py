@@ -10,13 +10,12 @@ import ipaddress
 import json
 import re
 import threading
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from gpud.clouds.azure import compute, networks
-from gpud.clouds.azure.connection import VERDICT_WAIT_S, Connection, Record
+from gpud.clouds.azure.connection import Connection, Record
 from gpud.clouds.azure.failures import Denied, InUse
 from gpud.clouds.azure.instances import Instances
 from gpud.clouds.azure.records import dig, tags_of
@@ -62,8 +61,7 @@ class Groups:
         network_id = self._network_id(spec)
         name = f"{network_id.rpartition('/')[2]}-{tags.machine_id}"
         group_id = connection.id_of("Microsoft.Network/networkSecurityGroups", name)
-        # The security group is made first, as deleting one is what later deletes the shared
-        # network.
+        # The security group is made first, as its deletion is what deletes the shared network.
         begun = networks.put(connection, group_id, region, tags, self._rules([]))
         if (subnet_id := connection.settings.subnets.get(region)) is None:
             subnet_id = networks.subnet_in(network_id)
@@ -86,7 +84,7 @@ class Groups:
             raise Invalid(f"{instance.short_id} was not launched in a group.")
         connection, rules = self._connection, self._rules(sources)
         begun = networks.put(connection, group_id, instance.region, instance.tags, rules)
-        connection.rest.wait(begun, time.monotonic() + VERDICT_WAIT_S)
+        connection.rest.wait(begun)
 
     def leave(self, firewall_id: str) -> None:
         """Deletes the group's shared network if it is empty. Call it before deleting a firewall."""
@@ -102,7 +100,7 @@ class Groups:
                 if self._joining[network_id]:
                     raise InUse("Another node is joining the group's network.")
                 headers = rest.call("DELETE", network_id).headers
-            rest.wait(headers, time.monotonic() + VERDICT_WAIT_S)
+            rest.wait(headers)
 
     def _network_id(self, spec: LaunchSpec) -> str:
         identity = json.dumps([spec.tags.owner, spec.group, spec.offer.region])
@@ -110,11 +108,7 @@ class Groups:
         return self._connection.id_of("Microsoft.Network/virtualNetworks", name)
 
     def _rules(self, peers: Sequence[str]) -> Record:
-        """Builds a node's rules.
-
-        Azure's defaults open every port to the whole network, so these deny all but SSH and the
-        peers.
-        """
+        """Denies all but SSH and the peers, as Azure's defaults open every port to the network."""
         network = {"sourceAddressPrefix": "VirtualNetwork"}
         rules = [
             networks.ssh_rule(self._connection.settings.allow_from),

@@ -88,32 +88,28 @@ class Images:
 
     def save_disk(self, region: str, disk_id: str, arch: str, tags: Tags) -> Image:
         connection = self._connection
-        if (found := _find_snapshot(connection, region, tags)) is None:
-            disk = compute.get(connection, disk_id)
-            # An adopted VM is in another resource group, so gpud's may not exist yet.
-            connection.ensure_group(region)
-            return _begin_snapshot(connection, region, disk, "Copy", tags)
-        return _snapshot_image(found)
+        if found := compute.find(connection, _snapshot_id(connection, region, tags)):
+            return _snapshot_image(found)
+        disk = compute.get(connection, disk_id)
+        # An adopted VM is in another resource group, so gpud's may not exist yet.
+        connection.ensure_group(region)
+        return _begin_snapshot(connection, region, disk, "Copy", tags)
 
     def copy_image(self, image: Image, source: str, region: str, tags: Tags) -> Image:
         connection = self._connection
         if "/snapshots/" not in image.id.lower() or source == region:
-            return find_source(connection, region, image.id).image
-        if (found := _find_snapshot(connection, region, tags)) is None:
-            original = compute.get(connection, image.id)
-            with self._copy_order.turn(original, region) as may_begin:
-                if may_begin:
-                    return _begin_snapshot(connection, region, original, "CopyStart", tags)
-            return Image(id=_snapshot_id(connection, region, tags), ready=False)
-        return _snapshot_image(found)
+            return self.find_image(region, image.id)
+        if found := compute.find(connection, _snapshot_id(connection, region, tags)):
+            return _snapshot_image(found)
+        original = compute.get(connection, image.id)
+        with self._copy_order.turn(original, region) as may_begin:
+            if may_begin:
+                return _begin_snapshot(connection, region, original, "CopyStart", tags)
+        return Image(id=_snapshot_id(connection, region, tags), ready=False)
 
 
 def _snapshot_id(connection: Connection, region: str, tags: Tags) -> str:
     return connection.id_of("Microsoft.Compute/snapshots", f"gpud-{tags.token}-{region}")
-
-
-def _find_snapshot(connection: Connection, region: str, tags: Tags) -> Record | None:
-    return compute.find(connection, _snapshot_id(connection, region, tags))
 
 
 def _begin_snapshot(
@@ -141,8 +137,7 @@ def _begin_snapshot(
         ),
     )
     snapshot_id = _snapshot_id(connection, region, tags)
-    with connection.compute() as client:
-        headers = compute.begin(client.snapshots.begin_create_or_update, snapshot_id, snapshot)
+    headers = compute.begin(connection, "create_or_update", snapshot_id, snapshot)
     if found := compute.find(connection, snapshot_id):
         return _snapshot_image(found)
     if error := connection.rest.outcome(headers, deadline=0):
@@ -193,7 +188,7 @@ def _from_managed_image(connection: Connection, region: str, image_id: str) -> S
 
 
 def _from_gallery(connection: Connection, region: str, version_id: str) -> Source:
-    group, gallery, name, number = version_id.split("/")[4], *version_id.split("/")[8::2]
+    group, gallery, name, number = compute.names_in(version_id)
     with connection.compute() as client:
         definition = client.gallery_images.get(group, gallery, name).as_dict()["properties"]
         version = client.gallery_image_versions.get(group, gallery, name, number).as_dict()
@@ -264,10 +259,7 @@ def _controllers(properties: Record) -> tuple[str, ...]:
 
 
 def _security(properties: Record) -> str:
-    """Returns the security type that an image demands.
-
-    Types that end in "Supported" demand nothing.
-    """
+    """Returns the security type that an image demands. One that ends in "Supported" is optional."""
     needed = {"trustedlaunch": "TrustedLaunch", "confidentialvm": "ConfidentialVM"}
     return needed.get(_feature(properties, "SecurityType").lower(), "")
 

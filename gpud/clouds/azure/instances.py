@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 from gpud.clouds.azure import compute
-from gpud.clouds.azure.compute import begin, group_and_name
 from gpud.clouds.azure.connection import VERDICT_WAIT_S, Connection, Headers, Record
 from gpud.clouds.azure.failures import Denied, failure, kind_of
 from gpud.clouds.azure.records import (
@@ -35,6 +34,7 @@ from gpud.clouds.tags import Tags, memo_in
 _LOGGED = re.compile(
     r"virtualmachines/(start|deallocate|evictspotvm|simulateeviction|write)\b", re.IGNORECASE
 )
+_ALLOCATED = ("starting", "running", "stopped")  # Azure bills a VM in these power states.
 _LOG_SPAN = timedelta(days=89)  # Azure keeps 90
 _LOG_LAG = timedelta(minutes=30)
 _CLOCKS_APART = timedelta(minutes=1)
@@ -48,8 +48,7 @@ class Instances:
         self._connection = connection
         self._stops: dict[str, tuple[str | None, Stop]] = {}  # by VM, with its last change's time
         self._created: dict[str, str] = {}  # by VM, as last read
-        # by VM: creations that the launch did not see finish
-        self._creations: dict[str, Headers] = {}
+        self.creations: dict[str, Headers] = {}  # by VM: those that its launch did not see finish
         self._turns: dict[str, threading.Lock] = {}  # by VM
         self.logs = SerialLogs(connection)
 
@@ -63,9 +62,6 @@ class Instances:
                 found.append(self.read(vm, tags, status if status and status.is_whole else None))
         return found
 
-    def find(self, vm_id: str) -> Record | None:
-        return compute.find(self._connection, vm_id)
-
     def read(self, vm: Record, tags: Tags, status: Status | None = None) -> Instance:
         status = status or self.status(id_in(vm))
         self._created[id_in(vm)] = dig(vm, "properties", "timeCreated") or ""
@@ -75,7 +71,7 @@ class Instances:
         cause: StopCause | None = "guest" if state == "halted" else None
         had_no_room = bool(status.error_code) and kind_of(status.error_code) is NoCapacity
         if state == "running":
-            self._creations.pop(id_in(vm), None)
+            self.creations.pop(id_in(vm), None)
         elif had_no_room and self._was_never_allocated(id_in(vm)):
             state = "gone"
         if state == "gone":
@@ -111,9 +107,9 @@ class Instances:
 
     def start(self, instance: Instance) -> None:
         deadline = time.monotonic() + VERDICT_WAIT_S
-        with self._turn(instance.id), self._connection.compute() as client:
-            self._creations.pop(instance.id, None)
-            headers = begin(client.virtual_machines.begin_start, instance.id)
+        with self._turn(instance.id):
+            self.creations.pop(instance.id, None)
+            headers = compute.begin(self._connection, "start", instance.id)
         error = None
         with suppress(CloudError):  # it was accepted, and listings will tell the rest
             error = self._connection.rest.outcome(headers, deadline)
@@ -132,8 +128,7 @@ class Instances:
         self.deallocate(instance.id)
 
     def deallocate(self, vm_id: str) -> None:
-        with self._connection.compute() as client:
-            begin(client.virtual_machines.begin_deallocate, vm_id)
+        compute.begin(self._connection, "deallocate", vm_id)
 
     @contextmanager
     def staying_stopped(self, resource_id: str) -> Iterator[None]:
@@ -147,15 +142,8 @@ class Instances:
                 yield
             finally:
                 was_stopped = before.state == "stopped" and before.phase != "updating"
-                if was_stopped and self.status(resource_id).power in (
-                    "starting",
-                    "running",
-                    "stopped",
-                ):
+                if was_stopped and self.status(resource_id).power in _ALLOCATED:
                     self.deallocate(resource_id)
-
-    def note_creation(self, vm_id: str, operation: Headers) -> None:
-        self._creations[vm_id] = operation
 
     def created_at(self, vm_id: str) -> float:
         """Returns when the VM was created, or zero if it is too old for Azure to know."""
@@ -176,13 +164,12 @@ class Instances:
         if disk.get("diskState") == "Attached":
             raise Invalid("Azure grows a system disk only while its machine is stopped.")
         wanted = DiskUpdate(properties=DiskUpdateProperties(disk_size_gb=size_gb))
-        with self._connection.compute() as client:
-            headers = begin(client.disks.begin_update, instance.disk_id, wanted)
-        self._connection.rest.wait(headers, time.monotonic() + VERDICT_WAIT_S)
+        headers = compute.begin(self._connection, "update", instance.disk_id, wanted)
+        self._connection.rest.wait(headers)
 
     def status(self, vm_id: str) -> Status:
         with self._connection.compute() as client:
-            view = client.virtual_machines.instance_view(*group_and_name(vm_id))
+            view = client.virtual_machines.instance_view(*compute.names_in(vm_id))
             return Status.of(compute.as_record(view))
 
     def interface(self, vm: Record) -> Record | None:
@@ -194,7 +181,7 @@ class Instances:
 
     def _was_never_allocated(self, vm_id: str) -> bool:
         """Says whether the operation that created the VM failed, whatever power state it shows."""
-        if (operation := self._creations.get(vm_id)) is None:
+        if (operation := self.creations.get(vm_id)) is None:
             return False
         try:
             return bool(self._connection.rest.outcome(operation, deadline=0))
@@ -217,11 +204,11 @@ class Instances:
 
     def _disk_gb(self, disk_id: str | None) -> int | None:
         """Reads the size from the disk itself, as the record of a deallocated VM leaves it out."""
-        size_gb = None
-        if disk_id:
-            with suppress(Denied, Throttled):
-                size_gb = dig(compute.find(self._connection, disk_id), "properties", "diskSizeGB")
-        return size_gb
+        with suppress(Denied, Throttled):
+            disk = compute.find(self._connection, disk_id) if disk_id else None
+            size_gb: int | None = dig(disk, "properties", "diskSizeGB")
+            return size_gb
+        return None
 
     def _last_stop(self, vm: Record, tags: Tags, status: Status) -> Stop:
         """Finds a stop's cause and time in the activity log, as the VM's record lacks them."""

@@ -5,19 +5,18 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from gpud.clouds.azure import compute, grid, images, networks, tagging
-from gpud.clouds.azure.compute import begin
 from gpud.clouds.azure.connection import VERDICT_WAIT_S, Connection, Headers, Record
 from gpud.clouds.azure.failures import Denied, Exists, SecurityRefused, failure
 from gpud.clouds.azure.groups import Groups
 from gpud.clouds.azure.instances import Instances
-from gpud.clouds.azure.names import SHUTDOWN_TAG, disk_id_for, vm_id_of
 from gpud.clouds.azure.prices import Prices
-from gpud.clouds.azure.records import dig, id_in, region_of
+from gpud.clouds.azure.records import SHUTDOWN_TAG, dig, disk_id_for, id_in, region_of, vm_id_of
 from gpud.clouds.azure.resources import Resources
 from gpud.clouds.azure.rights import TO_SCHEDULE_SHUTDOWNS, lacking
 from gpud.clouds.azure.self_stop import SelfStop
@@ -34,43 +33,26 @@ log = logging.getLogger(__name__)
 _CLEANING_WAIT_S = 20
 
 
+@dataclass
 class Launcher:
-    def __init__(
-        self,
-        connection: Connection,
-        prices: Prices,
-        self_stop: SelfStop,
-        instances: Instances,
-        resources: Resources,
-        groups: Groups,
-    ) -> None:
-        self._connection = connection
-        self._prices = prices
-        self._self_stop = self_stop
-        self._instances = instances
-        self._resources = resources
-        self._groups = groups
-        self._locks: dict[str, threading.Lock] = {}  # by machine, whose attempts share a network
-        self._finished: set[str] = set()
-        self._may_list = False
+    _connection: Connection
+    _prices: Prices
+    _self_stop: SelfStop
+    _instances: Instances
+    _resources: Resources
+    _groups: Groups
+    # There is one lock for each machine, as its attempts share a network.
+    _locks: dict[str, threading.Lock] = field(default_factory=dict)
+    _finished: set[str] = field(default_factory=set)
+    _may_list: bool = False
 
     def launch(self, spec: LaunchSpec) -> Instance:
         deadline = time.monotonic() + VERDICT_WAIT_S
         vm_id = vm_id_of(self._connection, spec.tags)
-        starting = Instance(
-            id=vm_id,
-            tags=spec.tags,
-            region=spec.offer.region,
-            zone=spec.offer.zone,
-            state="starting",
-            disk_id=disk_id_for(vm_id),
-            instance_type=spec.offer.instance_type,
-            market=spec.offer.market,
-            memo=spec.memo,
-        )
+        starting = replace(spec.as_starting(vm_id), disk_id=disk_id_for(vm_id))
         joining = self._groups.joining(spec) if spec.group else nullcontext()
         with self._locks.setdefault(spec.tags.machine_id, threading.Lock()), joining:
-            if vm := self._instances.find(vm_id):
+            if vm := compute.find(self._connection, vm_id):
                 with suppress(CloudError):
                     return self._instances.read(vm, spec.tags)
                 return starting
@@ -85,7 +67,7 @@ class Launcher:
 
     def finish(self, vm_id: str) -> None:
         """Adds what needs the VM to exist: its daily shutdown, disk tags and GRID driver."""
-        if vm_id not in self._finished and (vm := self._instances.find(vm_id)):
+        if vm_id not in self._finished and (vm := compute.find(self._connection, vm_id)):
             self._schedule_shutdown(vm)
             tagging.tag_disk(self._connection, vm)
             grid.install(self._connection, vm)
@@ -126,9 +108,8 @@ class Launcher:
     def _begin(self, vm_id: str, vm: "VirtualMachine") -> Headers:
         from azure.core import MatchConditions
 
-        with self._connection.compute() as client:
-            create = client.virtual_machines.begin_create_or_update
-            return begin(create, vm_id, vm, match_condition=MatchConditions.IfMissing)
+        if_missing = {"match_condition": MatchConditions.IfMissing}
+        return compute.begin(self._connection, "create_or_update", vm_id, vm, **if_missing)
 
     @contextmanager
     def _disk_for(self, plan: "Plan", deadline: float) -> Iterator[None]:
@@ -136,10 +117,9 @@ class Launcher:
         if plan.source.reference:
             yield
             return
-        disk_id = disk_id_for(plan.vm_id)
+        disk_id, disk = disk_id_for(plan.vm_id), plan.restored_disk()
         try:
-            with self._connection.compute() as client:
-                headers = begin(client.disks.begin_create_or_update, disk_id, plan.restored_disk())
+            headers = compute.begin(self._connection, "create_or_update", disk_id, disk)
             self._connection.rest.wait(headers, deadline)
             yield
         except (Exists, OutcomeUnknown, Throttled):
@@ -167,10 +147,7 @@ class Launcher:
     def _await_verdict(
         self, spec: LaunchSpec, vm_id: str, headers: Headers, deadline: float
     ) -> None:
-        """Waits for the creation's result.
-
-        The VM exists by now, so an error is raised only after its deletion has begun.
-        """
+        """The VM exists by now, so an error is raised only after its deletion has begun."""
         error = None
         with suppress(CloudError):
             error = self._connection.rest.outcome(headers, deadline)
@@ -178,9 +155,9 @@ class Launcher:
             self._remove(spec, vm_id)
             raise failure(error)
         if error is None:
-            self._instances.note_creation(vm_id, headers)
+            self._instances.creations[vm_id] = headers
         try:
-            if vm := self._instances.find(vm_id):
+            if vm := compute.find(self._connection, vm_id):
                 self._schedule_shutdown(vm)
         except Invalid as refusal:
             self._remove(spec, vm_id)
@@ -196,10 +173,7 @@ class Launcher:
             log.info("%s will be finished before its first login. %s", vm_id, problem)
 
     def _remove(self, spec: LaunchSpec, vm_id: str) -> None:
-        """Deletes a failed VM.
-
-        Whatever remains carries the attempt's tags, and cleanup finds it.
-        """
+        """Deletes a failed VM. Cleanup finds whatever remains by the attempt's tags."""
         try:
             headers = self._resources.delete("instance", vm_id)
         except CloudError as error:

@@ -83,12 +83,10 @@ class Login:
     def forget_token(self) -> None:
         self._expires_at = 0
 
-    def _cli_folder(self) -> Path:
-        return Path(self._variables.get("AZURE_CONFIG_DIR", "~/.azure")).expanduser()
-
     def _cli_subscriptions(self) -> list[dict[str, Any]]:
+        folder = Path(self._variables.get("AZURE_CONFIG_DIR", "~/.azure")).expanduser()
         try:
-            profile = (self._cli_folder() / "azureProfile.json").read_text(encoding="utf-8-sig")
+            profile = (folder / "azureProfile.json").read_text(encoding="utf-8-sig")
             subscriptions: list[dict[str, Any]] = json.loads(profile)["subscriptions"]
         except (OSError, ValueError, KeyError):
             subscriptions = []
@@ -154,13 +152,12 @@ class Login:
         variables, options = self._variables, {**self._http_options(), "retry_total": 0}
         if not self._is_principal:
             return identity.ManagedIdentityCredential(client_id=variables.get("AZURE_CLIENT_ID"))
+        public = identity.AzureAuthorityHosts.AZURE_PUBLIC_CLOUD
+        authority = self._settings.authority_url or variables.get("AZURE_AUTHORITY_HOST", public)
         options |= {
             "tenant_id": variables["AZURE_TENANT_ID"],
             "client_id": variables["AZURE_CLIENT_ID"],
-            "authority": self._settings.authority_url
-            or variables.get(
-                "AZURE_AUTHORITY_HOST", identity.AzureAuthorityHosts.AZURE_PUBLIC_CLOUD
-            ),
+            "authority": authority,
             "disable_instance_discovery": True,  # it would ask the public cloud about any other
         }
         if secret := variables.get("AZURE_CLIENT_SECRET"):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gpud.clouds.azure.connection import Connection, Record
 from gpud.clouds.azure.self_stop import UNFIT, SelfStop
 from gpud.clouds.azure.skus import Sku, read_skus
-from gpud.clouds.errors import CloudError, Invalid, Throttled
+from gpud.clouds.errors import CloudError, Invalid, Throttled, converting
 from gpud.clouds.shared_fetch import SharedFetch
 from pricing import azure
 from pricing.azure_sizes import SIZES, Size
@@ -90,13 +90,9 @@ class Prices:
         return offers
 
     def _prices(self, region: str, size: str | None = None) -> azure.Prices:
-        connection = self._connection
-        try:
-            return azure.read_prices(
-                connection.settings.prices_url, region, connection.feed_opener, size
-            )
-        except PricingError as error:
-            raise Throttled(str(error)) from None
+        url = self._connection.settings.prices_url
+        with converting(PricingError, Throttled):
+            return azure.read_prices(url, region, self._connection.feed_opener, size)
 
     def _unfit(self, afresh: bool = False) -> str | None:
         try:

@@ -50,7 +50,7 @@ class Quotas:
 
     def read_quotas(self, region: str) -> list[Quota]:
         try:
-            rows = compute.listed(self._connection, lambda client: client.usage.list, region)
+            rows = compute.listed(self._connection, "usage.list", region)
             figures = {
                 row["name"]["value"]: (float(row["limit"]), float(row["currentValue"]))
                 for row in rows
@@ -97,12 +97,8 @@ class Quotas:
                 return _request(record["name"], quota, new_limit, record)
         reply = self._ask(quota, new_limit)
         if reply.status_code == 200:
-            return QuotaRequest(
-                id=f"{quota.id}-{time.time():.0f}",
-                quota=quota,
-                new_limit=new_limit,
-                status="granted",
-            )
+            name = f"{quota.id}-{time.time():.0f}"
+            return QuotaRequest(id=name, quota=quota, new_limit=new_limit, status="granted")
         if not (link := reply.headers.get("Location")):
             raise OutcomeUnknown(f"Azure did not name the quota request. {_PORTAL}")
         return _request(urlsplit(link).path.rpartition("/")[2], quota, new_limit, None)

@@ -1,16 +1,19 @@
-"""Reading what all of Azure's resources have in common."""
+"""The names, tags and fields of Azure's resources, by which gpud finds again what it made."""
 
 import re
 from collections.abc import Iterable
 from typing import Any
 
-from gpud.clouds.azure.connection import Record
+from gpud.clouds.azure.connection import Connection, Record
 from gpud.clouds.tags import Tags
 from pricing.offers import Market
 
 DRIVER_TAG = "gpud-driver"  # on disks and images: the kind of NVIDIA driver that they hold
 USER_TAG = "gpud-user"  # on an adopted VM, and on all that is made from its disk: its login
+# These tags record what must be added once the VM exists, as a restarted daemon may have to do it.
+INSTALL_TAG, SHUTDOWN_TAG = "gpud-install", "gpud-daily-shutdown"
 LOGIN_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}"
+SCRATCH_PATH = "/mnt"  # where cloud-init mounts the temporary disk
 
 
 def dig(record: Record | None, *keys: str) -> Any:
@@ -47,11 +50,21 @@ def user_of(record: Record) -> str | None:
     return user if user and re.fullmatch(LOGIN_NAME, user) else None
 
 
+def vm_id_of(connection: Connection, tags: Tags) -> str:
+    """Builds the VM's id from the launch's token, so that a repeated launch finds the same VM."""
+    name = re.sub(r"[^a-z0-9]+", "-", tags.machine_name.lower())[:20].strip("-")
+    return connection.id_of("Microsoft.Compute/virtualMachines", f"gpud-{name}-{_name_end(tags)}")
+
+
+def disk_id_for(vm_id: str) -> str:
+    return vm_id.replace("/microsoft.compute/virtualmachines/", "/microsoft.compute/disks/")
+
+
 def is_adopted(vm_id: str, tags: Tags) -> bool:
-    return not vm_id.endswith(name_ending(tags))
+    return not vm_id.endswith(_name_end(tags))
 
 
-def name_ending(tags: Tags) -> str:
+def _name_end(tags: Tags) -> str:
     return tags.token[:18]
 
 

@@ -1,6 +1,6 @@
 """Finding and deleting all that gpud created or adopted in a region."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -27,10 +27,10 @@ from gpud.clouds.tags import memo_in
 if TYPE_CHECKING:
     from azure.mgmt.compute.models import VirtualMachineUpdate
 
-_COMPUTE: dict[ResourceKind, Callable[[Connection], list[Record]]] = {
-    "instance": compute.vms,
-    "disk": compute.disks,
-    "image": compute.snapshots,
+_COMPUTE: dict[ResourceKind, str] = {
+    "instance": "virtual_machines.list_all",
+    "disk": "disks.list",
+    "image": "snapshots.list",
 }
 _TYPES: dict[ResourceKind, str] = {
     "request": "DevTestLab/schedules",  # a VM's daily shutdown
@@ -82,14 +82,12 @@ class Resources:
     def delete(self, kind: ResourceKind, resource_id: str) -> Headers:
         with suppress(NotFound):
             if kind == "instance":
-                if (vm := self._instances.find(resource_id)) is None:
+                if (vm := compute.find(self._connection, resource_id)) is None:
                     return {}
                 self._spare_attachments(vm)
                 tagging.tag_disk(self._connection, vm)
             if kind in _COMPUTE:
-                with self._connection.compute() as client:
-                    delete = compute.operations_for(client, resource_id).begin_delete
-                    return compute.begin(delete, resource_id)
+                return compute.begin(self._connection, "delete", resource_id)
             if groups.is_shared(resource_id):
                 self._groups.delete_network(resource_id)
                 return {}
@@ -114,10 +112,12 @@ class Resources:
             return dict(zip(kinds, pool.map(self._of_kind, kinds), strict=True))
 
     def _of_kind(self, kind: ResourceKind) -> list[Record]:
+        """Lists the whole subscription, so that changing `resource_group` loses no machine."""
+        connection = self._connection
         if kind in _COMPUTE:
-            return _COMPUTE[kind](self._connection)
+            return compute.listed(connection, _COMPUTE[kind])
         try:
-            return self._connection.all(_TYPES[kind])
+            return connection.rest.list(f"{connection.scope}/providers/Microsoft.{_TYPES[kind]}")
         except Denied:
             if kind in _OPTIONAL:
                 return []

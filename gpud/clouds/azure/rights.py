@@ -11,8 +11,8 @@ DEALLOCATE = "Microsoft.Compute/virtualMachines/deallocate/action"
 OF_THE_IDENTITY = (DEALLOCATE, "Microsoft.Authorization/permissions/read")
 
 
-def _actions(resource_type: str, *verbs: str) -> list[str]:
-    return [f"Microsoft.{resource_type}/{verb}" for verb in verbs]
+def _actions(resource_type: str, *verbs: str) -> tuple[str, ...]:
+    return tuple(f"Microsoft.{resource_type}/{verb}" for verb in verbs)
 
 
 _KEEP = ("read", "write", "delete")
@@ -32,16 +32,16 @@ TO_RUN_MACHINES = (
     *_actions("Insights/eventtypes/values", "read"),
     *_actions("Resources/subscriptions/resourceGroups", "read"),
 )
-TO_AUTHORIZE_KEYS = (*_actions("Compute/virtualMachines", "runCommand/action"),)
-TO_MAKE_NETWORKS = (*_actions("Network/virtualNetworks", *_KEEP, "subnets/join/action"),)
-TO_MAKE_FIREWALLS = (*_actions("Network/networkSecurityGroups", *_JOIN),)
-TO_SCHEDULE_SHUTDOWNS = (*_actions("DevTestLab/schedules", *_KEEP),)
+TO_AUTHORIZE_KEYS = _actions("Compute/virtualMachines", "runCommand/action")
+TO_MAKE_NETWORKS = _actions("Network/virtualNetworks", *_KEEP, "subnets/join/action")
+TO_MAKE_FIREWALLS = _actions("Network/networkSecurityGroups", *_JOIN)
+TO_SCHEDULE_SHUTDOWNS = _actions("DevTestLab/schedules", *_KEEP)
 TO_MAKE_THE_IDENTITY = (
     *_actions("ManagedIdentity/userAssignedIdentities", "write"),
     *_actions("Authorization/roleDefinitions", "read", "write"),
     *_actions("Authorization/roleAssignments", "write"),
 )
-TO_MAKE_THE_GROUP = (*_actions("Resources/subscriptions/resourceGroups", "write"),)
+TO_MAKE_THE_GROUP = _actions("Resources/subscriptions/resourceGroups", "write")
 
 
 def lacking(connection: Connection, actions: Iterable[str]) -> list[str]:

@@ -14,10 +14,10 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from gpud.clouds.azure import rights
 from gpud.clouds.azure.connection import Connection, Record
 from gpud.clouds.azure.failures import Denied, Exists
 from gpud.clouds.azure.records import id_in
+from gpud.clouds.azure.rights import OF_THE_IDENTITY, TO_MAKE_THE_IDENTITY, lacking, not_granted
 from gpud.clouds.errors import CloudError, Invalid, NotFound
 from gpud.clouds.shared_fetch import SharedFetch
 
@@ -60,14 +60,13 @@ class SelfStop:
 
     def make(self, region: str) -> Identity:
         """Creates the identity, its role and the assignment, or whichever is missing."""
-        rest, group = self._connection.rest, self._connection.group
+        rest, group, own_id = self._connection.rest, self._connection.group, self._own_id()
         with self._lock:
-            record = rest.find(self._own_id()) or rest.read(
-                "PUT", self._own_id(), {"location": region}
-            )
+            record = rest.find(own_id) or rest.read("PUT", own_id, {"location": region})
             principal = record["properties"]["principalId"]
+            role = self._find_role() or self._put_role(_guid(group), OF_THE_IDENTITY)
             assignment = {
-                "roleDefinitionId": self._ensure_role(),
+                "roleDefinitionId": id_in(role),
                 "principalId": principal,
                 "principalType": "ServicePrincipal",  # spares the wait for a new one to spread
             }
@@ -93,9 +92,7 @@ class SelfStop:
         """Returns gpud's role, if the login can see it and it lacks a right."""
         with suppress(Denied, NotFound):
             role = None if self._connection.settings.identity else self._find_role()
-            if role and rights.not_granted(
-                role["properties"]["permissions"], rights.OF_THE_IDENTITY
-            ):
+            if role and not_granted(role["properties"]["permissions"], OF_THE_IDENTITY):
                 return role
         return None
 
@@ -111,7 +108,7 @@ class SelfStop:
         group = shlex.quote(connection.settings.resource_group)
         return (
             f"az role definition create {account} "
-            f"--role-definition {self._definition(rights.OF_THE_IDENTITY)}; "
+            f"--role-definition {self._definition(OF_THE_IDENTITY)}; "
             f"az role assignment create {account} --role {self._role_name()} "
             f"--scope {shlex.quote(connection.group)} --assignee-principal-type ServicePrincipal "
             f'--assignee-object-id "$(az identity create {account} --resource-group {group} '
@@ -132,9 +129,7 @@ class SelfStop:
             if rest.list(f"{connection.group}{_AUTHORIZATION}/roleAssignments", **mine):
                 return SelfStopMeans(_identity(record))
         try:
-            return SelfStopMeans(
-                can_make=not rights.lacking(connection, rights.TO_MAKE_THE_IDENTITY)
-            )
+            return SelfStopMeans(can_make=not lacking(connection, TO_MAKE_THE_IDENTITY))
         except Denied:
             raise Invalid(
                 f"This Azure login has no role in the group {connection.settings.resource_group}. "
@@ -146,10 +141,6 @@ class SelfStop:
         scopes = [self._connection.group]
         role = {"Name": self._role_name(), "Actions": actions, "AssignableScopes": scopes}
         return shlex.quote(json.dumps(role))
-
-    def _ensure_role(self) -> str:
-        group = self._connection.group
-        return id_in(self._find_role() or self._put_role(_guid(group), rights.OF_THE_IDENTITY))
 
     def _find_role(self) -> Record | None:
         path = f"{self._connection.group}{_AUTHORIZATION}/roleDefinitions"
@@ -180,7 +171,7 @@ class SelfStop:
 def _actions_of(role: Record) -> list[str]:
     """Returns the actions that the role has, with those that it needs."""
     held = [a for each in role["properties"]["permissions"] for a in each.get("actions", ())]
-    return list(dict.fromkeys([*held, *rights.OF_THE_IDENTITY]))
+    return list(dict.fromkeys([*held, *OF_THE_IDENTITY]))
 
 
 def _identity(record: Record) -> Identity:

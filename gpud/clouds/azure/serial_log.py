@@ -2,7 +2,7 @@
 
 import time
 
-from gpud.clouds.azure.compute import group_and_name
+from gpud.clouds.azure.compute import names_in
 from gpud.clouds.azure.connection import Connection
 from gpud.clouds.azure.failures import Denied
 from gpud.clouds.errors import Invalid, NotFound
@@ -32,7 +32,7 @@ class SerialLogs:
         try:
             with self._connection.compute() as client:
                 links = client.virtual_machines.retrieve_boot_diagnostics_data(
-                    *group_and_name(vm_id), sas_uri_expiration_time_in_minutes=_LINK_LASTS_MINUTES
+                    *names_in(vm_id), sas_uri_expiration_time_in_minutes=_LINK_LASTS_MINUTES
                 )
         except Denied:
             raise

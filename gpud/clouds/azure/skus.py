@@ -51,7 +51,7 @@ class _Details(Struct, rename="camel"):
 def read_skus(connection: Connection, region: str) -> dict[str, Sku]:
     records = compute.listed(
         connection,
-        lambda client: client.resource_skus.list,
+        "resource_skus.list",
         only=lambda record: may_be_offered(str(record.get("name"))),
         filter=f"location eq '{region}'",
     )

@@ -51,6 +51,9 @@ class Status(Struct, frozen=True):
         return _STATES.get(self.power, "starting")
 
 
+def status_in(vm: Record) -> Status:
+    return Status.of(dig(vm, "properties", "instanceView"))
+
+
 def all_statuses(connection: Connection) -> dict[str, Status]:
-    listed = compute.vms(connection, status_only="true")
-    return {id_in(vm): Status.of(dig(vm, "properties", "instanceView")) for vm in listed}
+    return {id_in(vm): status_in(vm) for vm in compute.vms(connection, status_only="true")}

@@ -10,14 +10,13 @@ from gpud.clouds.azure.connection import VERDICT_WAIT_S, Connection, Record
 from gpud.clouds.azure.records import dig, disk_id_of, inherited_from, labels_of, tags_of
 from gpud.clouds.errors import NotFound, Throttled
 from gpud.clouds.interface import Resource
-from gpud.clouds.tags import MEMO_KEYS, OWNER_KEY, memo_in, memo_labels
+from gpud.clouds.tags import OWNER_KEY, Labels, memo_in, with_memo
 
 if TYPE_CHECKING:
     from azure.mgmt.compute.models import DiskUpdate, SnapshotUpdate, VirtualMachineUpdate
 
     Update = DiskUpdate | SnapshotUpdate | VirtualMachineUpdate
 
-Labels = dict[str, str]
 _SETTLED = ("Succeeded", "Failed", "Canceled", None)
 
 
@@ -28,9 +27,7 @@ def update(connection: Connection, record: Record, changes: "Update") -> None:
     """
     if dig(record, "properties", "provisioningState") not in _SETTLED:
         raise Throttled(f"Azure is still working on {record['name']}.")
-    with connection.compute() as client:
-        change = compute.operations_for(client, record["id"]).begin_update
-        headers = compute.begin(change, record["id"], changes)
+    headers = compute.begin(connection, "update", record["id"], changes)
     connection.rest.wait(headers, time.monotonic() + VERDICT_WAIT_S / 2)
 
 
@@ -49,8 +46,7 @@ def tag_disk(connection: Connection, vm: Record) -> None:
         disk = compute.get(connection, disk_id)
         if tags_of(disk) is None:
             changes = _new_tags(disk, labels_of(disk) | _for_disk(vm))
-            with connection.compute() as client:
-                compute.begin(client.disks.begin_update, disk_id, changes)
+            compute.begin(connection, "update", disk_id, changes)
 
 
 def write_memo(connection: Connection, resource: Resource, memo: str) -> None:
@@ -60,8 +56,7 @@ def write_memo(connection: Connection, resource: Resource, memo: str) -> None:
         labels |= _for_disk(compute.get(connection, vm_id))
     if labels.get(OWNER_KEY) != resource.tags.owner:
         raise NotFound(f"{record['name']} no longer has gpud's tags.")
-    labels = {k: v for k, v in labels.items() if k not in MEMO_KEYS} | memo_labels(memo)
-    if labels != labels_of(record):
+    if (labels := with_memo(labels, memo)) != labels_of(record):
         update(connection, record, _new_tags(record, labels))
 
 
@@ -76,4 +71,4 @@ def _new_tags(record: Record, labels: Labels) -> "Update":
 def _for_disk(vm: Record) -> Labels:
     if (tags := tags_of(vm)) is None:
         return {}
-    return tags.to_labels() | memo_labels(memo_in(labels_of(vm))) | inherited_from(vm)
+    return with_memo(tags.to_labels(), memo_in(labels_of(vm))) | inherited_from(vm)

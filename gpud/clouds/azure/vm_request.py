@@ -7,14 +7,21 @@ from msgspec import Struct
 
 from gpud.clouds.azure.connection import Connection
 from gpud.clouds.azure.images import Source
-from gpud.clouds.azure.names import INSTALL_TAG, SCRATCH_PATH, SHUTDOWN_TAG, disk_id_for
-from gpud.clouds.azure.records import DRIVER_TAG, USER_TAG, zone_numbers
+from gpud.clouds.azure.records import (
+    DRIVER_TAG,
+    INSTALL_TAG,
+    SCRATCH_PATH,
+    SHUTDOWN_TAG,
+    USER_TAG,
+    disk_id_for,
+    zone_numbers,
+)
 from gpud.clouds.azure.self_stop import Identity
 from gpud.clouds.azure.skus import Sku
 from gpud.clouds.boot import CloudEndpoints, cloud_config
 from gpud.clouds.errors import Invalid
 from gpud.clouds.interface import LaunchSpec
-from gpud.clouds.tags import memo_labels
+from gpud.clouds.tags import with_memo
 from pricing.azure import FEES
 
 LARGEST_DISK_GB = 4095
@@ -63,13 +70,11 @@ class Plan(Struct, frozen=True, kw_only=True):
         endpoints = CloudEndpoints(
             name="azure",
             metadata_url=connection.settings.vm_metadata_url,
-            management_url=connection.url,
-            resource_id=self.vm_id,
+            vm_url=connection.url + self.vm_id,
             client_id=identity.client_id if identity else "",
         )
-        config = cloud_config(
-            self.spec, [SCRATCH_PATH] if self.sku.size.scratch_gb else [], endpoints
-        )
+        scratch_paths = [SCRATCH_PATH] if self.sku.size.scratch_gb else []
+        config = cloud_config(self.spec, scratch_paths, endpoints)
         properties = models.VirtualMachineProperties(
             hardware_profile=models.HardwareProfile(vm_size=offer.instance_type),
             storage_profile=self._storage(),
@@ -162,7 +167,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     def _labels(self) -> dict[str, str]:
         image = self.source.image
         of_image = {DRIVER_TAG: image.driver, USER_TAG: image.user}
-        labels = self.spec.tags.to_labels() | memo_labels(self.spec.memo)
+        labels = with_memo(self.spec.tags.to_labels(), self.spec.memo)
         return labels | {key: text for key, text in of_image.items() if text}
 
     def _storage(self) -> models.StorageProfile:

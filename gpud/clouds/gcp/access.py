@@ -7,7 +7,7 @@ from gpud.clouds.errors import Invalid
 from gpud.clouds.gcp import oslogin, wire
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.labels import CHANGE_WAIT_S, LOGIN_NAME, afresh_if_stale
-from gpud.clouds.gcp.naming import zonal_path
+from gpud.clouds.gcp.naming import vm_path
 from gpud.clouds.gcp.startup import DEFAULT_USER, USER_KEY
 from gpud.clouds.interface import Instance
 
@@ -38,7 +38,7 @@ class Keys:
     def authorize_key(self, instance: Instance, public_key: str) -> None:
         """The key never expires, as Google's agent takes sudo from a user who has no key left."""
         key = " ".join(public_key.split()[:2])
-        vm = self._api.get(zonal_path("instances", instance.id), wire.Vm)
+        vm = self._api.get(vm_path(instance.id), wire.Vm)
         if vm.status != "RUNNING":
             raise Invalid(f"{vm.name} takes a new key only while it runs.")
         if not _has_os_login(self._api, vm):
@@ -71,7 +71,7 @@ def _users_in(metadata: wire.Metadata) -> list[str]:
 
 
 def _change_keys(api: Api, instance_id: str, change: Callable[[list[str]], list[str]]) -> None:
-    path = zonal_path("instances", instance_id)
+    path = vm_path(instance_id)
 
     def attempt() -> None:
         metadata = api.get(path, wire.Vm).metadata

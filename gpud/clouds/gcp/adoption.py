@@ -6,10 +6,10 @@ from gpud.clouds.errors import Invalid, NotFound
 from gpud.clouds.gcp import access, wire
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.instances import Instances, boot_disk_id, market_of, state_of, type_of
-from gpud.clouds.gcp.labels import LOGIN_KEY, Labels, login_label, relabel
-from gpud.clouds.gcp.naming import zonal_path
+from gpud.clouds.gcp.labels import LOGIN_KEY, login_label, relabel
+from gpud.clouds.gcp.naming import vm_path, zonal_path
 from gpud.clouds.interface import Instance, UnmanagedVm
-from gpud.clouds.tags import Tags
+from gpud.clouds.tags import Labels, Tags, owner_in
 
 
 class Adoption:
@@ -32,20 +32,18 @@ class Adoption:
             )
             for zone, scope in self._api.by_zone("instances", region).scopes
             for vm in scope.instances
-            if (theirs := _owner_in(vm.labels)) != owner
+            if (theirs := owner_in(vm.labels)) != owner
         ]
 
     def adopt(self, unmanaged: UnmanagedVm, tags: Tags) -> Instance:
-        path = zonal_path("instances", unmanaged.id)
+        path = vm_path(unmanaged.id)
         vm = self._api.get(path, wire.Vm)
         if any({"type": "WINDOWS"} in disk.guest_os_features for disk in vm.disks if disk.boot):
             raise Invalid(f"{vm.name} runs Windows, and gpud needs Linux.")
-        ours = tags.to_labels() | login_label(access.login_of(self._api, vm))
+        login = login_label(access.login_of(self._api, vm))
 
         def with_ours(labels: Labels) -> Labels:
-            if (theirs := _owner_in(labels)) not in (None, tags.owner):
-                raise Invalid(f"{vm.name} or its disk is a gpud machine of {theirs!r:.70}.")
-            return labels | ours
+            return tags.put_on(labels, vm.name) | login
 
         # The VM is labelled first, as cleanup would take a labelled disk with no VM for a leftover.
         relabel(self._api, path, with_ours)
@@ -63,13 +61,9 @@ class Adoption:
             access.take_back_keys(self._api, instance.id)
         if instance.disk_id:
             _unlabel(self._api, zonal_path("disks", instance.disk_id), instance.tags)
-        _unlabel(self._api, zonal_path("instances", instance.id), instance.tags)
+        _unlabel(self._api, vm_path(instance.id), instance.tags)
 
 
 def _unlabel(api: Api, path: str, tags: Tags) -> None:
     with suppress(NotFound):
         relabel(api, path, lambda labels: tags.taken_off(labels, LOGIN_KEY))
-
-
-def _owner_in(labels: Labels) -> str | None:
-    return tags.owner if (tags := Tags.from_labels(labels)) else None

@@ -7,6 +7,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import requests
@@ -48,10 +49,7 @@ class Api:
 
     @property
     def project(self) -> str:
-        """Returns the project, which is fixed at the first success.
-
-        Otherwise a change of gcloud's project would hide the machines.
-        """
+        """The first project found stays, as a change of gcloud's would hide the machines."""
         with self._project_lock:
             self._project = self._project or self._find_project()
             return self._project
@@ -61,19 +59,14 @@ class Api:
         fix = "Set project under [clouds.gcp] to an id from `gcloud projects list`."
         if not re.fullmatch(PROJECT_ID, project):
             raise LoginFailed(f"{project!r:.60} is not the id of a GCP project. {fix}")
+        self._is_pinned, path = True, f"projects/{project}"
         try:
-            return self._settle_version(f"projects/{project}").name
+            with suppress(Invalid):  # Google may not accept the pinned API version.
+                return self._compute("get", path, wire.Project, None).name
+            self._is_pinned = False
+            return self._compute("get", path, wire.Project, None).name
         except NotFound:
             raise LoginFailed(f"GCP has no project {project}. {fix}") from None
-
-    def _settle_version(self, path: str) -> wire.Project:
-        """Reads the project, and learns whether Google accepts the pinned API version."""
-        self._is_pinned = True
-        try:
-            return self._compute("get", path, wire.Project, None)
-        except Invalid:
-            self._is_pinned = False
-            return self._compute("get", path, wire.Project, None)
 
     def call(
         self, method: str, url: str, shape: type[Shape], body: object = None, **query: Any
@@ -122,10 +115,9 @@ class Api:
         return self.compute("get", path, shape)
 
     def find(self, path: str, shape: type[Shape]) -> Shape | None:
-        try:
+        with suppress(NotFound):
             return self.get(path, shape)
-        except NotFound:
-            return None
+        return None
 
     def metadata(self) -> wire.Metadata:
         """Returns the project's metadata, which its VMs inherit."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from gpud.clouds.findings import run_check
+from gpud.clouds.findings import Verdict, run_check
 from gpud.clouds.gcp import oslogin, permissions
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.images import find_image
@@ -14,11 +14,7 @@ from gpud.clouds.interface import Finding, Topic
 _USUAL_DISK_GB = 120
 _MOST_NAMED = 8
 _GRANT = "Have an administrator grant the role in docs/permissions/gcp-role.yaml."
-_SELF_STOP = Finding(
-    topic="self-stop",
-    is_fine=True,
-    detail="A power-off ends a VM's compute billing, and takes no permission.",
-)
+_SELF_STOP = Verdict(True, "A power-off ends a VM's compute billing, and takes no permission.")
 
 
 class Checks:
@@ -27,25 +23,19 @@ class Checks:
 
     def run_checks(self, region: str, owner: str) -> list[Finding]:
         api, prices, quotas = self._api, self._prices, self._quotas
-        checks: dict[Topic, Callable[[], Finding]] = {
+        checks: dict[Topic, Callable[[], Verdict]] = {
             "permissions": lambda: _permissions(api),
-            "network": lambda: _fine(
-                "network", f"Machines join {check_network(api, region).subnet}."
-            ),
-            "image": lambda: _fine("image", f"Machines boot {find_image(api, 'default').id}."),
+            "network": lambda: Verdict(True, f"Machines join {check_network(api, region).subnet}."),
+            "image": lambda: Verdict(True, f"Machines boot {find_image(api, 'default').id}."),
             "quota": lambda: _disk_quota(quotas, region),
             "prices": lambda: _prices(prices, region),
+            "self-stop": lambda: _SELF_STOP,
         }
         # Permissions that the login may not test may well be there.
-        found = [run_check(topic, check, topic != "permissions") for topic, check in checks.items()]
-        return [*found, _SELF_STOP]
+        return [run_check(topic, check, topic != "permissions") for topic, check in checks.items()]
 
 
-def _fine(topic: Topic, detail: str) -> Finding:
-    return Finding(topic=topic, is_fine=True, detail=detail)
-
-
-def _permissions(api: Api) -> Finding:
+def _permissions(api: Api) -> Verdict:
     settings, uses_os_login = api.settings, oslogin.is_in_use(api)
     needed = {
         permissions.MACHINES: True,
@@ -61,32 +51,31 @@ def _permissions(api: Api) -> Finding:
         fix = _GRANT
         if set(essential) <= set(permissions.OWN_FIREWALL):
             fix += " Or name an existing rule as firewall under [clouds.gcp]."
-        detail = f"The login lacks {', '.join(essential)}."
-        return Finding(topic="permissions", is_fine=False, detail=detail, fix=fix)
+        return Verdict(False, f"The login lacks {', '.join(essential)}.", fix)
     detail = f"The login can run machines{', through OS Login' if uses_os_login else ''}."
     if lacking:
         detail += f" Without {', '.join(lacking)}, some quotas and policies show only at launch."
-    return _fine("permissions", detail)
+    return Verdict(True, detail)
 
 
-def _disk_quota(quotas: Quotas, region: str) -> Finding:
+def _disk_quota(quotas: Quotas, region: str) -> Verdict:
     """Checks the disk quota, which no offer accounts for. A new project has room for two disks."""
     metric = quotas.metrics(region).get("SSD_TOTAL_GB")
     if metric is None:
-        return Finding(topic="quota", is_fine=None, detail=f"{region}'s quotas cannot be read.")
+        return Verdict(None, f"{region}'s quotas cannot be read.")
     free_gb = max(metric.limit - metric.usage, 0)
     detail = f"{region} has room for {free_gb:.0f} GB more of disks (SSD_TOTAL_GB)."
     if free_gb >= _USUAL_DISK_GB:
-        return _fine("quota", detail)
+        return Verdict(True, detail)
     fix = "Raise it at https://console.cloud.google.com/iam-admin/quotas, or use a smaller --disk."
-    return Finding(topic="quota", is_fine=False, detail=detail, fix=fix)
+    return Verdict(False, detail, fix)
 
 
-def _prices(prices: Prices, region: str) -> Finding:
+def _prices(prices: Prices, region: str) -> Verdict:
     offers, unpriced = prices.survey(region)
     if not unpriced:
-        return _fine("prices", f"All {len(offers)} offers in {region} are priced.")
+        return Verdict(True, f"All {len(offers)} offers in {region} are priced.")
     rest = f"; and {len(unpriced) - _MOST_NAMED} more" if len(unpriced) > _MOST_NAMED else ""
     named = "; ".join(unpriced[:_MOST_NAMED]) + rest
     detail = f"Left out of {region}'s offers, as the catalog has no price for a part: {named}."
-    return Finding(topic="prices", is_fine=False, detail=detail)
+    return Verdict(False, detail)

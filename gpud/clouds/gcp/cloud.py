@@ -13,6 +13,7 @@ from gpud.clouds.gcp.quotas import Quotas
 from gpud.clouds.gcp.saving import Saver
 from gpud.clouds.gcp.settings import GcpSettings
 from gpud.clouds.gcp.startup import SCRATCH_PATH
+from gpud.clouds.gcp.vm_request import IMAGE_GB
 from gpud.clouds.interface import Cloud, Instance, LaunchSpec, Resource, StopRecord, Traits
 from gpud.clouds.versions import prices_version
 from pricing.offers import Fees
@@ -22,7 +23,7 @@ class GcpCloud(Cloud):
     name = "gcp"
     traits = Traits(
         # As in us-central1. The address of a spot machine costs half of this.
-        fees=Fees(disk_gb_month=0.10, ip_per_hour=0.005, image_gb=20, egress_gb=0.12),
+        fees=Fees(disk_gb_month=0.10, ip_per_hour=0.005, image_gb=IMAGE_GB, egress_gb=0.12),
         poll_s=2,
         listing_lag_s=30,
         scratch_path=SCRATCH_PATH,
@@ -37,11 +38,11 @@ class GcpCloud(Cloud):
         self.disks = self._instances = Instances(api)
         self.peers = groups.Peers(api)
         self.keys = access.Keys(api)
-        self.recovery = resources.Recovery(api)
+        self.recovery = self._resources = resources.Resources(api, self._instances)
         self.adoption = adoption.Adoption(api, self._instances)
         self.checks = checks.Checks(api, prices, self._quotas)
         self._output = GuestOutput(api)
-        self._launcher = Launcher(api, self._instances, self.traits.fees.image_gb)
+        self._launcher = Launcher(api, self._instances)
 
     def account(self) -> str:
         return self._api.project
@@ -74,8 +75,8 @@ class GcpCloud(Cloud):
         return self._output.stop_record(instance)
 
     def resources(self, region: str, owner: str) -> list[Resource]:
-        return resources.list_resources(self._api, region, owner)
+        return self._resources.listed(region, owner)
 
     def delete(self, resource: Resource) -> None:
         with self._quotas.changing():
-            resources.delete(self._api, self._instances, resource)
+            self._resources.delete(resource)

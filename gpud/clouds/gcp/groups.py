@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from gpud.clouds.errors import Invalid, NotFound
 from gpud.clouds.gcp import wire
 from gpud.clouds.gcp.api import Api
-from gpud.clouds.gcp.naming import zonal_path
+from gpud.clouds.gcp.naming import vm_path
 from gpud.clouds.gcp.network import ANYWHERE, PRIORITY, RULE_WAIT_S, add_rule, labels_of, rule_name
 from gpud.clouds.interface import Instance
 from gpud.clouds.tags import TOKEN_KEY, Tags
@@ -23,10 +23,7 @@ _ALL_BUT_SSH = [
 
 
 def shut(api: Api, network: str, region: str, tags: Tags) -> str:
-    """Closes a node's ports, as the default network is open among its VMs.
-
-    It returns the network tag for the instance.
-    """
+    """Closes a node's ports, which the default network leaves open, and returns its network tag."""
     if network.split("/")[1] != api.project:
         raise Invalid(
             f"A job on several nodes needs firewall rules of its own, and those of {network} "
@@ -53,7 +50,7 @@ class Peers:
             ranges = sorted({f"{ipaddress.IPv4Address(each)}/32" for each in addresses})
         except ValueError as error:
             raise Invalid(f"A group's nodes are named by address: {error!s:.100}.") from None
-        vm = api.get(zonal_path("instances", instance.id), wire.Vm)
+        vm = api.get(vm_path(instance.id), wire.Vm)
         network = wire.path_of(vm.network_interfaces[0].network)
         target = _target(network, instance.region, instance.tags)
         if target not in vm.tags.items:

@@ -2,12 +2,13 @@
 
 import time
 
-from gpud.clouds.boot import STOP_ATTRIBUTE, host_keys_from_console, stop_record_from_console
+from gpud.clouds.boot import host_keys_from_console, stop_record_from_console
 from gpud.clouds.errors import Invalid, NotFound, Throttled
 from gpud.clouds.gcp import wire
 from gpud.clouds.gcp.api import Api
-from gpud.clouds.gcp.naming import is_adopted, zonal_path
+from gpud.clouds.gcp.naming import is_adopted, vm_path
 from gpud.clouds.interface import Instance, StopRecord
+from gpud.vm.common.host import STOP_ATTRIBUTE
 
 _ATTRIBUTE_GAP_S = 10  # Google allows ten queries a minute for each VM
 
@@ -24,7 +25,7 @@ class GuestOutput:
         Whoever asks again has found its keys wrong. Google's agent may have replaced them, so
         those that it has published are then added.
         """
-        path = zonal_path("instances", instance.id)
+        path = vm_path(instance.id)
         try:
             console = self._api.compute("get_serial_port_output", path, wire.Console)
         except (NotFound, Throttled):  # it is not running yet
@@ -41,6 +42,7 @@ class GuestOutput:
         return list(dict.fromkeys([*printed, *(self._published_keys(instance) or ())]))
 
     def stop_record(self, instance: Instance) -> StopRecord | None:
+        """Reads the record from a guest attribute, as a stopped VM has no serial output."""
         namespace, key = STOP_ATTRIBUTE.split("/")
         line = (self._attributes(instance, namespace) or {}).get(key, "")
         return stop_record_from_console(line, instance.tags.token)
@@ -54,11 +56,8 @@ class GuestOutput:
         return keys
 
     def _attributes(self, instance: Instance, namespace: str) -> dict[str, str] | None:
-        """Reads guest attributes.
-
-        Returns None if that is forbidden, as by an organisation's policy.
-        """
-        path, query = zonal_path("instances", instance.id), f"{namespace}/"
+        """Reads guest attributes. Returns None if that is forbidden, as by a company's policy."""
+        path, query = vm_path(instance.id), f"{namespace}/"
         try:
             found = self._api.compute(
                 "get_guest_attributes", path, wire.Attributes, query_path=query

@@ -6,7 +6,7 @@ from gpud.clouds.errors import CloudError, Invalid, OutcomeUnknown, Throttled
 from gpud.clouds.gcp import wire
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.labels import login_in
-from gpud.clouds.gcp.naming import owned_by, zonal_path
+from gpud.clouds.gcp.naming import owned_by, vm_path, zonal_path
 from gpud.clouds.gcp.startup import DEFAULT_USER, USER_KEY
 from gpud.clouds.interface import Instance, InstanceState, StopCause
 from gpud.clouds.tags import Tags, memo_in
@@ -58,6 +58,8 @@ class Instances:
         zone, state = wire.last_part(vm.zone), state_of(vm)
         disk, is_managed = _boot_disk(vm), bool(_manager_of(vm))
         interface = next(iter(vm.network_interfaces), wire.Interface())
+        configs = interface.access_configs
+        address = configs[0].nat_ip if configs else interface.network_ip
         ended = vm.last_suspended_timestamp if vm.status == "SUSPENDED" else vm.last_stop_timestamp
         stopped_at = ended.timestamp() if ended and state == "stopped" else None
         return Instance(
@@ -68,7 +70,7 @@ class Instances:
             state=state,
             cause=self._cause(vm, stopped_at) if state in ("stopping", "stopped") else None,
             stopped_at=stopped_at,
-            address=_address(interface) if state != "stopped" else None,
+            address=address if state != "stopped" else None,
             private_address=interface.network_ip if state != "stopped" else None,
             user=login_in(vm.labels) or vm.metadata.get(USER_KEY) or DEFAULT_USER,
             disk_id=boot_disk_id(vm),
@@ -110,7 +112,7 @@ class Instances:
             raise Throttled(f"{instance.id} is still stopping.")
         if state == "stopped":
             verb = "resume" if vm.status == "SUSPENDED" else "start"
-            await_verdict(self._api, self._api.begin(verb, _path(instance.id)), VERDICT_WAIT_S)
+            await_verdict(self._api, self._api.begin(verb, vm_path(instance.id)), VERDICT_WAIT_S)
 
     def stop(self, instance: Instance) -> None:
         vm = self._get(instance.id)
@@ -122,7 +124,7 @@ class Instances:
             self._keep_disks(instance.id, vm)
         # Local SSD goes, as at a power-off or a preemption. Kept, it would be billed out of sight.
         has_ssd = any(disk.type == "SCRATCH" for disk in vm.disks)
-        self._api.change("stop", _path(instance.id), discard_local_ssd=has_ssd or None)
+        self._api.change("stop", vm_path(instance.id), discard_local_ssd=has_ssd or None)
 
     def delete(self, instance_id: str) -> None:
         vm = self._get(instance_id)
@@ -133,14 +135,14 @@ class Instances:
                 f"{vm.name} --zone {wire.last_part(vm.zone)} --no-deletion-protection`."
             )
         self._keep_disks(instance_id, vm)
-        self._api.change("delete", _path(instance_id))
+        self._api.change("delete", vm_path(instance_id))
 
     def _keep_disks(self, instance_id: str, vm: wire.Vm) -> None:
         for disk in vm.disks:
             # Google's console turns `auto_delete` on by default.
             if disk.auto_delete and disk.type != "SCRATCH":
                 keep = {"device_name": disk.device_name, "auto_delete": False}
-                path = _path(instance_id)
+                path = vm_path(instance_id)
                 self._api.complete("set_disk_auto_delete", path, None, VERDICT_WAIT_S, **keep)
 
     def grow_disk(self, instance: Instance, size_gb: int) -> None:
@@ -153,18 +155,11 @@ class Instances:
             self._api.finish(operation, VERDICT_WAIT_S)
 
     def _get(self, instance_id: str) -> wire.Vm:
-        return self._api.get(_path(instance_id), wire.Vm)
-
-
-def _path(instance_id: str) -> str:
-    return zonal_path("instances", instance_id)
+        return self._api.get(vm_path(instance_id), wire.Vm)
 
 
 def await_verdict(api: Api, operation: wire.Operation, wait_s: float) -> wire.Operation:
-    """Waits for an operation that starts billing.
-
-    If following it fails, the outcome is unknown, as the operation goes on.
-    """
+    """Waits for an operation that starts billing, which goes on even if following it fails."""
     try:
         operation = api.wait(operation, wait_s)
     except CloudError as error:
@@ -209,7 +204,3 @@ def _refuse_if_managed(vm: wire.Vm) -> None:
             f"The instance group {manager!r:.70} would replace {vm.name} with a new VM. "
             "Release the machine, and resize the group."
         )
-
-
-def _address(interface: wire.Interface) -> str | None:
-    return interface.access_configs[0].nat_ip if interface.access_configs else interface.network_ip

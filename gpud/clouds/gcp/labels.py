@@ -5,11 +5,10 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from gpud.clouds.errors import NotFound
 from gpud.clouds.gcp import wire
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.failures import Stale
-from gpud.clouds.tags import MEMO_KEYS, OWNER_KEY, memo_labels
+from gpud.clouds.tags import Labels
 
 # This label holds the login name of an adopted VM, also on its disk and images. The name is in base
 # 32, as a label takes no dot or capital.
@@ -17,8 +16,6 @@ LOGIN_KEY = "gpud-login"
 LOGIN_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}"
 CHANGE_WAIT_S = 25
 _TRIES = 3
-
-Labels = dict[str, str]
 
 
 def afresh_if_stale(read_and_write: Callable[[], None]) -> None:
@@ -36,15 +33,6 @@ def relabel(api: Api, path: str, change: Callable[[Labels], Labels]) -> None:
             api.complete("set_labels", path, body, CHANGE_WAIT_S)
 
     afresh_if_stale(attempt)
-
-
-def write_memo(api: Api, path: str, owner: str, memo: str) -> None:
-    def change(labels: Labels) -> Labels:
-        if labels.get(OWNER_KEY) != owner:
-            raise NotFound(f"{wire.last_part(path)} no longer has gpud's labels.")
-        return {k: v for k, v in labels.items() if k not in MEMO_KEYS} | memo_labels(memo)
-
-    relabel(api, path, change)
 
 
 def login_label(user: str | None) -> Labels:

@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -9,7 +10,7 @@ from gpud.clouds.errors import CloudError, Invalid, OutcomeUnknown, before_launc
 from gpud.clouds.gcp import instances, wire
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.failures import AlreadyExists
-from gpud.clouds.gcp.naming import name_for, zonal_path
+from gpud.clouds.gcp.naming import name_for, vm_path
 from gpud.clouds.gcp.vm_request import VmRequest
 from gpud.clouds.interface import Instance, LaunchSpec
 
@@ -17,36 +18,22 @@ _MOST_REPLAYS = 5  # in one call
 
 
 class Launcher:
-    def __init__(self, api: Api, reader: instances.Instances, image_gb: int) -> None:
+    def __init__(self, api: Api, reader: instances.Instances) -> None:
         self._api = api
         self._reader = reader
-        self._image_gb = image_gb
         self._undecided: dict[str, tuple[Instance, wire.Operation]] = {}
         self._later_ids: dict[str, uuid.UUID] = {}  # by token, once a request with it has failed
 
     def launch(self, spec: LaunchSpec) -> Instance:
         deadline = time.monotonic() + instances.VERDICT_WAIT_S
         with before_launch():
-            request = VmRequest(self._api, spec, self._image_gb)
-        offer = spec.offer
-        coming = Instance(
-            id=f"{offer.zone}/{name_for(spec.tags)}",
-            tags=spec.tags,
-            region=offer.region,
-            zone=offer.zone,
-            state="starting",
-            instance_type=offer.instance_type,
-            market=offer.market,
-            memo=spec.memo,
-        )
-        try:
-            operation = self._create(spec, request, deadline)
-        except AlreadyExists:
-            return self._look_up(coming) or replace(coming, state="gone", cause="api")
-        if operation.status == "DONE":
-            return self._look_up(coming) or replace(coming, state="gone", cause="api")
-        self._undecided[coming.id] = coming, operation
-        return self._look_up(coming) or coming
+            request = VmRequest(self._api, spec)
+        coming = spec.as_starting(f"{spec.offer.zone}/{name_for(spec.tags)}")
+        with suppress(AlreadyExists):
+            if (operation := self._create(spec, request, deadline)).status != "DONE":
+                self._undecided[coming.id] = coming, operation
+                return self._look_up(coming) or coming
+        return self._look_up(coming) or replace(coming, state="gone", cause="api")
 
     def unlisted(
         self, region: str, owner: str, listed: list[Instance], unreachable: frozenset[str]
@@ -99,7 +86,7 @@ class Launcher:
 
     def _look_up(self, coming: Instance) -> Instance | None:
         try:
-            vm = self._api.find(zonal_path("instances", coming.id), wire.Vm)
+            vm = self._api.find(vm_path(coming.id), wire.Vm)
             return self._reader.read(vm, coming.tags) if vm else None
         except CloudError as error:
             raise OutcomeUnknown(f"GCP accepted the launch, but then: {error}") from None

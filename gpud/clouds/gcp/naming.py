@@ -19,16 +19,14 @@ def is_adopted(instance_id: str, tags: Tags) -> bool:
     return not instance_id.endswith(tags.token.replace("-", ""))
 
 
-def split_id(zonal_id: str) -> tuple[str, str]:
-    """The zone and name in the id of an instance or a disk."""
+def zonal_path(collection: str, zonal_id: str) -> str:
     if not (parts := re.fullmatch(f"({NAME})/({NAME})", zonal_id)):
         raise NotFound(f"{zonal_id!r:.100} is not a GCP id, which reads ZONE/NAME.")
-    return parts[1], parts[2]
+    return f"zones/{parts[1]}/{collection}/{parts[2]}"
 
 
-def zonal_path(collection: str, zonal_id: str) -> str:
-    zone, name = split_id(zonal_id)
-    return f"zones/{zone}/{collection}/{name}"
+def vm_path(instance_id: str) -> str:
+    return zonal_path("instances", instance_id)
 
 
 def owned_by(owner: str) -> str:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import Struct
 
-from gpud.clouds.errors import Throttled
+from gpud.clouds.errors import Throttled, converting
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.wire import region_of
 from gpud.clouds.shared_fetch import SharedFetch
@@ -73,7 +73,5 @@ class Prices:
     def _rates(self) -> gcp.Rates:
         url = f"{self._api.settings.billing_url.rstrip('/')}/v1/{gcp.COMPUTE_SERVICE}/skus"
         pages = self._api.pages(url, gcp.SkuPage, currencyCode="USD", pageSize=5000)
-        try:
+        with converting(PricingError, Throttled):
             return gcp.read_rates(sku for page in pages for sku in page.skus)
-        except PricingError as error:
-            raise Throttled(str(error)) from None

@@ -15,7 +15,7 @@ from pricing.quotas import Quota
 
 Unit = Literal["vCPUs", "GPUs"]
 
-SERVICE = "compute.googleapis.com"
+_SERVICE = "compute.googleapis.com"
 GLOBAL_QUOTAS: dict[str, Unit] = {"GPUS_ALL_REGIONS": "GPUs", "CPUS_ALL_REGIONS": "vCPUs"}
 _JUSTIFICATION = "GPU machines for research computing, which stop themselves when idle."
 _OBSTACLES = {
@@ -35,7 +35,18 @@ class _Eligibility(wire.Reply):
     ineligibility_reason: str = ""
 
 
-class _Info(wire.Reply):
+class _Details(wire.Reply):
+    value: int = 0
+
+
+class _Slice(wire.Reply):
+    dimensions: dict[str, str] = field(default_factory=dict)
+    details: _Details = field(default_factory=_Details)
+    applicable_locations: tuple[str, ...] = ()
+
+
+class QuotaInfo(wire.Reply):
+    dimensions_infos: tuple[_Slice, ...] = ()
     quota_increase_eligibility: _Eligibility = field(default_factory=_Eligibility)
 
 
@@ -66,10 +77,14 @@ def address_of(quota_id: str, region: str) -> tuple[str, dict[str, str]]:
     return f"{metric.replace('_', '-')}-{scope}", dimensions
 
 
-def quotas_url(api: Api, path: str) -> str:
-    return (
-        f"{api.settings.quotas_url.rstrip('/')}/v1/projects/{api.project}/locations/global/{path}"
-    )
+def quota_info(api: Api, quota_id: str) -> QuotaInfo:
+    path = f"services/{_SERVICE}/quotaInfos/{address_of(quota_id, '')[0]}"
+    return api.call("GET", _url(api, path), QuotaInfo)
+
+
+def _url(api: Api, path: str) -> str:
+    root = api.settings.quotas_url.rstrip("/")
+    return f"{root}/v1/projects/{api.project}/locations/global/{path}"
 
 
 def request_quota(api: Api, quota: Quota, new_limit: float) -> QuotaRequest:
@@ -78,39 +93,39 @@ def request_quota(api: Api, quota: Quota, new_limit: float) -> QuotaRequest:
         raise Invalid(f"The limit of {quota.name} is already {quota.limit:g}.")
     quota_id, dimensions = address_of(quota.id, quota.region)
     name = re.sub(r"[^a-z0-9]+", "-", f"gpud {quota.id} {quota.region or 'global'}".lower())
-    for page in api.pages(quotas_url(api, "quotaPreferences"), _Preferences):
+    for page in api.pages(_url(api, "quotaPreferences"), _Preferences):
         for each in page.quota_preferences:
-            if (each.service, each.quota_id, each.dimensions) == (SERVICE, quota_id, dimensions):
+            if (each.service, each.quota_id, each.dimensions) == (_SERVICE, quota_id, dimensions):
                 if each.reconciling and each.quota_config.preferred_value >= wanted:
                     return _read(each, quota, each.quota_config.preferred_value)
                 name = wire.last_part(each.name)
-    if obstacle := _obstacle(api, quota_id):
+    if obstacle := _obstacle(api, quota.id):
         raise Invalid(f"Google would deny more of {quota.name}, as {obstacle}")
     email = api.settings.contact_email or api.login.email()
     if not email or email.endswith(".gserviceaccount.com"):
         raise Invalid("Google needs a person to write to. Set contact_email under [clouds.gcp].")
     body = {
-        "service": SERVICE,
+        "service": _SERVICE,
         "quotaId": quota_id,
         "dimensions": dimensions,
         "quotaConfig": {"preferredValue": str(wanted)},
         "justification": _JUSTIFICATION,
         "contactEmail": email,
     }
-    url = quotas_url(api, f"quotaPreferences/{name}")
+    url = _url(api, f"quotaPreferences/{name}")
     return _read(api.call("PATCH", url, _Preference, body, allowMissing="true"), quota, wanted)
 
 
 def _obstacle(api: Api, quota_id: str) -> str | None:
     """Returns why Google would deny more quota, if it gives a definite reason."""
     with suppress(Invalid, NotFound):
-        info = api.call("GET", quotas_url(api, f"services/{SERVICE}/quotaInfos/{quota_id}"), _Info)
-        return _OBSTACLES.get(info.quota_increase_eligibility.ineligibility_reason)
+        eligibility = quota_info(api, quota_id).quota_increase_eligibility
+        return _OBSTACLES.get(eligibility.ineligibility_reason)
     return None
 
 
 def follow(api: Api, request: QuotaRequest) -> QuotaRequest:
-    preference = api.call("GET", quotas_url(api, f"quotaPreferences/{request.id}"), _Preference)
+    preference = api.call("GET", _url(api, f"quotaPreferences/{request.id}"), _Preference)
     return _read(preference, request.quota, request.new_limit)
 
 

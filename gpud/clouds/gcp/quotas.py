@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError, LoginFailed
 from gpud.clouds.gcp import quota_requests, wire
 from gpud.clouds.gcp.api import Api
 from gpud.clouds.gcp.instances import market_of, state_of
-from gpud.clouds.gcp.quota_requests import GLOBAL_QUOTAS, SERVICE, Unit, address_of, quotas_url
+from gpud.clouds.gcp.quota_requests import GLOBAL_QUOTAS, QuotaInfo, Unit, address_of
 from gpud.clouds.interface import QuotaRequest
 from gpud.clouds.shared_fetch import SharedFetch
 from gpud.clouds.tags import Tags
@@ -33,26 +33,12 @@ _CAUTION = (
 )
 
 
-class _Details(wire.Reply):
-    value: int = 0
-
-
-class _Slice(wire.Reply):
-    dimensions: dict[str, str] = field(default_factory=dict)
-    details: _Details = field(default_factory=_Details)
-    applicable_locations: tuple[str, ...] = ()
-
-
-class _QuotaInfo(wire.Reply):
-    dimensions_infos: tuple[_Slice, ...] = ()
-
-
 class _Account(Struct):
     """The project's quotas and VMs. None, or a missing entry, stands for what could not be read."""
 
     regions: dict[str, dict[str, wire.Metric]]
     project: dict[str, wire.Metric] | None
-    newer: dict[str, _QuotaInfo | None]
+    newer: dict[str, QuotaInfo | None]
     running: list[wire.Vm]
 
 
@@ -116,9 +102,8 @@ class Quotas:
             running=[vm for vm in vms if state_of(vm) != "stopped"],
         )
 
-    def _quota_info(self, quota_id: str) -> _QuotaInfo | None:
-        url = quotas_url(self._api, f"services/{SERVICE}/quotaInfos/{address_of(quota_id, '')[0]}")
-        return _if_readable(lambda: self._api.call("GET", url, _QuotaInfo))
+    def _quota_info(self, quota_id: str) -> QuotaInfo | None:
+        return _if_readable(lambda: quota_requests.quota_info(self._api, quota_id))
 
 
 def _needs_of_vm(vm: wire.Vm, quotas: Sequence[Quota]) -> list[Need]:
@@ -184,9 +169,8 @@ def _regional(account: _Account, region: str) -> Iterator[Quota]:
         # Google is moving older GPUs to the family quota too.
         is_moved = each.quota == "NVIDIA_L4" and metrics and _own_id(each) not in metrics
         name = each.quota.removeprefix("NVIDIA_").replace("_", " ")
-        yield quota(
-            _family_id(each) if each.has_family_quota or is_moved else _own_id(each), name, "GPUs"
-        )
+        standard_id = _family_id(each) if each.has_family_quota or is_moved else _own_id(each)
+        yield quota(standard_id, name, "GPUs")
         yield quota(_spot_id(each), name, "GPUs")
     yield quota("CPUS", "N1 and E2", "vCPUs")
     yield quota(f"{_SPOT}CPUS", "N1 and E2", "vCPUs")
@@ -207,7 +191,7 @@ def _global(account: _Account) -> Iterator[Quota]:
             )
 
 
-def _limit_in(info: _QuotaInfo | None, quota_id: str, region: str) -> float | None:
+def _limit_in(info: QuotaInfo | None, quota_id: str, region: str) -> float | None:
     """The most specific slice that covers the region applies."""
     wanted = address_of(quota_id, region)[1]
     covering = [

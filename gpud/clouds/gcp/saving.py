@@ -64,11 +64,9 @@ class Saver:
         return Image(id=f"projects/{api.project}/{image_path}", ready=False)
 
     def _create(self, kind: str, tags: Tags, body: Mapping[str, object]) -> None:
-        """Creates a snapshot or an image.
+        """Creates a snapshot or an image. Its name rules out a second copy.
 
-        After a failure, Google answers that request id with the same error for ever.
-
-        So the call after a failure takes a new id. The name still rules out a second copy.
+        Google answers a failed request's id with the same error for ever, so a retry takes another.
         """
         api, first_id = self._api, uuid.uuid5(uuid.UUID(tags.token), kind)
         request_id = str(self._later_ids.get(first_id, first_id))

@@ -14,9 +14,10 @@ from gpud.clouds.gcp.labels import login_label
 from gpud.clouds.gcp.naming import name_for
 from gpud.clouds.gcp.network import check_network, open_firewall
 from gpud.clouds.interface import LaunchSpec
-from gpud.clouds.tags import memo_labels
+from gpud.clouds.tags import with_memo
 from pricing.gcp_shapes import HYPERDISK, recipe_for
 
+IMAGE_GB = 20  # the least that a new disk gets for the default image
 _ALL_APIS = "https://www.googleapis.com/auth/cloud-platform"  # the account's roles set the limits
 _NOTICE_S = 120  # the only length that GCP takes
 # A Hyperdisk's default is higher, and the excess is billed, even while its VM is stopped.
@@ -31,9 +32,9 @@ class _Terms(Struct, frozen=True, kw_only=True):
 
 
 class VmRequest:
-    def __init__(self, api: Api, spec: LaunchSpec, image_gb: int) -> None:
+    def __init__(self, api: Api, spec: LaunchSpec) -> None:
         """All that can be refused beforehand is checked before the firewall rule is made."""
-        self._api, self._spec, self._image_gb = api, spec, image_gb
+        self._api, self._spec = api, spec
         offer = spec.offer
         recipe = recipe_for(offer.instance_type)
         if recipe is None:
@@ -72,9 +73,8 @@ class VmRequest:
     def body(self) -> dict[str, Any]:
         spec, recipe, terms, settings = self._spec, self._recipe, self._terms, self._api.settings
         zone = f"zones/{spec.offer.zone}"
-        entries = startup.metadata(
-            spec, settings.vm_metadata_url, terms.os_login_user, self._image.user
-        )
+        user = self._image.user
+        entries = startup.metadata(spec, settings.vm_metadata_url, terms.os_login_user, user)
         if terms.has_attributes:
             entries["enable-guest-attributes"] = "TRUE"
         if terms.notice_s:
@@ -86,7 +86,7 @@ class VmRequest:
             interface["nic_type"] = "GVNIC"
         body: dict[str, Any] = {
             "name": name_for(spec.tags),
-            "labels": spec.tags.to_labels() | memo_labels(spec.memo),
+            "labels": with_memo(spec.tags.to_labels(), spec.memo),
             "machine_type": f"{zone}/machineTypes/{recipe.machine_type}",
             "disks": [self._boot_disk()],  # bundled local SSDs come unasked
             "network_interfaces": [interface],
@@ -113,13 +113,13 @@ class VmRequest:
         if spec.image_id:
             size_gb = max(image.size_gb or 0, spec.disk_gb or 0)
         else:
-            size_gb = max(image.size_gb or 0, self._image_gb) + spec.free_disk_gb
+            size_gb = max(image.size_gb or 0, IMAGE_GB) + spec.free_disk_gb
         is_snapshot = "/global/snapshots/" in image.id
         contents = {
             "disk_name": f"{name_for(spec.tags)}-disk",
             "disk_size_gb": size_gb,
             "disk_type": f"zones/{spec.offer.zone}/diskTypes/{disk_type}",
-            "labels": spec.tags.to_labels() | memo_labels(spec.memo) | login_label(image.user),
+            "labels": with_memo(spec.tags.to_labels(), spec.memo) | login_label(image.user),
             "source_snapshot" if is_snapshot else "source_image": image.id,
             **(_UNBILLED_PERFORMANCE if disk_type == HYPERDISK else {}),
         }

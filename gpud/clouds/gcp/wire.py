@@ -87,7 +87,7 @@ class Console(Reply):
     contents: str = ""
 
 
-class Labelled(Reply):
+class Labelled(Reply, kw_only=True):
     labels: dict[str, str] = field(default_factory=dict)
     label_fingerprint: str = ""
 
@@ -127,13 +127,12 @@ class GuestAccelerator(Reply):
     accelerator_count: int
 
 
-class Vm(Reply):
+class Vm(Labelled):
     id: int
     name: str
     zone: str
     status: str
     machine_type: str
-    labels: dict[str, str] = field(default_factory=dict)
     metadata: Metadata = field(default_factory=Metadata)
     tags: NetworkTags = field(default_factory=NetworkTags)
     scheduling: Scheduling = field(default_factory=Scheduling)
@@ -146,15 +145,13 @@ class Vm(Reply):
     last_suspended_timestamp: datetime | None = None
 
 
-class Stored(Reply):
+class Stored(Labelled):
     """A disk, a snapshot or an image."""
 
     name: str
     status: str
     self_link: str
-    zone: str = ""
     family: str = ""
-    labels: dict[str, str] = field(default_factory=dict)
     size_gb: int | None = None  # of a disk
     disk_size_gb: int | None = None  # of the other two
     architecture: str = ""

@@ -15,7 +15,7 @@ from contextlib import suppress
 import msgspec
 import psutil
 
-from gpud.clouds.boot import boot_script, stop_record_from_console
+from gpud.clouds.boot import CloudEndpoints, boot_script, stop_record_from_console
 from gpud.clouds.interface import LaunchSpec
 from gpud.clouds.tags import Tags
 from gpud.policy.model import Policy
@@ -36,6 +36,7 @@ from tests.support.waiting import eventually
 
 TOKEN = "00000000-0000-4000-8000-000000000001"
 HOST_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIHostKeyOfTheTests"
+NO_CLOUD = CloudEndpoints(name="")
 SCRATCH = "/opt/dlami/nvme"
 QUIET_GPU = "0, GPU-a, NVIDIA L4, 0, 0, 23034\n"
 BUSY_GPU = "0, GPU-a, NVIDIA L4, 97, 9000, 23034\n"
@@ -110,7 +111,7 @@ class Vm:
     def stand_in(self, place, script):
         self.write(place, f"#!/bin/sh\nroot={shlex.quote(str(self.root))}\n{script}", 0o755)
 
-    def boot(self, policy=DEFAULT, *, start=True, provider=None, **spec):
+    def boot(self, policy=DEFAULT, *, start=True, provider=NO_CLOUD, **spec):
         """Ends the previous boot, if any, and runs the boot script. Gives the launch settings."""
         self.halt()
         if not start:

@@ -57,8 +57,7 @@ class Outside(ThreadingHTTPServer):
         return CloudEndpoints(
             name=name,
             metadata_url=f"{self.url}/vm-1",
-            management_url=self.url,
-            resource_id=VM_ID,
+            vm_url=self.url + VM_ID,
             client_id=client_id,
         )
 

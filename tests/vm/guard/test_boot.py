@@ -16,7 +16,7 @@ from gpud.clouds.interface import StopRecord
 from gpud.policy.stop_reasons import StopReason
 from tests.support.needs import program
 from tests.support.waiting import eventually
-from tests.vm.guard.contained import DEFAULT, HOST_KEY, SCRATCH, launch_spec
+from tests.vm.guard.contained import DEFAULT, HOST_KEY, NO_CLOUD, SCRATCH, launch_spec
 
 BEGIN, END = "-----BEGIN SSH HOST KEY KEYS-----", "-----END SSH HOST KEY KEYS-----"
 
@@ -31,7 +31,7 @@ def test_the_user_data_fits_with_room_to_spare():
 
 def test_the_user_data_holds_no_hook():
     policy = replace(DEFAULT, before_stop="upload --key hush", on_warning="mail --key hush")
-    assert "hush" not in cloud_config(launch_spec(policy))
+    assert "hush" not in cloud_config(launch_spec(policy), [], NO_CLOUD)
 
 
 def test_the_farewell_is_the_last_whole_one_of_that_instance():
@@ -46,11 +46,11 @@ def test_the_farewell_is_the_last_whole_one_of_that_instance():
 
 
 def test_the_user_data_holds_the_key_and_the_script():
-    header, body = cloud_config(launch_spec(), [SCRATCH]).split("\n", 1)
+    header, body = cloud_config(launch_spec(), [SCRATCH], NO_CLOUD).split("\n", 1)
     assert header == "#cloud-config"
     assert json.loads(body) == {
         "ssh_authorized_keys": ["ssh-ed25519 AAAA gpud"],
-        "bootcmd": [["sh", "-c", boot_script(launch_spec(), [SCRATCH])]],
+        "bootcmd": [["sh", "-c", boot_script(launch_spec(), [SCRATCH], NO_CLOUD)]],
     }
 
 

@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from gpud.clouds import boot
-from gpud.clouds.boot import STOP_ATTRIBUTE, CloudEndpoints, stop_record_from_console
-from gpud.vm.common.host import read_launch
+from gpud.clouds.boot import CloudEndpoints, stop_record_from_console
+from gpud.vm.common.host import STOP_ATTRIBUTE, read_launch
 from gpud.vm.common.metadata import metadata_url
 from gpud.vm.guard.providers.notices import Notices
 from gpud.vm.guard.stop.shutdown import let_work_end

@@ -11,8 +11,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from gpud.clouds.boot import POWER_OFF_COMMAND, STOP_ATTRIBUTE, stop_record_from_console
+from gpud.clouds.boot import POWER_OFF_COMMAND, stop_record_from_console
 from gpud.remote.messages import AskHistory, History
+from gpud.vm.common.host import STOP_ATTRIBUTE
 from tests.support.waiting import eventually
 from tests.vm.guard.contained import TOKEN
 
