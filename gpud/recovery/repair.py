@@ -46,9 +46,10 @@ class GuardRepair:
             tries += 1
             try:
                 await self._repair(handle)
-            except Exception as error:  # The machine's alert already says that it is unprotected.
-                name, is_fault = handle.machine.name, not isinstance(error, GpudError)
-                log.warning("%s: its guard was not reinstalled: %s", name, error, exc_info=is_fault)
+            except GpudError as error:  # The machine's alert already says that it is unprotected.
+                log.warning("%s: its guard was not reinstalled: %s", handle.machine.name, error)
+            except Exception:
+                log.exception("the repair of %s's guard failed", handle.machine.name)
             await asyncio.sleep(backoff_s(tries, FIRST_PAUSE_S))
         self._attended.remove(handle)
 
