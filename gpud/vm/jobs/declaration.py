@@ -15,6 +15,18 @@ UV_SETTINGS = r"""^\s*(\[+\s*)?tool\s*\.\s*["']?uv\b|^\s*uv\s*(\.|=\s*\{\s*(sour
 UV_SOURCES = r"uv\s*\.\s*(sources|index)\b|^\s*\[tool\.uv\][^[]*^\s*(sources|index)\b"
 OTHER_SOURCES = r"^\s*\[\[\s*tool\.(poetry|pdm)\.source\s*\]\]"
 
+# This begins a program for the job's own Python, as gpud's may have no TOML parser.
+READ_PROJECT = """\
+import sys
+sys.path = [each for each in sys.path if each]
+try:
+    import tomllib as toml
+except ImportError:
+    from pip._vendor import tomli as toml
+with open("pyproject.toml", encoding="utf-8-sig") as file:
+    project = toml.loads(file.read()).get("project", {})
+"""
+
 _READ_BY_UV = (
     *("pyproject.toml", "uv.toml", ".python-version"),
     *("[!.]*/pyproject.toml", "[!.]*/*/pyproject.toml"),
@@ -76,10 +88,9 @@ def find_declaration() -> Declaration | None:
         declared = Declaration(PYPROJECT, "pyproject.toml")
     else:
         return None
-    is_for_uv = (
-        os.path.isfile("uv.toml") or _has_line(UV_SETTINGS) or declared.file_with(UV_SETTINGS)
-    )
-    return declared._replace(kind=UV) if is_for_uv else declared
+    if os.path.isfile("uv.toml") or _has_line(UV_SETTINGS) or declared.file_with(UV_SETTINGS):
+        return declared._replace(kind=UV)
+    return declared
 
 
 def has_requirements() -> bool:

@@ -13,7 +13,8 @@ from typing import Callable, Iterable
 
 from gpud.vm.common.host import PRIVATE, write_file
 from gpud.vm.jobs.container_files import changed_paths, unpack_own
-from gpud.vm.jobs.order import Refusal
+from gpud.vm.jobs.files import Refusal
+from gpud.vm.jobs.log import log
 
 _LABEL = "gpud.job"
 _IN_CONTAINER = "/run/gpud-variables.sh"
@@ -27,8 +28,8 @@ _FOR_THE_RUNTIME = re.compile(
 
 
 class Docker:
-    def __init__(self, image: str, key: str, variables: dict[str, str]) -> None:
-        """`variables` is the login's environment, in which docker itself runs."""
+    def __init__(self, image: str, key: str, variables: dict[str, str], saved_in: str) -> None:
+        """Docker itself runs with `variables`. A container's new files go to `saved_in`."""
         program = shutil.which("docker", path=variables["PATH"])
         if program is None:
             raise Refusal(
@@ -38,6 +39,7 @@ class Docker:
         self._image = image
         self._label = f"{_LABEL}={key}"
         self._variables = variables
+        self._saved_in = saved_in
         self._options: list[str] = []
         self._hidden: dict[str, str] = {}
         self._hidden_file = ""
@@ -69,10 +71,7 @@ class Docker:
     def configure(
         self, folders: Iterable[str], names: Iterable[str], has_gpus: bool, is_group: bool
     ) -> None:
-        """Sets the run's options.
-
-        Variables are passed by name, to keep values off command lines.
-        """
+        """Sets the run's options. Variables go by name, to keep values off command lines."""
         self._options = [
             *("--init", "--ipc=host", "--ulimit=memlock=-1", f"--label={self._label}"),
             "--log-driver=none",  # Otherwise the disk would hold the log twice.
@@ -95,25 +94,22 @@ class Docker:
             command = ["-c", _LOAD, _IN_CONTAINER, *self._entry_point, *command]
         return [self._program, "run", *options, "--", self._image, *command]
 
-    def remove_containers(self, folder: str, say: Callable[[str], None]) -> None:
-        """Removes the job's containers after copying out their new files.
-
-        A failed copy keeps one.
-        """
+    def remove_containers(self) -> None:
+        """Removes the job's containers after copying out their new files."""
         listing = self._call("ps", "--all", "--quiet", f"--filter=label={self._label}")
         for container in listing.stdout.split():
             self._call("kill", container)
             try:
-                count = self._copy_files(container, folder)
+                count = self._copy_files(container)
             except (OSError, ValueError, tarfile.TarError) as error:
-                say(f"container {container} is kept, as its files could not be copied: {error}")
+                log(f"container {container} is kept, as its files could not be copied: {error}")
                 continue
             if count:
-                say(f"the files that it wrote inside its container are now in {folder}")
+                log(f"the files that it wrote inside its container are now in {self._saved_in}")
             # Its volumes are kept, as they may hold results.
             self._call("rm", "--force", container)
 
-    def _copy_files(self, container: str, folder: str) -> int:
+    def _copy_files(self, container: str) -> int:
         diff = self._call("diff", container)
         told = self._call("inspect", "--format={{json .Mounts}}", container)
         if diff.returncode or told.returncode:
@@ -123,7 +119,7 @@ class Docker:
             command = [self._program, "cp", f"{container}:{path}", "-"]
             with subprocess.Popen(command, stdout=subprocess.PIPE, env=self._variables) as copy:
                 assert copy.stdout
-                count += unpack_own(copy.stdout, path, is_new, folder)
+                count += unpack_own(copy.stdout, path, is_new, self._saved_in)
                 if not is_new:
                     copy.kill()
                 copy.communicate()

@@ -6,7 +6,6 @@ again and installed beside each job, so that none runs the code of an earlier on
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import re
@@ -16,12 +15,13 @@ from pathlib import Path
 from typing import Iterator, NamedTuple
 from urllib.parse import unquote
 
-from gpud.vm.common.host import Host, read_json, read_text, write_json
+from gpud.vm.common.host import read_json, read_text, write_json
 from gpud.vm.jobs.base_python import BasePython
 from gpud.vm.jobs.declaration import (
     CONDA,
     OTHER_SOURCES,
     PYPROJECT,
+    READ_PROJECT,
     REQUIREMENTS,
     UV,
     UV_SOURCES,
@@ -30,12 +30,12 @@ from gpud.vm.jobs.declaration import (
     is_a_package,
     is_a_project,
 )
+from gpud.vm.jobs.files import Refusal
 from gpud.vm.jobs.login import OF_THE_SHELL, TELL, TOLD
-from gpud.vm.jobs.order import Refusal
 from gpud.vm.jobs.steps import JobSteps
 from gpud.vm.jobs.uv_project import Uv, python_suits
-from gpud.vm.setup.apt import Apt
 from gpud.vm.setup.environments import conda_program
+from gpud.vm.setup.files import flush_disk
 from gpud.vm.setup.steps import Failure
 from gpud.vm.setup.uv import mentions_uv
 from gpud.vm.setup.venvs import make_venv
@@ -47,16 +47,9 @@ _OWN_SITE = "GPUD_PROJECT_SITE"
 # Python reads these files in the order of their names, and the job's code must come first.
 _HOOK_NAME = "gpud-job.pth"
 _HOOK = f"import os, site; own = os.environ.get({_OWN_SITE!r}); own and site.addsitedir(own)\n"
-_DEPENDENCIES = """\
-import sys
-sys.path = [each for each in sys.path if each]
-try:
-    import tomllib as toml
-except ImportError:
-    from pip._vendor import tomli as toml
-with open("pyproject.toml", encoding="utf-8-sig") as file:
-    for each in toml.loads(file.read())["project"].get("dependencies", []):
-        print("gpud-needs", each)
+_DEPENDENCIES = f"""{READ_PROJECT}
+for each in project.get("dependencies", []):
+    print("gpud-needs", each)
 """
 
 
@@ -68,9 +61,7 @@ class Project(NamedTuple):
     is_editable: bool
 
 
-def prepare_environment(
-    host: Host, steps: JobSteps, job_folder: Path, command: list[str]
-) -> dict[str, str]:
+def prepare_environment(steps: JobSteps, job_folder: Path, command: list[str]) -> dict[str, str]:
     """Installs what the working folder declares, and gives the variables that select it."""
     declared = find_declaration()
     calls_uv = mentions_uv(command[0] if len(command) == 1 else " ".join(command[:3]))
@@ -86,7 +77,7 @@ def prepare_environment(
                 declared = declared._replace(kind=UV)
             _refuse_unread_sources(declared)
         uv = Uv(steps, cache / "uv") if calls_uv or (declared and declared.kind == UV) else None
-        chosen = _Environment(host, steps, declared, job_folder, uv).prepare() if declared else {}
+        chosen = _Environment(steps, declared, job_folder, uv).prepare() if declared else {}
     except (Failure, OSError) as error:
         cause = steps.hide_secrets(str(error))
         what = declared.file if declared else "uv"
@@ -109,10 +100,7 @@ def _refuse_unread_sources(declared: Declaration) -> None:
 
 
 class _Environment:
-    def __init__(
-        self, host: Host, steps: JobSteps, declared: Declaration, job: Path, uv: Uv | None
-    ) -> None:
-        self._host = host
+    def __init__(self, steps: JobSteps, declared: Declaration, job: Path, uv: Uv | None) -> None:
         self._steps = steps
         self._declared = declared
         self._uv = uv if declared.kind == UV else None
@@ -135,12 +123,8 @@ class _Environment:
         if kind == UV:
             chosen["UV_PROJECT_ENVIRONMENT"] = folder
             self._steps.variables.update(chosen)
-        with open(f"{self._folder}.lock", "w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                self._steps.announce("waiting for another job to prepare the same environment")
-                fcntl.flock(lock, fcntl.LOCK_EX)
+        waiting = "waiting for another job to prepare the same environment"
+        with self._steps.locked(self._folder, waiting):
             if (projects := read_json(f"{self._folder}/{_READY}")) is None:
                 projects = self._build()
         path = f"{self._folder}/bin:{self._steps.login.path}"
@@ -180,8 +164,7 @@ class _Environment:
                 self._pip("uninstall", "--quiet", *sure, *(each.name for each in projects))
             if self._site:
                 (self._site / _HOOK_NAME).write_text(_HOOK)
-            if not self._host.contained:
-                os.sync()
+            flush_disk()
             write_json(f"{self._folder}/{_READY}", projects)
         except (Failure, OSError):
             shutil.rmtree(self._folder, ignore_errors=True)
@@ -191,7 +174,7 @@ class _Environment:
     def _install(self) -> None:
         steps, file = self._steps, self._declared.file
         if self._base:
-            make_venv(steps, Apt(steps), self._folder, with_pip=not self._base.has_pip)
+            make_venv(steps, self._folder, with_pip=not self._base.has_pip)
             assert self._site
             self._base.expose_packages(self._site)
             if wanted := self._wanted_of_pip():
@@ -246,8 +229,7 @@ class _Environment:
                 # Otherwise pip warns that the folder is not on PATH.
                 self._steps.variables["PATH"] += f":{self._own}/bin"
                 self._pip("install", *options, *(word for path in paths for word in path))
-            if projects and not self._host.contained:
-                os.sync()
+                flush_disk()
             write_json(f"{self._own}/{_READY}", self._folder.name)
         return site
 

@@ -19,6 +19,30 @@ CLOCK_TICK_NS = 20_000_000  # The clock that stamps files runs up to this far be
 _RECORD_BYTES = 4096
 
 
+class Order(NamedTuple):
+    """A job's command and settings, as its runner reads them."""
+
+    user: str
+    number: int
+    command: list[str]
+    env: dict[str, str]
+    docker: str | None
+    output: str | None
+    more_outputs: list[str]
+    links: dict[str, str]
+    retries: int
+    group: dict[str, Any] | None
+
+    @classmethod
+    def read(cls, fields: dict[str, Any]) -> Order:
+        given = {"env": {}, "more_outputs": [], "links": {}, "retries": 0, **fields}
+        return cls._make(map(given.get, cls._fields))
+
+
+class Refusal(Exception):
+    """The command cannot be started. The message says why."""
+
+
 class Record(NamedTuple):
     state: str = "unknown"
     phase: str = ""
@@ -150,10 +174,7 @@ class JobFiles:
         return read_json(self._secret_order) or read_json(self._order)
 
     def keep_order(self, order: dict[str, Any]) -> None:
-        """Saves the order.
-
-        One with secrets stays in /run, and the daemon resends it after a boot.
-        """
+        """An order with secrets stays in /run, and the daemon resends it after a boot."""
         self.wipe_order()
         path = self._secret_order if holds_secrets(order) else self._order
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 
 from gpud.vm.common.host import PRIVATE
 from gpud.vm.common.text import clip
 
 
-def line(text: str) -> bytes:
+def log(text: str) -> None:
+    """Adds a line of gpud's own to the log, from a process whose output goes there."""
+    with suppress(OSError):  # A full disk must not keep a node from ending its programs.
+        os.write(2, _line(text))
+
+
+def _line(text: str) -> bytes:
     return f"gpud: {clip(text)}\n".encode()
 
 
@@ -33,4 +40,4 @@ class Log:
     def _on_its_own_line(self, text: str) -> bytes:
         size = os.fstat(self._file).st_size
         is_mid_line = size and os.pread(self._file, 1, size - 1) != b"\n"
-        return (b"\n" if is_mid_line else b"") + line(text)
+        return (b"\n" if is_mid_line else b"") + _line(text)

@@ -50,9 +50,8 @@ def mend_link(path: str, output: str, data: str, copies: dict[str, str]) -> bool
     draft = f"{path}.gpud-{os.getpid()}"
     try:
         if copied and (os.path.isdir(target) or is_inside(path, copies[copied])):
-            relative = os.path.relpath(
-                copies[copied] + target[len(copied) :], os.path.dirname(path)
-            )
+            place = copies[copied] + target[len(copied) :]
+            relative = os.path.relpath(place, os.path.dirname(path))
             if os.readlink(path) == relative:
                 return True
             os.symlink(relative, draft)

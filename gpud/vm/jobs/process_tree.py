@@ -46,14 +46,9 @@ class ProcessTree:
         return send(members, signal.SIGCONT)
 
     def signal_command(self, number: int) -> list[int]:
-        """Signals only the programs that handle it, sparing their workers.
-
-        Gives the pids to await.
-        """
+        """Signals the programs that handle it, but not their workers. Gives the pids to await."""
         members = self.members()
-        handlers = innermost(
-            [each for each in leaders(members, number) if handles(each, number)], members
-        )
+        handlers = innermost([x for x in leaders(members, number) if handles(x, number)], members)
         if not handlers:
             return self.signal_all(number)
         self.parents.release()

@@ -18,13 +18,13 @@ from typing import Any, Callable
 from gpud.vm.common.host import Host, Launch, read_launch, read_text
 from gpud.vm.common.systemd import start_transient_unit
 from gpud.vm.common.text import clip
-from gpud.vm.jobs.files import EndRequest, JobFiles
+from gpud.vm.jobs.files import EndRequest, JobFiles, Order
 from gpud.vm.jobs.log import Log
-from gpud.vm.jobs.order import Order
 from gpud.vm.jobs.process_tree import ProcessTree
 from gpud.vm.jobs.worker import Worker
 from gpud.vm.processes.process import still_alive
 from gpud.vm.processes.signals import EXIT_TIMEOUT_S, SHUTDOWN_TIMEOUT_S
+from gpud.vm.setup.files import flush_disk
 
 SAVED_EVERY_S = 5
 # A shutdown ends the command and reaches this process in either order, and is no failure.
@@ -97,7 +97,7 @@ class Runner:
         if not self._record.ending:
             if self._record.attempts > 1:
                 self._log.say(f"attempt {self._record.attempts} begins")
-            self._supervise(worker)
+            self._supervise(worker, leaves_containers=bool(order.docker))
         if self._record.ending or self._outcome.get("interrupted"):
             self._end(self._record.ending or "interrupted", "")
         elif "refusal" in self._outcome:
@@ -113,12 +113,11 @@ class Runner:
             return False
         return True
 
-    def _supervise(self, worker: Worker) -> None:
+    def _supervise(self, worker: Worker, leaves_containers: bool) -> None:
         self._fork(lambda: worker.run(self._record.attempts), worker)
         while self._is_awaited() and time.monotonic() < self._kill_at:
-            self._turn(
-                _FAST_POLL_S if self._kill_at < math.inf or self._signalled else SAVED_EVERY_S
-            )
+            is_ending = self._kill_at < math.inf or self._signalled
+            self._turn(_FAST_POLL_S if is_ending else SAVED_EVERY_S)
         self._count_time()
         self._counted_at = None
         if not self._record.ending:
@@ -127,7 +126,7 @@ class Runner:
             self._wait(lambda: not self._is_shutting_down, lag_s)
             self._wait(lambda: bool(still_alive(self._signalled)), self._kill_at - time.monotonic())
         self._end_remaining()
-        if worker.leaves_containers:
+        if leaves_containers:
             self._fork(worker.clean_up, worker, is_heard=False)
             # A job that will run again leaves the copying of its container's files to that attempt.
             self._wait(lambda: self._worker is not None and not self._will_resume, COPY_TIMEOUT_S)
@@ -222,10 +221,8 @@ class Runner:
                 self._signalled += self._signal(request.signal)
             earlier = self._record
             # A cloud's shutdown can arrive before its preemption notice.
-            is_late_notice = (
-                request.is_notice and self._is_shutting_down and earlier.ending == "stopped"
-            )
-            overrules = is_late_notice or request.ending == "cancelled"
+            has_shut_down = self._is_shutting_down and earlier.ending == "stopped"
+            overrules = (request.is_notice and has_shut_down) or request.ending == "cancelled"
             ending = request.ending if overrules else earlier.ending or request.ending
             had_notice = earlier.had_notice or request.is_notice
             if (ending, had_notice) != (earlier.ending, earlier.had_notice):
@@ -253,9 +250,7 @@ class Runner:
             self._job.save(self._record, durable)
 
     def _end(self, state: str, phase: str, exit_code: int | None = None) -> None:
-        # A sandbox's page cache belongs to its host, and survives the stop.
-        if not self._host.contained:
-            os.sync()
+        flush_disk()
         self._change(state=state, phase=clip(phase), exit_code=exit_code)
         self._job.flush()
         self._job.remove_private()

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import sys
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Callable, Iterable
+from typing import Callable, Iterable, Iterator
 
 from gpud.vm.setup.request import Limits, Login
 from gpud.vm.setup.steps import Outcome, Steps
@@ -42,6 +44,17 @@ class JobSteps(Steps):
         words, silence_s = list(map(str, command)), self.limits.user_silence_s
         outcome = self._run(name, words, self.variables, silence_s, logged)
         return outcome._replace(lines=list(map(self.hide_secrets, outcome.lines)))
+
+    @contextmanager
+    def locked(self, folder: Path, waiting: str = "") -> Iterator[None]:
+        """Keeps other jobs from preparing the same folder. `waiting` is announced if one is."""
+        with open(f"{folder}.lock", "w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self.announce(waiting or self.phase)
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
 
     def hide_secrets(self, text: str) -> str:
         """Masks the job's variables, as pip prints URLs into which it has put one."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 from pathlib import Path
 
 from gpud.vm.jobs.declaration import (
+    READ_PROJECT,
     Declaration,
     has_requirements,
     is_a_package,
@@ -14,20 +14,12 @@ from gpud.vm.jobs.declaration import (
     requires_python,
 )
 from gpud.vm.jobs.steps import JobSteps
-from gpud.vm.setup.apt import Apt
-from gpud.vm.setup.uv import pip_settings, uv_program, uv_variables
+from gpud.vm.setup.uv import uv_program, uv_variables
 from gpud.vm.setup.venvs import python_with_pip
 
-_SUITS = """\
-import sys
-sys.path = [each for each in sys.path if each]
-try:
-    import tomllib as toml
-except ImportError:
-    from pip._vendor import tomli as toml
+_SUITS = f"""{READ_PROJECT}
 from pip._vendor.packaging.specifiers import SpecifierSet
-with open("pyproject.toml", encoding="utf-8-sig") as file:
-    wanted = toml.loads(file.read()).get("project", {}).get("requires-python", "")
+wanted = project.get("requires-python", "")
 print("gpud-suits", ".".join(map(str, sys.version_info[:3])) in SpecifierSet(wanted))
 """
 
@@ -37,10 +29,9 @@ class Uv:
 
     def __init__(self, steps: JobSteps, folder: Path) -> None:
         self._steps = steps
-        with open(f"{folder}.lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            self.program = uv_program(steps, Apt(steps), folder)
-            from_pip = uv_variables(steps, pip_settings(steps, Apt(steps), folder))
+        with steps.locked(folder):
+            self.program = uv_program(steps, folder)
+            from_pip = uv_variables(steps, folder)
         self._from_pip = {k: v for k, v in from_pip.items() if k not in steps.variables}
         if "XDG_CONFIG_DIRS" in from_pip and (own := steps.variables.get("XDG_CONFIG_DIRS")):
             self._from_pip["XDG_CONFIG_DIRS"] = f"{own}:{steps.private}"
@@ -87,7 +78,6 @@ def python_suits(steps: JobSteps, folder: Path) -> bool:
     """Whether the login's `python3` meets the project's `requires-python`. The folder is uv's."""
     if not requires_python():
         return True
-    with open(f"{folder}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        python = python_with_pip(steps, Apt(steps), folder / "pip")
+    with steps.locked(folder):
+        python = python_with_pip(steps, folder / "pip")
     return "gpud-suits True" in steps.ask(python, "-c", _SUITS)

@@ -17,11 +17,10 @@ from gpud.vm.common.host import USERS_FOLDER, Host, Launch, write_file
 from gpud.vm.common.text import clip
 from gpud.vm.jobs.docker import Docker
 from gpud.vm.jobs.environment import prepare_environment
-from gpud.vm.jobs.files import JobFiles
-from gpud.vm.jobs.log import line
+from gpud.vm.jobs.files import JobFiles, Order, Refusal
+from gpud.vm.jobs.log import log
 from gpud.vm.jobs.login import Login, log_in
 from gpud.vm.jobs.nodes.node import run_node
-from gpud.vm.jobs.order import Order, Refusal
 from gpud.vm.jobs.steps import JobSteps
 from gpud.vm.processes.process import JOB_MARK
 from gpud.vm.processes.user import become, reset_oom_score
@@ -38,7 +37,6 @@ class Worker:
         self._private = job.private
         self._mark = mark
         self._events = -1
-        self.leaves_containers = bool(order.docker)
 
     def run_in_fork(self, work: Callable[[], int], output: int, events: int) -> NoReturn:
         """Runs `work` and exits with its status. Call this in a fork of the runner."""
@@ -62,13 +60,12 @@ class Worker:
         variables = {**login.variables, **own}
         if order.docker:
             command = ["/bin/sh", "-c", *command] if len(command) == 1 else command
-            wrap = self._prepare_container(order.docker, login, own).wrap
+            wrap = self._prepare_container(login, own).wrap
         else:
             steps = JobSteps(variables, order.env.values(), self._announce, self._private)
-            chosen = prepare_environment(self._host, steps, Path(folder), command)
+            chosen = prepare_environment(steps, Path(folder), command)
             for name, value in chosen.items():
-                # The environment may extend a path list that --env gave, but never replaces its
-                # value.
+                # The environment may extend a path list from --env, but never replaces it.
                 if name not in order.env or f":{order.env[name]}:" in f":{value}:":
                     variables[name] = value
             variables["PATH"] = _with_python(variables["PATH"], folder)
@@ -88,14 +85,12 @@ class Worker:
 
     def clean_up(self) -> int:
         login = self._log_in()
-        self._remove_containers(Docker(self._order.docker or "", self._key, login.variables), login)
+        self._docker(login).remove_containers()
         return 0
 
-    def _remove_containers(self, docker: Docker, login: Login) -> None:
-        def say(text: str) -> None:
-            os.write(1, line(text))
-
-        docker.remove_containers(f"{_jobs_folder(login.home)}/{self._key}/container", say)
+    def _docker(self, login: Login) -> Docker:
+        saved_in = f"{_jobs_folder(login.home)}/{self._key}/container"
+        return Docker(self._order.docker or "", self._key, login.variables, saved_in)
 
     def _log_in(self) -> Login:
         given = {"SHELL": "/bin/sh", "HOME": os.path.expanduser("~"), **os.environ}
@@ -129,9 +124,9 @@ class Worker:
                 os.makedirs(output, exist_ok=True)
         return {"PYTHONUNBUFFERED": "1", **order.env, **facts}
 
-    def _prepare_container(self, image: str, login: Login, own: dict[str, str]) -> Docker:
-        docker = Docker(image, self._key, login.variables)
-        self._remove_containers(docker, login)  # An attempt that lost its power may have left some.
+    def _prepare_container(self, login: Login, own: dict[str, str]) -> Docker:
+        docker = self._docker(login)
+        docker.remove_containers()  # An attempt that lost its power may have left some.
         docker.pull(self._announce)
         jobs = _jobs_folder(login.home)
         home = f"{jobs}/.container-home"  # The image has no home for this user.
@@ -148,7 +143,7 @@ class Worker:
         return docker
 
     def _announce(self, phase: str) -> None:
-        os.write(1, line(phase))
+        log(phase)
         self._tell(phase=clip(phase))
 
     def _tell(self, **events: Any) -> None:
@@ -200,7 +195,7 @@ def _link(path: str, target: str) -> None:
         os.rmdir(path)
     if os.path.exists(path):
         name = os.path.relpath(path)
-        os.write(1, line(f"{name} is already in the job's folder, so it is not linked to {target}"))
+        log(f"{name} is already in the job's folder, so it is not linked to {target}")
         return
     folder = os.path.dirname(path)
     os.makedirs(folder, exist_ok=True)
@@ -222,8 +217,8 @@ def _execute(command: list[str]) -> int:
     except FileNotFoundError:
         is_there = shutil.which(command[0])
         cause = "the interpreter on its #! line was not found" if is_there else "command not found"
-        os.write(2, line(f"{command[0]}: {cause}"))
+        log(f"{command[0]}: {cause}")
         return 127
     except OSError as error:
-        os.write(2, line(f"{command[0]} cannot be run: {error.strerror}"))
+        log(f"{command[0]} cannot be run: {error.strerror}")
         return 126

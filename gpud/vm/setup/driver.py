@@ -7,8 +7,7 @@ import re
 import time
 
 from gpud.vm.common.text import spell
-from gpud.vm.setup import log
-from gpud.vm.setup.apt import Apt
+from gpud.vm.setup import apt, log
 from gpud.vm.setup.files import THIS_BOOT, system
 from gpud.vm.setup.setup_steps import SetupSteps
 from gpud.vm.setup.steps import Failure, Outcome
@@ -28,11 +27,11 @@ _DISPLAY_CLASS, _BRIDGE_CLASS = 0x03, 0x06
 _FIRST_TURING_DEVICE = 0x1E00
 
 
-def ensure_driver(steps: SetupSteps, apt: Apt) -> None:
+def ensure_driver(steps: SetupSteps) -> None:
     progress = steps.progress
-    if _must_install(steps, apt):
+    if _must_install(steps):
         steps.announce("installing the NVIDIA driver")
-        _install(steps, apt)
+        _install(steps)
         _NEEDS_REBOOT.touch()
         os.sync()
         progress.save(driver="installed")
@@ -50,7 +49,7 @@ def ensure_driver(steps: SetupSteps, apt: Apt) -> None:
     log.append(*answer.lines)
 
 
-def _must_install(steps: SetupSteps, apt: Apt) -> bool:
+def _must_install(steps: SetupSteps) -> bool:
     # An interrupted install is repeated, unless the driver works by now.
     if steps.progress.driver == "installing":
         return bool(_ask_for_gpus(steps).status)
@@ -60,7 +59,7 @@ def _must_install(steps: SetupSteps, apt: Apt) -> bool:
         raise Failure("this machine has no NVIDIA GPU on its PCI bus")
     if not system("/usr/bin/apt-get").exists():
         raise Failure("this image has no driver, and gpud installs one only on Ubuntu")
-    return not any(map(_DRIVER_PACKAGE.fullmatch, apt.installed()))
+    return not any(map(_DRIVER_PACKAGE.fullmatch, apt.installed(steps)))
 
 
 def _ask_for_gpus(steps: SetupSteps) -> Outcome:
@@ -94,8 +93,8 @@ def _diagnosis(answer: Outcome, is_new: bool) -> str:
     return f"{which} does not work. {cause} nvidia-smi: {answer.tail}"
 
 
-def _install(steps: SetupSteps, apt: Apt) -> None:
-    apt.install("ubuntu-drivers-common")
+def _install(steps: SetupSteps) -> None:
+    apt.install(steps, "ubuntu-drivers-common")
     is_open = all(device >= _FIRST_TURING_DEVICE for device in _devices(_DISPLAY_CLASS))
     kind = "server-open" if is_open else "server"
     listing = steps.as_root("/usr/bin/ubuntu-drivers", "list", "--gpgpu").checked()
@@ -114,23 +113,22 @@ def _install(steps: SetupSteps, apt: Apt) -> None:
         common += [f"nvidia-fabricmanager-{branch}", f"libnvidia-nscq-{branch}"]
     # Modules for one exact kernel need no change to the kernel packages, which the guard holds.
     # Ubuntu's signed ones stop being installable once it has a newer kernel and driver.
-    kernel = _next_kernel(apt)
+    kernel = _next_kernel(steps)
     modules = [f"linux-modules-nvidia-{branch}-{kind}-{kernel}"]
-    if not apt.can_install(*common, *modules):
+    if not apt.can_install(steps, *common, *modules):
         modules = [f"linux-headers-{kernel}", f"nvidia-dkms-{branch}-{kind}"]
     steps.progress.save(driver="installing")
-    apt.install(*common, *modules)
-    apt.hold(*(name for name in apt.installed() if re.search(rf"nvidia.*-{branch}\b", name)))
+    apt.install(steps, *common, *modules)
+    apt.hold(steps, *filter(re.compile(rf"nvidia.*-{branch}\b").search, apt.installed(steps)))
     if has_nvswitch:
         steps.as_root("/usr/bin/systemctl", "enable", "nvidia-fabricmanager").checked()
 
 
-def _next_kernel(apt: Apt) -> str:
+def _next_kernel(steps: SetupSteps) -> str:
     """The newest installed kernel, which an unattended upgrade may have added since the boot."""
-    kernels: list[str] = re.findall(r"(?m)^linux-image-(\d\S+)$", "\n".join(apt.installed()))
-    return max(
-        kernels or [os.uname().release], key=lambda name: list(map(int, re.findall(r"\d+", name)))
-    )
+    found = re.findall(r"(?m)^linux-image-(\d\S+)$", "\n".join(apt.installed(steps)))
+    kernels: list[str] = found or [os.uname().release]
+    return max(kernels, key=lambda name: list(map(int, re.findall(r"\d+", name))))
 
 
 def _devices(pci_class: int) -> list[int]:

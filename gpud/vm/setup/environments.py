@@ -7,12 +7,11 @@ import re
 import shutil
 from pathlib import Path
 
-from gpud.vm.setup.apt import Apt
 from gpud.vm.setup.files import ROOT, system
 from gpud.vm.setup.profiles import add_to_path
 from gpud.vm.setup.setup_steps import SetupSteps
 from gpud.vm.setup.steps import Steps
-from gpud.vm.setup.uv import pip_settings, uv_program, uv_variables
+from gpud.vm.setup.uv import uv_program, uv_variables
 from gpud.vm.setup.venvs import make_venv
 
 _FOLDER = system("/opt/gpud")
@@ -32,15 +31,15 @@ def install_conda(steps: SetupSteps, packages: list[str]) -> None:
     steps.as_user(os.path.basename(tool), tool, verb, *options, *packages).checked()
 
 
-def install_pip(steps: SetupSteps, apt: Apt, packages: list[str]) -> None:
+def install_pip(steps: SetupSteps, packages: list[str]) -> None:
     _prepare(steps)
     environment = _CONDA if (_CONDA / "bin/pip").exists() else _VENV
     if not (environment / "bin/pip").exists():
-        make_venv(steps, apt, _VENV)
+        make_venv(steps, _VENV)
     python = environment / "bin/python"
     # pip does not read [tool.uv.sources], and would take packages of the same names from its index.
     if projects := [each for each in packages if _is_source_tree(each)]:
-        uv = [*with_uv(steps, apt), uv_program(steps, apt, _UV), "pip"]
+        uv = [*with_uv(steps), uv_program(steps, _UV), "pip"]
         install = [*uv, "install", "--no-cache", "--python", str(python), *projects]
         plans = [
             steps.as_user("uv", *install, "--dry-run", *option, logged=False)
@@ -54,24 +53,18 @@ def install_pip(steps: SetupSteps, apt: Apt, packages: list[str]) -> None:
         steps.as_user("pip", python, "-m", "pip", "install", *options, *packages).checked()
 
 
-def with_uv(steps: SetupSteps, apt: Apt) -> list[str]:
+def with_uv(steps: SetupSteps) -> list[str]:
     """Puts uv on every login's PATH. Gives the words that hand pip's indexes to a program's uv."""
     _prepare(steps)
-    program = Path(uv_program(steps, apt, _UV))
+    program = Path(uv_program(steps, _UV))
     if _UV in program.parents and program.parent != _UV / "bin":
         (_UV / "bin").unlink(missing_ok=True)
         (_UV / "bin").symlink_to(program.parent.relative_to(_UV))
-    variables = uv_variables(steps, pip_settings(steps, apt, _UV))
-    return ["/usr/bin/env", *map("=".join, variables.items())]
+    return ["/usr/bin/env", *map("=".join, uv_variables(steps, _UV).items())]
 
 
 def _is_source_tree(requirement: str) -> bool:
     return "://" in requirement and ".whl" not in requirement
-
-
-def conda_program(steps: Steps, miniforge: Path) -> str:
-    """Finds the machine's conda, or else fetches a Miniforge to that folder."""
-    return _find_conda(steps, miniforge) or _fetch_miniforge(steps, miniforge)
 
 
 def _prepare(steps: SetupSteps) -> None:
@@ -80,7 +73,8 @@ def _prepare(steps: SetupSteps) -> None:
     add_to_path(steps, _FOLDER)
 
 
-def _find_conda(steps: Steps, miniforge: Path) -> str | None:
+def conda_program(steps: Steps, miniforge: Path) -> str:
+    """Finds the machine's conda, or else fetches a Miniforge to that folder."""
     home = Path(steps.login.home)
     installations = [
         *map(system, ("/opt/conda", "/opt/miniconda", "/anaconda")),
@@ -91,7 +85,7 @@ def _find_conda(steps: Steps, miniforge: Path) -> str | None:
     folders = [*steps.login.path.split(":"), *(str(each / "bin") for each in installations)]
     path = ":".join(folder for folder in folders if folder.startswith(f"{ROOT}/"))
     found = (shutil.which(name, path=path) for name in ("mamba", "micromamba", "conda"))
-    return next(filter(None, found), None)
+    return next(filter(None, found), None) or _fetch_miniforge(steps, miniforge)
 
 
 def _fetch_miniforge(steps: Steps, miniforge: Path) -> str:

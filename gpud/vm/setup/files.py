@@ -16,6 +16,11 @@ def system(path: str) -> Path:
     return Path(ROOT + path)
 
 
+def flush_disk() -> None:
+    if not ROOT:  # A sandbox's page cache belongs to its host, and survives a stop.
+        os.sync()
+
+
 LASTING = system("/var/lib/gpud-setup")
 THIS_BOOT = system("/run/gpud-setup")
 HEARTBEAT = THIS_BOOT / "heartbeat"

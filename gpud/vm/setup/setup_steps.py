@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 import pwd
+import time
+from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 
+from gpud.vm.common.host import write_file
 from gpud.vm.setup import log
-from gpud.vm.setup.files import THIS_BOOT, Progress
-from gpud.vm.setup.hold import Hold
+from gpud.vm.setup.files import HEARTBEAT, LASTING, THIS_BOOT, Progress, system
 from gpud.vm.setup.request import Limits, Login
 from gpud.vm.setup.steps import UNATTENDED, Outcome, Steps
 
@@ -16,6 +19,8 @@ MOST_LOG_BYTES = 50_000_000  # One run logs at most this much, so that no step f
 # A profile may have changed the folder, `cd` itself, or the PATH to one without the system's.
 _IN_THE_HOME = 'echo >>"$1" && builtin cd -- "$0" && shift && PATH=$PATH:/usr/bin:/bin && exec "$@"'
 _ACTIVATE = '. "$GPUD_ROOT/opt/gpud/activate" 2>/dev/null; '
+_HELD = str(LASTING / "set-up")  # The guard shows this name as the reason for the hold.
+_RENEW_EVERY_S = 2
 
 
 class SetupSteps(Steps):
@@ -23,7 +28,9 @@ class SetupSteps(Steps):
         super().__init__(login, limits, THIS_BOOT / "private")
         self.progress = progress
         self.phase = progress.phase
-        self._hold = Hold()
+        self._holder: Popen[bytes] | None = None
+        self._renew_at = 0.0
+        write_file(_HELD, b"#!/bin/sh\nread -r _\n", mode=0o755)
         self._user = pwd.getpwuid(login.uid) if login.uid != os.geteuid() else None
         self.shell = self._user.pw_shell if self._user else os.environ.get("SHELL", "")
         self.private.mkdir(0o700, exist_ok=True)
@@ -57,9 +64,22 @@ class SetupSteps(Steps):
         return outcome
 
     def _keep(self, lines: list[str]) -> None:
-        self._hold.renew()
+        if time.monotonic() >= self._renew_at:
+            self._renew_hold()
         if lines and log.size() - self.progress.log_start < MOST_LOG_BYTES:
             log.append(*lines)
+
+    def _renew_hold(self) -> None:
+        """Shows the next poll that the set-up lives, and holds a program that ends with it.
+
+        The work itself is not wrapped, as `gpud hold` refuses until the guard has been installed.
+        """
+        self._renew_at = time.monotonic() + _RENEW_EVERY_S
+        HEARTBEAT.touch()
+        if self._holder is None or self._holder.poll() is not None:
+            command = [str(system("/usr/local/bin/gpud")), "hold", "--", _HELD]
+            with suppress(OSError):
+                self._holder = Popen(command, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL)
 
     def _become_user(self) -> None:
         if self._user:

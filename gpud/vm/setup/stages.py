@@ -6,8 +6,7 @@ import os
 from collections.abc import Callable
 
 from gpud.vm.common.host import write_file
-from gpud.vm.setup import log
-from gpud.vm.setup.apt import Apt
+from gpud.vm.setup import apt, log
 from gpud.vm.setup.driver import ensure_driver
 from gpud.vm.setup.environments import install_conda, install_pip, with_uv
 from gpud.vm.setup.files import LASTING, Progress
@@ -32,15 +31,14 @@ def set_up(request: Request, login: Login, progress: Progress) -> None:
     try:
         steps = SetupSteps(progress, login, request.limits)
         steps.give_to_user(log.LOG)
-        apt = Apt(steps)
         if request.install_driver:
             stage = "driver"
-            ensure_driver(steps, apt)
+            ensure_driver(steps)
         for stage, phase in _PHASES.items():
             if getattr(request, stage) and stage not in progress.finished.get(request.digest, []):
                 _count_start(progress, stage)
                 steps.announce(phase)
-                _work(request, steps, apt)[stage]()
+                _work(request, steps)[stage]()
                 os.sync()  # A stage's files must be on the disk before it is recorded as finished.
                 progress.finished.setdefault(request.digest, []).append(stage)
                 progress.save()
@@ -56,18 +54,18 @@ def _count_start(progress: Progress, stage: str) -> None:
     progress.save(starts={**progress.starts, stage: starts + 1})
 
 
-def _work(request: Request, steps: SetupSteps, apt: Apt) -> dict[str, Callable[[], None]]:
+def _work(request: Request, steps: SetupSteps) -> dict[str, Callable[[], None]]:
     return {
-        "apt": lambda: apt.install(*request.apt),
+        "apt": lambda: apt.install(steps, *request.apt),
         "conda": lambda: install_conda(steps, request.conda + (["pip"] if request.pip else [])),
-        "pip": lambda: install_pip(steps, apt, request.pip),
-        "script": lambda: _run_script(steps, apt, "script", request.script),
-        "check": lambda: _run_script(steps, apt, "check", request.check),
+        "pip": lambda: install_pip(steps, request.pip),
+        "script": lambda: _run_script(steps, "script", request.script),
+        "check": lambda: _run_script(steps, "check", request.check),
     }
 
 
-def _run_script(steps: SetupSteps, apt: Apt, name: str, text: str) -> None:
-    first = with_uv(steps, apt) if mentions_uv(text) else []
+def _run_script(steps: SetupSteps, name: str, text: str) -> None:
+    first = with_uv(steps) if mentions_uv(text) else []
     steps.announce(_PHASES[name])
     path = LASTING / name
     write_file(str(path), f"{text}\n".encode(), mode=0o700)

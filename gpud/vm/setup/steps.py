@@ -54,6 +54,7 @@ class Steps(ABC):
         self.private = private
         self.limits = limits
         self.phase = ""
+        self.has_updated_apt = False
 
     @abstractmethod
     def announce(self, phase: str) -> None: ...

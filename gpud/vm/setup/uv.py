@@ -9,8 +9,7 @@ import re
 import shutil
 from pathlib import Path
 
-from gpud.vm.setup.apt import Apt
-from gpud.vm.setup.files import ROOT, system
+from gpud.vm.setup.files import flush_disk, system
 from gpud.vm.setup.steps import Steps
 from gpud.vm.setup.venvs import python_with_pip
 
@@ -37,28 +36,27 @@ def mentions_uv(command: str) -> bool:
     return bool(_MENTION.search(command))
 
 
-def uv_program(steps: Steps, apt: Apt, folder: Path) -> str:
+def uv_program(steps: Steps, folder: Path) -> str:
     """Finds the login's uv, or else installs the pinned release in that folder."""
     if own := shutil.which("uv", path=steps.login.path):
         return own
     release = folder / VERSION
     if not release.exists():
         steps.announce(f"installing uv {VERSION}")
-        python = python_with_pip(steps, apt, folder / "pip")
+        python = python_with_pip(steps, folder / "pip")
         pin, draft = steps.private / "uv.txt", folder / "draft"
         pin.write_text(" ".join([f"uv=={VERSION}", *(f"--hash=sha256:{x}" for x in SHA256)]))
         shutil.rmtree(draft, ignore_errors=True)  # An interrupted attempt may have left it.
         pip = ("/usr/bin/env", "PIP_REQUIRE_VIRTUALENV=0", python, *_PIP_INSTALL)
         steps.as_user("pip, which fetches uv,", *pip, "-r", pin, "--target", draft).checked()
-        if not ROOT:
-            os.sync()
+        flush_disk()
         draft.rename(release)
     return str(release / "bin/uv")
 
 
-def pip_settings(steps: Steps, apt: Apt, folder: Path) -> dict[str, str]:
-    """Asks pip for its settings from files and variables. `folder` is where uv is installed."""
-    python = python_with_pip(steps, apt, folder / "pip")
+def _pip_settings(steps: Steps, folder: Path) -> dict[str, str]:
+    """Asks pip for its settings from files and variables."""
+    python = python_with_pip(steps, folder / "pip")
     lines = steps.ask(python, "-m", "pip", "config", "list").splitlines()
     found = [match.groups() for match in map(_PIP_SETTING.fullmatch, lines) if match]
     found.sort(key=lambda each: _PIP_SECTIONS.index(each[0]))
@@ -66,11 +64,12 @@ def pip_settings(steps: Steps, apt: Apt, folder: Path) -> dict[str, str]:
     return {name: value for name, value in settings if value}  # pip passes over an empty one.
 
 
-def uv_variables(steps: Steps, pip: dict[str, str]) -> dict[str, str]:
+def uv_variables(steps: Steps, folder: Path) -> dict[str, str]:
     """Hands pip's indexes to uv as system settings, which the user's and project's override.
 
-    Without them, uv would take a private package's namesake from PyPI.
+    Without them, uv would take a private package's namesake from PyPI. `folder` is uv's own.
     """
+    pip = _pip_settings(steps, folder)
     variables = {"SSL_CERT_FILE": pip["cert"]} if os.path.isfile(pip.get("cert", "")) else {}
     if (settings := _as_uv_toml(pip)) and not system("/etc/uv/uv.toml").exists():
         (steps.private / "uv").mkdir(exist_ok=True)
@@ -83,10 +82,8 @@ def uv_variables(steps: Steps, pip: dict[str, str]) -> dict[str, str]:
 def _as_uv_toml(pip: dict[str, str]) -> str:
     lines = ["no-index = true"] * (pip.get("no-index", "").lower() in ("1", "true", "yes", "on"))
     # pip passes over a folder of wheels that is missing, where uv fails.
-    links = pip.get("find-links", "").split()
-    links = [
-        x if "://" in x else os.path.abspath(x) for x in links if "://" in x or os.path.exists(x)
-    ]
+    links = [x for x in pip.get("find-links", "").split() if "://" in x or os.path.exists(x)]
+    links = [x if "://" in x else os.path.abspath(x) for x in links]
     lists = {"find-links": links, "allow-insecure-host": pip.get("trusted-host", "").split()}
     lines += [f"{name} = {json.dumps(each)}" for name, each in lists.items() if each]
     for name, is_default in (("extra-index-url", "false"), ("index-url", "true")):

@@ -93,9 +93,9 @@ def test_only_the_pinned_release_of_uv_is_installed(tmp_path, monkeypatch):
     steps = JobSteps(variables, [], print, str(tmp_path))
     monkeypatch.setattr(os, "sync", lambda: None)
     with pytest.raises(Failure, match=hashlib.sha256(wheel.read_bytes()).hexdigest()):
-        uv.uv_program(steps, None, tmp_path / "uv")
+        uv.uv_program(steps, tmp_path / "uv")
 
     monkeypatch.setattr(uv, "SHA256", [hashlib.sha256(wheel.read_bytes()).hexdigest()])
-    assert os.access(program := uv.uv_program(steps, None, tmp_path / "uv"), os.X_OK)
+    assert os.access(program := uv.uv_program(steps, tmp_path / "uv"), os.X_OK)
     wheel.unlink()
-    assert uv.uv_program(steps, None, tmp_path / "uv") == program
+    assert uv.uv_program(steps, tmp_path / "uv") == program

@@ -77,8 +77,3 @@ class Layout(NamedTuple):
 def unless_set(variables: dict[str, str]) -> dict[str, str]:
     """Gives the variables, each with the job's own value if it has set one."""
     return {name: os.environ.get(name, value) for name, value in variables.items()}
-
-
-def log(text: str) -> None:
-    with suppress(OSError):  # A full disk must not keep a node from ending its programs.
-        os.write(2, f"gpud: {text}\n".encode())

@@ -8,7 +8,8 @@ import time
 from contextlib import suppress
 
 from gpud.vm.common.text import spell
-from gpud.vm.jobs.nodes.layout import Layout, log
+from gpud.vm.jobs.log import log
+from gpud.vm.jobs.nodes.layout import Layout
 from gpud.vm.jobs.nodes.link import Link
 from gpud.vm.jobs.nodes.mpirun import daemon_command
 from gpud.vm.jobs.nodes.wakeups import Wakeups
@@ -60,9 +61,8 @@ class Leader:
                     return False
                 self._wakeups.wait([listener, *unverified, *self._links.values()])
                 with suppress(OSError):
-                    unverified.append(
-                        Link(listener.accept()[0], self._layout.secret, is_leader=True)
-                    )
+                    connection, _ = listener.accept()
+                    unverified.append(Link(connection, self._layout.secret, is_leader=True))
                 if len(unverified) > MOST_UNVERIFIED:
                     unverified[0].close()
                 unverified = [link for link in unverified if self._is_still_unknown(link, absent)]
@@ -91,8 +91,7 @@ class Leader:
         self._workload.start()
         while True:
             self._listen()
-            # The end is read before the failure, so that a program that has just failed is not
-            # missed.
+            # The end is read before the failure, or a program that just failed could be missed.
             is_over = self._workload.is_over()
             self._note_failure()
             signals = self._signals()

@@ -12,7 +12,7 @@ from typing import Callable, Dict, List, Optional
 
 from gpud.vm.common.host import read_text
 from gpud.vm.common.pids import stat_fields, with_descendants
-from gpud.vm.jobs.nodes.layout import log
+from gpud.vm.jobs.log import log
 from gpud.vm.processes.parents import HeldParents, innermost
 from gpud.vm.processes.process import Process
 from gpud.vm.processes.signals import handles, leaders, send, send_and_wake

@@ -7,7 +7,8 @@ import shutil
 from contextlib import ExitStack
 from typing import Any
 
-from gpud.vm.jobs.nodes.layout import FOLDER, Layout, log
+from gpud.vm.jobs.log import log
+from gpud.vm.jobs.nodes.layout import FOLDER, Layout
 from gpud.vm.jobs.nodes.leader import Leader
 from gpud.vm.jobs.nodes.local_processes import Wrap
 from gpud.vm.jobs.nodes.wakeups import Wakeups

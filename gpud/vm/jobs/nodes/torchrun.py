@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from gpud.vm.jobs.nodes.layout import log
+from gpud.vm.jobs.log import log
 from gpud.vm.jobs.nodes.shell_lines import runs_in_a_shell, unshelled
 
 TORCH_WORKER = "TORCHELASTIC_RUN_ID"

@@ -6,7 +6,8 @@ import socket
 import time
 
 from gpud.vm.common.text import spell
-from gpud.vm.jobs.nodes.layout import Layout, log
+from gpud.vm.jobs.log import log
+from gpud.vm.jobs.nodes.layout import Layout
 from gpud.vm.jobs.nodes.link import Link
 from gpud.vm.jobs.nodes.wakeups import Wakeups
 from gpud.vm.jobs.nodes.workload import Workload
@@ -30,14 +31,12 @@ class WorkerNode:
         return result
 
     def _connect(self, timeout_s: float) -> Link | None:
-        deadline = time.monotonic() + timeout_s
+        address, deadline = self._layout.leader_address, time.monotonic() + timeout_s
         link, fault = None, ""
         while not self._wakeups.signals and time.monotonic() < deadline:
             if link is None or link.fault:
                 try:
-                    connection = socket.create_connection(
-                        self._layout.leader_address, CONNECT_TIMEOUT_S
-                    )
+                    connection = socket.create_connection(address, CONNECT_TIMEOUT_S)
                     link = Link(connection, self._layout.secret, is_leader=False)
                 except OSError as error:
                     link, fault = None, error.strerror or "no answer"
@@ -55,7 +54,7 @@ class WorkerNode:
         if self._wakeups.signals:
             log("the job was interrupted before all its nodes had arrived")
         else:
-            where = "{}:{}".format(*self._layout.leader_address)
+            where = "{}:{}".format(*address)
             log(f"node 0 did not arrive at {where} within {spell(timeout_s)} ({fault})")
         return None
 

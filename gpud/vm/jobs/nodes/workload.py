@@ -6,7 +6,8 @@ import signal
 import time
 from typing import Collection
 
-from gpud.vm.jobs.nodes.layout import HOSTFILE, Layout, log
+from gpud.vm.jobs.log import log
+from gpud.vm.jobs.nodes.layout import HOSTFILE, Layout
 from gpud.vm.jobs.nodes.local_processes import LocalProcesses, Wrap
 from gpud.vm.jobs.nodes.mpirun import (
     MPI_WORKER,
@@ -90,18 +91,16 @@ class Workload:
         status = self._processes.status() or 0
         if status and self._serves_mpirun and status not in (126, 127):
             self._failed_at = self._failed_at or time.monotonic()
-            return (
-                status if time.monotonic() - self._failed_at > DAEMON_FAILURE_COUNTS_AFTER_S else 0
-            )
+            if time.monotonic() - self._failed_at <= DAEMON_FAILURE_COUNTS_AFTER_S:
+                return 0
         return status
 
     def is_over(self) -> bool:
         """Whether the work has ended. After a signal only workers count, as a launcher may hang."""
         if self._deadline is not None:
             return time.monotonic() > self._deadline or not self._processes.has_workers()
-        return self._processes.status() is not None or (
-            self._serves_mpirun and not self._processes.is_started
-        )
+        has_nothing_to_run = self._serves_mpirun and not self._processes.is_started
+        return self._processes.status() is not None or has_nothing_to_run
 
     def clear(self) -> None:
         self._processes.clear()
