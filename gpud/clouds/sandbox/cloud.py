@@ -102,7 +102,7 @@ class SandboxCloud(Cloud):
 
     def instances(self, region: str, owner: str) -> list[Instance]:
         with self._call("instances"):
-            vms = self._vms(region)
+            vms = power.existing_vms(self._state, region)
             return [_instance(vm, tags) for vm in vms if (tags := _tags_if_owned(vm, owner))]
 
     def start(self, instance: Instance) -> None:
@@ -181,7 +181,8 @@ class SandboxCloud(Cloud):
 
     def unmanaged_vms(self, region: str, owner: str) -> list[UnmanagedVm]:
         with self._call("unmanaged_vms"):
-            return [_unmanaged_vm(vm) for vm in self._vms(region) if not _tags_if_owned(vm, owner)]
+            vms = power.existing_vms(self._state, region)
+            return [_unmanaged_vm(vm) for vm in vms if not _tags_if_owned(vm, owner)]
 
     def adopt(self, unmanaged: UnmanagedVm, tags: Tags) -> Instance:
         with self._call("adopt"), self._locked_vm(unmanaged.id) as vm:
@@ -213,8 +214,10 @@ class SandboxCloud(Cloud):
                 return
             with self._state.locked(resource.id):
                 record = self._state.find(resource.id)
-                if isinstance(record, DiskRecord) and (vm := self._vm_on(record)):
-                    raise Throttled(f"{record.id} is still attached to {vm.id}.")
+                if isinstance(record, DiskRecord):
+                    vm = power.settled(self._state, VmRecord.id_beside(record.id))
+                    if vm and not vm.gone:
+                        raise Throttled(f"{record.id} is still attached to {vm.id}.")
                 if record:
                     power.destroy(self._state, record)
 
@@ -238,10 +241,7 @@ class SandboxCloud(Cloud):
         return launching.launch(self._state, spec)
 
     def _tag(self, vm: VmRecord, tags: Tags | None) -> None:
-        """Sets or removes the tags.
-
-        The VM comes last, so an interrupted call shows as unfinished.
-        """
+        """Sets or removes the tags. The VM is last, so an interrupted call shows as unfinished."""
         for record in filter(None, (self._state.read(DiskRecord, vm.disk_id), vm)):
             if record.tags != tags:
                 record.tags, record.memo = tags, ""
@@ -264,10 +264,6 @@ class SandboxCloud(Cloud):
             raise NotFound(f"The sandbox has no {record_id}.")
         return record
 
-    def _vms(self, region: str) -> list[VmRecord]:
-        here = [vm for vm in self._state.all(VmRecord) if _exists_in(vm, region)]
-        return [vm for each in here if not (vm := power.current(self._state, each)).gone]
-
     def _vm(self, vm_id: str) -> VmRecord:
         vm = self._state.read(VmRecord, vm_id)
         if vm is None or vm.gone:
@@ -280,10 +276,6 @@ class SandboxCloud(Cloud):
         with self._state.locked(vm_id):
             power.settled(self._state, vm_id)
             yield self._vm(vm_id)
-
-    def _vm_on(self, disk: DiskRecord) -> VmRecord | None:
-        vm = power.settled(self._state, VmRecord.id_beside(disk.id))
-        return vm if vm and not vm.gone else None
 
 
 def _exists_in(record: Record, region: str) -> bool:

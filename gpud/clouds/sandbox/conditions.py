@@ -34,10 +34,10 @@ class Increase(Struct):
 
 
 class Conditions(Struct):
-    full: set[str] = msgspec.field(default_factory=set)  # regions and zones
-    faults: list[Fault] = msgspec.field(default_factory=list)
-    gpu_limits: dict[str, int] = msgspec.field(default_factory=dict)  # by region, for each market
-    increases: list[Increase] = msgspec.field(default_factory=list)
+    full: set[str] = set()  # regions and zones
+    faults: list[Fault] = []
+    gpu_limits: dict[str, int] = {}  # by region, for each market
+    increases: list[Increase] = []
     grant_delay_s: float = 1
 
     def gpu_limit(self, region: str, market: str) -> float:

@@ -206,7 +206,7 @@ def destroy_all(folder: Path) -> None:
 
 
 def _vms(state: State) -> list[VmRecord]:
-    vms = [vm for each in state.all(VmRecord) if not (vm := power.current(state, each)).gone]
+    vms = power.existing_vms(state)
     return sorted(vms, key=lambda vm: (vm.machine, vm.tags.generation if vm.tags else 0))
 
 

@@ -21,6 +21,7 @@ PREEMPTION_NOTICE = "run/preemption-notice"
 PREEMPTION_HANDLED = "run/preemption-handled"
 DRIVER_VERSION = "580.65.06"
 
+_SYSTEM_FOLDERS = ("dev", "etc/ssh", "etc/systemd/system", "run", "tmp", "var/log")
 _OWN_PATH = ("usr/local/bin", "usr/bin", "usr/sbin")
 _PROFILE = """\
 # /etc/profile is this computer's, and may have reset PATH.
@@ -78,16 +79,7 @@ def _repoint_programs(source: Path, target: Path) -> None:
 def prepare_boot(root: Path, vm: VmRecord, boot: Boot) -> None:
     """Supply what the boot script and the guard expect of a system."""
     erase(root / "run")
-    for folder in (
-        HOME,
-        "dev",
-        "etc/ssh",
-        "etc/systemd/system",
-        "run",
-        "tmp",
-        "var/log",
-        *_OWN_PATH,
-    ):
+    for folder in (HOME, *_SYSTEM_FOLDERS, *_OWN_PATH):
         (root / folder).mkdir(parents=True, exist_ok=True)
     if vm.offer.scratch_gb:
         _scratch(root).mkdir(exist_ok=True)

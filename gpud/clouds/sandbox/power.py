@@ -46,6 +46,11 @@ def current(state: State, vm: VmRecord) -> VmRecord:
         return settled(state, vm.id) or vm
 
 
+def existing_vms(state: State, region: str | None = None) -> list[VmRecord]:
+    listed = [vm for vm in state.all(VmRecord) if region in (None, vm.region)]
+    return [vm for each in listed if not (vm := current(state, each)).gone]
+
+
 def settled(state: State, vm_id: str) -> VmRecord | None:
     """Like `current`, for a caller that holds the instance's lock, as those below require."""
     vm = state.read(VmRecord, vm_id)

@@ -3,12 +3,13 @@
 import os
 import signal
 import time
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+
+from gpud.vm.common.pids import with_descendants
 
 _KILL_TIMEOUT_S = 5  # a process that is stuck in the kernel, or is another user's, is left
 _POLL_S = 0.02
@@ -34,24 +35,15 @@ def end_processes(root: Path, vm_pid: int | None = None, grace_s: float = 0) -> 
 
 
 def _with_new_members(known: set[psutil.Process], root: Path) -> set[psutil.Process]:
-    """Adds the VM's new processes.
-
-    A psutil.Process includes its start time, so a reused pid is never mistaken for one.
-    """
-    members = set()
-    children = defaultdict(list)
+    """A psutil.Process includes its start time, so a reused pid is never taken for a known one."""
+    processes, parents, members = {}, {}, set()
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            children[process.ppid()].append(process)
+            processes[pid] = process = psutil.Process(pid)
+            parents[pid] = process.ppid()
             if process in known or process.environ().get("GPUD_ROOT") == str(root):
-                members.add(process)
-    unvisited = list(members)
-    while unvisited:
-        descendants = children.pop(unvisited.pop().pid, [])
-        members.update(descendants)
-        unvisited += descendants
-    return members
+                members.add(pid)
+    return {processes[pid] for pid in with_descendants(members, parents)}
 
 
 def _others(processes: Iterable[psutil.Process]) -> list[psutil.Process]:

@@ -12,7 +12,7 @@ from gpud.clouds.sandbox.conditions import Increase, changing_conditions, read_c
 from gpud.clouds.sandbox.prices import NAME
 from gpud.clouds.sandbox.state import State, VmRecord
 from pricing.offers import Market, Offer
-from pricing.quotas import Need, Quota
+from pricing.quotas import Need, Quota, amount_in
 
 
 def read_quotas(state: State, region: str) -> list[Quota]:
@@ -32,7 +32,7 @@ def read_quotas(state: State, region: str) -> list[Quota]:
                 unit="GPUs",
                 limit=conditions.gpu_limit(region, market),
                 used=sum(count for _, count in held),
-                holders=tuple(f"{name}: {_counted(count)}" for name, count in sorted(held)),
+                holders=tuple(f"{name}: {amount_in('GPUs', n)}" for name, n in sorted(held)),
             )
         )
     return quotas
@@ -49,7 +49,7 @@ def require_quota(state: State, offer: Offer) -> None:
         if need.shortfall:
             quota = need.quota
             raise QuotaExceeded(
-                f"{offer.instance_type} needs {_counted(need.amount)}, but the quota of "
+                f"{offer.instance_type} needs {amount_in('GPUs', need.amount)}, but the quota of "
                 f"{quota.name} in {quota.region} is {quota.limit:g}, with {quota.used:g} in use."
             )
 
@@ -81,7 +81,3 @@ def increase_status(state: State, quota: Quota, new_limit: float) -> QuotaReques
 
 def _gpus(offer: Offer) -> int:
     return math.ceil(offer.gpu_count)
-
-
-def _counted(gpus: float) -> str:
-    return "1 GPU" if gpus == 1 else f"{gpus:g} GPUs"

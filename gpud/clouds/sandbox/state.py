@@ -110,10 +110,7 @@ class State:
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
-        """Locks a record for a change.
-
-        An instance and its disk, made by one token, share a lock.
-        """
+        """Locks a record for a change. An instance and its disk share a token, and so a lock."""
         with (self.folder / "locks" / name.rpartition("-")[2]).open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield

@@ -76,12 +76,7 @@ class Vm:
         if self._is_wanted():
             erase(self._boot.tmp)
             self._listener.set_inheritable(True)
-            arguments = [
-                self._state.folder,
-                self._record.id,
-                self._boot.id,
-                self._listener.fileno(),
-            ]
+            arguments = self._state.folder, self._record.id, self._boot.id, self._listener.fileno()
             os.chdir("/")
             os.execv(sys.executable, [*VM_COMMAND, *map(str, arguments)])
 
@@ -89,9 +84,8 @@ class Vm:
         """The private half is kept off the disk, so that no image carries it."""
         path = self._state.path(self._record.id) / "host_key"
         if not path.exists():
-            write_atomically(
-                path, asyncssh.generate_private_key("ssh-ed25519").export_private_key()
-            )
+            new = asyncssh.generate_private_key("ssh-ed25519")
+            write_atomically(path, new.export_private_key())
         key = asyncssh.read_private_key(path)
         key.write_public_key(self._root / "etc/ssh/ssh_host_ed25519_key.pub")
         return key
