@@ -8,7 +8,7 @@ from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Machine
 from gpud.machines.rates import billing_per_hour
 from gpud.machines.services import Services
-from gpud.money.calendar import Period, end_of, first_day
+from gpud.money.calendar import PERIODS, Period, end_of, first_day
 from gpud.money.model import LedgerTables
 from gpud.remote.messages import SetAllowance
 from gpud.settings.policies import parse_limit
@@ -47,14 +47,10 @@ class Budgets:
 
     def shared(self) -> list[BudgetStatus]:
         budget = self._services.settings().budget
-        limits: dict[Period, float | None] = {
-            "day": parse_limit(budget.day),
-            "month": parse_limit(budget.month),
-        }
         return [
             self._status(f"the {_ADJECTIVES[period]}", f"budget.{period}", period, limit, None)
-            for period, limit in limits.items()
-            if limit is not None
+            for period in PERIODS
+            if (limit := parse_limit(getattr(budget, period))) is not None
         ]
 
     def own(self, machine: Machine) -> list[BudgetStatus]:
@@ -97,10 +93,7 @@ class Budgets:
             renews_at = end_of(status.period, began_at, zone)
             runs_out_at = began_at + left / status.per_hour * 3600
             if runs_out_at < renews_at:
-                spent, running_out = (
-                    f"{status.title} is spent",
-                    f"{status.title} is running out",
-                )
+                spent, running_out = f"{status.title} is spent", f"{status.title} is running out"
                 yield SetAllowance(runs_out_at - now, spent, renews_at, running_out)
                 return
             began_at, left = renews_at, status.limit
@@ -108,9 +101,8 @@ class Budgets:
     def _status(
         self, whose: str, fix: str, period: Period, limit: float, machine: Machine | None
     ) -> BudgetStatus:
-        began = first_day(
-            period, self._services.clock(), self._services.settings().zone()
-        ).isoformat()
+        now, zone = self._services.clock(), self._services.settings().zone()
+        began = first_day(period, now, zone).isoformat()
         drawing = [machine] if machine else [each.machine for each in self._machines()]
         return BudgetStatus(
             title=f"{whose} budget of {dollars(limit)}",

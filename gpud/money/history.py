@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable
 
 from gpud.machines import updates
 from gpud.machines.handle import MachineHandle
@@ -37,8 +36,7 @@ class History:
         self.ledger.update(machines)
         self.ledger.update_images(self._services.images.everything())
 
-    async def bring_up_to_date(self, machines: Iterable[MachineHandle], timeout_s: float) -> None:
-        machines = list(machines)
+    async def bring_up_to_date(self, machines: list[MachineHandle], timeout_s: float) -> None:
         self.count(machines)
         if fetching := list(filter(None, map(self._fetch, machines))):
             await asyncio.wait(fetching, timeout=timeout_s)

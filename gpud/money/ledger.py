@@ -35,9 +35,10 @@ class Ledger:
     def update_images(self, images: Iterable[SavedImage]) -> None:
         now = self._services.clock()
         with self._transaction():
-            for image in filter(lambda each: each.source, images):
-                assert image.source
-                name, cloud = f"image {image.name}", image.source.place.cloud
+            for image in images:
+                if (source := image.source) is None:
+                    continue
+                name, cloud = f"image {image.name}", source.place.cloud
                 new = Meter(name=name, cloud=cloud, began_at=now, kept_until=now)
                 # A recovered image's copies were paid for earlier.
                 new.copies_paid = [copy.token for copy in image.copies.values()]
@@ -45,13 +46,9 @@ class Ledger:
                 self._count(image.id, meter, meter.kept, meter.kept_until, now)
                 meter.kept = Amounts(images=image.cost_per_hour)
                 meter.kept_until = max(now, meter.kept_until)
-                source = image.source
                 fee = (source.facts.size_gb or 0) * source.fees.between_regions_gb
                 self._count_copies(image.id, meter, image.copies, source.place.region, fee)
-                self.tables.save_meter(image.id, meter)
-                if not self._services.images.has(image):
-                    del self._meters[image.id]
-                    self.tables.close_meter(image.id)
+                self._store(image.id, meter, is_gone=not self._services.images.has(image))
 
     def correct(self, correction: Correction) -> None:
         """Subtracts the cost of time that never passed, and redates each meter."""
@@ -60,12 +57,11 @@ class Ledger:
                 self._correct(record_id, meter, correction)
                 self.tables.save_meter(record_id, meter)
             if not correction.was_always_wrong:
-                today = day_of(correction.now, self._services.settings().zone())
-                self.tables.drop_after(today.isoformat())
+                self.tables.drop_after(self._day(correction.now))
 
     def count_transfer(self, machine: Machine, dollars: float) -> None:
         if meter := self._meters.get(machine.id):
-            day = day_of(self._services.clock(), self._services.settings().zone()).isoformat()
+            day = self._day(self._services.clock())
             self.tables.add(day, machine.id, meter, Amounts(transfer=dollars))
 
     def minutes_until(self, machine: Machine) -> float | None:
@@ -77,7 +73,7 @@ class Ledger:
         meter, now = self._meters.get(machine.id), self._services.clock()
         if meter is None:
             return False
-        zone, new = self._services.settings().zone(), []
+        new = []
         with self._transaction():
             for minute in minutes:
                 if meter.minutes_until + 1 <= minute.at <= now:
@@ -85,7 +81,7 @@ class Ledger:
                     new.append(minute)
                     idle_h = max(minute.seconds - minute.busy_s, 0) / 3600
                     idle = Amounts(idle=meter.running.compute * idle_h)
-                    self.tables.add(day_of(minute.at, zone).isoformat(), machine.id, meter, idle)
+                    self.tables.add(self._day(minute.at), machine.id, meter, idle)
             if new:
                 self.tables.add_minutes(machine.id, new)
                 recorded_until = new[-1].at + new[-1].seconds
@@ -132,11 +128,17 @@ class Ledger:
         if machine.instance and meter.instance != machine.instance.tags.token:
             self._begin_instance(machine, meter)
         self._count_running(handle, meter, now)
-        if handle.is_forgotten:
-            del self._meters[machine.id]
-            self.tables.close_meter(machine.id)
+        self._store(machine.id, meter, is_gone=handle.is_forgotten)
+
+    def _store(self, record_id: str, meter: Meter, is_gone: bool) -> None:
+        if is_gone:
+            del self._meters[record_id]
+            self.tables.close_meter(record_id)
         else:
-            self.tables.save_meter(machine.id, meter)
+            self.tables.save_meter(record_id, meter)
+
+    def _day(self, instant: float) -> str:
+        return day_of(instant, self._services.settings().zone()).isoformat()
 
     def _correct(self, record_id: str, meter: Meter, correction: Correction) -> None:
         def rewind(hourly: Amounts, began_at: float, counted_until: float) -> float:
@@ -153,9 +155,8 @@ class Ledger:
             meter.running_until = rewind(meter.running, meter.run_began_at, meter.running_until)
         elif meter.gaps:
             rewind(meter.gaps[-1].rates, meter.gaps[-1].began_at, meter.gaps[-1].counted_until)
-        meter.began_at, meter.run_began_at = map(
-            correction.of, (meter.began_at, meter.run_began_at)
-        )
+        meter.began_at = correction.of(meter.began_at)
+        meter.run_began_at = correction.of(meter.run_began_at)
         meter.stopped_until = meter.stopped_until and correction.of(meter.stopped_until)
         now = correction.now
         meter.gaps = [
@@ -168,11 +169,9 @@ class Ledger:
         self, record_id: str, meter: Meter, copies: dict[str, Copy], home: str, fee: float
     ) -> None:
         """Counts the one-off fee for each new copy in another region."""
-        paid = [
-            copy.token for region, copy in copies.items() if region != home and copy.ready_image
-        ]
+        paid = [x.token for region, x in copies.items() if region != home and x.ready_image]
         if new := set(paid) - set(meter.copies_paid):
-            day = day_of(self._services.clock(), self._services.settings().zone()).isoformat()
+            day = self._day(self._services.clock())
             self.tables.add(day, record_id, meter, Amounts(images=fee * len(new)))
         meter.copies_paid = paid
 

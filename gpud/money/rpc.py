@@ -63,18 +63,12 @@ class CostApi:
 
     @SocketMethod(read_only=always, awaits_recovery="never")
     async def overview(self, login: Login) -> api.Overview:
-        now, settings, tables = (
-            self._services.clock(),
-            self._services.settings(),
-            self._history.ledger.tables,
-        )
-        today, month = (
-            tables.spent(first_day(each, now, settings.zone()).isoformat()) for each in PERIODS
-        )
+        now, settings = self._services.clock(), self._services.settings()
+        first_days = (first_day(each, now, settings.zone()).isoformat() for each in PERIODS)
+        today, month = map(self._history.ledger.tables.spent, first_days)
+        clouds = (self._cloud(name, login) for name in settings.clouds.enabled)
         return {
-            "clouds": await asyncio.gather(
-                *(self._cloud(each, login) for each in settings.clouds.enabled)
-            ),
+            "clouds": await asyncio.gather(*clouds),
             "today": round(today.total, 6),
             "month": round(month.total, 6),
             "saved": round(month.on_demand - month.compute, 6),
@@ -90,13 +84,8 @@ class CostApi:
 
     def _budgets(self) -> list[api.BudgetView]:
         return [
-            {
-                "title": each.title,
-                "period": each.period,
-                "limit": each.limit,
-                "spent": round(each.spent, 6),
-            }
-            for each in self._limits.shared()
+            {"title": x.title, "period": x.period, "limit": x.limit, "spent": round(x.spent, 6)}
+            for x in self._limits.shared()
         ]
 
     async def _cloud(self, name: str, login: Login) -> api.CloudView:

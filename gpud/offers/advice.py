@@ -7,6 +7,8 @@ from gpud.util.wording import gpu_label, hourly, place_label
 from pricing.offers import Offer
 from pricing.ranking import RankedOffer
 
+MOST_NAMED = 3
+
 
 def describe_offer(offer: Offer) -> str:
     return (
@@ -16,12 +18,12 @@ def describe_offer(offer: Offer) -> str:
     )
 
 
-def describe_passed_over(passed_over: list[RankedOffer], most: int = 3) -> str:
+def describe_passed_over(passed_over: list[RankedOffer]) -> str:
     """Zones of one region that share a reason are named once."""
     distinct: dict[object, RankedOffer] = {}
     for each in passed_over:
         distinct.setdefault((each.offer.cloud, each.offer.region, each.skipped), each)
-    shown = list(distinct.values())[:most]
+    shown = list(distinct.values())[:MOST_NAMED]
     named = [
         f"{each.offer.instance_type} in {place_label(each.offer.region, each.offer.zone)} at "
         f"{hourly(each.offer.price_per_hour)} ({each.skipped})"
@@ -50,10 +52,9 @@ def quota_advice(market: Market, query: OfferQuery) -> str | None:
         return None
     command = request_command(blocked.offer)
     if allowed is None:
-        meanwhile = " Meanwhile, --gpu none gives a machine to prepare on." * bool(
-            blocked.offer.gpu
-        )
-        return f"Quota blocks every offer. Ask for more with `{command}`.{meanwhile}"
+        advice = f"Quota blocks every offer. Ask for more with `{command}`."
+        meanwhile = " Meanwhile, --gpu none gives a machine to prepare on."
+        return advice + meanwhile if blocked.offer.gpu else advice
     saving = allowed.total_per_hour - blocked.total_per_hour
     if saving <= 0:
         return None

@@ -124,10 +124,8 @@ class OfferCache:
         turns = asyncio.Semaphore(REGIONS_AT_ONCE)
 
         async def read(region: str) -> None:
-            age_s = (
-                self._clock() - self.regions[region].fetched_at if region in self.regions else -1
-            )
-            if keeps_fresh and 0 <= age_s < REFRESH_EVERY_S / 2:
+            cached = self.regions.get(region) if keeps_fresh else None
+            if cached and 0 <= self._clock() - cached.fetched_at < REFRESH_EVERY_S / 2:
                 return  # This region is fresh. The refresh is a retry for another one.
             try:
                 async with turns:

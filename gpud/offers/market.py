@@ -75,12 +75,14 @@ class Market:
         if query.only:
             offers = [offer for offer in offers if offer.label in query.only]
         ranked = rank(offers, query.requirements, self.book.fees, query.free_disk_gb, outlook)
-        if query.objection:
-            objections = (None if x.skipped else query.objection(x.offer) for x in ranked)
-            return [
-                _skip(x, "image", no) if no else x for x, no in zip(ranked, objections, strict=True)
-            ]
+        for place, each in enumerate(ranked):
+            if query.objection and not each.skipped and (reason := query.objection(each.offer)):
+                ranked[place] = _skip(each, "image", reason)
         return ranked
+
+    def matches(self, query: OfferQuery) -> list[Offer]:
+        """Returns the candidates that nothing in the query rules out."""
+        return [each.offer for each in self.candidates(query) if not each.skipped]
 
     def shortage(self, offer: Offer) -> list[Need]:
         return [need for need in self.book.needs(offer) if need.shortfall]
@@ -165,9 +167,8 @@ class Market:
             if each.skipped:
                 passed_over.append(each)
             elif search.ceiling is not None and offer.price_per_hour > search.ceiling:
-                passed_over.append(
-                    _skip(each, "price", f"above the limit of {hourly(search.ceiling)}")
-                )
+                limit = hourly(search.ceiling)
+                passed_over.append(_skip(each, "price", f"above the limit of {limit}"))
             elif shortage := self.shortage(offer):
                 passed_over.append(_skip(each, "quota", describe_shortage(shortage)))
             elif refusal and refusal.at >= search.began_at:

@@ -68,19 +68,17 @@ class PriceBook:
             return None
         names = sorted(errors)
         where = ", ".join(names[:REGIONS_NAMED]) + (", ..." if names[REGIONS_NAMED:] else "")
-        return (
-            f"{cloud} prices could not be read{f' in {where}' if where else ''}: {errors[names[0]]}"
-        )
+        return f"{cloud} prices could not be read{where and f' in {where}'}: {errors[names[0]]}"
 
     def needs(self, offer: Offer) -> list[Need]:
         return self._caches[offer.cloud].needs(offer)
 
     def on_demand_price(self, offer: Offer) -> float | None:
         region = self.regions(offer.cloud).get(offer.region)
-        same_type = (each for each in (region.offers if region else ()) if each.market != "spot")
-        return next(
-            (o.price_per_hour for o in same_type if o.instance_type == offer.instance_type), None
-        )
+        for each in region.offers if region else ():
+            if each.market != "spot" and each.instance_type == offer.instance_type:
+                return each.price_per_hour
+        return None
 
     def invalidate_quotas(self, cloud: str, region: str) -> None:
         """Rereads the region's quotas in the background, because their use has changed."""
@@ -102,9 +100,7 @@ class PriceBook:
         return since < self._checked_at.get(_product(offer), 0) <= self._clock()
 
     async def has_become_fit(self, offer: Offer, account: str) -> bool:
-        current = await self._accounts.call(
-            offer.cloud, account, lambda cloud: cloud.required.pricing.reprice(offer)
-        )
+        current = await self._reprice(offer, account)
         return any(each.zone == offer.zone and not each.unfit for each in current)
 
     async def reread_offers(self, cloud: str) -> None:
@@ -121,15 +117,17 @@ class PriceBook:
 
     async def recheck(self, offer: Offer, account: str) -> list[Offer]:
         """Fetches current prices for the offer's type and market, in every zone of its region."""
-        current = await self._accounts.call(
-            offer.cloud, account, lambda cloud: cloud.required.pricing.reprice(offer)
-        )
-        product = _product(offer)
+        current, product = await self._reprice(offer, account), _product(offer)
         self._checked_at[product] = self._clock()
         if region := self.regions(offer.cloud).get(offer.region):
             region.offers = [each for each in region.offers if _product(each) != product] + current
             self._caches[offer.cloud].save(offer.region)
         return current
+
+    async def _reprice(self, offer: Offer, account: str) -> list[Offer]:
+        return await self._accounts.call(
+            offer.cloud, account, lambda cloud: cloud.required.pricing.reprice(offer)
+        )
 
 
 def _product(offer: Offer) -> tuple[str, str, str, str]:

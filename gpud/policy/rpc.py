@@ -8,6 +8,7 @@ from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.rpc.machines import catch_up
 from gpud.machines.views import machine_view
+from gpud.policy.keys import WAITS
 from gpud.runtime.methods import Login, SocketMethod
 from gpud.settings import LARGEST_DISK_GB
 from gpud.settings.policies import changed_keys
@@ -15,10 +16,7 @@ from gpud.util.durations import format_duration, parse_duration
 
 LONGEST_HOLD_S = 30 * 86400
 
-_STOPPING_KEYS = (
-    *("idle", "finished", "attended", "holding", "unknown"),
-    *("longest_run", "stop_at", "budget"),
-)
+_STOPPING_KEYS = (*WAITS, "longest_run", "stop_at", "budget")
 
 
 class PolicyApi:
@@ -28,11 +26,7 @@ class PolicyApi:
 
     @SocketMethod(read_only=lambda params: not params["changes"] and params.get("policy") is None)
     async def set_policy(
-        self,
-        login: Login,
-        name: str,
-        changes: dict[str, str | None],
-        policy: str | None = None,
+        self, login: Login, name: str, changes: dict[str, str | None], policy: str | None = None
     ) -> api.PolicyView:
         handle = self._reconciler.named(name)
         machine = handle.machine

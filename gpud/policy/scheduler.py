@@ -41,10 +41,8 @@ class PolicyScheduler:
         machine, spec, now = handle.machine, handle.machine.spec, self._services.clock()
         if not spec.policy.start_at:
             return
-        after, zone = (
-            max(spec.scheduled_until, now - LATE_START_S),
-            self._services.settings().zone(),
-        )
+        zone = self._services.settings().zone()
+        after = max(spec.scheduled_until, now - LATE_START_S)
         due = instants(spec.policy.start_at, zone, after, now + LOOK_AHEAD_S)
         if due and due[-1] > now:
             self._services.review_within(due.pop() - now)

@@ -44,17 +44,15 @@ def absolute_place(place: str, folder: str | None) -> str:
 def from_folder(keys: dict[str, str], folder: str) -> dict[str, str]:
     """Makes the paths in `push` and `pull` absolute, as they were typed in `folder`."""
     directions: tuple[Direction, ...] = ("push", "pull")
+    absolute = dict(keys)
     for direction in directions:
-        parts = [each.strip().lower() for each in keys.get(direction, "").split(";")]
-        if "off" in parts and len(parts) > 1:
+        parts = keys.get(direction, "off").split(";")
+        if "off" not in (each.strip().lower() for each in parts):
+            resolved = (_with_links_resolved(each, direction, folder) for each in parts)
+            absolute[direction] = "; ".join(resolved)
+        elif len(parts) > 1:
             raise UsageError(f'{direction} cannot be both off and on. For a folder, write "./off".')
-    return keys | {
-        direction: "; ".join(
-            _with_links_resolved(each, direction, folder) for each in text.split(";")
-        )
-        for direction in directions
-        if (text := keys.get(direction, "off")).strip().lower() != "off"
-    }
+    return absolute
 
 
 def link_in_project(place: str) -> str | None:

@@ -20,7 +20,6 @@ from gpud.offers.query import cuda_of, query_from
 from gpud.runtime.methods import Login, SocketMethod, always
 from pricing.advice import what_to_relax
 from pricing.costs import Costing
-from pricing.ranking import RankedOffer
 
 FIRST_ROWS_S = 1.0
 MOST_HISTORIES = 100
@@ -40,14 +39,13 @@ class OffersApi:
         hurry: bool = False,
         history: bool = False,
     ) -> api.OfferList:
-        market = self._services.market
-        query, notes = await self._load_prices(
-            query_from(filters, self._services.settings()), login, hurry
-        )
-        query = boot_source_for(self._services, filters.get("image"), cuda_of(filters)).shape(query)
+        services, market = self._services, self._services.market
+        query = query_from(filters, services.settings())
+        query, notes = await self._load_prices(query, login, hurry)
+        query = boot_source_for(services, filters.get("image"), cuda_of(filters)).shape(query)
         ranked = market.ranked(query)
-        if query.learn and self._services.settings().clouds.enabled:
-            accounts, _ = await open_accounts(self._services, list(query.clouds), login)
+        if query.learn and services.settings().clouds.enabled:
+            accounts, _ = await open_accounts(services, list(query.clouds), login)
             while ranked and await market.learn_more(query, ranked[0].offer, accounts):
                 ranked = market.ranked(query)
         is_complete = not any(map(market.book.is_filling, query.clouds))
@@ -60,7 +58,9 @@ class OffersApi:
             plain = market.candidates(replace(query, objection=None))
             if not plain or plain[0].skipped:
                 notes.insert(0, what_to_relax(known, query.requirements))
-        views = self._views(query, ranked[:limit])
+        costing = Costing(market.book.fees, query.free_disk_gb, market.outlook(query))
+        now = services.clock()
+        views = [offer_view(each, costing.parts(each.offer), now) for each in ranked[:limit]]
         for view, each in zip(views[: MOST_HISTORIES * history], ranked, strict=False):
             view["history"] = market.book.cache.history(each.offer)
         return {"offers": views, "matches": len(ranked), "notes": notes, "is_complete": is_complete}
@@ -73,7 +73,7 @@ class OffersApi:
         return msgspec.json.encode(found["offers"]).decode(), found["notes"]
 
     async def _load_prices(
-        self, query: OfferQuery, login: Login, hurry: bool = False
+        self, query: OfferQuery, login: Login, hurry: bool
     ) -> tuple[OfferQuery, list[str]]:
         """Loads the prices that a query needs. With `hurry`, it returns once some offers match."""
         services, book = self._services, self._services.market.book
@@ -95,17 +95,11 @@ class OffersApi:
         began_at = services.clock()
         while hurry and any(map(book.is_filling, query.clouds)):
             waited_s = services.clock() - began_at
-            if waited_s > FIRST_FILL_WAIT_S or (
-                waited_s > FIRST_ROWS_S and services.market.ranked(query)
-            ):
+            has_rows = waited_s > FIRST_ROWS_S and services.market.ranked(query)
+            if has_rows or waited_s > FIRST_FILL_WAIT_S:
                 break
             await asyncio.sleep(0.02 if waited_s < FIRST_ROWS_S else 0.2)
         return query, notes + list(filter(None, map(book.problem, query.clouds)))
-
-    def _views(self, query: OfferQuery, ranked: list[RankedOffer]) -> list[api.OfferView]:
-        market, now = self._services.market, self._services.clock()
-        costing = Costing(market.book.fees, query.free_disk_gb, market.outlook(query))
-        return [offer_view(each, costing.parts(each.offer), now) for each in ranked]
 
     def _public_sources(self) -> list[PriceSource]:
         # Only a user with no account needs this import.

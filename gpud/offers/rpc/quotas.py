@@ -19,7 +19,6 @@ from gpud.offers.market import OfferQuery
 from gpud.offers.query import query_from, require_clouds
 from gpud.runtime.methods import Login, SocketMethod, always
 from pricing.advice import what_to_relax
-from pricing.offers import Offer
 from pricing.quotas import Need, Quota, amount_in, quota_title
 from pricing.regions import in_regions
 
@@ -70,14 +69,14 @@ class QuotaApi:
         if not 1 <= machines <= MOST_MACHINES:
             raise UsageError(f"--machines must be from 1 to {MOST_MACHINES}.")
         query, accounts, _ = await self._read(login, filters)
-        offer = self._best_match(query)
-        needs = [
-            Need(n.quota, n.amount * machines) for n in self._services.market.book.needs(offer)
-        ]
+        market = self._services.market
+        if not (matches := market.matches(query)):
+            advice = what_to_relax(market.offers(query.clouds), query.requirements)
+            raise GpudError(f"No offer matches. {advice}")
+        offer, title = matches[0], describe_offer(matches[0])
+        needs = [Need(each.quota, each.amount * machines) for each in market.book.needs(offer)]
         if not needs:
-            raise GpudError(
-                f"The quota for {describe_offer(offer)} cannot be read. See `gpud doctor`."
-            )
+            raise GpudError(f"The quota for {title} cannot be read. See `gpud doctor`.")
         requests = [
             QuotaRequest(id="", quota=n.quota, new_limit=n.quota.used + n.amount, status="pending")
             for n in needs
@@ -86,10 +85,7 @@ class QuotaApi:
         if file:
             requests = [await self._file(each, accounts[offer.cloud]) for each in requests]
         now = self._services.clock()
-        return {
-            "offer": describe_offer(offer),
-            "requests": [_request_view(r, now) for r in requests],
-        }
+        return {"offer": title, "requests": [_request_view(each, now) for each in requests]}
 
     async def follow_requests(self) -> None:
         async def follow(filed: _Filed) -> None:
@@ -118,9 +114,8 @@ class QuotaApi:
 
     def _keep(self, filed: _Filed) -> None:
         request, quota = filed.request, filed.request.quota
-        others = [
-            f for f in self._filed() if (f.request.id, f.request.quota) != (request.id, quota)
-        ]
+        key = request.id, quota
+        others = [each for each in self._filed() if (each.request.id, each.request.quota) != key]
         self._services.store.remember("quota_requests", [*others, filed][-REQUESTS_KEPT:])
         title = quota_title(quota.name, quota.cloud, quota.region)
         limit = amount_in(quota.unit, request.new_limit)
@@ -150,14 +145,6 @@ class QuotaApi:
             for name, region in self._services.market.book.regions(cloud).items()
             if region.offers and (not asked or in_regions(name, asked))
         ]
-
-    def _best_match(self, query: OfferQuery) -> Offer:
-        market = self._services.market
-        best = market.candidates(query)[:1]
-        if not best or best[0].skipped:
-            advice = what_to_relax(market.offers(query.clouds), query.requirements)
-            raise GpudError(f"No offer matches. {advice}")
-        return best[0].offer
 
 
 def _view(quota: Quota) -> api.QuotaView:

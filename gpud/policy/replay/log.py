@@ -40,8 +40,7 @@ class Log:
         self._unknown_header: list[str] = []
         self._delimiter = ""
         self._has_rows = False
-        self._skipped = 0
-        self._first_skipped = 0
+        self._skipped = self._first_skipped = 0
 
     @property
     def notes(self) -> list[str]:
