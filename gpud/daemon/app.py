@@ -124,7 +124,7 @@ class Daemon:
         self.doctor = DoctorApi(self.reconciler)
         self.policies = PolicyApi(self.reconciler)
         self.costs = CostApi(self.reconciler, self.history, self.budgets)
-        transfers = Transfers(self.run_sync, home.folder)
+        transfers = Transfers(self.run_sync)
         self.job_scheduler = JobScheduler(self.reconciler, transfers, home, self._spent_on)
         self.chores = Chores(self.reconciler, self.history.ledger, self.quotas)
         self.machines = MachinesApi(self.reconciler, key)

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
-from pathlib import Path
 
 from msgspec import Struct
 
+from gpud.home import Home
 from gpud.jobs.folder import LONGEST_LOG_BYTES, JobFolder
 from gpud.jobs.model import Job, JobTables, Node, Outcome, Result
 from gpud.jobs.transfers import Transfers
@@ -26,14 +26,13 @@ PAGES_AT_ONCE = 12
 MOST_PAGES = 2 * LONGEST_LOG_BYTES // LOG_PAGE_BYTES
 
 
-class JobServices(Struct, kw_only=True):
+class JobServices(Struct):
     """The parts of the daemon that jobs use."""
 
     reconciler: Reconciler
     tables: JobTables
     transfers: Transfers
-    folder: Path
-    files: Path  # A machine's other files are downloaded into this folder.
+    home: Home
     spent_on: Callable[[list[Node]], float]
 
     def review_soon(self) -> None:
@@ -49,7 +48,7 @@ class ActiveJob:
         self.job = job
         self.job_services = job_services
         self.services = job_services.reconciler.services
-        self.folder = JobFolder(job_services.folder, job.key)
+        self.folder = JobFolder(job_services.home.jobs, job.key)
         self.reason = "queued"  # This is empty while a machine's own reason says more.
         self.wake_up = asyncio.Event()
         self.followers: set[asyncio.Event] = set()
@@ -84,10 +83,9 @@ class ActiveJob:
         began_at = self.services.clock()
 
         def is_current() -> bool:
-            is_live = self.job.run.was_sent and any(
-                x.machine.may_be_billing for x in self.machines()
-            )
-            return not is_live or (self.reported_at > began_at and not self.has_more_log)
+            is_up = any(each.machine.may_be_billing for each in self.machines())
+            has_caught_up = self.reported_at > began_at and not self.has_more_log
+            return has_caught_up or not (is_up and self.job.run.was_sent)
 
         await poll(is_current, CATCH_UP_S)
 
@@ -102,9 +100,8 @@ class ActiveJob:
         machines = self.machines()
         self.failures += 1
         if self.failures < TRIES:
-            await asyncio.sleep(
-                self.failures * 10 * max((x.observed.poll_s for x in machines), default=0)
-            )
+            poll_s = max((each.observed.poll_s for each in machines), default=0)
+            await asyncio.sleep(self.failures * 10 * poll_s)
         if any(readiness_of(each) != "ready" for each in machines):
             self.failures = 0
         return self.failures >= TRIES
@@ -135,6 +132,10 @@ class ActiveJob:
         job.result = Result(outcome, how, ended_at, exit_code)
         self.log_event(f"{'was ' * (outcome == 'cancelled')}{outcome}: {how}")
 
+    def fail(self, why: str) -> None:
+        self.end("failed", why)
+        self.wake_up.set()
+
     def machines(self) -> list[MachineHandle]:
         """Returns the job's machines in order of rank, leaving out any that were removed."""
         found = map(self.job_services.find, self.job.nodes)
@@ -157,10 +158,8 @@ class ActiveJob:
             return report
         self.folder.extend_log(rank, report.log, report.log_size)
         # The page count limits what a VM can make the daemon fetch by shortening its log.
-        may_fetch = (
-            self._pages < MOST_PAGES * self.job.spec.node_count and offset < LONGEST_LOG_BYTES
-        )
-        if len(report.log) == LOG_PAGE_BYTES and may_fetch:
+        may_fetch = self._pages < MOST_PAGES * self.job.spec.node_count
+        if len(report.log) == LOG_PAGE_BYTES and may_fetch and offset < LONGEST_LOG_BYTES:
             self.has_more_log = True
             starts = range(offset, report.log_size, LOG_PAGE_BYTES)[1:PAGES_AT_ONCE]
             pages = await asyncio.gather(*(link.ask_job(key, "watch", at) for at in starts))

@@ -81,18 +81,13 @@ async def find_choices(
             poll_s = max(poll_s, cloud.traits.poll_s)
     boot_source = boot_source_of(services, machine)
     query = query_for(services, replace(machine, goal=None), boot_source, accounts)
-    offers = [
-        each.offer
-        for each in services.market.candidates(query)
-        if not each.skipped and each.offer.price_per_hour <= machine.ceiling
-    ]
+    offers = [x for x in services.market.matches(query) if x.price_per_hour <= machine.ceiling]
     if count:
         offers = await _within_quota(services, machine, offers, count)
     if disk := machine.disk:
-        regions = list(
-            dict.fromkeys([disk.place.region, *disk.copies, *(o.region for o in offers)])
-        )
-        offers = [each for each in offers if each.region in regions[: 1 + OTHER_REGIONS]]
+        regions = [disk.place.region, *disk.copies, *(each.region for each in offers)]
+        allowed = list(dict.fromkeys(regions))[: 1 + OTHER_REGIONS]
+        offers = [each for each in offers if each.region in allowed]
     spot = [each for each in offers if each.market == "spot"][:MOST_OFFERS]
     kept = {*spot, *[each for each in offers if each.market != "spot"][:MOST_OFFERS]}
     fees = [book.fees[name] for name in accounts if name in book.fees]

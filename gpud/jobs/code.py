@@ -1,6 +1,5 @@
 """Chooses which files of a job's folder the job gets, and copies them as they are now."""
 
-import asyncio
 import os
 import re
 import shutil
@@ -10,7 +9,6 @@ from typing import NamedTuple
 
 from gpud.errors import GpudError, UsageError
 from gpud.home import Home
-from gpud.jobs.folder import JobFolder
 from gpud.jobs.model import Job
 from gpud.jobs.uv_workspace import refuse_lone_member
 from gpud.sync.filters import flag_rules
@@ -18,7 +16,7 @@ from gpud.sync.folder import FolderSide, TooManyFiles
 from gpud.sync.links import MOST_LINKED_ENTRIES, Links, follow_links, leading_out
 from gpud.sync.logins import LoginPlaces
 from gpud.sync.selection import Choice, Selection, below_any
-from gpud.util.wording import some_names
+from gpud.util.wording import counted, some_names
 from gpud.vm.sync.entries import FILE, FOLDER, LINK, SPECIAL, Entry, Problem
 
 LARGEST_FOLDER_BYTES = 1 << 30
@@ -30,8 +28,6 @@ _GPUDS_OWN = (
     *("/config.toml", "/computer.json", "/ssh_config"),
 )
 
-Login = Mapping[str, str]
-
 
 class _Chosen(NamedTuple):
     selection: Selection
@@ -41,41 +37,44 @@ class _Chosen(NamedTuple):
 
 
 class Code:
-    def __init__(self, gpud_home: Path) -> None:
-        self._home = Home(gpud_home)
+    """Its methods read the disk, so the daemon calls them in a thread."""
 
-    async def describe(self, job: Job, folder: str, login: Login) -> list[str]:
-        """Returns the lines of a plan that say which files the job gets, and which it does not."""
-        return await asyncio.to_thread(self._describe, job, folder, login)
+    def __init__(self, job: Job, folder: str, login: Mapping[str, str], gpud_home: Path) -> None:
+        self._spec = job.spec
+        self._folder = folder
+        self._login = login
+        self._home = Home(gpud_home)  # This resolves the links on the way to it.
 
-    async def copy_folder(self, job: Job, folder: str, login: Login, to: JobFolder) -> None:
+    def copy_to(self, destination: Path) -> None:
         try:
-            await asyncio.to_thread(lambda: _copy(self._choose(job, folder, login), to.code))
+            _copy(self._choose(), destination)
         except OSError as error:
             raise GpudError(f"The folder could not be copied: {error}.") from None
 
-    def _describe(self, job: Job, folder: str, login: Login) -> list[str]:
-        chosen = self._choose(job, folder, login)
+    def describe(self) -> list[str]:
+        """Returns the lines of a plan that say which files the job gets, and which it does not."""
+        chosen = self._choose()
         selection = chosen.selection
-        lines = [f"  Folder:   {folder} ({_describe_size(chosen.files)})"]
+        lines = [f"  Folder:   {self._folder} ({_describe_size(chosen.files)})"]
         if followed := _arrows(chosen.links.followed):
             lines.append(f"  Links:    sent as what they lead to: {followed}")
         ignored = some_names(selection.listing.ignored)
         left_out = [*filter(None, [ignored]), *chosen.never_sent, *_held_back(selection, "")]
         if broken := _arrows(_broken_links(selection)):
             left_out.append(f"what these links lead to: {broken}")
-        for data in job.spec.data:
-            left_out += self._left_out_of_data(data.here, folder, login)
+        for data in self._spec.data:
+            left_out += self._left_out_of_data(data.here)
         return lines + [f"  Left out: {each}" for each in left_out]
 
-    def _choose(self, job: Job, folder: str, login: Login) -> _Chosen:
-        side, places = FolderSide(folder), self._places(login, folder)
+    def _choose(self) -> _Chosen:
+        folder = self._folder
+        side, places = FolderSide(folder), self._places()
         top = side.top()
         if places.has(top.path):
             raise UsageError(f"{folder} holds a login, and would be sent. Run from another folder.")
-        if not job.spec.docker:
+        if not self._spec.docker:
             refuse_lone_member(Path(top.path))
-        patterns, never_sent = self._never_sent(job, Path(top.path))
+        patterns, never_sent = self._never_sent(Path(top.path))
         flags = flag_rules([(pattern, False) for pattern in patterns])
         choice = Choice(
             flags, True, skips_environments=True, logins=places, most_entries=MOST_LINKED_ENTRIES
@@ -98,11 +97,11 @@ class Code:
             )
         return _Chosen(selection, links, files, never_sent)
 
-    def _left_out_of_data(self, path: str, folder: str, login: Login) -> list[str]:
+    def _left_out_of_data(self, path: str) -> list[str]:
         """Predicts what the push of a data folder will leave out."""
         if "://" in path or not os.path.isdir(path):
             return []
-        side, places = FolderSide(path), self._places(login, folder, path)
+        side, places = FolderSide(path), self._places(path)
         top = side.top()
         logins = None if places.has(top.path) else places
         choice = Choice(ignore_files=False, logins=logins, most_entries=MOST_FILES)
@@ -117,12 +116,12 @@ class Code:
             left_out.append(f"what these links in {path} lead to: {broken}")
         return left_out
 
-    def _places(self, login: Login, *folders: str) -> LoginPlaces:
-        return LoginPlaces.here({**os.environ, **login}, self._home, list(folders))
+    def _places(self, *data: str) -> LoginPlaces:
+        return LoginPlaces.here({**os.environ, **self._login}, self._home, [self._folder, *data])
 
-    def _never_sent(self, job: Job, source: Path) -> tuple[list[str], list[str]]:
+    def _never_sent(self, source: Path) -> tuple[list[str], list[str]]:
         """Returns patterns to exclude, and descriptions of those the user would not expect."""
-        own = [*job.spec.data, *job.spec.outputs]
+        own = [*self._spec.data, *self._spec.outputs]
         paths = [Path(each.here).resolve() for each in own if "://" not in each.here]
         paths.append(self._home.folder)
         inside = [each.relative_to(source) for each in paths if source in each.parents]
@@ -158,8 +157,7 @@ def _check_complete(folder: str, selection: Selection, links: Links) -> None:
 
 
 def _describe_size(files: list[Entry]) -> str:
-    size = sum(entry.size for entry in files)
-    return f"{len(files):,} file{'s' * (len(files) != 1)}, {size / 1e6:,.1f} MB"
+    return f"{counted(len(files), 'file')}, {sum(entry.size for entry in files) / 1e6:,.1f} MB"
 
 
 def _arrows(links: Mapping[str, str]) -> str:

@@ -3,7 +3,7 @@
 from gpud.jobs.active_job import ActiveJob
 from gpud.jobs.model import Transfer
 from gpud.jobs.placement import Placement
-from gpud.jobs.transfers import Output, Pulled, check_output, output_path
+from gpud.jobs.transfers import Output, check_output, output_path, output_paths
 from gpud.machines import other_files
 from gpud.machines.handle import MachineHandle
 from gpud.machines.managed import is_in_use, readiness_of
@@ -18,7 +18,7 @@ class Collection:
         self._job = active_job.job
         self._placement = placement
         self._transfers = active_job.job_services.transfers
-        self._home = active_job.job_services.files / f"job-{self._job.id}-{self._job.key}"
+        self._home = active_job.job_services.home.files / f"job-{self._job.id}-{self._job.key}"
 
     async def advance(self) -> None:
         job, machines = self._job, self._active.machines()
@@ -52,9 +52,8 @@ class Collection:
     async def check_for_visits(self, handle: MachineHandle) -> None:
         """Asks whether anyone else may have written to the job's folder. Silence counts as yes."""
         job = self._job
-        paths = tuple(output_path(job, each) for each in job.spec.outputs)
         question = AskInventory(
-            action="check_job", machine=handle.machine.id, paths=paths, job=job.key
+            action="check_job", machine=handle.machine.id, paths=output_paths(job), job=job.key
         )
         answer = await handle.link.inventory(question) if handle.link else None
         job.collected.was_visited = not answer or answer.was_visited or bool(answer.problem)
@@ -67,15 +66,10 @@ class Collection:
     async def _collect(self, machines: list[MachineHandle]) -> None:
         """The listing comes first, so that whatever changes during the copies is listed again."""
         job = self._job
-        self._active.set_reason(
-            "pulling its output" if job.spec.outputs else "looking for its files"
-        )
-        found = {
-            x: [await check_output(job, each, x) for each in machines] for x in job.spec.outputs
-        }
-        job.collected.has_output = all(
-            any(each.files for each in inspections) for inspections in found.values()
-        )
+        outputs = job.spec.outputs
+        self._active.set_reason("pulling its output" if outputs else "looking for its files")
+        found = {x: [await check_output(job, each, x) for each in machines] for x in outputs}
+        job.collected.has_output = all(any(x.files for x in each) for each in found.values())
         job.collected.is_output_partial = any(
             x.links or x.has_git for each in found.values() for x in each
         )
@@ -96,9 +90,8 @@ class Collection:
         job = self._job
         if not job.lists_files or is_in_use(handle):
             return None
-        outputs = tuple(output_path(job, each) for each in job.spec.outputs)
         try:
-            inventory = await other_files.gather(handle, outputs, job.key, job.discards)
+            inventory = await other_files.gather(handle, output_paths(job), job.key, job.discards)
         except TransferFailed as error:
             self._note_problem(handle, error)
             return None
@@ -122,24 +115,20 @@ class Collection:
     async def _pull(
         self, output: Transfer, machines: list[MachineHandle], inspections: list[Output]
     ) -> None:
-        job = self._job
-        pulls: list[Pulled] = []
+        job, files, remarks = self._job, 0, []
         for rank, (handle, found) in enumerate(zip(machines, inspections, strict=True)):
             to = output.here.rstrip("/") + f"/node-{rank}" * (rank > 0)
             source = f"{handle.machine.name}:{output_path(job, output)}"
             if found.is_folder:
-                pulls.append(
-                    await self._transfers.pull(job, self._active.folder, source, to, found)
-                )
+                pulled = await self._transfers.pull(job, self._active.folder, source, to, found)
+                files += pulled.files
+                remarks += pulled.remarks
             job.collected.output_problem = job.collected.output_problem or found.stray
-        if files := sum(each.files for each in pulls):
-            job.collected.about_output += [
-                f"Its output is in {output.here} ({counted(files, 'file')}, verified)."
-            ]
-            job.collected.about_output += [remark for each in pulls for remark in each.remarks]
+        about = job.collected.about_output
+        if files:
+            about += [f"Its output is in {output.here} ({counted(files, 'file')}, verified)."]
+            about += remarks
         elif not any(each.stray for each in inspections):
-            job.collected.about_output += [
-                f"It wrote nothing to {output.there} in its working folder."
-            ]
+            about += [f"It wrote nothing to {output.there} in its working folder."]
         for handle, found in zip(machines, inspections, strict=True):
-            job.collected.about_output += found.remarks(handle.machine.name, output.here)
+            about += found.remarks(handle.machine.name, output.here)

@@ -19,7 +19,6 @@ from gpud.machines.model import Event
 from gpud.policy.stop_reasons import StopReason
 from gpud.util.wording import dollars, printable
 
-PENDING_CANCELS = "jobs/owed-cancels"
 KEPT_AFTER_FAILURE_S = 86400
 
 
@@ -44,12 +43,8 @@ class Completion:
             self._defer_cancels(machines)
             if job.on and job.run.was_sent and job.discards and machines:
                 await self.collection.check_for_visits(machines[0])
-            if (
-                job.on
-                and job.run.has_files
-                and (job.discards or not job.run.was_sent)
-                and job.spec.removes
-            ):
+            may_erase = job.spec.removes and (job.discards or not job.run.was_sent)
+            if job.on and job.run.has_files and may_erase:
                 await self._active.send_each(machines, "erase")
             job.collected.fate = "leave"
         elif any(map(is_in_use, machines)):
@@ -75,7 +70,7 @@ class Completion:
             return
         if job.spec.keeps and job.run.was_sent:
             self._stop(handle)
-        elif job.collected.output_problem or job.collected.files_problem or is_cut_off:
+        elif job.collected.has_problem or is_cut_off:
             park_when_unused(handle)
             self._stop(handle)
         elif machine.status.kept_files:
@@ -90,14 +85,10 @@ class Completion:
 
     def _defer_cancels(self, machines: list[MachineHandle]) -> None:
         """Remembers to cancel on silent guards, which would restart the job at their next boot."""
-        store = self._active.services.store
-        if self._job.run.was_sent and (
-            silent := [x for x in machines if not x.observed.live_report]
-        ):
-            pending = store.recall(PENDING_CANCELS, list[tuple[str, str]]) or []
-            store.remember(
-                PENDING_CANCELS, pending + [(x.machine.id, self._job.key) for x in silent]
-            )
+        job, tables = self._job, self._active.job_services.tables
+        silent = [(each.machine.id, job.key) for each in machines if not each.observed.live_report]
+        if job.run.was_sent and silent:
+            tables.save_pending_cancels(tables.pending_cancels() + silent)
 
     async def _settle(self) -> None:
         job, job_services = self._job, self._active.job_services
@@ -110,25 +101,19 @@ class Completion:
         brought = await self.collection.describe_brought()
         for handle in present if job.template else ():
             hand_over(handle)
-        if job.collected.output_problem:
-            missed = (
-                "Not all of it was copied"
-                if job.collected.about_output
-                else "Its output was not copied"
-            )
-            job.collected.about_output += [
-                f"{missed}: {printable(job.collected.output_problem).rstrip('.')[:500]}."
-            ]
+        about = job.collected.about_output
+        if problem := job.collected.output_problem:
+            missed = "Not all of it was copied" if about else "Its output was not copied"
+            about += [f"{missed}: {printable(problem).rstrip('.')[:500]}."]
         if job.collected.was_visited:
             why = "as someone else may have used its machine since it began"
-            job.collected.about_output += [f"--rm discarded nothing, {why}."]
-        job.collected.about_output += brought
+            about += [f"--rm discarded nothing, {why}."]
+        about += brought
         job.collected.about_machines = about_machines(job, present)
         job.cost = self._active.cost()
-        summary = f"job {job.id} {job.outcome}, for {dollars(job.cost)}."
-        self._active.commit(
-            Event("finished", " ".join([summary, *what_is_left(job, job_services)]))
-        )
+        verdict = f"job {job.id} {job.outcome}, for {dollars(job.cost)}."
+        summary = " ".join([verdict, *what_is_left(job, job_services)])
+        self._active.commit(Event("finished", summary))
         self._active.folder.clear()
 
 

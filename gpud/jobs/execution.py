@@ -53,9 +53,7 @@ class Execution:
         )
         if active and (self._is_leaving or (is_broken and job.spec.node_count > 1)):
             # A node with a preemption notice is left all the time that the cloud gives it.
-            others = [
-                x for x in active if not (x.observed.report and x.observed.report.is_preempted)
-            ]
+            others = [x for x in active if not _has_notice(x)]
             await self._active.send_each(others, "interrupt")
         elif is_ready and active:
             job.placing.is_only_looking, self._active.failures = False, 0
@@ -76,10 +74,8 @@ class Execution:
         ran_s = max([job.run.ran_s, *(each.ran_s for each in reports)])
         is_over = any(each.state not in ACTIVE for each in reports)
         if attempts > job.run.attempts:
-            job.run.attempts, job.run.started_at = (
-                attempts,
-                job.run.started_at or self._active.services.clock(),
-            )
+            job.run.attempts = attempts
+            job.run.started_at = job.run.started_at or self._active.services.clock()
             self._active.log_event("has started" + f" again (attempt {attempts})" * (attempts > 1))
         is_due = is_over or ran_s // PROGRESS_KEPT_S > job.run.ran_s // PROGRESS_KEPT_S
         job.run.ran_s = ran_s
@@ -137,9 +133,7 @@ class Execution:
         self._active.commit()
         self._active.sent_at = self._active.services.clock()
         orders = [self._order(machines, rank) for rank in range(job.spec.node_count)]
-        asking = (
-            self._active.send(m, "run", order) for m, order in zip(machines, orders, strict=True)
-        )
+        asking = (self._active.send(each, "run", orders[n]) for n, each in enumerate(machines))
         answers = [each for each in await asyncio.gather(*asking) if each]
         if any(each.attempts > job.run.attempts for each in answers):
             self._boots = [*self._boots[-MOST_REPEATS:], boots]
@@ -152,9 +146,8 @@ class Execution:
 
     async def _push(self, machines: list[MachineHandle]) -> bool:
         job, transfers = self._job, self._active.job_services.transfers
-        self._active.set_reason(
-            "pushing its folder" + " and fetching its data" * bool(job.spec.data)
-        )
+        fetching = " and fetching its data" if job.spec.data else ""
+        self._active.set_reason(f"pushing its folder{fetching}")
         paths = (working_path(job), *map(cached_path, job.spec.data))
         if not await _tell_inventories(machines, "expect", paths):
             return False
@@ -230,6 +223,10 @@ async def _tell_inventories(
     ]
     answers = await asyncio.gather(*asking)
     return len(answers) == len(machines) and None not in answers
+
+
+def _has_notice(handle: MachineHandle) -> bool:
+    return bool(handle.observed.report and handle.observed.report.is_preempted)
 
 
 def _addresses(machines: list[MachineHandle]) -> tuple[str, ...]:

@@ -14,6 +14,8 @@ from pricing.placement import Memory
 
 Outcome = Literal["succeeded", "failed", "cancelled"]
 
+_PENDING_CANCELS = "jobs/owed-cancels"
+
 
 class Transfer(Struct, frozen=True):
     here: str  # This is an absolute path, or a bucket.
@@ -92,6 +94,10 @@ class Collected(Struct, kw_only=True):
     about_output: list[str] = []
     about_machines: list[str] = []  # These lines hold for as long as one of its machines is left.
 
+    @property
+    def has_problem(self) -> bool:
+        return bool(self.output_problem or self.files_problem)
+
 
 JobPhase = Literal["queued", "active", "collecting", "releasing", "settling", "settled"]
 
@@ -151,16 +157,11 @@ class Job(Struct, kw_only=True):
     @property
     def discards(self) -> bool:
         """Whether the files in the job's folder, beyond its outputs, may be deleted."""
+        collected = self.collected
         # A success that wrote no output has probably written it elsewhere.
-        is_astray = (
-            self.outcome == "succeeded" and self.spec.outputs and not self.collected.has_output
-        )
-        return self.spec.removes and not (
-            self.collected.was_visited
-            or self.collected.output_problem
-            or self.collected.is_output_partial
-            or is_astray
-        )
+        is_astray = self.outcome == "succeeded" and self.spec.outputs and not collected.has_output
+        is_incomplete = collected.output_problem or collected.is_output_partial
+        return self.spec.removes and not (collected.was_visited or is_incomplete or is_astray)
 
 
 class Pool(Struct, kw_only=True):
@@ -181,9 +182,8 @@ class JobTables:
         self._store = store
 
     def next_id(self) -> int:
-        return int(
-            self._store.db.execute("SELECT coalesce(max(id), 0) + 1 FROM jobs").fetchone()[0]
-        )
+        (latest,) = self._store.db.execute("SELECT max(id) FROM jobs").fetchone()
+        return int(latest or 0) + 1
 
     def save(self, job: Job, events: Sequence[Event], now: float) -> list[EventView]:
         with self._store.db.atomic():
@@ -205,13 +205,18 @@ class JobTables:
         return [msgspec.json.decode(record, type=Pool) for (record,) in rows]
 
     def save_pool(self, pool: Pool) -> None:
-        with self._store.db.atomic():
-            row = [pool.name, msgspec.json.encode(pool).decode()]
-            self._store.db.execute("REPLACE INTO pools VALUES (?, ?)", row)
+        row = [pool.name, msgspec.json.encode(pool).decode()]
+        self._store.db.execute("REPLACE INTO pools VALUES (?, ?)", row)
 
     def forget_pool(self, pool: Pool) -> None:
-        with self._store.db.atomic():
-            self._store.db.execute("DELETE FROM pools WHERE name = ?", [pool.name])
+        self._store.db.execute("DELETE FROM pools WHERE name = ?", [pool.name])
+
+    def pending_cancels(self) -> list[tuple[str, str]]:
+        """Each is the id of a machine whose guard has yet to hear of it, and the job's key."""
+        return self._store.recall(_PENDING_CANCELS, list[tuple[str, str]]) or []
+
+    def save_pending_cancels(self, pending: list[tuple[str, str]]) -> None:
+        self._store.remember(_PENDING_CANCELS, pending)
 
     def _select(self, condition: str, *values: int) -> list[Job]:
         rows = self._store.db.execute(f"SELECT record FROM jobs WHERE {condition}", values)

@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import secrets
+from pathlib import PurePath
 from typing import cast, get_args
 
 import msgspec
@@ -69,10 +70,6 @@ def job_from(options: JobOptions, now: float) -> Job:
     )
 
 
-def _flag(key: str) -> str:
-    return flag_for(JobOptions, key)
-
-
 def _check_words(command: list[str], env: dict[str, str]) -> None:
     """Checks the command and variables. No error shows a variable, which may be a secret."""
     words = [*command, *env, *env.values()]
@@ -93,23 +90,22 @@ def _check_where(options: JobOptions) -> None:
     where = next((key for key in ("on", "pool") if key in options), None)
     for key in _FOR_OWN_MACHINES if where else ():
         if key in options and (key, options.get(key)) != ("nodes", 1):
-            raise UsageError(
-                f"{_flag(key)} is for a job's own machines. Leave out it or --{where}."
-            )
+            flag = flag_for(JobOptions, key)
+            raise UsageError(f"{flag} is for a job's own machines. Leave out it or --{where}.")
     if where == "pool" and options.get("filters"):
         raise UsageError("A pool has its own filters. Leave them out, or create another pool.")
     for key in ("launcher", "per_node"):
         if key in options and options.get("nodes", 1) < 2:
             raise UsageError(
-                f"{_flag(key)} needs --nodes 2 or more. On one node, put torchrun or mpirun "
-                "in the command."
+                f"{flag_for(JobOptions, key)} needs --nodes 2 or more. On one node, put torchrun "
+                "or mpirun in the command."
             )
 
 
 def _count(options: JobOptions, key: str, least: int, most: int) -> int | None:
     count = cast("int | None", options.get(key))
     if count is not None and not least <= count <= most:
-        raise UsageError(f"{_flag(key)} must be from {least} to {most}.")
+        raise UsageError(f"{flag_for(JobOptions, key)} must be from {least} to {most}.")
     return count
 
 
@@ -156,9 +152,7 @@ def _output(text: str, folder: str) -> Transfer:
     if not here:
         there = _name_for(place, folder) or "output"
     if "://" not in place:
-        if os.path.commonpath([os.path.realpath(place), os.path.realpath(folder)]) == (
-            os.path.realpath(place)
-        ):
+        if PurePath(os.path.realpath(folder)).is_relative_to(os.path.realpath(place)):
             raise UsageError(
                 "--output would be copied over the job's own folder. "
                 "Give a folder inside it, or write --output '. -> results'."

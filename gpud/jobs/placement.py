@@ -56,11 +56,10 @@ class Placement:
             raise Stopped("you stopped its machine")
         if len(machines) == job.spec.node_count and not resting:
             self._active.set_reason("")
-        elif job.placing.wanting_since is None and (
-            unseen := next(filter(self._hides_end, resting), None)
-        ):
-            self._await_person(unseen)
         elif job.placing.wanting_since is None:
+            if unseen := next(filter(self._hides_end, resting), None):
+                self._await_person(unseen)
+                return False
             self._check_stops(resting)
             job.placing.wanting_since, self._next_round_at = self._services.clock(), 0
             self._active.commit()
@@ -78,9 +77,8 @@ class Placement:
             return False
         machine = self._active.machines()[0].machine
         assert machine.offer
-        choices = await find_choices(
-            self._services, machine, job.spec.accounts, job.spec.node_count
-        )
+        count = job.spec.node_count
+        choices = await find_choices(self._services, machine, job.spec.accounts, count)
         self._next_round_at = now + choices.round_s
         decision = self._decide(choices, current := machine.offer.label)
         if decision.keys[:1] == (current,) or not choices.offers:
@@ -125,10 +123,8 @@ class Placement:
         """Whether a stop made outside gpud may hide that the job has already ended."""
         job, machine = self._job, handle.machine
         is_open = job.template is not None and job.run.was_sent and job.outcome is None
-        is_outside = machine.was_stopped_for("outside")
-        return (
-            is_open and is_outside and (job.placing.awaits_person or not self._was_watched(handle))
-        )
+        is_unseen = job.placing.awaits_person or not self._was_watched(handle)
+        return is_open and is_unseen and machine.was_stopped_for("outside")
 
     def _await_person(self, handle: MachineHandle) -> None:
         job, name = self._job, handle.machine.name
@@ -145,24 +141,19 @@ class Placement:
         """Raises if a person or a limit stopped a machine. Other stops allow a restart."""
         job = self._job
         for handle in resting:
-            machine, reason = (
-                handle.machine,
-                handle.machine.status.stop_reason or "no cause is known",
-            )
+            machine = handle.machine
+            reason = machine.status.stop_reason or "no cause is known"
             was_asked = machine.instance is not None and machine.instance.cause == "api"
+            was_seen = was_asked or self._was_watched(handle)
             if machine.was_preempted and machine.offer:
                 job.placing.looks, job.placing.is_only_looking = 0, False
                 self._remember(machine.offer.label, "preempted")
                 self._active.log_event(f"lost {machine.name} to a preemption")
             elif machine.was_stopped_for("failover"):
                 continue
-            elif machine.was_stopped_for("idle", "powered_off") or not (
-                self._was_watched(handle) or was_asked
-            ):
-                job.placing.looks, job.placing.is_only_looking = (
-                    job.placing.looks + 1,
-                    job.run.was_sent,
-                )
+            elif machine.was_stopped_for("idle", "powered_off") or not was_seen:
+                job.placing.looks += 1
+                job.placing.is_only_looking = job.run.was_sent
                 if job.placing.looks > MOST_UNWATCHED_STOPS * job.spec.node_count:
                     raise Stuck(f"{machine.name} keeps stopping: {reason}")
             else:
@@ -198,12 +189,7 @@ class Placement:
         current = machine.offer.label if machine.offer else None
         count = job.spec.node_count if is_pinned else None
         choices = await find_choices(self._services, machine, job.spec.accounts, count)
-        if (
-            job.is_cancelled
-            or job.placing.is_stopped
-            or [each.machine.id for each in self._active.machines()]
-            != [each.machine.id for each in machines]
-        ):
+        if job.is_cancelled or job.placing.is_stopped or self._active.machines() != machines:
             return
         labels, why = [each.label for each in choices.offers], "waiting for room"
         turns: list[tuple[str, ...]]
@@ -213,12 +199,12 @@ class Placement:
             self._tried.clear()  # The deadline's own memory decides which offer is next.
         elif is_pinned:
             turns = [(each,) for each in sorted(labels, key=lambda label: label != current)]
-        else:
-            turns = [
-                (current, *labels) if current and machine.disk and machine.purpose.made_for else ()
-            ]
-        if not is_pinned and self._tried:
+        elif self._tried:
             turns = []  # One request has already tried every offer.
+        elif current and machine.disk and machine.purpose.made_for:
+            turns = [(current, *labels)]
+        else:
+            turns = [()]
         if (only := next((each for each in turns if each not in self._tried), None)) is None:
             self._end_round(machines, choices, why)
             return
@@ -235,9 +221,8 @@ class Placement:
         assert job.placing.wanting_since is not None
         # The clock may have been corrected.
         job.placing.wanting_since = min(job.placing.wanting_since, now)
-        ends_at = job.placing.wanting_since + (
-            RESTART_PATIENCE_S if job.run.has_files else job.spec.wait_s
-        )
+        patience_s = RESTART_PATIENCE_S if job.run.has_files else job.spec.wait_s
+        ends_at = job.placing.wanting_since + patience_s
         if job.deadline:
             ends_at = max(job.placing.wanting_since, job.deadline.at) + RESTART_PATIENCE_S
         if now >= ends_at:

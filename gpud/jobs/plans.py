@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
+from typing import cast
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from gpud.machines.model import Launch, Machine, price_ceiling
 from gpud.machines.services import Services
 from gpud.machines.up_request import UpRequests
 from gpud.machines.views import plan_view
+from gpud.offers.advice import best_behind_quota
 from gpud.settings.policies import parse_limit
 from gpud.util.durations import format_duration
 from gpud.util.wording import describe_plan, dollars, hourly
@@ -38,6 +40,17 @@ def about_preemptions(machine: Machine, choices: Choices) -> list[str]:
     return [] if machine.spec.requirements.market == "on-demand" else [line]
 
 
+def job_plan(plan: api.Plan, lines: list[str], spends: bool) -> api.JobPlan:
+    return {
+        "lines": lines,
+        "offer": plan["offer"],
+        "price": plan["offer"]["price_per_hour"],
+        "ceiling_per_hour": plan["ceiling_per_hour"],
+        "most_cost": None,
+        "spends": spends,
+    }
+
+
 class Planner:
     def __init__(self, services: Services, up_requests: UpRequests) -> None:
         self._services = services
@@ -46,16 +59,13 @@ class Planner:
     async def template(
         self, login: Mapping[str, str], options: api.JobOptions | api.PoolOptions, is_group: bool
     ) -> Template:
-        given = {
-            key: options.get(key) for key in options.keys() & api.MachineOptions.__annotations__
-        }
-        request = self._up_requests.draft(f"job-{secrets.token_hex(8)}", api.UpOptions(**given))  # type: ignore[typeddict-item]
-        accounts, notes = await planning.open_accounts(
-            self._services, list(request.query.clouds), login
-        )
+        services, shared = self._services, api.MachineOptions.__annotations__
+        given = cast(api.UpOptions, {key: value for key, value in options.items() if key in shared})
+        request = self._up_requests.draft(f"job-{secrets.token_hex(8)}", given)
+        accounts, notes = await planning.open_accounts(services, list(request.query.clouds), login)
         # A group's nodes wait for each other between attempts, and so keep the usual waits.
-        keys = {"start_at": "off"} if is_group else job_keys(self._services)
-        set_keys(self._services, request.draft, {**request.draft.spec.own_policy, **keys})
+        keys = {"start_at": "off"} if is_group else job_keys(services)
+        set_keys(services, request.draft, {**request.draft.spec.own_policy, **keys})
         return Template(request.draft, accounts, notes)
 
     async def launch(self, template: Template, title: str) -> api.Plan:
@@ -65,12 +75,10 @@ class Planner:
         proposal = await planning.propose_launch(services, query, boot_source, template.accounts)
         if machine.spec.requirements.max_price is None:
             # Otherwise, zones that were full a minute ago would make a script accept any price.
-            usable = (each.offer for each in services.market.candidates(query) if not each.skipped)
-            best = next((each for each in usable if not services.market.shortage(each)), None)
-            if best and proposal.offer.price_per_hour > price_ceiling(
-                query.requirements, best.price_per_hour
-            ):
-                proposal = replace(proposal, offer=best, notes=[])
+            _, best = best_behind_quota(services.market, query)
+            price = proposal.offer.price_per_hour
+            if best and price > price_ceiling(query.requirements, best.offer.price_per_hour):
+                proposal = replace(proposal, offer=best.offer, notes=[])
         if objection := services.budget_objection(machine, proposal.offer):
             raise GpudError(objection)
         return plan_view(services, replace(machine, name=title), query, proposal, template.notes)
@@ -88,9 +96,8 @@ class Planner:
                     f"{hourly(pool.template.ceiling)}. To accept that: gpud pool create {pool.name}"
                 )
             return plan
-        query = query_for(
-            services, pool.template, boot_source_of(services, pool.template), pool.accounts
-        )
+        boot_source = boot_source_of(services, pool.template)
+        query = query_for(services, pool.template, boot_source, pool.accounts)
         draft = replace(pool.template, name=title, launch=Launch(fees=machine.launch.fees))
         return plan_view(services, draft, query, planning.Proposal("start", offer, []), [])
 
@@ -100,15 +107,13 @@ class Planner:
         if job.deadline:
             await self.fit_to_deadline(template)
         plan = await self.launch(template, title)
-        machine.spec.accepted_price = price = (
-            machine.spec.accepted_price or plan["offer"]["price_per_hour"]
-        )
+        each = plan["offer"]["price_per_hour"]
+        machine.spec.accepted_price = price = machine.spec.accepted_price or each
         plan["ceiling_per_hour"] = machine.ceiling
         lines = describe_plan(plan, with_idle=False)
         choices = await find_choices(self._services, machine, template.accounts, count)
         if count > 1:
-            self._check_group(count, plan, bool(choices.offers))
-            each = plan["offer"]["price_per_hour"]
+            self._check_group(count, each, bool(choices.offers))
             lines.insert(2, f"  Together: {hourly(count * each)}, in one zone, all or none")
         lines += about_preemptions(machine, choices)
         most_cost = None
@@ -124,14 +129,7 @@ class Planner:
                 f"{format_duration(job.deadline.takes_s)}.",
                 "  Waiting and moving need the daemon, so keep this computer on.",
             ]
-        return {
-            "lines": lines,
-            "offer": plan["offer"],
-            "price": price,
-            "ceiling_per_hour": plan["ceiling_per_hour"],
-            "most_cost": most_cost,
-            "spends": True,
-        }
+        return {**job_plan(plan, lines, spends=True), "price": price, "most_cost": most_cost}
 
     async def fit_to_deadline(self, template: Template) -> None:
         """Pins the GPU type, which `--takes` depends on, and accepts its on-demand price."""
@@ -150,16 +148,13 @@ class Planner:
         machine.spec.requirements = replace(asked, gpu=fallback["gpu"] or asked.gpu, market=market)
         machine.spec.accepted_price = fallback["price_per_hour"]
 
-    def _check_group(self, count: int, plan: api.Plan, has_quota: bool) -> None:
+    def _check_group(self, count: int, price: float, has_quota: bool) -> None:
         if not has_quota:
             raise GpudError(
                 f"No region has the quota for {count} of these at once. "
                 f"Ask for it with `gpud quota request --machines {count}` and the same filters."
             )
         budget = self._services.settings().budget
-        for name, need in (
-            ("machines", count),
-            ("hourly", count * plan["offer"]["price_per_hour"]),
-        ):
+        for name, need in (("machines", count), ("hourly", count * price)):
             if (most := parse_limit(getattr(budget, name))) is not None and need > most:
                 raise GpudError(f"{count} nodes would pass budget.{name}, which is {most:g}.")

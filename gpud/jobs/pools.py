@@ -46,13 +46,10 @@ class ActivePool:
         machines = self.machines()
         self._keep_least_up(machines)
         self._follow_requests(machines)
-        free = [
-            each for each in machines if not (each.machine.id in taken or each.machine.disposal)
-        ]
+        free = [x for x in machines if not (x.machine.id in taken or x.machine.disposal)]
         for handle in [each for each in free if _is_warm(each)][: len(queued)]:
             queued.pop(0).take(handle)
             free.remove(handle)
-        free_ids = {each.machine.id for each in free}
         now = self._services.clock()
         self._free_since = {
             each.machine.id: self._free_since.get(each.machine.id, now)
@@ -66,14 +63,12 @@ class ActivePool:
         if wanted > 0 and self._services.clock.uptime() >= self._grows_at:
             self._grow(wanted, resting, len(machines))
         elif wanted <= 0:
-            self._shrink([each for each in machines if each.machine.id in free_ids], len(present))
+            self._shrink(free, len(present))
         self._update_queued(queued, machines, taken)
 
     def _keep_least_up(self, machines: list[MachineHandle]) -> None:
         up = [each.machine for each in machines if each.machine.may_be_billing]
-        up.sort(
-            key=lambda machine: (machine.spec.own_policy.get("idle") != "off", machine.created_at)
-        )
+        up.sort(key=lambda each: (each.spec.own_policy.get("idle") != "off", each.created_at))
         always = {machine.id for machine in up[: self.pool.least]}
         for handle in machines:
             machine = handle.machine
@@ -103,9 +98,8 @@ class ActivePool:
                 if len(machines) < self.pool.most:
                     continue  # A new machine can launch anywhere, so the pool tries that at once.
             self._was_refused = True
-            self.refusal = str(
-                machine.status.failure or f"{machine.name} stopped: {machine.status.stop_reason}."
-            )
+            status = machine.status
+            self.refusal = str(status.failure or f"{machine.name} stopped: {status.stop_reason}.")
             pause_s = min(ROUND_S, 30 * handle.observed.poll_s)
             if machine.disk and not machine.status.was_ready:  # Each failed boot costs money.
                 self._bad_boots += 1
@@ -121,11 +115,8 @@ class ActivePool:
             names = (f"{pool.name}-{n}" for n in itertools.count(1))
             name = next(each for each in names if self._reconciler.get(each) is None)
             template = pool.template.copy()
-            set_keys(
-                self._services,
-                template,
-                template.spec.own_policy | job_keys(self._services, pool.idle_s),
-            )
+            keys = template.spec.own_policy | job_keys(self._services, pool.idle_s)
+            set_keys(self._services, template, keys)
             resting.append(make_machine(self._reconciler, template, name, pool.title))
         for handle in (resting + stranded)[:wanted]:
             machine = handle.machine
@@ -171,8 +162,7 @@ class ActivePool:
         is_over = self._was_refused and not any(each.request for each in records)
         for each in queued:
             if self.refusal and is_over and now >= each.job.created_at + each.job.spec.wait_s:
-                each.end("failed", self.refusal)
-                each.wake_up.set()
+                each.fail(self.refusal)
             else:
                 each.set_reason(f"waiting for a machine of {self.pool.title}")
         if not (queued or self.pool.least):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from gpud.home import Home
 from gpud.jobs.active_job import REVIEW, ActiveJob, JobServices
-from gpud.jobs.completion import PENDING_CANCELS, Completion
+from gpud.jobs.completion import Completion
 from gpud.jobs.execution import Execution
 from gpud.jobs.folder import clear_all_but
 from gpud.jobs.model import Job, JobTables, Node, Pool
@@ -35,15 +35,10 @@ class JobScheduler:
         home: Home,
         spent_on: Callable[[list[Node]], float],
     ) -> None:
+        self._reconciler = reconciler
         self._services = reconciler.services
-        self.job_services = JobServices(
-            reconciler=reconciler,
-            tables=JobTables(self._services.store),
-            transfers=transfers,
-            folder=home.jobs,
-            files=home.files,
-            spent_on=spent_on,
-        )
+        self._tables = JobTables(self._services.store)
+        self.job_services = JobServices(reconciler, self._tables, transfers, home, spent_on)
         self.jobs: dict[int, ActiveJob] = {}
         self.pools: dict[str, ActivePool] = {}
         self._cancelling: set[tuple[str, str]] = set()
@@ -51,35 +46,29 @@ class JobScheduler:
         self._services.timers.every(REVIEW, REVIEW_EVERY_S, self.review)
 
     def start(self) -> None:
-        reconciler = self.job_services.reconciler
-        for pool in self.job_services.tables.pools():
+        reconciler = self._reconciler
+        for pool in self._tables.pools():
             self.pools[pool.name] = ActivePool(pool, reconciler)
         made = [each.machine for each in reconciler.everything() if not each.machine.removing]
-        for job in self.job_services.tables.unsettled():
+        for job in self._tables.unsettled():
             if job.template and job.outcome is None:  # A crash may have left a machine unlisted.
-                own = [
-                    Node(each.id, each.name) for each in made if each.purpose.made_for == job.title
-                ]
+                own = [Node(x.id, x.name) for x in made if x.purpose.made_for == job.title]
                 job.nodes += [each for each in own if each not in job.nodes + job.placing.dropped]
             self._activate(job)
-        clear_all_but(self.job_services.folder, {each.job.key for each in self.jobs.values()})
+        clear_all_but(self.job_services.home.jobs, {each.job.key for each in self.jobs.values()})
         for handle in reconciler.everything():
             self._wake_disposal(handle)
         self.job_services.review_soon()
 
     def add(self, job: Job) -> None:
         queued = Event("job", f"job {job.id} is queued")
-        self._services.changed.publish(
-            None, self.job_services.tables.save(job, [queued], job.created_at)
-        )
+        self._services.changed.publish(None, self._tables.save(job, [queued], job.created_at))
         self._activate(job)
         self.job_services.review_soon()
 
     def save_pool(self, pool: Pool) -> ActivePool:
-        self.job_services.tables.save_pool(pool)
-        active_pool = self.pools.setdefault(
-            pool.name, ActivePool(pool, self.job_services.reconciler)
-        )
+        self._tables.save_pool(pool)
+        active_pool = self.pools.setdefault(pool.name, ActivePool(pool, self._reconciler))
         active_pool.pool = pool
         self.job_services.review_soon()
         return active_pool
@@ -91,7 +80,7 @@ class JobScheduler:
             if any(node.name == machine for node in job.nodes or job.placing.dropped):
                 active_job.wake_up.set()
                 active_job.wake_followers()
-        if machine and (handle := self.job_services.reconciler.get(machine)):
+        if machine and (handle := self._reconciler.get(machine)):
             self._wake_disposal(handle)
         if self.pools:
             self.job_services.review_soon()
@@ -119,13 +108,10 @@ class JobScheduler:
                 log.exception("reviewing the pool %s failed", name)
 
     def send_pending_cancels(self) -> None:
-        pending = self._services.store.recall(PENDING_CANCELS, list[tuple[str, str]])
-        if not pending:
+        if not (pending := self._tables.pending_cancels()):
             return
-        machines = {each.machine.id: each for each in self.job_services.reconciler.everything()}
-        self._services.store.remember(
-            PENDING_CANCELS, [each for each in pending if each[0] in machines]
-        )
+        machines = {each.machine.id: each for each in self._reconciler.everything()}
+        self._tables.save_pending_cancels([each for each in pending if each[0] in machines])
         for machine_id, key in set(pending) - self._cancelling:
             if (handle := machines.get(machine_id)) and handle.observed.live_report:
                 self._cancelling.add((machine_id, key))
@@ -135,9 +121,8 @@ class JobScheduler:
         if disposer := self._disposers.get(handle):
             disposer.wake_up.set()
         elif handle.machine.disposal:
-            self._disposers[handle] = Disposer(
-                handle, self.job_services.transfers.fetch, self.job_services.files
-            )
+            fetch, files = self.job_services.transfers.fetch, self.job_services.home.files
+            self._disposers[handle] = Disposer(handle, fetch, files)
             self._services.tasks.start(self._dispose(handle))
 
     async def _dispose(self, handle: MachineHandle) -> None:
@@ -147,19 +132,17 @@ class JobScheduler:
             del self._disposers[handle]
 
     async def _cancel_on(self, handle: MachineHandle, key: str) -> None:
-        cancel, store = (handle.machine.id, key), self._services.store
+        cancel, tables = (handle.machine.id, key), self._tables
         try:
             if handle.link and await handle.link.ask_job(key, "cancel", 0):
-                pending = store.recall(PENDING_CANCELS, list[tuple[str, str]]) or []
-                store.remember(PENDING_CANCELS, [each for each in pending if each != cancel])
+                tables.save_pending_cancels([x for x in tables.pending_cancels() if x != cancel])
         finally:
             self._cancelling.remove(cancel)
 
     def _queue_on_machine(self, active_job: ActiveJob, node: Node, taken: set[str]) -> None:
         handle = self.job_services.find(node)
         if handle is None or handle.machine.removing:
-            active_job.end("failed", f"{node.name} was removed")
-            active_job.wake_up.set()
+            active_job.fail(f"{node.name} was removed")
         elif node.id in taken:
             active_job.set_reason(f"waiting for its turn on {node.name}")
         else:
@@ -203,15 +186,10 @@ class JobScheduler:
             else:
                 active_job.end("failed", str(stuck))
             # Otherwise each queued job would restart a machine that someone has just stopped.
-            for other in self.jobs.values():
-                if (
-                    isinstance(stuck, Stopped)
-                    and job.on
-                    and other.job.on == job.on
-                    and other.is_queued
-                ):
-                    other.end("failed", str(stuck))
-                    other.wake_up.set()
+            if isinstance(stuck, Stopped) and job.on:
+                for other in self.jobs.values():
+                    if other.job.on == job.on and other.is_queued:
+                        other.fail(str(stuck))
             active_job.wake_up.set()
 
     def _pause_s(self, active_job: ActiveJob) -> float:

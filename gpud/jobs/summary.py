@@ -31,21 +31,16 @@ def about_machines(job: Job, kept: list[MachineHandle]) -> list[str]:
             lines += [how_to_fetch(machine.name, files)]
         if not (job.on or job.pool):
             lines.append(_about_disk(machine))
-        elif job.pool and (
-            machine.status.kept_files or job.collected.output_problem or job.collected.files_problem
-        ):
+        elif job.pool and (files or job.collected.has_problem):
             lines.append(f"{machine.name} is kept in its pool: {_disk_cost(machine)}.")
     return lines
 
 
 def _about_files(job: Job, machine: Machine) -> list[str]:
     name, lines = machine.name, []
-    if job.collected.files_problem:
-        lines.append(
-            f"{name} cannot be removed, as {printable(job.collected.files_problem)[:600]}."
-        )
-    is_problem = job.collected.output_problem or job.collected.files_problem
-    is_erased = job.discards if job.on else job.pool and not is_problem
+    if problem := job.collected.files_problem:
+        lines.append(f"{name} cannot be removed, as {printable(problem)[:600]}.")
+    is_erased = job.discards if job.on else job.pool and not job.collected.has_problem
     if job.run.has_files and not (is_erased or machine.status.kept_files):
         lines.append(f"Its files are in {name}:{working_path(job)}.")
     if job.collected.output_problem and job.run.has_files:

@@ -12,7 +12,6 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from gpud.jobs.code import Code
 from gpud.jobs.folder import JobFolder
 from gpud.jobs.model import Job, Transfer
 from gpud.machines.handle import MachineHandle
@@ -56,9 +55,8 @@ class Output(Struct, frozen=True):
 
 
 class Transfers:
-    def __init__(self, run_sync: RunSync, gpud_home: Path) -> None:
+    def __init__(self, run_sync: RunSync) -> None:
         self._run_sync = run_sync
-        self.code = Code(gpud_home)
         self._locks: dict[str, asyncio.Lock] = {}
 
     async def push(self, job: Job, folder: JobFolder, name: str) -> list[str]:
@@ -122,6 +120,10 @@ def working_path(job: Job) -> str:
 
 def output_path(job: Job, output: Transfer) -> str:
     return f"{working_path(job)}/{output.there}"
+
+
+def output_paths(job: Job) -> tuple[str, ...]:
+    return tuple(output_path(job, each) for each in job.spec.outputs)
 
 
 async def check_output(job: Job, handle: MachineHandle, output: Transfer) -> Output:

@@ -18,13 +18,12 @@ def job_view(job: Job, job_scheduler: JobScheduler) -> JobView:
     active_job = None if job.is_settled else job_scheduler.jobs[job.id]
     left = "" if active_job else " ".join(what_is_left(job, job_scheduler.job_services))
     command = job.spec.command[0] if len(job.spec.command) == 1 else shlex.join(job.spec.command)
+    how_it_ended = job.result.reason if job.result else ""
     return {
         "id": job.id,
         "state": job.outcome or ("queued" if job.run.started_at is None else "running"),
         "command": printable(command),
-        "reason": printable(
-            _reason(active_job) if active_job else job.result.reason if job.result else ""
-        ),
+        "reason": printable(_reason(active_job) if active_job else how_it_ended),
         "exit_code": job.exit_code,
         "attempts": job.run.attempts,
         "cost": round(active_job.cost() if active_job else job.cost or 0, 6),

@@ -20,10 +20,10 @@ def home(tmp_path, monkeypatch):
 async def submit(home, folder, login=None, **options):
     """Returns the plan's words, and the copy."""
     job = job_from({"command": ["x"], "folder": str(folder), **options}, 0)
-    code, kept = Code(home / "state"), JobFolder(home / "state" / "jobs", job.key)
-    plan = await code.describe(job, str(folder), login or {})
+    code = Code(job, str(folder), login or {}, home / "state")
+    plan, kept = code.describe(), JobFolder(home / "state" / "jobs", job.key)
     kept.create(Secrets({}, ""))
-    await code.copy_folder(job, str(folder), login or {}, kept)
+    code.copy_to(kept.code)
     return "\n".join(plan), kept.code
 
 

@@ -8,10 +8,11 @@ from collections.abc import AsyncIterator
 
 from gpud import api
 from gpud.errors import GpudError, UsageError
+from gpud.jobs.code import Code
 from gpud.jobs.folder import JobFolder, Secrets
 from gpud.jobs.model import Job, Node
 from gpud.jobs.options import job_from
-from gpud.jobs.plans import Planner
+from gpud.jobs.plans import Planner, job_plan
 from gpud.jobs.rpc.pools import pool_named
 from gpud.jobs.scheduler import JobScheduler
 from gpud.jobs.views import job_view
@@ -34,13 +35,14 @@ class JobsApi:
         self._launches = launches
         self._planner = planner
         self._job_services = scheduler.job_services
+        self._home = scheduler.job_services.home
         self._services = scheduler.job_services.reconciler.services
 
     @SocketMethod(creates=True)
     async def plan_job(self, login: Login, options: api.JobOptions) -> api.JobPlan:
         job = job_from(options, self._services.clock())
         folder_lines, plan = await asyncio.gather(
-            self._job_services.transfers.code.describe(job, options["folder"], login),
+            asyncio.to_thread(Code(job, options["folder"], login, self._home.folder).describe),
             self._plan_machines(login, job, options),
         )
         plan["lines"] += [*folder_lines, f"  After:    {_afterwards(job, options)}"]
@@ -58,12 +60,11 @@ class JobsApi:
                 await self._planner.fit_to_deadline(template)
             job.template, job.spec.accounts = template.machine, template.accounts
             job.template.spec.accepted_price = price
-        folder = JobFolder(self._job_services.folder, job.key)
+        folder = JobFolder(self._home.jobs, job.key)
         try:
             folder.create(Secrets(options.get("env", {}), secrets.token_hex(16)))
-            await self._job_services.transfers.code.copy_folder(
-                job, options["folder"], login, folder
-            )
+            code = Code(job, options["folder"], login, self._home.folder)
+            await asyncio.to_thread(code.copy_to, folder.code)
             self._accept_shared(job, options, price)
             job.id = self._job_services.tables.next_id()
             self._scheduler.add(job)
@@ -76,11 +77,8 @@ class JobsApi:
     @SocketMethod(read_only=always)
     async def jobs(self, limit: int = 1000) -> list[api.JobView]:
         settled = self._job_services.tables.latest_settled(min(max(limit, 0), MOST_LISTED))
-        views = {job.id: job_view(job, self._scheduler) for job in settled}
-        views |= {
-            id: job_view(each.job, self._scheduler) for id, each in self._scheduler.jobs.items()
-        }
-        return [views[id] for id in sorted(views)]
+        jobs = {job.id: job for job in [*settled, *(x.job for x in self._scheduler.jobs.values())]}
+        return [job_view(jobs[id], self._scheduler) for id in sorted(jobs)]
 
     @SocketMethod(read_only=always, essential=True)
     async def job(self, id: int) -> api.JobView:
@@ -99,7 +97,7 @@ class JobsApi:
         job, active_job, news = self._find(id), self._scheduler.jobs.get(id), asyncio.Event()
         if not 0 <= node < job.spec.node_count:
             raise UsageError(f"Job {id} has no node {node}. Its last is {job.spec.node_count - 1}.")
-        folder = JobFolder(self._job_services.folder, job.key)
+        folder = JobFolder(self._home.jobs, job.key)
         offset = max(folder.log_size(node) + offset, 0) if offset < 0 else offset
         if active_job:
             active_job.followers.add(news)
@@ -146,14 +144,7 @@ class JobsApi:
         else:
             template = await self._planner.template(login, options, job.spec.node_count > 1)
             return await self._planner.own_machines(job, template)
-        return {
-            "lines": lines,
-            "offer": plan["offer"],
-            "price": plan["offer"]["price_per_hour"],
-            "ceiling_per_hour": plan["ceiling_per_hour"],
-            "most_cost": None,
-            "spends": plan["action"] != "none",
-        }
+        return job_plan(plan, lines, spends=plan["action"] != "none")
 
     def _host(self, name: str) -> Node:
         machine = self._job_services.reconciler.named(name).machine

@@ -1,12 +1,14 @@
 """The methods that create, list and remove pools."""
 
+from operator import attrgetter
+
 from msgspec.structs import replace
 
 from gpud import api
 from gpud.errors import GpudError, UsageError, suggestion
 from gpud.jobs.choices import find_choices
 from gpud.jobs.model import Pool
-from gpud.jobs.plans import Planner, Template, about_preemptions
+from gpud.jobs.plans import Planner, Template, about_preemptions, job_plan
 from gpud.jobs.pools import ActivePool
 from gpud.jobs.scheduler import JobScheduler
 from gpud.jobs.views import pool_view
@@ -22,15 +24,9 @@ MOST_POOLS = 100
 LARGEST_POOL = 200
 USUAL_IDLE_S = 2 * 60
 LONGEST_POOL_NAME = LONGEST_NAME - 5  # A pool's machines add a number to its name.
-_NEEDS = (
-    "requirements",
-    "free_disk_gb",
-    "image",
-    "cuda",
-    "recipe",
-    "rank_by",
-    "wants_driver",
-    "policy_name",
+_needs_of = attrgetter(
+    *("requirements", "free_disk_gb", "image", "cuda"),
+    *("recipe", "rank_by", "wants_driver", "policy_name"),
 )
 
 
@@ -54,19 +50,13 @@ class PoolsApi:
         if pool.least:
             daily = dollars(pool.least * price * 24)
             lines.append(f"  With --min {pool.least} it costs {daily} a day, even with no job.")
-        existing = self._scheduler.pools.get(name)
-        sizes = existing.pool if existing else replace(pool, least=0)
-        return {
-            "lines": [f"The {pool.title} exists, and is reused."] * bool(existing) + lines,
-            "offer": plan["offer"],
-            "price": price,
-            "ceiling_per_hour": plan["ceiling_per_hour"],
-            "most_cost": None,
-            # Each job asks before it spends, so a new pool needs a prompt only for its `min`.
-            "spends": pool.least > sizes.least
-            or pool.most > sizes.most
-            or (existing is not None and price > pool.template.spec.accepted_price),
-        }
+        # Each job asks before it spends, so a new pool needs a prompt only for its `min`.
+        spends = pool.least > 0
+        if existing := self._scheduler.pools.get(name):
+            lines.insert(0, f"The {pool.title} exists, and is reused.")
+            grows = pool.least > existing.pool.least or pool.most > existing.pool.most
+            spends = grows or price > pool.template.spec.accepted_price
+        return job_plan(plan, lines, spends)
 
     @SocketMethod(creates=True)
     async def create_pool(
@@ -79,9 +69,8 @@ class PoolsApi:
 
     @SocketMethod(read_only=always)
     async def pools(self) -> list[api.PoolView]:
-        return [
-            pool_view(each, self._scheduler) for _, each in sorted(self._scheduler.pools.items())
-        ]
+        pools = self._scheduler.pools
+        return [pool_view(pools[name], self._scheduler) for name in sorted(pools)]
 
     @SocketMethod()
     async def remove_pool(self, name: str) -> list[str]:
@@ -113,15 +102,12 @@ class PoolsApi:
         if existing := self._scheduler.pools.get(name):
             pool = replace(existing.pool)
             names_needs = any(options.get(key) for key in api.MachineOptions.__annotations__)
-            wanted = template.machine
+            asked, has = template.machine.spec, pool.template.spec
             if "max_price" not in options.get("filters", {}):  # The pool keeps the cap that it has.
-                cap = pool.template.spec.requirements.max_price
-                wanted.spec.requirements = replace(wanted.spec.requirements, max_price=cap)
-            asked, has = (
-                [getattr(x.spec, need) for need in _NEEDS] for x in (wanted, pool.template)
-            )
-            keys = options.get("keys", {}).items()
-            if names_needs and (asked != has or not keys <= pool.template.spec.own_policy.items()):
+                cap = has.requirements.max_price
+                asked.requirements = replace(asked.requirements, max_price=cap)
+            has_keys = options.get("keys", {}).items() <= has.own_policy.items()
+            if names_needs and (_needs_of(asked) != _needs_of(has) or not has_keys):
                 raise UsageError(
                     f"The {pool.title} exists with other needs. Leave out the filters to reuse "
                     "it, or give this one another name."
