@@ -6,9 +6,10 @@ import os
 import shlex
 from contextlib import suppress
 
-from gpud.vm.common.host import Host, Launch, read_json, write_file
+from gpud.vm.common.host import read_json, write_file
 from gpud.vm.common.power import LAST_STOP
 from gpud.vm.common.text import clip
+from gpud.vm.guard.config import Config
 
 BANNER = "banner"  # This file is in /run/gpud.
 _SAVED = "A stop saves its files, but a preemption erases what has changed since."
@@ -16,9 +17,8 @@ _ERASED = "A stop or a preemption erases it."
 
 
 class Banner:
-    def __init__(self, host: Host, launch: Launch) -> None:
-        self._host = host
-        self._scratch_paths = launch.scratch_paths
+    def __init__(self, config: Config) -> None:
+        self._config, host = config, config.host
         self._shown: list[str] | None = None
         self._last_stop = []
         with suppress(KeyError, TypeError):
@@ -32,13 +32,13 @@ class Banner:
             os.makedirs(folder, exist_ok=True)
             write_file(f"{folder}/99-gpud", script.encode(), mode=0o755)
 
-    def show(self, is_scratch_saved: bool, news: str | None) -> None:
-        fate = _SAVED if is_scratch_saved else _ERASED
-        lines = [f"{path} is scratch. {fate}" for path in self._scratch_paths]
+    def show(self, news: str | None) -> None:
+        fate = _ERASED if self._config.is_scratch_disposable else _SAVED
+        lines = [f"{path} is scratch. {fate}" for path in self._config.launch.scratch_paths]
         lines += [*filter(None, [news]), *self._last_stop]
         lines.append("`gpud status` says when this machine stops, and `gpud hold 2h` keeps it up.")
         if lines != self._shown:
             with suppress(OSError):
                 text = "".join(f"gpud: {clip(line, 1000)}\n" for line in lines)
-                write_file(self._host.run(BANNER), f"\n{text}".encode(), durable=False)
+                write_file(self._config.host.run(BANNER), f"\n{text}".encode(), durable=False)
                 self._shown = lines

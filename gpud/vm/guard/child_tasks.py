@@ -10,8 +10,10 @@ import time
 from typing import Any
 
 from gpud.vm.common.host import Host, Launch
-from gpud.vm.guard.tasks import CANCEL
 from gpud.vm.processes.user import reset_oom_score
+
+# A shutdown sends TERM, and must not cancel a save, so cancelling uses another signal.
+CANCEL = signal.SIGUSR1
 
 
 def _say(**line: Any) -> None:

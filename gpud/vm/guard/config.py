@@ -39,12 +39,14 @@ def boot_began(host: Host, now: float) -> float:
 
 
 class Config:
-    """The policy and the settings sent with it, in a flat file that the fail-safe also reads.
+    """The machine, its launch, and the policy and settings that the daemon has sent since.
 
-    The webhook's URL is a secret, so it is kept only for this boot, where no image picks it up.
+    Those are saved in a flat file that the fail-safe also reads. The webhook's URL is a secret, so
+    it is kept only for this boot, where no image picks it up.
     """
 
     def __init__(self, host: Host, launch: Launch) -> None:
+        self.host, self.launch = host, launch
         self._path = policy_path(host, launch)
         self.waits = waits_in_force(host, launch)
         saved = read_json(self._path)
@@ -65,6 +67,10 @@ class Config:
     @property
     def stop_times(self) -> list[float]:
         return _instants(self.fields.get("stop_times"))
+
+    @property
+    def is_scratch_disposable(self) -> bool:
+        return self.text("scratch") == "disposable"
 
     @property
     def preempt_signal(self) -> int | None:

@@ -60,18 +60,18 @@ class Controller:
         self._allowance = Allowance(host, launch, now)
         self._holds = Holds(host)
         self._countdowns = Countdowns(config, self._allowance, self._began, near_since)
-        self._notifier = Notifier(host, launch, config)
-        self._scratch = ScratchStatus(host, launch, config, now)
+        self._notifier = Notifier(config)
+        self._scratch = ScratchStatus(config, now)
         self._power = power = Power(host, launch)
-        self._self_stop = SelfStopCheck(host, launch, power, config, now)
+        self._self_stop = SelfStopCheck(config, power, now)
         self._terminator = Terminator(host)
-        self._jobs = jobs = JobManager(host, launch, config)
+        self._jobs = jobs = JobManager(config)
         self.job_visits = JobVisits(host)
         self.stopper = Stopper(power, self._notifier, self._scratch, self._terminator, jobs, now)
-        self.preemption = Preemption(host, launch, config, self._notifier, power, jobs)
-        self.inventory = InventoryResponder(host, launch, config)
+        self.preemption = Preemption(config, self._notifier, power, jobs)
+        self.inventory = InventoryResponder(config)
         self._reporter = Reporter(host, launch)
-        self._banner = Banner(host, launch)
+        self._banner = Banner(config)
 
         self._reading: Reading | None = None
         self._verdict = Verdict("unknown", "it has not been measured yet")
@@ -235,9 +235,7 @@ class Controller:
         self.stopper.note_due_stop(self._next_stop if self._is_due else None, why_not, now)
         self._alert(sample, bool(near), now)
         restoring = self._scratch.work and f"Please wait: {self._scratch.work}."
-        self._banner.show(
-            not self._scratch.is_disposable, restoring or self._scratch.restore_problem
-        )
+        self._banner.show(restoring or self._scratch.restore_problem)
 
     def _apply_rule(self, sample: Sample, hold: str | None, now: float) -> Verdict:
         restoring, was_used = self._scratch.work or self.inventory.work, self._count.used

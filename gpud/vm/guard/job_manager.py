@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from gpud.vm.common.host import GUARD_ARCHIVE, USERS_FOLDER, Host, Launch, read_text
+from gpud.vm.common.host import GUARD_ARCHIVE, USERS_FOLDER, read_text
 from gpud.vm.common.text import clip
 from gpud.vm.guard.config import COUNT_FILE, Config, amount
 from gpud.vm.guard.tasks import ChildTask
@@ -32,11 +32,10 @@ _ERASE = 'rm -rf "$GPUD_FOLDER" || { chmod -R u+rwx "$GPUD_FOLDER"; rm -rf "$GPU
 
 
 class JobManager:
-    def __init__(self, host: Host, launch: Launch, config: Config) -> None:
-        self._host = host
-        self._launch = launch
+    def __init__(self, config: Config) -> None:
+        self._host = host = config.host
         self._config = config
-        self._boot = read_text(host.run("boot"))
+        self._instance, self._boot = config.launch.instance, read_text(host.run("boot"))
         self._running: dict[str, int] = {}  # This maps each running job's key to its number.
         self._runners: list[subprocess.Popen[bytes]] = []
         self._swept: set[str] = set()
@@ -108,7 +107,7 @@ class JobManager:
         if not job.has_order and not os.path.exists(job.pipe):
             return
         record = job.record()
-        is_ours = record.instance == self._launch.instance
+        is_ours = record.instance == self._instance
         if is_ours and (order := job.order()) and job.has_order and holds_secrets(order):
             with suppress(OSError):
                 # This moves secrets off the disk, where version 0.2.0 saved them.
@@ -173,7 +172,7 @@ class JobManager:
 
     def _start(self, job: JobFiles, earlier: Record, order: dict[str, Any] | None = None) -> None:
         record = earlier._replace(state="preparing", phase="", exit_code=None, ending="")
-        record = record._replace(instance=self._launch.instance, boot=self._boot, had_notice=False)
+        record = record._replace(instance=self._instance, boot=self._boot, had_notice=False)
         self._interrupted.discard(job.key)
         self._unstarted.pop(job.key, None)
         try:
@@ -231,8 +230,7 @@ class JobManager:
             os.rmdir(job.folder)
             os.unlink(job.pipe)
         ChildTask(
-            self._host,
-            self._launch,
+            self._config,
             "hook",
             command=f"cd && {{ {_ERASE}; }}",
             is_own=True,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 
-from gpud.vm.common.host import Host, Launch
 from gpud.vm.common.text import clip, spell
 from gpud.vm.guard.activity.terminals import broadcast
 from gpud.vm.guard.config import Config, amount
@@ -17,9 +16,7 @@ STOP_POST_TIMEOUT_S = 10
 
 
 class Notifier:
-    def __init__(self, host: Host, launch: Launch, config: Config) -> None:
-        self._host = host
-        self._launch = launch
+    def __init__(self, config: Config) -> None:
         self._config = config
         self._posts: list[Task] = []
         self._on_warning: Task | None = None
@@ -36,7 +33,7 @@ class Notifier:
         if not url or (len(self._posts) >= MOST_POSTS and kind in ("warning", "alert")):
             return None
         details = {"machine": self._config.text("machine"), "kind": kind, "text": clip(text)}
-        self._posts.append(ChildTask(self._host, self._launch, "webhook", url=url, **details))
+        self._posts.append(ChildTask(self._config, "webhook", url=url, **details))
         return self._posts[-1]
 
     def warn(self, stop_kind: str, text: str) -> None:
@@ -64,8 +61,7 @@ class Notifier:
             return None
         variables = {"GPUD_MACHINE": config.text("machine"), "GPUD_STOP_KIND": stop_kind}
         return ChildTask(
-            self._host,
-            self._launch,
+            config,
             "hook",
             command=config.text(name),
             user=config.text("user"),

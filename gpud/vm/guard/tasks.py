@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
 from contextlib import suppress
 from typing import Any, Callable
 
-from gpud.vm.common.host import GUARD_ARCHIVE, Host, Launch
-
-# A shutdown sends TERM, and must not cancel a save, so cancelling uses another signal.
-CANCEL = signal.SIGUSR1
+from gpud.vm.common.host import GUARD_ARCHIVE, Host
+from gpud.vm.guard.child_tasks import CANCEL
+from gpud.vm.guard.config import Config
 
 
 class Task:
@@ -45,11 +43,11 @@ class Task:
 class ChildTask(Task):
     """Runs one of `child_tasks`. Its details go through a pipe, as a command line is public."""
 
-    def __init__(self, host: Host, launch: Launch, name: str, **details: Any) -> None:
+    def __init__(self, config: Config, name: str, **details: Any) -> None:
         self._child: subprocess.Popen[bytes] | None = None
         self._is_cancelled = False
-        order = json.dumps([host, launch, details]).encode()
-        super().__init__(lambda: self._run(host, name, order))
+        order = json.dumps([config.host, config.launch, details]).encode()
+        super().__init__(lambda: self._run(config.host, name, order))
 
     def cancel(self) -> None:
         self._is_cancelled = True

@@ -169,5 +169,5 @@ def test_a_restarted_guard_vouches_only_for_a_job_that_it_watched_to_its_end(
         time.sleep(0.05)
         machine.guard.run(10)
     jobs = machine.guard.controller._jobs
-    type(jobs)(jobs._host, jobs._launch, jobs._config)
+    type(jobs)(jobs._config)
     assert bool(JobFiles(jobs._host, "k").times_alone()) == was_end_sampled

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import deque
 from typing import Any, Callable
 
-from gpud.vm.common.host import Host, Launch
 from gpud.vm.common.text import clip
 from gpud.vm.guard.config import Config
 from gpud.vm.guard.tasks import ChildTask, Task
@@ -19,8 +18,8 @@ Send = Callable[["dict[str, Any]"], None]
 
 
 class InventoryResponder:
-    def __init__(self, host: Host, launch: Launch, config: Config) -> None:
-        self._host, self._launch, self._config = host, launch, config
+    def __init__(self, config: Config) -> None:
+        self._config = config
         self._questions: deque[tuple[dict[str, Any], Send]] = deque()
         self._task: Task | None = None
         self._progress_at = 0.0
@@ -59,7 +58,7 @@ class InventoryResponder:
     def _start(self, message: dict[str, Any]) -> Task:
         user = self._config.text("user")
         if message["action"] in _SLOW_ACTIONS:
-            return ChildTask(self._host, self._launch, "inventory", user=user, message=message)
+            return ChildTask(self._config, "inventory", user=user, message=message)
         from gpud.vm.guard.inventory.commands import answer
 
-        return Task(lambda: answer(self._host, user, message))
+        return Task(lambda: answer(self._config.host, user, message))

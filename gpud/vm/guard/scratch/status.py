@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 
-from gpud.vm.common.host import Host, Launch
 from gpud.vm.common.scratch_files import is_mounted, scratch_in_use
 from gpud.vm.guard.config import Config
 from gpud.vm.guard.scratch.backup_dir import BACKUPS, earlier_folders, own_folder, trees_in
@@ -19,9 +18,9 @@ MEASURING_SHARE = 0.002  # On a real VM, measuring may use this share of a core.
 
 
 class ScratchStatus:
-    def __init__(self, host: Host, launch: Launch, config: Config, now: float) -> None:
-        self._host = host
-        self._launch = launch
+    def __init__(self, config: Config, now: float) -> None:
+        self._host = host = config.host
+        self._paths = config.launch.scratch_paths
         self._config = config
         # The paths whose files are not back yet.
         self._awaited = sorted({path for old in earlier_folders(host) for path in trees_in(old)})
@@ -48,16 +47,16 @@ class ScratchStatus:
     @property
     def needs_saving(self) -> bool:
         """Whether a stop must save: there are files, or a backup that may need emptying."""
-        if self.is_disposable:
+        if self._config.is_scratch_disposable:
             return False
         return bool(self._awaited or self._in_use() or os.path.exists(own_folder(self._host)))
 
     @property
     def can_save(self) -> bool:
         """Whether what a program writes to scratch now would be kept, even its first file."""
-        if self.is_disposable or self.blocked:
+        if self._config.is_scratch_disposable or self.blocked:
             return False
-        return any(is_mounted(self._host, path) for path in self._launch.scratch_paths)
+        return any(is_mounted(self._host, path) for path in self._paths)
 
     @property
     def is_waiting(self) -> bool:
@@ -88,14 +87,14 @@ class ScratchStatus:
 
     def start_measure(self) -> Task:
         self._measured_disk_bytes = self._disk_bytes()
-        return ChildTask(self._host, self._launch, "measure")
+        return ChildTask(self._config, "measure")
 
     def start_save(self) -> Task:
         """Starts a save and cancels any restore. What was not restored stays in its backup."""
         if self._restore:
             self._restore.cancel()
             self._restore = None
-        return ChildTask(self._host, self._launch, "save")
+        return ChildTask(self._config, "save")
 
     def note_measure(self, measure: Task, now: float) -> None:
         if measure.error:
@@ -117,10 +116,6 @@ class ScratchStatus:
     def refusal(self) -> str:
         return f"a stop would erase the files in {self.blocked}, and {self.save_problem}"
 
-    @property
-    def is_disposable(self) -> bool:
-        return self._config.text("scratch") == "disposable"
-
     def _disk_bytes(self) -> int:
         try:
             status = os.statvfs(self._host.lasting(""))
@@ -129,9 +124,9 @@ class ScratchStatus:
         return status.f_blocks * status.f_frsize
 
     def _in_use(self) -> str | None:
-        if self.is_disposable:
+        if self._config.is_scratch_disposable:
             return None
-        return scratch_in_use(self._host, self._launch.scratch_paths)
+        return scratch_in_use(self._host, self._paths)
 
     def _block(self, problem: str) -> None:
         self.blocked, self.save_problem = self._in_use(), problem
@@ -141,15 +136,13 @@ class ScratchStatus:
 
     def _advance_restore(self, now: float) -> None:
         if self._restore is None:
-            scratch = [path for path in self._awaited if path in self._launch.scratch_paths]
+            scratch = [path for path in self._awaited if path in self._paths]
             unmounted = [path for path in scratch if not is_mounted(self._host, path)]
             if unmounted and now >= self._mount_deadline:
                 self._note_restore_problem(f"no disk is mounted at {unmounted[0]}")
             elif not unmounted and not self._has_restore_failed:
-                keeps_copy = not self.is_disposable
-                self._restore = ChildTask(
-                    self._host, self._launch, "restore", keeps_copy=keeps_copy
-                )
+                keeps_copy = not self._config.is_scratch_disposable
+                self._restore = ChildTask(self._config, "restore", keeps_copy=keeps_copy)
                 self.restore_problem = None
         elif self._restore.is_done:
             if self._restore.error:

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from typing import Callable
 
-from gpud.vm.common.host import Host, Launch, write_file
+from gpud.vm.common.host import write_file
 from gpud.vm.common.power import STEP_TIMEOUT_S, Power
 from gpud.vm.common.text import spell
 from gpud.vm.guard.activity.sensor import Reading
@@ -28,18 +28,9 @@ SPARED_AFTER_S = 600
 
 
 class Preemption:
-    def __init__(
-        self,
-        host: Host,
-        launch: Launch,
-        config: Config,
-        notifier: Notifier,
-        power: Power,
-        jobs: JobManager,
-    ) -> None:
-        self._host = host
-        self._launch = launch
-        self._notices = Notices(host, launch)
+    def __init__(self, config: Config, notifier: Notifier, power: Power, jobs: JobManager) -> None:
+        self._host = config.host
+        self._notices = Notices(config.host, config.launch)
         self._config = config
         self._notifier = notifier
         self._power = power
@@ -94,4 +85,4 @@ class Preemption:
             print(f"No checkpoint was asked for: {checkpoint.error}", file=sys.stderr, flush=True)
         self._jobs.wait(deadline)
         self._power.flush()
-        save_before(self._host, self._launch, self._config, deadline)
+        save_before(self._config, deadline)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 
 from gpud.vm.common.azure import NO_IDENTITY
-from gpud.vm.common.host import Host, Launch
 from gpud.vm.common.power import NO_POWER_OFF, Power
 from gpud.vm.guard.config import Config
 from gpud.vm.guard.tasks import ChildTask, Task
@@ -15,12 +14,9 @@ RECHECK_S = 3600
 
 
 class SelfStopCheck:
-    def __init__(
-        self, host: Host, launch: Launch, power: Power, config: Config, now: float
-    ) -> None:
+    def __init__(self, config: Config, power: Power, now: float) -> None:
         self._config = config
-        self._host = host
-        self._launch = launch
+        self._launch = config.launch
         self._power = power
         self._check: Task | None = None
         self._checked_at = now
@@ -51,7 +47,7 @@ class SelfStopCheck:
         if self._power.failure or self._launch.cloud == "azure":
             return self._power.failure or self._denial
         path = self._power.poweroff.path
-        permitted = self._host.contained or os.geteuid() == 0
+        permitted = self._config.host.contained or os.geteuid() == 0
         usable = permitted and os.path.isfile(path) and os.access(path, os.X_OK)
         return None if usable else "poweroff cannot be run"
 
@@ -59,9 +55,9 @@ class SelfStopCheck:
         if self._launch.cloud != "azure" or self.is_impossible:
             return
         if self._check is None:
-            pause_s = min(self._pause_s, LONGEST_RETRY_S) if self.problem else RECHECK_S
+            pause_s = self._pause_s if self.problem else RECHECK_S
             if now >= self._checked_at + pause_s:
-                self._check = ChildTask(self._host, self._launch, "permission")
+                self._check = ChildTask(self._config, "permission")
         elif self._check.is_done:
             self._denial, self._check, self._checked_at = self._check.error, None, now
             self._pause_s = min(max(2 * self._pause_s, 1), LONGEST_RETRY_S)

@@ -66,7 +66,7 @@ def let_work_end(host: Host, launch: Launch, deadline: float) -> None:
             os.sync()
     checkpoint.wait(deadline=0)  # This lets go of any script that is still frozen.
     if not is_preempted:  # After a preemption notice, the guard has made this save itself.
-        save_before(host, launch, config, deadline + SAVE_GRACE_S)
+        save_before(config, deadline + SAVE_GRACE_S)
 
 
 def _units_of(pid: int) -> list[str]:

@@ -19,6 +19,7 @@ from gpud.remote.messages import (
 )
 from gpud.util.durations import parse_duration
 from gpud.vm.guard.command import parse_hold
+from gpud.vm.guard.config import Config
 from gpud.vm.guard.tasks import ChildTask
 from tests.support.waiting import eventually
 from tests.vm.guard.clocked import Guard
@@ -188,7 +189,7 @@ def test_on_a_real_vm_a_hook_runs_as_the_login_user_or_not_at_all(vm):
     users = [x for x in pwd.getpwall() if x.pw_uid and x.pw_shell.endswith(("/sh", "/bash"))]
     for user, error in [("", 'no user ""'), *((x.pw_name, f": {x.pw_uid}") for x in users[:1])]:
         terms = {"command": "id -u; exit 1", "user": user, "timeout_s": 30, "variables": {}}
-        hook = ChildTask(vm.host._replace(contained=False), guard.launch, "hook", **terms)
+        hook = ChildTask(Config(vm.host._replace(contained=False), guard.launch), "hook", **terms)
         hook.wait()
         assert hook.error.endswith(error)
 
