@@ -8,7 +8,7 @@ import asyncssh
 from gpud.api import Access
 from gpud.errors import GpudError
 from gpud.remote.connection import Target, connect, connect_with
-from gpud.remote.stream import BrokenStream, LineSession, keeping_in
+from gpud.remote.stream import BrokenStream, CommandSession
 
 COMMAND_TIMEOUT_S = 120
 SCRIPT_TIMEOUT_S = 40
@@ -22,13 +22,12 @@ def run_command(access: Access, command: str) -> str:
     """Runs POSIX sh in the home folder, and gives its output, which must be short."""
 
     async def run() -> str:
-        lines: list[bytes] = []
-        session = LineSession(keeping_in(lines))
+        session = CommandSession()
         async with asyncio.timeout(COMMAND_TIMEOUT_S), await connect_with(access) as connection:
             await session.start(connection, command)
             if status := await session.ended():
                 raise GpudError(f"`{command}` ended with status {status}: {session.error_text}")
-        return b"\n".join(lines).decode(errors="replace")
+        return "\n".join(session.lines)
 
     try:
         return asyncio.run(run())
@@ -38,8 +37,7 @@ def run_command(access: Access, command: str) -> str:
 
 async def run_on(target: Target, command: str, script: str, *, key: asyncssh.SSHKey) -> str:
     """Runs a command with `script` as its input, where the daemon has no link to a guard."""
-    lines: list[bytes] = []
-    session, where = LineSession(keeping_in(lines)), f"{target.user}@{target.address}"
+    session, where = CommandSession(), f"{target.user}@{target.address}"
     try:
         async with asyncio.timeout(SCRIPT_TIMEOUT_S), await connect(target, key) as connection:
             channel = await session.start(connection, command)
@@ -55,4 +53,4 @@ async def run_on(target: Target, command: str, script: str, *, key: asyncssh.SSH
         raise GpudError(f"{where} cannot be reached over SSH: {why}.") from None
     if status != 0:
         raise GpudError(f"On {where}: {session.error_text.rstrip('.') or f'status {status}'}.")
-    return b"\n".join(lines).decode(errors="replace")
+    return "\n".join(session.lines)

@@ -1,6 +1,5 @@
 """Opens an SSH connection that trusts only the pinned host keys."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import asyncssh
@@ -25,14 +24,13 @@ async def connect(
 ) -> asyncssh.SSHClientConnection:
     trusted = [asyncssh.import_public_key(line) for line in target.host_keys]
     options.setdefault("known_hosts", (trusted, [], []))
-    proxy: Sequence[str] = ["sh", "-c", target.proxy_command] if target.proxy_command else ()
     return await asyncssh.connect(
         target.address,
         target.port,
         username=target.user,
         client_keys=[key],
         preferred_auth="publickey",
-        proxy_command=proxy,
+        proxy_command=["sh", "-c", target.proxy_command] if target.proxy_command else (),
         # The user's own SSH settings, agent and certificates play no part.
         config=None,
         agent_path=None,

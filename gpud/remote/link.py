@@ -26,7 +26,7 @@ from gpud.remote.messages import (
     SetAllowance,
     SetPolicy,
 )
-from gpud.remote.stream import BrokenStream, LineSession, keeping_in
+from gpud.remote.stream import BrokenStream, CommandSession, LineSession
 
 SILENCE_LIMIT_S = 20  # This is four missed reports.
 ANSWER_TIMEOUT_S = 20
@@ -41,10 +41,9 @@ BOOT_PROBE_S = 0.5
 GUARD_IS_MISSING_STATUS = 3
 
 log = logging.getLogger(__name__)
-_Message = Report | Answer | Progress | History | JobReport | Inventory
-_Reply = Answer | Progress | History | JobReport | Inventory | None
+_Reply = Answer | Progress | History | JobReport | Inventory
 _Question = PrepareStop | Hold | AskHistory | AskJob | AskInventory
-_decoder: msgspec.json.Decoder[_Message] = msgspec.json.Decoder(_Message)
+_decoder: msgspec.json.Decoder[Report | _Reply] = msgspec.json.Decoder(Report | _Reply)
 
 R = TypeVar("R", Answer, History, JobReport, Inventory)
 
@@ -74,6 +73,7 @@ class GuardLink:
         handshakes: asyncio.Semaphore,
     ) -> None:
         self.target = target
+        self._loop = asyncio.get_running_loop()
         self._repeated: dict[type, tuple[SetPolicy | SetAllowance, float]] = {}
         self._on_event = on_event
         self._key = key
@@ -82,13 +82,13 @@ class GuardLink:
         self._connection: asyncssh.SSHClientConnection | None = None
         self._session: LineSession | None = None
         self._silence: asyncio.Timeout | None = None
-        self._questions: dict[int, asyncio.Queue[_Reply]] = {}
+        self._questions: dict[int, asyncio.Queue[_Reply | None]] = {}
         self._question_ids = itertools.count(1)
         self._retry_s = FIRST_RETRY_S
         self._has_reported = False  # This is reset for each session.
         self._probes = 0
         self._steady_at = 0.0
-        self._booting_until = asyncio.get_running_loop().time() + BOOT_S
+        self._booting_until = self._loop.time() + BOOT_S
         self._task = asyncio.create_task(self._keep_attached())
 
     def close(self) -> None:
@@ -98,7 +98,7 @@ class GuardLink:
 
     def send_and_repeat(self, order: SetPolicy | SetAllowance) -> None:
         """Sends the message now, and again at each reconnection."""
-        self._repeated[type(order)] = order, asyncio.get_running_loop().time()
+        self._repeated[type(order)] = order, self._loop.time()
         self._send(order)
 
     async def prepare_stop(self, idle: bool, reason: str, force: bool) -> Answer | None:
@@ -125,8 +125,7 @@ class GuardLink:
 
     async def run(self, command: str) -> str | None:
         """Runs POSIX sh in the home folder. Gives its short output, or None if it could not run."""
-        lines: list[bytes] = []
-        session = LineSession(keeping_in(lines))
+        session = CommandSession()
         if self._connection is None:
             return None
         try:
@@ -136,7 +135,7 @@ class GuardLink:
                     status = await session.ended()
         except (OSError, asyncssh.Error, BrokenStream):
             return None
-        text = b"".join(line + b"\n" for line in lines).decode(errors="replace")
+        text = "".join(f"{line}\n" for line in session.lines)
         return None if status is None or status < 0 else text or session.error_text
 
     async def _ask(self, question: _Question, shape: type[R]) -> R | None:
@@ -146,9 +145,12 @@ class GuardLink:
             if not self._send(question):
                 return None
             async with asyncio.timeout(LONGEST_ANSWER_S):
-                while isinstance(reply := await _next_reply(replies), Progress):
+                while True:
+                    async with asyncio.timeout(ANSWER_TIMEOUT_S):
+                        reply = await replies.get()
+                    if not isinstance(reply, Progress):
+                        return reply if isinstance(reply, shape) else None
                     self._on_event(reply)
-            return reply if isinstance(reply, shape) else None
         except TimeoutError:
             return None
         finally:
@@ -163,13 +165,13 @@ class GuardLink:
     def _send_repeated(self) -> None:
         for order, given_at in self._repeated.values():
             if isinstance(order, SetAllowance) and order.run_s:
-                run_s = max(order.run_s - (asyncio.get_running_loop().time() - given_at), 0)
+                run_s = max(order.run_s - (self._loop.time() - given_at), 0)
                 order = msgspec.structs.replace(order, run_s=run_s)
             self._send(order)
 
     @property
     def _may_be_booting(self) -> bool:
-        return asyncio.get_running_loop().time() < self._booting_until
+        return self._loop.time() < self._booting_until
 
     async def _keep_attached(self) -> None:
         while True:
@@ -235,7 +237,7 @@ class GuardLink:
         command = f"exec gpud-guard attach {guard_bundle().version}"
         session = self._session = LineSession(self._receive)
         self._has_reported = False
-        self._steady_at = asyncio.get_running_loop().time() + STEADY_S
+        self._steady_at = self._loop.time() + STEADY_S
         try:
             async with asyncio.timeout(SILENCE_LIMIT_S) as self._silence:
                 self._channel = await session.start(connection, command)
@@ -275,14 +277,9 @@ class GuardLink:
             return
         if message.instance != self.target.instance:
             raise BrokenStream("it speaks for another instance")
-        now = asyncio.get_running_loop().time()
+        now = self._loop.time()
         self._has_reported = True
         self._silence.reschedule(now + SILENCE_LIMIT_S)
         if self._may_be_booting or now > self._steady_at:
             self._retry_s, self._booting_until = FIRST_RETRY_S, 0
         self._on_event(message)
-
-
-async def _next_reply(replies: asyncio.Queue[_Reply]) -> _Reply:
-    async with asyncio.timeout(ANSWER_TIMEOUT_S):
-        return await replies.get()

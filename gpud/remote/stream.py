@@ -23,19 +23,6 @@ class BrokenStream(Exception):
     """The other end sent something that a guard never would."""
 
 
-def keeping_in(lines: list[bytes]) -> Callable[[bytes], None]:
-    """Gives an `on_line` that adds each line to `lines`, and raises if the output grows long."""
-    size = 0
-
-    def keep(line: bytes) -> None:
-        nonlocal size
-        if (size := size + len(line) + 1) > LONGEST_OUTPUT_BYTES:
-            raise BrokenStream("its output has no end")
-        lines.append(line)
-
-    return keep
-
-
 class LoginFilter:
     """Drops what the login prints before an `own_command` starts."""
 
@@ -149,3 +136,18 @@ class LineSession(asyncssh.SSHClientSession[bytes]):
             or self._packets > MOST_PACKETS_PER_SECOND
         ):
             raise BrokenStream("it sent far more than a guard does")
+
+
+class CommandSession(LineSession):
+    """Keeps a command's lines, and raises `BrokenStream` if its output grows long."""
+
+    def __init__(self) -> None:
+        super().__init__(self._keep)
+        self.lines: list[str] = []
+        self._size = 0
+
+    def _keep(self, line: bytes) -> None:
+        self._size += len(line) + 1
+        if self._size > LONGEST_OUTPUT_BYTES:
+            raise BrokenStream("its output has no end")
+        self.lines.append(line.decode(errors="replace"))
