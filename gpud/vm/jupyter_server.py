@@ -46,9 +46,8 @@ def main(token: str) -> None:
 
 def _running_server() -> dict[str, Any] | None:
     """Finds a server that answers, as Jupyter's files also name those of earlier boots."""
-    for file in (
-        x for each in (_RUNTIME, _USUAL_RUNTIME) for x in sorted(each.glob("jpserver-*.json"))
-    ):
+    pattern = "jpserver-*.json"
+    for file in sorted(_RUNTIME.glob(pattern)) + sorted(_USUAL_RUNTIME.glob(pattern)):
         with suppress(OSError, ValueError, KeyError, http.client.HTTPException):
             server: dict[str, Any] = json.loads(file.read_text())
             if server["token"] and server["hostname"] in ("localhost", "127.0.0.1"):

@@ -19,9 +19,8 @@ def sources_of(module: str) -> dict[str, str]:
     for stem in wanted:
         if f"{stem}.py" in sources:
             continue
-        sources.update(
-            {f"{package}/__init__.py": "" for package in list(Path(stem).parents)[-2::-1]}
-        )
+        for package in list(Path(stem).parents)[-2::-1]:
+            sources[f"{package}/__init__.py"] = ""
         sources[f"{stem}.py"] = text = (_TOP / f"{stem}.py").read_text(encoding="utf-8")
         for source, names in _IMPORT.findall(text):
             imported = source.replace(".", "/")

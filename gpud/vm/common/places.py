@@ -32,7 +32,7 @@ _SYSTEM = re.compile(
     r"|/mnt/DATALOSS_WARNING_README\.txt"
 )
 # The system writes to these folders at every boot, so only a file that a person owns counts.
-_SHARED_WITH_SYSTEM = re.compile(r"/(etc|var/log|var/spool)/.+")
+SHARED_WITH_SYSTEM = re.compile(r"/(etc|var/log|var/spool)/.+")
 _IN_A_HOME = re.compile(
     r"\.(cache|nv|triton|npm|vscode-server|cursor-server|sudo_as_admin_successful|wget-hsts)"
     r"|\.ssh/authorized_keys|\.conda/(pkgs|environments\.txt)|\.mamba/pkgs"
@@ -41,7 +41,8 @@ _IN_A_HOME = re.compile(
     r"|[^/]+/(bin/python|project/(bin|lib|lib64|include|share|etc|gpud-ready\.json)))"
 )
 _ANYWHERE = re.compile(r"__pycache__|(site|dist)-packages|node_modules|.+\.egg-info|lost\+found")
-_NEVER_USERS = re.compile(r"/(proc|run|sys|var/lib/gpud)|/dev/(?!shm$|shm/).+|.*/__pycache__")
+# These paths are left out even when a user's link leads to them.
+NEVER_USERS = re.compile(r"/(proc|run|sys|var/lib/gpud)|/dev/(?!shm$|shm/).+|.*/__pycache__")
 _BESIDE_CONDA_META = re.compile(
     r"conda-meta|s?bin|condabin|lib(64|exec)?|include|share|etc|ssl|man|pkgs|targets"
     r"|compiler_compat|.+-conda.*-linux-gnu"
@@ -62,15 +63,6 @@ def is_left_out(path: str, home: str, is_beside_conda_meta: bool) -> bool:
         or (homes and _IN_A_HOME.fullmatch(path, homes.end()))
         or (is_beside_conda_meta and _BESIDE_CONDA_META.fullmatch(name))
     )
-
-
-def is_never_users(path: str) -> bool:
-    """Whether the path is left out even when a user's link leads to it."""
-    return bool(_NEVER_USERS.fullmatch(path))
-
-
-def is_shared_with_system(path: str) -> bool:
-    return bool(_SHARED_WITH_SYSTEM.fullmatch(path))
 
 
 def is_part_of_venv(path: str, venv: str) -> bool:

@@ -59,10 +59,7 @@ class Power:
         self.failure: str | None = None  # This says why the latest attempt to stop failed.
 
     def prepare(self, kind: str, reason: str, programs: Sequence[str] = ()) -> None:
-        """Records the coming stop and flushes the disks.
-
-        A full or slow disk does not hold it up.
-        """
+        """Records the coming stop and flushes the disks. No full or slow disk holds it up."""
         self.is_prepared = True
         record = {"at": time.time(), "reason": reason, "programs": programs[:MOST_NAMED_PROGRAMS]}
         _side_by_side(lambda: write_json(self._record, record), *self._announcements(kind, reason))
@@ -80,10 +77,7 @@ class Power:
             _side_by_side(lambda: os.unlink(self._record), *self._announcements(None, None))
 
     def off(self) -> None:
-        """Powers off or deallocates the VM, and sets `failure` if it cannot.
-
-        Call `prepare` first.
-        """
+        """Powers off or deallocates the VM, or else sets `failure`. Call `prepare` first."""
         try:
             if not self._launch.may_power_off:
                 raise OSError(NO_POWER_OFF)

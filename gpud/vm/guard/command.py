@@ -81,9 +81,8 @@ def _hold_around(host: Host, command: list[str]) -> None:
     try:
         os.execvp(command[0], command)
     except (OSError, ValueError) as error:
-        print(
-            f"gpud: cannot run {command[0]}: {getattr(error, 'strerror', error)}", file=sys.stderr
-        )
+        cause = getattr(error, "strerror", error)
+        print(f"gpud: cannot run {command[0]}: {cause}", file=sys.stderr)
         sys.exit(126 if isinstance(error, PermissionError) else 127)
 
 

@@ -125,9 +125,8 @@ class Allowance:
         with suppress(TypeError):
             self._remainder, self._save_at = _Remainder(*read_json(self._path)), now
         if self._remainder and self._remainder.boot != self._boot:
-            self._remainder = self._remainder._replace(
-                boot=self._boot, counted_at=boot_began(host, now)
-            )
+            began = boot_began(host, now)
+            self._remainder = self._remainder._replace(boot=self._boot, counted_at=began)
 
     @property
     def reason(self) -> str:
@@ -135,18 +134,15 @@ class Allowance:
 
     @property
     def forecast(self) -> str:
-        return (
-            self._remainder and self._remainder.forecast
-        ) or "its share of the budget is running out"
+        forecast = self._remainder and self._remainder.forecast
+        return forecast or "its share of the budget is running out"
 
     def take(self, message: dict[str, Any], now: float) -> None:
         run_s = message.get("run_s")
         if isinstance(run_s, (int, float)) and run_s < 1e12:
             reason, lapses_at = str(message.get("reason", "")), amount(message.get("lapses_at"))
-            forecast = str(message.get("forecast", ""))
-            self._remainder = _Remainder(
-                max(run_s, 0), reason, lapses_at, self._boot, now, forecast
-            )
+            left_s, forecast = max(run_s, 0), str(message.get("forecast", ""))
+            self._remainder = _Remainder(left_s, reason, lapses_at, self._boot, now, forecast)
         else:
             self._remainder = None
         self._save_at = now
@@ -156,10 +152,8 @@ class Allowance:
         """When the allowance runs out. None if there is no limit, or the budget renews first."""
         if self._remainder is None:
             return None
-        spent_at, lapses_at = (
-            self._remainder.counted_at + self._remainder.left_s,
-            self._remainder.lapses_at,
-        )
+        spent_at = self._remainder.counted_at + self._remainder.left_s
+        lapses_at = self._remainder.lapses_at
         if lapses_at is not None and lapses_at <= wall + max(spent_at - now, 0):
             return None
         return spent_at

@@ -51,7 +51,6 @@ class Controller:
         self, host: Host, launch: Launch, now: float, wall_clock: Callable[[], float] = time.time
     ) -> None:
         forget_other_instances(host, launch)
-        self._host = host
         self._wall_clock = wall_clock
         self._began = boot_began(host, now)
         self._count, near_since, self._alerted_at = _resume(host, now)
@@ -83,9 +82,8 @@ class Controller:
     @property
     def pause_s(self) -> float:
         """The time from one sample to the next."""
-        return min(
-            self._usual_pause_s, (self._next_stop and self._next_stop.stops_in_s) or math.inf
-        )
+        until_stop_s = self._next_stop and self._next_stop.stops_in_s
+        return min(self._usual_pause_s, until_stop_s or math.inf)
 
     @property
     def is_waiting(self) -> bool:
@@ -126,7 +124,7 @@ class Controller:
         self._allowance.save(now, at_once=self.stopper.is_stopping)
         with suppress(OSError):
             state = [self._count, self._countdowns.near_since, self._alerted_at]
-            write_json(self._host.run(COUNT_FILE), state, durable=False)
+            write_json(self.config.host.run(COUNT_FILE), state, durable=False)
 
     def advance(self, now: float) -> bool:
         """Collects the results of background tasks. True if there is a change to report."""
@@ -217,10 +215,8 @@ class Controller:
             return
         hold, sample = self._holds.reason(now), self._reading.sample
         verdict = self._apply_rule(sample, hold, now)
-        quiet_since, holds_state = self._count.quiet_since, sample.programs or sample.gpu_holder
-        state = MachineState(
-            now, self._wall_clock(), verdict, bool(hold), quiet_since, bool(holds_state)
-        )
+        wall, holds_state = self._wall_clock(), bool(sample.programs or sample.gpu_holder)
+        state = MachineState(now, wall, verdict, bool(hold), self._count.quiet_since, holds_state)
         warned = set(self._countdowns.near_since)
         countdowns = self._countdowns.running(state)
         near = [countdown for countdown in countdowns if countdown.is_near]
@@ -251,7 +247,7 @@ class Controller:
         alerts, scratch, verdict = {}, self._scratch, self._verdict
         # The rule gives one alert, about either the GPU or scratch files that block an idle stop.
         is_about_gpu = bool(sample.doubt and verdict.alert and sample.doubt in verdict.alert)
-        if self._self_stop.problem and (self._is_due or self._self_stop.has_failed):
+        if self._self_stop.problem and (self._is_due or self._power.failure is not None):
             alerts["power"] = f"It cannot stop itself: {self._self_stop.problem}"
         if scratch.blocked and (is_near or (verdict.alert and not is_about_gpu)):
             alerts["scratch"] = (

@@ -58,9 +58,8 @@ class Countdowns:
             is_near = due_at - state.now <= warning_s
             if is_near:  # A stop gets its whole warning, however late it became known.
                 # Only a budget with time left cuts its warning short, so that it is not overspent.
-                begins_at = (
-                    due_at - warning_s if kind == "budget" and due_at > state.now else state.now
-                )
+                is_cut_short = kind == "budget" and due_at > state.now
+                begins_at = due_at - warning_s if is_cut_short else state.now
                 near_since[kind] = self.near_since.get(kind, begins_at)
                 due_at = max(due_at, near_since[kind] + warning_s)
             why = self._allowance.forecast if kind == "budget" else reason
@@ -101,10 +100,5 @@ class Countdowns:
             quiet_s = config.waits.holding_s if state.holds_state else 2 * warning_s
             if quiet_s is None:
                 return
-            due_at = max(due_at, state.quiet_since + quiet_s)
-            yield (
-                "schedule",
-                due_at,
-                warning_s,
-                "its scheduled stop has come, and nothing is working",
-            )
+            reason = "its scheduled stop has come, and nothing is working"
+            yield "schedule", max(due_at, state.quiet_since + quiet_s), warning_s, reason

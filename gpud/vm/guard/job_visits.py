@@ -25,9 +25,8 @@ class JobVisits:
 
     @property
     def wants_sample(self) -> bool:
-        return self.has_unsampled_end or any(
-            x > self._sampled_at for x in self._started_at.values()
-        )
+        has_unsampled_start = any(x > self._sampled_at for x in self._started_at.values())
+        return has_unsampled_start or self.has_unsampled_end
 
     def note_running(self, keys: set[str], now: float) -> None:
         self._started_at = {**dict.fromkeys(keys, now), **self._started_at}

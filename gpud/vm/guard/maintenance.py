@@ -64,9 +64,8 @@ class Maintenance:
 
     def _grow(self, size: str, now: float) -> None:
         assert self._device
-        device, disk = (
-            f"/dev/{os.path.basename(x)}" for x in (self._device, _disk_of(self._device))
-        )
+        device = f"/dev/{os.path.basename(self._device)}"
+        disk = f"/dev/{os.path.basename(_disk_of(self._device))}"
         if number := read_text(f"{self._device}/partition").strip():
             # Status 1 means that there is no room to grow.
             self._run("/usr/bin/growpart", disk, number, highest_status=1)

@@ -104,10 +104,7 @@ def _waits_for(shell: Process, program: Process) -> bool:
 
 
 def _may_freeze(parent: Process) -> bool:
-    """Whether freezing is safe.
-
-    A parent that reads the program's pipe would block its checkpoint.
-    """
+    """A frozen parent that reads the program's pipe would block its checkpoint."""
     files = open_files(parent.pid)
     # Descriptors 0 to 2 are ignored, as they do not lead to the program.
     has_channel = any(files[x].startswith(("pipe:", "socket:")) for x in files if x > 2)

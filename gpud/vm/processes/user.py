@@ -11,10 +11,7 @@ from gpud.vm.common.host import Host
 
 
 def become(user: str, more_groups: Sequence[int] = ()) -> dict[str, str]:
-    """Switches to the user and gives their variables.
-
-    A missing user raises, so root runs nothing.
-    """
+    """Becomes the user and gives their variables. A missing user raises, so root runs nothing."""
     try:
         account = pwd.getpwnam(user)
     except KeyError:

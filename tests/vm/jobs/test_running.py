@@ -149,7 +149,7 @@ def test_the_log_says_what_a_full_disk_lost(tmp_path):
 
 
 def test_a_jobs_own_time_leaves_out_its_pauses(machine):
-    job = JobFiles(machine.guard.controller._host, "k")
+    job = JobFiles(machine.guard.controller.config.host, "k")
     machine.run("true")
     between = machine.write("by-hand", "").stat().st_ctime_ns
     machine.boot()

@@ -40,8 +40,6 @@ _HOLDS_NOTHING = re.compile(
 
 
 class ProcessSnapshot(NamedTuple):
-    """The user's processes at one moment."""
-
     each: list[Process]
     logins: list[Process]
     # A stop would lose these programs' state. The best to name comes first.
@@ -70,13 +68,13 @@ class Classifier:
         users = with_roles(self._find_users(table))
         self.ssh_processes = self._find_ssh_processes(table)
         alive = [process for process in users if process.state != "Z"]
-        programs = sorted(filter(_holds_state, alive), key=_is_nameless_script)
+        # A shell whose script has no name comes last.
+        programs = sorted(filter(_holds_state, alive), key=lambda x: bool(SHELL.fullmatch(x.label)))
         if not any(program.name.startswith("docker") for program in programs):
             # The container engine's work counts only while a docker command runs, as in a pull.
             users = [process for process in users if not _is_helper(process)]
-        return ProcessSnapshot(
-            users, [process for process in alive if _is_login(process, table)], programs
-        )
+        logins = [process for process in alive if _is_login(process, table)]
+        return ProcessSnapshot(users, logins, programs)
 
     def _find_ssh_processes(self, table: dict[int, Process]) -> dict[int, SshProcess]:
         """Finds sshd's processes, except the one for the daemon, whose commands are not visits."""
@@ -126,9 +124,8 @@ class Classifier:
             ):
                 part_of = part_of or (SYNC if _SYNC.search(" ".join(process.words)) else "")
                 users.append(process._replace(part_of=part_of))
-            queue += [
-                (x, is_inside, is_housekeeping, part_of) for x in children.pop(process.pid, [])
-            ]
+            for child in children.pop(process.pid, []):
+                queue.append((child, is_inside, is_housekeeping, part_of))
         self._parts = {process.key: process.part_of for process in users if process.part_of}
         self._users, self._housekeeping = {process.key for process in users}, housekeeping
         return users
@@ -140,10 +137,6 @@ def _is_login(process: Process, table: dict[int, Process]) -> bool:
         return not any(MULTIPLEXER.fullmatch(ancestor.name) for ancestor in above)
     parent = next(above, None)
     return bool(parent and _SSH_SERVER.fullmatch(parent.name))
-
-
-def _is_nameless_script(process: Process) -> bool:
-    return bool(SHELL.fullmatch(process.label))
 
 
 def _is_runner(process: Process) -> bool:

@@ -27,7 +27,7 @@ class Lines:
     """Remembers the recent lines of one program, to recognise those that repeat."""
 
     def __init__(self) -> None:
-        self._seen: dict[int, None] = {}
+        self._seen: dict[int, bool] = {}
 
     def are_heartbeats(self, path: str, text: bytes, is_servers_log: bool) -> bool:
         """A heartbeat is a short line that its file has had before, but for its numbers.
@@ -51,9 +51,8 @@ class Lines:
 
     def _has_come(self, *parts: object) -> bool:
         key = hash(parts)
-        has_come = key in self._seen
-        self._seen.pop(key, None)
-        self._seen[key] = None
+        has_come = self._seen.pop(key, False)
+        self._seen[key] = True
         if len(self._seen) > MOST_REMEMBERED_LINES:
             del self._seen[next(iter(self._seen))]
         return has_come

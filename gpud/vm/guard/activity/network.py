@@ -6,7 +6,7 @@ The kernel counts bytes by TCP connection and by network namespace, but not by p
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Iterator, Mapping, NamedTuple
+from typing import Iterable, Iterator, Mapping, NamedTuple
 
 from gpud.vm.common.host import read_text
 from gpud.vm.guard.activity.sockets import (
@@ -62,7 +62,8 @@ class NetworkMeter:
         sockets = host_sockets() if processes else []
         for member in containers.values():
             # What a container says to itself, such as a health check, is no request.
-            sockets += [each for each in container_sockets(member.pid) if not _is_inner(each)]
+            inside = container_sockets(member.pid)
+            sockets += [each for each in inside if each.is_listening or not each.is_local]
         self._find_owners(processes, sockets)
         before, self._sockets = self._sockets, {(each.here, each.there): each for each in sockets}
         totals, self._totals = self._totals, {}
@@ -77,19 +78,19 @@ class NetworkMeter:
         by_pid: dict[int, int] = defaultdict(int)
         asked: dict[int, int] = defaultdict(int)
         listening = [each for each in sockets if each.is_listening and each.inode in self._owners]
-        served_ports = {each.here[1] for each in listening}
+        servers = {each.here[1]: self._owners[each.inode] for each in listening}
         for each in sockets:
             if owner := self._owners.get(each.inode):
                 amount = growth(each.inode, each.sent + each.received)
                 moved[owner] += amount
                 by_pid[owner.pid] += amount
-                is_to_own_server = each.is_local and each.there[1] in served_ports
-                if not (each.here[1] in served_ports or is_to_own_server):
+                is_to_own_server = each.is_local and each.there[1] in servers
+                if not (each.here[1] in servers or is_to_own_server):
                     asked[owner.pid] += amount
         typed = sum(growth(relay.key, relay.read_chars) for relay in _editor_relays(processes))
 
         request, is_attended = None, False
-        for server, client, connection in self._calls(sockets):
+        for server, client, connection in self._calls(sockets, servers):
             earlier = before.get((connection.here, connection.there))
             received = max(connection.received - (earlier.received if earlier else 0), 0)
             if client and client.role == EDITOR:
@@ -116,7 +117,7 @@ class NetworkMeter:
             moved=by_pid,
             asked=asked,
             has_brief_connection=any(
-                _is_closed_and_plain(each, served_ports)
+                _is_closed_and_plain(each, servers)
                 for ends, each in self._sockets.items()
                 if ends not in before
             ),
@@ -129,13 +130,10 @@ class NetworkMeter:
             work_first = sorted(processes, key=lambda process: not process.is_work)
             self._owners, self._owners_of = owners_of_sockets(work_first), subject
 
-    def _calls(self, sockets: list[Socket]) -> Iterator[tuple[Process, Process | None, Socket]]:
+    def _calls(
+        self, sockets: list[Socket], servers: dict[int, Process]
+    ) -> Iterator[tuple[Process, Process | None, Socket]]:
         """Yields each connection to a user's server, with its client if that is the user's too."""
-        servers = {
-            each.here[1]: self._owners[each.inode]
-            for each in sockets
-            if each.is_listening and each.inode in self._owners
-        }
         for each in sockets:
             if each.is_listening:
                 continue
@@ -148,7 +146,7 @@ class NetworkMeter:
                 yield servers[each.there[1]], None, each
 
 
-def _is_closed_and_plain(each: Socket, served_ports: set[int]) -> bool:
+def _is_closed_and_plain(each: Socket, served_ports: Iterable[int]) -> bool:
     """Whether a closed connection was unencrypted. TLS and SSH show in a program's I/O counts."""
     is_known = {each.here[1], each.there[1]} & {*_ENCRYPTED_PORTS, *served_ports}
     return not (each.inode or is_known or each.there[0].startswith(_CLOUD_SERVICES))
@@ -178,10 +176,6 @@ def _own_networks(processes: list[Process]) -> dict[str, Process]:
     ours = read_link("/proc/self/ns/net")
     members = {read_link(f"/proc/{each.pid}/ns/net"): each for each in processes if each.is_work}
     return {network: each for network, each in members.items() if network not in ("", ours)}
-
-
-def _is_inner(each: Socket) -> bool:
-    return each.is_local and not each.is_listening
 
 
 def _interface_bytes(pid: int) -> int:

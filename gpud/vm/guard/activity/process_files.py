@@ -62,19 +62,15 @@ class ProcessFiles:
         self._misses = 0
         self._positions: dict[str, int] = {}
         self._out_of_bounds: tuple[str, ...] = ()
-        self._outputs: list[str] = []
+        self.outputs: list[str] = []  # These files are open for writing.
         self._inputs: dict[str, str] = {}
-
-    @property
-    def has_output(self) -> bool:
-        return bool(self._outputs)
 
     def list_open(self) -> None:
         """Refreshes the list of open files, on which the other methods rely."""
         remote = _REMOTE.findall(read_text(f"{self._proc}/mounts"))
         places = ("/proc", "/sys", "/dev", *(each.replace(r"\040", " ") for each in remote))
         self._out_of_bounds = tuple(f"{place}/" for place in places)
-        self._outputs, self._inputs = [], {}
+        self.outputs, self._inputs = [], {}
         with suppress(OSError):
             for descriptor in os.listdir(f"{self._proc}/fd")[:MOST_DESCRIPTORS]:
                 link = f"{self._proc}/fd/{descriptor}"
@@ -82,7 +78,7 @@ class ProcessFiles:
                     if self._may_look(path := read_link(link)) and os.path.isfile(link):
                         # The link's mode shows whether the file is open for writing.
                         if os.lstat(link).st_mode & stat.S_IWUSR:
-                            self._outputs.append(path)
+                            self.outputs.append(path)
                         else:
                             self._inputs[path] = descriptor
 
@@ -97,11 +93,8 @@ class ProcessFiles:
         return any(position > before.get(path, 0) for path, position in self._positions.items())
 
     def changes(self, written: int, has_stored: bool, span_s: float) -> list[Change]:
-        """Finds the files that got the bytes which the process wrote.
-
-        Pipes and terminals are missed.
-        """
-        own = list(dict.fromkeys([*self._outputs, *self._reopened]))
+        """Finds the files that got the bytes which the process wrote, but no pipe or terminal."""
+        own = list(dict.fromkeys([*self.outputs, *self._reopened]))
         # A log may be shared, so growth beyond what this process wrote is another's.
         changes = self._changes_in(own, written, written + LATE_BYTES)
         rest = written - sum(change.size for change in changes)
@@ -180,7 +173,7 @@ class ProcessFiles:
         variables = dict(re.findall(r"(?:^|\0)(HOME)=([^\0]*)", read_text(f"{self._proc}/environ")))
         home = variables.get("HOME", working)
         named = [os.path.join(working, word.rpartition("=")[2]) for word in self._words[1:20]]
-        beside = [os.path.dirname(path) for path in (*named, *self._outputs)]
+        beside = [os.path.dirname(path) for path in (*named, *self.outputs)]
         starts = (working, *beside, *named, f"{home}/.config", home, "/tmp", "/var/log")
         queue = [(folder, 1) for folder in dict.fromkeys(map(os.path.normpath, starts))]
         for folder, depth in queue:

@@ -178,7 +178,7 @@ class _Program:
         is_silent = (latest.written_chars, latest.reaped) == (before.written_chars, before.reaped)
         if traffic.has_brief_connection and is_silent and self._cpu_used_s >= REQUEST_CPU_S:
             self._files.list_open()
-            return self._files.has_output
+            return bool(self._files.outputs)
         return False
 
     def _is_heartbeat(self, change: Change) -> bool:

@@ -76,10 +76,11 @@ def judge(count: Count, sample: Sample, waits: Waits, now: float) -> tuple[Count
     count = _with_slow_work(count, sample, waits, now)
     restarted = count._replace(sampled_at=now, quiet_since=now, deadline=math.inf, used=used)
     if sample.work:
-        return restarted._replace(programs=sample.programs), _busy(sample.work, alert)
+        verdict = Verdict("busy", sample.work, alert=alert)
+        return restarted._replace(programs=sample.programs), verdict
     if new or sample.visited:
         reason = f"{new[0]} has just started" if new else "someone has just logged in or out"
-        return restarted._replace(programs=remembered), _busy(reason, alert)
+        return restarted._replace(programs=remembered), Verdict("busy", reason, alert=alert)
 
     if now - count.sampled_at > LONGEST_GAP_S:
         count = Count.begin(now)
@@ -116,10 +117,6 @@ def _with_slow_work(count: Count, sample: Sample, waits: Waits, now: float) -> C
     return count
 
 
-def _busy(reason: str, alert: str | None) -> Verdict:
-    return Verdict("busy", reason, alert=alert)
-
-
 def _warning_s(wait_s: float) -> float:
     return min(LONGEST_WARNING_S, wait_s / 2)
 
@@ -132,9 +129,8 @@ def _wait(sample: Sample, waits: Waits, used: bool) -> tuple[str, float | None, 
     if sample.gpu_holder:
         applying.append(("holding", waits.holding_s, f"{sample.gpu_holder} still holds GPU memory"))
     if sample.programs:
-        applying.append(
-            ("holding", waits.holding_s, f"{sample.programs[0]} is quiet but still running")
-        )
+        reason = f"{sample.programs[0]} is quiet but still running"
+        applying.append(("holding", waits.holding_s, reason))
     if sample.logged_in:
         applying.append(("attended", waits.attended_s, "someone is logged in but quiet"))
     if not used:

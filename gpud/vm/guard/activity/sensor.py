@@ -14,8 +14,7 @@ from gpud.vm.guard.activity.network import NetworkMeter, Traffic
 from gpud.vm.guard.activity.progress import ProgressMeter
 from gpud.vm.guard.activity.rule import Sample
 from gpud.vm.guard.activity.terminals import TypingMeter
-from gpud.vm.guard.activity.thresholds import parse_thresholds
-from gpud.vm.guard.activity.usage import UsageMeter
+from gpud.vm.guard.activity.usage import UsageMeter, parse_thresholds
 from gpud.vm.guard.activity.visits import VisitMeter
 from gpud.vm.processes.process import JOB, Process
 
@@ -69,20 +68,12 @@ class Sensor:
         arrival = "someone has just logged in" if logins - self._logins else None
         self._logins = logins
 
-        work = (
-            unless_ignored("gpu", gpu_work(gpus, snapshot, peaks, thresholds.gpu_percent))
-            or usage
-            or cell
-        )
-        # A busy server has thousands of sockets, and reading them could add nothing.
-        traffic = (
-            Traffic() if work else self._network.read(snapshot.each, now, thresholds.network_kib_s)
-        )
-        work = (
-            work
-            or unless_ignored("network", traffic.transfer)
-            or unless_ignored("requests", traffic.request)
-        )
+        gpu_use = unless_ignored("gpu", gpu_work(gpus, snapshot, peaks, thresholds.gpu_percent))
+        work, traffic = gpu_use or usage or cell, Traffic()
+        if not work:  # A busy server has thousands of sockets, and reading them could add nothing.
+            traffic = self._network.read(snapshot.each, now, thresholds.network_kib_s)
+            transfer = unless_ignored("network", traffic.transfer)
+            work = transfer or unless_ignored("requests", traffic.request)
         if work:
             self._progress.skip(now)
         slow = None if work else self._progress.read(snapshot, traffic, now, thresholds.ignore)
@@ -108,19 +99,14 @@ class Sensor:
 
 
 def gpu_work(
-    gpus: Gpus,
-    snapshot: ProcessSnapshot,
-    peaks: dict[int, float] | None = None,
-    above_percent: float = 0,
+    gpus: Gpus, snapshot: ProcessSnapshot, peaks: dict[int, float], above_percent: float
 ) -> str | None:
     """Says which GPU is working. `peaks` has each one's highest use since the last sample."""
     for gpu in gpus.each:
         use = gpu.util_percent if gpu.is_working else 0
-        if max(use or 0, (peaks or {}).get(gpu.number, 0)) > above_percent:
-            client = _client(gpu, snapshot)
-            return (
-                f"{client} is using GPU {gpu.number}" if client else f"GPU {gpu.number} is in use"
-            )
+        if max(use or 0, peaks.get(gpu.number, 0)) > above_percent:
+            client, name = _client(gpu, snapshot), f"GPU {gpu.number}"
+            return f"{client} is using {name}" if client else f"{name} is in use"
     return None
 
 
@@ -128,9 +114,7 @@ def _client(gpu: Gpu, snapshot: ProcessSnapshot) -> str | None:
     if not gpu.clients:
         return None
     first = gpu.processes[0]
-    return next(
-        (process.label for process in snapshot.each if process.pid == first.pid), first.name
-    )
+    return next((each.label for each in snapshot.each if each.pid == first.pid), first.name)
 
 
 class Doubt:

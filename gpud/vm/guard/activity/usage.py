@@ -1,15 +1,35 @@
-"""Turns the user's processes' CPU and disk counters into who is working."""
+"""The policy's thresholds, and who is working by the user's processes' CPU and disk counters."""
 
 from __future__ import annotations
 
-from typing import Callable
+from itertools import chain
+from typing import Any, Callable, NamedTuple
 
-from gpud.vm.guard.activity.thresholds import Thresholds
-from gpud.vm.processes.process import Process
+from gpud.vm.processes.process import Process, ancestors
 
 # Rates are taken over at least this long, or a few clock ticks would look like work.
 SHORTEST_SPAN_S = 1.0
-_DEFAULTS = Thresholds()
+
+
+class Thresholds(NamedTuple):
+    """Use above these levels is activity, unless `ignore` names that signal."""
+
+    gpu_percent: float = 0
+    cpu_percent: float = 5  # This is a share of one core.
+    disk_kib_s: float = 32
+    network_kib_s: float = 10
+    ignore: tuple[str, ...] = ()
+
+
+def parse_thresholds(policy: dict[str, Any]) -> Thresholds:
+    """A value that is missing or makes no sense keeps its default."""
+    rates = {
+        name: policy[name]
+        for name in Thresholds._fields[:-1]
+        if type(policy.get(name)) in (int, float) and 0 <= policy[name] < 1e12
+    }
+    ignore = policy.get("ignore")
+    return Thresholds(**rates, ignore=tuple(ignore) if isinstance(ignore, (list, tuple)) else ())
 
 
 def heaviest(amounts: dict[Process, float], per_s: float, span_s: float) -> Process | None:
@@ -25,9 +45,7 @@ class UsageMeter:
         self._read_at = now
         self.cpu_percent = 0.0
 
-    def work(
-        self, processes: list[Process], now: float, thresholds: Thresholds = _DEFAULTS
-    ) -> str | None:
+    def work(self, processes: list[Process], now: float, thresholds: Thresholds) -> str | None:
         """What has been working since the last call, in a few words."""
         before, span_s = self._before, now - self._read_at
         self._before, self._read_at = processes, now
@@ -55,11 +73,8 @@ def _growth(
     earlier = {process.pid: process for process in before}
     for process in before:
         # An ended process's whole count passes to its parent, though most of it was seen already.
-        heir: Process | None = process
-        for _ in before:
-            if heir is None or heir.key in growth:
+        for pid in chain([process.pid], ancestors(process, earlier)):
+            if earlier[pid].key in growth:
+                growth[earlier[pid].key] -= counter(process)
                 break
-            heir = earlier.get(heir.parent)
-        if heir and heir.key in growth:
-            growth[heir.key] -= counter(process)
     return {process: max(growth[process.key], 0) for process in after if process.is_work}

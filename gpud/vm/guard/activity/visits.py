@@ -14,8 +14,6 @@ SESSIONS = "/run/systemd/sessions"
 
 
 class SshProcess(NamedTuple):
-    """A process of the SSH server."""
-
     reaped: int  # This grows whenever one of its children ends.
     children: frozenset[int]
     is_listener: bool  # A listener's children are connections, and any other's are commands.

@@ -47,9 +47,8 @@ def _expect(host: Host, home: str, baseline: Baseline, paths: list[str]) -> None
 
 def _delete_safe_files(host: Host, home: str, baseline: Baseline, message: dict[str, Any]) -> None:
     for folder in message["paths"]:
-        for path, status in Walk(
-            host, home, baseline, os.path.realpath(f"{home}/{folder}")
-        ).files():
+        walk = Walk(host, home, baseline, os.path.realpath(f"{home}/{folder}"))
+        for path, status in walk.files():
             if status.st_ctime_ns < message["until_ns"]:
                 os.unlink(path)
 

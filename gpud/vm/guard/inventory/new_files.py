@@ -9,6 +9,7 @@ from collections import Counter
 from typing import Any, Iterable
 
 from gpud.vm.common.host import USERS_FOLDER, Host
+from gpud.vm.common.text import LONGEST_TEXT
 from gpud.vm.guard.inventory.baseline import is_within
 from gpud.vm.guard.inventory.walk import NewFile
 from gpud.vm.guard.scratch.tree_copy import copy_bytes
@@ -19,7 +20,6 @@ MOST_GATHERED_FILES = 100_000
 HOLES_PER_BYTE = 20  # A hole counts as 1/20 of its size, as comparing two copies reads it.
 MOST_NAMED = 5
 MOST_PLACES = 20
-LONGEST_PATH = 500
 
 
 class NewFiles:
@@ -87,9 +87,8 @@ class NewFiles:
         elif is_within(path, self._home):
             name = f"home/{os.path.relpath(path, self._home)}"
         else:
-            name = (
-                f"disk{path[len(self._host.root) :] if is_within(path, self._host.root) else path}"
-            )
+            root = self._host.root
+            name = f"disk{path[len(root) :] if is_within(path, root) else path}"
         return "/".join(f"dot-{x[1:]}" if x.lower() == ".git" else x for x in name.split("/"))
 
     def _place_of(self, path: str) -> str:
@@ -100,7 +99,7 @@ class NewFiles:
 
     def _shown(self, path: str) -> str:
         shown = os.path.relpath(path, self._home) if is_within(path, self._home) else path
-        return os.fsencode(shown).decode(errors="replace")[:LONGEST_PATH]
+        return os.fsencode(shown).decode(errors="replace")[:LONGEST_TEXT]
 
 
 def _effort_for(status: os.stat_result) -> int:

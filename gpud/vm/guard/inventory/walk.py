@@ -11,12 +11,7 @@ from typing import Iterator, NamedTuple
 
 from gpud.vm.common.host import USERS_FOLDER, Host, read_text
 from gpud.vm.common.mount_table import mount_table
-from gpud.vm.common.places import (
-    is_left_out,
-    is_never_users,
-    is_part_of_venv,
-    is_shared_with_system,
-)
+from gpud.vm.common.places import NEVER_USERS, SHARED_WITH_SYSTEM, is_left_out, is_part_of_venv
 from gpud.vm.guard.inventory.baseline import Baseline, is_within
 from gpud.vm.guard.scratch.backup_dir import earlier_folders, trees_in
 
@@ -39,11 +34,8 @@ def tops_of(host: Host) -> list[str]:
     if host.contained:
         return [host.root, *saved]
     containers = glob.glob("/var/lib/docker/image/overlay2/layerdb/mounts/*/mount-id")
-    return [
-        "",
-        *saved,
-        *(f"/var/lib/docker/overlay2/{read_text(each)}/diff" for each in containers),
-    ]
+    changes = [f"/var/lib/docker/overlay2/{read_text(each)}/diff" for each in containers]
+    return ["", *saved, *changes]
 
 
 class Walk:
@@ -84,7 +76,7 @@ class Walk:
             for entry in entries:
                 shown = _from_root(entry.path, self._root)
                 if is_linked:
-                    is_skipped = entry.path in self._followed or is_never_users(shown)
+                    is_skipped = entry.path in self._followed or bool(NEVER_USERS.fullmatch(shown))
                 else:
                     is_skipped = is_left_out(shown, self._shown_home, "conda-meta" in names)
                 if is_skipped or entry.path in self._mounts:
@@ -106,8 +98,9 @@ class Walk:
             )
             if not (is_users_link or (is_new and stat.S_ISREG(status.st_mode))):
                 return []
-            is_systems = not is_persons and is_shared_with_system(_from_root(path, self._root))
-            if (is_systems and not is_linked) or (venv and is_part_of_venv(path, venv)):
+            is_shared = SHARED_WITH_SYSTEM.fullmatch(_from_root(path, self._root))
+            is_systems = is_shared and not (is_persons or is_linked)
+            if is_systems or (venv and is_part_of_venv(path, venv)):
                 return []
             if is_link:
                 target = self._target_of(path)
@@ -127,7 +120,7 @@ class Walk:
         """Whether the path is on this machine, in a place that the walk otherwise leaves out."""
         paths = [x for x in _path_and_parents(path) if is_within(x, self._root)]
         shown = {x: _from_root(x, self._root) for x in paths}
-        if any(x in self._mounts or is_never_users(shown[x]) for x in paths):
+        if any(x in self._mounts or NEVER_USERS.fullmatch(shown[x]) for x in paths):
             return False
         return any(
             is_left_out(

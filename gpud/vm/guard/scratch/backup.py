@@ -146,7 +146,7 @@ def _record_stamps(tree: str, stamps: dict[str, str]) -> None:
 def _mark(host: Host, paths: Collection[str]) -> None:
     """Marks disks that have their files, so that a mere reboot does not restore old versions.
 
-    So a disk that has its files gets an empty folder, whose change time no copy of it can have.
+    The mark is an empty folder, whose change time no copy of it can have.
     """
     with suppress(OSError):  # With no marker, a reboot only puts the saved files beside others.
         for path in paths:

@@ -33,7 +33,7 @@ class ScratchStatus:
         self._pause_s = 0.0
         self.restore_problem: str | None = None
         self.blocked: str | None = None  # The files in this path cannot be saved.
-        self.save_problem = ""
+        self.refusal = ""  # While a path is blocked, this says why.
         self.short_gb: float | None = None
 
     @property
@@ -112,10 +112,6 @@ class ScratchStatus:
         self._block(f"they could not be saved ({task.error})")
         self._measure_at = now + SAVE_RETRIED_EVERY * self._pause_s
 
-    @property
-    def refusal(self) -> str:
-        return f"a stop would erase the files in {self.blocked}, and {self.save_problem}"
-
     def _disk_bytes(self) -> int:
         try:
             status = os.statvfs(self._host.lasting(""))
@@ -129,7 +125,8 @@ class ScratchStatus:
         return scratch_in_use(self._host, self._paths)
 
     def _block(self, problem: str) -> None:
-        self.blocked, self.save_problem = self._in_use(), problem
+        self.blocked = self._in_use()
+        self.refusal = f"a stop would erase the files in {self.blocked}, and {problem}"
 
     def _unblock(self) -> None:
         self.blocked, self.short_gb, self._measure_at = None, None, math.inf

@@ -132,9 +132,7 @@ def find_work(
     if snapshot := scan.result:
         earlier = {process.pid: process.words for process in each}
         # A process that has exec'd another program since the sample is judged again.
-        work -= {
-            process.pid for process in snapshot.each if process.words != earlier.get(process.pid)
-        }
+        work -= {latest.pid for latest in snapshot.each if latest.words != earlier.get(latest.pid)}
         each += snapshot.each
         work.update(program.pid for program in snapshot.programs if program.part_of != JOB)
     return {process.pid: process for process in each}, work

@@ -35,10 +35,6 @@ class SelfStopCheck:
         return self._check is not None
 
     @property
-    def has_failed(self) -> bool:
-        return self._power.failure is not None
-
-    @property
     def problem(self) -> str | None:
         if not self._launch.may_power_off:
             return NO_POWER_OFF if self.is_impossible else self._power.failure

@@ -112,10 +112,7 @@ class Stopper:
         self.advance(now)
 
     def stop_if_due(self, daemon_is_attached: bool, now: float) -> None:
-        """Begins the due stop once the daemon has had its chance.
-
-        Call this right after a sample.
-        """
+        """Begins the due stop once the daemon has had its chance. Call it right after a sample."""
         if self._due and not self._steps:
             grace_s = DAEMON_GRACE_S if daemon_is_attached else 0
             if self._is_final:  # The guard's own last attempt did not end the boot.
@@ -177,9 +174,7 @@ class Stopper:
             yield from self._make_sure_of_room()
         kind, reason = self._cause()
         programs = self._sample.programs
-        hook = (
-            None if self._has_run_hook else self._notifier.start_hook("before_stop", kind, reason)
-        )
+        hook = not self._has_run_hook and self._notifier.start_hook("before_stop", kind, reason)
         if hook:
             yield from self._run_hook(hook)
         if self._scratch.needs_saving and not self._scratch.blocked:
@@ -217,10 +212,7 @@ class Stopper:
             self._check_scratch()
 
     def _end_work_and_save(self) -> _Steps:
-        """Ends the work and saves again.
-
-        A first save has shown that the stop will not be refused.
-        """
+        """This follows a first save, which has shown that the stop will not be refused."""
         self._has_signalled = True
         for step in (self._terminator.let_checkpoint, self._terminator.end_remaining):
             yield from self._await(Task(step), "waiting for your programs to end")

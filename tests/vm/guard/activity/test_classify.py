@@ -8,7 +8,7 @@ import pytest
 from gpud.vm.common.host import Host
 from gpud.vm.common.scratch_files import scratch_in_use
 from gpud.vm.guard.activity.classify import Classifier
-from gpud.vm.guard.activity.usage import UsageMeter
+from gpud.vm.guard.activity.usage import Thresholds, UsageMeter
 from gpud.vm.guard.activity.visits import VisitMeter
 from gpud.vm.processes.proc_reader import ProcReader
 from gpud.vm.processes.process import Process
@@ -61,7 +61,7 @@ class FakeVm:
             meter = UsageMeter(self.classifier.take().each, 0)
         for pid in pids:
             self.set_cpu(pid, 5)
-        return meter.work(self.classifier.take().each, 5)
+        return meter.work(self.classifier.take().each, 5, Thresholds())
 
 
 @pytest.fixture
@@ -196,7 +196,7 @@ def test_the_past_work_of_a_program_that_ends_is_not_counted_again(fake):
     for pid in (job, job - 1):
         shutil.rmtree(fake.root / f"proc/{pid}")
     fake.set_cpu(shell, 0, children_s=900)
-    assert meter.work(fake.classifier.take().each, 5) is None
+    assert meter.work(fake.classifier.take().each, 5, Thresholds()) is None
 
 
 def test_a_container_is_known_by_its_control_group_even_if_it_only_waits(fake):
@@ -239,7 +239,7 @@ def test_short_ssh_commands_are_visits_unless_they_are_gpuds_or_a_strangers(fake
 @pytest.mark.parametrize(("cpu_s", "is_work"), [(0.2, False), (0.3, True)])
 def test_a_twentieth_of_a_core_is_the_line(cpu_s, is_work):
     editor = Process(10, 1, "0", ("node", "server.js"))
-    work = UsageMeter([editor], 0).work([editor._replace(cpu_s=cpu_s)], 5)
+    work = UsageMeter([editor], 0).work([editor._replace(cpu_s=cpu_s)], 5, Thresholds())
     assert bool(work) is is_work
 
 

@@ -9,8 +9,9 @@ import pytest
 
 from gpud.vm.common import gpus as gpus_module
 from gpud.vm.common.gpus import GpuReader, Gpus
+from gpud.vm.guard.activity import sensor
 from gpud.vm.guard.activity.classify import ProcessSnapshot
-from gpud.vm.guard.activity.sensor import Doubt, gpu_work
+from gpud.vm.guard.activity.sensor import Doubt
 from gpud.vm.processes.process import Process
 from tests.support.needs import reference_file
 from tests.support.waiting import eventually
@@ -19,6 +20,10 @@ from tests.vm.guard.contained import BUSY_GPU
 TRAINING = Process(4242, 1, "0", ("python", "train.py"))
 NOBODY = ProcessSnapshot([], [], [])
 A_PROGRAM = ProcessSnapshot([TRAINING], [], [TRAINING])
+
+
+def gpu_work(gpus, snapshot):
+    return sensor.gpu_work(gpus, snapshot, peaks={}, above_percent=0)
 
 
 def read(vm, table, clients="", expected=None):

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from msgspec import json, structs
 
-from gpud.vm.guard.activity.thresholds import Thresholds, parse_thresholds
+from gpud.vm.guard.activity.usage import Thresholds, parse_thresholds
 from tests.support.needs import program
 from tests.support.waiting import eventually
 from tests.vm.guard.contained import DEFAULT

@@ -13,7 +13,7 @@ from gpud.vm.common.ps import cpu_seconds
 from gpud.vm.guard.activity.classify import Classifier
 from gpud.vm.guard.activity.sensor import Sensor
 from gpud.vm.guard.activity.terminals import TypingMeter, broadcast
-from gpud.vm.guard.activity.usage import UsageMeter
+from gpud.vm.guard.activity.usage import Thresholds, UsageMeter
 from gpud.vm.processes.proc_reader import ProcReader
 from gpud.vm.processes.ps_reader import PsReader, parse_line
 from tests.support.needs import program
@@ -46,7 +46,7 @@ def labels(processes):
 def test_cpu_work_is_seen_and_named(vm, classifier):
     meter = UsageMeter(classifier.take().each, 0)
     vm.start_script("prepare.py", SPIN)
-    work = eventually(lambda: meter.work(classifier.take().each, 0), every_s=0.3)
+    work = eventually(lambda: meter.work(classifier.take().each, 0, Thresholds()), every_s=0.3)
     assert work == "python3 prepare.py is using the CPU"
 
 
