@@ -32,7 +32,8 @@ def run_command(access: Access, command: str) -> str:
     try:
         return asyncio.run(run())
     except (OSError, asyncssh.Error, BrokenStream) as error:
-        raise GpudError(f"`{command}` could not be run: {error or 'no answer in time'}") from None
+        why = str(error) or "no answer in time"
+        raise GpudError(f"`{command}` could not be run: {why}") from None
 
 
 async def run_on(target: Target, command: str, script: str, *, key: asyncssh.SSHKey) -> str:
