@@ -25,7 +25,9 @@ def run_command(access: Access, command: str) -> str:
         session = CommandSession()
         async with asyncio.timeout(COMMAND_TIMEOUT_S), await connect_with(access) as connection:
             await session.start(connection, command)
-            if status := await session.ended():
+            if (status := await session.ended()) is None:
+                raise GpudError(f"`{command}` was cut off by a signal or a lost connection.")
+            if status:
                 raise GpudError(f"`{command}` ended with status {status}: {session.error_text}")
         return "\n".join(session.lines)
 

@@ -39,6 +39,12 @@ def test_commands_and_sync_start_in_the_home_whatever_the_login_does(bed, tmp_pa
     assert not list((home / "project").iterdir())
 
 
+def test_a_command_that_is_cut_off_is_not_taken_for_done(bed, tmp_path):
+    (tmp_path / "server").mkdir()
+    with openssh(tmp_path / "server") as access, pytest.raises(GpudError, match="was cut off"):
+        run_command(access, "echo half; kill -KILL $$")
+
+
 def test_a_login_that_ends_by_itself_is_named_as_the_cause(bed, tmp_path):
     (tmp_path / "server").mkdir()
     refusal = "ForceCommand echo Please log in as ubuntu"
