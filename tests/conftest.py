@@ -17,11 +17,21 @@ gc.set_threshold(20_000)  # The default would scan the SDKs' modules over and ov
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# These start real daemons, servers or groups of processes, or repeat a long walk many times.
 _SLOW_PLACES = (
+    "tests/cli/test_commands.py",
     "tests/clouds/aws/",
-    "tests/end_to_end/test_sandbox.py",
-    "tests/simulation/test_job_walk.py",
+    "tests/clouds/test_contract",
+    "tests/daemon/test_process.py",
+    "tests/end_to_end/",
+    "tests/local/test_plain_ssh.py",
+    "tests/local/test_sessions.py",
+    "tests/simulation/",
     "tests/tui/test_sandbox.py",
+    "tests/vm/guard/test_end_to_end.py",
+    "tests/vm/guard/test_in_the_sandbox.py",
+    "tests/vm/jobs/test_ending.py",
+    "tests/vm/jobs/test_nodes.py",
 )
 # A sync, and a guard's account of a disk, treat a file system in memory differently.
 _ON_DISK_PLACES = (
@@ -49,7 +59,7 @@ def pytest_make_collect_report(collector):
 
 
 def pytest_itemcollected(item):
-    if item.nodeid.startswith(_SLOW_PLACES):
+    if item.nodeid.startswith(_SLOW_PLACES) or "running_servers" in item.fixturenames:
         item.add_marker(pytest.mark.slow)
 
 
