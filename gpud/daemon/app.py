@@ -18,8 +18,8 @@ from gpud.home import Home
 from gpud.images.controller import Images
 from gpud.images.model import ImageTable
 from gpud.images.rpc import ImagesApi
-from gpud.jobs.model import Node
-from gpud.jobs.plans import Planner
+from gpud.jobs.active_job import JobServices
+from gpud.jobs.model import JobTables, Node
 from gpud.jobs.rpc.jobs import JobsApi
 from gpud.jobs.rpc.pools import PoolsApi
 from gpud.jobs.scheduler import JobScheduler
@@ -34,7 +34,6 @@ from gpud.machines.rpc.moves import MovesApi
 from gpud.machines.rpc.ssh import SshApi
 from gpud.machines.services import Services
 from gpud.machines.sync_process import run_sync
-from gpud.machines.up_request import UpRequests
 from gpud.money.budgets import Budgets
 from gpud.money.enforcer import BudgetEnforcer
 from gpud.money.history import History
@@ -110,8 +109,7 @@ class Daemon:
         )
         self.reconciler = Reconciler(self.services)
         self.history = History(self.reconciler)
-        tables = self.history.ledger.tables
-        self.budgets: Budgets = Budgets(self.services, tables, self.reconciler.everything)
+        self.budgets: Budgets = Budgets(self.reconciler, self.history.ledger.tables)
         self._enforcer = BudgetEnforcer(self.services, self.budgets)
         self._review = Review(self.reconciler, self.history, self._enforcer)
         self.adopter = Adopter(self.reconciler, partial(run_on, key=key))
@@ -120,12 +118,13 @@ class Daemon:
         self.adoptions = AdoptionApi(self.reconciler, self.adopter)
         self._own_api = DaemonApi(self.services, self.is_done)
         self.offers = OffersApi(self.services)
-        self.quotas = QuotaApi(self.services)
+        self.quotas = QuotaApi(self.reconciler)
         self.doctor = DoctorApi(self.reconciler)
         self.policies = PolicyApi(self.reconciler)
         self.costs = CostApi(self.reconciler, self.history, self.budgets)
-        transfers = Transfers(self.run_sync)
-        self.job_scheduler = JobScheduler(self.reconciler, transfers, home, self._spent_on)
+        tables, transfers = JobTables(store), Transfers(self.run_sync)
+        job_services = JobServices(self.reconciler, tables, transfers, self._spent_on)
+        self.job_scheduler = JobScheduler(job_services)
         self.chores = Chores(self.reconciler, self.history.ledger, self.quotas)
         self.machines = MachinesApi(self.reconciler, key)
         self.launches = LaunchApi(self.reconciler)
@@ -133,9 +132,8 @@ class Daemon:
         self._ssh_files = SshFiles(home, self.reconciler)
         self.moves = MovesApi(self.reconciler)
         self.images = ImagesApi(self.reconciler)
-        planner = Planner(self.services, UpRequests(self.reconciler))
-        self.jobs = JobsApi(self.job_scheduler, self.launches, planner)
-        self.pools = PoolsApi(self.job_scheduler, planner)
+        self.jobs = JobsApi(self.job_scheduler)
+        self.pools = PoolsApi(self.job_scheduler)
 
         self._subscribe()
 

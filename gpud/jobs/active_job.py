@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from gpud.home import Home
 from gpud.jobs.folder import LONGEST_LOG_BYTES, JobFolder
 from gpud.jobs.model import Job, JobTables, Node, Outcome, Result
 from gpud.jobs.transfers import Transfers
@@ -32,7 +31,6 @@ class JobServices(Struct):
     reconciler: Reconciler
     tables: JobTables
     transfers: Transfers
-    home: Home
     spent_on: Callable[[list[Node]], float]
 
     def review_soon(self) -> None:
@@ -48,7 +46,7 @@ class ActiveJob:
         self.job = job
         self.job_services = job_services
         self.services = job_services.reconciler.services
-        self.folder = JobFolder(job_services.home.jobs, job.key)
+        self.folder = JobFolder(self.services.home.jobs, job.key)
         self.reason = "queued"  # This is empty while a machine's own reason says more.
         self.wake_up = asyncio.Event()
         self.followers: set[asyncio.Event] = set()

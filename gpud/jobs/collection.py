@@ -18,7 +18,7 @@ class Collection:
         self._job = active_job.job
         self._placement = placement
         self._transfers = active_job.job_services.transfers
-        self._home = active_job.job_services.home.files / f"job-{self._job.id}-{self._job.key}"
+        self._home = active_job.services.home.files / f"job-{self._job.id}-{self._job.key}"
 
     async def advance(self) -> None:
         job, machines = self._job, self._active.machines()

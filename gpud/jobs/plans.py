@@ -16,8 +16,8 @@ from gpud.machines import planning
 from gpud.machines.boot_source import boot_source_of, query_for
 from gpud.machines.managed import job_keys, set_keys
 from gpud.machines.model import Launch, Machine, price_ceiling
-from gpud.machines.services import Services
-from gpud.machines.up_request import UpRequests
+from gpud.machines.reconciler import Reconciler
+from gpud.machines.up_request import draft_up
 from gpud.machines.views import plan_view
 from gpud.offers.advice import best_behind_quota
 from gpud.settings.policies import parse_limit
@@ -52,17 +52,17 @@ def job_plan(plan: api.Plan, lines: list[str], spends: bool) -> api.JobPlan:
 
 
 class Planner:
-    def __init__(self, services: Services, up_requests: UpRequests) -> None:
-        self._services = services
-        self._up_requests = up_requests
+    def __init__(self, reconciler: Reconciler) -> None:
+        self._reconciler = reconciler
+        self._services = reconciler.services
 
     async def template(
         self, login: Mapping[str, str], options: api.JobOptions | api.PoolOptions, is_group: bool
     ) -> Template:
         services, shared = self._services, api.MachineOptions.__annotations__
         given = cast(api.UpOptions, {key: value for key, value in options.items() if key in shared})
-        request = self._up_requests.draft(f"job-{secrets.token_hex(8)}", given)
-        accounts, notes = await planning.open_accounts(services, list(request.query.clouds), login)
+        request = draft_up(self._reconciler, f"job-{secrets.token_hex(8)}", given)
+        accounts, notes = await planning.open_accounts(services, request.query.clouds, login)
         # A group's nodes wait for each other between attempts, and so keep the usual waits.
         keys = {"start_at": "off"} if is_group else job_keys(services)
         set_keys(services, request.draft, {**request.draft.spec.own_policy, **keys})

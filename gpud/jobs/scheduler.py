@@ -2,21 +2,17 @@
 
 import logging
 import math
-from collections.abc import Callable
 
-from gpud.home import Home
 from gpud.jobs.active_job import REVIEW, ActiveJob, JobServices
 from gpud.jobs.completion import Completion
 from gpud.jobs.execution import Execution
 from gpud.jobs.folder import clear_all_but
-from gpud.jobs.model import Job, JobTables, Node, Pool
+from gpud.jobs.model import Job, Node, Pool
 from gpud.jobs.placement import Placement, Stopped, Stuck
 from gpud.jobs.pools import ActivePool
-from gpud.jobs.transfers import Transfers
 from gpud.machines.disposal import Disposer
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event
-from gpud.machines.reconciler import Reconciler
 from gpud.runtime.record_loop import run_steps
 
 REVIEW_EVERY_S = 5
@@ -28,17 +24,10 @@ log = logging.getLogger(__name__)
 
 
 class JobScheduler:
-    def __init__(
-        self,
-        reconciler: Reconciler,
-        transfers: Transfers,
-        home: Home,
-        spent_on: Callable[[list[Node]], float],
-    ) -> None:
-        self._reconciler = reconciler
-        self._services = reconciler.services
-        self._tables = JobTables(self._services.store)
-        self.job_services = JobServices(reconciler, self._tables, transfers, home, spent_on)
+    def __init__(self, job_services: JobServices) -> None:
+        self.job_services = job_services
+        self._reconciler, self._tables = job_services.reconciler, job_services.tables
+        self._services = self._reconciler.services
         self.jobs: dict[int, ActiveJob] = {}
         self.pools: dict[str, ActivePool] = {}
         self._cancelling: set[tuple[str, str]] = set()
@@ -55,7 +44,7 @@ class JobScheduler:
                 own = [Node(x.id, x.name) for x in made if x.purpose.made_for == job.title]
                 job.nodes += [each for each in own if each not in job.nodes + job.placing.dropped]
             self._activate(job)
-        clear_all_but(self.job_services.home.jobs, {each.job.key for each in self.jobs.values()})
+        clear_all_but(self._services.home.jobs, {each.job.key for each in self.jobs.values()})
         for handle in reconciler.everything():
             self._wake_disposal(handle)
         self.job_services.review_soon()
@@ -121,7 +110,7 @@ class JobScheduler:
         if disposer := self._disposers.get(handle):
             disposer.wake_up.set()
         elif handle.machine.disposal:
-            fetch, files = self.job_services.transfers.fetch, self.job_services.home.files
+            fetch, files = self.job_services.transfers.fetch, self._services.home.files
             self._disposers[handle] = Disposer(handle, fetch, files)
             self._services.tasks.start(self._dispose(handle))
 

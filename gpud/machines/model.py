@@ -360,6 +360,10 @@ class Machine(Struct, kw_only=True):
         return self.instance is not None and self.instance.state == "running"
 
     @property
+    def holds_a_disk(self) -> bool:
+        return bool(self.instance or self.disk or self.attempt)
+
+    @property
     def is_at_rest(self) -> bool:
         return not (self.goal or self.may_be_billing)
 

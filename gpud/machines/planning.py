@@ -48,10 +48,6 @@ def check_name(name: str) -> None:
     )
 
 
-def holds_a_disk(machine: Machine) -> bool:
-    return bool(machine.instance or machine.disk or machine.attempt)
-
-
 def check_fit(machine: Machine, asked: Requirements | None, free_disk_gb: int) -> None:
     """Filters given for an existing machine must describe it, or the user means another."""
     offer = machine.current_offer

@@ -1,13 +1,12 @@
 """Works out what is left of each budget, who may start, and how long each machine may run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from msgspec import Struct
 
-from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Machine
 from gpud.machines.rates import billing_per_hour
-from gpud.machines.services import Services
+from gpud.machines.reconciler import Reconciler
 from gpud.money.calendar import PERIODS, Period, end_of, first_day
 from gpud.money.model import LedgerTables
 from gpud.remote.messages import SetAllowance
@@ -35,15 +34,10 @@ class BudgetStatus(Struct, frozen=True):
 
 
 class Budgets:
-    def __init__(
-        self,
-        services: Services,
-        tables: LedgerTables,
-        machines: Callable[[], list[MachineHandle]],
-    ) -> None:
-        self._services = services
+    def __init__(self, reconciler: Reconciler, tables: LedgerTables) -> None:
+        self._services = reconciler.services
         self._tables = tables
-        self._machines = machines
+        self._machines = reconciler.everything
 
     def shared(self) -> list[BudgetStatus]:
         budget = self._services.settings().budget

@@ -5,7 +5,7 @@ from gpud.errors import GpudError, UsageError
 from gpud.machines import intents, updates
 from gpud.machines.health import why_unstoppable
 from gpud.machines.model import Event
-from gpud.machines.reconciler import Reconciler
+from gpud.machines.rpc import Api
 from gpud.machines.rpc.machines import catch_up
 from gpud.machines.views import machine_view
 from gpud.policy.keys import WAITS
@@ -19,11 +19,7 @@ LONGEST_HOLD_S = 30 * 86400
 _STOPPING_KEYS = (*WAITS, "longest_run", "stop_at", "budget")
 
 
-class PolicyApi:
-    def __init__(self, reconciler: Reconciler) -> None:
-        self._reconciler = reconciler
-        self._services = reconciler.services
-
+class PolicyApi(Api):
     @SocketMethod(read_only=lambda params: not params["changes"] and params.get("policy") is None)
     async def set_policy(
         self, login: Login, name: str, changes: dict[str, str | None], policy: str | None = None
@@ -37,9 +33,7 @@ class PolicyApi:
             if machine.would_lose_disk and any(each.strip().lower() != "off" for each in values):
                 raise GpudError(f"{name} is never stopped, as {why_unstoppable(machine)}.")
             intents.set_policy(handle, policy_name, own, login)
-            await handle.until(
-                lambda report: report.policy_revision >= machine.spec.policy.revision
-            )
+            await handle.until(lambda _: handle.guard_agrees)
         return {
             "name": machine.spec.policy_name,
             "own": {key: str(value) for key, value in machine.spec.own_policy.items()},
@@ -52,8 +46,7 @@ class PolicyApi:
         seconds = 0 if duration.strip().lower() == "off" else parse_duration(duration)
         if seconds > LONGEST_HOLD_S:
             raise UsageError(f"A hold lasts 30d at most. For longer: gpud set {name} --idle off")
-        handle = self._reconciler.named(name)
-        await catch_up([handle])
+        await catch_up([handle := self._reconciler.named(name)])
         answer = await handle.link.hold(seconds) if handle.link else None
         if answer is None or not answer.go:
             view = machine_view(handle)

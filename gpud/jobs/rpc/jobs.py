@@ -12,12 +12,10 @@ from gpud.jobs.code import Code
 from gpud.jobs.folder import JobFolder, Secrets
 from gpud.jobs.model import Job, Node
 from gpud.jobs.options import job_from
-from gpud.jobs.plans import Planner, job_plan
-from gpud.jobs.rpc.pools import pool_named
-from gpud.jobs.scheduler import JobScheduler
+from gpud.jobs.plans import job_plan
+from gpud.jobs.rpc.pools import SchedulerApi
 from gpud.jobs.views import job_view
 from gpud.machines import updates
-from gpud.machines.planning import holds_a_disk
 from gpud.machines.rpc.launch import LaunchApi
 from gpud.runtime.methods import Login, SocketMethod, always
 from gpud.util.logins import redacted
@@ -29,20 +27,14 @@ LOG_PAGE_BYTES = 256 * 1024
 UPDATE_GAP_S = 0.01
 
 
-class JobsApi:
-    def __init__(self, scheduler: JobScheduler, launches: LaunchApi, planner: Planner) -> None:
-        self._scheduler = scheduler
-        self._launches = launches
-        self._planner = planner
-        self._job_services = scheduler.job_services
-        self._home = scheduler.job_services.home
-        self._services = scheduler.job_services.reconciler.services
-
+class JobsApi(SchedulerApi):
     @SocketMethod(creates=True)
     async def plan_job(self, login: Login, options: api.JobOptions) -> api.JobPlan:
         job = job_from(options, self._services.clock())
         folder_lines, plan = await asyncio.gather(
-            asyncio.to_thread(Code(job, options["folder"], login, self._home.folder).describe),
+            asyncio.to_thread(
+                Code(job, options["folder"], login, self._services.home.folder).describe
+            ),
             self._plan_machines(login, job, options),
         )
         plan["lines"] += [*folder_lines, f"  After:    {_afterwards(job, options)}"]
@@ -60,13 +52,13 @@ class JobsApi:
                 await self._planner.fit_to_deadline(template)
             job.template, job.spec.accounts = template.machine, template.accounts
             job.template.spec.accepted_price = price
-        folder = JobFolder(self._home.jobs, job.key)
+        folder = JobFolder(self._services.home.jobs, job.key)
         try:
             folder.create(Secrets(options.get("env", {}), secrets.token_hex(16)))
-            code = Code(job, options["folder"], login, self._home.folder)
+            code = Code(job, options["folder"], login, self._services.home.folder)
             await asyncio.to_thread(code.copy_to, folder.code)
             self._accept_shared(job, options, price)
-            job.id = self._job_services.tables.next_id()
+            job.id = self._tables.next_id()
             self._scheduler.add(job)
             return job_view(job, self._scheduler)
         except BaseException:
@@ -76,7 +68,7 @@ class JobsApi:
 
     @SocketMethod(read_only=always)
     async def jobs(self, limit: int = 1000) -> list[api.JobView]:
-        settled = self._job_services.tables.latest_settled(min(max(limit, 0), MOST_LISTED))
+        settled = self._tables.latest_settled(min(max(limit, 0), MOST_LISTED))
         jobs = {job.id: job for job in [*settled, *(x.job for x in self._scheduler.jobs.values())]}
         return [job_view(jobs[id], self._scheduler) for id in sorted(jobs)]
 
@@ -97,7 +89,7 @@ class JobsApi:
         job, active_job, news = self._find(id), self._scheduler.jobs.get(id), asyncio.Event()
         if not 0 <= node < job.spec.node_count:
             raise UsageError(f"Job {id} has no node {node}. Its last is {job.spec.node_count - 1}.")
-        folder = JobFolder(self._home.jobs, job.key)
+        folder = JobFolder(self._services.home.jobs, job.key)
         offset = max(folder.log_size(node) + offset, 0) if offset < 0 else offset
         if active_job:
             active_job.followers.add(news)
@@ -128,18 +120,18 @@ class JobsApi:
 
     def _find(self, id: int) -> Job:
         active_job = self._scheduler.jobs.get(id)
-        job = active_job.job if active_job else 0 < id < 2**63 and self._job_services.tables.get(id)
+        job = active_job.job if active_job else 0 < id < 2**63 and self._tables.get(id)
         if not job:
             raise UsageError(f"There is no job {id}. `gpud jobs` lists them.")
         return job
 
     async def _plan_machines(self, login: Login, job: Job, options: api.JobOptions) -> api.JobPlan:
         if "on" in options:
-            name = self._host(options["on"]).name
-            plan = await self._launches.plan(login, name, {"filters": options.get("filters", {})})
+            name, filters = self._host(options["on"]).name, options.get("filters", {})
+            plan = await LaunchApi(self._reconciler).plan(login, name, {"filters": filters})
             lines = describe_plan(plan)[: 2 if plan["action"] == "none" else None]
         elif "pool" in options:
-            plan = await self._planner.growth(pool_named(self._scheduler, options["pool"]))
+            plan = await self._planner.growth(self._pool_named(options["pool"]))
             lines = describe_plan(plan)[:2]
         else:
             template = await self._planner.template(login, options, job.spec.node_count > 1)
@@ -147,22 +139,22 @@ class JobsApi:
         return job_plan(plan, lines, spends=plan["action"] != "none")
 
     def _host(self, name: str) -> Node:
-        machine = self._job_services.reconciler.named(name).machine
+        machine = self._reconciler.named(name).machine
         if machine.purpose.made_for or machine.purpose.builds:
             whose = machine.purpose.made_for or "an image's build"
             raise UsageError(f"{name} belongs to {whose}. Name another machine, or use --pool.")
-        if machine.removing or not holds_a_disk(machine):
+        if machine.removing or not machine.holds_a_disk:
             raise GpudError(f"{name} has no disk to run on. Run `gpud up {name}`.")
         return Node(machine.id, name)
 
     def _accept_shared(self, job: Job, options: api.JobOptions, price: float) -> None:
         if "on" in options:
             job.on = self._host(options["on"])
-            handle = self._job_services.reconciler.named(job.on.name)
+            handle = self._reconciler.named(job.on.name)
             if not handle.machine.may_be_billing:
                 updates.accept_price(handle, price)
         elif "pool" in options:
-            pool = pool_named(self._scheduler, options["pool"]).pool
+            pool = self._pool_named(options["pool"]).pool
             job.pool, job.spec.accounts = pool.name, pool.accounts
 
 

@@ -16,6 +16,7 @@ from gpud.machines.disposal import ask_disposal
 from gpud.machines.evidence import was_never_opened
 from gpud.machines.managed import hand_over, may_be_in_use, readiness_of
 from gpud.machines.planning import LONGEST_NAME, check_name
+from gpud.machines.rpc import Api
 from gpud.runtime.methods import Login, SocketMethod, always
 from gpud.util.durations import format_duration, parse_duration
 from gpud.util.wording import describe_plan, dollars, hourly
@@ -30,11 +31,22 @@ _needs_of = attrgetter(
 )
 
 
-class PoolsApi:
-    def __init__(self, scheduler: JobScheduler, planner: Planner) -> None:
-        self._scheduler = scheduler
-        self._planner = planner
+class SchedulerApi(Api):
+    """The base of the socket methods for jobs and for pools."""
 
+    def __init__(self, scheduler: JobScheduler) -> None:
+        super().__init__(scheduler.job_services.reconciler)
+        self._scheduler, self._tables = scheduler, scheduler.job_services.tables
+        self._planner = Planner(self._reconciler)
+
+    def _pool_named(self, name: str) -> ActivePool:
+        if name not in (pools := self._scheduler.pools):
+            hint = suggestion(name, list(pools)) or " `gpud pool create` makes one."
+            raise UsageError(f'No pool is called "{name[:64]}".{hint}')
+        return pools[name]
+
+
+class PoolsApi(SchedulerApi):
     @SocketMethod(creates=True)
     async def plan_pool(self, login: Login, name: str, options: api.PoolOptions) -> api.JobPlan:
         pool, notes = await self._draft(login, name, options)
@@ -45,7 +57,7 @@ class PoolsApi:
         most, idle = hourly(pool.most * plan["ceiling_per_hour"]), format_duration(pool.idle_s)
         size = f"{pool.least} to {pool.most} machines, so up to {most}"
         lines.insert(2, f"  Size:     {size}. One with no job goes after {idle}.")
-        services, draft = self._scheduler.job_services.reconciler.services, pool.template
+        services, draft = self._services, pool.template
         lines += about_preemptions(draft, await find_choices(services, draft, pool.accounts, None))
         if pool.least:
             daily = dollars(pool.least * price * 24)
@@ -74,7 +86,7 @@ class PoolsApi:
 
     @SocketMethod()
     async def remove_pool(self, name: str) -> list[str]:
-        active_pool, kept = pool_named(self._scheduler, name), []
+        active_pool, kept = self._pool_named(name), []
         if ids := [str(id) for id, each in self._scheduler.jobs.items() if each.job.pool == name]:
             cancel = f"gpud cancel {' '.join(ids[:20])}"
             raise GpudError(f"The pool still has jobs. Wait for them, or run `{cancel}`.")
@@ -88,7 +100,7 @@ class PoolsApi:
                 ask_disposal(handle)
             if machine.status.kept_files or not machine.disposal:
                 kept.append(machine.name)
-        self._scheduler.job_services.tables.forget_pool(active_pool.pool)
+        self._tables.forget_pool(active_pool.pool)
         del self._scheduler.pools[name]
         return kept
 
@@ -129,10 +141,3 @@ class PoolsApi:
         if "idle" in options:
             pool.idle_s = 0 if options["idle"].strip() == "0" else parse_duration(options["idle"])
         return pool, template.notes
-
-
-def pool_named(scheduler: JobScheduler, name: str) -> ActivePool:
-    if name not in scheduler.pools:
-        hint = suggestion(name, list(scheduler.pools)) or " `gpud pool create` makes one."
-        raise UsageError(f'No pool is called "{name[:64]}".{hint}')
-    return scheduler.pools[name]

@@ -9,7 +9,7 @@ from gpud.machines.boot_source import boot_source_of
 from gpud.machines.handle import MachineHandle
 from gpud.machines.rpc import Api
 from gpud.machines.rpc.machines import catch_up
-from gpud.machines.up_request import UpRequests
+from gpud.machines.up_request import draft_up
 from gpud.machines.views import machine_view, plan_view
 from gpud.runtime.methods import Login, SocketMethod
 from gpud.util.logins import redacted
@@ -22,10 +22,10 @@ class LaunchApi(Api):
         services = self._services
         if handle := self._reconciler.get(name):
             await catch_up([handle])
-        request = UpRequests(self._reconciler).draft(name, options)
+        request = draft_up(self._reconciler, name, options)
         notes: list[str] = []
         draft, query = request.draft, request.query
-        if request.handle and request.is_resume:
+        if request.handle and draft.holds_a_disk:
             proposal = await planning.propose_resume(request.handle, query.requirements.max_price)
         else:
             accounts, notes = await planning.open_accounts(services, query.clouds, login)
@@ -46,14 +46,14 @@ class LaunchApi(Api):
     async def up(
         self, login: Login, name: str, options: api.UpOptions, price: float, may_create: bool = True
     ) -> api.MachineView:
-        request = UpRequests(self._reconciler).draft(name, options)
+        request = draft_up(self._reconciler, name, options)
         accounts: dict[str, str] = {}
-        if not request.is_resume:
+        if not request.draft.holds_a_disk:
             if not may_create:
                 raise GpudError(f"{name} has just been removed. Run `gpud up` again for a new one.")
             accounts, _ = await planning.open_accounts(self._services, request.query.clouds, login)
             # Another client may have created the machine during that wait.
-            request = UpRequests(self._reconciler).draft(name, options)
+            request = draft_up(self._reconciler, name, options)
 
         handle = request.handle or MachineHandle(request.draft, self._services)
         intents.require_startable(handle)
@@ -61,7 +61,7 @@ class LaunchApi(Api):
         if request.handle is None or intents.transfers_differ(machine.spec.policy, spec.policy):
             spec.sync_login = redacted(login)
         machine.spec = spec
-        if request.is_resume and (place := machine.place_to_watch or machine.place):
+        if request.draft.holds_a_disk and (place := machine.place_to_watch or machine.place):
             accounts = {place.cloud: place.account}
         if options.get("repin"):
             machine.launch.host_keys = ()

@@ -13,7 +13,7 @@ from gpud.clouds.interface import QuotaRequest
 from gpud.errors import GpudError, UsageError
 from gpud.machines.model import Event, EventKind
 from gpud.machines.planning import open_accounts
-from gpud.machines.services import Services
+from gpud.machines.rpc import Api
 from gpud.offers.advice import describe_offer
 from gpud.offers.market import OfferQuery
 from gpud.offers.query import query_from, require_clouds
@@ -33,10 +33,7 @@ class _Filed(Struct):
     request: QuotaRequest
 
 
-class QuotaApi:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-
+class QuotaApi(Api):
     @SocketMethod(read_only=always)
     async def quotas(self, login: Login, filters: api.Filters) -> api.QuotaList:
         query, accounts, notes = await self._read(login, filters)
@@ -133,7 +130,7 @@ class QuotaApi:
         services = self._services
         query = require_clouds(query_from(filters, services.settings()))
         since = services.clock() - FRESH_FOR_S
-        accounts, notes = await open_accounts(services, list(query.clouds), login)
+        accounts, notes = await open_accounts(services, query.clouds, login)
         await services.market.book.reread_quotas(self._places(query, accounts), since)
         return replace(query, clouds=tuple(accounts)), accounts, notes
 
