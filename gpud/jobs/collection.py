@@ -8,7 +8,7 @@ from gpud.machines import other_files
 from gpud.machines.handle import MachineHandle
 from gpud.machines.managed import is_in_use, readiness_of
 from gpud.machines.other_files import TransferFailed
-from gpud.remote.inventory_messages import AskInventory, Inventory
+from gpud.remote.inventory_messages import Inventory
 from gpud.util.wording import counted
 
 
@@ -52,10 +52,7 @@ class Collection:
     async def check_for_visits(self, handle: MachineHandle) -> None:
         """Asks whether anyone else may have written to the job's folder. Silence counts as yes."""
         job = self._job
-        question = AskInventory(
-            action="check_job", machine=handle.machine.id, paths=output_paths(job), job=job.key
-        )
-        answer = await handle.link.inventory(question) if handle.link else None
+        answer = await handle.ask_inventory("check_job", paths=output_paths(job), job=job.key)
         job.collected.was_visited = not answer or answer.was_visited or bool(answer.problem)
 
     async def describe_brought(self) -> list[str]:

@@ -11,7 +11,7 @@ from gpud.jobs.transfers import cached_path, working_path
 from gpud.machines.handle import MachineHandle
 from gpud.machines.other_files import TransferFailed
 from gpud.machines.rates import billing_per_hour
-from gpud.remote.inventory_messages import AskInventory, InventoryAction
+from gpud.remote.inventory_messages import InventoryAction
 from gpud.remote.job_messages import Group, JobOrder, JobReport
 
 MOST_ATTEMPTS = 100  # The job's own retries are allowed on top of these.
@@ -53,7 +53,9 @@ class Execution:
         )
         if active and (self._is_leaving or (is_broken and job.spec.node_count > 1)):
             # A node with a preemption notice is left all the time that the cloud gives it.
-            others = [x for x in active if not _has_notice(x)]
+            others = [
+                x for x in active if not (x.observed.report and x.observed.report.is_preempted)
+            ]
             await self._active.send_each(others, "interrupt")
         elif is_ready and active:
             job.placing.is_only_looking, self._active.failures = False, 0
@@ -216,17 +218,8 @@ async def _tell_inventories(
     machines: list[MachineHandle], action: InventoryAction, paths: tuple[str, ...] = ()
 ) -> bool:
     """Lets each guard tell pushed files from the job's own. Returns False unless all answered."""
-    asking = [
-        each.link.inventory(AskInventory(action=action, machine=each.machine.id, paths=paths))
-        for each in machines
-        if each.link
-    ]
-    answers = await asyncio.gather(*asking)
-    return len(answers) == len(machines) and None not in answers
-
-
-def _has_notice(handle: MachineHandle) -> bool:
-    return bool(handle.observed.report and handle.observed.report.is_preempted)
+    asking = (each.ask_inventory(action, paths=paths) for each in machines)
+    return None not in await asyncio.gather(*asking)
 
 
 def _addresses(machines: list[MachineHandle]) -> tuple[str, ...]:

@@ -4,13 +4,11 @@ from gpud.jobs.active_job import JobServices
 from gpud.jobs.model import Job
 from gpud.jobs.transfers import output_path, working_path
 from gpud.machines.handle import MachineHandle
-from gpud.machines.inventory_text import describe_files, fetch_command, how_to_fetch
 from gpud.machines.model import Machine
-from gpud.machines.other_files import parked_per_month
-from gpud.machines.rates import kept_rates
+from gpud.machines.other_files import describe_files, fetch_command, how_to_fetch
+from gpud.machines.rates import kept_per_month, parked_per_month
 from gpud.util.durations import format_duration
 from gpud.util.wording import printable
-from pricing.offers import HOURS_PER_MONTH
 
 
 def what_is_left(job: Job, job_services: JobServices) -> list[str]:
@@ -62,5 +60,4 @@ def _about_disk(machine: Machine) -> str:
 
 
 def _disk_cost(machine: Machine) -> str:
-    monthly = kept_rates(machine).total * HOURS_PER_MONTH
-    return f"its disk costs ${monthly:.2f} a month until `gpud rm {machine.name}`"
+    return f"its disk costs ${kept_per_month(machine):.2f} a month until `gpud rm {machine.name}`"

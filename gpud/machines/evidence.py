@@ -10,7 +10,7 @@ from gpud.clouds.interface import Resource
 from gpud.machines import gc, intents
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Machine
-from gpud.remote.inventory_messages import AskInventory, Inventory
+from gpud.remote.inventory_messages import Inventory
 from gpud.remote.messages import Report
 
 FRESH_S = 60
@@ -20,8 +20,8 @@ LONGEST_STOP_S = 5 * 60
 
 async def set_baseline(handle: MachineHandle) -> None:
     """Marks the machine's files as gpud's own. After a first use, that would hide a user's work."""
-    if handle.link and not handle.machine.status.used:
-        await handle.link.inventory(AskInventory(action="begin", machine=handle.machine.id))
+    if not handle.machine.status.used:
+        await handle.ask_inventory("begin")
 
 
 def was_never_opened(handle: MachineHandle) -> bool:

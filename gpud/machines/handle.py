@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -11,6 +11,7 @@ from gpud.clouds.interface import Cloud, Resource
 from gpud.machines.model import Event, Machine, Place
 from gpud.machines.observed import Observed, Step
 from gpud.machines.services import Services
+from gpud.remote.inventory_messages import AskInventory, Inventory, InventoryAction
 from gpud.remote.link import GuardLink
 from gpud.remote.messages import Report
 from gpud.runtime.record_loop import poll
@@ -86,6 +87,11 @@ class MachineHandle:
     async def run_says(self, command: str, sign: str) -> bool:
         """Runs a command on the VM, and returns whether it printed its sign of success."""
         return self.link is not None and sign in (await self.link.run(command) or "")
+
+    async def ask_inventory(self, action: InventoryAction, **details: Any) -> Inventory | None:
+        """Returns None if the guard does not answer. `details` are fields of `AskInventory`."""
+        question = AskInventory(action=action, machine=self.machine.id, **details)
+        return await self.link.inventory(question) if self.link else None
 
     def may_warn(self) -> bool:
         """Limits the rate of warnings, so that a VM cannot flood the events and notifications."""

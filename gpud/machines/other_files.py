@@ -1,15 +1,15 @@
-"""Downloads the files that a machine holds beyond a job's outputs."""
+"""Downloads and describes the files that a machine holds beyond a job's outputs."""
 
 import asyncio
+import posixpath
+import shlex
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from gpud.errors import GpudError
 from gpud.machines.handle import MachineHandle
-from gpud.machines.model import Machine
-from gpud.remote.inventory_messages import AskInventory, Inventory
+from gpud.remote.inventory_messages import Files, Inventory
 from gpud.util.wording import counted, data_size, printable
-from pricing.offers import HOURS_PER_MONTH
 
 DATA_ON_MACHINE = "gpud-jobs/data"
 
@@ -24,10 +24,7 @@ async def gather(
     handle: MachineHandle, outputs: tuple[str, ...] = (), job: str = "", discards: bool = False
 ) -> Inventory:
     """Raises TransferFailed unless the machine lists its files."""
-    question = AskInventory(
-        action="gather", machine=handle.machine.id, paths=outputs, job=job, discards=discards
-    )
-    inventory = await handle.link.inventory(question) if handle.link else None
+    inventory = await handle.ask_inventory("gather", paths=outputs, job=job, discards=discards)
     if inventory is None or inventory.files is None:
         why = (inventory and inventory.problem) or "its guard did not answer"
         raise TransferFailed(f"its files could not be listed: {why}")
@@ -49,10 +46,7 @@ async def bring_home(handle: MachineHandle, inventory: Inventory, fetch: Fetch, 
             raise TransferFailed(f"its other files could not be copied: {error}") from None
     # The pool's next job must find its data as the source has it.
     paths = (DATA_ON_MACHINE,) if machine.is_in_pool else ()
-    settle = AskInventory(
-        action="settle", machine=machine.id, paths=paths, until_ns=inventory.taken_ns
-    )
-    if not (handle.link and await handle.link.inventory(settle)):
+    if not await handle.ask_inventory("settle", paths=paths, until_ns=inventory.taken_ns):
         raise TransferFailed("its guard did not answer")
     machine.status.kept_files = None
     handle.commit()
@@ -77,10 +71,19 @@ def _describe(folder: Path) -> str | None:
     return printable(f"{total} {verb} brought to {folder}: {names}{more}.")
 
 
-def parked_per_month(machine: Machine) -> float:
-    """This is an upper bound, as a snapshot is billed only for the blocks that are used."""
-    fees, disk = machine.launch.fees, machine.disk
-    if not (fees and disk):
-        return 0
-    size_gb = disk.size_gb or machine.spec.free_disk_gb + fees.image_gb
-    return fees.snapshot_per_hour(size_gb) * HOURS_PER_MONTH
+def describe_files(files: Files) -> str:
+    names = ", ".join(f"{path} ({data_size(size)})" for path, size in files.largest)
+    more = f" and {files.count - len(files.largest):,} more" * (files.count > len(files.largest))
+    return printable(f"{counted(files.count, 'file')} ({data_size(files.bytes)}): {names}{more}")
+
+
+def how_to_fetch(name: str, files: Files) -> str:
+    commands = (fetch_command(name, x, posixpath.join(name, x.lstrip("/"))) for x in files.places)
+    rest = files.place_count - len(files.places)
+    more = f", and likewise for {counted(rest, 'smaller folder')}" * (rest > 0)
+    return printable(f"To fetch them: `{'; '.join(commands)}`{more}.")
+
+
+def fetch_command(machine: str, path: str, to: str) -> str:
+    """The command leaves no file out, as the disk may be deleted next."""
+    return shlex.join(["gpud", "sync", "--no-ignore-files", f"{machine}:{path}", to])

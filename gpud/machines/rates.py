@@ -1,7 +1,8 @@
-"""Works out what a machine costs an hour."""
+"""Works out what a machine costs."""
 
 from gpud.machines.model import Machine, count_billed
 from gpud.money.model import Amounts
+from pricing.offers import HOURS_PER_MONTH
 
 
 def kept_rates(machine: Machine) -> Amounts:
@@ -16,6 +17,19 @@ def kept_rates(machine: Machine) -> Amounts:
         images += fees.snapshot_per_hour(size_gb) * count_billed(each.copies)
     has_address = fees.ip_is_billed_stopped and machine.instance and machine.disk
     return Amounts(disk=disk, images=images, ip=fees.ip_per_hour if has_address else 0)
+
+
+def kept_per_month(machine: Machine) -> float:
+    return round(kept_rates(machine).total * HOURS_PER_MONTH, 2)
+
+
+def parked_per_month(machine: Machine) -> float:
+    """This is an upper bound, as a snapshot is billed only for the blocks that are used."""
+    fees, disk = machine.launch.fees, machine.disk
+    if not (fees and disk):
+        return 0
+    size_gb = disk.size_gb or machine.spec.free_disk_gb + fees.image_gb
+    return fees.snapshot_per_hour(size_gb) * HOURS_PER_MONTH
 
 
 def running_rates(machine: Machine) -> Amounts:

@@ -5,11 +5,11 @@ from gpud.images.model import SavedImage
 from gpud.machines.decide import gpu_problem
 from gpud.machines.handle import MachineHandle
 from gpud.machines.health import describe_link_error
-from gpud.machines.inventory_text import describe_files
 from gpud.machines.model import Machine, StartRequest, price_ceiling
 from gpud.machines.observed import Observed, Step
+from gpud.machines.other_files import describe_files
 from gpud.machines.planning import Proposal
-from gpud.machines.rates import billing_per_hour, kept_rates
+from gpud.machines.rates import billing_per_hour, kept_per_month
 from gpud.machines.services import Services
 from gpud.machines.steps.drift import UNPRICED
 from gpud.offers.market import OfferQuery
@@ -107,7 +107,7 @@ def machine_view(handle: MachineHandle) -> api.MachineView:
         "disk_gb": machine.disk.size_gb if machine.disk else None,
         "kept_files": describe_files(status.kept_files) if status.kept_files else None,
         "old_disks": len(machine.old_disks),
-        "stopped_per_month": round(kept_rates(machine).total * HOURS_PER_MONTH, 2),
+        "stopped_per_month": kept_per_month(machine),
         "activity": activity,
         "reason": printable(_reason(machine, observed, state, now)),
         "stops_in_s": stops_in_s,

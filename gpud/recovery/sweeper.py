@@ -9,9 +9,9 @@ from gpud.clouds.errors import CloudError, Throttled
 from gpud.clouds.interface import Instance, Resource, UnmanagedVm
 from gpud.errors import GpudError
 from gpud.machines import evidence, gc
-from gpud.machines.inventory_text import describe_files
 from gpud.machines.model import Event
-from gpud.machines.rates import kept_rates
+from gpud.machines.other_files import describe_files
+from gpud.machines.rates import kept_per_month
 from gpud.machines.services import Services
 from gpud.machines.steps.drift import find_offer, unpriced_offer
 from gpud.providers import providers
@@ -140,7 +140,7 @@ class Sweeper:
             api.KeptDisk(
                 machine=each.name,
                 kept_by=str(each.purpose.kept_by or each.purpose.made_for),
-                cost_per_month=round(kept_rates(each).total * HOURS_PER_MONTH, 2),
+                cost_per_month=kept_per_month(each),
                 files=describe_files(each.status.kept_files) if each.status.kept_files else None,
                 is_going=evidence.is_stop_after_listing(each),
             )

@@ -14,13 +14,12 @@ from gpud.local.ssh_files import write_host_keys
 from gpud.machines import intents
 from gpud.machines.handle import MachineHandle
 from gpud.machines.health import describe_link_error
-from gpud.machines.inventory_text import describe_files
 from gpud.machines.links import target_of
 from gpud.machines.observed import Step
+from gpud.machines.other_files import describe_files
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.rpc import Api
 from gpud.machines.views import machine_view
-from gpud.remote.inventory_messages import AskInventory
 from gpud.remote.keys import keep_login_key
 from gpud.runtime.methods import SocketMethod, always
 from gpud.runtime.record_loop import poll
@@ -85,8 +84,7 @@ class MachinesApi(Api):
         if handle.link and handle.observed.live_report:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(LISTING_S):
-                    question = AskInventory(action="list", machine=handle.machine.id)
-                    inventory = await handle.link.inventory(question)
+                    inventory = await handle.ask_inventory("list")
                     files = (inventory and inventory.files) or files
         return describe_files(files) if files and files.count else None
 
