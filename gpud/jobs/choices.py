@@ -66,7 +66,7 @@ class Choices(Struct, frozen=True):
 
 def accounts_of(machine: Machine, accounts: Mapping[str, str]) -> dict[str, str]:
     place = machine.disk.place if machine.disk else machine.place_to_watch
-    return {place.cloud: place.account} if place else dict(accounts)
+    return place.accounts if place else dict(accounts)
 
 
 async def find_choices(

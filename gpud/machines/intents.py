@@ -19,7 +19,7 @@ from gpud.machines.model import (
     StopRequest,
     Terms,
 )
-from gpud.machines.requests import LONGEST_MOVE_S, START_WINDOW_S
+from gpud.machines.requests import LONGEST_MOVE_S, start_request
 from gpud.policy import stop_reasons
 from gpud.policy.model import Policy
 from gpud.policy.stop_reasons import StopReason
@@ -41,15 +41,9 @@ def ask_up(
     if not (earlier and earlier.moves_disk):  # During a move, `up` only waits for that move.
         _call_off_stop(machine)
         machine.spec.accepted_price = price
-        machine.goal = StartRequest(
-            asked_at=now,
-            round_at=now,
-            expires_at=now + (wait_s or START_WINDOW_S),
-            waits=bool(wait_s),
-            accounts=accounts,
-            started=bool(earlier and earlier.started),
-            accepted=bool(earlier and earlier.accepted),
-        )
+        machine.goal = request = start_request(now, accounts, wait_s)
+        if earlier:
+            request.started, request.accepted = earlier.started, earlier.accepted
     machine.status.failure = machine.disposal = machine.status.kept_files = None
     machine.status.restarts = 0
     if not machine.is_running:
@@ -65,15 +59,9 @@ def ask_up_on(
     require_startable(handle)
     instance, offer = machine.instance, machine.offer
     is_elsewhere = only and offer and offer.label not in only and not machine.adoption
-    machine.goal = StartRequest(
-        asked_at=now,
-        round_at=now,
-        expires_at=now + START_WINDOW_S,
-        waits=False,
-        accounts=accounts,
-        only=only,
-        replaces=instance.tags.token if instance and is_elsewhere else None,
-    )
+    machine.goal = request = start_request(now, accounts, None)
+    request.only = only
+    request.replaces = instance.tags.token if instance and is_elsewhere else None
     machine.status.failure, machine.status.since = None, now
     machine.disposal = None
     _record(handle, message)
@@ -119,7 +107,7 @@ def ask_move(handle: MachineHandle, terms: Terms, wait_s: float | None) -> None:
         round_at=now,
         expires_at=now + (wait_s or LONGEST_MOVE_S),
         waits=bool(wait_s),
-        accounts={machine.disk.place.cloud: machine.disk.place.account},
+        accounts=machine.disk.place.accounts,
         terms=terms,
         replaces=machine.instance.tags.token if machine.instance else None,
     )

@@ -28,6 +28,11 @@ class Place(Struct, frozen=True):
     account: str
     region: str
 
+    @property
+    def accounts(self) -> dict[str, str]:
+        """The accounts for a start that must stay in this cloud."""
+        return {self.cloud: self.account}
+
 
 class Terms(Struct, frozen=True):
     """The requirements and the hourly price that a person last agreed to."""

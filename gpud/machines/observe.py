@@ -16,7 +16,7 @@ from gpud.machines.model import (
     StopRequest,
 )
 from gpud.machines.observed import Observed
-from gpud.machines.requests import note_refusal
+from gpud.machines.requests import note_refusal, start_request
 from gpud.policy import stop_reasons
 from gpud.policy.stop_reasons import StopReason
 from gpud.util.durations import format_duration
@@ -222,11 +222,5 @@ def _ask_for_restart(machine: Machine, now: float) -> Event:
         told = f"preempted again after {MOST_RESTARTS} restarts, so it stays stopped"
         return Event("alert", told)
     machine.status.restarts += 1
-    machine.goal = StartRequest(
-        asked_at=now,
-        round_at=now,
-        expires_at=now + RESTART_WINDOW_S,
-        waits=True,
-        accounts={machine.place.cloud: machine.place.account},
-    )
+    machine.goal = start_request(now, machine.place.accounts, RESTART_WINDOW_S)
     return Event("asked", f"it was working: restart {restarts + 1} of {MOST_RESTARTS} at most")

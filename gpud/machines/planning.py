@@ -93,7 +93,7 @@ async def propose_launch(
         notes.insert(0, advice)
     if choice.best is None:
         offers = market.offers(accounts)
-        if any(not each.skipped for each in market.candidates(replace(query, objection=None))):
+        if market.matches(replace(query, objection=None)):
             notes.insert(0, f"No offer will do: {describe_passed_over(choice.passed_over)}.")
         elif offers or not notes:
             notes[:0] = "No offer matches.", what_to_relax(offers, query.requirements)
@@ -125,7 +125,7 @@ async def propose_resume(handle: MachineHandle, max_price: float | None) -> Prop
         boot_source = boot_source_of(services, machine)
         query = query_for(services, machine, boot_source, [place.cloud])
         query = replace(query, requirements=replace(query.requirements, max_price=max_price))
-        launch = await propose_launch(services, query, boot_source, {place.cloud: place.account})
+        launch = await propose_launch(services, query, boot_source, place.accounts)
         note = "It has no instance. A new one boots from a copy of its disk, which takes longer."
         return Proposal("restore", launch.offer, [note, *launch.notes])
 

@@ -1,4 +1,4 @@
-"""Decides whether a start request that cannot be fulfilled yet waits or gives up."""
+"""Makes start requests, and decides whether one that cannot be met yet waits or gives up."""
 
 from gpud.clouds.errors import CloudError
 from gpud.machines.handle import MachineHandle
@@ -11,6 +11,13 @@ START_WINDOW_S = 15 * 60
 LONGEST_MOVE_S = 6 * 3600
 REFUSALS_KEPT = 3
 LONGEST_GAP_S = 60
+
+
+def start_request(now: float, accounts: dict[str, str], wait_s: float | None) -> StartRequest:
+    ends = now + (wait_s or START_WINDOW_S)
+    return StartRequest(
+        asked_at=now, round_at=now, expires_at=ends, waits=bool(wait_s), accounts=accounts
+    )
 
 
 def keep_waiting(handle: MachineHandle, step: Step, copying_since: float) -> None:

@@ -50,7 +50,7 @@ class PolicyScheduler:
             return
         updates.note_schedule_checked(handle, now)
         if machine.disk and machine.place and machine.is_at_rest:
-            accounts, price = {machine.place.cloud: machine.place.account}, spec.accepted_price
+            accounts, price = machine.place.accounts, spec.accepted_price
             with _unless_refused(handle, "its schedule could not start it"):
                 intents.ask_up(handle, accounts, price, LATE_START_S, "its schedule starts it")
 

@@ -88,7 +88,7 @@ class DoctorApi(Api):
 
     def _quota_finding(self, query: OfferQuery) -> Finding:
         market = self._services.market
-        offers = [each.offer for each in market.candidates(query) if not each.skipped]
+        offers = market.matches(query)
         allowed = [offer for offer in offers if not market.shortage(offer)]
         for offer in allowed:
             needs = market.book.needs(offer)

@@ -62,7 +62,7 @@ class LaunchApi(Api):
             spec.sync_login = redacted(login)
         machine.spec = spec
         if request.draft.holds_a_disk and (place := machine.place_to_watch or machine.place):
-            accounts = {place.cloud: place.account}
+            accounts = place.accounts
         if options.get("repin"):
             machine.launch.host_keys = ()
         intents.ask_up(handle, accounts, price, request.wait_s)

@@ -35,8 +35,7 @@ class MovesApi(Api):
         )
         boot_source = boot_source_of(services, draft)
         query = query_for(services, draft, boot_source, [home.cloud])
-        accounts = {home.cloud: home.account}
-        proposal = await planning.propose_launch(services, query, boot_source, accounts)
+        proposal = await planning.propose_launch(services, query, boot_source, home.accounts)
         if proposal.offer.key == old.key and machine.instance:
             raise GpudError(f"{name} is already on the best offer that matches.")
         if objection := services.budget_objection(machine, proposal.offer):

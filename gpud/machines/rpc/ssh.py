@@ -24,7 +24,7 @@ class SshApi(Api):
         if price > machine.ceiling:
             return None
         machine.status.used = True  # Cancelling the start must not delete its disk.
-        accounts = {place.cloud: place.account}
+        accounts = place.accounts
         intents.ask_up(handle, accounts, machine.spec.accepted_price, None, "a connection wakes it")
         return machine_view(handle)
 
