@@ -13,9 +13,8 @@ from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Machine, Spec
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.services import Services
-from gpud.offers.filters import apply_filters
 from gpud.offers.market import OfferQuery
-from gpud.offers.query import cuda_of, query_from, require_clouds
+from gpud.offers.query import apply_filters, cuda_of, query_from, require_clouds
 from gpud.settings import LARGEST_DISK_GB
 from gpud.settings.policies import changed_keys
 from gpud.util.durations import parse_duration

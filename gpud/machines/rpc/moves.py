@@ -12,7 +12,7 @@ from gpud.machines.rpc import Api
 from gpud.machines.rpc.machines import catch_up
 from gpud.machines.up_request import parse_wait_for_room
 from gpud.machines.views import machine_view, plan_view
-from gpud.offers.filters import apply_filters
+from gpud.offers.query import apply_filters
 from gpud.runtime.methods import SocketMethod
 from gpud.util.wording import hourly
 from pricing.offers import Offer, Requirements
