@@ -12,11 +12,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from pricing.cuda import required_module
 from pricing.gpus import identify
-from pricing.offers import Driver, Market, Offer
+from pricing.offers import InstanceType, Market, Offer
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client
@@ -44,22 +44,6 @@ _PLAIN_LINUX = {
 }
 
 
-class InstanceType(Struct, frozen=True, kw_only=True):
-    """The part of an offer that is the same in every zone."""
-
-    markets: tuple[str, ...]
-    cpus: float
-    memory_gb: float
-    arch: str
-    scratch_gb: float
-    gpu: str | None = None
-    gpu_count: float = 0
-    vram_gb: float = 0
-    unfit: str | None = None
-    driver: Driver = "standard"
-    boot_modes: tuple[str, ...] = ()
-
-
 class Price(Struct, frozen=True, array_like=True):
     per_hour: float
     at: float  # when AWS last vouched for it, in epoch seconds
@@ -70,28 +54,20 @@ def instance_types(ec2: "EC2Client") -> dict[str, InstanceType]:
     pages = ec2.get_paginator("describe_instance_types").paginate(
         Filters=[_WANTED_TYPES], PaginationConfig={"PageSize": 100}
     )
-    return {
-        record["InstanceType"]: instance_type
-        for page in pages
-        for record in page["InstanceTypes"]
-        if (instance_type := _read_type(record))
-    }
+    types = (_read_type(record) for page in pages for record in page["InstanceTypes"])
+    return {each.name: each for each in types if each}
 
 
 def zones_by_type(ec2: "EC2Client", types: Collection[str]) -> dict[str, list[str]]:
     """Where each type is sold. AWS also publishes prices for zones that do not sell it."""
-    pages = (
-        page
-        for names in batches(types, MOST_FILTER_VALUES)
-        for page in ec2.get_paginator("describe_instance_type_offerings").paginate(
+    zones: dict[str, list[str]] = {}
+    for names in batches(types, MOST_FILTER_VALUES):
+        pages = ec2.get_paginator("describe_instance_type_offerings").paginate(
             LocationType="availability-zone",
             Filters=[{"Name": "instance-type", "Values": names}],  # moto matches no wildcard here
             PaginationConfig={"PageSize": 1000},
         )
-    )
-    zones: dict[str, list[str]] = {}
-    for page in pages:
-        for offering in page["InstanceTypeOfferings"]:
+        for offering in (each for page in pages for each in page["InstanceTypeOfferings"]):
             zone = sys.intern(offering["Location"])  # thousands of offers will hold it
             if _is_plain_zone(zone, ec2):
                 zones.setdefault(offering["InstanceType"], []).append(zone)
@@ -148,32 +124,11 @@ def offers(
     """An offer wherever a type is both sold and priced."""
     for name, specs in types.items():
         for zone in zones.get(name, ()):
-            prices: dict[Market, Price | None] = {
-                "spot": spot.get(name, {}).get(zone),
-                "on-demand": on_demand.get(name),
-            }
-            for market, price in prices.items():
+            place = "aws", region, zone
+            for market, source in SOURCES.items():
+                price = spot.get(name, {}).get(zone) if market == "spot" else on_demand.get(name)
                 if price and market in specs.markets:
-                    yield Offer(
-                        cloud="aws",
-                        region=region,
-                        zone=zone,
-                        instance_type=name,
-                        market=market,
-                        price_per_hour=price.per_hour,
-                        priced_at=price.at,
-                        source=SOURCES[market],
-                        gpu=specs.gpu,
-                        gpu_count=specs.gpu_count,
-                        vram_gb=specs.vram_gb,
-                        cpus=specs.cpus,
-                        memory_gb=specs.memory_gb,
-                        arch=specs.arch,
-                        scratch_gb=specs.scratch_gb,
-                        unfit=specs.unfit,
-                        driver=specs.driver,
-                        generations=specs.boot_modes,
-                    )
+                    yield specs.offer(place, market, price.per_hour, price.at, source)
 
 
 def batches(values: Collection[str], most: int) -> list[list[str]]:
@@ -184,15 +139,18 @@ def batches(values: Collection[str], most: int) -> list[list[str]]:
 def _read_type(record: "InstanceTypeInfoTypeDef") -> InstanceType | None:
     boot_modes = tuple(record.get("SupportedBootModes", ()))
     plain = InstanceType(
-        # An empty tuple means that it boots both ways.
-        boot_modes=boot_modes if len(boot_modes) == 1 else (),
+        name=record["InstanceType"],
+        gpu=None,
+        gpu_count=0,
+        vram_gb=0,
+        generations=boot_modes if len(boot_modes) == 1 else (),  # empty if it boots both ways
         markets=tuple(record["SupportedUsageClasses"]),
         cpus=record["VCpuInfo"]["DefaultVCpus"],
         memory_gb=record["MemoryInfo"]["SizeInMiB"] / 1024,
         arch="arm64" if "arm64" in record["ProcessorInfo"]["SupportedArchitectures"] else "x86_64",
         scratch_gb=record.get("InstanceStorageInfo", {}).get("TotalSizeInGB", 0),
     )
-    if record["InstanceType"] in CPU_TYPES:
+    if plain.name in CPU_TYPES:
         return plain
     devices = record.get("GpuInfo", {}).get("Gpus")
     if not devices or devices[0]["Manufacturer"] != "NVIDIA":
@@ -206,8 +164,7 @@ def _read_type(record: "InstanceTypeInfoTypeDef") -> InstanceType | None:
         unfit = "a slice of a GPU needs the GRID driver, which the default image lacks"
     elif gpu and required_module(gpu.name) == "proprietary":
         unfit = f"the {gpu.family} needs the proprietary driver, which the default image lacks"
-    return structs.replace(
-        plain,
+    return plain._replace(
         gpu=gpu.name if gpu else device["Name"],
         gpu_count=share if share < 1 else device["Count"],
         vram_gb=gpu.memory_gb * share if gpu else round(memory_mib / 1024),

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pricing.gpus import identify, variants
-from pricing.offers import Driver, Market, Offer
+from pricing.offers import Driver, InstanceType, Market, Offer
 
 _GPU_SERIES = re.compile(r"Standard_(?P<series>N[CDGV]C?)\d+[a-z]*_(?P<words>\w+)_v\d+", re.I)
 # For a GPU that is sold in slices, the vCPUs that go with each share of it.
@@ -37,15 +37,8 @@ class Size(Struct, frozen=True):
 
     def offer(self, region: str, zone: str, market: Market, price: float, now: float) -> Offer:
         whole_gb = variants(self.gpu)[0].memory_gb if self.gpu else 0
-        return Offer(
-            cloud="azure",
-            region=region,
-            zone=zone,
-            instance_type=self.name,
-            market=market,
-            price_per_hour=price,
-            priced_at=now,
-            source="Azure retail prices",
+        specs = InstanceType(
+            name=self.name,
             gpu=self.gpu,
             gpu_count=self.gpu_count,
             vram_gb=round(whole_gb * min(self.gpu_count, 1), 1),
@@ -56,6 +49,7 @@ class Size(Struct, frozen=True):
             arch=self.arch,
             unfit=self._unfit(),
         )
+        return specs.offer(("azure", region, zone), market, price, now, "Azure retail prices")
 
     def _unfit(self) -> str | None:
         if self.retired:

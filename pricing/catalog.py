@@ -4,13 +4,13 @@ import re
 import stat
 import sys
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
 from pricing.catalog_gcp import BUILT_IN_GPUS, whole_machines
 from pricing.catalog_table import PRICE_COLUMNS, SHAPE_COLUMNS, CatalogTable
 from pricing.errors import PricingError
 from pricing.gpus import identify
-from pricing.offers import Offer
+from pricing.offers import InstanceType, Offer
 
 LARGEST_FILE_BYTES = 20_000_000  # the whole AWS catalog is about 4 MB
 
@@ -22,19 +22,6 @@ _NOT_A_GPU = re.compile(r"inferentia|trainium|gaudi|tpu|qualcomm|fpga|xilinx", r
 _HOST_WITHOUT_ITS_GPUS = re.compile(r"(a[234]x?|g[24])-|standard_n", re.IGNORECASE)
 # For a list with no Arch column: Graviton on AWS, a "p" on Azure, Ampere and Axion on GCP.
 _ARM_TYPE = re.compile(r"a1\.|[a-z]+\d+g[a-z]*\.|p6e-gb|standard_[a-z]+\d+p|(t2|c4|n4)a-", re.I)
-
-
-class _Shape(NamedTuple):
-    """What an instance type is, in every zone."""
-
-    instance_type: str
-    gpu: str | None
-    gpu_count: float
-    vram_gb: float
-    cpus: float
-    memory_gb: float
-    arch: str
-    scratch_gb: float
 
 
 def read_catalog(path: Path | str, cloud: str) -> list[Offer]:
@@ -61,22 +48,21 @@ def read_catalog(path: Path | str, cloud: str) -> list[Offer]:
 
 def read_offers(file: TextIO, cloud: str, source: str, priced_at: float) -> list[Offer]:
     offers: dict[tuple[object, ...], Offer] = {}
-    shapes: dict[tuple[str, ...], _Shape | None] = {}
+    shapes: dict[tuple[str, ...], InstanceType | None] = {}
     for row in CatalogTable(file).rows():
         described = tuple(map(row.text, SHAPE_COLUMNS))
         if described not in shapes:
             shapes[described] = _shape(row)
         if (shape := shapes[described]) is None:
             continue
-        name, specs = shape.instance_type, shape[1:]
         for column, market in PRICE_COLUMNS.items():
             if not (price := row.number(column)):
                 continue
             region = sys.intern(row.name("Region").lower())
             zone = row.name("AvailabilityZone") if row.text("AvailabilityZone") else region
-            zone = sys.intern(zone.lower())
-            offer = Offer(cloud, region, zone, name, market, price, priced_at, source, *specs)
-            key = offer.key if name else (*offer.key, shape.gpu, shape.gpu_count)
+            place = cloud, region, sys.intern(zone.lower())
+            offer = shape.offer(place, market, price, priced_at, source)
+            key = offer.key if shape.name else (*offer.key, shape.gpu, shape.gpu_count)
             # The public lists repeat some rows. The higher price is kept, to understate no cost.
             if offers.setdefault(key, offer).price_per_hour < price:
                 offers[key] = offer
@@ -85,7 +71,7 @@ def read_offers(file: TextIO, cloud: str, source: str, priced_at: float) -> list
     return whole
 
 
-def _shape(row: CatalogTable) -> _Shape | None:
+def _shape(row: CatalogTable) -> InstanceType | None:
     """Reads a row's instance type. None unless it runs Linux, or is a part of a GCP machine."""
     if not row.text("vCPUs") and not row.text("MemoryGiB"):
         return _gpus_alone(row)
@@ -108,7 +94,7 @@ def _shape(row: CatalogTable) -> _Shape | None:
         return None
     elif row.number("AcceleratorCount"):
         raise row.error("AcceleratorName", "Name the GPU, or empty AcceleratorCount")
-    return _Shape(
+    return InstanceType(
         sys.intern(instance_type),
         gpu,
         gpu_count,
@@ -120,11 +106,11 @@ def _shape(row: CatalogTable) -> _Shape | None:
     )
 
 
-def _gpus_alone(row: CatalogTable) -> _Shape | None:
+def _gpus_alone(row: CatalogTable) -> InstanceType | None:
     gpu = identify(row.text("AcceleratorName"))
     if gpu is None or not (count := row.number("AcceleratorCount")):
         return None
-    return _Shape("", gpu.name, count, gpu.memory_gb, 0, 0, "x86_64", 0)
+    return InstanceType("", gpu.name, count, gpu.memory_gb, cpus=0, memory_gb=0)
 
 
 def _gpu(row: CatalogTable, count: float) -> tuple[str, float]:

@@ -8,8 +8,8 @@ from msgspec import Struct
 from pricing.cuda import required_module
 from pricing.errors import PricingError
 from pricing.gcp_shapes import ACCELERATORS, SERIES, Shape
-from pricing.gpus import GPUS
-from pricing.offers import HOURS_PER_MONTH, Market, Offer
+from pricing.gpus import variants
+from pricing.offers import HOURS_PER_MONTH, InstanceType, Market, Offer
 
 COMPUTE_SERVICE = "services/6F81-5844-456A"
 SOURCE = "GCP billing catalog"
@@ -35,7 +35,6 @@ _DESCRIPTION = re.compile(
     rf"(?P<spot>Spot Preemptible )?(?P<part>{'|'.join(map(re.escape, _PARTS))})"
     r"(?P<attached> attached to Spot Preemptible VMs)?( (running )?in (?!Calendar Mode).+)?"
 )
-_VRAM_GB = {gpu.name: gpu.memory_gb for gpu in GPUS}
 
 Rates = dict[tuple[str, Market, str], float]  # dollars an hour, by region, market and part
 
@@ -111,13 +110,13 @@ def offers(
     unpriced: set[str] = set()
     for zone, shapes in zones.items():
         for shape in shapes:
-            parts = _parts_of(shape)
+            parts, specs, place = _parts_of(shape), _specs_of(shape), ("gcp", region, zone)
             for market in _markets_of(shape):
                 if missing := [part for part in parts if (region, market, part) not in rates]:
                     unpriced.add(f"{shape.name} {market} ({', '.join(missing)})")
                     continue
                 price = sum(amount * rates[region, market, part] for part, amount in parts.items())
-                priced.append(_offer(region, zone, shape, market, price, priced_at))
+                priced.append(specs.offer(place, market, round(price, 6), priced_at, SOURCE))
     return priced, sorted(unpriced)
 
 
@@ -137,20 +136,13 @@ def _parts_of(shape: Shape) -> dict[str, float]:
     return parts
 
 
-def _offer(region: str, zone: str, shape: Shape, market: Market, price: float, at: float) -> Offer:
+def _specs_of(shape: Shape) -> InstanceType:
     gpu = ACCELERATORS[shape.accelerator].gpu if shape.accelerator else None
-    return Offer(
-        cloud="gcp",
-        region=region,
-        zone=zone,
-        instance_type=shape.name,
-        market=market,
-        price_per_hour=round(price, 6),
-        priced_at=at,
-        source=SOURCE,
+    return InstanceType(
+        name=shape.name,
         gpu=gpu,
         gpu_count=shape.gpu_count,
-        vram_gb=_VRAM_GB[gpu] if gpu else 0,
+        vram_gb=variants(gpu)[0].memory_gb if gpu else 0,
         cpus=shape.cpus,
         memory_gb=shape.memory_gib,
         scratch_gb=shape.ssd_gib,

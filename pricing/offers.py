@@ -1,6 +1,6 @@
 """What a cloud sells, and what a user asks for."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -8,6 +8,7 @@ Market = Literal["spot", "on-demand"]
 MarketChoice = Literal["spot", "on-demand", "any"]
 # "proprietary" is the standard driver with the closed kernel module, where the usual one is open.
 Driver = Literal["standard", "proprietary", "grid", "none"]
+Place = tuple[str, str, str]  # a cloud, a region and a zone
 
 HOURS_PER_MONTH = 730
 
@@ -46,6 +47,27 @@ class Offer(Struct, frozen=True, gc=False):
     @property
     def label(self) -> str:
         return "/".join(self.key)
+
+
+class InstanceType(NamedTuple):
+    """What a type is in every zone. From `gpu` to `generations`, the fields are `Offer`'s."""
+
+    name: str
+    gpu: str | None
+    gpu_count: float
+    vram_gb: float
+    cpus: float
+    memory_gb: float
+    arch: str = "x86_64"
+    scratch_gb: float = 0
+    unfit: str | None = None
+    driver: Driver = "standard"
+    generations: tuple[str, ...] = ()
+    markets: tuple[str, ...] = ("spot", "on-demand")
+
+    def offer(self, place: Place, market: Market, price: float, at: float, source: str) -> Offer:
+        cloud, region, zone = place
+        return Offer(cloud, region, zone, self.name, market, price, at, source, *self[1:-1])
 
 
 class Requirements(Struct, frozen=True, kw_only=True):

@@ -44,7 +44,7 @@ class CatalogSource(_Accountless):
 
     def _download(self) -> list[Offer]:
         with converting(PricingError, Invalid):
-            return public.public_catalog_offers(self._url.replace("{cloud}", self.name), self.name)
+            return public.public_catalog_offers(self._url, self.name)
 
 
 class AzureFeedSource(_Accountless):

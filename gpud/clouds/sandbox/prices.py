@@ -5,11 +5,11 @@ import threading
 import time
 from collections import defaultdict
 
-from gpud.clouds.errors import Invalid
+from gpud.clouds.errors import Invalid, converting
 from pricing.catalog import read_catalog
 from pricing.errors import PricingError
 from pricing.gpus import variants
-from pricing.offers import Market, Offer
+from pricing.offers import InstanceType, Market, Offer
 
 NAME = "sandbox"
 INVENTED = "invented sandbox prices"
@@ -57,10 +57,8 @@ class PriceList:
             return self._by_region
 
     def _read(self) -> dict[str, list[Offer]]:
-        try:
+        with converting(PricingError, Invalid):
             offers = read_catalog(self._catalog, NAME)
-        except PricingError as error:
-            raise Invalid(str(error)) from None
         by_region = defaultdict(list)
         for offer in offers:
             by_region[offer.region].append(offer)
@@ -70,26 +68,13 @@ class PriceList:
 def _invent(region: str) -> list[Offer]:
     offers = []
     now = time.time()
-    for instance_type, (gpu, count, cpus, memory_gb, scratch_gb, price) in _TYPES.items():
+    for name, (gpu, count, cpus, memory_gb, scratch_gb, price) in _TYPES.items():
+        vram_gb = variants(gpu)[0].memory_gb if gpu else 0
+        specs = InstanceType(name, gpu, count, vram_gb, cpus, memory_gb, scratch_gb=scratch_gb)
         for zone, spot_share in _ZONE_SPOT_SHARE.items():
+            place = NAME, region, f"{region}-{zone}"
             shares: dict[Market, float] = {"spot": spot_share, "on-demand": 1}
-            offers += [
-                Offer(
-                    cloud=NAME,
-                    region=region,
-                    zone=f"{region}-{zone}",
-                    instance_type=instance_type,
-                    market=market,
-                    price_per_hour=round(price * _REGION_MARKUP[region] * share, 4),
-                    priced_at=now,
-                    source=INVENTED,
-                    gpu=gpu,
-                    gpu_count=count,
-                    vram_gb=variants(gpu)[0].memory_gb if gpu else 0,
-                    cpus=cpus,
-                    memory_gb=memory_gb,
-                    scratch_gb=scratch_gb,
-                )
-                for market, share in shares.items()
-            ]
+            for market, share in shares.items():
+                per_hour = round(price * _REGION_MARKUP[region] * share, 4)
+                offers.append(specs.offer(place, market, per_hour, now, INVENTED))
     return offers
