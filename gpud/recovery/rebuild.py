@@ -42,6 +42,7 @@ class ResourceGroup(Struct):
     id: str
     resources: list[Resource]
     instances: list[Instance]
+    images: dict[str, Image | None] = {}  # The listed images once read, with None for a failed one.
 
     @property
     def is_image(self) -> bool:
@@ -68,6 +69,10 @@ class ResourceGroup(Struct):
         return max(records, key=recency)[0] if records else None
 
     @property
+    def machine_record(self) -> MachineTagRecord | None:
+        return record if isinstance(record := self.tag_record, MachineTagRecord) else None
+
+    @property
     def _all(self) -> list[Instance | Resource]:
         return [*self.instances, *self.resources]
 
@@ -83,12 +88,9 @@ def groups_in(survey: Survey) -> list[ResourceGroup]:
     return [ResourceGroup(id, resources[id], instances[id]) for id in ids]
 
 
-def rebuild_image(
-    group: ResourceGroup, survey: Survey, images: Mapping[str, Image | None], now: float
-) -> SavedImage | None:
-    """`images` describes each listed image, with None for one that has failed."""
+def rebuild_image(group: ResourceGroup, survey: Survey, now: float) -> SavedImage | None:
     record = group.tag_record if isinstance(group.tag_record, ImageTagRecord) else None
-    copies = _copies(group.resources, images, now)
+    copies = _copies(group.resources, group.images, now)
     if not (copies and survey.traits):
         return None
     region = _home_of(copies, record.region if record else None)
@@ -112,19 +114,14 @@ def rebuild_image(
 
 
 def rebuild_machine(
-    group: ResourceGroup,
-    survey: Survey,
-    images: Mapping[str, Image | None],
-    settings: Settings,
-    now: float,
+    group: ResourceGroup, survey: Survey, settings: Settings, now: float
 ) -> Machine | None:
     """Returns None if none of the machine's resources can hold work."""
-    record = group.tag_record if isinstance(group.tag_record, MachineTagRecord) else None
+    record = group.machine_record
     instance = max(
         group.instances, key=lambda i: (i.tags.generation, i.state != "stopped"), default=None
     )
-    facts = _facts_in(record)
-    disks = _disks(group, instance, record, facts, survey, images, now)
+    disks = _disks(group, survey, instance, now)
     is_adopted = group.id.startswith(ADOPTED_PREFIX)
     if not (disks and survey.traits) or (is_adopted and not instance):
         return None
@@ -159,7 +156,7 @@ def rebuild_machine(
             sent_at=now,
             choice="it was recovered from its tags",
             fees=survey.traits.fees,
-            image=facts,
+            image=disk.facts,
         ),
         status=Status(
             since=now, was_ready=True, used=True, saved_at=now, stop_reason=_UNKNOWN_STOP
@@ -195,15 +192,11 @@ def _restore_policy(machine: Machine, record: MachineTagRecord, settings: Settin
 
 
 def _disks(
-    group: ResourceGroup,
-    instance: Instance | None,
-    record: MachineTagRecord | None,
-    facts: Image,
-    survey: Survey,
-    images: Mapping[str, Image | None],
-    now: float,
+    group: ResourceGroup, survey: Survey, instance: Instance | None, now: float
 ) -> list[Disk]:
     """Returns the disks of every generation. The last is the one that the machine will use."""
+    record = group.machine_record
+    facts = _facts_in(record)
     generations = {each.tags.generation for each in group.resources}
     ranked: list[tuple[tuple[int, int], Disk]] = []
     if instance:
@@ -213,7 +206,7 @@ def _disks(
         ranked.append(((2, 0), in_use))
     for generation in generations:
         of_generation = [each for each in group.resources if each.tags.generation == generation]
-        copies = _copies(of_generation, images, now)
+        copies = _copies(of_generation, group.images, now)
         # A launch that failed can leave a second disk, of which no copy is ever made.
         volumes = {each.tags.token: each for each in of_generation if each.kind == "disk"}
         token, region = (record and record.copied_disk) or ("", None)

@@ -5,7 +5,6 @@ import itertools
 from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError, Invalid, NotFound
-from gpud.clouds.interface import Image
 from gpud.errors import UsageError
 from gpud.images.model import SavedImage
 from gpud.machines import gc, merge
@@ -15,7 +14,6 @@ from gpud.machines.planning import LONGEST_NAME, check_name
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.steps.cleanup import drop_record
 from gpud.recovery.leftovers import is_ahead_of
-from gpud.recovery.model import MachineTagRecord
 from gpud.recovery.rebuild import ResourceGroup, rebuild_image, rebuild_machine
 from gpud.recovery.survey import Survey
 
@@ -45,8 +43,7 @@ class Records:
 
     async def rebuild(self, group: ResourceGroup, survey: Survey) -> Machine | SavedImage | None:
         """Returns None, and notes the error in the survey, if one of the images cannot be read."""
-        services = self._services
-        images: dict[str, Image | None] = {}
+        services, images = self._services, group.images
         for each in group.resources:
             if each.kind == "image":
                 try:
@@ -60,8 +57,8 @@ class Records:
                     survey.unread[each.region] = str(error)
                     return None
         if group.is_image:
-            return rebuild_image(group, survey, images, services.clock())
-        return rebuild_machine(group, survey, images, services.settings(), services.clock())
+            return rebuild_image(group, survey, services.clock())
+        return rebuild_machine(group, survey, services.settings(), services.clock())
 
     def add(self, found: Machine | SavedImage, group: ResourceGroup) -> None:
         if isinstance(found, SavedImage):
@@ -73,8 +70,7 @@ class Records:
         events = [Event("daemon", "recovered from its tags")]
         if found.name != tagged:
             events.append(Event("alert", f'It was called "{tagged}", which it cannot be here.'))
-        record = group.tag_record
-        if isinstance(record, MachineTagRecord) and record.rules and record.rules.had_transfers:
+        if (record := group.machine_record) and record.rules and record.rules.had_transfers:
             lost = "Its --push and --pull are not kept in the cloud. Give them again"
             events.append(Event("alert", f"{lost} with `gpud set {found.name}`."))
         handle = MachineHandle(found, self._services)
