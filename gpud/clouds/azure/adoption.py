@@ -86,9 +86,10 @@ class Adoption:
 
     def _in_uniform_sets(self, region: str) -> list[UnmanagedVm]:
         """Lists uniform scale sets' VMs, such as Kubernetes nodes, which the VM listing omits."""
-        found: list[UnmanagedVm] = []
+        connection, found = self._connection, []
         with suppress(Denied):
-            for each in compute.listed(self._connection, "virtual_machine_scale_sets.list_all"):
+            sets = compute.listed(connection, lambda sdk: sdk.virtual_machine_scale_sets.list_all)
+            for each in sets:
                 is_flexible = dig(each, "properties", "orchestrationMode") == "Flexible"
                 if region_of(each) == region and not is_flexible:
                     found += self._members(each)
@@ -100,8 +101,12 @@ class Adoption:
             "priority": dig(scale_set, "properties", "virtualMachineProfile", "priority"),
         }
         with suppress(NotFound):
-            method, names = "virtual_machine_scale_set_vms.list", compute.names_in(scale_set["id"])
-            members = compute.listed(self._connection, method, *names, expand="instanceView")
+            members = compute.listed(
+                self._connection,
+                lambda sdk: sdk.virtual_machine_scale_set_vms.list,
+                *compute.names_in(scale_set["id"]),
+                expand="instanceView",
+            )
             return [_unmanaged_vm({**vm, "properties": shared}, status_in(vm)) for vm in members]
         return []
 

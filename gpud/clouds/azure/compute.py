@@ -3,13 +3,18 @@
 Requests are the SDK's models. Replies are handed on as `Record`s, like those of other providers.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from gpud.clouds.azure.connection import Connection, Headers, Record, required
 from gpud.clouds.errors import NotFound, OutcomeUnknown
+
+if TYPE_CHECKING:
+    from azure.mgmt.compute import ComputeManagementClient
+
+Listing = Callable[["ComputeManagementClient"], Callable[..., Iterable[object]]]
+Verb = Literal["create_or_update", "deallocate", "delete", "run_command", "start", "update"]
 
 _OPERATIONS = {
     "disks": "disks",
@@ -50,12 +55,12 @@ def find(connection: Connection, resource_id: str) -> Record | None:
 
 def listed(
     connection: Connection,
-    method: str,
+    method: Listing,
     *arguments: str,
     only: Callable[[Record], bool] | None = None,
     **options: str | None,
 ) -> list[Record]:
-    """Reads every page of a listing, such as "disks.list", and keeps what `only` accepts."""
+    """Reads every page of one of the SDK's listings, and keeps what `only` accepts."""
 
     def sift(reply: Any) -> None:
         # The SDK takes a page with no list for an empty one, and makes a model of every record,
@@ -65,16 +70,16 @@ def listed(
             records[:] = filter(only, records)
 
     with connection.compute() as client:
-        pages = attrgetter(method)(client)(*arguments, raw_response_hook=sift, **options)
+        pages = method(client)(*arguments, raw_response_hook=sift, **options)
         return [each for each in map(as_record, pages) if only is None or only(each)]
 
 
 def vms(connection: Connection, status_only: str | None = None) -> list[Record]:
     """Lists the whole subscription's VMs, so that changing `resource_group` loses no machine."""
-    return listed(connection, "virtual_machines.list_all", status_only=status_only)
+    return listed(connection, lambda sdk: sdk.virtual_machines.list_all, status_only=status_only)
 
 
-def begin(connection: Connection, verb: str, resource_id: str, *body: Any, **more: Any) -> Headers:
+def begin(connection: Connection, verb: Verb, resource_id: str, *body: Any, **more: Any) -> Headers:
     """Calls the SDK's `begin_<verb>` on a resource, without its poller, which no deadline stops."""
     headers: list[Headers] = []
     with connection.compute() as client:

@@ -25,7 +25,8 @@ class CopyOrder:
     def turn(self, original: Record, region: str) -> Iterator[bool]:
         """Yields whether the snapshot's copy may begin now, or raises `Invalid` if never."""
         with self._lock:
-            listed, now = compute.listed(self._connection, "snapshots.list"), time.monotonic()
+            listed = compute.listed(self._connection, lambda sdk: sdk.snapshots.list)
+            now = time.monotonic()
             self._waiting.pop((id_in(original), region), None)
             of_disk = {id_in(each): each for each in listed if _disk(each) == _disk(original)}
             copies = [each for each in listed if _source(each) in of_disk and _is_copy(each)]

@@ -76,17 +76,11 @@ class Prices:
             if sku is None or (market == "spot" and not sku.has_spot):
                 continue
             rate = evictions.get((region, name.lower()), "") if market == "spot" else ""
+            risk, note = _RISKS.get(rate), f"{rate}% an hour" if rate in _RISKS else None
             for zone, restriction in sku.zones.items():
                 offer = sku.size.offer(region, zone, market, price, now)
-                offers.append(
-                    replace(
-                        offer,
-                        unfit=restriction or offer.unfit or unfit,
-                        generations=sku.generations,
-                        risk=_RISKS.get(rate),
-                        risk_note=f"{rate}% an hour" if rate in _RISKS else None,
-                    )
-                )
+                offer = replace(offer, generations=sku.generations, risk=risk, risk_note=note)
+                offers.append(replace(offer, unfit=restriction or offer.unfit or unfit))
         return offers
 
     def _prices(self, region: str, size: str | None = None) -> azure.Prices:

@@ -19,7 +19,7 @@ from gpud.clouds.errors import CloudError, Invalid, LoginFailed, NotFound, Outco
 from gpud.clouds.interface import QuotaRequest
 from gpud.clouds.shared_fetch import SharedFetch
 from pricing.azure_sizes import SIZES, Size
-from pricing.offers import Offer
+from pricing.offers import Market, Offer
 from pricing.quotas import Need, Quota
 
 SPOT, TOTAL = "lowPriorityCores", "cores"
@@ -40,8 +40,7 @@ class Quotas:
 
     def needs(self, offer: Offer, quotas: Sequence[Quota]) -> list[Need]:
         size = self._prices.size(offer.region, offer.instance_type)
-        family = size.family if size else ""
-        pools = {_key(SPOT)} if offer.market == "spot" else {_key(family), TOTAL}
+        pools = _pools_of(offer.market, size)
         return [
             Need(quota, offer.cpus)
             for quota in quotas
@@ -50,7 +49,7 @@ class Quotas:
 
     def read_quotas(self, region: str) -> list[Quota]:
         try:
-            rows = compute.listed(self._connection, "usage.list", region)
+            rows = compute.listed(self._connection, lambda sdk: sdk.usage.list, region)
             figures = {
                 row["name"]["value"]: (float(row["limit"]), float(row["currentValue"]))
                 for row in rows
@@ -68,18 +67,17 @@ class Quotas:
         for name in (SPOT, TOTAL, *families):
             limit, used = figures.get(name, (None, 0))
             series = re.sub(r"(?i)^standard ?| ?family$", "", name)
-            quotas.append(
-                Quota(
-                    cloud="azure",
-                    region=region,
-                    id=name,
-                    name=_POOL_NAMES.get(name, f"{series} on-demand"),
-                    unit="vCPUs",
-                    limit=limit,
-                    used=used,
-                    holders=self._holders(region, name) if used else (),
-                )
+            quota = Quota(
+                cloud="azure",
+                region=region,
+                id=name,
+                name=_POOL_NAMES.get(name, f"{series} on-demand"),
+                unit="vCPUs",
+                limit=limit,
+                used=used,
+                holders=self._holders(region, name) if used else (),
             )
+            quotas.append(quota)
         return quotas
 
     def request_quota(self, quota: Quota, new_limit: float) -> QuotaRequest:
@@ -137,7 +135,7 @@ class Quotas:
         for vm, is_stopped in self._fleet.get():
             size_name = size_of(vm)
             size = self._prices.size(region, size_name)
-            if region_of(vm) == region and _key(pool) in _pools_of(vm, size):
+            if region_of(vm) == region and _key(pool) in _pools_of(market_of(vm), size):
                 name = tags.machine_name if (tags := tags_of(vm)) else vm["name"]
                 amount = f"{size.cpus} vCPUs" if size else size_name
                 holders.append(f"{name}{' (stopped)' * is_stopped}: {amount}")
@@ -157,8 +155,8 @@ class Quotas:
         return f"{limited}/providers/Microsoft.Quota"
 
 
-def _pools_of(vm: Record, size: Size | None) -> set[str]:
-    if market_of(vm) == "spot":
+def _pools_of(market: Market, size: Size | None) -> set[str]:
+    if market == "spot":
         return {_key(SPOT)}
     return {TOTAL, _key(size.family)} if size else {TOTAL}
 

@@ -1,9 +1,8 @@
 """Finding and deleting all that gpud created or adopted in a region."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from gpud.clouds.azure import compute, groups, tagging
 from gpud.clouds.azure.connection import Connection, Headers, Record
@@ -24,13 +23,10 @@ from gpud.clouds.errors import Invalid, NotFound
 from gpud.clouds.interface import Resource, ResourceKind
 from gpud.clouds.tags import memo_in
 
-if TYPE_CHECKING:
-    from azure.mgmt.compute.models import VirtualMachineUpdate
-
-_COMPUTE: dict[ResourceKind, str] = {
-    "instance": "virtual_machines.list_all",
-    "disk": "disks.list",
-    "image": "snapshots.list",
+_COMPUTE: dict[ResourceKind, compute.Listing] = {
+    "instance": lambda sdk: sdk.virtual_machines.list_all,
+    "disk": lambda sdk: sdk.disks.list,
+    "image": lambda sdk: sdk.snapshots.list,
 }
 _TYPES: dict[ResourceKind, str] = {
     "request": "DevTestLab/schedules",  # a VM's daily shutdown
@@ -61,14 +57,13 @@ class Resources:
                 # A new VM's disk has no tags yet, so it takes the VM's.
                 tagged = record if tags_of(record) else vms.get(key, record)
                 tags = occupants.get(key) or tags_of(tagged)
-                if tags and tags.owner == owner and region_of(record) == region:
-                    size_gb = dig(record, "properties", "diskSizeGB")
-                    memo = memo_in(labels_of(tagged)) if kind in _WITH_MEMOS else ""
-                    found.append(
-                        Resource(
-                            kind=kind, id=key, region=region, tags=tags, size_gb=size_gb, memo=memo
-                        )
-                    )
+                if not (tags and tags.owner == owner and region_of(record) == region):
+                    continue
+                gb = dig(record, "properties", "diskSizeGB")
+                memo = memo_in(labels_of(tagged)) if kind in _WITH_MEMOS else ""
+                found.append(
+                    Resource(kind=kind, id=key, region=region, tags=tags, size_gb=gb, memo=memo)
+                )
         return found
 
     def write_memo(self, resource: Resource, memo: str) -> None:
@@ -124,7 +119,7 @@ class Resources:
             raise
 
 
-def _sparing_attachments(vm: Record) -> "VirtualMachineUpdate | None":
+def _sparing_attachments(vm: Record) -> Mapping[str, object] | None:
     """Returns the update that lets a VM's disks, and a user's interfaces, outlive the VM."""
     from azure.mgmt.compute import models
 

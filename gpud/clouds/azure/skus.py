@@ -51,7 +51,7 @@ class _Details(Struct, rename="camel"):
 def read_skus(connection: Connection, region: str) -> dict[str, Sku]:
     records = compute.listed(
         connection,
-        "resource_skus.list",
+        lambda sdk: sdk.resource_skus.list,
         only=lambda record: may_be_offered(str(record.get("name"))),
         filter=f"location eq '{region}'",
     )

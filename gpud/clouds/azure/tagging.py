@@ -1,9 +1,8 @@
 """Changes tags through each resource's own update, which needs no extra right but replaces all."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from gpud.clouds.azure import compute
 from gpud.clouds.azure.connection import VERDICT_WAIT_S, Connection, Record
@@ -12,15 +11,10 @@ from gpud.clouds.errors import NotFound, Throttled
 from gpud.clouds.interface import Resource
 from gpud.clouds.tags import OWNER_KEY, Labels, memo_in, with_memo
 
-if TYPE_CHECKING:
-    from azure.mgmt.compute.models import DiskUpdate, SnapshotUpdate, VirtualMachineUpdate
-
-    Update = DiskUpdate | SnapshotUpdate | VirtualMachineUpdate
-
 _SETTLED = ("Succeeded", "Failed", "Canceled", None)
 
 
-def update(connection: Connection, record: Record, changes: "Update") -> None:
+def update(connection: Connection, record: Record, changes: Mapping[str, object]) -> None:
     """Applies an update and waits for it.
 
     It raises `Throttled` while another operation is under way, which a newer one could cut short.
@@ -34,7 +28,7 @@ def update(connection: Connection, record: Record, changes: "Update") -> None:
 def retag(connection: Connection, resource_id: str, change: Callable[[Labels], Labels]) -> None:
     record = compute.get(connection, resource_id)
     if (labels := change(labels_of(record))) != labels_of(record):
-        update(connection, record, _new_tags(record, labels))
+        update(connection, record, {"tags": labels})
 
 
 def tag_disk(connection: Connection, vm: Record) -> None:
@@ -45,8 +39,7 @@ def tag_disk(connection: Connection, vm: Record) -> None:
     with suppress(NotFound):
         disk = compute.get(connection, disk_id)
         if tags_of(disk) is None:
-            changes = _new_tags(disk, labels_of(disk) | _for_disk(vm))
-            compute.begin(connection, "update", disk_id, changes)
+            compute.begin(connection, "update", disk_id, {"tags": labels_of(disk) | _for_disk(vm)})
 
 
 def write_memo(connection: Connection, resource: Resource, memo: str) -> None:
@@ -57,15 +50,7 @@ def write_memo(connection: Connection, resource: Resource, memo: str) -> None:
     if labels.get(OWNER_KEY) != resource.tags.owner:
         raise NotFound(f"{record['name']} no longer has gpud's tags.")
     if (labels := with_memo(labels, memo)) != labels_of(record):
-        update(connection, record, _new_tags(record, labels))
-
-
-def _new_tags(record: Record, labels: Labels) -> "Update":
-    from azure.mgmt.compute.models import DiskUpdate, SnapshotUpdate, VirtualMachineUpdate
-
-    if (kind := compute.type_of(record["id"])) == "virtualmachines":
-        return VirtualMachineUpdate(tags=labels)
-    return DiskUpdate(tags=labels) if kind == "disks" else SnapshotUpdate(tags=labels)
+        update(connection, record, {"tags": labels})
 
 
 def _for_disk(vm: Record) -> Labels:
