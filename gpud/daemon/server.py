@@ -96,17 +96,14 @@ class Server:
     def _arguments(self, request: Request) -> dict[str, Any]:
         """Converts the request's parameters to the types in the method's annotations."""
         shapes = self._shapes[request.method]
+        login = {"login": login_variables(request.login)} if "login" in shapes else {}
         try:
-            inspect.signature(self._methods[request.method]).bind(
-                **request.params, **({"login": None} if "login" in shapes else {})
-            )
+            inspect.signature(self._methods[request.method]).bind(**request.params, **login)
             arguments = {k: msgspec.convert(v, shapes[k]) for k, v in request.params.items()}
         except (TypeError, msgspec.ValidationError) as error:
             raise UsageError(f"Wrong parameters for {request.method}: {error}.") from None
         _refuse_unknown_keys(request.params, arguments)
-        if "login" in shapes:
-            arguments["login"] = login_variables(request.login)
-        return arguments
+        return arguments | login
 
 
 async def _read_request(reader: asyncio.StreamReader) -> Request:

@@ -110,8 +110,7 @@ class JobScheduler:
         if disposer := self._disposers.get(handle):
             disposer.wake_up.set()
         elif handle.machine.disposal:
-            fetch, files = self.job_services.transfers.fetch, self._services.home.files
-            self._disposers[handle] = Disposer(handle, fetch, files)
+            self._disposers[handle] = Disposer(handle, self.job_services.transfers.fetch)
             self._services.tasks.start(self._dispose(handle))
 
     async def _dispose(self, handle: MachineHandle) -> None:

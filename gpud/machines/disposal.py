@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from pathlib import Path
 
 from gpud.errors import GpudError
 from gpud.machines import evidence, intents, other_files
@@ -37,10 +36,10 @@ def keep_parked(handle: MachineHandle) -> None:
 
 
 class Disposer:
-    def __init__(self, handle: MachineHandle, fetch: Fetch, files: Path) -> None:
+    def __init__(self, handle: MachineHandle, fetch: Fetch) -> None:
         self.wake_up = asyncio.Event()
         self._handle, self._machine = handle, handle.machine
-        self._fetch, self._files = fetch, files
+        self._fetch = fetch
         self._clock = handle.clock
         self._reachable_at: float | None = None
         self._is_stopping = False  # This daemon has asked for the stop that follows the listing.
@@ -118,7 +117,7 @@ class Disposer:
     async def _bring_home(self) -> Inventory | None:
         """Returns the last listing (empty or too large), or None if files keep appearing."""
         handle, machine = self._handle, self._machine
-        to = self._files / f"{machine.name}-{machine.id}"
+        to = handle.services.home.files / f"{machine.name}-{machine.id}"
         for _ in range(ROUNDS):
             inventory = await other_files.gather(handle)
             if evidence.is_empty(inventory):

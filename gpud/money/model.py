@@ -117,5 +117,4 @@ class LedgerTables:
         return [msgspec.msgpack.decode(row, type=Minute) for (row,) in rows]
 
     def prune(self, before: float) -> None:
-        with self.db.atomic():
-            self.db.execute("DELETE FROM minutes WHERE at < ?", [before])
+        self.db.execute("DELETE FROM minutes WHERE at < ?", [before])

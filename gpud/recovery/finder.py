@@ -65,12 +65,9 @@ class Finder:
     def begin(self, is_lost: bool) -> None:
         """Starts a search, as the database is new or has lost records, or the owner changed."""
         owner = self.owner
-        kind: Literal["none", "unsure", "lost"] = "lost" if is_made_up(owner) else "unsure"
-        if not owner or self._identity.is_new_owner(owner):
-            kind = "none"
-        elif is_lost:
-            kind = "lost"
-        self._state = SearchState(owner=owner, kind=kind)
+        self._state = SearchState(owner=owner, kind="none")
+        if owner and not self._identity.is_new_owner(owner):
+            self._state.kind = "lost" if is_lost or is_made_up(owner) else "unsure"
         self.problems.clear()
         self._searched_at = self._retry_at = -math.inf
         self._save()

@@ -32,14 +32,11 @@ class Leadership:
 
     @property
     def only_watches(self) -> bool:
-        return self._facts.claim is not None and not self.is_own(self._facts.claim)
+        return self._facts.claim is not None and self._facts.claim.computer != self._facts.computer
 
     @property
     def has_begun(self) -> bool:
         return self._facts.claim is not None
-
-    def is_own(self, claim: Claim) -> bool:
-        return claim.computer == self._facts.computer
 
     def claim(self) -> Claim:
         """Returns the claim in force. A computer that knows of none makes the first."""

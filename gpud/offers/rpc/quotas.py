@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 from collections.abc import Mapping
+from typing import cast
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from gpud import api
 from gpud.clouds.errors import CloudError
@@ -145,18 +146,8 @@ class QuotaApi(Api):
 
 
 def _view(quota: Quota) -> api.QuotaView:
-    return {
-        "cloud": quota.cloud,
-        "region": quota.region or None,
-        "id": quota.id,
-        "name": quota.name,
-        "unit": quota.unit,
-        "limit": quota.limit,
-        "used": quota.used,
-        "free": quota.free,
-        "holders": list(quota.holders),
-        "caution": quota.caution,
-    }
+    derived = {"region": quota.region or None, "free": quota.free, "holders": list(quota.holders)}
+    return cast(api.QuotaView, asdict(quota) | derived)
 
 
 def _detail(request: QuotaRequest) -> str:
