@@ -8,7 +8,7 @@ An option that is annotated with a `Flag` is also a flag of its command, and may
 gpud.toml. Nothing else needs to list it.
 """
 
-from typing import Annotated, Literal, NotRequired, TypedDict
+from typing import Annotated, Literal, NamedTuple, NotRequired, TypedDict
 
 MachineState = Literal[
     "waiting",
@@ -25,7 +25,7 @@ Activity = Literal["busy", "idle", "unknown"]
 StopKind = Literal["idle", "schedule", "longest_run", "budget"]
 
 
-class Flag:
+class Flag(NamedTuple):
     """How an option is typed. Its type decides the rest: a bool is a switch, and a list repeats.
 
     `name` replaces the option's own as the flag's. With `key`, the flag sets that entry of a dict.
@@ -33,16 +33,11 @@ class Flag:
     have written that file, so see docs/local.md before allowing it.
     """
 
-    def __init__(
-        self,
-        metavar: str | None,
-        help: str,
-        *,
-        name: str | None = None,
-        key: str | None = None,
-        preset: Literal["always", "new_disk", "never"] = "never",
-    ) -> None:
-        self.metavar, self.help, self.name, self.key, self.preset = metavar, help, name, key, preset
+    metavar: str | None
+    help: str
+    name: str | None = None
+    key: str | None = None
+    preset: Literal["always", "new_disk", "never"] = "never"
 
 
 class DataPlace(TypedDict):

@@ -1,6 +1,6 @@
 """The text styles by meaning. A colour always goes with a word or a mark."""
 
-from gpud.api import EventView, JobView, MachineView
+from gpud.api import EventView, JobView
 
 PLAIN = ""
 DIM = "dim"
@@ -13,12 +13,8 @@ SELECTED = "bold on $primary 25%"
 
 # A busy GPU is healthy; an idle one is money spent on nothing.
 ACTIVITY = {"busy": GOOD, "idle": WARNING, "unknown": BAD, None: PLAIN}
-_SETTLED = {"running": GOOD, "stopped": DIM, "parked": DIM, "failed": BAD}
+MACHINE_STATES = {"running": GOOD, "stopped": DIM, "parked": DIM, "failed": BAD}
 _JOBS = {"running": GOOD, "succeeded": PLAIN, "failed": BAD, "cancelled": DIM}
-
-
-def state_style(view: MachineView) -> str:
-    return _SETTLED.get(view["state"], CHANGING)
 
 
 def job_style(job: JobView) -> str:

@@ -1,16 +1,14 @@
 """`gpud bucket ls` and `create`."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from gpud.cli.output import json_option, print_json, print_note, print_result, print_table
 from gpud.client import Client
 from gpud.errors import GpudError, UsageError
-
-if TYPE_CHECKING:
-    from gpud.sync.places import BucketPlace
+from gpud.sync import places
 
 
 # In --help: Working on one 6, bucket
@@ -36,16 +34,10 @@ def list_buckets(url: str | None, requester_pays: bool, as_json: bool) -> None:
     from gpud.sync.buckets.registry import cloud_tables
     from gpud.sync.display import format_size
     from gpud.sync.model import shown_name
-    from gpud.sync.places import (
-        CLOUD_OF_SCHEME,
-        BucketPlace,
-        check_can_bill_requester,
-        parse_bucket,
-    )
 
-    place = parse_bucket(url, needs_name=False) if url else None
+    place = places.parse_bucket(url, needs_name=False) if url else None
     if requester_pays:
-        check_can_bill_requester(place)
+        places.check_can_bill_requester(place)
     if url and place and place.bucket:
         from gpud.sync.measure import objects_at
 
@@ -54,10 +46,10 @@ def list_buckets(url: str | None, requester_pays: bool, as_json: bool) -> None:
         table = [(shown_name(row["key"]), format_size(row["size"])) for row in rows]
         headers = ["KEY", "SIZE"]
     else:
-        enabled = [c for c in cloud_tables().enabled if c in CLOUD_OF_SCHEME.values()]
+        enabled = [c for c in cloud_tables().enabled if c in places.CLOUD_OF_SCHEME.values()]
         if not (place or enabled):
             raise UsageError("The settings name no cloud with buckets. Add s3://, gs:// or az://.")
-        rows = _buckets([place] if place else [BucketPlace(cloud, "", "") for cloud in enabled])
+        rows = _buckets([place] if place else [places.BucketPlace(c, "", "") for c in enabled])
         table = [(row["url"], row["cloud"]) for row in rows]
         headers = ["BUCKET", "CLOUD"]
     if as_json:
@@ -77,11 +69,11 @@ def create(url: str, region: str | None, near: str | None, as_json: bool) -> Non
     Example: gpud bucket create s3://my-data --near lab
     """
     from gpud.sync.buckets.registry import explained, open_service
-    from gpud.sync.places import parse_bucket, shown
 
-    place = parse_bucket(url)
+    place = places.parse_bucket(url)
     if place.path:
         raise UsageError(f"Give the bucket alone, without {place.path}. Folders need no creating.")
+    url = places.shown(url)
     if region and near:
         raise UsageError("Give --region or --near, not both.")
     if region and not re.fullmatch("[a-z0-9-]+", region := region.strip().lower()):
@@ -91,25 +83,25 @@ def create(url: str, region: str | None, near: str | None, as_json: bool) -> Non
     if place.cloud != "azure" and not region:
         region = _region_of_machines(place.cloud, near)
     service = open_service(place)
-    with explained(service, f"{shown(url)} was not created"):
+    with explained(service, f"{url} was not created"):
         service.create(region)
-    text = f"{shown(url)} is created{f' in {region}' if region else ''}, and private."
-    print_result(as_json, {"url": shown(url), "cloud": place.cloud, "region": region}, text)
+    text = f"{url} is created{f' in {region}' if region else ''}, and private."
+    print_result(as_json, {"url": url, "cloud": place.cloud, "region": region}, text)
 
 
-def _buckets(places: "list[BucketPlace]") -> list[dict[str, Any]]:
+def _buckets(accounts: list[places.BucketPlace]) -> list[dict[str, Any]]:
     """Lists each cloud's buckets. One cloud's failure does not hide those of the others."""
     from gpud.sync.buckets.registry import explained, open_service
 
     rows, errors = [], []
-    for place in places:
+    for place in accounts:
         try:
             service = open_service(place)
             with explained(service, f"The buckets in {place.cloud} cannot be listed"):
                 rows += [{"url": url, "cloud": place.cloud} for url in service.buckets()]
         except GpudError as error:
             errors.append(error)
-    last = errors.pop() if len(errors) == len(places) else None
+    last = errors.pop() if len(errors) == len(accounts) else None
     print_note(*map(str, errors))
     if last:
         raise last

@@ -6,7 +6,7 @@ import time
 import click
 
 from gpud.api import DaemonStatus
-from gpud.cli.output import json_option, print_json
+from gpud.cli.output import json_option, print_result
 from gpud.client import Client
 from gpud.home import Home
 from gpud.util.durations import format_duration
@@ -91,11 +91,9 @@ def uninstall() -> None:
 
 
 def _show(found: DaemonStatus | None, as_json: bool) -> None:
-    if as_json:
-        print_json({"running": found is not None, "pid": None, **(found or {})})
-    elif found:
+    lines = ["No daemon is running."]
+    if found:
         age = format_duration(time.time() - found["started_at"])
-        click.echo(f"gpud {found['version']} has run for {age} as pid {found['pid']}.")
-        click.echo(f"Its log is {found['log']}")
-    else:
-        click.echo("No daemon is running.")
+        running = f"gpud {found['version']} has run for {age} as pid {found['pid']}."
+        lines = [running, f"Its log is {found['log']}"]
+    print_result(as_json, {"running": found is not None, "pid": None, **(found or {})}, *lines)

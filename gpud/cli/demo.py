@@ -15,7 +15,7 @@ def demo(headless: bool) -> None:
 
     Example: gpud demo --headless
     """
-    from gpud.cli.frontend import run_tui
+    from gpud.cli.main import run_tui
     from gpud.demo.home import demo_client
     from gpud.demo.story import Story
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gpud.api import MinuteView
 from gpud.cli.output import json_option, print_json, print_note, print_table
 from gpud.errors import GpudError, UsageError, prefixed
 from gpud.util.durations import format_duration
 
 if TYPE_CHECKING:
     from gpud.policy.model import Policy
-    from gpud.policy.replay.recordings import Recording
     from gpud.policy.replay.stops import Replay
 
 
@@ -45,15 +45,22 @@ def replay(
     from dataclasses import asdict
 
     from gpud.home import Home
-    from gpud.policy.replay import stops
+    from gpud.policy.replay import recordings, stops
     from gpud.settings.reading import load_settings
 
     own = {} if wait is None else {"idle": wait}
     policy = load_settings(Home().config).policy(policy_name, own)
     is_machine = re.fullmatch(r"[a-z][a-z0-9-]*", source) and not Path(source).is_file()
-    if is_machine and columns is not None:
+    if not is_machine:
+        from gpud.policy.replay.log import Log
+
+        log = Log(Path(source), columns)
+        recording = recordings.from_log(log, policy)
+        print_note(*log.notes)
+    elif columns is not None:
         raise UsageError(f"There is no file {source}, and --columns is only for a file.")
-    recording = _history(source) if is_machine else _log(Path(source), columns, policy)
+    else:
+        recording = recordings.from_history(_history(source))
     result = stops.replay(recording, policy)
     if as_json:
         rows = [asdict(stop).items() for stop in result.stops]
@@ -64,49 +71,32 @@ def replay(
         click.echo("A GPU log shows no CPU work, typing or logins. These also keep a machine up.")
 
 
-def _log(path: Path, columns: str | None, policy: "Policy") -> "Recording":
-    from gpud.policy.replay.log import Log
-    from gpud.policy.replay.recordings import from_log
-
-    log = Log(path, columns)
-    recording = from_log(log, policy)
-    print_note(*log.notes)
-    return recording
-
-
-def _history(name: str) -> "Recording":
+def _history(name: str) -> list[MinuteView]:
     from gpud.client import Client
-    from gpud.policy.replay.recordings import from_history
 
     with prefixed(f"There is no file {name}. "):
-        minutes = Client().history(name)
-    if not minutes:
-        raise GpudError(f"{name} has no history yet. It gains some with each minute that it runs.")
-    return from_history(minutes)
+        if minutes := Client().history(name):
+            return minutes
+    raise GpudError(f"{name} has no history yet. It gains some with each minute that it runs.")
 
 
 def _print(result: "Replay", policy: "Policy") -> None:
     click.echo(f"Policy: {policy.describe()}.")
-    rows = [
-        [
-            format_duration(stop.at_s),
-            "no"
-            if stop.resumed_at_s is None
-            else f"{format_duration(stop.resumed_at_s - stop.at_s)} later",
-            f"{stop.saved_s / 3600:.2f}",
-            stop.reason,
-        ]
-        for stop in result.stops
-    ]
+    rows = []
+    for stop in result.stops:
+        work = "no"
+        if stop.resumed_at_s is not None:
+            work = f"{format_duration(stop.resumed_at_s - stop.at_s)} later"
+        rows.append([format_duration(stop.at_s), work, f"{stop.saved_s / 3600:.2f}", stop.reason])
     if rows:
         print_table(["STOP AT", "WORK RESUMED", "HOURS SAVED", "REASON"], rows, ["HOURS SAVED"])
-    saved_s = sum(stop.saved_s for stop in result.stops)
-    resumed = sum(stop.work_resumed for stop in result.stops)
-    click.echo(
-        f"Stops: {len(rows)}, of which {resumed} were followed by work. "
-        f"Hours saved: {saved_s / 3600:.2f} of {result.recorded_s / 3600:.2f}."
-        if rows
-        else f"No stop in {format_duration(result.recorded_s)}."
-    )
+        saved_s = sum(stop.saved_s for stop in result.stops)
+        resumed = sum(stop.work_resumed for stop in result.stops)
+        click.echo(
+            f"Stops: {len(rows)}, of which {resumed} were followed by work. "
+            f"Hours saved: {saved_s / 3600:.2f} of {result.recorded_s / 3600:.2f}."
+        )
+    else:
+        click.echo(f"No stop in {format_duration(result.recorded_s)}.")
     if result.holes_s:
         click.echo(f"Not recorded, and so not counted as idle: {format_duration(result.holes_s)}.")

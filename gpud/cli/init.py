@@ -90,9 +90,13 @@ def init(
         write_atomically(home.config.resolve(), text.encode())
     found = Client(home).recover() if is_owner_found else None
 
-    if can_ask and not exists:
-        _offer_ssh_config(home)
-
+    own = OwnSshConfig(home)
+    may_offer = can_ask and not (exists or own.is_included)
+    if may_offer and click.confirm(include_question(own), True, err=True):
+        try:
+            own.include()
+        except GpudError as error:
+            print_note(str(error))
     enabled = settings.clouds.enabled
     if as_json:
         print_json({"config": str(home.config), "owner": settings.owner, "clouds": enabled})
@@ -101,7 +105,7 @@ def init(
     click.echo(f'Owner "{settings.owner}", on {" and ".join(enabled)}. Next: gpud offers --gpu L4')
     if found:
         show_recovered(found)
-    if not OwnSshConfig(home).is_included:
+    if not own.is_included:
         click.echo("For plain `ssh NAME`, scp and editors: gpud ssh-config")
     if "sandbox" in enabled and len(enabled) > 1:
         print_note("Sandbox offers are ranked with real ones. Remove [clouds.sandbox] to end that.")
@@ -152,15 +156,6 @@ def _owners_in(home: Home, clouds: list[str]) -> tuple[list[str], bool]:
     for name in sorted(unread):
         print_note(f"{name}: not every region could be searched for earlier machines.")
     return sorted(owners), not unread
-
-
-def _offer_ssh_config(home: Home) -> None:
-    own = OwnSshConfig(home)
-    if not own.is_included and click.confirm(include_question(own), True, err=True):
-        try:
-            own.include()
-        except GpudError as error:
-            print_note(str(error))
 
 
 def _ask(question: str, parse: Callable[[str], T]) -> T | None:

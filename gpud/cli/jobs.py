@@ -16,20 +16,13 @@ from gpud.cli.output import (
     print_facts,
     print_json,
     print_note,
+    print_result,
     print_table,
     timestamp,
     yes_option,
 )
 from gpud.client import Client
-from gpud.util.wording import (
-    describe_ending,
-    dollars,
-    job_place,
-    job_state,
-    job_time,
-    printable,
-    shortened,
-)
+from gpud.util.wording import describe_ending, dollars, job_place, job_state, job_time, shortened
 
 ROWS_SHOWN = 20
 COMMAND_WIDTH = 40
@@ -204,17 +197,16 @@ def cancel(job_ids: tuple[int, ...], yes: bool, as_json: bool) -> None:
     give_up_at = time.monotonic() + CANCEL_WAIT_S
     with detaching_on_interrupt():
         after = [_once_ended(client, job["id"], give_up_at) for job in before]
-    if as_json:
-        print_json(after)
-        return
-    for was, job in zip(before, after, strict=True):
-        if job["ended_at"] is None:
-            outcome = f"is being cancelled, and the daemon carries on with that: {job['reason']}"
-        elif was["ended_at"] is None and job["state"] == "cancelled":
-            outcome = "is cancelled."
-        else:
-            outcome = f"had already ended: {job_state(job)}."
-        click.echo(printable(f"Job {job['id']} {outcome}"))
+    print_result(as_json, after, *map(_describe_cancel, before, after))
+
+
+def _describe_cancel(was: JobView, job: JobView) -> str:
+    name = f"Job {job['id']}"
+    if job["ended_at"] is None:
+        return f"{name} is being cancelled, and the daemon carries on with that: {job['reason']}"
+    if was["ended_at"] is None and job["state"] == "cancelled":
+        return f"{name} is cancelled."
+    return f"{name} had already ended: {job_state(job)}."
 
 
 def _once_ended(client: Client, id: int, give_up_at: float) -> JobView:

@@ -134,11 +134,17 @@ def gpud(context: click.Context) -> None:
     if context.invoked_subcommand is not None:
         return
     if sys.stdin.isatty() and sys.stdout.isatty():
-        from gpud.cli.frontend import run_tui
-
         run_tui()
     else:
         context.invoke(_LoadedOnUse()["status"])
+
+
+def run_tui(*arguments: object) -> None:
+    """Calls `tui.app.run` through its entry point, as gpud must not import the TUI."""
+    from importlib.metadata import distribution
+
+    (entry_point,) = distribution("gpud").entry_points.select(group="gpud.frontends", name="tui")
+    entry_point.load()(*arguments)
 
 
 def main() -> None:

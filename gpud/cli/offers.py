@@ -92,12 +92,9 @@ def _row(offer: OfferView, parts: bool, perf: bool) -> dict[str, object]:
     if parts:
         row["RATING"] = offer["risk"]
     if "history" in offer:
-        row["TREND"] = _trend([price for _, price in offer["history"]])
+        row["TREND"] = None
+        if prices := [price for _, price in offer["history"]]:
+            span = f"{min(prices):.4f}–{max(prices):.4f} over {len(prices)}d"
+            row["TREND"] = f"{price_trend(prices)} {span}"
     row[""] = f"skipped: {offer['skipped']}" if offer["skipped"] else ""
     return row
-
-
-def _trend(prices: list[float]) -> str | None:
-    if not prices:
-        return None
-    return f"{price_trend(prices)} {min(prices):.4f}–{max(prices):.4f} over {len(prices)}d"

@@ -22,12 +22,13 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
 
 
-def print_result(as_json: bool, value: object, text: str) -> None:
-    """Prints a command's result: `value` for a program, or one line of text for a person."""
+def print_result(as_json: bool, value: object, *lines: str) -> None:
+    """Prints a command's result: `value` for a program, or the lines for a person."""
     if as_json:
         print_json(value)
     else:
-        click.echo(printable(text))
+        for line in lines:
+            click.echo(printable(line))
 
 
 def print_table(

@@ -34,13 +34,6 @@ def _policy_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _given_keys(flags: dict[str, Any]) -> dict[str, str]:
-    given = {key: value for key, value in flags.items() if value not in (None, ())}
-    for key in given.keys() & _LISTS:
-        given[key] = "; ".join(dict.fromkeys(given[key]))
-    return given
-
-
 # In --help: Machines 6, set: Change when a machine stops and starts.
 @click.command("set")
 @click.argument("name")
@@ -67,7 +60,9 @@ def set_(
     """
     client = Client()
     changes: dict[str, str | None] = {key.lstrip("-").replace("-", "_"): None for key in unset}
-    given = _given_keys(keys)
+    given = {key: value for key, value in keys.items() if value not in (None, ())}
+    for key in given.keys() & _LISTS:
+        given[key] = "; ".join(dict.fromkeys(given[key]))
     if both := changes.keys() & {*given, *["policy"] * (policy is not None)}:
         flag = min(both).replace("_", "-")
         raise UsageError(f"--{flag} is both set and unset. Keep one of them.")
@@ -81,9 +76,8 @@ def set_(
     view = client.set_policy(name, changes, policy)
     if disk is not None:
         grown = client.grow_disk(name, math.ceil(disk))
-        print_note(
-            f"Its disk now has {grown['disk_gb']} GB: {monthly(grown['stopped_per_month'])}."
-        )
+        cost = monthly(grown["stopped_per_month"])
+        print_note(f"Its disk now has {grown['disk_gb']} GB: {cost}.")
     if as_json:
         print_json(view)
     elif changes or policy is not None:

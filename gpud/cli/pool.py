@@ -18,7 +18,6 @@ from gpud.cli.output import (
 )
 from gpud.client import Client
 from gpud.util.durations import format_duration
-from gpud.util.wording import printable
 
 
 # In --help: Jobs 5, pool
@@ -109,10 +108,7 @@ def rm(pool_name: str, yes: bool, as_json: bool) -> None:
         print_note(f"Its machines go too, unless they may hold results: {', '.join(machines)}.")
         confirm("Remove it?", "removing its machines")
     kept = client.remove_pool(pool_name)
-    if as_json:
-        print_json({"name": pool_name, "removed": True, "kept": kept})
-        return
-    click.echo(f"Pool {pool_name} is removed.")
+    lines = [f"Pool {pool_name} is removed."]
     for name in kept:
-        text = f"{name} is kept, as it may hold results. Its disk bills until: gpud rm {name}"
-        click.echo(printable(text))
+        lines += [f"{name} is kept, as it may hold results. Its disk bills until: gpud rm {name}"]
+    print_result(as_json, {"name": pool_name, "removed": True, "kept": kept}, *lines)

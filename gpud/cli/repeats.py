@@ -9,13 +9,12 @@ def refuse_repeats(
     command: click.Command, name: str, args: list[str], parent: click.Context
 ) -> None:
     """Checks a command and its subcommands. The error omits the values, which may be secrets."""
-    single = [
-        each
-        for each in command.params
-        if isinstance(each, click.Option) and not (each.multiple or each.is_flag)
-    ]
     collecting = copy(command)
-    collecting.params = [_collecting(each) if each in single else each for each in command.params]
+    collecting.params = list(map(copy, command.params))
+    options = [each for each in collecting.params if isinstance(each, click.Option)]
+    single = [each for each in options if not (each.multiple or each.is_flag)]
+    for option in single:
+        option.multiple = True
     # This parse ignores other mistakes, as click's real parse explains them better.
     context = click.Context(command, parent, name, resilient_parsing=True)
     values, rest, _ = collecting.make_parser(context).parse_args(list(args))
@@ -27,9 +26,3 @@ def refuse_repeats(
             raise click.UsageError(message, context)
     if isinstance(command, click.Group) and rest and (inner := command.commands.get(rest[0])):
         refuse_repeats(inner, rest[0], rest[1:], context)
-
-
-def _collecting(option: click.Parameter) -> click.Parameter:
-    twin = copy(option)
-    twin.multiple = True
-    return twin

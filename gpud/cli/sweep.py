@@ -43,9 +43,8 @@ def sweep(ids: tuple[str, ...], yes: bool, as_json: bool) -> None:
         if leftovers and not (can_ask or as_json):
             print_note("Nothing was deleted. Add --yes, and the IDs of any that may hold files.")
         leftovers = _confirmed(leftovers) if can_ask else []
-    swept = Swept(deleted=[], left={})
-    if leftovers:
-        swept = client.sweep([each["key"] for each in leftovers])
+    keys = [each["key"] for each in leftovers]
+    swept = client.sweep(keys) if keys else Swept(deleted=[], left={})
     if as_json:
         print_json({**report, **swept})
     elif leftovers:
@@ -100,17 +99,11 @@ def _show(report: Sweep) -> None:
         click.echo(f"Nothing that gpud made is left without a machine{where}.")
     if kept := report["kept"]:
         click.echo("\nDisks that jobs and pools have left. `gpud rm NAME` deletes one:")
-        rows = [
-            [
-                each["machine"],
-                each["kept_by"],
-                _amount(each["cost_per_month"]),
-                "nothing, so it goes within a day"
-                if each["is_going"]
-                else each["files"] or "not known",
-            ]
-            for each in kept
-        ]
+        rows = []
+        for disk in kept:
+            holds = "nothing, so it goes within a day" if disk["is_going"] else disk["files"]
+            cost = _amount(disk["cost_per_month"])
+            rows.append([disk["machine"], disk["kept_by"], cost, holds or "not known"])
         print_table(["NAME", "LEFT BY", "$/MONTH", "ONLY IT HOLDS"], rows, ["$/MONTH"])
     if strangers := report["strangers"]:
         click.echo("\nThe account's other running GPU VMs, which gpud leaves alone:")

@@ -61,13 +61,13 @@ class PublicPrices(Struct, frozen=True):
 class Settings(Struct, frozen=True):
     owner: str = ""
     timezone: str = ""
-    defaults: Defaults = field(default_factory=Defaults)
-    idle: IdleWaits = field(default_factory=IdleWaits)
+    defaults: Defaults = Defaults()
+    idle: IdleWaits = IdleWaits()
     policies: dict[str, dict[str, Value]] = {}
     recipes: dict[str, Recipe] = {}
-    budget: Budget = field(default_factory=Budget)
-    notify: Notify = field(default_factory=Notify)
-    public_prices: PublicPrices = field(default_factory=PublicPrices)
+    budget: Budget = Budget()
+    notify: Notify = Notify()
+    public_prices: PublicPrices = PublicPrices()
     clouds: CloudTables = field(default_factory=CloudTables)
 
     def zone(self) -> tzinfo:

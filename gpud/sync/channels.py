@@ -10,7 +10,7 @@ import shlex
 import threading
 import time
 import zlib
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
@@ -188,16 +188,14 @@ class Channels:
         self._loop = asyncio.new_event_loop()
         self._loop.call_soon(self._end_idle_agents)
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        self._connection = self._wait(
-            lambda: connect_with(
-                access,
-                # This cipher is several times as fast as the default.
-                encryption_algs="^aes128-gcm@openssh.com",
-                compression_algs=None,
-                keepalive_interval=15,
-                keepalive_count_max=8,
-            )
+        connecting = connect_with(
+            access,
+            encryption_algs="^aes128-gcm@openssh.com",  # This is several times the default's speed.
+            compression_algs=None,
+            keepalive_interval=15,
+            keepalive_count_max=8,
         )
+        self._connection = self._wait(connecting)
 
     @contextmanager
     def lease(self) -> Iterator[Channel]:
@@ -222,7 +220,7 @@ class Channels:
             self._connection.abort()
             await self._connection.wait_closed()
 
-        self._wait(hang_up)
+        self._wait(hang_up())
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def _take(self) -> Channel:
@@ -231,7 +229,7 @@ class Channels:
             with suppress(IndexError):
                 return self._idle.pop()
             try:
-                if channel := self._wait(self._open):
+                if channel := self._wait(self._open()):
                     return channel
             except BaseException:
                 self._workers.release()
@@ -261,9 +259,9 @@ class Channels:
             return None
         return channel
 
-    def _wait(self, action: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    def _wait(self, action: Coroutine[Any, Any, T]) -> T:
         try:
-            return asyncio.run_coroutine_threadsafe(action(), self._loop).result()
+            return asyncio.run_coroutine_threadsafe(action, self._loop).result()
         except (OSError, asyncssh.Error) as error:
             cause = str(error) or "no answer in time"
             raise Broken(f"{self.machine} cannot be reached: {cause}") from None

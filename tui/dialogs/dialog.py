@@ -62,7 +62,7 @@ class Dialog(Modal[None]):
         self.client = session.client
         self._title = title
         self.machine = machine
-        self._on_confirm: OnConfirm = None
+        self.verb = verb
         self._body = AutoHidePane()
         self._cancel = Button("Cancel", id="cancel", compact=True)
         self._confirm = Button(verb, id="confirm", compact=True, disabled=True)
@@ -84,7 +84,7 @@ class Dialog(Modal[None]):
         with self.box(self._title, "tab chooses, enter presses") as box:
             if self._inputs:
                 box.add_class("-form")
-                box.border_subtitle = f"tab: next field, enter: to {self._confirm.label}"
+                box.border_subtitle = f"tab: next field, enter: to {self.verb}"
                 with Grid(classes="-columns" if len(self._inputs) > MAX_IN_ONE_COLUMN else ""):
                     for label, field in self._inputs.items():
                         field.cursor_blink = False
@@ -99,38 +99,35 @@ class Dialog(Modal[None]):
         self.set_focus(next(iter(self._inputs.values()), self._cancel))
         self.redraw()
 
-    def redraw(self) -> None:
+    def redraw(self) -> OnConfirm:
+        """Shows the present content, and returns what confirming it does."""
         try:
-            paragraphs, self._on_confirm = self._blocker() or self.content()
+            # A newer machine may have the same name, and must not receive the change.
+            if self.machine and self.machine.is_removed:
+                raise UsageError(f"{self.machine.name} has been removed.")
+            if not self.session.fleet.is_live:
+                raise UsageError("The daemon is disconnected. Waiting for it.")
+            paragraphs, on_confirm = self.content()
         except UsageError as error:
-            paragraphs, self._on_confirm = [Paragraph(str(error), styles.BAD)], None
+            paragraphs, on_confirm = [Paragraph(str(error), styles.BAD)], None
         self._body.show(paragraphs)
-        if self._on_confirm is None and self._confirm.has_focus:
+        if on_confirm is None and self._confirm.has_focus:
             self.set_focus(self._cancel)
-        self._confirm.disabled = self._on_confirm is None
+        self._confirm.disabled = on_confirm is None
+        return on_confirm
 
     def on_input_changed(self) -> None:
         self.redraw()
 
     def on_input_submitted(self) -> None:
-        self.redraw()
-        if self._on_confirm:
+        if self.redraw():
             self.set_focus(self._confirm)
 
     @on(Button.Pressed, "#confirm")
     async def confirm(self) -> None:
-        self.redraw()
-        if self.is_active and (on_confirm := self._on_confirm):
+        if (on_confirm := self.redraw()) and self.is_active:
             self.dismiss()
             self.app.call_later(on_confirm)
-
-    def _blocker(self) -> tuple[list[Paragraph], None] | None:
-        # A newer machine may have the same name, and must not receive the change.
-        if self.machine and self.machine.is_removed:
-            return [Paragraph(f"{self.machine.name} has been removed.", styles.BAD)], None
-        if not self.session.fleet.is_live:
-            return [Paragraph("The daemon is disconnected. Waiting for it.", styles.BAD)], None
-        return None
 
 
 def work_at_risk(view: MachineView, change: str) -> list[Paragraph]:

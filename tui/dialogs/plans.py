@@ -24,48 +24,38 @@ _LAUNCH_FIELDS = [
 _SAME_OFFER = ("cloud", "region", "zone", "instance_type", "market")
 
 
-class _Planner:
-    def __init__(
-        self,
-        session: Session,
-        verb: str,
-        plan: Callable[[str, Any], Plan],
-        execute: Callable[[str, Any, Plan], object],
-        debounce: bool = True,
-    ) -> None:
-        self.plan = Fetch(session, plan, debounce=debounce)
-        self._session = session
-        self._verb = verb
-        self._execute = execute
+class _PlanDialog(Dialog):
+    _plan: Fetch[[str, Any], Plan]
 
-    def content(self, name: str, options: object) -> tuple[list[Paragraph], OnConfirm]:
-        plan = self.plan(name, options)
-        if self.plan.error:
-            return [Paragraph(self.plan.error, styles.BAD)], None
+    def _planned(
+        self, name: str, options: object, execute: Callable[[str, Any, Plan], object]
+    ) -> tuple[list[Paragraph], OnConfirm]:
+        plan = self._plan(name, options)
+        if self._plan.error:
+            return [Paragraph(self._plan.error, styles.BAD)], None
         if plan is None:
-            return [self.plan.waiting("Checking the price")], None
+            return [self._plan.waiting("Checking the price")], None
+
+        def send() -> None:
+            self.session.send(f"{self.verb.lower()} {name}", partial(execute, name, options, plan))
+            self.session.app.post_message(ShowView("machines", name))
+
         title, terms = plan_terms(plan)
         paragraphs = [Paragraph(title, "bold"), *(Paragraph(text, label=it) for it, text in terms)]
-        if plan["action"] == "none":
-            return paragraphs, None
-        return paragraphs, partial(self._send, name, options, plan)
-
-    def _send(self, name: str, options: object, plan: Plan) -> None:
-        self._session.send(f"{self._verb} {name}", partial(self._execute, name, options, plan))
-        self._session.app.post_message(ShowView("machines", name))
+        return paragraphs, None if plan["action"] == "none" else send
 
 
-class StartDialog(Dialog):
+class StartDialog(_PlanDialog):
     def __init__(self, session: Session, machine: Machine) -> None:
         super().__init__(session, "Start", f"Start {machine.name}?", machine)
         self._machine = machine
-        self._planner = _Planner(session, "start", self.client.plan, self.client.up, debounce=False)
+        self._plan = Fetch(session, self.client.plan)
 
     def content(self) -> tuple[list[Paragraph], OnConfirm]:
-        return self._planner.content(self._machine.name, {})
+        return self._planned(self._machine.name, {}, self.client.up)
 
 
-class LaunchDialog(Dialog):
+class LaunchDialog(_PlanDialog):
     def __init__(
         self, session: Session, values: Mapping[str, str], chosen: OfferView | None = None
     ) -> None:
@@ -74,7 +64,7 @@ class LaunchDialog(Dialog):
         fields = form(_LAUNCH_FIELDS, {"Name": name, **values})
         super().__init__(session, "Launch", "Launch a machine", fields=fields)
         self._chosen = chosen
-        self._planner = _Planner(session, "launch", self.client.plan, self.client.up)
+        self._plan = Fetch(session, self.client.plan, debounce=True)
 
     def content(self) -> tuple[list[Paragraph], OnConfirm]:
         typed = self.typed
@@ -82,15 +72,15 @@ class LaunchDialog(Dialog):
             return [Paragraph("Give it a name.")], None
         if typed["Name"] in self.session.fleet.machines:
             raise UsageError(f"There is already a machine called {typed['Name']}.")
-        paragraphs, on_confirm = self._planner.content(typed["Name"], _up_options(typed))
-        plan, chosen = self._planner.plan.value, self._chosen
+        paragraphs, on_confirm = self._planned(typed["Name"], _up_options(typed), self.client.up)
+        plan, chosen = self._plan.value, self._chosen
         if plan and chosen and any(plan["offer"].get(k) != chosen.get(k) for k in _SAME_OFFER):
             note = "! Not the row you chose, but the best match for these fields now."
             paragraphs.insert(0, Paragraph(note, styles.WARNING))
         return paragraphs, on_confirm
 
 
-class MoveDialog(Dialog):
+class MoveDialog(_PlanDialog):
     def __init__(self, session: Session, machine: Machine) -> None:
         view = machine.view
         fields = {
@@ -100,7 +90,7 @@ class MoveDialog(Dialog):
         }
         super().__init__(session, "Move", f"Move {machine.name}", machine, fields)
         self._machine = machine
-        self._planner = _Planner(session, "move", self.client.plan_move, self.client.move)
+        self._plan = Fetch(session, self.client.plan_move, debounce=True)
 
     def content(self) -> tuple[list[Paragraph], OnConfirm]:
         typed, warning = self.typed, work_at_risk(self._machine.view, "A move")
@@ -109,7 +99,7 @@ class MoveDialog(Dialog):
             return [*warning, Paragraph(f'{advice}the GPU "none" is for rescuing files.')], None
         is_anywhere = typed.get("Region", "").lower() == "any"
         options = MoveOptions(filters=filters_of(typed), cheapest=is_anywhere)
-        paragraphs, on_confirm = self._planner.content(self._machine.name, options)
+        paragraphs, on_confirm = self._planned(self._machine.name, options, self.client.move)
         return [*warning, *paragraphs], on_confirm
 
 

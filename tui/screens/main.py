@@ -66,7 +66,6 @@ class MainScreen(Screen[None]):
         self._notices = Fetch(session, session.client.notices, after=("alert",))
         self._header = Header(self._fleet)
         self._tabs = Tabs(self._views)
-        self._tabs.current = "machines"
         self._warnings = AutoHidePane("warnings")
         self._notice = AutoHidePane("notice")
         self._table = Table(self.view.model)
@@ -139,7 +138,8 @@ class MainScreen(Screen[None]):
         self._table.is_stale = not self._fleet.is_live
         if not (self._is_zoomed and shown):
             self._table.redraw()
-        self._draw_messages()
+        unread = self._session.unread
+        self._messages.show(Paragraph(it["message"], styles.event_style(it), "! ") for it in unread)
         self._draw_selection()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -179,10 +179,6 @@ class MainScreen(Screen[None]):
         has_problem = any(cloud["account"] and cloud["problem"] for cloud in clouds)
         self._overview.every_s = PROBLEM_EVERY_S if has_problem else OVERVIEW_EVERY_S
         self._header.redraw()
-
-    def _draw_messages(self) -> None:
-        unread = self._session.unread
-        self._messages.show(Paragraph(it["message"], styles.event_style(it), "! ") for it in unread)
 
     def _draw_selection(self) -> None:
         view, row, details = self.view, self.view.model.selected, self._details

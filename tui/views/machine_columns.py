@@ -49,7 +49,7 @@ def mark(machine: Machine) -> str | Cell:
 
 
 def _state(machine: Machine) -> Cell:
-    return machine.view["state"], styles.state_style(machine.view)
+    return machine.view["state"], styles.MACHINE_STATES.get(machine.view["state"], styles.CHANGING)
 
 
 def _gpu(machine: Machine) -> str:

@@ -36,7 +36,7 @@ def _content(part: Part) -> Content:
 class Tabs(Pane, can_focus=False):
     def __init__(self, names: Collection[str]) -> None:
         super().__init__()
-        self.current = ""
+        self.current = next(iter(names))
         self.count = ""
         self._names = names
         self._labels: dict[str, str] = {}

@@ -17,6 +17,7 @@ from tui.background import in_background
 from tui.paragraph import Paragraph
 from tui.widgets.lines import Pane
 
+# The demo's script is given a function that shows a caption, or returns False after a take-over.
 Story = Callable[[Callable[[str], bool]], None]
 
 

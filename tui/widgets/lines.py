@@ -1,7 +1,7 @@
 """Scrolling text that repaints only the lines that changed. Markup is never interpreted."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from textual.content import Content
 from textual.geometry import Region, Size
@@ -73,10 +73,8 @@ class Lines(ScrollView, can_focus=True, inherit_bindings=False):
 class Pane(Lines):
     """Shows paragraphs and charts, wrapped to its width."""
 
-    def __init__(self, id: str | None = None) -> None:
-        super().__init__(id)
-        self._blocks: list[Block] = []
-        self._lines: list[Content] = []
+    _blocks: Sequence[Block] = ()
+    _lines: Sequence[Content] = ()
 
     def show(self, blocks: Iterable[Block]) -> None:
         self._blocks = list(blocks)
