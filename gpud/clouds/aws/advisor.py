@@ -4,7 +4,6 @@ import logging
 import math
 import threading
 import time
-from pathlib import Path
 
 from msgspec import Struct
 
@@ -27,9 +26,9 @@ class _Known(Struct):
 
 
 class Advisor:
-    def __init__(self, connection: Connection, folder: Path) -> None:
+    def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._path = folder / "advisor.json"
+        self._path = connection.folder / "advisor.json"
         self._url = connection.settings.advisor_url
         self._lock = threading.Lock()
         self._known: _Known | None = None

@@ -38,10 +38,10 @@ class AwsCloud(Cloud):
         self._settings = settings
         command = read_sent_keys_command(settings.vm_metadata_url)
         self.traits = msgspec.structs.replace(self.traits, read_sent_keys=command)
-        self._connection = connection = Connection(settings, login)
+        self._connection = connection = Connection(settings, folder, login)
         self._firewalls = Firewalls(settings.allow_from)
-        boot_images, networks = BootImages(connection, folder), Networks(connection, folder)
-        self.pricing = prices = Prices(connection, folder, boot_images, networks)
+        boot_images, networks = BootImages(connection), Networks(connection)
+        self.pricing = prices = Prices(connection, boot_images, networks)
         self.images = self._saver = Saver(connection, boot_images)
         self.quotas = Quotas(connection)
         self.disks = instances.Disks(connection)

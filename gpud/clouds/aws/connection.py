@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import BotoCoreError, ClientError, UnknownRegionError
@@ -30,8 +31,9 @@ class Connection:
 
     _session: "LoginSession"  # made by the first `_access_key`
 
-    def __init__(self, settings: AwsSettings, login: Mapping[str, str]) -> None:
+    def __init__(self, settings: AwsSettings, folder: Path, login: Mapping[str, str]) -> None:
         self.settings = settings
+        self.folder = folder  # for cache files
         self.version = prices_version(settings, login)
         self._login = login
         self._lock = threading.RLock()

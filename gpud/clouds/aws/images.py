@@ -44,9 +44,8 @@ class BootImage(Struct, frozen=True):
 
 
 class BootImages:
-    def __init__(self, connection: Connection, folder: Path) -> None:
+    def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._folder = folder
         self._by_id: dict[str, BootImage] = {}
 
     def find(self, region: str, reference: str) -> Image:
@@ -116,7 +115,7 @@ class BootImages:
         return image
 
     def _path(self, region: str, arch: str) -> Path:
-        return self._folder / f"image-{region}-{arch}.json"
+        return self._connection.folder / f"image-{region}-{arch}.json"
 
 
 def _record(ec2: EC2Client, image_id: str) -> Record:

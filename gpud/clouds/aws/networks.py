@@ -38,10 +38,9 @@ class Network(Struct, frozen=True, kw_only=True):
 
 
 class Networks:
-    def __init__(self, connection: Connection, folder: Path) -> None:
+    def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._settings = connection.settings
-        self._folder = folder
 
     def get(self, region: str) -> Network:
         known = self.last_seen(region)
@@ -149,7 +148,7 @@ class Networks:
         return ids
 
     def _path(self, region: str) -> Path:
-        return self._folder / f"network-{region}.json"
+        return self._connection.folder / f"network-{region}.json"
 
 
 def _ids(text: str) -> list[str]:

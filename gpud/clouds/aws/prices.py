@@ -40,19 +40,15 @@ class Reading(Struct):
 
 
 class Prices:
-    def __init__(
-        self, connection: Connection, folder: Path, images: BootImages, networks: Networks
-    ) -> None:
+    def __init__(self, connection: Connection, images: BootImages, networks: Networks) -> None:
         self._connection = connection
-        self._folder = folder
-        self._version = connection.version
         self._images = images
         self._networks = networks
-        self._advisor = Advisor(connection, folder)
+        self._advisor = Advisor(connection)
         self._readers = ThreadPoolExecutor(_READERS, "aws-prices")
 
     def prices_version(self) -> str:
-        return self._version
+        return self._connection.version
 
     def offers(self, region: str) -> list[Offer]:
         self._advisor.refresh()
@@ -93,7 +89,7 @@ class Prices:
         except CloudError as error:
             log.warning("Keeping the last known on-demand prices for %s. %s", region, error)
             failure = error
-        remember(self._path(region), _Known(self._version, zones, on_demand))
+        remember(self._path(region), _Known(self._connection.version, zones, on_demand))
         offers = list(aws.offers(region, types, zones, spot, on_demand))
         priced = {(offer.instance_type, offer.market) for offer in offers}
         unpriced = [
@@ -108,8 +104,8 @@ class Prices:
         """Reprices in one call, by trusting the zones that sold the type at the last full read."""
         name, now = offer.instance_type, time.time()
         known = recall(self._path(offer.region), _Known)
-        zones = known.zones.get(name, []) if known and known.version == self._version else []
-        zones = zones or [offer.zone]
+        by_type = known.zones if known and known.version == self._connection.version else {}
+        zones = by_type.get(name) or [offer.zone]
         if offer.market == "spot":
             with self._connection.ec2(offer.region) as ec2:
                 prices = aws.spot_prices(ec2, [name], now).get(name, {})
@@ -132,4 +128,4 @@ class Prices:
         ]
 
     def _path(self, region: str) -> Path:
-        return self._folder / f"prices-{region}.json"
+        return self._connection.folder / f"prices-{region}.json"

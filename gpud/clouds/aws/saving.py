@@ -68,11 +68,9 @@ class Saver:
                 return image
             if not image.ready:
                 raise Throttled(f"The image {image.id} is not ready to be copied yet.")
-            if image.id.startswith("snap-"):
-                copy = self._snapshot(ec2, tags, begin)
-            elif made := _made(ec2, name, tags):
-                copy = made
-            else:
+            is_snapshot = image.id.startswith("snap-")
+            copy = self._snapshot(ec2, tags, begin) if is_snapshot else _made(ec2, name, tags)
+            if copy is None:
                 reply = ec2.copy_image(
                     ClientToken=tags.token,
                     Name=name,

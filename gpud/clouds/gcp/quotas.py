@@ -18,7 +18,7 @@ from gpud.clouds.shared_fetch import SharedFetch
 from gpud.clouds.tags import Tags
 from pricing.gcp_shapes import ACCELERATORS, Accelerator, recipe_for
 from pricing.offers import Offer
-from pricing.quotas import Need, Quota
+from pricing.quotas import Need, Quota, amount_in
 
 Value = TypeVar("Value")
 
@@ -207,14 +207,9 @@ def _limit_in(info: QuotaInfo | None, quota_id: str, region: str) -> float | Non
 
 def _with_holders(quota: Quota, held: list[tuple[str, float]]) -> Quota:
     """Adds the instances that use a quota, as Cloud Quotas reports only limits."""
-    return replace(
-        quota,
-        used=max(quota.used, sum(amount for _, amount in held)),
-        holders=tuple(
-            f"{name}: {amount:g} {quota.unit if amount != 1 else quota.unit[:-1]}"
-            for name, amount in held
-        ),
-    )
+    used = max(quota.used, sum(amount for _, amount in held))
+    holders = tuple(f"{name}: {amount_in(quota.unit, amount)}" for name, amount in held)
+    return replace(quota, used=used, holders=holders)
 
 
 def _own_id(accelerator: Accelerator) -> str:

@@ -3,7 +3,8 @@
 import os
 import socket
 
-from gpud.clouds.interface import Finding
+from gpud.clouds.findings import Verdict
+from gpud.clouds.interface import Finding, Topic
 from gpud.clouds.sandbox.disk import DRIVER_VERSION
 from gpud.clouds.sandbox.state import State
 
@@ -21,31 +22,21 @@ def folder_objection(state: State) -> str | None:
 
 def run_checks(state: State) -> list[Finding]:
     objection = folder_objection(state)
-    return [
-        Finding(
-            topic="permissions",
-            is_fine=objection is None,
-            detail=objection or f"VMs are kept in {state.folder}.",
-            fix=objection and FOLDER_FIX,
-        ),
-        _network(),
-        Finding(
-            topic="image",
-            is_fine=True,
-            detail=f"The default image is built in, with a simulated driver {DRIVER_VERSION}.",
-        ),
-        Finding(topic="self-stop", is_fine=True, detail="A VM stops by ending its own process."),
-    ]
+    kept = Verdict(True, f"VMs are kept in {state.folder}.")
+    image = f"The default image is built in, with a simulated driver {DRIVER_VERSION}."
+    verdicts: dict[Topic, Verdict] = {
+        "permissions": Verdict(False, objection, FOLDER_FIX) if objection else kept,
+        "network": _network(),
+        "image": Verdict(True, image),
+        "self-stop": Verdict(True, "A VM stops by ending its own process."),
+    }
+    return [Finding(topic=topic, **verdict._asdict()) for topic, verdict in verdicts.items()]
 
 
-def _network() -> Finding:
+def _network() -> Verdict:
     try:
         socket.create_server(("127.0.0.1", 0)).close()
     except OSError as error:
-        return Finding(
-            topic="network",
-            is_fine=False,
-            detail=f"A VM could not listen on 127.0.0.1: {error.strerror}.",
-            fix="Let programs listen on the loopback interface.",
-        )
-    return Finding(topic="network", is_fine=True, detail="VMs can listen on 127.0.0.1.")
+        fix = "Let programs listen on the loopback interface."
+        return Verdict(False, f"A VM could not listen on 127.0.0.1: {error.strerror}.", fix)
+    return Verdict(True, "VMs can listen on 127.0.0.1.")

@@ -19,23 +19,21 @@ def read_quotas(state: State, region: str) -> list[Quota]:
     conditions = read_conditions(state)
     with_gpus = [vm for vm in state.all(VmRecord) if vm.region == region and vm.offer.gpu]
     running = [vm for vm in with_gpus if power.is_on(state, vm)]
-    quotas = []
-    for market in get_args(Market):
-        holders = [vm for vm in running if vm.offer.market == market]
-        held = [(vm.machine, _gpus(vm.offer)) for vm in holders]
-        quotas.append(
-            Quota(
-                cloud=NAME,
-                region=region,
-                id=market,
-                name=f"{market} GPUs",
-                unit="GPUs",
-                limit=conditions.gpu_limit(region, market),
-                used=sum(count for _, count in held),
-                holders=tuple(f"{name}: {amount_in('GPUs', n)}" for name, n in sorted(held)),
-            )
+
+    def quota(market: Market) -> Quota:
+        held = sorted((vm.machine, _gpus(vm.offer)) for vm in running if vm.offer.market == market)
+        return Quota(
+            cloud=NAME,
+            region=region,
+            id=market,
+            name=f"{market} GPUs",
+            unit="GPUs",
+            limit=conditions.gpu_limit(region, market),
+            used=sum(count for _, count in held),
+            holders=tuple(f"{name}: {amount_in('GPUs', count)}" for name, count in held),
         )
-    return quotas
+
+    return [quota(market) for market in get_args(Market)]
 
 
 def needs(offer: Offer, quotas: Sequence[Quota]) -> list[Need]:
