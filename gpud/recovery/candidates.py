@@ -18,7 +18,7 @@ from gpud.machines.model import ADOPTED_PREFIX, Adoption, Launch, Machine, Place
 from gpud.machines.planning import LONGEST_NAME, check_name
 from gpud.machines.services import Services
 from gpud.machines.steps.drift import find_offer, needs_of, unpriced_offer
-from gpud.recovery.survey import open_survey, unmanaged_vms
+from gpud.recovery.survey import open_survey
 from gpud.runtime.methods import Login
 from gpud.settings.policies import LONGEST_TEXT, Value
 from pricing.offers import Fees, Offer
@@ -64,7 +64,7 @@ async def _find_vm(
     async def read(name: str) -> list[tuple[Place, UnmanagedVm]]:
         survey = await open_survey(services, name, login)
         regions = [region] if region and survey.account else survey.regions
-        found = await unmanaged_vms(services, survey, regions, owner)
+        found = await survey.unmanaged_vms(regions, owner)
         problems.extend(filter(None, [survey.problem]))
         return [(survey.place(each.region), each) for each in found]
 

@@ -16,7 +16,7 @@ from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.recovery.rebuild import ResourceGroup, groups_in
 from gpud.recovery.records import Records
-from gpud.recovery.survey import Survey, open_survey, read_resources
+from gpud.recovery.survey import Survey, open_survey
 from gpud.runtime.backoff import backoff_s
 from gpud.runtime.leader import UNKNOWN_LEADER
 from gpud.runtime.methods import Login
@@ -202,7 +202,7 @@ class Finder:
                 if (cloud, await services.accounts.identify(cloud, login)) in state.read:
                     return None
         survey = await open_survey(services, cloud, login, self.records.places())
-        groups = groups_in(await read_resources(services, survey, state.owner))
+        groups = groups_in(await survey.read_resources(state.owner))
         if state is not self._state:
             return None
         groups = self._judge_unclaimed(groups, cloud, is_asked=why == "asked")

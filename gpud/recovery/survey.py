@@ -12,6 +12,7 @@ from gpud.clouds.interface import Cloud, Instance, Resource, Traits, UnmanagedVm
 from gpud.machines.model import Place
 from gpud.machines.services import Services
 from gpud.offers.cache import is_allowed
+from gpud.runtime.accounts import Accounts
 
 REGIONS_AT_ONCE = 6  # This is half of a cloud's threads, so that the rest can serve its machines.
 
@@ -19,6 +20,7 @@ T = TypeVar("T")
 
 
 class Survey(Struct, kw_only=True):
+    accounts: Accounts
     cloud: str
     account: str = ""  # This is empty if the login failed.
     traits: Traits | None = None
@@ -38,6 +40,35 @@ class Survey(Struct, kw_only=True):
         where = " ".join([self.cloud, ", ".join(regions[:5])]).strip()
         return f"{where} cannot be read: {self.unread[regions[0]].rstrip('.')}."
 
+    async def read_resources(self, owner: str) -> "Survey":
+        resources = await self._list(self.regions, lambda c, region: c.resources(region, owner))
+        with_vms = sorted({each.region for each in resources if each.kind in ("instance", "disk")})
+        instances = await self._list(with_vms, lambda c, region: c.instances(region, owner))
+        self.instances = [each for each in instances if each.state != "gone"]
+        self.resources = [each for each in resources if each.region not in self.unread]
+        return self
+
+    async def unmanaged_vms(self, regions: list[str], owner: str) -> list[UnmanagedVm]:
+        def listing(cloud: Cloud, region: str) -> list[UnmanagedVm]:
+            return cloud.adoption.unmanaged_vms(region, owner) if cloud.adoption else []
+
+        return await self._list(regions, listing)
+
+    async def _list(self, regions: list[str], listing: Callable[[Cloud, str], list[T]]) -> list[T]:
+        """Joins one listing from all the regions, and notes those that fail."""
+        turns = asyncio.Semaphore(REGIONS_AT_ONCE)
+
+        async def read(region: str) -> list[T]:
+            try:
+                async with turns:
+                    place = self.place(region)
+                    return await self.accounts.call_in(place, lambda cloud: listing(cloud, region))
+            except CloudError as error:
+                self.unread[region] = str(error)
+                return []
+
+        return [each for listed in await asyncio.gather(*map(read, regions)) for each in listed]
+
 
 async def open_survey(
     services: Services,
@@ -47,7 +78,8 @@ async def open_survey(
     account: str | None = None,
 ) -> Survey:
     """Finds the regions to read, in the given account or else in the login's."""
-    survey, table = Survey(cloud=cloud), services.settings().clouds.table(cloud)
+    survey = Survey(accounts=services.accounts, cloud=cloud)
+    table = services.settings().clouds.table(cloud)
     try:
         survey.account = account or await services.accounts.identify(cloud, login)
         opened = await services.accounts.of(cloud, survey.account)
@@ -58,47 +90,4 @@ async def open_survey(
         return survey
     used = {each.region for each in in_use if replace(each, region="") == survey.place("")}
     survey.regions = sorted(used | {region for region in regions if is_allowed(region, table)})
-    return survey
-
-
-async def in_each_region(
-    services: Services,
-    survey: Survey,
-    regions: Iterable[str],
-    listing: Callable[[Cloud, str], list[T]],
-) -> list[T]:
-    """Joins one listing from all the regions, and notes those that fail in the survey."""
-    turns = asyncio.Semaphore(REGIONS_AT_ONCE)
-
-    async def read(region: str) -> list[T]:
-        try:
-            async with turns:
-                place = survey.place(region)
-                return await services.accounts.call_in(place, lambda cloud: listing(cloud, region))
-        except CloudError as error:
-            survey.unread[region] = str(error)
-            return []
-
-    return [each for listed in await asyncio.gather(*map(read, regions)) for each in listed]
-
-
-async def unmanaged_vms(
-    services: Services, survey: Survey, regions: Iterable[str], owner: str
-) -> list[UnmanagedVm]:
-    def listing(cloud: Cloud, region: str) -> list[UnmanagedVm]:
-        return cloud.adoption.unmanaged_vms(region, owner) if cloud.adoption else []
-
-    return await in_each_region(services, survey, regions, listing)
-
-
-async def read_resources(services: Services, survey: Survey, owner: str) -> Survey:
-    resources = await in_each_region(
-        services, survey, survey.regions, lambda cloud, region: cloud.resources(region, owner)
-    )
-    with_vms = sorted({each.region for each in resources if each.kind in ("instance", "disk")})
-    instances = await in_each_region(
-        services, survey, with_vms, lambda cloud, region: cloud.instances(region, owner)
-    )
-    survey.instances = [each for each in instances if each.state != "gone"]
-    survey.resources = [each for each in resources if each.region not in survey.unread]
     return survey

@@ -17,7 +17,7 @@ from gpud.machines.steps.drift import find_offer, unpriced_offer
 from gpud.providers import providers
 from gpud.recovery.finder import Finder
 from gpud.recovery.leftovers import HOLDS_WORK, leftovers_in, monthly_cost
-from gpud.recovery.survey import Survey, open_survey, read_resources, unmanaged_vms
+from gpud.recovery.survey import Survey, open_survey
 from gpud.runtime.methods import Login
 from gpud.util.wording import dollars, printable
 from pricing.offers import HOURS_PER_MONTH
@@ -78,7 +78,7 @@ class Sweeper:
             if not unfinished or services.clock() > deadline:
                 break
             await asyncio.sleep(max(each.traits.poll_s for each in unfinished if each.traits))
-            surveys = [await read_resources(services, x, self._finder.owner) for x in unfinished]
+            surveys = [await x.read_resources(self._finder.owner) for x in unfinished]
         deleted = [key for key, why in outcome.items() if why is None]
         if deleted:
             services.announce(Event("removed", f"swept away: {', '.join(deleted)}"))
@@ -127,7 +127,7 @@ class Sweeper:
             others = {each.account for each in places if each.cloud == cloud} - {own.account}
             opened = [await open_survey(services, cloud, login, places, each) for each in others]
             opened += [own] if own.account or not others else []
-            return [await read_resources(services, each, owner) for each in opened]
+            return [await each.read_resources(owner) for each in opened]
 
         surveys = [each for some in await asyncio.gather(*map(read, clouds)) for each in some]
         await finder.record_missed(surveys)
@@ -184,7 +184,7 @@ class Sweeper:
 
     async def _unmanaged_vms(self, survey: Survey) -> list[api.StrangerView]:
         regions = [region for region in survey.regions if region not in survey.unread]
-        found = await unmanaged_vms(self._services, survey, regions, self._finder.owner or "-")
+        found = await survey.unmanaged_vms(regions, self._finder.owner or "-")
         billed = [each for each in found if each.has_gpu and each.state != "stopped"]
         prices = [await self._price(survey, each) for each in billed]
         return [
