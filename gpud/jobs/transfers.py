@@ -15,7 +15,8 @@ from msgspec import Struct
 from gpud.jobs.folder import JobFolder
 from gpud.jobs.model import Job, Transfer
 from gpud.machines.handle import MachineHandle
-from gpud.machines.other_files import DATA_ON_MACHINE, TransferFailed, fetch_command
+from gpud.machines.inventory_text import fetch_command
+from gpud.machines.other_files import DATA_ON_MACHINE, TransferFailed
 from gpud.machines.sync_process import NO_GIT_HOOKS, left_out
 from gpud.sync.model import Options, Report
 from gpud.util.wording import printable, some_names

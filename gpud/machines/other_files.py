@@ -1,14 +1,12 @@
-"""Downloads and describes the files that a machine holds beyond a job's outputs."""
+"""Downloads the files that a machine holds beyond a job's outputs."""
 
 import asyncio
-import posixpath
-import shlex
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from gpud.errors import GpudError
 from gpud.machines.handle import MachineHandle
-from gpud.remote.inventory_messages import Files, Inventory
+from gpud.remote.inventory_messages import Inventory
 from gpud.util.wording import counted, data_size, printable
 
 DATA_ON_MACHINE = "gpud-jobs/data"
@@ -69,21 +67,3 @@ def _describe(folder: Path) -> str | None:
     total = f"{counted(len(sizes), 'other file')} ({data_size(sum(sizes.values()))})"
     verb = "was" if len(sizes) == 1 else "were"
     return printable(f"{total} {verb} brought to {folder}: {names}{more}.")
-
-
-def describe_files(files: Files) -> str:
-    names = ", ".join(f"{path} ({data_size(size)})" for path, size in files.largest)
-    more = f" and {files.count - len(files.largest):,} more" * (files.count > len(files.largest))
-    return printable(f"{counted(files.count, 'file')} ({data_size(files.bytes)}): {names}{more}")
-
-
-def how_to_fetch(name: str, files: Files) -> str:
-    commands = (fetch_command(name, x, posixpath.join(name, x.lstrip("/"))) for x in files.places)
-    rest = files.place_count - len(files.places)
-    more = f", and likewise for {counted(rest, 'smaller folder')}" * (rest > 0)
-    return printable(f"To fetch them: `{'; '.join(commands)}`{more}.")
-
-
-def fetch_command(machine: str, path: str, to: str) -> str:
-    """The command leaves no file out, as the disk may be deleted next."""
-    return shlex.join(["gpud", "sync", "--no-ignore-files", f"{machine}:{path}", to])

@@ -7,7 +7,7 @@ from gpud.machines.handle import MachineHandle
 from gpud.machines.health import describe_link_error
 from gpud.machines.model import Machine, StartRequest, price_ceiling
 from gpud.machines.observed import Observed, Step
-from gpud.machines.other_files import describe_files
+from gpud.machines.inventory_text import describe_files
 from gpud.machines.planning import Proposal
 from gpud.machines.rates import billing_per_hour, kept_per_month
 from gpud.machines.services import Services

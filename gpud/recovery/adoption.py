@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import math
-import secrets
 import shlex
 import uuid
 from collections import defaultdict
@@ -22,6 +21,7 @@ from gpud.machines.links import route_to
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.steps.cleanup import drop_record
 from gpud.recovery.candidates import Candidate
+from gpud.recovery.duplicates import identify
 from gpud.remote.command import LockedOut
 from gpud.remote.connection import Target
 from gpud.remote.keys import ANY_GPUD_KEY, add_key_command, remove_keys_command
@@ -74,7 +74,7 @@ class Adopter:
             raise GpudError(f"{machine.name} is not being adopted.")
         stages.pin_host_keys(handle, host_keys)
         async with self._locks[machine.id], self._adopting:
-            same_as, is_clone = await self._identify(handle)
+            same_as, is_clone = await identify(handle, self._reconciler.everything(), self.as_root)
             if same_as:
                 raise UsageError(_already_ours(same_as))
             await self._install(handle, is_clone)
@@ -154,7 +154,7 @@ class Adopter:
     async def _uninstall(self, handle: MachineHandle, was_guarded: bool) -> None:
         """Removes the guard and the login keys, unless another machine is the same VM."""
         async with self._adopting:
-            same_as, _ = await self._identify(handle)
+            same_as, _ = await identify(handle, self._reconciler.everything(), self.as_root)
             if same_as is None:
                 await self.as_root(handle, adopted_boot.RELEASE)
         if same_as and not await self._has_own_home(handle, same_as):
@@ -162,31 +162,6 @@ class Adopter:
         # After a refused adoption, other gpud keys may belong to the VM's real owner.
         keys = ANY_GPUD_KEY if was_guarded else self._services.public_key
         await self._run(handle, remove_keys_command(keys))
-
-    async def _identify(self, candidate: MachineHandle) -> tuple[MachineHandle | None, bool]:
-        """Returns the machine that the VM is, and whether it is a clone with another's guard on it.
-
-        Addresses, host keys and machine ids cannot tell: one VM has many addresses, and the clones
-        of an image share the rest. So the VM is asked whose guard it has, and a file that is then
-        put on that machine either shows up on the VM or does not.
-        """
-        machines = self._reconciler.everything()
-        said = await self.as_root(candidate, adopted_boot.IDENTIFY)
-        is_clone = adopted_boot.OTHER_HARDWARE in said.splitlines()
-        for other in machines:
-            instance = other.machine.instance
-            if other is candidate or not (instance and instance.tags.token in said):
-                continue
-            with contextlib.suppress(GpudError):  # Then only different hardware shows a clone.
-                is_clone = not await self._share_files(other, candidate)
-            if not is_clone:
-                return other, False
-        return None, is_clone
-
-    async def _share_files(self, first: MachineHandle, second: MachineHandle) -> bool:
-        run, name = '"$GPUD_ROOT/run/gpud"', f"mark-{secrets.token_hex(8)}"
-        await self.as_root(first, f"mkdir -p {run} && rm -f {run}/mark-* && : >{run}/{name}")
-        return name in await self.as_root(second, f"ls {run} 2>/dev/null; exit 0")
 
     async def _has_own_home(self, handle: MachineHandle, other: MachineHandle) -> bool:
         """Whether the two logins on one VM have separate authorized_keys files."""

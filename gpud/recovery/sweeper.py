@@ -10,7 +10,7 @@ from gpud.clouds.interface import Instance, Resource, UnmanagedVm
 from gpud.errors import GpudError
 from gpud.machines import evidence, gc
 from gpud.machines.model import Event
-from gpud.machines.other_files import describe_files
+from gpud.machines.inventory_text import describe_files
 from gpud.machines.rates import kept_per_month
 from gpud.machines.services import Services
 from gpud.machines.steps.drift import find_offer, unpriced_offer
