@@ -4,12 +4,8 @@ import json
 from datetime import UTC, datetime
 from pathlib import Path
 
-import pytest
-
 from tests.emulators.aws.conditions import KEY_DENIED, VOLUME_LIMIT
 from tests.support.waiting import eventually
-
-pytestmark = pytest.mark.slow
 
 POLICY = Path(__file__).parents[2] / "docs/permissions/aws.json"
 

@@ -6,7 +6,7 @@ from tests.emulators.azure.access import CONTRIBUTOR, OWNER
 from tests.support.clouds import gpud_on
 from tests.support.waiting import eventually
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
+pytestmark = pytest.mark.timeout(400)
 
 UP = ("up", "lab", "--gpu", "T4", "--yes")
 ONE_REGION = 'regions = ["eastus"]\n'

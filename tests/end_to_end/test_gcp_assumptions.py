@@ -7,7 +7,7 @@ import pytest
 from tests.support.clouds import gpud_on
 from tests.support.waiting import eventually
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.timeout(300)
 
 
 @pytest.fixture

@@ -60,7 +60,6 @@ def check_the_end(cloud, project, word=""):
     assert [each for each in files if b"hush-hush" in each.read_bytes()] == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["aws", "azure", "gcp"])
 def test_a_job_that_is_preempted_twice_finishes_and_leaves_nothing(tmp_path, project, name):
     with gpud_on(tmp_path, name) as (cloud,):
@@ -108,7 +107,6 @@ def test_run_passes_on_log_and_status_and_overwrites_no_result(tmp_path, project
     assert results == {"notes.txt": "later\n", "notes.before-job-1.txt": "earlier"}
 
 
-@pytest.mark.slow
 def test_a_job_that_powers_its_machine_off_runs_once_and_its_output_is_pulled(tmp_path, project):
     script = "echo ran >> best; ln -s ../best out/best; mkdir out/.git; sudo poweroff; sleep 60"
     with gpud_on(tmp_path, "sandbox") as (cloud,):
@@ -119,7 +117,6 @@ def test_a_job_that_powers_its_machine_off_runs_once_and_its_output_is_pulled(tm
     assert (project / "out" / "best").read_text() == "ran\n"
 
 
-@pytest.mark.slow
 def test_whatever_a_job_writes_is_pulled_brought_home_or_kept(tmp_path, project):
     script = (
         "echo 1 > a/one; echo 2 > b/two; echo model > model.pt; echo more > data/features.bin;"
@@ -160,7 +157,6 @@ def test_whatever_a_job_writes_is_pulled_brought_home_or_kept(tmp_path, project)
         assert "work/big" in gpud("rm", "job-2", "--yes").stderr
 
 
-@pytest.mark.slow
 def test_a_large_folder_in_a_cache_that_an_output_links_to_keeps_the_disk(tmp_path, project):
     script = "mkdir -p ~/.cache/m; truncate -s 30G ~/.cache/m/big; ln -s ~/.cache/m res/model"
     with gpud_on(tmp_path, "sandbox") as (cloud,):
@@ -170,7 +166,6 @@ def test_a_large_folder_in_a_cache_that_an_output_links_to_keeps_the_disk(tmp_pa
         assert "Only job-1 has 1 file" in said and ".cache/m/big" in said
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("on", [(), ("--on", "lab")])
 def test_rm_discards_nothing_once_someone_has_been_on_the_machine(tmp_path, project, on):
     run = ("run", *on, "--rm", "--output", "out", "-y")
@@ -195,7 +190,6 @@ def test_rm_discards_nothing_once_someone_has_been_on_the_machine(tmp_path, proj
         assert [x.read_text() for x in tmp_path.rglob("work/notes")] == ["mine\n"]
 
 
-@pytest.mark.slow
 def test_what_a_job_adds_to_its_data_is_there_for_the_next(tmp_path, project):
     (project / "data" / "old").write_text("dropped at the source")
     with gpud_on(tmp_path, "sandbox") as (cloud,):
@@ -215,7 +209,6 @@ def test_what_a_job_adds_to_its_data_is_there_for_the_next(tmp_path, project):
         assert "is kept as" in said and "data/next.gpud-kept-" in said and "lacks pipe" in said
 
 
-@pytest.mark.slow
 def test_twenty_jobs_on_a_pool_of_three_each_run_once_and_none_is_left(tmp_path, project):
     tally, sizes, is_over = tmp_path / "tally", set(), threading.Event()
     with gpud_on(tmp_path, "sandbox") as (cloud,):

@@ -63,7 +63,6 @@ def test_scenario_22_a_preemption_runs_the_hook_and_up_brings_the_machine_back(c
     assert cloud.running() == [True]
 
 
-@pytest.mark.slow
 def test_one_up_fails_over_from_one_cloud_to_another(tmp_path):
     with gpud_on(tmp_path, "aws", "azure", "gcp") as clouds:
         gpud = clouds[0].gpud

@@ -18,7 +18,7 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(300)
 
-EMULATED = [pytest.param(name, marks=pytest.mark.slow) for name in ("aws", "azure", "gcp")]
+EMULATED = ["aws", "azure", "gcp"]
 
 
 def add_stranger(cloud, name):
@@ -145,7 +145,6 @@ def test_damage_that_shows_only_on_reading_is_mended_by_the_running_daemon(gpud)
     assert "damaged" in gpud.client.notices()[0]
 
 
-@pytest.mark.slow
 def test_one_vm_is_adopted_once_under_any_spelling_and_its_clone_is_another(gpud, tmp_path):
     key = asyncssh.generate_private_key("ssh-ed25519")
     key.write_private_key(key_file := tmp_path / "key")

@@ -4,8 +4,6 @@ import os
 import shlex
 import sys
 
-import pytest
-
 from tests.support.needs import program
 from tests.support.relay import RELAY
 from tests.support.waiting import eventually
@@ -29,7 +27,6 @@ def resolved(laptop, host):
     return dict(line.split(" ", 1) for line in lines)
 
 
-@pytest.mark.slow
 def test_scenario_26_ten_restarts_leave_one_right_entry_and_the_users_own_hosts_unchanged(laptop):
     gpud = laptop.gpud
     laptop.ssh_config.write_bytes(OWN)
