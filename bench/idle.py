@@ -15,7 +15,7 @@ from gpud.policy.replay.recordings import from_log
 from gpud.policy.replay.stops import replay
 from gpud.settings import IdleWaits
 from gpud.vm.common.waits import Waits
-from gpud.vm.guard.activity.rule import Count, Sample, judge
+from gpud.vm.guard.activity.rule import Count, Sample, decide_idle_stop
 from tests.support.needs import REFERENCE_DATA
 from tests.vm.guard.contained import Vm
 from tests.vm.guard.situations import JOBS_THAT_END, SITUATIONS, gpu_count, paced
@@ -127,7 +127,7 @@ def _guard_stop_s(timeline):
     count = Count.begin(0)
     waits = Waits(POLICY.finished_s, POLICY.attended_s, POLICY.holding_s, POLICY.unknown_s)
     for step, observed in enumerate(timeline, 1):
-        count, verdict = judge(count, observed.sample, waits, step * STEP_S)
+        count, verdict = decide_idle_stop(count, observed.sample, waits, step * STEP_S)
         if verdict.is_due:
             return step * STEP_S
     return len(timeline) * STEP_S

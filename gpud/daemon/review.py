@@ -44,10 +44,10 @@ class Review:
             try:
                 # A recovered machine has only a stand-in policy, which must not be acted on.
                 if handle.machine.is_policy_unknown:
-                    self._enforcer.enforce(handle, shared)
+                    self._enforcer.enforce_budgets(handle, shared)
                     continue
                 self.policies.follow_settings(handle)
-                self._enforcer.enforce(handle, shared)
+                self._enforcer.enforce_budgets(handle, shared)
                 self.policies.start_on_schedule(handle)
                 self.policies.park_on_time(handle)
                 self._image_saves.review_machine(handle)

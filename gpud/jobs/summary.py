@@ -4,8 +4,8 @@ from gpud.jobs.active_job import JobServices
 from gpud.jobs.model import Job
 from gpud.jobs.transfers import output_path, working_path
 from gpud.machines.handle import MachineHandle
-from gpud.machines.model import Machine
 from gpud.machines.inventory_text import describe_files, fetch_command, how_to_fetch
+from gpud.machines.model import Machine
 from gpud.machines.rates import kept_per_month, parked_per_month
 from gpud.util.durations import format_duration
 from gpud.util.wording import printable

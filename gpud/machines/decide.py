@@ -93,7 +93,7 @@ def _steps(machine: Machine, observed: Observed, now: float) -> _Due:
     if machine.request and set(machine.cleanup.places) & set(machine.cleanup.lost_launches):
         yield Step.CLEAN_UP, _NOW
     if machine.request:
-        yield from _bring_up(machine, machine.request, observed, now)
+        yield from _start_steps(machine, machine.request, observed, now)
     elif machine.wants_park and machine.disk and not machine.instance:
         yield _after_cleanup(machine, machine.disk, Step.PARK), _NOW
     # Cleanup waits for a failover to finish, so that a full zone costs one call.
@@ -146,7 +146,7 @@ def _for_instance(machine: Machine, instance: Instance, observed: Observed, now:
             return
     if stop:
         has_link = bool(machine.launch.host_keys) and instance.state != "halted"
-        yield from _bring_down(stop, observed, has_link, now)
+        yield from _stop_steps(stop, observed, has_link, now)
     if instance.state != "running":
         return
     if not machine.launch.host_keys and (machine.adoption is None or machine.adoption.is_guarded):
@@ -186,7 +186,7 @@ def _may_pull(machine: Machine) -> bool:
     return not (stop.accepted_at or stop.force or stop.idle) if stop else not machine.request
 
 
-def _bring_down(stop: StopRequest, observed: Observed, has_link: bool, now: float) -> _Due:
+def _stop_steps(stop: StopRequest, observed: Observed, has_link: bool, now: float) -> _Due:
     report, is_old = observed.live_report, _is_old(stop, observed, now)
     if is_old and not observed.is_fresh:
         return
@@ -198,7 +198,7 @@ def _bring_down(stop: StopRequest, observed: Observed, has_link: bool, now: floa
     yield Step.STOP, due_at
 
 
-def _bring_up(machine: Machine, request: StartRequest, observed: Observed, now: float) -> _Due:
+def _start_steps(machine: Machine, request: StartRequest, observed: Observed, now: float) -> _Due:
     if request.accepted:
         yield from _get_ready(machine, request, observed)
         return

@@ -6,9 +6,9 @@ import contextlib
 from gpud.errors import GpudError
 from gpud.machines import evidence, intents, other_files
 from gpud.machines.handle import MachineHandle
+from gpud.machines.inventory_text import describe_files, how_to_fetch
 from gpud.machines.managed import is_in_use, may_be_in_use, park_when_unused, readiness_of
 from gpud.machines.model import Disposal, Event
-from gpud.machines.inventory_text import describe_files, how_to_fetch
 from gpud.machines.other_files import Fetch, TransferFailed
 from gpud.policy.stop_reasons import StopReason
 from gpud.remote.inventory_messages import Inventory

@@ -1,4 +1,4 @@
-"""The one gate for deleting a disk or a snapshot that nobody has asked to delete.
+"""The one gate for deleting, unasked, a disk or snapshot that may hold the only copy of work.
 
 That nobody was seen using a machine proves nothing, as the daemon may have been off and the
 database may be old. The evidence is what the machine itself says of its files in its last boot.

@@ -1,4 +1,4 @@
-"""Garbage collection: decides which of a machine's resources may be deleted, and in what order.
+"""Garbage collection: decides which of a machine's resources are leftovers, and which go first.
 
 Unless the machine is being removed, a resource goes only if its token was discarded or retired.
 """
@@ -81,8 +81,10 @@ def schedule_cleanup(machine: Machine, place: Place) -> None:
         machine.cleanup.places.append(place)
 
 
-def garbage_in(machine: Machine, place: Place, resources: list[Resource]) -> list[Resource]:
-    return [each for each in resources if _is_garbage(machine, place, each)]
+def leftovers_to_delete(
+    machine: Machine, place: Place, resources: list[Resource]
+) -> list[Resource]:
+    return [each for each in resources if _is_leftover(machine, place, each)]
 
 
 def compute_of(machine: Machine, token: str, resources: list[Resource]) -> list[Resource]:
@@ -100,7 +102,7 @@ def _belongs_to(machine: Machine, resource: Resource) -> bool:
     return (resource.tags.owner, resource.tags.machine_id) == (machine.owner, machine.id)
 
 
-def _is_garbage(machine: Machine, place: Place, resource: Resource) -> bool:
+def _is_leftover(machine: Machine, place: Place, resource: Resource) -> bool:
     if machine.adoption or not _belongs_to(machine, resource):
         return False
     if machine.removing:

@@ -203,7 +203,7 @@ def set_policy(
 
 
 def ask_removal(handle: MachineHandle, is_unasked: bool = False) -> None:
-    """Only `evidence` may remove a machine that no person has asked to remove."""
+    """Unless a person asked, only `evidence` may remove a machine that can hold work."""
     machine = handle.machine
     handle.services.accounts.leadership.require()
     if machine.adoption:

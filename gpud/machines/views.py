@@ -5,9 +5,9 @@ from gpud.images.model import SavedImage
 from gpud.machines.decide import gpu_problem
 from gpud.machines.handle import MachineHandle
 from gpud.machines.health import describe_link_error
+from gpud.machines.inventory_text import describe_files
 from gpud.machines.model import Machine, StartRequest, price_ceiling
 from gpud.machines.observed import Observed, Step
-from gpud.machines.inventory_text import describe_files
 from gpud.machines.planning import Proposal
 from gpud.machines.rates import billing_per_hour, kept_per_month
 from gpud.machines.services import Services

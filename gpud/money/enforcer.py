@@ -26,7 +26,7 @@ class BudgetEnforcer:
         for times in (self._spent_since, self._reminded_at):
             times.update({key: correction.of(at) for key, at in times.items()})
 
-    def enforce(self, handle: MachineHandle, shared: list[BudgetStatus]) -> None:
+    def enforce_budgets(self, handle: MachineHandle, shared: list[BudgetStatus]) -> None:
         machine, now = handle.machine, self._services.clock()
         own = self.budgets.own(machine)
         self.warn_of(own)

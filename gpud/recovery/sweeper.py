@@ -9,8 +9,8 @@ from gpud.clouds.errors import CloudError, Throttled
 from gpud.clouds.interface import Instance, Resource, UnmanagedVm
 from gpud.errors import GpudError
 from gpud.machines import evidence, gc
-from gpud.machines.model import Event
 from gpud.machines.inventory_text import describe_files
+from gpud.machines.model import Event
 from gpud.machines.rates import kept_per_month
 from gpud.machines.services import Services
 from gpud.machines.steps.drift import find_offer, unpriced_offer

@@ -4,7 +4,7 @@ import pytest
 
 from gpud.machines.decide import Wait, next_step
 from gpud.machines.evidence import is_stop_after_listing
-from gpud.machines.gc import first_to_go, garbage_in
+from gpud.machines.gc import first_to_go, leftovers_to_delete
 from gpud.machines.observe import apply_listing
 from gpud.machines.observed import Step
 from tests.machines.records import (
@@ -278,7 +278,7 @@ DELETIONS = {
 @table(("case", "place", "kinds"), DELETIONS)
 def test_what_may_be_deleted(case, place, kinds):
     others = [resource(x, **whose) for x in KINDS for whose in ({"owner": "bo"}, {"machine": "m2"})]
-    found = garbage_in(case.machine, place, [*map(resource, KINDS), *others])
+    found = leftovers_to_delete(case.machine, place, [*map(resource, KINDS), *others])
     assert found == list(map(resource, kinds))
 
 

@@ -33,7 +33,7 @@ class Network(Struct, frozen=True, kw_only=True):
             return f"`networks` in [clouds.aws] gives no usable subnet in {zone}"
         return f"No default subnet in {zone} is usable"
 
-    def judge(self, offers: list[Offer]) -> list[Offer]:
+    def mark_unfit(self, offers: list[Offer]) -> list[Offer]:
         return [structs.replace(o, unfit=o.unfit or self.objection(o.zone)) for o in offers]
 
 

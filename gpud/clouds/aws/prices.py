@@ -58,7 +58,7 @@ class Prices:
             self._images.refresh(region)
         with suppress(CloudError):
             if network := self._networks.refresh(region):
-                offers = network.judge(offers)
+                offers = network.mark_unfit(offers)
         return self._advisor.rate(offers)
 
     def reprice(self, offer: Offer) -> list[Offer]:
@@ -66,7 +66,7 @@ class Prices:
         if network and offer.unfit == network.objection(offer.zone):  # It holds for one zone only.
             offer = structs.replace(offer, unfit=None)
         offers = self._reprice(offer)
-        return network.judge(offers) if network else offers
+        return network.mark_unfit(offers) if network else offers
 
     def read(self, region: str) -> Reading:
         reading = self._readers.submit(self._read, region)

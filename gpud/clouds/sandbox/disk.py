@@ -77,7 +77,7 @@ def _repoint_programs(source: Path, target: Path) -> None:
 
 
 def prepare_boot(root: Path, vm: VmRecord, boot: Boot) -> None:
-    """Supply what the boot script and the guard expect of a system."""
+    """Creates the folders, files and programs that gpud's code expects to find on a real VM."""
     erase(root / "run")
     for folder in (HOME, *_SYSTEM_FOLDERS, *_OWN_PATH):
         (root / folder).mkdir(parents=True, exist_ok=True)

@@ -14,9 +14,9 @@ from gpud.local.ssh_files import write_host_keys
 from gpud.machines import intents
 from gpud.machines.handle import MachineHandle
 from gpud.machines.health import describe_link_error
+from gpud.machines.inventory_text import describe_files
 from gpud.machines.links import target_of
 from gpud.machines.observed import Step
-from gpud.machines.inventory_text import describe_files
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.rpc import Api
 from gpud.machines.views import machine_view

@@ -1,4 +1,4 @@
-"""The steps that delete what a machine no longer needs, until the cloud reports it absent."""
+"""The steps that delete a machine's leftovers, until the cloud reports them absent."""
 
 from gpud.clouds.errors import CloudError, PartlyListed
 from gpud.clouds.interface import Resource
@@ -16,7 +16,7 @@ async def clean_up(handle: MachineHandle) -> None:
     was_removing, asked_at = machine.removing, handle.clock()
     try:
         resources = await _list(handle, place)
-        to_delete = gc.first_to_go(gc.garbage_in(machine, place, resources))
+        to_delete = gc.first_to_go(gc.leftovers_to_delete(machine, place, resources))
         since = asked_at - 2 * observed.listing_lag_s
         machine.cleanup.unlisted = gc.still_unlisted(machine.cleanup.unlisted, resources, since)
         if any(each.kind == "disk" for each in to_delete) and _keep_unsaved_disk(handle):
@@ -61,7 +61,7 @@ async def _list(handle: MachineHandle, place: Place) -> list[Resource]:
     try:
         return await handle.resources(place)
     except PartlyListed as error:
-        if gc.garbage_in(handle.machine, place, error.found):
+        if gc.leftovers_to_delete(handle.machine, place, error.found):
             return error.found
         raise
 

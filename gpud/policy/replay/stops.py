@@ -6,7 +6,7 @@ from gpud.policy.model import Policy
 from gpud.policy.replay.recordings import Recording
 from gpud.util.durations import format_duration
 from gpud.vm.common.waits import Waits
-from gpud.vm.guard.activity.rule import Count, judge
+from gpud.vm.guard.activity.rule import Count, decide_idle_stop
 
 
 @dataclass
@@ -43,7 +43,7 @@ def replay(recording: Recording, policy: Policy) -> Replay:
             stop.work_resumed, stop.resumed_at_s = True, now
             count, stop = Count.begin(now), None
         if not stop:
-            count, verdict = judge(count, sample, waits, now)
+            count, verdict = decide_idle_stop(count, sample, waits, now)
             if verdict.is_due:
                 wait = format_duration(verdict.wait_s or 0)
                 stop = Stop(now, f"idle for {wait}: {verdict.reason}")

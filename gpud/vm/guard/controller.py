@@ -11,7 +11,7 @@ from gpud.vm.common.holds import Holds
 from gpud.vm.common.host import Host, Launch, read_json, write_json
 from gpud.vm.common.power import Power
 from gpud.vm.common.text import clip, spell
-from gpud.vm.guard.activity.rule import Count, Sample, Verdict, judge
+from gpud.vm.guard.activity.rule import Count, Sample, Verdict, decide_idle_stop
 from gpud.vm.guard.activity.sensor import Reading
 from gpud.vm.guard.banner import Banner
 from gpud.vm.guard.config import (
@@ -218,7 +218,7 @@ class Controller:
         wall, holds_state = self._wall_clock(), bool(sample.programs or sample.gpu_holder)
         state = MachineState(now, wall, verdict, bool(hold), self._count.quiet_since, holds_state)
         warned = set(self._countdowns.near_since)
-        countdowns = self._countdowns.running(state)
+        countdowns = self._countdowns.decide_stops(state)
         near = [countdown for countdown in countdowns if countdown.is_near]
         if self._scratch.blocked:  # No stop can come now, and each is warned of again once one can.
             countdowns, self._countdowns.near_since = [], {}
@@ -238,7 +238,7 @@ class Controller:
         if other_work := restoring or self._jobs.work or hold:
             sample = sample._replace(work=other_work, slow_program=None)
         sample = sample._replace(scratch=self._scratch.blocked)
-        self._count, self._verdict = judge(self._count, sample, self.config.waits, now)
+        self._count, self._verdict = decide_idle_stop(self._count, sample, self.config.waits, now)
         if restoring:  # gpud's own work must not count as use, or the shortest wait would follow.
             self._count = self._count._replace(used=was_used)
         return self._verdict

@@ -1,4 +1,4 @@
-"""The stops that are coming: for idleness, the longest run, the schedule and the budget."""
+"""Decides when to stop the machine: for idleness, the longest run, the schedule or the budget."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Countdowns:
         self._began = began
         self.near_since = near_since  # This holds when each kind of stop's warning began.
 
-    def running(self, state: MachineState) -> list[Countdown]:
+    def decide_stops(self, state: MachineState) -> list[Countdown]:
         """Lists the countdowns, soonest first. Of those due, the hardest to call off is first."""
         countdowns, near_since = [], {}
         for kind, due_at, warning_s, reason in self._deadlines(state):

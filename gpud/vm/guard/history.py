@@ -40,7 +40,7 @@ class _Row(NamedTuple):
 
 
 class _Ring:
-    """The ring file. Indexing gives each row's time from the oldest, and 0 for an unused row."""
+    """A circular file. `ring[i]` is the timestamp of its i-th oldest row, or 0 if unused."""
 
     def __init__(self, path: str) -> None:
         self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)

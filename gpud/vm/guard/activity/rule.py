@@ -65,7 +65,9 @@ class Verdict(NamedTuple):
         return self.stops_in_s <= _warning_s(self.wait_s)
 
 
-def judge(count: Count, sample: Sample, waits: Waits, now: float) -> tuple[Count, Verdict]:
+def decide_idle_stop(
+    count: Count, sample: Sample, waits: Waits, now: float
+) -> tuple[Count, Verdict]:
     used = count.used or any((sample.work, sample.logged_in, sample.programs, sample.gpu_holder))
     alert = sample.doubt and f"gpud cannot tell whether the GPU is in use: {sample.doubt}"
 

@@ -63,7 +63,7 @@ class Copier:
         self._host = host
         self._source = source
         self._target = target
-        self._tell = tell  # This is called with each further count of bytes copied.
+        self._tell = tell  # This is given the number of bytes copied since its last call.
         self._has_stamps = "" not in folders_in_memory(os.path.realpath(source))
         self._staging = f"{target}/{STAGING}"
         self._batch: list[tuple[str, str, str, os.stat_result]] = []

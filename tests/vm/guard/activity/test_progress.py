@@ -62,7 +62,10 @@ QUIET_IN_ANY = {
 QUIET_IN_A_SERVER = {
     "unchanged figures": ("print(f'INFO 01-02 12:00:{n:02} Running: 0 reqs', flush=True)", ""),
     "a numbered heartbeat": ("print(f'heartbeat {n}, {n * 3} MB', flush=True)", ""),
-    "a heartbeat on a terminal": ("os.write(terminal, b'up, and waiting for a first request')", "terminal = os.openpty()[1]"),
+    "a heartbeat on a terminal": (
+        "os.write(terminal, b'up, and waiting for a first request')",
+        "terminal = os.openpty()[1]",
+    ),
     "a look at its own memory": ("open('/proc/self/status').read()", ""),
 }
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpud.vm.common.waits import Waits
-from gpud.vm.guard.activity.rule import Count, Sample, judge
+from gpud.vm.guard.activity.rule import Count, Sample, decide_idle_stop
 
 MINUTE, HOUR = 60, 3600
 DEFAULT = Waits(10 * MINUTE, 30 * MINUTE, 2 * HOUR, 6 * HOUR)
@@ -25,7 +25,7 @@ class Machine:
 
     def see(self, sample, after_s=5):
         self.now += after_s
-        self.count, self.verdict = judge(self.count, sample, self.waits, self.now)
+        self.count, self.verdict = decide_idle_stop(self.count, sample, self.waits, self.now)
         return self.verdict
 
     def stays_up(self, sample, for_s):

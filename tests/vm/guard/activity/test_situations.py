@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from gpud.vm.common.waits import Waits
-from gpud.vm.guard.activity.rule import Count, judge
+from gpud.vm.guard.activity.rule import Count, decide_idle_stop
 from tests.support.waiting import eventually
 from tests.vm.guard.activity.test_rule import DEFAULT, MINUTE, Machine
 from tests.vm.guard.situations import SITUATIONS, a_gpu_burst_every_ten_minutes, gpu_count
@@ -16,7 +16,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has 
 
 
 def reason_for(sample):
-    return judge(Count(0, 0, used=True, programs=sample.programs), sample, DEFAULT, 0)[1].reason
+    return decide_idle_stop(Count(0, 0, used=True, programs=sample.programs), sample, DEFAULT, 0)[
+        1
+    ].reason
 
 
 def sample_of(stage, phase):
