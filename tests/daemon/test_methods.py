@@ -19,7 +19,7 @@ def rules(tmp_path_factory):
 
 def test_the_socket_has_just_the_methods_that_the_client_calls(rules):
     source = Path(client.__file__).read_text() + Path(transport.__file__).read_text()
-    assert set(re.findall(r'(?:_call\(|_stream\(|_ask\(connection,)\s*"(\w+)"', source)) == {*rules}
+    assert set(re.findall(r'_(?:call|call_if_running|stream)\(\s*"(\w+)"', source)) == {*rules}
 
 
 def test_a_newer_client_can_still_inspect_and_stop_the_daemon(rules):
