@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 from gpud.errors import UsageError
 
@@ -16,9 +15,7 @@ def flag_rules(flags: Sequence[Rule]) -> list[Rule]:
     rules = []
     for pattern, keeps in flags:
         literal = f"\\{pattern}" if pattern.startswith(("#", "!")) else pattern
-        expression = None
-        with suppress(ValueError):
-            expression = _expression(literal.removeprefix(".") if literal[:2] == "./" else literal)
+        expression = _expression(literal.removeprefix(".") if literal[:2] == "./" else literal)
         if expression is None:
             raise UsageError(f"{pattern!r} is not a pattern. Write it as in a .gitignore file.")
         rules.append((expression, keeps))
@@ -32,21 +29,20 @@ def flag_rules(flags: Sequence[Rule]) -> list[Rule]:
 def ignore_rules(text: str) -> list[Rule]:
     rules = []
     for line in text.splitlines():
-        with suppress(ValueError):  # git also skips a line that it cannot parse.
-            # pathspec takes a/**/ for a/, where git means every folder below a.
-            if expression := _expression(re.sub(r"/\*\*/ *$", "/**/*/", line)):
-                # The rule must match only the name itself, as its folders are checked separately.
-                own = expression.replace(_SLASH_AFTER_MATCH, "/$")
-                rules.append((f"{own}." if own.endswith("/") else own, line.startswith("!")))
+        # pathspec takes a/**/ for a/, where git means every folder below a.
+        if expression := _expression(re.sub(r"/\*\*/ *$", "/**/*/", line)):
+            # The rule must match only the name itself, as its folders are checked separately.
+            own = expression.replace(_SLASH_AFTER_MATCH, "/$")
+            rules.append((f"{own}." if own.endswith("/") else own, line.startswith("!")))
     return rules
 
 
 def _expression(pattern: str) -> str | None:
     from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
-    expression: str | None = GitIgnoreSpecPattern.pattern_to_regex(pattern)[0]
     try:
+        expression: str | None = GitIgnoreSpecPattern.pattern_to_regex(pattern)[0]
         re.compile(expression or "")
-    except re.error as error:
-        raise ValueError(error) from None
+    except (ValueError, re.error):
+        return None  # git also skips a line that it cannot parse.
     return expression

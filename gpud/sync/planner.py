@@ -71,14 +71,12 @@ class Planner:
         plan, report, there = self._plan, self._report, destination.entries
         report.failed.update(source.unreadable)
         report.ignored = source.ignored
-        report.outside_links = {} if self._destination.is_bucket else survey.outside_links
+        blocked: dict[str, Problem] = {}
         if not self._destination.is_bucket:
+            report.outside_links = survey.outside_links
             self._find_only_touched(destination)
-        blocked = {
-            name: Problem(f"it cannot be read at the destination: {reason}")
-            for name, reason in destination.unreadable.items()
-            if not self._destination.is_bucket
-        }
+            for name, reason in destination.unreadable.items():
+                blocked[name] = Problem(f"it cannot be read at the destination: {reason}")
         # Each name is looked up once, as in a large listing a look-up misses the CPU's caches.
         entries, presents = source.entries.values(), list(map(there.get, source.entries))
         new, clashing = [], []

@@ -42,7 +42,6 @@ class Sync:
         self._options = options
         self._client = client
         self._display = display
-        self._cleanup = ExitStack()
         self._seen: dict[str, Entry] = {}
 
     def __enter__(self) -> "Sync":

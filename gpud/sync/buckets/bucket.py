@@ -54,6 +54,7 @@ class BucketSide(Objects):
         self.service = service
         self.payer = service.payer
         self.path = path.removesuffix("/")
+        self._prefix = f"{self.path}/" if self.path else ""
         self.shown = shown
         # S3's endpoint changes once the region is known, and a ledger needs a fixed name.
         self.host = (
@@ -80,7 +81,7 @@ class BucketSide(Objects):
         return BucketSide(self.service, self.key(name), shown, self._uploads)
 
     def listing(self, rules: Rules) -> Listing:
-        listing, prefix = Listing({}, {}, [], []), self._prefix()
+        listing, prefix = Listing({}, {}, [], []), self._prefix
         has_rules = bool(rules)
         with explained(self.service, f"{self.shown} cannot be listed"):
             for found in self.service.objects(prefix):
@@ -202,7 +203,7 @@ class BucketSide(Objects):
 
     def _top_entry(self) -> Entry | None:
         try:
-            if next(self.service.objects(self._prefix(), 1), None) or not self.path:
+            if next(self.service.objects(self._prefix, 1), None) or not self.path:
                 return _folder("")
         except Refused as refusal:
             # A SAS or a policy may open one object, and allow no listing.
@@ -223,9 +224,6 @@ class BucketSide(Objects):
         changed = nanoseconds(parsedate_to_datetime(headers["last-modified"]))
         stamp = headers["etag"].strip('"')
         return Entry(name, FILE, int(headers["content-length"]), changed, None, stamp)
-
-    def _prefix(self) -> str:
-        return f"{self.path}/" if self.path else ""
 
     def _store_for(self, entry: Entry) -> "ObjectStore | None":
         """Returns None where obstore cannot serve: for some logins, and for unprintable keys."""
