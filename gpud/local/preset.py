@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from gpud.api import UpOptions
 from gpud.errors import UsageError, prefixed, suggestion
 from gpud.policy.keys import HOOKS, POLICY_KEYS
-from gpud.policy.transfers import ARROW, Direction, absolute_transfer, split_transfer
+from gpud.policy.transfers import ARROW, TRANSFERS, Direction, absolute_transfer, split_transfer
 from gpud.util.flags import fields_of
 
 FILE_NAME = "gpud.toml"
@@ -21,7 +21,6 @@ LONGEST_LIST = 50
 # The options of `gpud up` that the file may set. Its other keys are `name` and the policy's.
 FIELDS = {each.name: each for each in fields_of(UpOptions) if each.flag.preset != "never"}
 _LISTS = (*(name for name in FIELDS if FIELDS[name].repeats), "push", "pull", "ignore", "stop_at")
-_DIRECTIONS: tuple[Direction, ...] = ("push", "pull")
 
 
 class Preset(NamedTuple):
@@ -52,7 +51,7 @@ def check_for_sandbox(preset: Preset, values: Mapping[str, list[str]]) -> None:
     for hook in HOOKS:
         if hook in values:
             raise preset.refusal(f"{hook} cannot be set here {why}.")
-    for direction in _DIRECTIONS:
+    for direction in TRANSFERS:
         for transfer in values.get(direction, ()):
             there = split_transfer(transfer)[direction == "push"]
             parts = PurePosixPath(there).parts
@@ -78,7 +77,7 @@ def _read(path: Path) -> dict[str, list[str]]:
         raise UsageError(f'"{twice[0][:40]}" is set twice, also with underscores. Keep one.')
     values = {key: texts for key, value in named if (texts := _texts(key, value))}
     project = path.parent.resolve()
-    for direction in _DIRECTIONS:
+    for direction in TRANSFERS:
         if direction in values:
             values[direction] = [_confined(each, direction, project) for each in values[direction]]
     _check_overlap(values.get("push", []), values.get("pull", []))

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Cleanup, Machine
 from gpud.policy.keys import HOOKS
-from gpud.settings.policies import TRANSFERS
+from gpud.policy.transfers import TRANSFERS
 
 _NOT_IN_TAGS = (*HOOKS, *TRANSFERS)
 

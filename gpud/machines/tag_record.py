@@ -10,8 +10,9 @@ from gpud.clouds.tags import LONGEST_MEMO
 from gpud.images.model import SavedImage
 from gpud.machines.model import Machine, Terms
 from gpud.policy.keys import HOOKS
+from gpud.policy.transfers import TRANSFERS
 from gpud.recovery.model import Boot, ImageTagRecord, MachineTagRecord, Needs, Rules, Shape, pack
-from gpud.settings.policies import BLANK, TRANSFERS, keys_between
+from gpud.settings.policies import BLANK, keys_between
 from gpud.store.identity import Claim
 from pricing.offers import Offer
 

@@ -7,6 +7,7 @@ from gpud.errors import UsageError
 
 Direction = Literal["push", "pull"]
 
+TRANSFERS: tuple[Direction, ...] = ("push", "pull")
 ARROW = "->"
 
 
@@ -43,9 +44,8 @@ def absolute_place(place: str, folder: str | None) -> str:
 
 def from_folder(keys: dict[str, str], folder: str) -> dict[str, str]:
     """Makes the paths in `push` and `pull` absolute, as they were typed in `folder`."""
-    directions: tuple[Direction, ...] = ("push", "pull")
     absolute = dict(keys)
-    for direction in directions:
+    for direction in TRANSFERS:
         parts = keys.get(direction, "off").split(";")
         if "off" not in (each.strip().lower() for each in parts):
             resolved = (_with_links_resolved(each, direction, folder) for each in parts)

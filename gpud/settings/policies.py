@@ -10,7 +10,7 @@ from gpud.errors import UsageError, prefixed, suggestion
 from gpud.policy.keys import POLICY_KEYS
 from gpud.policy.model import Policy, Signal
 from gpud.policy.schedule import parse_time_of_week
-from gpud.policy.transfers import Direction, absolute_transfer
+from gpud.policy.transfers import TRANSFERS, Direction, absolute_transfer
 from gpud.util.durations import LONGEST_S, format_duration, parse_duration, parse_wait
 
 Value = str | bool | int | float | list[str]  # as TOML or the command line gives it
@@ -20,7 +20,6 @@ LONGEST_TEXT = 2000
 LONGEST_HOOK_S = 3600
 MOST_TIMES = 20
 
-TRANSFERS = ("push", "pull")
 BLANK = Policy(finished_s=None, attended_s=None, holding_s=None, unknown_s=None)
 
 
