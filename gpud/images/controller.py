@@ -98,9 +98,9 @@ class Images:
             image.copies[region] = Copy(token=str(uuid.uuid4()), asked_at=self._clock())
             self.commit(image)
 
-    def drop_copy(self, image: SavedImage, region: str, event: Event | None = None) -> None:
+    def drop_copy(self, image: SavedImage, region: str) -> None:
         image.dropped[image.copies.pop(region).token] = region
-        self.commit(image, event)
+        self.commit(image)
 
     def remove(self, image: SavedImage) -> None:
         image.removing = True

@@ -59,7 +59,8 @@ class OwnSshConfig:
                 yield file, words
             elif keyword == "include" and depth:
                 for pattern in words:
-                    for found in sorted(glob.glob(str(self.path.parent / _expanded(pattern)))):
+                    expanded = os.path.expanduser(os.path.expandvars(pattern))
+                    for found in sorted(glob.glob(str(self.path.parent / expanded))):
                         if Path(found).resolve() != self._generated.resolve():
                             yield from self._hosts(Path(found), depth - 1)
 
@@ -94,10 +95,6 @@ def _settings(file: Path) -> Iterator[tuple[str, list[str]]]:
         with suppress(ValueError):
             if (found := _SETTING.match(line)) and (words := shlex.split(found[2], comments=True)):
                 yield found[1].lower(), words
-
-
-def _expanded(pattern: str) -> str:
-    return os.path.expanduser(os.path.expandvars(pattern))
 
 
 def _names(patterns: list[str], name: str) -> bool:

@@ -27,10 +27,7 @@ class LoginFilter:
     """Drops what the login prints before an `own_command` starts."""
 
     def __init__(self) -> None:
-        self._tails: dict[asyncssh.DataType, bytes] = {
-            None: b"",
-            asyncssh.EXTENDED_DATA_STDERR: b"",
-        }
+        self._tails = {None: b"", asyncssh.EXTENDED_DATA_STDERR: b""}
         self._counted_bytes = 0
 
     @property

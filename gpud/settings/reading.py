@@ -8,7 +8,7 @@ from typing import Any, get_origin
 import msgspec
 from msgspec import Struct
 
-from gpud.errors import UsageError, suggestion
+from gpud.errors import UsageError, prefixed, suggestion
 from gpud.settings import Settings
 from gpud.settings.checks import check_values
 
@@ -18,17 +18,16 @@ LARGEST_FILE_BYTES = 1_000_000
 def load_settings(path: Path) -> Settings:
     """Returns the settings in `path`, or the defaults if there is no such file."""
     try:
-        if path.stat().st_size > LARGEST_FILE_BYTES:
-            raise UsageError("it is over 1 MB, which is too large for a settings file.")
-        return parse_settings(path.read_text(encoding="utf-8-sig"), path.parent)
+        with prefixed(f"{path}: "):
+            if path.stat().st_size > LARGEST_FILE_BYTES:
+                raise UsageError("it is over 1 MB, which is too large for a settings file.")
+            return parse_settings(path.read_text(encoding="utf-8-sig"), path.parent)
     except FileNotFoundError:
         return Settings()
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
 
 
 def parse_settings(text: str, folder: Path) -> Settings:
