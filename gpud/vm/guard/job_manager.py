@@ -163,10 +163,8 @@ class JobManager:
             job.wipe_order()
         elif blind > MOST_BLIND_RESTARTS:
             job.wipe_order()
-            with suppress(OSError):
-                phase = f"the machine stopped {blind} times in a row while it ran, with no notice"
-                job.note_pause()
-                job.save(record._replace(phase=phase))
+            phase = f"the machine stopped {blind} times in a row while it ran, with no notice"
+            _save_after_pause(job, record._replace(phase=phase))
         else:
             self._start(job, record._replace(attempts=record.attempts + 1, blind_restarts=blind))
 
@@ -189,9 +187,7 @@ class JobManager:
             phase = clip(f"it could not be started: {error.strerror}")
             self._unstarted[job.key] = record = record._replace(state="failed", phase=phase)
             job.wipe_order()
-            with suppress(OSError):
-                job.note_pause()
-                job.save(record)
+            _save_after_pause(job, record)
         else:
             self._running[job.key] = record.number
 
@@ -217,9 +213,7 @@ class JobManager:
         job.wipe_order()
         record = self._read(job)
         if is_final and record.state in ("interrupted", "stopped"):
-            with suppress(OSError):
-                job.note_pause()
-                job.save(record._replace(state="cancelled", phase=""), durable=True)
+            _save_after_pause(job, record._replace(state="cancelled", phase=""), durable=True)
 
     def _erase(self, job: JobFiles) -> None:
         self._cancel_restart(job, is_final=False)
@@ -238,3 +232,9 @@ class JobManager:
             timeout_s=ERASE_TIMEOUT_S,
             variables={"GPUD_FOLDER": f"{USERS_FOLDER}/{job.key}"},
         )
+
+
+def _save_after_pause(job: JobFiles, record: Record, durable: bool = False) -> None:
+    with suppress(OSError):
+        job.note_pause()
+        job.save(record, durable)
