@@ -5,7 +5,6 @@ from __future__ import annotations
 import fcntl
 import json
 import os
-import shutil
 import time
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -184,9 +183,6 @@ class JobFiles:
         for path in (self._order, self._secret_order):
             with suppress(OSError), overwritten_after(path):
                 os.unlink(path)
-
-    def remove_private(self) -> None:
-        shutil.rmtree(self.private, ignore_errors=True)
 
     def reach_runner(self, request: EndRequest | None = None) -> bool:
         """Sends the request, if any. False if no runner has the pipe open."""

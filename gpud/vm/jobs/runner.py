@@ -9,6 +9,7 @@ import json
 import math
 import os
 import select
+import shutil
 import signal
 import sys
 import time
@@ -253,7 +254,7 @@ class Runner:
         flush_disk()
         self._change(state=state, phase=clip(phase), exit_code=exit_code)
         self._job.flush()
-        self._job.remove_private()
+        shutil.rmtree(self._job.private, ignore_errors=True)
         if state != "interrupted":
             self._job.wipe_order()
 

@@ -84,8 +84,7 @@ class Worker:
         return status or 0
 
     def clean_up(self) -> int:
-        login = self._log_in()
-        self._docker(login).remove_containers()
+        self._docker(self._log_in()).remove_containers()
         return 0
 
     def _docker(self, login: Login) -> Docker:

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Callable, Dict, List, Optional
 
 from gpud.vm.common.host import read_text
@@ -47,10 +48,7 @@ class LocalProcesses:
         """With `blocks_signals`, the engine never sees a signal, and must unblock its workers'."""
         self.is_started = True
         words = self._wrap(command, self._variables) if self._wrap else command
-
-        def block_signals() -> None:
-            signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
-
+        block_signals = partial(signal.pthread_sigmask, signal.SIG_BLOCK, SIGNALS)
         try:
             self._process = subprocess.Popen(
                 words,

@@ -19,7 +19,7 @@ from gpud.vm.jobs.nodes.workload import Workload
 ARRIVAL_TIMEOUT_S = 30 * 60
 
 
-def run_node(group: dict[str, Any], command: list[str], wrap: Wrap = None) -> int | None:
+def run_node(group: dict[str, Any], command: list[str], wrap: Wrap) -> int | None:
     """Gives the group's exit status once all of it has ended, or None if it was interrupted.
 
     Call it on the main thread, in the job's working folder and environment. `wrap` puts a command
