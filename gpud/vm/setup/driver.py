@@ -70,11 +70,9 @@ def _ask_for_gpus(steps: SetupSteps) -> Outcome:
 
 def _wait_for_gpus(steps: SetupSteps) -> Outcome:
     deadline = time.monotonic() + steps.limits.gpu_s
-    while True:
-        answer = _ask_for_gpus(steps)
-        if answer.status == 0 or time.monotonic() > deadline:
-            return answer
+    while (answer := _ask_for_gpus(steps)).status and time.monotonic() <= deadline:
         steps.pause(steps.limits.retry_s)
+    return answer
 
 
 def _diagnosis(answer: Outcome, is_new: bool) -> str:
