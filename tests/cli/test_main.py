@@ -39,6 +39,7 @@ def test_only_the_command_that_runs_is_loaded(arguments, modules):
     assert loaded.isdisjoint({"asyncio", "asyncssh", "msgspec", "psutil", "sqlite3"})
 
 
+@pytest.mark.slow
 def test_names_are_completed_without_a_daemon(gpud):
     def completed(line):
         words = {"COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}

@@ -27,6 +27,7 @@ def saved(lab):
     return lab
 
 
+@pytest.mark.slow
 def test_a_save_leaves_its_source_alone_and_its_name_works_in_another_region(saved):
     lab = saved
     assert (lab.cloud.vm.boots, lab.state()) == (1, "running")
@@ -43,6 +44,7 @@ def test_a_save_leaves_its_source_alone_and_its_name_works_in_another_region(sav
     assert images(lab)[0]["regions"] == ["east", "west"]
 
 
+@pytest.mark.slow
 def test_the_copy_counts_in_the_ranking_until_it_has_been_made(saved):
     lab = saved
     lab.cloud.prices["west-a"] = 0.80
@@ -55,6 +57,7 @@ def test_the_copy_counts_in_the_ranking_until_it_has_been_made(saved):
     assert lab.offers(image="torch")["offers"][0]["region"] == "west"
 
 
+@pytest.mark.slow
 def test_scenario_29_unfit_offers_say_why_and_the_size_and_login_come_from_the_image(lab):
     lab.cloud.prices = {"east-a": 0.1, "east-b": 0.2, "east-c": 0.3, "east-d": 0.9, "west-a": 0.4}
     lab.cloud.shapes = {
@@ -132,6 +135,7 @@ def test_a_disk_outlasts_its_machine_for_as_long_as_it_is_being_saved(lab):
     assert images(lab)[0]["state"] == "ready"
 
 
+@pytest.mark.slow
 def test_a_policy_saves_at_each_stop_and_keeps_the_last_few(saved):
     lab = saved
     lab.run(lab.daemon.policies.set_policy({}, "lab", {"save_at_stop": "on", "keep_saves": "2"}))
@@ -151,6 +155,7 @@ def test_a_policy_saves_at_each_stop_and_keeps_the_last_few(saved):
     ]
 
 
+@pytest.mark.slow
 def test_a_policy_saves_on_a_schedule_only_while_there_is_something_new(lab):
     lab.up(idle="off", keys={"save_every": "2h", "keep_saves": "9"})
     lab.wait(5 * HOUR)
@@ -211,6 +216,7 @@ def test_a_command_that_a_full_disk_refuses_changes_no_image(saved):
     assert images(lab) == before
 
 
+@pytest.mark.slow
 def test_saves_that_overlap_do_not_keep_an_old_disk_for_ever(lab):
     lab.up(idle="off", keys={"save_every": "10m"})
     lab.cloud.preempt(lab.cloud.vm)

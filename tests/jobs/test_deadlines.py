@@ -1,3 +1,5 @@
+import pytest
+
 from tests.jobs.steps import billing, until_running
 from tests.simulation.lab import HOUR
 
@@ -31,6 +33,7 @@ def spot_is_full(lab):
     return lambda: (setattr(lab.cloud, "launch", launch), lab.cloud.full.clear())
 
 
+@pytest.mark.slow
 def test_it_waits_for_spot_while_there_is_slack(lab):
     promised, give_room = most_cost(lab), spot_is_full(lab)
     lab.submit(3 * HOUR, **TERMS)
@@ -41,6 +44,7 @@ def test_it_waits_for_spot_while_there_is_slack(lab):
     assert [vm.spec.offer.market for vm in lab.cloud.vms] == ["spot"]
 
 
+@pytest.mark.slow
 def test_it_turns_to_on_demand_in_time_after_a_preemption(lab):
     promised = most_cost(lab)
     lab.submit(3 * HOUR, **TERMS)
@@ -52,6 +56,7 @@ def test_it_turns_to_on_demand_in_time_after_a_preemption(lab):
     assert lab.cloud.vms[-1].spec.offer.market == "on-demand"
 
 
+@pytest.mark.slow
 def test_it_moves_when_that_pays(lab):
     lab.cloud.prices = {"east-a": 0.9, "east-b": 1.0}
     lab.submit(12 * HOUR, deadline="48h", takes="12h", output="out")

@@ -42,6 +42,7 @@ def test_a_group_that_fits_nowhere_leaves_nothing(lab):
 
 
 @pytest.mark.parametrize(("full", "zone"), [(set(), "east-a"), ({"east-a"}, "east-b")])
+@pytest.mark.slow
 def test_a_group_is_recovered_as_one(lab, full, zone):
     lab.submit(HOUR, nodes=2, output="out")
     until_running(lab)
@@ -53,6 +54,7 @@ def test_a_group_is_recovered_as_one(lab, full, zone):
     assert (lab.settled()["state"], lab.cloud.kinds()) == ("succeeded", [])
 
 
+@pytest.mark.slow
 def test_no_node_runs_while_the_group_waits_for_room(lab):
     lab.submit(HOUR, nodes=2, keep=True)
     until_running(lab)

@@ -9,6 +9,7 @@ from tests.jobs.steps import billing, cancel, log_of, until_running
 from tests.simulation.lab import DAY, HOUR, MINUTE
 
 
+@pytest.mark.slow
 def test_a_job_that_is_preempted_twice_finishes_and_leaves_nothing(lab):
     lab.submit(HOUR, output="out")
     for attempt in (1, 2):
@@ -116,6 +117,7 @@ def test_a_jobs_own_fault_does_not_end_those_that_queue_behind_it(lab):
     assert lab.job(1)["state"] == "failed"
 
 
+@pytest.mark.slow
 def test_a_spent_budget_ends_the_job_and_keeps_its_disk(lab):
     lab.configure("[budget]\nmonth = 1\n")
     lab.submit(DAY, output="out")
@@ -164,6 +166,7 @@ def test_a_job_that_was_cancelled_out_of_reach_does_not_come_back(lab):
     assert not lab.cloud.vm.is_working
 
 
+@pytest.mark.slow
 def test_with_no_room_it_fails_at_once_or_waits_as_long_as_it_was_told(lab):
     lab.cloud.full = set(lab.cloud.prices)
     lab.submit()
@@ -177,6 +180,7 @@ def test_with_no_room_it_fails_at_once_or_waits_as_long_as_it_was_told(lab):
     assert lab.settled(2)["state"] == "succeeded"
 
 
+@pytest.mark.slow
 def test_after_a_preemption_it_takes_its_disk_to_a_region_with_room(lab):
     lab.submit(HOUR, output="out")
     until_running(lab)
@@ -189,6 +193,7 @@ def test_after_a_preemption_it_takes_its_disk_to_a_region_with_room(lab):
     assert copying == pytest.approx(100 * 0.02, abs=0.05) and lab.job()["cost"] > copying + 0.9
 
 
+@pytest.mark.slow
 def test_with_no_room_anywhere_few_copies_are_paid_for_and_the_price_limit_holds(lab):
     lab.cloud.prices |= {f"{region}-a": 1.0 for region in ("far", "wide", "deep", "high")}
     lab.submit(HOUR, output="out")

@@ -11,6 +11,7 @@ def watch_size(lab):
     return sizes
 
 
+@pytest.mark.slow
 def test_twenty_jobs_share_three_machines_through_a_preemption_and_a_crash(lab):
     lab.create_pool(max=3)
     sizes = watch_size(lab)
@@ -25,6 +26,7 @@ def test_twenty_jobs_share_three_machines_through_a_preemption_and_a_crash(lab):
     assert (lab.cloud.kinds(), lab.views()) == ([], [])
 
 
+@pytest.mark.slow
 def test_a_warm_machine_is_reused_and_one_with_results_is_kept_and_woken(lab):
     lab.create_pool(max=2, idle="10m")
     lab.runner.other_bytes = lambda: 2 * 10**9
@@ -43,6 +45,7 @@ def test_a_warm_machine_is_reused_and_one_with_results_is_kept_and_woken(lab):
 
 
 @pytest.mark.parametrize("limit", ["quota", "budget"])
+@pytest.mark.slow
 def test_it_grows_only_within_quota_and_budget(lab, limit):
     if limit == "quota":
         lab.cloud.limits = {"east": (8, 0), "west": (0, 0), "north": (0, 0)}
@@ -59,6 +62,7 @@ def test_it_grows_only_within_quota_and_budget(lab, limit):
     assert max(sizes) == 2
 
 
+@pytest.mark.slow
 def test_the_queue_waits_while_its_only_machine_recovers(lab):
     lab.cloud.limits = {"east": (4, 0), "west": (0, 0), "north": (0, 0)}
     lab.cloud.copy_s = 60
@@ -92,6 +96,7 @@ def test_a_job_never_raises_the_pools_price_limit(lab):
         lab.submit(pool="sweep")
 
 
+@pytest.mark.slow
 def test_min_stays_warm_until_a_person_stops_it(lab):
     lab.create_pool(min=1, max=2)
     for _ in range(2):
@@ -115,6 +120,7 @@ def test_with_no_room_queued_jobs_fail_unless_they_wait(lab):
     assert lab.settled(2)["state"] == "succeeded"
 
 
+@pytest.mark.slow
 def test_a_pool_whose_set_up_fails_does_not_keep_launching(lab):
     lab.configure('[recipes.torch]\npip = ["torch"]\n')
     lab.cloud.setup = "failed"

@@ -94,6 +94,7 @@ def test_a_price_cap_in_a_file_only_ever_lowers_the_limit(shared, project):
         assert f"up to {ceiling}" in shared("up", "--dry-run", cwd=project).stdout
 
 
+@pytest.mark.slow
 def test_up_alone_is_enough_and_flags_win(shared, project):
     (project / "src/train.py").write_text("print(1)")
     preset = 'gpu = "H100"\nfinished = "1m"\nbudget = 20\ndisk = 50\npush = ["src -> code"]\n'

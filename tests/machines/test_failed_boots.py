@@ -1,5 +1,6 @@
 """Instances that a cloud accepts and does not bring up, or takes away while they are stopped."""
 
+import pytest
 from msgspec.structs import replace
 
 from tests.simulation.lab import DAY, MINUTE
@@ -49,6 +50,7 @@ def test_a_machine_whose_host_key_cannot_be_had_is_stopped(lab, monkeypatch):
     assert "host key" in lab.view()["reason"]
 
 
+@pytest.mark.slow
 def test_a_stopped_instance_that_ended_long_ago_is_replaced_and_not_started(lab):
     lab.up()
     lab.ask("stop")

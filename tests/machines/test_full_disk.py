@@ -3,6 +3,7 @@
 import resource
 from contextlib import contextmanager
 
+import pytest
 from pytest import approx
 
 from gpud.store.damage import is_sound
@@ -22,6 +23,7 @@ def no_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+@pytest.mark.slow
 def test_stops_removals_and_budgets_work_and_are_stored_once_there_is_room(lab):
     for name in ("stopped", "removed", "spent"):
         work(lab, name)

@@ -56,6 +56,7 @@ def test_scenario_21_with_its_region_full_it_offers_the_ways_out_and_changes_not
     assert (lab.cloud.kinds(), lab.cloud.vm.state) == (ONE_MACHINE, "stopped")
 
 
+@pytest.mark.slow
 def test_it_leaves_its_region_unasked_only_where_the_settings_allow(lab):
     with_thesis(lab)
     stop(lab)
@@ -67,6 +68,7 @@ def test_it_leaves_its_region_unasked_only_where_the_settings_allow(lab):
     assert lab.view()["region"] == "west"
 
 
+@pytest.mark.slow
 def test_a_move_says_when_it_pays_for_itself_and_the_machine_keeps_its_new_needs(lab):
     with_thesis(lab)
     with pytest.raises(GpudError, match="already on the best"):
@@ -86,6 +88,7 @@ def test_a_move_says_when_it_pays_for_itself_and_the_machine_keeps_its_new_needs
     assert (lab.up()["market"], lab.view()["region"]) == ("on-demand", "north")
 
 
+@pytest.mark.slow
 def test_a_move_that_finds_no_room_leaves_a_machine_that_starts_where_it_was(lab):
     with_thesis(lab)
     lab.cloud.full = {"west-a"}
@@ -105,6 +108,7 @@ def test_a_move_whose_stop_is_refused_leaves_the_machine_running(lab):
     assert lab.cloud.count("delete") == 0
 
 
+@pytest.mark.slow
 def test_an_instance_that_the_cloud_restarts_during_its_deletion_is_still_deleted(lab):
     with_thesis(lab)
     stop(lab)
@@ -204,6 +208,7 @@ def test_parking_deletes_the_disk_only_once_its_copy_is_complete_and_up_undoes_i
     assert_whole(lab)
 
 
+@pytest.mark.slow
 def test_scenario_30_a_snapshot_that_fails_keeps_the_disk(lab):
     with_thesis(lab)
     stop(lab)
@@ -230,6 +235,7 @@ def test_park_after_is_off_by_default(lab, keys, state):
     assert lab.cloud.kinds() == []
 
 
+@pytest.mark.slow
 def test_parking_does_not_trust_an_earlier_copy_that_has_since_been_deleted(lab):
     with_thesis(lab)
     lab.cloud.full = {"west-a"}
@@ -250,6 +256,7 @@ def test_calling_a_move_off_calls_off_its_stop(lab):
     assert lab.cloud.count("stop") == 0
 
 
+@pytest.mark.slow
 def test_the_price_of_a_move_that_never_happened_raises_no_later_limit(lab):
     with_thesis(lab)
     stop(lab)
@@ -264,6 +271,7 @@ def test_the_price_of_a_move_that_never_happened_raises_no_later_limit(lab):
     assert lab.cloud.live == []
 
 
+@pytest.mark.slow
 def test_up_joins_the_move_of_a_machine_that_has_no_instance(lab):
     with_thesis(lab)
     lab.cloud.preempt(lab.cloud.vm)
@@ -274,6 +282,7 @@ def test_up_joins_the_move_of_a_machine_that_has_no_instance(lab):
     assert lab.view()["region"] == "west"
 
 
+@pytest.mark.slow
 def test_a_machine_that_is_stopped_as_its_move_ends_can_be_brought_up(lab):
     with_thesis(lab)
     ask_move(lab, {"filters": {"market": "on-demand"}})
@@ -319,6 +328,7 @@ def test_a_move_to_another_gpu_drops_the_sizes_that_were_chosen_for_the_old_one(
     assert (offer["gpu"], offer["cpus"]) == ("T4", 4)
 
 
+@pytest.mark.slow
 def test_the_old_disk_cannot_be_dropped_in_the_middle_of_a_move(lab):
     with_thesis(lab)
     ask_move(lab, TO_WEST)

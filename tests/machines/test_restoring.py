@@ -25,6 +25,7 @@ def test_an_interrupted_idle_machine_keeps_only_its_disk_and_stays_stopped(inter
     assert lab.cloud.kinds() == ["disk", "firewall"]
 
 
+@pytest.mark.slow
 def test_up_restores_it_in_any_zone_of_its_region_as_a_new_instance(interrupted):
     lab = interrupted
     lab.cloud.full = {"east-a"}
@@ -51,6 +52,7 @@ def test_the_old_disk_stays_if_the_new_one_cannot_be_shown_to_be_its_copy(interr
     assert (lab.cloud.kinds(), lab.view()["alert"]) == (ONE_MACHINE, None)
 
 
+@pytest.mark.slow
 def test_a_restore_survives_the_daemon_being_killed_again_and_again(interrupted):
     lab = interrupted
     lab.ask_up()
@@ -72,6 +74,7 @@ def test_a_disk_that_was_deleted_elsewhere_gives_an_error_and_no_blank_machine(i
     assert lab.cloud.live == []
 
 
+@pytest.mark.slow
 def test_a_working_machine_is_restarted_after_preemption_three_times_at_most(lab):
     lab.up()
     for instances in (2, 3, 4, 4):
@@ -134,6 +137,7 @@ def test_scenario_23_an_unexplained_key_change_is_refused_with_a_way_out(lab):
     assert lab.up(repin=True)["guarded"]
 
 
+@pytest.mark.slow
 def test_a_new_instance_that_dies_before_booting_does_not_cost_the_kept_disk(interrupted):
     lab = interrupted
     lab.ask_up()
@@ -146,6 +150,7 @@ def test_a_new_instance_that_dies_before_booting_does_not_cost_the_kept_disk(int
     assert "thesis" in lab.cloud.contents[lab.cloud.vm.disk]
 
 
+@pytest.mark.slow
 def test_a_disk_is_kept_if_its_instance_ran_and_went_while_nobody_looked(interrupted):
     lab = interrupted
     lab.ask_up()
@@ -160,6 +165,7 @@ def test_a_disk_is_kept_if_its_instance_ran_and_went_while_nobody_looked(interru
     assert {"thesis", "chapter two"} <= lab.cloud.contents[lab.cloud.vm.disk]
 
 
+@pytest.mark.slow
 def test_a_copy_that_someone_deleted_is_made_again(interrupted):
     lab = interrupted
     lab.cloud.full = set(lab.cloud.prices)
@@ -169,6 +175,7 @@ def test_a_copy_that_someone_deleted_is_made_again(interrupted):
     assert lab.up()["state"] == "running"
 
 
+@pytest.mark.slow
 def test_a_copy_that_goes_missing_is_not_taken_for_a_missing_disk(interrupted):
     lab = interrupted
     lab.ask_up()
@@ -194,6 +201,7 @@ def test_rm_takes_a_copy_that_is_too_new_to_be_listed(interrupted):
     assert lab.cloud.kinds() == []
 
 
+@pytest.mark.slow
 def test_what_is_written_off_is_remembered_however_many_refusals_follow(interrupted, monkeypatch):
     lab = interrupted
     monkeypatch.setattr(gc, "TOKENS_KEPT", 5)

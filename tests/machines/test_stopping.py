@@ -14,6 +14,7 @@ def minutes_until_stop(lab):
     return round((vm.changed_at - booted_at) / MINUTE)
 
 
+@pytest.mark.slow
 def test_scenario_5_every_boot_gets_a_full_fresh_wait(lab):
     lab.up()
     assert minutes_until_stop(lab) == 30
@@ -34,6 +35,7 @@ def test_scenario_5_every_boot_gets_a_full_fresh_wait(lab):
     assert lab.cloud.count("stop") == 3
 
 
+@pytest.mark.slow
 def test_scenario_5_off_never_means_zero_and_survives_a_restart(lab):
     lab.up(idle="off")
     lab.ask("stop")
@@ -54,6 +56,7 @@ def test_a_stop_by_the_guard_stays_a_stop_when_the_daemon_returns(lab):
 
 
 @pytest.mark.parametrize("fault", ["fails", "is ignored"])
+@pytest.mark.slow
 def test_scenario_9_stopped_is_shown_only_once_the_cloud_says_so(lab, fault):
     lab.up(idle="off")
     if fault == "fails":
@@ -80,6 +83,7 @@ def test_scenario_9_stopped_is_shown_only_once_the_cloud_says_so(lab, fault):
     assert lab.cloud.vm.state == "stopped"
 
 
+@pytest.mark.slow
 def test_an_idle_stop_that_is_delayed_is_called_off_when_work_begins(lab):
     lab.up()
     lab.cloud.failing["stop"] = OutcomeUnknown("InternalError")
@@ -120,6 +124,7 @@ def test_an_instance_that_is_powered_off_but_billed_is_stopped_properly(lab):
     assert lab.cloud.count("stop") == 1
 
 
+@pytest.mark.slow
 def test_scenario_22_a_vm_whose_stop_would_destroy_its_disk_is_never_stopped(lab):
     lab.up()
     lab.cloud.vm.can_stop = lab.cloud.vm.disk_outlives = False
@@ -163,6 +168,7 @@ def test_a_stop_just_after_a_start_is_not_confirmed_by_a_stale_listing(lab):
     assert lab.cloud.vm.state == "stopped"
 
 
+@pytest.mark.slow
 def test_scenario_24_a_dead_connection_is_shown_and_nothing_is_inferred_from_it(lab):
     for name in ("one", "two", "three"):
         lab.up(name)
@@ -324,6 +330,7 @@ def test_why_it_stopped_is_known_although_the_daemon_was_off(lab):
     assert message.endswith("earlier: idle: nobody has used it")
 
 
+@pytest.mark.slow
 def test_scenario_6_scratch_files_that_do_not_fit_keep_it_up_with_an_hourly_alert(lab):
     lab.up()
     lab.cloud.vm.scratch_short_gb = 30

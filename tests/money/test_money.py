@@ -18,6 +18,7 @@ def work(lab, name="lab", **options):
     lab.cloud.work(lab.cloud.live[-1])
 
 
+@pytest.mark.slow
 def test_scenario_17_the_ledger_counts_running_time_and_stopped_disks_but_no_failure(lab):
     lab.cloud.full = set(lab.cloud.prices)
     lab.up("failed")
@@ -82,6 +83,7 @@ def test_a_vm_that_was_never_reached_is_counted_until_the_cloud_says_that_it_sto
 
 
 @pytest.mark.parametrize("daemon_is_on", [True, False])
+@pytest.mark.slow
 def test_a_budget_is_shared_and_holds_with_the_laptop_off(lab, daemon_is_on):
     lab.configure("[budget]\nmonth = 10")
     work(lab, "one")
@@ -102,6 +104,7 @@ def test_a_budget_is_shared_and_holds_with_the_laptop_off(lab, daemon_is_on):
     assert lab.cloud.kinds().count("disk") == 2
 
 
+@pytest.mark.slow
 def test_a_daily_budget_that_lasts_today_still_binds_tomorrow(lab):
     lab.wait(DAY - lab.cloud.clock() % DAY - HOUR)
     lab.configure("[budget]\nday = 5")
@@ -111,6 +114,7 @@ def test_a_daily_budget_that_lasts_today_still_binds_tomorrow(lab):
     assert cost(lab, "day")["rows"][-1]["total"] == approx(5.07, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_machines_own_budget_stops_it_even_if_its_guard_cannot_be_told(lab):
     work(lab)
     work(lab, "other")
@@ -134,6 +138,7 @@ def test_limits_on_count_and_hourly_spend_refuse_a_start_even_in_a_race(lab, lim
     assert len(lab.cloud.live) == 1
 
 
+@pytest.mark.slow
 def test_hints_are_said_once_and_stop_nothing(lab):
     work(lab)
     lab.wait(3 * HOUR)
@@ -147,6 +152,7 @@ def test_hints_are_said_once_and_stop_nothing(lab):
     assert "gpud rm lab" in lab.view()["hint"]
 
 
+@pytest.mark.slow
 def test_the_record_of_minutes_is_bounded(lab):
     work(lab)
     lab.wait(10)

@@ -61,6 +61,7 @@ def test_an_edit_of_a_named_policy_reaches_its_running_machines(lab):
     assert lab.cloud.vm.policy.holding_s == 3 * HOUR
 
 
+@pytest.mark.slow
 def test_a_start_time_starts_it_once_and_not_long_after_a_sleep(lab):
     lab.up()
     change(lab, start_at="12:00")

@@ -16,6 +16,7 @@ with_and_without_memos = pytest.mark.parametrize("memos", [True, False], ids=["m
 
 
 @with_and_without_memos
+@pytest.mark.slow
 def test_scenario_12_ours_is_recovered_with_its_policy_and_the_others_are_never_changed(
     lab, cloud, laptop, memos
 ):

@@ -91,6 +91,7 @@ def test_a_place_in_a_bucket_never_leads_out_of_it(good):
             assert "/" not in place.bucket and ".." not in place.path.split("/")
 
 
+@pytest.mark.slow
 def test_settings_that_are_accepted_give_a_policy_and_a_zone(tmp_path):
     text = samples.SETTINGS + 'catalog = "~/prices.csv"\n[clouds.aws]\nallow_from = ["10.0.0.0/8"]'
     read = outcomes(

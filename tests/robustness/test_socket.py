@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.robustness.spoiling import spoilt_json, spoilt_values
 from tests.robustness.wire import request
 
@@ -64,6 +66,7 @@ def test_a_broken_line_is_refused(wire):
     assert {"error" in each for each in replies} == {True, False}
 
 
+@pytest.mark.slow
 def test_any_value_of_any_option_gets_a_result_or_a_refusal(lab, wire):
     lab.cloud.copy_s = 0
     lab.up(idle="off")

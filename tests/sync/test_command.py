@@ -29,6 +29,7 @@ def typed(command, *arguments):
     return CliRunner().invoke(command, arguments, catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_a_sandbox_machine_takes_a_folder_and_is_woken_to_give_it_back(gpud, tmp_path):
     files = {"code/train.py": b"print(1)", "weights": noise(5 * MIB)}
     gpud("up", "lab", "--yes")

@@ -218,6 +218,7 @@ async def test_an_image_that_was_replaced_meanwhile_is_not_deleted():
     assert client.changes() == []
 
 
+@pytest.mark.slow
 async def test_a_form_refuses_bad_input_and_never_launches_on_an_old_plan():
     client = FakeClient(busy("lab"))
     client.plan_action = "create"

@@ -1,5 +1,7 @@
 import random
 
+import pytest
+
 from gpud.errors import GpudError
 from tests.tui.fakes import FakeClient, busy, event, many_offers, offer
 from tests.tui.viewer import SMALL, opened
@@ -17,6 +19,7 @@ def selected(viewer):
     return next((line for line in viewer.lines() if line.startswith(">")), "")
 
 
+@pytest.mark.slow
 async def test_scenario_37_the_selection_stays_on_its_offer_as_5000_are_reordered():
     client = selling(many_offers(5000))
     async with opened(client) as viewer:

@@ -11,6 +11,7 @@ from tests.tui.viewer import LARGE, SMALL, opened
 
 
 @pytest.mark.parametrize("size", [SMALL, LARGE], ids=["80x24", "120x40"])
+@pytest.mark.slow
 async def test_each_screen_looks_as_it_did(size, in_utc):
     shots = {}
     async with opened(showcase(), size) as viewer:

@@ -1,11 +1,14 @@
 import os
 
+import pytest
+
 from gpud.settings.recipe import Recipe
 from tests.vm.setup.machine import QUICK
 
 KERNEL = "6.8.0-1021-generic"
 
 
+@pytest.mark.slow
 async def test_plain_ubuntu_gets_a_driver_and_one_reboot_before_the_recipe(plain):
     machine = plain()
     kernels = ["linux-image-6.8.0-999-generic", f"linux-image-{KERNEL}"]

@@ -19,6 +19,7 @@ chmod +x "$4/bin/python"
 """
 
 
+@pytest.mark.slow
 async def test_pip_packages_reach_every_kind_of_login_and_survive_in_an_image(rig, machine):
     write_wheel(machine.home, "tiny", "def main(): print('tiny works')", script="tiny = tiny:main")
     with (machine.home / ".profile").open("a") as profile:

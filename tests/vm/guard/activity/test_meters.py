@@ -156,6 +156,7 @@ while not print(flush=True):
         assert stage.sample().work == work
 
 
+@pytest.mark.slow
 def test_a_jupyter_server_its_tab_and_its_kernel(stage):
     options = ["--allow-root", "--ip=127.0.0.1", "--port=0", "--IdentityProvider.token=t"]
     stage.vm.start(

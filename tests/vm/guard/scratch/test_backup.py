@@ -347,6 +347,7 @@ def without_room(vm, policy):
     return guard
 
 
+@pytest.mark.slow
 def test_files_that_do_not_fit_keep_it_up_with_an_hourly_alert_until_the_disk_grows(vm, told):
     guard = without_room(vm, short(100))
     report = guard.run(70)
