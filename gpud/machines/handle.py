@@ -40,7 +40,7 @@ class MachineHandle:
         self.price_checked_at = 0.0
         self.last_deleted: list[Resource] = []
         self.is_forgotten = False
-        self.is_made_here = False  # This daemon made the machine, for a job or a pool.
+        self.is_made_here = False  # This daemon made the machine, so it knows all of its use.
         # This is when its removal was proven safe, by the daemon's clock and by the event loop's.
         self.proven_at: tuple[float, float] | None = None
         self.wake_up = asyncio.Event()

@@ -224,7 +224,8 @@ def cancel_up(handle: MachineHandle) -> None:
     request = machine.request
     if request is None:
         return
-    if not machine.status.used:
+    # A record from a backup may show a machine as unused that has since been worked on.
+    if not machine.status.used and (handle.is_made_here or not machine.holds_a_disk):
         ask_removal(handle)
     elif request.started or machine.attempt:
         ask_stop(handle)

@@ -71,6 +71,28 @@ def test_a_cancelled_resume_stops_the_machine_and_keeps_its_disk(lab):
     assert lab.cloud.vm.state == "stopped"
 
 
+def test_a_cancel_keeps_the_disk_of_a_machine_that_a_backup_shows_as_new(lab):
+    lab.ask_up()
+    lab.wait_until(lambda: lab.view()["instance_id"])
+    lab.kill_daemon()
+    backup = lab.home.database.read_bytes()
+    lab.start_daemon()
+    lab.wait_for("running")
+    lab.cloud.contents[lab.cloud.vm.disk].add("thesis")
+    lab.ask("stop")
+    lab.wait(HOUR)
+    lab.kill_daemon()
+    lab.home.database.write_bytes(backup)
+    lab.start_daemon()
+    lab.wait(5 * MINUTE)
+
+    lab.ask_up()
+    lab.wait_until(lambda: lab.cloud.vm.state == "starting")
+    lab.ask("cancel")
+    lab.wait(10 * MINUTE)
+    assert lab.state() == "stopped" and "thesis" in lab.cloud.contents[lab.cloud.vm.disk]
+
+
 def test_a_launch_that_was_never_sent_is_not_sent_days_later(lab):
     lab.cloud.failing["launch"] = OutcomeUnknown("timed out")
     lab.ask_up()

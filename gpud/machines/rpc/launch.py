@@ -67,5 +67,6 @@ class LaunchApi(Api):
             machine.launch.host_keys = ()
         intents.ask_up(handle, accounts, price, request.wait_s)
         if request.handle is None:
+            handle.is_made_here = True
             self._reconciler.track(handle)
         return machine_view(handle)
