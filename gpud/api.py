@@ -286,7 +286,7 @@ class CostRow(TypedDict):
     transfer: float  # The fees for copying files out of a region.
     total: float
     idle: float  # The part of `compute` that was spent while idle.
-    saved: float  # The saving against the same hours on demand.
+    saved: float  # What these hours would have cost on demand, minus `compute`.
 
 
 class BudgetView(TypedDict):

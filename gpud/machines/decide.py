@@ -160,7 +160,7 @@ def _for_instance(machine: Machine, instance: Instance, observed: Observed, now:
     if report and any(disk.token in report.earlier_instances for disk in machine.old_disks):
         yield Step.CHECK_DISK, _NOW
     if report and report.stops_in_s == 0 and not (machine.stop or machine.request):
-        yield Step.ASK_IDLE_STOP, _NOW
+        yield Step.ASK_DUE_STOP, _NOW
 
 
 def _must_go(machine: Machine, instance: Instance) -> bool:

@@ -180,7 +180,7 @@ class Unread(Struct, frozen=True):
 
 
 class Adoption(Struct, kw_only=True):
-    """Marks a VM that gpud did not create, and never deletes."""
+    """Present on an adopted machine. gpud did not create its VM, and never deletes it."""
 
     instance: Instance  # The VM as first seen, so that its disk can be untagged after it has gone.
     is_guarded: bool = False  # Whether the guard's service has been installed on the VM.

@@ -30,7 +30,7 @@ class Step(Enum):
     FAIL_BOOT = auto()
     CHECK_DISK = auto()  # Discards an old disk once the new one shows its marker.
     GROW_DISK = auto()  # Enlarges the disk so that the scratch files fit.
-    ASK_IDLE_STOP = auto()
+    ASK_DUE_STOP = auto()
     AIM_STOP = auto()  # Ties a stop to the boot that it is meant to end.
     STOP = auto()
     POWER_OFF = auto()  # Powers off from inside, while a failed login holds up a removal.

@@ -60,7 +60,7 @@ _ACTIONS: dict[Step, Callable[[MachineHandle], Awaitable[None]]] = {
     Step.FAIL_BOOT: start.fail_boot,
     Step.CHECK_DISK: disk_copy.check_disk,
     Step.GROW_DISK: stop.grow_disk,
-    Step.ASK_IDLE_STOP: stop.ask_idle_stop,
+    Step.ASK_DUE_STOP: stop.ask_due_stop,
     Step.AIM_STOP: stop.aim_stop,
     Step.STOP: stop.stop,
     Step.POWER_OFF: stop.power_off,

@@ -1,4 +1,4 @@
-"""Enforces the budgets: it warns, gives each guard its share, and stops a machine that has none."""
+"""Enforces the budgets: it warns, and tells each guard how long its machine may still run."""
 
 from gpud.machines import intents
 from gpud.machines.handle import MachineHandle
@@ -39,7 +39,7 @@ class BudgetEnforcer:
         if allowance.run_s:  # The next review must come in time to warn at 80%.
             self._services.review_within(max(allowance.run_s / 10, SOONEST_REVIEW_S))
 
-        # The guard warns and stops by itself, so the daemon only stops a machine that is silent.
+        # The guard decides the stop. A silent machine is stopped here, unless that erases files.
         if allowance.run_s != 0 or handle.observed.live_report or machine.may_hold_scratch_files:
             self._spent_since.pop(machine.id, None)
         elif now - self._spent_since.setdefault(machine.id, now) > GRACE_S:

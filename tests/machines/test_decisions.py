@@ -72,7 +72,7 @@ STEPS = {
     "a start of what is missing": (stopped().starting().missing(1), WAIT),
     "a start waits for a stop": (stopped().starting().stopping(), WAIT),
     "counting down": (running().reporting(stops_in_s=1), WAIT),
-    "the countdown has ended": (running().reporting(stops_in_s=0), Step.ASK_IDLE_STOP),
+    "the countdown has ended": (running().reporting(stops_in_s=0), Step.ASK_DUE_STOP),
     "silence proves nothing": (running().reporting(stops_in_s=0).unreachable(), WAIT),
     "a stop": (running().reporting().stopping(), Step.STOP),
     "a stop with no boot yet": (running().reporting().stopping(boot=None), Step.AIM_STOP),

@@ -176,7 +176,7 @@ def explain(error: Exception, region: str) -> str:
         return f"AWS {region}: {text.rstrip('. ')}.{fix}"
     code = code_of(error)
     text = error.response.get("Error", {}).get("Message") or "failed"
-    # The rest is a page of base64 that only an administrator can decode.
+    # The encoded message is a page of base64 that only an administrator can decode.
     text = text.partition("Encoded authorization failure message")[0].rstrip(". ")
     fixes = [_FIXES[code]] if code in _FIXES else []
     if kind_of(error) in (Ineligible, Invalid, QuotaExceeded):

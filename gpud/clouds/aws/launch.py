@@ -1,4 +1,4 @@
-"""Creating an instance, at most once for each token."""
+"""Launches an instance. A retry with the same idempotency token never creates a second."""
 
 import time
 from contextlib import suppress

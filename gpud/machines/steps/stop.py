@@ -22,11 +22,12 @@ POLLS_PER_MEASURE = 10
 LONGEST_SILENCE_S = 2 * 60  # A stop waits this long for a silent guard that has files to save.
 
 
-async def ask_idle_stop(handle: MachineHandle) -> None:
+async def ask_due_stop(handle: MachineHandle) -> None:
+    """Begins the stop that the guard has decided on, in `vm/guard/countdowns.py`."""
     report = handle.observed.report
     assert report
     now = handle.clock()
-    handle.pause(Step.ASK_IDLE_STOP, ASK_AGAIN_S)
+    handle.pause(Step.ASK_DUE_STOP, ASK_AGAIN_S)
     reason = StopReason(report.stop_kind, report.stop_reason or f"idle: {report.reason}")
     handle.machine.stop = StopRequest(asked_at=now, reason=reason, idle=True, boot=report.boot)
     handle.commit()
@@ -149,7 +150,7 @@ async def _stop_by_command(handle: MachineHandle) -> None:
 
 def fail_stop_command(handle: MachineHandle, why: str) -> Event:
     handle.machine.stop = None
-    handle.pause(Step.ASK_IDLE_STOP, GOING_DOWN_S)
+    handle.pause(Step.ASK_DUE_STOP, GOING_DOWN_S)
     return Event("failed", why.rstrip(": "))
 
 

@@ -122,7 +122,7 @@ class _Job:
         self._stop_file = _file(job, "stop")
         self._spec = spec
         self._log = log
-        # The margin allows for the time since the requests were signed.
+        # The requests were signed before this job began, so only 90% of their lifetime is assumed.
         self._expires_at = time.monotonic() + spec["lasts_s"] * 0.9
         self._lock = threading.Lock()
 

@@ -20,7 +20,7 @@ from gpud.vm.processes.process import EDITOR, KERNEL, SHELL, VIEWER, Process, sc
 
 # The keep-alives of SSH, WebSockets and HTTP/2 are smaller, with their answers.
 KEEP_ALIVE_BYTES = 128
-# A server's traffic or untraced writes count only above the size of a status line.
+# A server's traffic, or writes that match no changed file, count as work only above this size.
 STATUS_BYTES = 1024
 # A server that watches its own memory and CPU reads less than this from /proc.
 SELF_CHECK_BYTES = 32768

@@ -83,7 +83,7 @@ class WorkerNode:
         return None
 
     def _state(self) -> dict[str, object]:
-        # The end is read before the failure, so that an end is never reported without its cause.
+        # `is_over` comes before `failure`, or a process that fails in between would look finished.
         return {
             "rank": self._layout.rank,
             "over": self._workload.is_over(),
