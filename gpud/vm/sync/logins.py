@@ -49,8 +49,9 @@ _AWS_SECRET = (
     rb"(?<![A-Za-z0-9/+])(?=[A-Za-z0-9/+]{40}(?![\w/+=]))"
     rb"(?=[0-9/+A-Z]*[a-z])(?=[0-9/+a-z]*[A-Z])(?![\w/+]*EXAMPLE)"
 )
+# A type, a call or a "value:" may stand between the name and the secret.
 _NAMED_AWS_SECRET = (
-    rb"(?i:secret[_. -]?(?:access[_. -]?)?key|aws_secret)[^\w/+]{1,40}" + _AWS_SECRET
+    rb"(?is:(?:secret[_. -]?(?:access[_. -]?)?key|aws_secret).{1,80}?)" + _AWS_SECRET
 )
 # A key's id is followed by % or & or a date in a signed URL, which holds no secret.
 _AWS_KEY_ID = rb"A[KS]IA(?<![A-Za-z0-9]....)[A-Z0-9]{16}(?<!EXAMPLE)(?![A-Za-z0-9%&/])"
