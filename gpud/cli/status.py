@@ -45,7 +45,7 @@ def status(name: str | None, as_json: bool) -> None:
     headers = ["NAME", "STATE", "GPU", "PLACE", "$/H", "ACTIVITY", "STOPS IN", "REASON"]
     print_table(headers, rows, right=["$/H", "STOPS IN"])
     spend = sum(each["billing_per_hour"] for each in machines)
-    click.echo(f"Spending {hourly(spend)} now, disks included.")
+    click.echo(f"Spending {hourly(spend)} on machines now, disks included.")
     for each in machines:
         for mark, text in (("!", each["alert"]), ("!", each["warning"]), ("Hint:", each["hint"])):
             if text:

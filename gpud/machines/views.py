@@ -112,7 +112,7 @@ def machine_view(handle: MachineHandle) -> api.MachineView:
         "reason": printable(_reason(machine, observed, state, now)),
         "stops_in_s": stops_in_s,
         "stop_kind": report.stop_kind if report and stops_in_s is not None else None,
-        "stop_reason": printable(report.stop_reason or "") or None if report else None,
+        "stop_reason": printable(report.stop_forecast or "") or None if report else None,
         "is_being_preempted": report is not None and report.is_preempted,
         "hold_s": report.hold_s if report else None,
         "guarded": report is not None and report.can_stop,
