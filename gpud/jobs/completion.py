@@ -106,7 +106,7 @@ class Completion:
             missed = "Not all of it was copied" if about else "Its output was not copied"
             about += [f"{missed}: {printable(problem).rstrip('.')[:500]}."]
         if job.collected.was_visited:
-            why = "as someone else may have used its machine since it began"
+            why = "as someone else may have used its machine, or its folder holds older files"
             about += [f"--rm discarded nothing, {why}."]
         about += brought
         job.collected.about_machines = about_machines(job, present)

@@ -15,7 +15,7 @@ InventoryAction = Literal[
     "list",
     "gather",  # This lists, and puts a copy of the files in one folder if they are small.
     "check_job",  # This asks whether anyone but the job may have written to the job's folder.
-    "settle",  # All that had changed by `until_ns` is safe elsewhere, and is deleted from `paths`.
+    "settle",  # What was gathered at `until_ns` is safe elsewhere, and is deleted from `paths`.
 ]
 
 

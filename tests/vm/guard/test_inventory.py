@@ -102,6 +102,41 @@ def test_rm_discards_only_what_was_in_the_jobs_folder_when_it_ended(machine):
     assert machine.ask("check_job", job="k")["was_visited"]
 
 
+@pytest.mark.parametrize(("moved", "kept"), [("week1", "old/model"), ("week1/model", "old")])
+def test_rm_spares_an_older_file_that_the_job_moved_into_its_folder(machine, tmp_path, moved, kept):
+    machine.write("~/week1/model")
+    machine.ask("list")  # which lets the clock tick
+    unpacked = machine.write("~/gpud-jobs/k/work/unpacked")
+    os.utime(unpacked, (0, 0))
+    machine.write("/var/lib/gpud/jobs/k/unvisited", "[]")
+    machine.write("/var/lib/gpud/jobs/k/record")
+    assert not machine.ask("check_job", job="k")["was_visited"]
+
+    (tmp_path / "home/ada" / moved).rename(unpacked.with_name("old"))
+    machine.write("/var/lib/gpud/jobs/k/record")
+    assert machine.ask("check_job", job="k")["was_visited"]
+    assert machine.listed(job="k", discards=True) == {f"gpud-jobs/k/work/{kept}"}
+
+
+@pytest.mark.parametrize("action", ["rename", "symlink_to"])
+def test_an_earlier_jobs_cache_counts_once_it_is_moved_out_or_linked(machine, tmp_path, action):
+    cached = machine.write("~/.cache/run/model").parent
+    machine.write("~/notes")
+    machine.ask("settle", until_ns=machine.ask("gather")["taken_ns"])
+    assert machine.listed() == set()
+
+    final = tmp_path / "home/ada/final"
+    if action == "rename":
+        cached.rename(final)
+    else:
+        final.symlink_to(cached / "model")
+    assert machine.listed() == (
+        {"final/model"} if action == "rename" else {"final", ".cache/run/model"}
+    )
+    machine.ask("settle", until_ns=machine.ask("gather")["taken_ns"])
+    assert machine.listed() == set()
+
+
 @pytest.mark.parametrize(
     "place", ["~/.cache/m", "~/v/site-packages/m", "~/c/lib/m", "/usr/share/m"]
 )

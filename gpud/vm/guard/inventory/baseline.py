@@ -1,17 +1,19 @@
 """The times at which this machine's files came from gpud, or were copied home.
 
-A file is judged by its ctime, which every write and rename moves and no program can set.
+A file is judged by its ctime, which every write and rename moves and no program can set. Renaming
+its folder does not, so a file counts as copied home only in a folder that the listing went through.
 """
 
 from __future__ import annotations
 
 import time
-from typing import NamedTuple
+from typing import Iterable, NamedTuple
 
 from gpud.vm.common.host import Host, read_json, write_json
 from gpud.vm.jobs.files import CLOCK_TICK_NS
 
 BASELINE = "baseline.json"
+NEXT_BASELINE = "next-baseline.json"  # This applies once the gathered files have come home.
 
 
 class Span(NamedTuple):
@@ -24,11 +26,14 @@ class Span(NamedTuple):
 
 class Baseline(NamedTuple):
     machine: str  # An image carries this file to other machines, which must ignore it.
-    until_ns: int  # Whatever last changed before this exists elsewhere.
+    set_up_ns: int  # Whatever last changed before this came from gpud or the image.
     spans: list[Span]
+    until_ns: int = 0  # Whatever last changed before this in `listed` has been copied home.
+    listed: frozenset[int] = frozenset()  # These are inodes of folders, or of linked files.
 
-    def covers(self, path: str, changed_ns: int) -> bool:
-        return changed_ns < self.until_ns or any(
+    def covers(self, path: str, changed_ns: int, inode: int) -> bool:
+        until_ns = self.until_ns if inode in self.listed else self.set_up_ns
+        return changed_ns < until_ns or any(
             is_within(path, span.folder)
             and span.since_ns <= changed_ns
             and (span.until_ns is None or changed_ns < span.until_ns)
@@ -38,17 +43,25 @@ class Baseline(NamedTuple):
     def closed(self, now_ns: int) -> Baseline:
         return self._replace(spans=[x._replace(until_ns=x.until_ns or now_ns) for x in self.spans])
 
-    def moved_to(self, until_ns: int) -> Baseline:
+    def moved_to(self, until_ns: int, listed: Iterable[int]) -> Baseline:
         spans = [each for each in self.spans if each.until_ns is None or each.until_ns > until_ns]
-        return self._replace(until_ns=max(until_ns, self.until_ns), spans=spans)
+        return self._replace(spans=spans, until_ns=until_ns, listed=frozenset(listed))
 
-    def save(self, host: Host) -> None:
-        write_json(host.lasting(BASELINE), self)
+    def save(self, host: Host, name: str = BASELINE) -> None:
+        write_json(host.lasting(name), [*self[:-1], list(self.listed)])
 
 
-def read_baseline(host: Host, machine: str) -> Baseline | None:
-    owner, until_ns, spans = read_json(host.lasting(BASELINE)) or (None, 0, [])
-    return Baseline(owner, until_ns, [Span(*each) for each in spans]) if owner == machine else None
+def read_baseline(host: Host, machine: str, name: str = BASELINE) -> Baseline | None:
+    owner, set_up_ns, spans, until_ns, listed = read_json(host.lasting(name)) or (
+        None,
+        0,
+        [],
+        0,
+        [],
+    )
+    if owner != machine:
+        return None
+    return Baseline(owner, set_up_ns, [Span(*x) for x in spans], until_ns, frozenset(listed))
 
 
 def now_ns() -> int:

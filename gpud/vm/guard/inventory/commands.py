@@ -7,7 +7,15 @@ import pwd
 from typing import Any
 
 from gpud.vm.common.host import USERS_FOLDER, Host
-from gpud.vm.guard.inventory.baseline import Baseline, Span, is_within, now_ns, read_baseline
+from gpud.vm.guard.inventory.baseline import (
+    NEXT_BASELINE,
+    Baseline,
+    Span,
+    is_within,
+    now_ns,
+    read_baseline,
+)
+from gpud.vm.guard.inventory.birth_time import birth_ns
 from gpud.vm.guard.inventory.new_files import NewFiles, clear_outgoing
 from gpud.vm.guard.inventory.walk import NewFile, Walk, tops_of
 from gpud.vm.jobs.files import JobFiles
@@ -29,9 +37,7 @@ def answer(host: Host, user: str, message: dict[str, Any]) -> dict[str, Any]:
     elif action == "close":
         _close(host, baseline)
     elif action == "settle":
-        _delete_safe_files(host, _home_of(host, user), baseline, message)
-        baseline.moved_to(message["until_ns"]).save(host)
-        clear_outgoing(host)
+        _settle(host, _home_of(host, user), baseline, message)
     elif action in ("list", "gather"):
         return _list(host, _home_of(host, user), baseline, message)
     return {}
@@ -45,12 +51,19 @@ def _expect(host: Host, home: str, baseline: Baseline, paths: list[str]) -> None
     baseline._replace(spans=baseline.spans + [Span(x, since_ns, None) for x in clean]).save(host)
 
 
-def _delete_safe_files(host: Host, home: str, baseline: Baseline, message: dict[str, Any]) -> None:
-    for folder in message["paths"]:
-        walk = Walk(host, home, baseline, os.path.realpath(f"{home}/{folder}"))
-        for path, status in walk.files():
-            if status.st_ctime_ns < message["until_ns"]:
-                os.unlink(path)
+def _settle(host: Host, home: str, baseline: Baseline, message: dict[str, Any]) -> None:
+    gathered = read_baseline(host, baseline.machine, NEXT_BASELINE)
+    if gathered is None or gathered.until_ns != message["until_ns"]:
+        return  # A later listing has replaced that one, so its files stay new.
+    settled = baseline.moved_to(gathered.until_ns, gathered.listed)
+    for folder in (os.path.realpath(f"{home}/{path}") for path in message["paths"]):
+        before, after = (
+            {x.path for x in Walk(host, home, b, folder).files()} for b in (baseline, settled)
+        )
+        for path in before - after:
+            os.unlink(path)
+    settled.save(host)
+    clear_outgoing(host)
 
 
 def _close(host: Host, baseline: Baseline) -> Baseline:
@@ -65,43 +78,58 @@ def _list(host: Host, home: str, baseline: Baseline, message: dict[str, Any]) ->
     if is_gathering:
         baseline = _close(host, baseline)
     taken_ns = now_ns()
-    if taken_ns < baseline.until_ns:
+    if taken_ns < max(baseline.set_up_ns, baseline.until_ns):
         raise OSError("its clock has been set back")
-    own = _spans_of_job(host, home, job) if message["discards"] else []
-    baseline = baseline._replace(spans=baseline.spans + own)
+    discarded = _JobFolder(host, home, job) if message["discards"] else None
     outputs = [os.path.realpath(f"{home}/{path}") for path in message["paths"]]
 
-    def is_pulled(file: NewFile) -> bool:
+    def is_wanted(file: NewFile) -> bool:
+        if discarded and discarded.is_jobs_own(file.path, file.status.st_ctime_ns):
+            return False
         inside = (file.path[len(each) :] for each in outputs if is_within(file.path, each))
-        return any("/.git/" not in f"{name.lower()}/" for name in inside)
+        return all("/.git/" in f"{name.lower()}/" for name in inside)  # No pull takes a .git.
 
-    walks = (Walk(host, home, baseline, top) for top in tops_of(host))
+    walks = [Walk(host, home, baseline, top) for top in tops_of(host)]
     found = (file for walk in walks for file in walk.files_and_link_targets())
-    new_files = NewFiles(host, home, (file for file in found if not is_pulled(file)))
+    new_files = NewFiles(host, home, filter(is_wanted, found))
     gathered = new_files.gather(job) if is_gathering else None
+    if is_gathering and new_files.is_small:
+        listed = (inode for walk in walks for inode in walk.listed)
+        baseline.moved_to(taken_ns, listed).save(host, NEXT_BASELINE)
     return {
         "files": new_files.summary(),
         "taken_ns": taken_ns,
         "gathered": gathered,
-        "was_visited": message["discards"] and not own,
+        "was_visited": discarded is not None and not discarded.times_alone,
     }
 
 
-def _spans_of_job(host: Host, home: str, job: str) -> list[Span]:
-    """The times at which only the job can have written to its folder."""
-    folder = os.path.realpath(f"{home}/{USERS_FOLDER}/{job}")
-    return [Span(folder, *times) for times in JobFiles(host, job).times_alone()]
+class _JobFolder:
+    """Tells the files that a job wrote in its folder from any others there."""
+
+    def __init__(self, host: Host, home: str, job: str) -> None:
+        self.path = os.path.realpath(f"{home}/{USERS_FOLDER}/{job}")
+        self.times_alone = JobFiles(host, job).times_alone()
+        self._born_ns = birth_ns(self.path)
+
+    def is_jobs_own(self, path: str, changed_ns: int) -> bool:
+        """A file that is older than the folder was only moved there, and may be the only copy."""
+        if not (self._born_ns and is_within(path, self.path)):
+            return False
+        was_alone = any(since <= changed_ns < until for since, until in self.times_alone)
+        return was_alone and (birth_ns(path) or 0) >= self._born_ns
 
 
 def _has_only_jobs_files(host: Host, home: str, message: dict[str, Any]) -> bool:
     """Whether erasing the job's folder would lose only what the job wrote, outputs aside."""
-    own = Baseline("", 0, _spans_of_job(host, home, message["job"]))
+    folder = _JobFolder(host, home, message["job"])
     outputs = [os.path.realpath(f"{home}/{path}") for path in message["paths"]]
     # The output check makes hard links after the job's end, which moves a ctime but no mtime.
-    return bool(own.spans) and all(
+    return bool(folder.times_alone) and all(
         any(is_within(path, output) for output in outputs)
-        or (status.st_nlink > 1 and own.covers(path, status.st_mtime_ns))
-        for path, status in Walk(host, home, own, own.spans[0].folder).files()
+        or folder.is_jobs_own(path, status.st_ctime_ns)
+        or (status.st_nlink > 1 and folder.is_jobs_own(path, status.st_mtime_ns))
+        for path, status in Walk(host, home, Baseline("", 0, []), folder.path).files()
     )
 
 

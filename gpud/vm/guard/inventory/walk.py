@@ -49,6 +49,7 @@ class Walk:
         self._shown_home = _from_root(home, host.root)
         self._targets: list[str] = []  # Users' links lead to these paths, which the walk skips.
         self._followed: set[str] = set()
+        self.listed: set[int] = set()  # This is for `Baseline.listed`.
 
     def files(self) -> Iterator[NewFile]:
         return self._files_in(self._top)
@@ -63,13 +64,14 @@ class Walk:
                 if os.path.isdir(target):
                     yield from self._files_in(target, is_linked=True)
                 else:
-                    yield from self._file_if_new(target, is_linked=True)
+                    yield from self._file_if_new(target, None, is_linked=True)
 
     def _files_in(self, top: str, is_linked: bool = False) -> Iterator[NewFile]:
         folders: list[tuple[str, str | None]] = [(top, None)]  # Each is paired with its venv.
         while folders:
             (folder, venv), entries = folders.pop(), []
             with suppress(FileNotFoundError, NotADirectoryError):
+                inode = os.stat(folder or "/").st_ino
                 entries = list(os.scandir(folder or "/"))
             names = {entry.name for entry in entries}
             venv = folder if "pyvenv.cfg" in names else venv
@@ -84,13 +86,18 @@ class Walk:
                 if entry.is_dir(follow_symlinks=False):
                     folders.append((entry.path, venv))
                 else:
-                    yield from self._file_if_new(entry.path, is_linked, venv)
+                    yield from self._file_if_new(entry.path, inode, is_linked, venv)
 
-    def _file_if_new(self, path: str, is_linked: bool, venv: str | None = None) -> list[NewFile]:
+    def _file_if_new(
+        self, path: str, folder_inode: int | None, is_linked: bool, venv: str | None = None
+    ) -> list[NewFile]:
         with suppress(FileNotFoundError):
             status = os.lstat(path)
             is_link = stat.S_ISLNK(status.st_mode)
-            is_new = not self._baseline.covers(path, status.st_ctime_ns)
+            inode = folder_inode or status.st_ino
+            is_new = not self._baseline.covers(path, status.st_ctime_ns, inode)
+            if status.st_ctime_ns >= self._baseline.set_up_ns:
+                self.listed.add(inode)
             is_persons = status.st_uid >= FIRST_USER_ID and status.st_uid != os.geteuid()
             # An old link may lead to new files. The image's own links, like /var/run, do not count.
             is_users_link = is_link and (
