@@ -50,6 +50,14 @@ def test_it_waits_thirty_minutes_whatever_the_policy(vm, policy):
     assert_powers_off_at(vm, armed(vm, policy), 30 * MINUTE)
 
 
+def test_a_retry_that_the_shutdown_refuses_leaves_the_reason_for_the_stop(vm):
+    failsafe = armed(vm)
+    assert_powers_off_at(vm, failsafe, 30 * MINUTE)
+    vm.stand_in("usr/sbin/poweroff", "echo already in progress; exit 1")
+    failsafe.check(31 * MINUTE)
+    assert "fail-safe" in vm.stop_record()["reason"]
+
+
 def test_a_report_from_the_guard_restarts_the_wait(vm):
     failsafe = armed(vm)
     failsafe.note_report(29 * MINUTE)

@@ -57,6 +57,7 @@ class Power:
         self.is_prepared = os.path.exists(self._record)
         self.poweroff = Program(host.path("/usr/sbin/poweroff"), POWEROFF_TIMEOUT_S)
         self.failure: str | None = None  # This says why the latest attempt to stop failed.
+        self._was_accepted = False
 
     def prepare(self, kind: str, reason: str, programs: Sequence[str] = ()) -> None:
         """Records the coming stop and flushes the disks. No full or slow disk holds it up."""
@@ -88,12 +89,13 @@ class Power:
                 # A negative status is a signal, which the shutdown itself may have sent.
                 if status > 0:
                     raise OSError(f"poweroff failed: {output.strip() or status}")
-            self.failure = None
+            self.failure, self._was_accepted = None, True
         except NoAnswer as error:
             self.failure = f"poweroff {error}"
         except OSError as error:
             self.failure = str(error)
-        if self.failure:
+        # A system that is already shutting down refuses a repeated request.
+        if self.failure and not self._was_accepted:
             self.withdraw()
 
     def _announcements(self, kind: str | None, reason: str | None) -> list[Callable[[], object]]:
