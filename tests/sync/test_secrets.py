@@ -1,6 +1,7 @@
 """A login or a private key is copied only when it is itself the path given."""
 
 import json
+import marshal
 import os
 from base64 import b64encode, encodebytes
 
@@ -173,3 +174,15 @@ def test_a_job_names_a_source_file_with_a_key_and_gets_it_only_through_data(tmp_
         assert "--data names them: conf.py" in without.stderr and "conf.py" not in without.stdout
         given = cloud.gpud(*run, "--data", "conf.py", "--", "cat conf.py", cwd=project)
         assert SECRET in given.stdout
+
+
+def test_a_key_is_found_in_bytecode_and_in_an_editors_swap_file(bed):
+    line = f"connect(aws_secret_access_key='{SECRET}', retries=3)"
+    held = {
+        "__pycache__/conf.cpython-311.pyc": marshal.dumps(compile(line, "conf.py", "exec")),
+        ".conf.py.swp": b"b0VIM 9.0" + bytes(4096) + line.encode() + b"\0",
+    }
+    plain = f"connect(secret_key=read(), commit='{'0a' * 20}')"
+    sent = {"__pycache__/app.cpython-311.pyc": marshal.dumps(compile(plain, "app.py", "exec"))}
+    report = bed.sync(bed.new(files=held | sent), bed.new())
+    assert (report.skipped.keys(), report.copied.keys()) == (held.keys(), sent.keys())

@@ -12,10 +12,11 @@ KEY, LOGIN = "a private key", "a cloud login"
 _SMALLEST = 30
 _LARGEST_LOGIN = 32 * 1024  # A key with its chain of certificates fits in this many bytes.
 _BLOCK = 1024 * 1024
+_VIM_SWAP = b"b0VIM"  # Such a file is binary, but holds the lines of the file that is being edited.
 # People paste keys into these files, so they are searched at any size. Formats that usually hold
 # data, such as JSON and CSV, are not, as that would slow the sync of a data set.
 _SOURCE_NAME = re.compile(
-    r"(?i)(\.(ipynb|py|r|rmd|qmd|jl|m|lua|rb|pl|php|go|rs|java|scala|kt|cs|c|cc|cpp|cu|h|[jt]sx?"
+    r"(?i)(\.(ipynb|pyc?|r|rmd|qmd|jl|m|lua|rb|pl|php|go|rs|java|scala|kt|cs|c|cc|cpp|cu|h|[jt]sx?"
     r"|sh|bash|zsh|fish|ps1|bat|sbatch|slurm|tf|tfvars|tfstate|hcl|ya?ml|toml|ini|cfg|conf|env"
     r"|properties|pem|md|rst)|(^|/)(\.[^/]+|dockerfile[^/]*|makefile))\Z"
 )
@@ -82,7 +83,9 @@ def login_in(path: str) -> str:
         block, overlap = block[3 * block.startswith(codecs.BOM_UTF8) :], b""
         while block:
             text = overlap + (decode(block).encode() if decode else block)
-            if b"\0" in text and not overlap:
+            if path.endswith(".pyc"):
+                text += _secrets_in_bytecode(text)
+            elif b"\0" in text and not overlap and not text.startswith(_VIM_SWAP):
                 break  # The file is binary.
             if kind := _login_in_text(text) or _encoded_login_in(text):
                 return kind
@@ -91,6 +94,13 @@ def login_in(path: str) -> str:
         return ""
     finally:
         os.close(descriptor)
+
+
+def _secrets_in_bytecode(code: bytes) -> bytes:
+    """Writes out its strings of 40 characters, which bytecode keeps apart from their names."""
+    is_suspect = b"secret" in code.lower() or b"AKIA" in code or b"ASIA" in code
+    strings = re.findall(rb"[zZ\xda\xfa]\x28([\w/+]{40})", code) if is_suspect else []
+    return b"".join(b"\nsecret_key %b\n" % each for each in strings)
 
 
 def _login_in_text(text: bytes) -> str:
