@@ -208,7 +208,7 @@ class Images(Protocol):
         """Begins or continues making an image of a disk, as it is at the first call.
 
         An instance that uses the disk is neither rebooted nor changed. Calls with the same
-        `tags.token` work on the same image.
+        `tags.token` work on the same image, even once the disk has gone.
         """
 
     def copy_image(self, image: Image, source: str, region: str, tags: Tags) -> Image:

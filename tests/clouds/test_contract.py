@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import asyncssh
 import pytest
@@ -16,6 +17,7 @@ from gpud.clouds.errors import (
     QuotaExceeded,
     Throttled,
 )
+from gpud.machines.gc import first_to_go
 from gpud.remote.bundle import guard_bundle
 from tests.clouds.driving import (
     cheapest,
@@ -280,6 +282,21 @@ def test_saving_again_with_the_same_token_gives_the_same_image(harness, cloud, o
     made = [each for each in cloud.resources(offer.region, OWNER) if each.tags == tags]
     assert [each.id for each in made if each.kind == "image"] == [image.id]
     assert len({each.kind for each in made}) == len(made)
+
+
+def test_an_image_is_found_by_its_token_after_its_disk_has_gone(harness, cloud, offer):
+    """A record from a backup repeats the save, and an error would discard the only copy."""
+    stopped = stop_fully(cloud, launch_running(cloud, offer))
+    image = saved_image(cloud, stopped, offer.arch, tags := new_tags())
+
+    def is_gone():
+        own = [x for x in cloud.resources(offer.region, OWNER) if x.tags == stopped.tags]
+        for each in first_to_go(own):
+            patiently(partial(cloud.delete, each))
+        return not any(each.kind == "disk" for each in own)
+
+    eventually(is_gone)
+    assert harness.open().images.save_disk(offer.region, stopped.disk_id, offer.arch, tags) == image
 
 
 @both_markets

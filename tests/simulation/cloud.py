@@ -367,7 +367,7 @@ class FakeCloud(Cloud):
 
     def save_disk(self, region, disk_id, arch, tags):
         self._called("save_disk")
-        if disk_id not in self.things:
+        if disk_id not in self.things and f"image-{tags.token}" not in self.things:
             raise NotFound(f"{disk_id} does not exist")
         is_machines_own = any(vm.spec.tags.machine_id == tags.machine_id for vm in self.vms)
         is_attached = any(vm.disk == disk_id for vm in self.live)

@@ -129,6 +129,7 @@ class Promises:
         for owner in ("bob", OWNER):
             tags = Tags(owner=owner, machine_id="m0", machine_name="lab", generation=1, token=owner)
             self._cloud.things[owner] = Resource(kind="disk", id=owner, region="east", tags=tags)
+            self._cloud.contents[owner], self._cloud.sizes[owner] = set(), 100
         return set(self._cloud.things)
 
     def _check_files(self, machine_id, wishes, is_shown):
