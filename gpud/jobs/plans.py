@@ -2,12 +2,14 @@
 
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import cast
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gpud import api
+from gpud.clouds.errors import CloudError
 from gpud.errors import GpudError
 from gpud.jobs.choices import OTHER_REGIONS, Choices, find_choices
 from gpud.jobs.model import Job
@@ -89,6 +91,9 @@ class Planner:
         title = f"If none is free in {pool.title}, and it is below its --max, a machine"
         placed = (each.machine for each in active_pool.machines() if each.machine.current_offer)
         if (machine := next(placed, None)) is None or (offer := machine.current_offer) is None:
+            for name, account in pool.accounts.items():
+                with suppress(CloudError):
+                    await services.market.book.load(await services.accounts.of(name, account))
             plan = await self.launch(Template(pool.template, pool.accounts, []), title)
             if (price := plan["offer"]["price_per_hour"]) > pool.template.ceiling:
                 raise GpudError(

@@ -15,6 +15,11 @@ def what_is_left(job: Job, job_services: JobServices) -> list[str]:
     about_files = job.collected.about_data + job.collected.about_output
     if any(map(job_services.find, job.nodes)):
         return about_files + job.collected.about_machines
+    if job.pool and job.collected.has_problem:  # Its files came home when the pool's machine went.
+        folders = (
+            job_services.reconciler.services.home.files / f"{x.name}-{x.id}" for x in job.nodes
+        )
+        about_files += [f"Its machine's files are in {x}." for x in folders if x.exists()]
     return about_files + ["Nothing of it is left in the cloud."] * bool(job.nodes)
 
 
