@@ -147,6 +147,7 @@ class ActiveJob:
             return None
         rank = [node.id for node in self.job.nodes].index(handle.machine.id)
         link, key, offset = handle.link, self.job.key, self.folder.log_size(rank)
+        handle.followed_jobs.add(key)
         if (report := await link.ask_job(key, action, offset, order)) is None:
             return None
         self.reported_at = self.services.clock()

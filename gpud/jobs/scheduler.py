@@ -121,6 +121,7 @@ class JobScheduler:
 
     async def _cancel_on(self, handle: MachineHandle, key: str) -> None:
         cancel, tables = (handle.machine.id, key), self._tables
+        handle.followed_jobs.add(key)
         try:
             if handle.link and await handle.link.ask_job(key, "cancel", 0):
                 tables.save_pending_cancels([x for x in tables.pending_cancels() if x != cancel])

@@ -40,6 +40,7 @@ class MachineHandle:
         self.price_checked_at = 0.0
         self.last_deleted: list[Resource] = []
         self.is_forgotten = False
+        self.followed_jobs: set[str] = set()  # This daemon has asked the guard about these keys.
         self.is_made_here = False  # This daemon made the machine, so it knows all of its use.
         # This is when its removal was proven safe, by the daemon's clock and by the event loop's.
         self.proven_at: tuple[float, float] | None = None
@@ -79,6 +80,10 @@ class MachineHandle:
     def guard_agrees(self) -> bool:
         report = self.observed.live_report
         return report is not None and report.policy_revision >= self.machine.spec.policy.revision
+
+    def shows_use(self, report: Report) -> bool:
+        """A running job that gpud does not follow, as after a restored backup, counts as use."""
+        return report.is_in_use or not self.followed_jobs.issuperset(report.jobs)
 
     async def until(self, holds: Callable[[Report], bool]) -> None:
         """Waits briefly for a reporting guard to show that an order has reached it."""

@@ -127,7 +127,7 @@ def _on_news(handle: MachineHandle, news: LinkEvent) -> None:
             return
         observed.report, observed.reported_at, observed.link_error = news, now, None
         observed.busy_at = now if news.activity == "busy" else None
-        observed.in_use_since = (observed.in_use_since or now) if news.is_in_use else None
+        observed.in_use_since = (observed.in_use_since or now) if handle.shows_use(news) else None
         observed.needs_key = False
         if earlier is None:
             observed.link_changed_at = now

@@ -47,7 +47,7 @@ def is_in_use(handle: MachineHandle) -> bool:
 
 def may_be_in_use(handle: MachineHandle) -> bool:
     report = handle.observed.report  # The last report still counts if the link has just dropped.
-    return report is not None and report.is_in_use
+    return report is not None and handle.shows_use(report)
 
 
 def make_machine(

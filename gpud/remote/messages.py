@@ -68,6 +68,7 @@ class Report(Struct, frozen=True, kw_only=True, tag="report"):
     is_restoring_scratch: bool = False
     at: Annotated[float, Meta(ge=0, le=1e10)] | None = None  # This is the VM's wall clock.
     is_in_use: bool = False  # A login, a program or a hold is there, beyond gpud's jobs and syncs.
+    jobs: Annotated[tuple[Text, ...], Meta(max_length=64)] = ()  # These are the running jobs' keys.
 
 
 class Answer(Struct, frozen=True, tag="answer"):

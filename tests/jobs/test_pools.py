@@ -161,3 +161,38 @@ def test_naming_a_pool_again_reuses_it(lab):
     lab.submit(pool="sweep")
     with pytest.raises(GpudError, match="gpud cancel 1"):
         lab.run(lab.daemon.pools.remove_pool("sweep"))
+
+
+def test_an_empty_pool_takes_a_job_after_the_daemon_has_restarted(lab):
+    lab.create_pool(max=1)
+    lab.restart_daemon()
+    assert lab.settled(lab.submit(MINUTE, pool="sweep"))["state"] == "succeeded"
+
+
+def test_a_job_that_a_backup_lacks_keeps_its_machine_until_it_ends(lab):
+    lab.create_pool(max=1, idle="2m")
+    lab.settled(lab.submit(10, pool="sweep"))
+    lab.kill_daemon()
+    backup = lab.home.database.read_bytes()
+    lab.start_daemon()
+    until_running(lab, id=lab.submit(15 * MINUTE, pool="sweep", output="out"))
+    lab.kill_daemon()
+    lab.home.database.write_bytes(backup)
+    lab.start_daemon()
+
+    lab.wait(10 * MINUTE)
+    assert lab.state("sweep-1") == "running"
+    lab.wait_for("removed", "sweep-1")
+    assert lab.runner.finished == [1, 2]
+    assert all(map(lab.runner.files.exists, lab.runner.files.written))
+
+
+def test_a_job_whose_output_was_not_copied_says_where_its_machines_files_went(lab):
+    lab.create_pool(max=1, idle="2m")
+    lab.runner.failing["pull"] = "a folder is in its way"
+    lab.settled(lab.submit(10, pool="sweep", output="out"))
+    lab.runner.failing.clear()
+    folder = lab.home.files / f"sweep-1-{lab.view('sweep-1')['id']}"
+    folder.mkdir(parents=True)  # The simulated sync writes no files.
+    lab.wait_for("removed", "sweep-1")
+    assert f"Its machine's files are in {folder}." in lab.job()["left"]

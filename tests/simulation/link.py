@@ -104,7 +104,7 @@ class FakeLink:
                 vm.allowance = (
                     None if order.run_s is None else (given_at + order.run_s, order.reason)
                 )
-        token, due_at = vm.spec.tags.token, vm.stop_due_at
+        token, due_at, jobs = vm.spec.tags.token, vm.stop_due_at, self._cloud.runner.running_on(vm)
         return Report(
             instance=token,
             boot=f"{vm.id}/{vm.boots}",
@@ -120,7 +120,8 @@ class FakeLink:
             alert=vm.scratch_short_gb and "its scratch files do not fit",
             can_stop=True,
             at=self._cloud.clock(),
-            is_in_use=vm.is_working and not self._cloud.runner.is_at_work_on(vm),
+            is_in_use=vm.is_working and not jobs,
+            jobs=jobs * vm.is_working,
             gpus=(GpuReading("L4", 90 * vm.is_working, 0, 24000),) if vm.has_gpu else (),
             gpu_error=None if vm.has_gpu else "Driver/library version mismatch",
             earlier_instances=tuple(self._cloud.contents[vm.disk] - {token}),

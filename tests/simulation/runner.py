@@ -44,8 +44,12 @@ class FakeRunner:
         files = self._cloud.contents[vm.disk]
         return {marker: run for marker, run in self.runs.items() if marker in files}
 
-    def is_at_work_on(self, vm):
-        return any(run.vm is vm and run.state == "running" for run in self.runs.values())
+    def running_on(self, vm):
+        """The keys of its running jobs."""
+        runs = self.runs.items()
+        return tuple(
+            x.partition("/")[0] for x, run in runs if run.vm is vm and run.state == "running"
+        )
 
     def tend(self, vm, key, action, offset, order):
         found = (run for marker, run in self.on(vm).items() if marker.startswith(f"{key}/"))

@@ -28,7 +28,7 @@ from gpud.vm.guard.inventory.responder import InventoryResponder
 from gpud.vm.guard.job_manager import JobManager
 from gpud.vm.guard.job_visits import JobVisits
 from gpud.vm.guard.notifier import Notifier, slow_work_alert
-from gpud.vm.guard.reports import Reporter
+from gpud.vm.guard.reports import MOST_ITEMS, Reporter
 from gpud.vm.guard.scratch.status import ScratchStatus
 from gpud.vm.guard.stop.checkpoint import Terminator
 from gpud.vm.guard.stop.preemption import Preemption
@@ -108,6 +108,7 @@ class Controller:
             scratch_short_gb=self._scratch.short_gb,
             is_restoring_scratch=self._scratch.work is not None,
             is_in_use=self._is_in_use(self._reading),
+            jobs=sorted(self._jobs.running)[:MOST_ITEMS],
         )
 
     def observe(self, reading: Reading, begun_at: float, now: float) -> None:

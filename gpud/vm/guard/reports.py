@@ -53,7 +53,7 @@ class Reporter:
         verdict: Verdict,
         stop: Countdown | None,
         alert: str | None,
-        **figures: float | None,
+        **figures: object,
     ) -> dict[str, Any]:
         gpus = reading.gpus
         pids = {client.pid for gpu in gpus.each for client in gpu.clients or ()}

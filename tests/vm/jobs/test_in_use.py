@@ -40,7 +40,7 @@ def test_a_job_outlives_its_guard_and_is_no_use_as_a_hold_or_a_program_is(vm):
     vm.install()
     daemon = vm.attach()
     report = daemon.report()
-    assert (report.reason, report.is_in_use) == ("job 7 is running", False)
+    assert (report.reason, report.is_in_use, report.jobs) == ("job 7 is running", False, ("k",))
 
     for seconds in (60, 0):
         daemon.send(Hold(2, seconds))
