@@ -396,8 +396,9 @@ class FakeCloud(Cloud):
         image = self._add("image", region, tags, f"image-{tags.token}")
         for part in "ab":
             self._add("snapshot", region, tags, f"snapshot-{part}-{tags.token}")
-        self.contents.setdefault(image, set(self.contents[source_id]))
-        self.sizes.setdefault(image, self.sizes[source_id])
+        if image not in self.contents:
+            self.contents[image] = set(self.contents[source_id])
+            self.sizes[image] = self.sizes[source_id]
         on_disk = next((vm.policy for vm in self.vms if vm.disk == source_id), None)
         self.policies.setdefault(image, on_disk or self.policies.get(source_id))
         self._copied_at.setdefault(tags.token, self.clock())
