@@ -118,6 +118,15 @@ def test_rm_spares_an_older_file_that_the_job_moved_into_its_folder(machine, tmp
     assert machine.listed(job="k", discards=True) == {f"gpud-jobs/k/work/{kept}"}
 
 
+def test_rm_does_not_erase_a_folder_that_older_packages_were_moved_into(machine):
+    packages = machine.write("~/v/site-packages/edited.py").parent
+    machine.ask("list")  # which lets the clock tick
+    packages.rename(machine.write("~/gpud-jobs/k/work/new").with_name("site-packages"))
+    machine.write("/var/lib/gpud/jobs/k/unvisited", "[]")
+    machine.write("/var/lib/gpud/jobs/k/record")
+    assert machine.ask("check_job", job="k")["was_visited"]
+
+
 @pytest.mark.parametrize("action", ["rename", "symlink_to"])
 def test_an_earlier_jobs_cache_counts_once_it_is_moved_out_or_linked(machine, tmp_path, action):
     cached = machine.write("~/.cache/run/model").parent

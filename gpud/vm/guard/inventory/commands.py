@@ -112,6 +112,11 @@ class _JobFolder:
         self.times_alone = JobFiles(host, job).times_alone()
         self._born_ns = birth_ns(self.path)
 
+    def has_older_folder(self) -> bool:
+        """This looks in caches and packages too, as what was moved there may be someone's own."""
+        folders = (each for each, _, _ in os.walk(self.path))
+        return any((birth_ns(each) or 0) < (self._born_ns or 0) for each in folders)
+
     def is_jobs_own(self, path: str, changed_ns: int) -> bool:
         """A file that is older than the folder was only moved there, and may be the only copy."""
         if not (self._born_ns and is_within(path, self.path)):
@@ -124,8 +129,10 @@ def _has_only_jobs_files(host: Host, home: str, message: dict[str, Any]) -> bool
     """Whether erasing the job's folder would lose only what the job wrote, outputs aside."""
     folder = _JobFolder(host, home, message["job"])
     outputs = [os.path.realpath(f"{home}/{path}") for path in message["paths"]]
+    if not folder.times_alone or folder.has_older_folder():
+        return False
     # The output check makes hard links after the job's end, which moves a ctime but no mtime.
-    return bool(folder.times_alone) and all(
+    return all(
         any(is_within(path, output) for output in outputs)
         or folder.is_jobs_own(path, status.st_ctime_ns)
         or (status.st_nlink > 1 and folder.is_jobs_own(path, status.st_mtime_ns))
