@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import shutil
+import stat
 import time
 from contextlib import contextmanager, suppress
 from typing import Callable, Collection, Iterator
@@ -93,7 +94,7 @@ def _save_tree(
     """Saves one path. Old copies are deleted last if there is room, in case of a preemption."""
     source = host.path(path)
     os.makedirs(tree, exist_ok=True)
-    _copy_owner(source, tree)
+    _copy_access(source, tree)
     count = _counter(f"saving the files in {path}", source, tell)
     copier = Copier(host, source, tree, count, replaces=True)
     copier.source_stamps = read_json(stamps_file(tree)) or {}
@@ -119,18 +120,20 @@ def _restore_tree(host: Host, path: str, tree: str, tell: Callable[[str], None])
     if not os.path.exists(target):
         os.makedirs(target)
         os.chmod(target, 0o1777)
-    _copy_owner(tree, target)
+    _copy_access(tree, target)
     count = _counter(f"putting back the files in {path}", tree, tell)
     copier = Copier(host, tree, target, count, replaces=False)
     copier.copy()
     _record_stamps(tree, copier.target_stamps)
 
 
-def _copy_owner(source: str, target: str) -> None:
-    """Copies the top folder's owner, as a new boot gives a scratch disk's top to root."""
+def _copy_access(source: str, target: str) -> None:
+    """Copies who may write to the top folder, as a new disk or a bare mount point is root's."""
     status = os.stat(source)
-    if status.st_uid:
-        with suppress(PermissionError):
+    with suppress(PermissionError):
+        if status.st_mode & stat.S_IWOTH:
+            os.chmod(target, stat.S_IMODE(status.st_mode))
+        if status.st_uid:
             os.chown(target, status.st_uid, status.st_gid)
 
 

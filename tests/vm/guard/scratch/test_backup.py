@@ -323,6 +323,17 @@ def test_an_instance_with_no_scratch_disk_gets_the_files_at_the_same_path(vm):
     assert saved_texts(vm) == []
 
 
+def test_a_bare_mount_point_is_as_writable_as_its_disk_was(vm):
+    launch = start_again(vm)
+    put(vm, "model.pt", "weights")
+    scratch(vm).chmod(0o1777)
+    run(save, vm, launch)
+    launch = start_again(vm)._replace(scratch_paths=[])
+    scratch(vm).chmod(0o755)
+    run(restore, vm, launch)
+    assert scratch(vm).stat().st_mode & 0o7777 == 0o1777
+
+
 def test_only_what_is_not_yet_saved_needs_room(vm):
     launch = start_again(vm)
     put(vm, "model.pt", LARGE)
