@@ -48,7 +48,9 @@ class Server:
         self._before_each = before_each
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.closing(writer), contextlib.suppress(ConnectionError, TimeoutError):
+        # Python 3.11's streams log a traceback for a handler that a shutdown cancels.
+        endings = ConnectionError, TimeoutError, asyncio.CancelledError
+        with contextlib.closing(writer), contextlib.suppress(*endings):
             try:
                 await self._answer(await _read_request(reader), reader, writer)
             except GpudError as error:
