@@ -29,6 +29,10 @@ from gpud.vm.setup.files import flush_disk
 
 SAVED_EVERY_S = 5
 # A shutdown ends the command and reaches this process in either order, and is no failure.
+LEFT_RUNNING = (
+    "the command has ended, so the programs that it left in the background are stopped. "
+    "To let them finish, end the command with `wait`"
+)
 SHUTDOWN_LAG_S = 0.2
 SHUTDOWN_LAG_AFTER_SIGNAL_S = 1
 CLEANUP_TIMEOUT_S = 20
@@ -126,6 +130,8 @@ class Runner:
             lag_s = SHUTDOWN_LAG_AFTER_SIGNAL_S if self._status > 128 else SHUTDOWN_LAG_S
             self._wait(lambda: not self._is_shutting_down, lag_s)
             self._wait(lambda: bool(still_alive(self._signalled)), self._kill_at - time.monotonic())
+        if self._has_finished and self._log and not leaves_containers and self._tree.members():
+            self._log.say(LEFT_RUNNING)
         self._end_remaining()
         if leaves_containers:
             self._fork(worker.clean_up, worker, is_heard=False)

@@ -171,3 +171,8 @@ def test_a_restarted_guard_vouches_only_for_a_job_that_it_watched_to_its_end(
     jobs = machine.guard.controller._jobs
     type(jobs)(jobs._config)
     assert bool(JobFiles(jobs._host, "k").times_alone()) == was_end_sampled
+
+
+def test_a_success_that_leaves_a_program_running_says_that_it_is_stopped(machine):
+    job = machine.run("sleep 600 &")
+    assert job.state == "succeeded" and b"left in the background are stopped" in job.log
