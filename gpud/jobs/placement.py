@@ -45,9 +45,13 @@ class Placement:
             raise Stuck("its machine was removed")
         states = [readiness_of(each) for each in machines]
         for handle, state in zip(machines, states, strict=True):
+            failure, was_ready = handle.machine.status.failure, handle.machine.status.was_ready
+            # A new disk would hold nothing of the job, which may have ended long ago.
+            if failure and failure.kind == "no_disk" and job.template and was_ready:
+                raise Stuck(failure.cause)
             is_up = state in ("ready", "unreachable")
-            if job.placing.trying is not None and is_up and handle.machine.status.failure:
-                raise Stuck(handle.machine.status.failure.cause)
+            if job.placing.trying is not None and is_up and failure:
+                raise Stuck(failure.cause)
         if len(machines) == job.spec.node_count and set(states) == {"ready"}:
             self._note_ready()
             return True

@@ -102,7 +102,7 @@ class StopRequest(Struct, kw_only=True):
 class Failure(Struct, frozen=True):
     """Why a request for the machine was given up."""
 
-    kind: Literal["no_capacity", "not_ready", "called_off", "disk", "other"]
+    kind: Literal["no_capacity", "not_ready", "called_off", "disk", "no_disk", "other"]
     cause: str
     advice: str = ""  # What happens next, or what a person can do. Jobs and builds leave it out.
 

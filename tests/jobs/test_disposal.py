@@ -139,3 +139,21 @@ def test_a_pools_machine_that_stopped_unwatched_keeps_its_disk(lab):
     lab.settled(lab.submit(MINUTE, pool="sweep"))
     lab.wait_for("removed", "sweep-1", HOUR)
     assert lab.runner.files.at_home == {notes}
+
+
+@pytest.mark.parametrize("reason", ["pushing its folder", "running", "pulling its output"])
+def test_a_backup_from_during_a_job_that_has_since_ended_launches_nothing(lab, reason):
+    lab.submit(MINUTE, output="out")
+    lab.wait_until(lambda: lab.job()["reason"] == reason)
+    lab.kill_daemon()
+    backup = lab.home.database.read_bytes()
+    lab.start_daemon()
+    lab.settled()
+    lab.wait(HOUR)
+    lab.kill_daemon()
+    lab.home.database.write_bytes(backup)
+    lab.start_daemon()
+
+    lab.settled(within_s=2 * HOUR)
+    lab.wait(HOUR)
+    assert (lab.cloud.count("launch"), lab.cloud.kinds()) == (1, [])

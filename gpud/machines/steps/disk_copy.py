@@ -48,7 +48,8 @@ async def _save(handle: MachineHandle, step: Step) -> bool:
             handle.commit(Event("disk", f"its last disk does not exist, so it gets {instead}"))
         elif request:
             cause = f"Its disk is kept, but could not be copied: {error}"
-            give_up(handle, request, Failure("disk", cause))
+            is_missing = isinstance(error, NotFound)
+            give_up(handle, request, Failure("no_disk" if is_missing else "disk", cause))
         else:
             handle.commit(Event("failed", f"its disk is kept, but could not be copied: {error}"))
     return False

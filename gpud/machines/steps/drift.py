@@ -149,5 +149,5 @@ def _lose_disk(machine: Machine, disk: Disk) -> str:
         return f"{lost}. It has the one before it again, which lacks any later work."
     gc.schedule_cleanup(machine, disk.place)
     advice = f"`gpud {'release' if machine.adoption else 'rm'} {machine.name}` forgets it."
-    machine.status.failure = Failure("disk", f"{lost}.", advice)
+    machine.status.failure = Failure("no_disk", f"{lost}.", advice)
     return str(machine.status.failure)
