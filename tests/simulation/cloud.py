@@ -316,7 +316,8 @@ class FakeCloud(Cloud):
             self.contents[disk] = set(self.contents[spec.image_id]) if spec.image_id else set()
             self.sizes[disk] = spec.disk_gb or self.sizes.get(spec.image_id, spec.free_disk_gb)
             self._add("request", region, spec.tags)
-            policy = self.policies[spec.image_id] if spec.keeps_policy else spec.policy
+            # A disk that never booted under gpud holds no policy to keep.
+            policy = (spec.keeps_policy and self.policies[spec.image_id]) or spec.policy
             vm = Vm(
                 f"i-{next(self._ids)}", spec, disk, self.clock(), policy, keys={spec.public_key}
             )
