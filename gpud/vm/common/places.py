@@ -1,6 +1,7 @@
 """Which paths on a machine are the system's, or hold only what can be rebuilt.
 
-Whatever is not named here is the user's.
+Whatever is not named here is the user's. Where people also write, a pattern must match only the
+name that the tool makes: a prefix such as `pip-` would also match their `pip-freeze.txt`.
 """
 
 from __future__ import annotations
@@ -21,14 +22,18 @@ _STATE_OF_SYSTEM_SERVICES = (
 _SYSTEM = re.compile(
     r"/(bin|boot|lib(32|64|x32)?|proc|run|sbin|snap|sys|swap(file|\.img))"
     r"|/(initrd\.img|vmlinuz)(\.old)?"
-    r"|/dev/(?!shm$|shm/).+|/dev/shm/(sem\.|gpud-jupyter-|nccl-|cuda\.|torch_\d).*"
-    r"|/usr/(?!local$|local/).+|/usr/local/(cuda[^/]*|bin/gpud(-guard)?)"
+    r"|/dev/(?!shm$|shm/).+|/dev/shm/(sem\.(mp|loky)-|gpud-jupyter-|cuda\.shm\.).+"
+    r"|/dev/shm/(nccl-(?![a-z]{6})[^\W_]{6}|torch_\d+_\d+_\d+)"
+    r"|/usr/(?!local$|local/).+|/usr/local/(cuda(-[\d.]+)?|bin/gpud(-guard)?)"
     r"|/opt/(amazon|aws|containerd|gpud|nvidia)"
-    r"|/var/(backups|cache|crash|snap/amazon-ssm-agent)"
+    r"|/var/(cache|crash|snap/amazon-ssm-agent)"
+    r"|/var/backups/(alternatives\.tar|apt\.extended_states|dpkg\.\w+)\.\d+(\.gz)?"
     rf"|/var/lib/({_STATE_OF_SYSTEM_SERVICES})"
     r"|/var/lib/gpud/(?!scratch/).+"
     r"|/var/lib/docker/(?!volumes$|volumes/).+|/var/lib/docker/volumes/metadata\.db"
-    r"|(/var)?/tmp/(systemd-private-|snap-private-tmp|pip-|uv-|torchinductor_|torchelastic_)[^/]*"
+    r"|(/var)?/tmp/(systemd-private-[0-9a-f]{32}-[^/]+|snap-private-tmp)"
+    r"|/tmp/(pip-(unpack|build-env|ephem-wheel-cache)-\w{8}|uv-(setuptools-)?[0-9a-f]{16}\.lock)"
+    r"|/tmp/torchinductor_(root|ubuntu|uid_\d+)"
     r"|/mnt/DATALOSS_WARNING_README\.txt"
 )
 # The system writes to these folders at every boot, so only a file that a person owns counts.
@@ -60,6 +65,7 @@ def is_left_out(path: str, home: str, is_beside_conda_meta: bool) -> bool:
     return bool(
         _ANYWHERE.fullmatch(name)
         or _SYSTEM.fullmatch(path)
+        or path == f"/tmp/torchinductor_{home.rpartition('/')[2]}"
         or (homes and _IN_A_HOME.fullmatch(path, homes.end()))
         or (is_beside_conda_meta and _BESIDE_CONDA_META.fullmatch(name))
     )

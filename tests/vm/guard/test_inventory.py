@@ -50,6 +50,27 @@ def test_only_what_is_neither_the_systems_nor_rebuildable_counts(machine, tmp_pa
         assert machine.ask("list")["files"]["count"] == count, path
 
 
+@pytest.mark.parametrize(
+    ("tools", "persons"),
+    [
+        ("/tmp/pip-unpack-k2x_91ab/torch.whl", "/tmp/pip-freeze.txt"),
+        ("/tmp/uv-5f1d0c7a9be34c21.lock", "/tmp/uv-maps/a.png"),
+        ("/tmp/torchinductor_ada/fx/1", "/tmp/torchinductor_timings/1"),
+        ("/dev/shm/sem.mp-x1y2z3ab", "/dev/shm/sem.npy"),
+        ("/dev/shm/nccl-a8Xk2Q", "/dev/shm/nccl-report"),
+        ("/dev/shm/cuda.shm.3e8.1f.1", "/dev/shm/cuda.log"),
+        ("/dev/shm/torch_812_3401928_0", "/dev/shm/torch_2.pt"),
+        ("/usr/local/cuda-12.8/bin/nvcc", "/usr/local/cuda-kernels/mine.cu"),
+        ("/var/backups/dpkg.status.1.gz", "/var/backups/results.sql"),
+    ],
+)
+def test_a_file_counts_though_its_name_begins_like_a_tools(machine, tools, persons):
+    machine.write(tools)
+    assert machine.listed() == set()
+    machine.write(persons)
+    assert machine.ask("list")["files"]["count"] == 1
+
+
 def test_an_edit_that_keeps_its_size_and_time_counts(machine):
     before = (machine.write("~/from-the-image", "y")).stat()
     machine.ask("settle", until_ns=machine.ask("gather")["taken_ns"])

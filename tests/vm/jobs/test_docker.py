@@ -9,7 +9,7 @@ image) [ "$3" != -- ] && echo '["env", "ENTERED=1"]' ;;
 pull) [ "$4" != absent ] || { echo "manifest unknown" >&2; exit 1; } ;;
 ps) [ ! -e "$root/container" ] || echo c0ffee ;;
 rm) rm "$root/container" ;;
-diff) printf '%s\\n' 'C /tmp' 'A /tmp/run' 'A /tmp/run/model.pt' 'A /tmp/torchinductor_a' \\
+diff) printf '%s\\n' 'C /tmp' 'A /tmp/run' 'A /tmp/run/model.pt' 'A /tmp/torchinductor_root' \\
     'C /opt' 'A /in' 'A /in/mount' 'A /in/mount/work' ;;
 inspect) echo '[{"Destination": "/in/mount"}]' ;;
 cp) path=$root/inside${2#*:}; /bin/tar -C "${path%/*}" -c "${path##*/}" ;;
@@ -26,7 +26,7 @@ def test_a_job_runs_in_its_image_and_leaves_no_container(machine):
     machine.vm.stand_in("bin/docker", DOCKER)
     (root / "tools/env").symlink_to("/usr/bin/env")
     machine.vm.write("data/a", "")
-    for path in ("tmp/run/model.pt", "tmp/torchinductor_a/cache", "opt/lib", "in/mount/work/a"):
+    for path in ("tmp/run/model.pt", "tmp/torchinductor_root/a", "opt/lib", "in/mount/work/a"):
         machine.vm.write(f"inside/{path}", "weights")
     machine.write("requirements.txt", "not-for-a-container")
     machine.write("train.py", CHECKPOINTS)
