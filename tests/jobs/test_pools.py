@@ -44,6 +44,16 @@ def test_a_warm_machine_is_reused_and_one_with_results_is_kept_and_woken(lab):
     assert all(map(lab.runner.files.exists, lab.runner.files.written))
 
 
+@pytest.mark.parametrize(("other_bytes", "kept"), [(1000, []), (2 * 10**9, ["sweep-1"])])
+def test_its_removal_names_a_running_machine_that_turns_out_to_be_kept(lab, other_bytes, kept):
+    lab.create_pool(min=1, max=1)
+    lab.settled(lab.submit(MINUTE, pool="sweep"))
+    lab.runner.files.write(lab.cloud.vm, other_bytes)
+    assert lab.run(lab.daemon.pools.remove_pool("sweep")) == kept
+    lab.wait(5 * MINUTE)
+    assert [each["name"] for each in lab.views()] == kept
+
+
 @pytest.mark.parametrize("limit", ["quota", "budget"])
 @pytest.mark.slow
 def test_it_grows_only_within_quota_and_budget(lab, limit):

@@ -15,13 +15,16 @@ from gpud.jobs.views import pool_view
 from gpud.machines.disposal import ask_disposal
 from gpud.machines.evidence import was_never_opened
 from gpud.machines.managed import hand_over, may_be_in_use, readiness_of
+from gpud.machines.model import Machine
 from gpud.machines.planning import LONGEST_NAME, check_name
 from gpud.machines.rpc import Api
 from gpud.runtime.methods import Login, SocketMethod, always
+from gpud.runtime.record_loop import poll
 from gpud.util.durations import format_duration, parse_duration
 from gpud.util.wording import describe_plan, dollars, hourly
 
 MOST_POOLS = 100
+LISTING_S = 90  # This is less than a client waits for a reply.
 LARGEST_POOL = 200
 USUAL_IDLE_S = 2 * 60
 LONGEST_POOL_NAME = LONGEST_NAME - 5  # A pool's machines add a number to its name.
@@ -86,23 +89,23 @@ class PoolsApi(SchedulerApi):
 
     @SocketMethod()
     async def remove_pool(self, name: str) -> list[str]:
-        active_pool, kept = self._pool_named(name), []
+        active_pool = self._pool_named(name)
         if ids := [str(id) for id, each in self._scheduler.jobs.items() if each.job.pool == name]:
             cancel = f"gpud cancel {' '.join(ids[:20])}"
             raise GpudError(f"The pool still has jobs. Wait for them, or run `{cancel}`.")
-        for handle in active_pool.machines():
-            if handle.machine.removing:
-                continue
-            machine, may_go = handle.machine, not may_be_in_use(handle)
+        handles = [each for each in active_pool.machines() if not each.machine.removing]
+        for handle in handles:
+            may_go = not may_be_in_use(handle)
             hand_over(handle)
             is_unknown = readiness_of(handle) == "at rest" and not was_never_opened(handle)
             if may_go and not is_unknown:
                 ask_disposal(handle)
-            if machine.status.kept_files or not machine.disposal:
-                kept.append(machine.name)
         self._tables.forget_pool(active_pool.pool)
         del self._scheduler.pools[name]
-        return kept
+        machines = [each.machine for each in handles]
+        # A running machine has yet to list its files, which decides whether it is kept.
+        await poll(lambda: all(x.removing or _is_kept(x) for x in machines), LISTING_S, 0.1)
+        return [each.name for each in machines if _is_kept(each)]
 
     async def _draft(
         self, login: Login, name: str, options: api.PoolOptions
@@ -141,3 +144,7 @@ class PoolsApi(SchedulerApi):
         if "idle" in options:
             pool.idle_s = 0 if options["idle"].strip() == "0" else parse_duration(options["idle"])
         return pool, template.notes
+
+
+def _is_kept(machine: Machine) -> bool:
+    return not machine.removing and (machine.disposal is None or machine.disposal.parks)
