@@ -61,7 +61,8 @@ def _describe(folder: Path) -> str | None:
     sizes = {each: each.lstat().st_size for each in files}
     if not sizes:
         return None
-    largest = sorted(sizes, key=lambda path: -sizes[path])[:3]
+    # Git's own files would crowd out the results.
+    largest = sorted(sizes, key=lambda path: ("dot-git" in path.parts, -sizes[path]))[:3]
     names = ", ".join(str(each.relative_to(folder)) for each in largest)
     more = f" and {len(sizes) - len(largest):,} more" * (len(sizes) > len(largest))
     total = f"{counted(len(sizes), 'other file')} ({data_size(sum(sizes.values()))})"
