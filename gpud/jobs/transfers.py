@@ -17,7 +17,7 @@ from gpud.jobs.model import Job, Transfer
 from gpud.machines.handle import MachineHandle
 from gpud.machines.inventory_text import fetch_command
 from gpud.machines.other_files import DATA_ON_MACHINE, TransferFailed
-from gpud.machines.sync_process import NO_GIT_HOOKS, left_out
+from gpud.machines.sync_process import left_out
 from gpud.sync.model import Options, Report
 from gpud.util.wording import printable, some_names
 from gpud.vm.jobs import output_check
@@ -25,7 +25,7 @@ from gpud.vm.jobs import output_check
 ON_MACHINE = "gpud-jobs"
 ROUNDS = 5  # An output is copied and compared at most this often, as others may write to it too.
 _PUSH_DATA = Options(ignore_files=False, follow_links=True, delete=True, only_copies=True)
-_PULL = Options(ignore_files=False, follow_links=False, flush=True, patterns=NO_GIT_HOOKS)
+_PULL = Options(ignore_files=False, follow_links=False, flush=True, skips_git=True)
 
 RunSync = Callable[[Mapping[str, str] | None, str, str, Options], Awaitable[Report]]
 

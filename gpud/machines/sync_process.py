@@ -14,8 +14,6 @@ from gpud.sync.model import Options, Report
 from gpud.util.wording import some_names
 
 REASONS_GIVEN = 5
-# A pull excludes every .git, as a VM could plant a hook there that git would run on this computer.
-NO_GIT_HOOKS = ((".[gG][iI][tT]", False),)
 
 users_umask = 0o022  # The daemon's own umask would make the pulled files private.
 

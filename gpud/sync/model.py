@@ -17,6 +17,8 @@ class Options(NamedTuple):
     keep_changed: bool = False
     # The filters are in the order typed, with True for an --include.
     patterns: Sequence[tuple[str, bool]] = ()
+    only: Sequence[str] = ()  # If any names are given, no other file is copied.
+    skips_git: bool = False  # A VM could plant a hook in a .git, which git here would run.
     ignore_files: bool | None = None  # With None, ignore files apply if the source is a project.
     # With None, links are followed between two hosts, up to a size.
     follow_links: bool | None = None

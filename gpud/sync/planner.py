@@ -79,6 +79,7 @@ class Planner:
                 blocked[name] = Problem(f"it cannot be read at the destination: {reason}")
         # Each name is looked up once, as in a large listing a look-up misses the CPU's caches.
         entries, presents = source.entries.values(), list(map(there.get, source.entries))
+        only = frozenset(self._options.only)
         new, clashing = [], []
         for entry, present in zip(entries, presents, strict=True):
             if present is None:
@@ -96,6 +97,8 @@ class Planner:
 
         for entry, present in zip(entries, presents, strict=True):
             name = entry.name
+            if only and entry.kind != FOLDER and name not in only:
+                continue
             if blocked and (problem := _blocking(name, blocked)):
                 if name in blocked or entry.kind != FOLDER:
                     is_conflict = isinstance(problem, Conflict)
@@ -290,7 +293,7 @@ class Planner:
     def _finish_folders(self, source: Listing) -> None:
         plan = self._plan
         # With --include, only folders that hold a match are made.
-        if any(keeps for _, keeps in self._options.patterns):
+        if self._options.only or any(keeps for _, keeps in self._options.patterns):
             needed = {folder for entry in plan.copies for folder in folders_above(entry.name)}
             plan.folders = [entry for entry in plan.folders if entry.name in needed]
         if self._destination.is_bucket and plan.folders:

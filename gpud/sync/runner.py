@@ -112,6 +112,8 @@ class _Run:
             options = options._replace(delete=False)
         if ends.file_name and (options.delete or options.patterns):
             raise UsageError(f"{ends.source.shown} is one file, so it takes no filter or --delete.")
+        if options.skips_git and not ends.file_name:
+            options = options._replace(patterns=[(".[gG][iI][tT]", False), *options.patterns])
         self.ends = ends
         self.report = Report(
             is_dry_run=options.dry_run, file_name=ends.file_name, destination=ends.destination.shown

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from gpud.machines import evidence
 from gpud.machines.handle import MachineHandle
-from gpud.machines.model import Event
+from gpud.machines.model import Event, Machine
 from gpud.machines.observed import Step
-from gpud.machines.sync_process import NO_GIT_HOOKS, left_out, run_sync
+from gpud.machines.sync_process import left_out, run_sync
 from gpud.policy.transfers import link_in_project, split_transfer
 from gpud.sync.model import Options, Report
 from gpud.util.wording import some_names
+from gpud.vm.sync.versions import kept_path, steady_suffix
 
 
 async def push(handle: MachineHandle) -> None:
@@ -63,13 +64,32 @@ async def _transfer(handle: MachineHandle, pairs: list[tuple[str, str]]) -> list
             continue
         options = Options(
             keep_changed=True,
-            patterns=NO_GIT_HOOKS if is_pull else (),
+            skips_git=is_pull,
             links_within=_project_of(source) if is_own and not is_pull else None,
         )
         login = handle.services.accounts.login_for_syncs(handle.machine.spec.sync_login)
         synced = await run_sync(login, source, destination, options)
-        events += _outcome(f"{source} to {destination}", synced)
+        what = f"{source} to {destination}"
+        events += _outcome(what, synced)
+        if not synced.conflicts:
+            continue
+        named = some_names(map(synced.path, synced.conflicts))
+        told = f"the sync of {what} left the destination's own {named} in place."
+        if is_pull:  # The machine's versions would otherwise go with its disk.
+            beside = _place_beside(handle.machine, synced)
+            options = options._replace(keep_changed=False, only=tuple(synced.conflicts))
+            if problem := (await run_sync(login, source, beside, options)).problem:
+                told += f" What {handle.machine.name} has instead could not be fetched: {problem}"
+            else:
+                told += f" What {handle.machine.name} has instead is in {beside}."
+        events.append(Event("alert", told))
     return events
+
+
+def _place_beside(machine: Machine, synced: Report) -> str:
+    """Where a pull puts the files whose names the destination's own versions hold."""
+    path = synced.destination.rstrip("/") + f"/from-{machine.name}" * (not synced.file_name)
+    return kept_path(path, steady_suffix(machine.created_at, machine.id))
 
 
 def _project_of(source: str) -> str | None:
@@ -85,8 +105,4 @@ def _outcome(what: str, synced: Report) -> list[Event]:
     if synced.copied:
         events.append(Event("sync", f"synced {what}: {len(synced.copied)} files"))
     events += [Event("sync", f"the sync of {what} left out {each}") for each in left_out(synced)]
-    if conflicts := synced.conflicts:
-        named = some_names(map(synced.path, conflicts))
-        left = f"{len(conflicts)} files were changed at the destination, and are left as they are"
-        events.append(Event("alert", f"in the sync of {what}, {left}: {named}"))
     return events

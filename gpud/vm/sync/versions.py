@@ -8,7 +8,7 @@ import time
 import zlib
 
 KEPT_MARK = ".gpud-kept-"
-_SUFFIX = re.compile(r"\.gpud-kept-\d{8}-[0-9a-f]{6}\Z")
+_SUFFIX = re.compile(r"\.gpud-kept-\d{8}-[0-9a-f]{6}(?=/|\Z)")
 _LONGEST_NAME = 255
 
 
@@ -16,7 +16,14 @@ def new_suffix() -> str:
     return f"{KEPT_MARK}{time.strftime('%Y%m%d')}-{os.urandom(3).hex()}"
 
 
+def steady_suffix(at: float, key: str) -> str:
+    """A suffix that is the same at every sync."""
+    day = time.strftime("%Y%m%d", time.gmtime(at))
+    return f"{KEPT_MARK}{day}-{zlib.crc32(key.encode()) >> 8:06x}"
+
+
 def is_kept_version(name: str) -> bool:
+    """Whether the name is that of a kept version, or is inside a folder of them."""
     return KEPT_MARK in name and _SUFFIX.search(name) is not None
 
 
