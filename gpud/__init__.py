@@ -1,3 +1,3 @@
 """gpud: a GPU machine that costs only the hours it works."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
