@@ -29,6 +29,8 @@ def test_off_zero_and_unset_are_different_things(lab):
     assert change(lab, budget=None)["budget"] == "50"
     assert change(lab, gpu_percent="0", budget="0")["budget"] == "0"
     assert change(lab, idle="off")["unknown"] == "off"
+    with pytest.raises(UsageError, match="--unset idle"):
+        change(lab, finished=None)
     assert change(lab, idle=None)["finished"] == "1h"
     assert change(lab, policy="")["longest_run"] == "off"
 
