@@ -91,8 +91,9 @@ async def find_choices(
     spot = [each for each in offers if each.market == "spot"][:MOST_OFFERS]
     kept = {*spot, *[each for each in offers if each.market != "spot"][:MOST_OFFERS]}
     fees = [book.fees[name] for name in accounts if name in book.fees]
-    new_gb = machine.spec.free_disk_gb + max((each.image_gb for each in fees), default=0)
-    disk_gb = (machine.disk and machine.disk.size_gb) or new_gb
+    image_gb = boot_source.facts(offers[0]).size_gb if offers else None
+    image_gb = image_gb or max((each.image_gb for each in fees), default=0)
+    disk_gb = (machine.disk and machine.disk.size_gb) or machine.spec.free_disk_gb + image_gb
     return Choices(
         offers=[each for each in offers if each in kept],
         boot_source=boot_source,

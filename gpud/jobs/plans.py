@@ -35,11 +35,12 @@ class Template(Struct, frozen=True):
 
 
 def about_preemptions(machine: Machine, choices: Choices) -> list[str]:
-    line = (
-        "  If preempted, a job starts again from its disk where there is room. It may try "
-        f"{OTHER_REGIONS} other regions, at up to {dollars(choices.copy_cost)} a copy."
-    )
-    return [] if machine.spec.requirements.market == "on-demand" else [line]
+    asked = machine.spec.requirements
+    line = "  If preempted, a job starts again from its disk where there is room."
+    if len(asked.regions) != 1 or {each.region for each in choices.offers} != set(asked.regions):
+        most = dollars(choices.copy_cost)
+        line += f" It may try {OTHER_REGIONS} other regions, at up to {most} a copy."
+    return [] if asked.market == "on-demand" else [line]
 
 
 def job_plan(plan: api.Plan, lines: list[str], spends: bool) -> api.JobPlan:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gpud.clouds.errors import CloudError
 from gpud.errors import GpudError, UsageError
-from gpud.machines.boot_source import BootSource, boot_source_of, query_for
+from gpud.machines.boot_source import BootSource, NamedImage, boot_source_of, query_for
 from gpud.machines.handle import MachineHandle
 from gpud.machines.intents import require_startable
 from gpud.machines.model import Machine
@@ -103,6 +103,9 @@ async def propose_launch(
     offer = choice.best.offer
     if cost := boot_source.copy_cost(offer.region):
         copying = f"{dollars(cost[0])} and roughly {format_duration(cost[1])}"
+        if isinstance(boot_source, NamedImage):
+            monthly = (boot_source.image.size_gb or 0) * boot_source.fees.snapshot_gb_month
+            copying += f". The copy stays until the image goes, at {dollars(monthly)} a month"
         notes.insert(0, f"First {boot_source.what} is copied to {offer.region}, for {copying}.")
     return Proposal("create", offer, notes, boot_source.facts(offer).size_gb)
 

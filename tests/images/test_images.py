@@ -38,6 +38,7 @@ def test_a_save_leaves_its_source_alone_and_its_name_works_in_another_region(sav
 
     plan = lab.ask_up("other", filters={"image": "torch", "regions": ["west"]})
     assert (plan["disk_gb"], "copied to west, for $2.00" in plan["notes"][0]) == (100, True)
+    assert plan["notes"][0].endswith("The copy stays until the image goes, at $5.00 a month.")
     lab.restart_daemon(after_s=MINUTE)
     lab.wait_for("running", "other", HOUR)
     assert "environment" in lab.cloud.contents[lab.cloud.live[1].disk]
@@ -263,3 +264,14 @@ def test_a_removal_keeps_the_disk_if_the_image_that_was_to_hold_it_fails(lab):
     lab.ask("remove")
     lab.wait_for("removed")
     assert lab.cloud.kinds() == []
+
+
+def test_a_jobs_plan_prices_a_move_by_the_size_of_its_saved_image(saved):
+    def about_moves(**filters):
+        options = {"command": ["true"], "folder": str(saved.project)}
+        options["filters"] = {"image": "torch", **filters}
+        lines = saved.run(saved.daemon.jobs.plan_job({}, options))["lines"]
+        return next(each for each in lines if "If preempted" in each)
+
+    assert about_moves().endswith("at up to $2.00 a copy.")
+    assert about_moves(regions=["east"]).endswith("where there is room.")
