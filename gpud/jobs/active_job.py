@@ -9,7 +9,8 @@ from gpud.jobs.folder import LONGEST_LOG_BYTES, JobFolder
 from gpud.jobs.model import Job, JobTables, Node, Outcome, Result
 from gpud.jobs.transfers import Transfers
 from gpud.machines.handle import MachineHandle
-from gpud.machines.managed import is_being_reached, readiness_of
+from gpud.machines.links import is_being_reached
+from gpud.machines.managed import readiness_of
 from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 from gpud.remote.job_messages import LOG_PAGE_BYTES, JobAction, JobOrder, JobReport
@@ -145,7 +146,7 @@ class ActiveJob:
         """Sends one guard a command about the job, and stores the next pages of that node's log."""
         if not (handle.link and handle.observed.live_report):
             return None
-        rank = [node.id for node in self.job.nodes].index(handle.machine.id)
+        rank = self.job.rank_of(handle.machine)
         link, key, offset = handle.link, self.job.key, self.folder.log_size(rank)
         handle.followed_jobs.add(key)
         if (report := await link.ask_job(key, action, offset, order)) is None:

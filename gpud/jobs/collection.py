@@ -3,13 +3,13 @@
 from gpud.jobs.active_job import ActiveJob
 from gpud.jobs.model import Transfer
 from gpud.jobs.placement import Placement
-from gpud.jobs.transfers import Output, check_output, output_path, output_paths
+from gpud.jobs.transfers import Output, check_output, destination_of, output_path, output_paths
 from gpud.machines import other_files
 from gpud.machines.handle import MachineHandle
 from gpud.machines.managed import is_in_use, readiness_of
 from gpud.machines.other_files import TransferFailed
 from gpud.remote.inventory_messages import Inventory
-from gpud.util.wording import counted
+from gpud.util.wording import counted, some_names
 
 
 class Collection:
@@ -28,10 +28,11 @@ class Collection:
         # A job that ended without ever running was refused by its guard, and has no files.
         was_refused = job.placing.may_wake and job.exit_code is None and not job.run.ran_s
         if (job.spec.outputs or job.lists_files) and job.run.was_sent and not was_refused:
-            is_up = [readiness_of(each) == "ready" for each in machines]
-            if not (job.placing.may_wake or is_up == [True] * job.spec.node_count):
-                self.give_up("its machine is stopped or gone")
-                return
+            if not job.placing.may_wake:
+                machines = [each for each in machines if readiness_of(each) == "ready"]
+                if not machines or (len(machines) < len(job.nodes) and not job.spec.outputs):
+                    self.give_up("its machine is stopped or gone")
+                    return
             if job.placing.may_wake and not await self._placement.is_ready():
                 return
             try:
@@ -70,9 +71,11 @@ class Collection:
         job.collected.is_output_partial = any(
             x.links or x.has_git for each in found.values() for x in each
         )
-        job.collected.output_problem = job.collected.files_problem = None
+        down = some_names({x.name for x in job.nodes} - {x.machine.name for x in machines})
+        job.collected.output_problem = f"{down} had stopped or gone" if down else None
+        job.collected.files_problem = None
         inventories = [await self._gather(each) for each in machines]
-        job.collected.about_output = []
+        job.collected.about_output, job.collected.link_fetches = [], []
         for output, inspections in found.items():
             await self._pull(output, machines, inspections)
         if job.collected.output_problem:
@@ -113,19 +116,20 @@ class Collection:
         self, output: Transfer, machines: list[MachineHandle], inspections: list[Output]
     ) -> None:
         job, files, remarks = self._job, 0, []
-        for rank, (handle, found) in enumerate(zip(machines, inspections, strict=True)):
-            to = output.here.rstrip("/") + f"/node-{rank}" * (rank > 0)
+        for handle, found in zip(machines, inspections, strict=True):
+            to = destination_of(job, output, handle.machine)
             source = f"{handle.machine.name}:{output_path(job, output)}"
             if found.is_folder:
                 pulled = await self._transfers.pull(job, self._active.folder, source, to, found)
                 files += pulled.files
                 remarks += pulled.remarks
             job.collected.output_problem = job.collected.output_problem or found.stray
+            job.collected.link_fetches += found.link_fetches(handle.machine.name, to)
         about = job.collected.about_output
         if files:
             about += [f"Its output is in {output.here} ({counted(files, 'file')}, verified)."]
             about += remarks
-        elif not any(each.stray for each in inspections):
+        elif len(machines) == len(job.nodes) and not any(each.stray for each in inspections):
             about += [f"It wrote nothing to {output.there} in its working folder."]
-        for handle, found in zip(machines, inspections, strict=True):
-            about += found.remarks(handle.machine.name, output.here)
+        for found in inspections:
+            about += found.remarks()

@@ -92,6 +92,7 @@ class Collected(Struct, kw_only=True):
     fate: Literal["stop", "leave"] | None = None  # A machine's removal also begins as a stop.
     about_data: list[str] = []
     about_output: list[str] = []
+    link_fetches: list[str] = []  # These commands fetch the large folders that outputs link to.
     about_machines: list[str] = []  # These lines hold for as long as one of its machines is left.
 
     @property
@@ -162,6 +163,9 @@ class Job(Struct, kw_only=True):
         is_astray = self.outcome == "succeeded" and self.spec.outputs and not collected.has_output
         is_incomplete = collected.output_problem or collected.is_output_partial
         return self.spec.removes and not (collected.was_visited or is_incomplete or is_astray)
+
+    def rank_of(self, machine: Machine) -> int:
+        return [node.id for node in self.nodes].index(machine.id)
 
 
 class Pool(Struct, kw_only=True):

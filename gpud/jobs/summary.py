@@ -2,7 +2,7 @@
 
 from gpud.jobs.active_job import JobServices
 from gpud.jobs.model import Job
-from gpud.jobs.transfers import output_path, working_path
+from gpud.jobs.transfers import destination_of, output_path, working_path
 from gpud.machines.handle import MachineHandle
 from gpud.machines.inventory_text import describe_files, fetch_command, how_to_fetch
 from gpud.machines.model import Machine
@@ -27,7 +27,7 @@ def about_machines(job: Job, kept: list[MachineHandle]) -> list[str]:
     machines = [each.machine for each in kept]
     if not machines:
         return []
-    lines = _about_files(job, machines[0])
+    lines = _about_files(job, machines[0]) + _how_to_fetch_output(job, machines)
     for machine in machines:
         if (files := machine.status.kept_files) and not job.on:
             lines += [f"Only {machine.name} has {describe_files(files)}."]
@@ -46,10 +46,20 @@ def _about_files(job: Job, machine: Machine) -> list[str]:
     is_erased = job.discards if job.on else job.pool and not job.collected.has_problem
     if job.run.has_files and not (is_erased or machine.status.kept_files):
         lines.append(f"Its files are in {name}:{working_path(job)}.")
-    if job.collected.output_problem and job.run.has_files:
-        fetches = (fetch_command(name, output_path(job, x), x.here) for x in job.spec.outputs)
-        lines.append(f"To fetch its output: `{'; '.join(fetches)}`.")
     return lines
+
+
+def _how_to_fetch_output(job: Job, machines: list[Machine]) -> list[str]:
+    fetches = [
+        fetch_command(each.name, output_path(job, output), destination_of(job, output, each))
+        for each in machines
+        for output in job.spec.outputs
+        if job.collected.output_problem
+        and job.run.has_files
+        and each.id in (x.id for x in job.nodes)
+    ]
+    told = {"its output": fetches, "what its links lead to": job.collected.link_fetches}
+    return [f"To fetch {what}: `{'; '.join(each)}`." for what, each in told.items() if each]
 
 
 def _about_disk(machine: Machine) -> str:

@@ -16,6 +16,7 @@ from gpud.jobs.folder import JobFolder
 from gpud.jobs.model import Job, Transfer
 from gpud.machines.handle import MachineHandle
 from gpud.machines.inventory_text import fetch_command
+from gpud.machines.model import Machine
 from gpud.machines.other_files import DATA_ON_MACHINE, TransferFailed
 from gpud.machines.sync_process import left_out
 from gpud.sync.model import Options, Report
@@ -45,13 +46,13 @@ class Output(Struct, frozen=True):
     broken_links: list[str] = []
     has_git: bool = False
 
-    def remarks(self, machine: str, here: str) -> list[str]:
+    def remarks(self) -> list[str]:
         said = ["A .git in it is left out, as git here would run what it holds."] * self.has_git
         said += [printable(f"{x} in it is a link that leads nowhere.") for x in self.broken_links]
-        for name, target in self.links:
-            fetch = fetch_command(machine, target, f"{here}/{name}.files")
-            said.append(printable(f"{name} in it is only a link. To fetch its files: `{fetch}`."))
-        return said
+        return said + [printable(f"{x} in it is only a link, to {to}.") for x, to in self.links]
+
+    def link_fetches(self, machine: str, here: str) -> list[str]:
+        return [printable(fetch_command(machine, to, f"{here}/{x}.files")) for x, to in self.links]
 
 
 class Transfers:
@@ -120,6 +121,11 @@ def working_path(job: Job) -> str:
 
 def output_path(job: Job, output: Transfer) -> str:
     return f"{working_path(job)}/{output.there}"
+
+
+def destination_of(job: Job, output: Transfer, machine: Machine) -> str:
+    rank = job.rank_of(machine)
+    return output.here.rstrip("/") + f"/node-{rank}" * (rank > 0)
 
 
 def output_paths(job: Job) -> tuple[str, ...]:

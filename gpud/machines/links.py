@@ -62,6 +62,16 @@ def keep_link(handle: MachineHandle) -> None:
         _give_orders(handle, handle.link)
 
 
+def is_being_reached(handle: MachineHandle) -> bool:
+    """Whether the link has neither connected nor failed yet, as just after a daemon restart."""
+    observed = handle.observed
+    if handle.link:
+        return not (observed.report or observed.link_error)
+    is_unlisted = not (observed.listed_at or Step.REFRESH in observed.retries)
+    will_link = (is_unlisted and not handle.is_left_alone) or _may_link(handle)
+    return will_link and target_of(handle) is not None
+
+
 def _may_link(handle: MachineHandle) -> bool:
     """A link gives orders, so it waits for a listing that could show another leader."""
     machine, observed = handle.machine, handle.observed

@@ -33,11 +33,6 @@ def readiness_of(handle: MachineHandle) -> Readiness:
     return "unreachable" if report is None else "changing" if report.is_preempted else "ready"
 
 
-def is_being_reached(handle: MachineHandle) -> bool:
-    """Whether the link has neither connected nor failed yet, as just after a daemon restart."""
-    return handle.link is not None and not (handle.observed.report or handle.observed.link_error)
-
-
 def is_in_use(handle: MachineHandle) -> bool:
     """Use must outlast one sample, which can catch one of gpud's own commands as it starts."""
     observed = handle.observed

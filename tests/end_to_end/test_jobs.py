@@ -164,6 +164,10 @@ def test_a_large_folder_in_a_cache_that_an_output_links_to_keeps_the_disk(tmp_pa
             "run", "--output", "res", "-y", "--", script, status=1, cwd=project
         ).stderr
         assert "Only job-1 has 1 file" in said and ".cache/m/big" in said
+        assert f"/.cache/m {project}/res/model.files`" in said
+        run = ("run", "--rm", "--output", "res", "-y", "--", "touch a res/b; ln -s .. res/up")
+        said = cloud.gpud(*run, status=1, cwd=project).stderr
+        assert "up in it is only a link" in said and "gpud sync" not in said
 
 
 @pytest.mark.parametrize("on", [(), ("--on", "lab")])

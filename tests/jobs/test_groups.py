@@ -75,3 +75,18 @@ def test_a_group_beyond_quota_or_budget_is_refused_before_any_launch(lab):
     lab.configure("[budget]\nmachines = 1\n")
     with pytest.raises(GpudError, match=r"budget\.machines"):
         lab.submit(nodes=2)
+
+
+@pytest.mark.parametrize(("stopped", "pulled"), [(0, 1), (1, 0)])
+def test_a_stopped_node_leaves_the_others_output_pulled_and_its_own_named(lab, stopped, pulled):
+    lab.submit(HOUR, nodes=2, output="out")
+    until_running(lab)
+    key = lab.daemon.job_scheduler.jobs[1].job.key
+    results = [lab.runner.files.write(vm, job=key, is_output=True) for vm in lab.cloud.live]
+    lab.run(lab.daemon.machines.stop(f"job-1-node{stopped}"))
+    left = lab.settled()["left"]
+    assert lab.runner.files.pulled >= {results[pulled]}
+    assert f"job-1-node{stopped} had stopped" in left
+    fetch = "gpud sync --no-ignore-files job-1-node{}:gpud-jobs/{}/work/out {}"
+    assert fetch.format(0, key, f"{lab.project}/out;") in left
+    assert fetch.format(1, key, f"{lab.project}/out/node-1`") in left

@@ -144,10 +144,13 @@ def test_a_job_that_is_cancelled_before_it_starts_leaves_nothing(lab, after_s):
     assert (job["state"], job["attempts"], lab.cloud.kinds()) == ("cancelled", 0, [])
 
 
-def test_a_cancelled_job_has_its_output_pulled_and_its_machine_kept(lab):
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_cancelled_job_has_its_output_pulled_and_its_machine_kept(lab, restarts):
     lab.submit(DAY, output="out")
     until_running(lab)
     cancel(lab)
+    if restarts:
+        lab.restart_daemon()
     assert lab.settled()["state"] == "cancelled"
     assert lab.runner.pulled and lab.state("job-1") == "stopped"
 
