@@ -19,6 +19,8 @@ from gpud.cli.output import (
 from gpud.client import Client
 from gpud.util.durations import format_duration
 
+MOST_EVENTS_READ = 1000
+
 
 # In --help: Jobs 5, pool
 @click.group()
@@ -98,7 +100,7 @@ def _row(pool: PoolView) -> list[object]:
 def rm(pool_name: str, yes: bool, as_json: bool) -> None:
     """Remove a pool that has no jobs left, and its machines.
 
-    A machine that may hold a job's results is kept, stopped.
+    A machine that is in use, or whose files cannot be brought home, is kept.
 
     Example: gpud pool rm sweep
     """
@@ -107,8 +109,13 @@ def rm(pool_name: str, yes: bool, as_json: bool) -> None:
     if machines and not yes:
         print_note(f"Its machines go too, unless they may hold results: {', '.join(machines)}.")
         confirm("Remove it?", "removing its machines")
+    seen = max((each["id"] for each in client.events(limit=1)), default=0)
     kept = client.remove_pool(pool_name)
+    for event in client.events(limit=MOST_EVENTS_READ):
+        if event["id"] > seen and event["kind"] == "alert" and event["machine"] in machines:
+            print_note(f"{event['machine']}: {event['message']}")
     lines = [f"Pool {pool_name} is removed."]
     for name in kept:
-        lines += [f"{name} is kept, as it may hold results. Its disk bills until: gpud rm {name}"]
+        bills = f"It runs while it is in use, and its disk bills until: gpud rm {name}"
+        lines += [f"{name} is kept, as it may hold results. {bills}"]
     print_result(as_json, {"name": pool_name, "removed": True, "kept": kept}, *lines)

@@ -238,3 +238,16 @@ def test_twenty_jobs_on_a_pool_of_three_each_run_once_and_none_is_left(tmp_path,
     assert sorted(map(int, tally.read_text().split())) == ids
     assert sorted(int(each.read_text()) for each in (project / "out").iterdir()) == ids
     assert max(sizes) == 3
+
+
+def test_removing_a_pool_spares_a_program_just_started_and_says_where_files_went(tmp_path, project):
+    with gpud_on(tmp_path, "sandbox") as (cloud,):
+        gpud = cloud.gpud
+        gpud("pool", "create", "p", "--gpu", "L4", "--min", "2", "--max", "2", "-y")
+        eventually(lambda: [x["state"] for x in gpud.client.status()] == ["running"] * 2, 60)
+        gpud("sync", str(project / "train.py"), "p-1:notes")
+        gpud("ssh", "p-2", "--", "nohup sleep 300 >/dev/null 2>&1 &")
+        removed = gpud("pool", "rm", "p", "--yes", "--json")
+        assert json.loads(removed.stdout)["kept"] == ["p-2"]
+        assert "p-1: 1 other file" in removed.stderr and "home/notes" in removed.stderr
+        assert gpud.machine("p-2")["state"] == "running"

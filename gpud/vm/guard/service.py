@@ -51,7 +51,8 @@ class Service:
         self._system.tick(self._controller.config.text("user"))
         if self._controller.advance(now) or now >= self._next_report:
             self._report(self._links)
-        if self._controller.job_visits.wants_sample and self._next_sample < math.inf:
+        waiting = self._controller.job_visits, self._controller.inventory
+        if any(each.wants_sample for each in waiting) and self._next_sample < math.inf:
             self._next_sample = now
         if now >= self._next_sample or stopper.wants_sample:
             self._next_sample, stopper.wants_sample = math.inf, False
@@ -96,6 +97,7 @@ class Service:
         os.write(sys.stdout.fileno(), b".")
         self._next_sample = begun_at + self._controller.pause_s
         self._report(self._links)
+        self._controller.inventory.send_listings(begun_at)
         is_attached = any(link.is_daemon and link.is_attached for link in self._links)
         self._controller.stop_if_due(is_attached, now)
         # An adopted machine's packages and partitions are left to its owner.

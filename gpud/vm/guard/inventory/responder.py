@@ -23,6 +23,17 @@ class InventoryResponder:
         self._questions: deque[tuple[dict[str, Any], Send]] = deque()
         self._task: Task | None = None
         self._progress_at = 0.0
+        self._listings: deque[tuple[float, dict[str, Any], Send]] = deque()
+
+    @property
+    def wants_sample(self) -> bool:
+        return bool(self._listings)
+
+    def send_listings(self, sampled_at: float) -> None:
+        """A removal may follow a listing, so a report on who is there now must come before it."""
+        while self._listings and self._listings[0][0] <= sampled_at:
+            _, reply, send = self._listings.popleft()
+            send(reply)
 
     @property
     def is_waiting(self) -> bool:
@@ -46,7 +57,11 @@ class InventoryResponder:
         if self._task and self._task.is_done:
             message, send = self._questions.popleft()
             fields = self._task.result or {"problem": self._task.error and clip(self._task.error)}
-            send({"type": "inventory", "id": message["id"], **fields})
+            reply = {"type": "inventory", "id": message["id"], **fields}
+            if message["action"] == "gather":
+                self._listings.append((now, reply, send))
+            else:
+                send(reply)
             self._task = None
         if self._questions and self._task is None:
             self._task = self._start(self._questions[0][0])
