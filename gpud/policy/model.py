@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from gpud.util.durations import format_duration
+from gpud.util.wording import dollars
 
 Signal = Literal["gpu", "cpu", "disk", "network", "typing", "jupyter", "requests", "progress"]
 
@@ -80,7 +81,7 @@ class Policy(Struct, frozen=True, kw_only=True):
             waits = " once work ends" if self.scheduled_stop == "wait" else ""
             clauses.append(f"at {' and '.join(self.stop_at)}{waits}")
         if self.budget is not None:
-            clauses.append(f"once it has cost ${self.budget:.2f} in a month")
+            clauses.append(f"once it has cost {dollars(self.budget)} in a month")
         stops = f"stops {'; '.join(clauses)}" if clauses else "never stops by itself"
         return stops + (f"; starts at {' and '.join(self.start_at)}" if self.start_at else "")
 

@@ -1,6 +1,7 @@
 import pytest
 
 from gpud.errors import UsageError
+from gpud.settings.policies import BLANK, apply_layer
 from tests.simulation.lab import DAY, HOUR, MINUTE
 
 
@@ -77,3 +78,7 @@ def test_a_start_time_starts_it_once_and_not_long_after_a_sleep(lab):
     lab.loop.suspend(DAY)
     lab.wait(HOUR)
     assert lab.cloud.vm.boots == 2
+
+
+def test_a_budget_below_a_cent_is_not_shown_as_zero():
+    assert "once it has cost $0.0030 in" in apply_layer(BLANK, {"budget": "0.003"}).describe()
