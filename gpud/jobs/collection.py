@@ -6,6 +6,7 @@ from gpud.jobs.placement import Placement
 from gpud.jobs.transfers import Output, check_output, destination_of, output_path, output_paths
 from gpud.machines import other_files
 from gpud.machines.handle import MachineHandle
+from gpud.machines.links import is_being_reached
 from gpud.machines.managed import is_in_use, readiness_of
 from gpud.machines.other_files import TransferFailed
 from gpud.remote.inventory_messages import Inventory
@@ -24,6 +25,8 @@ class Collection:
         job, machines = self._job, self._active.machines()
         # This ends the other nodes of a failed job, and fetches every node's last log lines.
         if await self._active.cancel_on(machines) is None:
+            if any(map(is_being_reached, machines)):
+                self._active.set_reason("")
             return
         # A job that ended without ever running was refused by its guard, and has no files.
         was_refused = job.placing.may_wake and job.exit_code is None and not job.run.ran_s

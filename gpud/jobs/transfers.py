@@ -84,8 +84,11 @@ class Transfers:
         async with self._locks.setdefault(to, asyncio.Lock()):
             for round_ in range(ROUNDS):
                 options = options._replace(checksum=round_ > 0)
-                synced = _require(await self._run_sync(job.spec.sync_login, source, to, options))
-                if synced.skipped:
+                synced = await self._run_sync(job.spec.sync_login, source, to, options)
+                if synced.clashes and "://" not in to:
+                    remarks.append(_set_aside(job, Path(to), sorted(synced.clashes)))
+                    continue
+                if _require(synced).skipped:
                     name, reason = min(synced.skipped.items())
                     raise TransferFailed(f"{synced.path(name)} could not be copied: {reason}")
                 if synced.conflicts and "://" in to:

@@ -78,8 +78,9 @@ def apply_listing(
     known = machine.instance
     if known is None or (found := _find(machine, known, listed, observed)) is None:
         return events
-    # An older stop record belongs to an earlier boot.
-    if stop_record and stop_record.at >= machine.status.since - CLOCK_SKEW_S:
+    # An older stop record belongs to an earlier boot, however soon the next one followed.
+    boot_began = max(machine.status.since - CLOCK_SKEW_S, machine.status.stopped_at or 0)
+    if stop_record and stop_record.at > boot_began:
         machine.status.stop_record = stop_record
     if found.state != known.state and not machine.launch.is_being_deleted:
         machine.status.since = now

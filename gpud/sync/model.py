@@ -47,6 +47,7 @@ class Report:
     skipped: dict[str, str] = field(default_factory=dict)  # why each other name is left out
     outside_links: dict[str, str] = field(default_factory=dict)  # each dangling link's target
     conflicts: dict[str, str] = field(default_factory=dict)  # why --keep-changed left each file
+    clashes: list[str] = field(default_factory=list)  # a file at one end, a folder at the other
     kept: dict[str, str] = field(default_factory=dict)  # where each replaced version now is
     kept_suffix: str = ""
     failed: dict[str, str] = field(default_factory=dict)

@@ -255,6 +255,7 @@ class Planner:
             problem = _blocking(present.name, blocked) or self._why_it_stays(present, to_delete)
             if problem:
                 blocked[present.name] = problem
+                self._report.clashes.append(present.name)
         names, later = {present.name for present in clashing}, []
         for each in plan.deletions:
             if not (ways := names.intersection((each.name, *folders_above(each.name)))):

@@ -251,3 +251,27 @@ def test_removing_a_pool_spares_a_program_just_started_and_says_where_files_went
         assert json.loads(removed.stdout)["kept"] == ["p-2"]
         assert "p-1: 1 other file" in removed.stderr and "home/notes" in removed.stderr
         assert gpud.machine("p-2")["state"] == "running"
+
+
+def test_an_output_arrives_where_an_earlier_one_has_a_link_or_a_folder(tmp_path, project):
+    run = ("run", "--output", "res", "-y", "--")
+    with gpud_on(tmp_path, "sandbox") as (cloud,):
+        cloud.gpud(*run, "cd res; mkdir a; echo 1 >a/x; ln -s a last; echo 1 >b", cwd=project)
+        cloud.gpud(*run, "cd res; mkdir last; echo 2 >last/x; echo 2 >a; echo 2 >b", cwd=project)
+        res = project / "res"
+        files = {str(x.relative_to(res)): x.read_text() for x in res.rglob("[abx]*") if x.is_file()}
+        earlier = dict.fromkeys(["a.before-job-2/x", "b.before-job-2"], "1\n")
+        assert files == earlier | dict.fromkeys(["a", "b", "last/x"], "2\n")
+        assert (res / "last.before-job-2").is_symlink() and not cloud.running()
+
+
+def test_a_console_stop_just_after_a_preemption_stands(tmp_path, project):
+    with gpud_on(tmp_path, "sandbox") as (cloud,):
+        gpud = cloud.gpud
+        gpud("run", "--detach", "-y", "--", "sleep 300", cwd=project)
+        eventually(lambda: gpud.client.job(1)["attempts"] == 1, 60)
+        cloud.preempt()
+        eventually(lambda: gpud.client.job(1)["attempts"] == 2, 60)
+        gpud("sandbox", "stop", "job-1")
+        eventually(lambda: gpud.client.job(1)["state"] == "failed", 60)
+        assert cloud.running() == [False]
