@@ -5,6 +5,7 @@ import re
 import time
 from contextlib import asynccontextmanager
 
+from textual._context import visible_screen_stack
 from textual.events import Key, Paste
 
 from tests.tui.fakes import NOW
@@ -29,6 +30,8 @@ class Viewer:
             await self.pilot.pause(0)
 
     def lines(self):
+        # Without this, a dialog that is first drawn here would keep a blank screen behind it.
+        visible_screen_stack.set(self.app._background_screens)
         return [strip.text for strip in self.app.screen._compositor.render_strips()]
 
     def text(self):
