@@ -29,6 +29,8 @@ class Provider(NamedTuple):
     manages_keys: bool = True
     # Whether gpud knows what its machines cost, so that budgets apply to them.
     is_priced: bool = True
+    # Whether one image boots in every region, so that no copy of it is made or billed.
+    has_global_images: bool = False
 
     def load(self, reference: str) -> Any:
         module, _, name = reference.rpartition(".")

@@ -18,6 +18,7 @@ from gpud.machines.services import Services
 from gpud.machines.steps.start import refresh_price
 from gpud.offers.advice import describe_offer, describe_passed_over, quota_advice
 from gpud.offers.market import OfferQuery, OfferSearch
+from gpud.providers import providers
 from gpud.util.durations import format_duration
 from gpud.util.wording import dollars, hourly
 from pricing.advice import what_to_relax
@@ -102,12 +103,18 @@ async def propose_launch(
         notes.insert(0, f"Passed over: {describe_passed_over(choice.passed_over)}.")
     offer = choice.best.offer
     if cost := boot_source.copy_cost(offer.region):
-        copying = f"{dollars(cost[0])} and roughly {format_duration(cost[1])}"
-        if isinstance(boot_source, NamedImage):
-            monthly = (boot_source.image.size_gb or 0) * boot_source.fees.snapshot_gb_month
-            copying += f". The copy stays until the image goes, at {dollars(monthly)} a month"
-        notes.insert(0, f"First {boot_source.what} is copied to {offer.region}, for {copying}.")
+        notes.insert(0, _describe_copy(boot_source, offer, *cost))
     return Proposal("create", offer, notes, boot_source.facts(offer).size_gb)
+
+
+def _describe_copy(source: BootSource, offer: Offer, fee: float, seconds: float) -> str:
+    copying = f"{dollars(fee)} and roughly {format_duration(seconds)}"
+    if isinstance(source, NamedImage):
+        if providers()[offer.cloud].has_global_images:
+            return f"Booting the image in {offer.region} costs {dollars(fee)} in network fees."
+        monthly = (source.image.size_gb or 0) * source.fees.snapshot_gb_month
+        copying += f". The copy stays until the image goes, at {dollars(monthly)} a month"
+    return f"First {source.what} is copied to {offer.region}, for {copying}."
 
 
 async def propose_resume(handle: MachineHandle, max_price: float | None) -> Proposal:

@@ -7,6 +7,7 @@ from pytest import approx
 from gpud.clouds.errors import Invalid
 from gpud.clouds.interface import Image
 from gpud.errors import GpudError, UsageError
+from gpud.providers import providers
 from tests.simulation.lab import DAY, HOUR, MINUTE
 
 
@@ -275,3 +276,11 @@ def test_a_jobs_plan_prices_a_move_by_the_size_of_its_saved_image(saved):
 
     assert about_moves().endswith("at up to $2.00 a copy.")
     assert about_moves(regions=["east"]).endswith("where there is room.")
+
+
+def test_a_global_image_is_not_said_to_be_copied(saved, monkeypatch):
+    monkeypatch.setitem(
+        providers(), "sandbox", providers()["sandbox"]._replace(has_global_images=True)
+    )
+    plan = saved.ask_up("other", filters={"image": "torch", "regions": ["west"]})
+    assert plan["notes"][0] == "Booting the image in west costs $2.00 in network fees."

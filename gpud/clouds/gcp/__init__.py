@@ -6,6 +6,7 @@ PROVIDER = Provider(
     name="gcp",
     cloud="cloud.GcpCloud",
     settings="settings.GcpSettings",
+    has_global_images=True,
     login_prefixes=("GOOGLE_", "CLOUDSDK_", "GCLOUD_"),
     login_pointers=(
         *("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CONFIG"),
