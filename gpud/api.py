@@ -203,6 +203,7 @@ class MachineView(TypedDict):
     is_being_preempted: bool  # The cloud has given notice of a preemption.
     hold_s: float | None
     guarded: bool
+    restoring_scratch: bool
     gpus: list[GpuView]
     since: float  # When `state` last changed.
     last_event: int  # The id of its latest event, for `watch`'s `after_event`.

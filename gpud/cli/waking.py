@@ -25,7 +25,7 @@ def wait_until_reachable(client: Client, machine: MachineView) -> None:
 
     def is_pending(machine: MachineView) -> bool:
         is_setting_up = machine["state"] == "launching" and machine["guarded"]
-        return is_starting(machine) and not is_setting_up
+        return is_starting(machine) and (machine["restoring_scratch"] or not is_setting_up)
 
     follow(client, machine, is_pending)
 

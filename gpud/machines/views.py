@@ -116,6 +116,7 @@ def machine_view(handle: MachineHandle) -> api.MachineView:
         "is_being_preempted": report is not None and report.is_preempted,
         "hold_s": report.hold_s if report else None,
         "guarded": report is not None and report.can_stop,
+        "restoring_scratch": report is not None and report.is_restoring_scratch,
         "gpus": [
             api.GpuView(
                 name=printable(gpu.name),

@@ -43,6 +43,7 @@ def busy(name, **changes):
         "reason": "train.py is using the GPU",
         "stops_in_s": None,
         "guarded": True,
+        "restoring_scratch": False,
         "gpus": [gpu()],
         "since": NOW - 5400,
         "last_event": 0,
