@@ -21,6 +21,7 @@ from gpud.vm.processes.signals import SHUTDOWN_TIMEOUT_S
 NOTICE_TIMEOUT_S = 3
 SCAN_TIMEOUT_S = 15
 FLUSHED_EVERY_S = 0.5
+PREEMPTED_SHUTDOWN_S = 25  # GCP cuts the power after 30 seconds.
 SAVE_GRACE_S = 10  # The unit is allowed 20 seconds past the deadline.
 
 
@@ -32,6 +33,7 @@ def run_shutdown(host: Host) -> None:
 
 
 def let_work_end(host: Host, launch: Launch, deadline: float) -> None:
+    power_lasts_until = time.monotonic() + PREEMPTED_SHUTDOWN_S
     # A preemption's notice can come together with its shutdown.
     notice = Task(Notices(host, launch).ends_at)
     notice.wait(NOTICE_TIMEOUT_S)
@@ -65,8 +67,11 @@ def let_work_end(host: Host, launch: Launch, deadline: float) -> None:
         if not host.contained:
             os.sync()
     checkpoint.wait(deadline=0)  # This lets go of any script that is still frozen.
-    if not is_preempted:  # After a preemption notice, the guard has made this save itself.
+    if not is_preempted:
         save_before(config, deadline + SAVE_GRACE_S)
+    elif time.monotonic() < power_lasts_until:
+        # The guard's own save can come before the checkpoint of a program that it did not see.
+        save_before(config, power_lasts_until)
 
 
 def _units_of(pid: int) -> list[str]:

@@ -280,6 +280,17 @@ def test_a_preemption_saves_the_checkpoint_that_its_signal_brings(vm):
     assert saved_texts(vm) == ["step 9"]
 
 
+def test_its_shutdown_saves_the_checkpoint_of_a_program_that_the_guard_missed(vm):
+    scratch(vm).mkdir(parents=True, exist_ok=True)
+    Guard(vm)
+    vm.write("run/preemption-notice", f"{time.time() + 30}\n")
+    vm.write("run/preemption-handled", "")
+    vm.start_script("train.py", SAVES_ON_TERM.format(str(scratch(vm) / "last.pt")))
+    eventually((vm.root / "ready").exists)
+    let_work_end(vm.host, read_launch(vm.host), time.monotonic() + 60)
+    assert saved_texts(vm) == ["step 9"]
+
+
 def test_the_copy_of_files_that_have_become_disposable_goes_once_they_are_back(vm):
     saved_and_put_back(vm, model="weights")
     launch = start_again(vm)
