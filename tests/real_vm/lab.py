@@ -30,7 +30,7 @@ checkpoint.write_text(f"terms={len(terms)} worker={worker.is_alive()}")
 """
 SCRIPT = """\
 trap 'mv "draft-$1" "$1.checkpoint"' EXIT
-python3 train.py "$1" "draft-$1" | tee "$1.log"
+python3 train.py "$1" "draft-$1" | tee "$1.log" | gzip >"$1.log.gz"
 rm "draft-$1"
 """
 WHOLE_CHECKPOINT = "terms=1 worker=True"

@@ -8,6 +8,7 @@ import sys
 
 from gpud.vm.common.host import Host, read_text
 from gpud.vm.common.pids import with_descendants
+from gpud.vm.processes.filters import filters_among
 from gpud.vm.processes.parents import HeldParents, innermost
 from gpud.vm.processes.proc_reader import reader_for
 from gpud.vm.processes.process import JOB_MARK, Process, still_alive
@@ -49,9 +50,11 @@ class ProcessTree:
         """Signals the programs that handle it, but not their workers. Gives the pids to await."""
         members = self.members()
         handlers = innermost([x for x in leaders(members, number) if handles(x, number)], members)
-        if not handlers:
-            return self.signal_all(number)
         self.parents.release()
+        if not handlers:
+            filters = filters_among(members)
+            send_and_wake([x for x in members.values() if x.pid not in filters], number)
+            return list(members)
         self.parents = HeldParents(members, handlers, members)
         return send_and_wake(handlers, number) + self.parents.pids
 

@@ -14,6 +14,7 @@ from typing import Callable, Container
 
 from gpud.vm.common.host import read_text
 from gpud.vm.common.pids import stat_fields
+from gpud.vm.processes.filters import filters_among, is_finishing
 from gpud.vm.processes.process import SHELL, Process, ancestors, open_files, still_alive
 from gpud.vm.processes.signals import is_launcher, send, waits_for_child
 
@@ -28,6 +29,7 @@ class HeldParents:
     ) -> None:
         """`programs` are about to be signalled. A shell that is not in `work` is a prompt."""
         self._processes = processes
+        self._filters = filters_among(processes) if programs else set()
         self._beneath: dict[int, set[int]] = {}
         for program in programs:
             inner = {program.pid}
@@ -43,10 +45,16 @@ class HeldParents:
         held = [processes[pid] for pid in self._beneath]
         self._is_traced = {each.pid: _freeze(each) for each in held if _may_freeze(each)}
 
+    @property
+    def is_output_in_transit(self) -> bool:
+        """Whether a filter, such as `gzip`, is still writing what an ended program gave it."""
+        # The second pass catches a filter whose input ended during the first.
+        return any(map(is_finishing, [*self._filters] * 2))
+
     def end_finished(self, terminate: Callable[[Process], object] | None = None) -> None:
         """Sends each parent TERM once all that it waited for has ended, the innermost first."""
         for pid, beneath in list(self._beneath.items()):
-            if still_alive(beneath):
+            if still_alive(beneath) or self.is_output_in_transit:
                 continue
             parent = self._processes[pid]
             if pid not in self.pids:

@@ -8,6 +8,7 @@ import signal
 from contextlib import suppress
 
 from gpud.vm.common.host import read_text
+from gpud.vm.processes.filters import filters_among
 from gpud.vm.processes.process import SHELL, Process, ancestors, open_files, script_of
 
 SHUTDOWN_TIMEOUT_S = 90  # This is what systemd gives any unit.
@@ -43,6 +44,7 @@ def leaders(processes: dict[int, Process], number: int) -> list[Process]:
     beneath them, and so is a program that leaves the signal or the work to its workers.
     """
     carriers = {pid for x in processes.values() if x.terminal for pid in ancestors(x, processes)}
+    carriers |= filters_among(processes)
 
     def leads(process: Process) -> bool:
         if process.pid in carriers or is_launcher(process) or _CONDUIT.fullmatch(process.name):

@@ -17,7 +17,7 @@ if sys.platform != "linux":
 def machine(vm, monkeypatch, capfd):
     vm.write(".profile", PROFILE)
     (vm.root / "tools").mkdir()
-    for name in ("cat", "sh", "sleep", "tee", "head", "rm"):
+    for name in ("cat", "sh", "sleep", "tee", "head", "rm", "gzip"):
         (vm.root / "tools" / name).symlink_to(shutil.which(name))
     # The sources in place start in a third of the time that the archive takes to compile.
     top = str(Path(gpud.__file__).parents[1])

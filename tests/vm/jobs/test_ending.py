@@ -1,5 +1,7 @@
+import gzip
 import signal
 
+import pytest
 from msgspec.structs import replace
 
 from gpud.vm.guard import job_manager
@@ -27,6 +29,23 @@ def test_a_notice_reaches_the_program_once_beneath_a_shell_and_a_launcher(machin
     assert (job.state, job.exit_code) == ("interrupted", None)
     assert job.log == b"ready\nsaving on SIGUSR1\nsaved\n"
     assert machine.start("true", attempt=2) == job
+
+
+@pytest.mark.parametrize(
+    ("program", "rows"),
+    [
+        (CHECKPOINTS, b"ready\nsaving on SIGTERM\nsaved\n"),
+        ("print('ready', flush=True); import time; time.sleep(600)", b"ready\n"),
+    ],
+    ids=["checkpoints", "has no handler"],
+)
+def test_a_notice_leaves_a_filter_to_write_all_that_it_was_given(machine, program, rows):
+    machine.write("train.py", program)
+    machine.start("python3 -S train.py | tee /dev/stderr | gzip >rows.gz")
+    machine.ready()
+    machine.give_notice()
+    assert machine.ended().state == "interrupted"
+    assert gzip.decompress((machine.folder() / "work/rows.gz").read_bytes()) == rows
 
 
 def test_a_stop_lets_the_job_checkpoint_and_only_the_daemon_starts_it_again(machine):

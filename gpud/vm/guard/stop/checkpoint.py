@@ -50,7 +50,8 @@ class Checkpoint:
     def is_over(self) -> bool:
         """Whether the programs have ended, and their scripts, whose traps may copy files."""
         self._parents.end_finished(self._terminate)
-        return not still_alive([*self.pids, *self._parents.pids])
+        is_running = still_alive([*self.pids, *self._parents.pids])
+        return not (is_running or self._parents.is_output_in_transit)
 
     def wait(self, deadline: float) -> None:
         while not self.is_over() and time.monotonic() < deadline:

@@ -1,5 +1,6 @@
 """What the unit that stops first does at a shutdown. tests/real_vm has it under a real systemd."""
 
+import gzip
 import threading
 import time
 
@@ -108,6 +109,26 @@ def test_a_driver_has_its_child_checkpoint_and_then_ends(vm, trainer, start):
     shut_down(vm)
     assert (vm.root / "saved").read_text() == "1"
     assert not (vm.root / "next").exists()
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "trap 'kill 0' EXIT; {} | gzip >rows.gz",
+        "trap 'kill 0' EXIT; {} | sort -n | cat | gzip >rows.gz",
+        "for run in 1 2; do {}; done | gzip >rows.gz",
+        "exec > >(gzip >rows.gz); {}; echo next",
+    ],
+)
+def test_a_filter_that_catches_term_gets_all_that_its_program_writes(vm, trainer, script):
+    vm.write("train.py", f"print(0, flush=True){COUNTS_TERMS}print(*range(1, 200_000), sep='\\n')")
+    vm.write("run.sh", script.format(trainer))
+    leave_running(vm, "setsid bash run.sh")
+    began = time.monotonic()
+    shut_down(vm)
+    rows = gzip.decompress((vm.root / "rows.gz").read_bytes()).split()
+    assert list(map(int, rows)) == list(range(200_000))
+    assert time.monotonic() - began < 30  # It did not wait for the deadline.
 
 
 def test_a_trainer_is_not_kept_waiting_by_a_helper_that_outlives_its_term(vm, trainer):
