@@ -47,7 +47,8 @@ class Placement:
         for handle, state in zip(machines, states, strict=True):
             failure, was_ready = handle.machine.status.failure, handle.machine.status.was_ready
             # A new disk would hold nothing of the job, which may have ended long ago.
-            if failure and failure.kind == "no_disk" and job.template and was_ready:
+            was_used = job.run.has_files or (was_ready and not job.on)
+            if failure and failure.kind == "no_disk" and was_used:
                 raise Stuck(failure.cause)
             is_up = state in ("ready", "unreachable")
             if job.placing.trying is not None and is_up and failure:

@@ -17,6 +17,7 @@ from gpud.machines.managed import (
     readiness_of,
     set_keys,
 )
+from gpud.machines.model import Event
 from gpud.machines.reconciler import Reconciler
 
 LONGEST_PAUSE_S = 3600
@@ -41,6 +42,26 @@ class ActivePool:
         """Includes machines being removed, which count towards `max` until they are gone."""
         everything = self._reconciler.everything()
         return [each for each in everything if each.machine.purpose.made_for == self.pool.title]
+
+    def drop_lost_machines(self, taken: set[str]) -> bool:
+        """Returns whether the pool has changed, and must be stored.
+
+        A disk that has gone was deleted by a person, or with a pool that only a backup still has.
+        """
+        pool, least = self.pool, self.pool.least
+        for handle in self.machines():
+            failure = handle.machine.status.failure
+            is_lost = failure and failure.kind == "no_disk" and not handle.machine.disks
+            if not is_lost or handle.machine.goal:
+                continue
+            if pool.least:
+                again = f"gpud pool create {pool.name} --min {pool.least}"
+                told = f"Its disk has gone, so {pool.title} keeps no machine up until `{again}`."
+                handle.commit(Event("alert", told))
+                pool.least = 0
+            if handle.machine.id not in taken:
+                ask_disposal(handle)
+        return pool.least != least
 
     def review(self, queued: list[ActiveJob], taken: set[str]) -> None:
         machines = self.machines()

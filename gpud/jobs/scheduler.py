@@ -92,6 +92,8 @@ class JobScheduler:
                 self._queue_on_machine(each, each.job.on, taken)
         for name, pool in self.pools.items():
             try:
+                if pool.drop_lost_machines(taken):
+                    self._tables.save_pool(pool.pool)
                 pool.review([each for each in queued if each.job.pool == name], taken)
             except Exception:
                 log.exception("reviewing the pool %s failed", name)

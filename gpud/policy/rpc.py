@@ -29,14 +29,9 @@ class PolicyApi(Api):
         if changes or policy is not None:
             policy_name = machine.spec.policy_name if policy is None else policy or None
             own = changed_keys(machine.spec.own_policy, changes)
-            unset = {key for key, value in changes.items() if value is None}
-            if "idle" in own and (unset - machine.spec.own_policy.keys()) & {
-                "finished",
-                "attended",
-            }:
-                raise UsageError(
-                    f"That wait was set by --idle. Run `gpud set {name} --unset idle`."
-                )
+            unset = {key for key in ("finished", "attended") if changes.get(key, "") is None}
+            if "idle" in own and unset - machine.spec.own_policy.keys():
+                raise UsageError(f"--idle set that wait. Run `gpud set {name} --unset idle`.")
             values = (changes.get(key) or "off" for key in _STOPPING_KEYS)
             if machine.would_lose_disk and any(each.strip().lower() != "off" for each in values):
                 raise GpudError(f"{name} is never stopped, as {why_unstoppable(machine)}.")

@@ -206,3 +206,28 @@ def test_a_job_whose_output_was_not_copied_says_where_its_machines_files_went(la
     folder.mkdir(parents=True)  # The simulated sync writes no files.
     lab.wait_for("removed", "sweep-1")
     assert f"Its machine's files are in {folder}." in lab.job()["left"]
+
+
+@pytest.mark.parametrize("has_job", [False, True])
+def test_a_backup_that_brings_back_a_removed_pool_launches_nothing_unasked(lab, has_job):
+    lab.create_pool(min=1, max=1)
+    lab.wait_for("running", "sweep-1")
+    if has_job:
+        until_running(lab, id=lab.submit(5 * MINUTE, pool="sweep", output="out"))
+    lab.kill_daemon()
+    backup = lab.home.database.read_bytes()
+    lab.start_daemon()
+    lab.wait(10 * MINUTE)
+    assert lab.run(lab.daemon.pools.remove_pool("sweep")) == []
+    lab.wait_for("removed", "sweep-1")
+    lab.kill_daemon()
+    lab.home.database.write_bytes(backup)
+    lab.start_daemon()
+
+    lab.wait(HOUR)
+    lab.restart_daemon(after_s=MINUTE)
+    lab.wait(10 * MINUTE)
+    assert (len(lab.cloud.vms), lab.views()) == (1, [])
+    assert lab.settled(lab.submit(MINUTE, pool="sweep"))["state"] == "succeeded"
+    lab.wait(15 * MINUTE)
+    assert lab.cloud.kinds() == []
