@@ -7,7 +7,15 @@ from gpud.clouds.azure import instances, launch
 from gpud.clouds.errors import Invalid, OutcomeUnknown, Throttled
 from gpud.remote.bundle import guard_bundle
 from tests.clouds.azure.shortcuts import REGION, kinds, pick
-from tests.clouds.driving import find, launch_running, over_ssh, retire, stop_fully, wait_for
+from tests.clouds.driving import (
+    delete_all,
+    find,
+    launch_running,
+    over_ssh,
+    retire,
+    stop_fully,
+    wait_for,
+)
 from tests.clouds.specs import OWNER, new_spec, new_tags
 from tests.emulators.azure.wire import timestamp
 from tests.support.waiting import eventually
@@ -141,3 +149,11 @@ def test_a_start_that_fails_only_for_an_extension_has_started_the_vm(azure, clou
     stopped = stop_fully(cloud, launch_running(cloud, pick(cloud, size)))
     cloud.start(stopped)
     assert find(cloud, stopped).state == "running"
+
+
+def test_a_vm_that_is_deleted_while_it_deallocates_leaves_nothing(azure, cloud, offer):
+    running = launch_running(cloud, offer)
+    azure.instance(running.id).guest.has_shut_down = lambda _: not azure._compute.machines
+    cloud.stop(running)
+    delete_all(cloud, REGION)
+    assert azure.leftovers() == []

@@ -246,6 +246,8 @@ class Compute:
         )
 
     def release(self, machine, verb, caller=None):
+        if machine not in self.machines.values():
+            return  # A deletion overtook this, and a deleted VM holds no disk.
         machine.guest.halt()
         self._storage.set_state(machine.disk, "Reserved", machine.record["id"])
         machine.change("succeeded", "deallocated")
