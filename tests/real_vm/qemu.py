@@ -2,11 +2,13 @@
 
 import base64
 import json
+import re
 import socket
 import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from tests.real_vm.image import INITRD, KERNEL
 
@@ -18,6 +20,12 @@ _KERNEL_OPTIONS = (
 )
 # QEMU is killed when the thread that started it ends, so that thread lasts as long as the tests.
 _PARENT = ThreadPoolExecutor(1)
+
+
+def _clock_option():
+    """The guest's counter is this computer's. On a busy one the guest measures its rate wrongly."""
+    bogomips = re.search(r"bogomips\s*: ([\d.]+)", Path("/proc/cpuinfo").read_text())[1]
+    return f"tsc_early_khz={float(bogomips) * 500:.0f}"  # Linux gives twice the rate in MHz.
 
 
 class Qemu:
@@ -36,7 +44,7 @@ class Qemu:
             *("setpriv", "--pdeathsig=KILL", "qemu-system-x86_64", "-accel", "tcg,tb-size=512"),
             *("-machine", "q35", "-smp", "1", "-m", "1536", "-nodefaults", "-display", "none"),
             *("-kernel", KERNEL, "-initrd", INITRD, *firmware),
-            *("-append", " ".join([_KERNEL_OPTIONS, *relays, *kernel_options])),
+            *("-append", " ".join([_KERNEL_OPTIONS, _clock_option(), *relays, *kernel_options])),
             *("-serial", f"file:{folder}/console", "-serial", f"file:{folder}/journal"),
             *("-qmp", f"unix:{folder}/qmp,server=on,wait=off", "-device", "virtio-rng-pci"),
             *("-netdev", ",".join(network), "-device", "virtio-net-pci,netdev=net,romfile="),
