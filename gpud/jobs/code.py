@@ -43,7 +43,7 @@ class Code:
         self._spec = job.spec
         self._folder = folder
         self._login = login
-        self._home = Home(gpud_home)  # This resolves the links on the way to it.
+        self._home = Home(gpud_home)  # Home resolves any links in its own path.
 
     def copy_to(self, destination: Path) -> None:
         try:
