@@ -11,6 +11,12 @@ CLOUDS = {  # Each GPU comes with local disks.
 }
 
 
+def use_gpu(lab):
+    lab.guest.peek("echo 90 >/run/gpu-use")
+    machine = lab.gpud.machine
+    lab.until(lambda: machine()["activity"] == "busy" and "GPU" in machine()["reason"])
+
+
 @pytest.mark.parametrize("name", CLOUDS)
 def test_up_work_idle_stop_resume_preemption_image_restore_and_rm(name, tmp_path):
     gpu, scratch, data_source = CLOUDS[name]
@@ -23,10 +29,7 @@ def test_up_work_idle_stop_resume_preemption_image_restore_and_rm(name, tmp_path
         lab.ssh(f"echo kept | sudo tee {' '.join(files)}")
         machine_id = lab.ssh("cat /etc/machine-id")
 
-        lab.guest.peek("echo 90 >/run/gpu-use")
-        lab.until(
-            lambda: gpud.machine()["activity"] == "busy" and "GPU" in gpud.machine()["reason"]
-        )
+        use_gpu(lab)
         gpud("set", "lab", "--idle", "10s")
         gpud.kill_daemon()
         lab.guest.peek("echo 0 >/run/gpu-use")
@@ -39,6 +42,7 @@ def test_up_work_idle_stop_resume_preemption_image_restore_and_rm(name, tmp_path
         assert lab.ssh("cat /etc/machine-id") == machine_id
 
         lab.train_in_tmux("preempted")
+        use_gpu(lab)  # The trainers only sleep, which is no work.
         lab.preempt()
         lab.until(lambda: "stopped: the cloud preempted it" in lab.events())
         gpud.wait_for("running", timeout_s=PATIENCE_S)  # It was working, so it is restarted.
