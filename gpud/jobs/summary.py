@@ -50,13 +50,13 @@ def _about_files(job: Job, machine: Machine) -> list[str]:
 
 
 def _how_to_fetch_output(job: Job, machines: list[Machine]) -> list[str]:
+    missed = job.spec.outputs if job.collected.output_problem and job.run.has_files else ()
+    nodes = {each.id for each in job.nodes}
     fetches = [
         fetch_command(each.name, output_path(job, output), destination_of(job, output, each))
         for each in machines
-        for output in job.spec.outputs
-        if job.collected.output_problem
-        and job.run.has_files
-        and each.id in (x.id for x in job.nodes)
+        if each.id in nodes
+        for output in missed
     ]
     told = {"its output": fetches, "what its links lead to": job.collected.link_fetches}
     return [f"To fetch {what}: `{'; '.join(each)}`." for what, each in told.items() if each]

@@ -9,7 +9,7 @@ import os
 import re
 import select
 
-from gpud.vm.processes.process import Process, open_files, script_of, still_alive
+from gpud.vm.processes.process import Process, open_files, still_alive
 
 _FILTER = re.compile(
     r"b?gzip|pigz|[lp]?bzip2|xz|pixz|lzma|p?zstd(mt)?|lz4|lzop|brotli|zip|tar|gpg|openssl|age"
@@ -23,8 +23,7 @@ def filters_among(processes: dict[int, Process]) -> set[int]:
     inputs = {
         each.pid: pipe
         for each in processes.values()
-        if any(map(_FILTER.fullmatch, (each.name, os.path.basename(script_of(each.words)))))
-        and (pipe := open_files(each.pid).get(0, "")).startswith("pipe:")
+        if each.is_named(_FILTER) and (pipe := open_files(each.pid).get(0, "")).startswith("pipe:")
     }
     files = map(open_files, processes if inputs else ())
     written = {name for each in files for number, name in each.items() if number}

@@ -58,6 +58,10 @@ class Process(NamedTuple):
         # A login shell has a dash in front, and a daemon may call itself "sshd: ubuntu@pts/0".
         return os.path.basename(self.words[0].partition(": ")[0]).lstrip("-").rstrip(":")
 
+    def is_named(self, pattern: re.Pattern[str]) -> bool:
+        """Whether the pattern matches the program, or the script that it runs."""
+        return any(map(pattern.fullmatch, (self.name, os.path.basename(script_of(self.words)))))
+
     @property
     def label(self) -> str:
         """A name such as `python train.py`, without other arguments, which may hold secrets."""

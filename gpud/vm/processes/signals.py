@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from gpud.vm.common.host import read_text
 from gpud.vm.processes.filters import filters_among
-from gpud.vm.processes.process import SHELL, Process, ancestors, open_files, script_of
+from gpud.vm.processes.process import SHELL, Process, ancestors, open_files
 
 SHUTDOWN_TIMEOUT_S = 90  # This is what systemd gives any unit.
 CHECKPOINT_TIMEOUT_S = 30
@@ -63,8 +63,7 @@ def leaders(processes: dict[int, Process], number: int) -> list[Process]:
 
 
 def is_launcher(process: Process) -> bool:
-    names = process.name, os.path.basename(script_of(process.words))
-    return any(map(_LAUNCHER.fullmatch, names))
+    return process.is_named(_LAUNCHER)
 
 
 def waits_for_child(process: Process) -> bool:
