@@ -112,6 +112,15 @@ def _not_ending(ec2: EC2Client, name: str, value: str) -> list[Record]:
 
 
 def _secure_disks(ec2: EC2Client, record: Record, tags: Tags) -> None:
+    with ignoring(NotFound):
+        _keep_and_tag_disks(ec2, record, tags)
+        return
+    # A launch that fails takes its disk along, but a live instance's disk must be tagged first.
+    if _not_ending(ec2, "instance-id", record["InstanceId"]):
+        raise Throttled(f"AWS does not know the disk of {record['InstanceId']} yet.")
+
+
+def _keep_and_tag_disks(ec2: EC2Client, record: Record, tags: Tags) -> None:
     """See that the instance's disks outlive it, and that its root disk can be found and booted."""
     instance_id = record["InstanceId"]
     for device in record.get("BlockDeviceMappings", []):

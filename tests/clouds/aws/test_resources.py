@@ -1,4 +1,5 @@
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -48,6 +49,24 @@ def test_an_untagged_replacement_and_its_disk_are_listed_and_removed(aws, cloud,
     assert disks == {original.disk_id, replacement.volume_id}
     delete_all(cloud, REGION)
     assert aws.leftovers() == []
+
+
+def test_a_disk_that_goes_while_it_is_tagged_does_not_save_the_request(aws, cloud, offer):
+    replacement = replacement_of(aws, launch_running(cloud, offer))
+    request = only(cloud, "request")
+    aws.fail("CreateTags", "InvalidVolume.NotFound", 400)
+    with pytest.raises(Throttled):
+        cloud.delete(request)
+    assert sent(aws, "CancelSpotInstanceRequests") == []
+
+    aws.conditions.full.add(REGION)
+    with ThreadPoolExecutor() as pool:
+        with aws.holding_reply("DescribeVolumes") as has_looked:
+            deleting = pool.submit(cloud.delete, request)
+            has_looked.wait()
+            aws.console(REGION, "TerminateInstances", InstanceIds=[replacement.id])
+        deleting.result()
+    assert len(sent(aws, "CancelSpotInstanceRequests")) == 1
 
 
 def test_a_request_that_waits_for_room_is_listed_and_never_fulfilled(aws, cloud, offer):
