@@ -226,6 +226,8 @@ def _get_ready(machine: Machine, request: StartRequest, observed: Observed) -> _
     report = observed.live_report
     if report and report.is_restoring_scratch:
         return  # A program that began now would miss its checkpoint, and start from nothing.
+    if report and report.has_stop_request:
+        return  # The guard has yet to hear that its stop is called off.
     if report and (machine.spec.recipe or machine.launch.needs_driver):
         yield Step.SET_UP, _NOW
     elif report and report.policy_revision >= machine.spec.policy.revision:

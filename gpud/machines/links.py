@@ -139,6 +139,8 @@ def _on_news(handle: MachineHandle, news: LinkEvent) -> None:
         observed.busy_at = now if news.activity == "busy" else None
         observed.in_use_since = (observed.in_use_since or now) if handle.shows_use(news) else None
         observed.needs_key = False
+        if handle.link and news.has_stop_request and not (machine.stop or machine.removing):
+            handle.link.call_off_stop()
         if earlier is None:
             observed.link_changed_at = now
             if not machine.provider.reports_state:

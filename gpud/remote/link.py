@@ -18,6 +18,7 @@ from gpud.remote.job_messages import AskJob, JobAction, JobOrder, JobReport
 from gpud.remote.messages import (
     Answer,
     AskHistory,
+    CallOffStop,
     History,
     Hold,
     PrepareStop,
@@ -104,6 +105,9 @@ class GuardLink:
     async def prepare_stop(self, idle: bool, reason: str, force: bool) -> Answer | None:
         question = PrepareStop(next(self._question_ids), idle, reason[:500], force)
         return await self._ask(question, Answer)
+
+    def call_off_stop(self) -> None:
+        self._send(CallOffStop())
 
     async def hold(self, seconds: float) -> Answer | None:
         return await self._ask(Hold(next(self._question_ids), seconds), Answer)

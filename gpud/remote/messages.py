@@ -66,6 +66,7 @@ class Report(Struct, frozen=True, kw_only=True, tag="report"):
     is_preempted: bool = False  # The cloud has given notice. `activity` then stays as it was.
     scratch_short_gb: Amount | None = None  # Saving the scratch files takes this much more disk.
     is_restoring_scratch: bool = False
+    has_stop_request: bool = False  # The guard will finish a stop that was asked for.
     at: Annotated[float, Meta(ge=0, le=1e10)] | None = None  # This is the VM's wall clock.
     is_in_use: bool = False  # A login, a program or a hold is there, beyond gpud's jobs and syncs.
     jobs: Annotated[tuple[Text, ...], Meta(max_length=64)] = ()  # These are the running jobs' keys.
@@ -144,9 +145,14 @@ class PrepareStop(Struct, frozen=True, tag="prepare_stop"):
 
     `idle` marks a stop that the guard itself reported as due: it measures afresh, and says go only
     if that still holds. It never says go if scratch files would be lost, unless told `force`.
+    It finishes any other stop by itself a minute after its answer, unless it gets `CallOffStop`.
     """
 
     id: int
     idle: bool
     reason: str
     force: bool = False
+
+
+class CallOffStop(Struct, frozen=True, tag="call_off_stop"):
+    """The stop that was asked for is no longer wanted."""

@@ -42,3 +42,18 @@ def test_no_login_is_one_message_with_the_command_to_run(on_aws):
         assert gpud(*command, status=1, env=logged_out).stderr.count("aws configure") == 1
     assert gpud.json("status") == []
     assert gpud.json("offers", "--gpu", "L4")[0]["price_per_hour"] == 0.2568
+
+
+def test_up_calls_off_a_stop_whose_daemon_died_before_it_ends_any_program(on_aws):
+    gpud = on_aws.gpud
+    hook = "touch hooked; until [ -e enough ]; do sleep 0.1; done"
+    gpud("up", "lab", "--gpu", "L4", "--yes")
+    gpud("set", "lab", "--before-stop", hook)
+    gpud("ssh", "lab", "--", "nohup sleep 600 >/dev/null 2>&1 & echo $! >pid")
+    with gpud.spawn("stop", "lab", "--yes") as stopping:
+        eventually(lambda: "before_stop" in gpud("status").stdout)
+        stopping.kill()
+    gpud.kill_daemon()
+    gpud("up", "lab", "--yes")
+    gpud("ssh", "lab", "--", "touch enough; sleep 3; kill -0 $(cat pid)")
+    assert on_aws.running() == [True]

@@ -82,3 +82,15 @@ def test_a_stop_saves_scratch_around_a_fuse_mount_that_root_may_not_enter(lab):
     lab.until(lambda: lab.has(f"{SCRATCH}/notes.txt"))
     assert lab.ssh(f"cd {SCRATCH} && cat notes.txt && find . -name elsewhere || true") == "kept\n"
     assert lab.checkpoints("scratch") == [WHOLE_CHECKPOINT] * 2
+
+
+def test_the_guard_finishes_a_stop_whose_daemon_died(lab):
+    lab.gpud("set", "lab", "--idle", "off", "--before-stop", "touch hooked; sleep 5")
+    lab.train_in_tmux("orphan")
+    with lab.gpud.spawn("stop", "lab", "--yes") as stopping:
+        lab.until(lambda: lab.has("hooked"))
+        stopping.kill()
+    lab.gpud.kill_daemon()
+    lab.until(lambda: lab.cloud.running() == [False])
+    lab.up()
+    assert lab.checkpoints("orphan") == [WHOLE_CHECKPOINT] * 2

@@ -175,7 +175,7 @@ async def guard_allows(handle: MachineHandle, request: StopRequest) -> bool:
     if handle.link and report:
         answer = await handle.link.prepare_stop(request.idle, request.reason.text, request.force)
         handle.observed.progress = None
-    if answer and not (answer.go or request.idle):
+    if answer and not (answer.go or request.idle) and machine.stop is request:
         # The report of the missing space comes just after the refusal.
         await handle.until(lambda report: bool(report.scratch_short_gb))
     if machine.stop is not request:

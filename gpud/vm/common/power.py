@@ -19,6 +19,7 @@ POWEROFF_TIMEOUT_S = 15
 RETRY_S = 30
 MOST_NAMED_PROGRAMS = 10
 LAST_STOP = "last-stop.json"
+SHUTTING_DOWN = "shutting-down"  # This file is in /run/gpud once a shutdown has begun.
 NO_POWER_OFF = "gpud may not power it off"
 
 
@@ -59,6 +60,10 @@ class Power:
         self.failure: str | None = None  # This says why the latest attempt to stop failed.
         self._was_accepted = False
 
+    @property
+    def is_shutting_down(self) -> bool:
+        return os.path.exists(self._host.run(SHUTTING_DOWN))
+
     def prepare(self, kind: str, reason: str, programs: Sequence[str] = ()) -> None:
         """Records the coming stop and flushes the disks. No full or slow disk holds it up."""
         self.is_prepared = True
@@ -95,7 +100,7 @@ class Power:
         except OSError as error:
             self.failure = str(error)
         # A system that is already shutting down refuses a repeated request.
-        if self.failure and not self._was_accepted:
+        if self.failure and not (self._was_accepted or self.is_shutting_down):
             self.withdraw()
 
     def _announcements(self, kind: str | None, reason: str | None) -> list[Callable[[], object]]:

@@ -107,6 +107,7 @@ class Controller:
             is_preempted=is_preempted,
             scratch_short_gb=self._scratch.short_gb,
             is_restoring_scratch=self._scratch.work is not None,
+            has_stop_request=self.stopper.has_request,
             is_in_use=self._is_in_use(self._reading),
             jobs=sorted(self._jobs.running)[:MOST_ITEMS],
         )

@@ -132,6 +132,10 @@ class Service:
             reason = str(message.get("reason", "")) if message.get("idle") is False else None
             question = Question(number, link.send, reason, message.get("force") is True)
             self._controller.stopper.ask(question, now)
+            self._report([link])
+        elif kind == "call_off_stop":
+            self._controller.stopper.call_off(now)
+            self._report([link])
         self._next_sample = min(self._next_sample, now + self._controller.pause_s)
 
     def _report(self, links: list[Link]) -> None:

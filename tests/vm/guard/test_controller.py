@@ -12,6 +12,7 @@ from gpud.vm.common.waits import parse_waits, waits_in_force
 from gpud.vm.guard import controller as controller_module
 from gpud.vm.guard.activity.rule import Sample
 from gpud.vm.guard.activity.sensor import Reading
+from gpud.vm.guard.stop.shutdown import let_work_end
 from tests.support.waiting import eventually
 from tests.vm.guard.clocked import QUIET, WORKING, Guard
 from tests.vm.guard.contained import DEFAULT, OFF, TOKEN, short
@@ -60,12 +61,28 @@ def test_a_restarted_guard_keeps_the_count_but_never_stops_on_its_first_sample(v
     assert guard.controller.report()["stops_in_s"] == controller_module.SETTLING_S
 
 
-def test_a_stop_that_never_came_is_not_reported_at_the_next_boot(vm):
+def test_the_guard_finishes_an_asked_stop_that_the_daemon_did_not(vm):
+    guard = Guard(vm, OFF)
+    guard.run(10, WORKING)
+    assert guard.prepare_stop("ada asked").go and guard.report().has_stop_request
+    assert guard.assert_stops_after(60, WORKING) == "ada asked"
+
+
+def test_an_asked_stop_is_left_to_a_shutdown_that_has_begun(vm):
+    guard = Guard(vm, OFF)
+    assert guard.prepare_stop("ada asked").go
+    let_work_end(vm.host, guard.launch, deadline=0)
+    guard.run(110, WORKING)
+    assert not vm.is_off and vm.stop_record()["reason"] == "ada asked"
+
+
+def test_a_stop_that_was_called_off_never_comes_and_is_not_reported_at_the_next_boot(vm):
     guard = Guard(vm)
     assert guard.prepare_stop("ada asked").go
     assert vm.stop_line().reason.text == "ada asked"
-    guard.run(310, WORKING)
+    guard.controller.stopper.call_off(guard.now)
     eventually(lambda: vm.stop_line() is None and not list(vm.root.glob("var/lib/gpud/stop-*")))
+    assert not guard.run(400, WORKING).has_stop_request and not vm.is_off
     assert Guard(vm).run(10).last_stop is None
 
 

@@ -65,6 +65,7 @@ class Stopper:
 
         self._steps: _Steps | None = None
         self._questions: list[Question] = []
+        self._request: Question | None = None  # It stands after its answer, until it is called off.
         self._task: Task | None = None
         self._doing = ""
         self._progress_at = math.inf
@@ -90,6 +91,10 @@ class Stopper:
     def is_stopping(self) -> bool:
         return self.is_preparing or self._now < self._ready_at + STOP_EXPECTED_WITHIN_S
 
+    @property
+    def has_request(self) -> bool:
+        return self._request is not None
+
     def without_hook(self, sample: Sample) -> Sample:
         """Ignores all new work but typing while the hook runs, as it may start any program."""
         if self._before_hook is None:
@@ -109,19 +114,33 @@ class Stopper:
 
     def ask(self, question: Question, now: float) -> None:
         self._questions.append(question)
+        if question.reason is not None:
+            self._request = question
         self.advance(now)
 
+    def call_off(self, now: float) -> None:
+        """Drops the stop that was asked for, unless the power is already being cut."""
+        if self._request and not (self._is_final and self._steps):
+            self._request, self._why_not = None, "it is wanted again"
+            self._ready_at, self._withdraw_at = -math.inf, now
+            self.advance(now)
+
     def stop_if_due(self, daemon_is_attached: bool, now: float) -> None:
-        """Begins the due stop once the daemon has had its chance. Call it right after a sample."""
-        if self._due and not self._steps:
-            grace_s = DAEMON_GRACE_S if daemon_is_attached else 0
-            if self._is_final:  # The guard's own last attempt did not end the boot.
-                start_at = max(self._due_since + grace_s, self._ready_at + RETRY_S)
-            else:
-                start_at = max(self._due_since, self._ready_at) + grace_s
-            if now >= start_at:
-                self._begin(now, is_fresh=True)
-                self.advance(now)
+        """Begins a stop once the daemon has had its chance. Call it right after a sample."""
+        if not self._steps and now >= self._own_stop_at(daemon_is_attached):
+            self._begin(now, is_fresh=True)
+            self.advance(now)
+
+    def _own_stop_at(self, daemon_is_attached: bool) -> float:
+        if self._request:
+            if self._power.is_shutting_down:
+                return math.inf
+            # A daemon also detaches once the cloud has taken its stop, so the grace always holds.
+            return self._ready_at + (RETRY_S if self._is_final else DAEMON_GRACE_S)
+        grace_s = DAEMON_GRACE_S if daemon_is_attached else 0
+        if self._is_final:  # The guard's own last attempt did not end the boot.
+            return max(self._due_since + grace_s, self._ready_at + RETRY_S)
+        return max(self._due_since, self._ready_at) + grace_s
 
     def advance(self, now: float) -> None:
         self._now = now
@@ -130,7 +149,7 @@ class Stopper:
         if self._steps is None:
             if now >= self._withdraw_at:
                 self._withdraw_at = math.inf
-                self._was_asked_for = False
+                self._was_asked_for, self._request = False, None
                 self._reset_attempt()
                 Task(self._power.withdraw)
             return
@@ -139,21 +158,25 @@ class Stopper:
         except StopIteration:
             self._end()
         except _Refusal as refusal:
-            if self._task:
-                self._task.cancel()
-            text = f"the stop is called off: {refusal}."
-            if self._has_announced and not self._was_asked_for:
-                self._notifier.announce("alert", text)
-            elif self._doing:
-                self._notifier.tell(text)
-            self._reset_attempt()
-            self._answer(False, str(refusal))
-            self._end()
+            self._refuse(str(refusal))
         if self._doing and now >= self._progress_at:
             self._progress_at = now + PROGRESS_EVERY_S
             text = clip((self._task and self._task.progress) or self._doing)
             for question in self._questions:
                 question.send({"type": "progress", "id": question.id, "text": text})
+
+    def _refuse(self, why: str) -> None:
+        if self._task:
+            self._task.cancel()
+        text = f"the stop is called off: {why}."
+        if self._has_announced and not self._was_asked_for:
+            self._notifier.announce("alert", text)
+        elif self._doing:
+            self._notifier.tell(text)
+        self._request = None
+        self._reset_attempt()
+        self._answer(False, why)
+        self._end()
 
     def _reset_attempt(self) -> None:
         self._has_run_hook = self._has_signalled = self._has_announced = False
@@ -273,12 +296,11 @@ class Stopper:
             raise _Refusal(self._why_not)
 
     def _check_scratch(self) -> None:
-        if self._scratch.blocked and not any(question.force for question in self._questions):
+        if self._scratch.blocked and not (self._request and self._request.force):
             raise _Refusal(self._scratch.refusal)
 
     def _asked_reason(self) -> str | None:
-        reasons = (question.reason for question in self._questions)
-        return next((clip(reason) for reason in reasons if reason is not None), None)
+        return clip(self._request.reason or "") if self._request else None
 
     def _ends_work(self) -> bool:
         return self._asked_reason() is not None or bool(self._due and self._due.ends_work)
