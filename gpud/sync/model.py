@@ -45,6 +45,7 @@ class Report:
     unchanged: int = 0
     ignored: list[str] = field(default_factory=list)  # left out by a project's rules
     skipped: dict[str, str] = field(default_factory=dict)  # why each other name is left out
+    specials: list[str] = field(default_factory=list)  # the skipped devices, sockets and pipes
     outside_links: dict[str, str] = field(default_factory=dict)  # each dangling link's target
     conflicts: dict[str, str] = field(default_factory=dict)  # why --keep-changed left each file
     clashes: list[str] = field(default_factory=list)  # a file at one end, a folder at the other
@@ -52,6 +53,7 @@ class Report:
     kept_suffix: str = ""
     failed: dict[str, str] = field(default_factory=dict)
     error: str | None = None  # why the sync ended early or deleted nothing
+    has_no_source: bool = False
     resumed_bytes: int = 0
     route: str = "here"  # or "direct", between a bucket and a machine
     cost: float | None = None

@@ -16,7 +16,7 @@ def pulls(monkeypatch):
     """When each transfer began. It takes five minutes."""
     began = []
 
-    async def transfer(handle, pairs):
+    async def transfer(handle, pairs, problems):
         began.append(handle.services.clock())
         await asyncio.sleep(5 * MINUTE)
         return []
@@ -62,7 +62,7 @@ def test_a_pull_that_hangs_is_named_with_the_way_round_it(lab, monkeypatch):
 
 
 def test_a_pull_that_breaks_does_not_block_a_stop(lab, monkeypatch):
-    async def transfer(handle, pairs):
+    async def transfer(handle, pairs, problems):
         raise OSError("Too many open files")
 
     monkeypatch.setattr(sync, "_transfer", transfer)

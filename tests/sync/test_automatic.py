@@ -20,7 +20,7 @@ async def events_of(source, destination, *shells):
     spec = SimpleNamespace(own_policy={"push": ""}, sync_login=None)
     machine = SimpleNamespace(name="lab", id="m1", created_at=1_800_000_000, spec=spec)
     handle = SimpleNamespace(services=SimpleNamespace(accounts=accounts), machine=machine)
-    return await sync._transfer(handle, [(source, destination)])
+    return await sync._transfer(handle, [(source, destination)], [])
 
 
 async def notes_of(source, destination, *shells):

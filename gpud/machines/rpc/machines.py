@@ -19,6 +19,7 @@ from gpud.machines.links import target_of
 from gpud.machines.observed import Step
 from gpud.machines.reconciler import Reconciler
 from gpud.machines.rpc import Api
+from gpud.machines.steps.sync import pull_before_removal
 from gpud.machines.views import machine_view
 from gpud.remote.keys import keep_login_key
 from gpud.runtime.methods import SocketMethod, always
@@ -74,7 +75,11 @@ class MachinesApi(Api):
 
     @SocketMethod()
     async def remove(self, name: str) -> api.MachineView:
-        intents.ask_removal(handle := self._reconciler.named(name))
+        handle = self._reconciler.named(name)
+        if handle.machine.spec.policy.pull:
+            await catch_up([handle])
+            await pull_before_removal(handle)
+        intents.ask_removal(handle)
         return machine_view(handle)
 
     @SocketMethod()

@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+from gpud.errors import GpudError
 from gpud.machines import evidence
 from gpud.machines.handle import MachineHandle
 from gpud.machines.model import Event, Machine
@@ -12,6 +13,8 @@ from gpud.policy.transfers import link_in_project, split_transfer
 from gpud.sync.model import Options, Report
 from gpud.util.wording import some_names
 from gpud.vm.sync.versions import kept_path, steady_suffix
+
+LAST_PULL_S = 100  # A client waits 120 seconds for its answer.
 
 
 async def push(handle: MachineHandle) -> None:
@@ -23,16 +26,39 @@ async def push(handle: MachineHandle) -> None:
 
 
 async def pull(handle: MachineHandle) -> None:
-    name = handle.machine.name
-    pairs = map(split_transfer, handle.machine.spec.policy.pull)
-    if _is_done(handle, Step.PULL, [(f"{name}:{there}", here) for there, here in pairs]):
+    if _is_done(handle, Step.PULL, _pulls(handle.machine)):
         handle.observed.pulled_at = handle.clock()
+
+
+async def pull_before_removal(handle: MachineHandle) -> None:
+    """Raises unless the results of a machine that is up have come home."""
+    machine, problems = handle.machine, list[str]()
+    if not (machine.spec.policy.pull and handle.observed.live_report) or machine.removing:
+        return
+    try:
+        async with asyncio.timeout(LAST_PULL_S):
+            if handle.transfer:
+                await asyncio.wait([handle.transfer])
+            if not machine.stop:  # A stop makes its own pull, and then lets nobody log in.
+                handle.commit(*await _transfer(handle, _pulls(machine), problems))
+    except TimeoutError:
+        problems.append(f"They need more time, which `gpud stop {machine.name}` gives them.")
+    if problems:
+        raise GpudError(
+            f"{machine.name} is not removed, as its results have not been pulled. {problems[0]}",
+            f"To remove it without them, first run `gpud set {machine.name} --pull off`.",
+        )
+
+
+def _pulls(machine: Machine) -> list[tuple[str, str]]:
+    pairs = map(split_transfer, machine.spec.policy.pull)
+    return [(f"{machine.name}:{there}", here) for there, here in pairs]
 
 
 def _is_done(handle: MachineHandle, step: Step, pairs: list[tuple[str, str]]) -> bool:
     """The transfer is a task of its own, so that the machine is still watched meanwhile."""
     if handle.transfer is None:
-        handle.transfer = asyncio.create_task(_transfer(handle, pairs))
+        handle.transfer = asyncio.create_task(_transfer(handle, pairs, []))
         handle.transfer.add_done_callback(lambda _: _come_back(handle))
         handle.observed.transferring = step
     if not handle.transfer.done() or handle.observed.transferring is not step:
@@ -52,7 +78,10 @@ def _come_back(handle: MachineHandle) -> None:
     handle.wake_up.set()
 
 
-async def _transfer(handle: MachineHandle, pairs: list[tuple[str, str]]) -> list[Event]:
+async def _transfer(
+    handle: MachineHandle, pairs: list[tuple[str, str]], problems: list[str]
+) -> list[Event]:
+    """Adds to `problems` why any file that exists was not copied."""
     events = []
     for source, destination in pairs:
         is_pull = source.startswith(f"{handle.machine.name}:")
@@ -61,6 +90,7 @@ async def _transfer(handle: MachineHandle, pairs: list[tuple[str, str]]) -> list
         if is_own and (link := link_in_project(destination if is_pull else source)):
             why = f"{link} is now a link. If you trust it, give the path again with `gpud set`"
             events.append(Event("alert", f"{source} was not synced to {destination}, as {why}"))
+            problems.append(f"{why}.")
             continue
         options = Options(
             keep_changed=True,
@@ -71,6 +101,8 @@ async def _transfer(handle: MachineHandle, pairs: list[tuple[str, str]]) -> list
         synced = await run_sync(login, source, destination, options)
         what = f"{source} to {destination}"
         events += _outcome(what, synced)
+        if synced.problem and not synced.has_no_source:
+            problems.append(synced.problem)
         if not synced.conflicts:
             continue
         named = some_names(map(synced.path, synced.conflicts))
@@ -80,6 +112,7 @@ async def _transfer(handle: MachineHandle, pairs: list[tuple[str, str]]) -> list
             options = options._replace(keep_changed=False, only=tuple(synced.conflicts))
             if problem := (await run_sync(login, source, beside, options)).problem:
                 told += f" What {handle.machine.name} has instead could not be fetched: {problem}"
+                problems.append(problem)
             else:
                 told += f" What {handle.machine.name} has instead is in {beside}."
         events.append(Event("alert", told))
