@@ -88,8 +88,8 @@ class Transfers:
                 if synced.clashes and "://" not in to:
                     remarks.append(_set_aside(job, Path(to), sorted(synced.clashes)))
                     continue
-                if _require(synced).skipped:
-                    name, reason = min(synced.skipped.items())
+                if missed := _require(synced).skipped.keys() - synced.specials:
+                    name, reason = min(missed), synced.skipped[min(missed)]
                     raise TransferFailed(f"{synced.path(name)} could not be copied: {reason}")
                 if synced.conflicts and "://" in to:
                     to = f"{to.rstrip('/')}/job-{job.key}"

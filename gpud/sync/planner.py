@@ -105,6 +105,7 @@ class Planner:
                     (report.conflicts if is_conflict else report.failed)[name] = str(problem)
             elif entry.kind == SPECIAL:
                 report.skipped[name] = entry.detail or "it is a device, socket or pipe"
+                report.specials += [name] * (not entry.detail)
             elif entry.kind == FOLDER:
                 if present is None or present.kind != FOLDER:
                     plan.folders.append(entry)

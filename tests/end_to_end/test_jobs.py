@@ -121,7 +121,7 @@ def test_whatever_a_job_writes_is_pulled_brought_home_or_kept(tmp_path, project)
     script = (
         "echo 1 > a/one; echo 2 > b/two; echo model > model.pt; echo more > data/features.bin;"
         "echo last > $GPUD_CHECKPOINT_DIR/final.pt; echo mine > ~/notes; git init -q ~/repo;"
-        "ln -s model.pt best; echo draft > $TMPDIR/draft;"
+        "mkfifo a/pipe; ln -s model.pt best; echo draft > $TMPDIR/draft;"
         "mkdir ~/.cache; echo wheel > ~/.cache/x; echo same >> train.py; touch -r /bin/sh train.py"
     )
     with gpud_on(tmp_path, "sandbox") as (cloud,):

@@ -88,9 +88,10 @@ def check_output(output: str, data: str) -> dict[str, Any]:
             if not os.path.exists(path):
                 broken.append(as_text(os.path.relpath(path, output)))
             count += os.path.isfile(path) and not os.path.islink(path) and name.lower() != ".git"
+    stray = f"{as_text(os.path.basename(output))} is a file, and --output takes a folder"
     return {
         "is_folder": os.path.isdir(output),
-        "stray": "it is a file, and --output takes a folder" if os.path.isfile(output) else None,
+        "stray": stray if os.path.isfile(output) else None,
         "files": count,
         "links": [[as_text(each) for each in link] for link in links[:MOST_NAMED]],
         "broken_links": broken[:MOST_NAMED],
