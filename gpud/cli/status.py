@@ -26,6 +26,8 @@ def status(name: str | None, as_json: bool) -> None:
     if as_json:
         print_json(machines)
         return
+    if not name and (images := sum(each["cost_per_month"] for each in client.images())):
+        print_note(f"Saved images cost up to {monthly(images)}. `gpud image ls` lists them.")
     if not machines:
         click.echo("No machines. Start one with: gpud up lab --gpu L4")
         return

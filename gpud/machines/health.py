@@ -104,7 +104,8 @@ def _problem(machine: Machine, observed: Observed, now: float) -> str | None:
     if machine.old_disks:
         if any(disk.token in report.earlier_instances for disk in machine.old_disks):
             return None
-        disks = ", ".join(disk.id or "its parked copy" for disk in machine.old_disks)
+        names = ("its parked copy" if x.is_parked else x.id or "a disk" for x in machine.old_disks)
+        disks = ", ".join(names)
         return (
             f"Its new disk lacks the marker of the last stop, so {disks} is kept, and billed. "
             f"If your files are all there: `gpud rm {machine.name} --old-disk`."

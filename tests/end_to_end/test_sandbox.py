@@ -176,6 +176,17 @@ def test_code_is_pushed_after_a_start_and_results_pulled_before_a_stop(gpud, tmp
     assert run(gpud, "cat code/train.py code/edited.py") == "second\nmine"
 
 
+def test_results_are_pulled_before_a_removal_which_a_failed_pull_refuses(gpud, tmp_path):
+    pulls = ("--pull", "results -> out", "--pull", "never-made -> other")
+    gpud("up", "lab", *pulls, "--yes", cwd=tmp_path)
+    run(gpud, "mkdir results; echo last > results/model.pt")
+    (tmp_path / "out").write_text("a file in the way")
+    assert "--pull off" in gpud("rm", "lab", "--yes", status=1).stderr
+    (tmp_path / "out").unlink()
+    gpud("rm", "lab", "--yes")
+    assert (tmp_path / "out/model.pt").read_text() == "last\n"
+
+
 def test_results_are_pulled_before_an_idle_stop_which_still_comes(gpud, tmp_path):
     gpud("up", "lab", "--pull", f"results -> {tmp_path}/out", "--yes")
     run(gpud, "mkdir results; echo 1 > results/loss")
@@ -206,6 +217,7 @@ def test_an_image_of_a_running_machine_has_its_current_scratch_files(gpud):
     run(gpud, 'rm "$GPUD_ROOT/run/disk-free-bytes"')
     gpud("image", "save", "lab", "saved", "--yes")
     gpud("rm", "lab", "--yes")
+    assert "Saved images cost up to $" in gpud("status").stderr
     gpud("up", "lab", "--image", "saved", *with_scratch)
     assert run(gpud, f"cat {results}") == "new"
 

@@ -76,6 +76,12 @@ def test_an_asked_stop_is_left_to_a_shutdown_that_has_begun(vm):
     assert not vm.is_off and vm.stop_record()["reason"] == "ada asked"
 
 
+def test_any_shutdown_leaves_the_marker_that_proves_a_copy_of_the_disk(vm):
+    let_work_end(vm.host, Guard(vm).launch, deadline=0)
+    report = Guard(vm, token=TOKEN[::-1]).run(10)
+    assert (report.earlier_instances, report.last_stop) == ((TOKEN,), None)
+
+
 def test_a_stop_that_was_called_off_never_comes_and_is_not_reported_at_the_next_boot(vm):
     guard = Guard(vm)
     assert guard.prepare_stop("ada asked").go

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 
 from gpud.vm.common.host import Host, Launch, read_launch, read_text, write_file
-from gpud.vm.common.power import SHUTTING_DOWN
+from gpud.vm.common.power import SHUTTING_DOWN, stop_record_path
 from gpud.vm.common.systemd import ask_systemctl, list_units
 from gpud.vm.guard.config import Config
 from gpud.vm.guard.providers.notices import HANDLED, Notices
@@ -37,6 +37,8 @@ def let_work_end(host: Host, launch: Launch, deadline: float) -> None:
     power_lasts_until = time.monotonic() + PREEMPTED_SHUTDOWN_S
     with suppress(OSError):
         write_file(host.run(SHUTTING_DOWN), b"", durable=False)
+        # An empty record names no reason, but still shows that a copy of this disk is current.
+        open(stop_record_path(host, launch), "a").close()
     # A preemption's notice can come together with its shutdown.
     notice = Task(Notices(host, launch).ends_at)
     notice.wait(NOTICE_TIMEOUT_S)
