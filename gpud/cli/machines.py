@@ -127,7 +127,8 @@ def stop(name: str, discard_scratch: bool, yes: bool, as_json: bool) -> None:
     if machine["cloud"] == "ssh":
         text = f"{name} ran its stop command, and no longer answers. Check that billing ended."
     else:
-        text = f"{name} is stopped. Its disk costs {monthly(machine['stopped_per_month'])}."
+        state = "parked" if machine["state"] == "parked" else "stopped"
+        text = f"{name} is {state}. Its disk costs {monthly(machine['stopped_per_month'])}."
     print_result(as_json, machine, text)
 
 
@@ -157,6 +158,8 @@ def rm(name: str, old_disk: bool, yes: bool, as_json: bool) -> None:
     for image in images:
         if image["state"] == "failed":
             print_note(f"! The image {image['name']} does not hold its files: {image['failure']}")
+    if machine["alert"]:
+        print_note(f"! {machine['alert']}")
     if files := client.new_files(name):
         print_note(f"Written on it since it was set up: {files}.")
     if not yes:

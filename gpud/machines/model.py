@@ -271,6 +271,7 @@ class Status(Struct, kw_only=True):
     stop_record: StopRecord | None = None  # This is kept until the cloud confirms that stop.
     stop_reason: StopReason | None = None
     stopped_at: float | None = None  # This is known only if the cloud or the guard gave a time.
+    has_missed_pull: bool = False  # The last stop came without a pull just before it.
     scratch_refused_at: float = 0  # When a stop was last called off for the scratch files.
     was_connection_refused: bool = False  # A background `ssh` was refused since the last boot.
     growth: DiskGrowth | None = None

@@ -169,6 +169,7 @@ def test_code_is_pushed_after_a_start_and_results_pulled_before_a_stop(gpud, tmp
     gpud("stop", "lab", "--yes")
     assert not list(tmp_path.glob("out/**/config"))
     assert (tmp_path / "out/train.py").read_text() == "one\n"
+    assert gpud.machine()["alert"] is None
 
     for name in ("train.py", "edited.py"):
         (tmp_path / "code" / name).write_text("second\n")
@@ -185,6 +186,15 @@ def test_results_are_pulled_before_a_removal_which_a_failed_pull_refuses(gpud, t
     (tmp_path / "out").unlink()
     gpud("rm", "lab", "--yes")
     assert (tmp_path / "out/model.pt").read_text() == "last\n"
+
+
+def test_rm_says_that_a_machine_stopped_without_its_last_pull(gpud, tmp_path):
+    gpud("up", "lab", "--pull", "results -> out", "--yes", cwd=tmp_path)
+    gpud.kill_daemon()
+    gpud("sandbox", "stop", gpud.json("sandbox", "ls")[0]["id"])
+    gpud("daemon", "start")
+    gpud.wait_for("stopped")
+    assert "without a last pull" in gpud("rm", "lab", "--yes").stderr
 
 
 def test_results_are_pulled_before_an_idle_stop_which_still_comes(gpud, tmp_path):

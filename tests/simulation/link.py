@@ -65,6 +65,9 @@ class FakeLink:
     def close(self):
         self._task.cancel()
 
+    def call_off_stop(self):
+        """This guard never finishes a stop by itself, so it has none to call off."""
+
     async def prepare_stop(self, idle, reason, force):
         news = self._news()
         await asyncio.sleep(0.1)

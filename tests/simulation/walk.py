@@ -80,7 +80,7 @@ def walk(seed, kind=None):
     return None
 
 
-async def _transfer(handle, pairs):
+async def _transfer(handle, pairs, problems):
     await asyncio.sleep(20)
     return []
 
