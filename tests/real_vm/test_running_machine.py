@@ -61,7 +61,7 @@ def test_neither_dockers_start_nor_the_user_managers_counts_as_use(lab):
         """
     )
     lab.until(lambda: lab.gpud.machine()["activity"] != "busy")
-    assert "it has not been used since it started" in lab.gpud.machine()["reason"]
+    assert "no work has been seen since it started" in lab.gpud.machine()["reason"]
 
 
 def test_a_job_keeps_its_shared_memory_once_the_daemon_has_logged_out(lab, tmp_path):

@@ -86,7 +86,7 @@ def test_with_no_daemon_the_guard_powers_off(vm):
     vm.boot(short(1))
     vm.install()
     eventually(lambda: vm.is_off)
-    assert vm.stop_record()["reason"] == "idle for 1 second: it has not been used since it started"
+    assert vm.stop_record()["reason"] == "idle for 1 second: no work has been seen since it started"
     assert vm.stop_line().reason.text == vm.stop_record()["reason"]
 
 

@@ -136,7 +136,7 @@ def _wait(sample: Sample, waits: Waits, used: bool) -> tuple[str, float | None, 
     if sample.logged_in:
         applying.append(("attended", waits.attended_s, "someone is logged in but quiet"))
     if not used:
-        applying.append(("attended", waits.attended_s, "it has not been used since it started"))
+        applying.append(("attended", waits.attended_s, "no work has been seen since it started"))
     return max(
         applying,
         key=lambda wait: math.inf if wait[1] is None else wait[1],

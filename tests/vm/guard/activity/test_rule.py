@@ -62,7 +62,7 @@ def test_the_wait_depends_on_what_there_is_to_lose(worked, sample, wait_s, activ
 def test_a_machine_that_was_never_used_waits_as_if_attended():
     machine = Machine()
     assert machine.time_to_stop(QUIET) == pytest.approx(30 * MINUTE, abs=5)
-    assert machine.verdict.reason == "it has not been used since it started"
+    assert machine.verdict.reason == "no work has been seen since it started"
 
 
 def test_work_keeps_it_up_and_is_named():
