@@ -158,14 +158,13 @@ def rm(name: str, old_disk: bool, yes: bool, as_json: bool) -> None:
     for image in images:
         if image["state"] == "failed":
             print_note(f"! The image {image['name']} does not hold its files: {image['failure']}")
-    if machine["alert"]:
-        print_note(f"! {machine['alert']}")
     if files := client.new_files(name):
         print_note(f"Written on it since it was set up: {files}.")
     if not yes:
         print_note(f"{name} is {machine['state']}. Its disk and every file on it will be deleted.")
         confirm_by_name(name, "deleting its disk")
-    if kept := _wait_while(client, client.remove(name), "removing"):
+    client.remove(name)
+    if kept := _wait_while(client, machine, "removing"):  # This also shows the last pull's events.
         raise GpudError(f"{name} is not removed. {kept['failure'] or kept['reason']}")
     text = f"{name} is removed, and nothing of it is left in the cloud."
     if saved := [each for each in images if each["state"] in ("saving", "ready")]:

@@ -68,8 +68,8 @@ def _problem(machine: Machine, observed: Observed, now: float) -> str | None:
     if machine.adoption and not machine.adoption.is_guarded and not observed.only_watches:
         half = f"It is only half adopted. `gpud release {machine.name}` undoes that."
         return half if now - machine.created_at > LASTING_FAILURE_S else None
-    if machine.status.has_missed_pull and machine.spec.policy.pull and machine.is_at_rest:
-        return "It stopped without a last pull. Any later results come after its next start."
+    if machine.awaits_pull and machine.is_at_rest:
+        return "Its latest results may not have been pulled. They come after its next start."
     is_changing = machine.request or machine.stop or machine.removing
     if observed.only_watches or is_changing or not machine.is_running:
         return None

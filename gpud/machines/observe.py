@@ -199,7 +199,8 @@ def _note_stopped(
     if stop and (stop.accepted_at is not None or cause != "preempted"):
         reason = stop.reason
     status.stop_reason = reason
-    was_pulled = stop and observed.pulled_at and not observed.may_have_results
+    is_behind = observed.may_have_results or observed.transfer_problems
+    was_pulled = stop and observed.pulled_at and not is_behind
     status.has_missed_pull = bool(machine.spec.policy.pull) and status.used and not was_pulled
     status.stopped_at = found.stopped_at or (status.stop_record.at if status.stop_record else None)
     status.failure, status.stop_record, status.has_preemption_notice = None, None, False

@@ -77,6 +77,7 @@ class Observed(Struct, kw_only=True):
     unreadable_setups: int = 0
 
     transferring: Step | None = None
+    transfer_problems: list[str] = []  # Why the latest push or pull was incomplete.
     has_pushed: bool = False
     worked_at: float = 0  # When the VM was first reached, or last busy with more than a pull.
     pulled_at: float = 0

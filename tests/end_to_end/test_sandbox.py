@@ -188,13 +188,18 @@ def test_results_are_pulled_before_a_removal_which_a_failed_pull_refuses(gpud, t
     assert (tmp_path / "out/model.pt").read_text() == "last\n"
 
 
-def test_rm_says_that_a_machine_stopped_without_its_last_pull(gpud, tmp_path):
+def test_rm_is_refused_after_a_stop_that_missed_its_pull(gpud, tmp_path):
     gpud("up", "lab", "--pull", "results -> out", "--yes", cwd=tmp_path)
+    run(gpud, "mkdir results; echo last > results/model.pt")
     gpud.kill_daemon()
     gpud("sandbox", "stop", gpud.json("sandbox", "ls")[0]["id"])
     gpud("daemon", "start")
     gpud.wait_for("stopped")
-    assert "without a last pull" in gpud("rm", "lab", "--yes").stderr
+    assert "may not have been pulled" in gpud("status").stderr
+    assert "`gpud up lab`" in gpud("rm", "lab", "--yes", status=1).stderr
+    gpud("up", "lab", "--yes")
+    assert "synced lab:results" in gpud("rm", "lab", "--yes").stderr
+    assert (tmp_path / "out/model.pt").read_text() == "last\n"
 
 
 def test_results_are_pulled_before_an_idle_stop_which_still_comes(gpud, tmp_path):

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from gpud.clouds.errors import OutcomeUnknown, Throttled
+from gpud.errors import GpudError
 from gpud.machines.steps import sync
 from gpud.policy.transfers import from_folder
 from gpud.sync.model import Report
@@ -61,7 +62,7 @@ def test_a_pull_that_hangs_is_named_with_the_way_round_it(lab, monkeypatch):
     lab.wait_for("stopped", within_s=MINUTE)
 
 
-def test_a_pull_that_breaks_does_not_block_a_stop(lab, monkeypatch):
+def test_a_pull_that_breaks_blocks_a_removal_but_not_a_stop(lab, monkeypatch):
     async def transfer(handle, pairs, problems):
         raise OSError("Too many open files")
 
@@ -70,6 +71,19 @@ def test_a_pull_that_breaks_does_not_block_a_stop(lab, monkeypatch):
     lab.ask("stop")
     lab.wait_for("stopped", within_s=5 * MINUTE)
     assert "Too many open files" in lab.messages("alert")[0]
+    with pytest.raises(GpudError, match="--pull off"):
+        lab.ask("remove")
+
+
+def test_a_machine_whose_results_cannot_be_reached_is_removed_only_once_they_are_given_up(lab):
+    lab.up(keys={"pull": "results -> /results"})
+    lab.cloud.vm.is_reachable = False
+    lab.wait(MINUTE)
+    with pytest.raises(GpudError, match="cannot be reached"):
+        lab.ask("remove")
+    lab.run(lab.daemon.policies.set_policy({}, "lab", {"pull": "off"}))
+    lab.ask("remove")
+    lab.wait_for("removed")
 
 
 def test_a_start_time_that_had_passed_when_the_settings_gained_it_starts_nothing(lab):

@@ -138,6 +138,8 @@ class Walker:
     def _remove_everything(self):
         lab, promises = self._lab, self._promises
         for view in lab.views():
+            if view["state"] != "removing":
+                lab.run(lab.daemon.policies.set_policy({}, view["name"], {"pull": "off"}))
             lab.run(self._people.rm(view["name"]))
         promises.images.clear()
         for name in {each["name"] for each in lab.images() if each["state"] != "removing"}:

@@ -75,10 +75,7 @@ class MachinesApi(Api):
 
     @SocketMethod()
     async def remove(self, name: str) -> api.MachineView:
-        handle = self._reconciler.named(name)
-        if handle.machine.spec.policy.pull:
-            await catch_up([handle])
-            await pull_before_removal(handle)
+        await pull_before_removal(handle := self._reconciler.named(name))
         intents.ask_removal(handle)
         return machine_view(handle)
 

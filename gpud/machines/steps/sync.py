@@ -1,15 +1,18 @@
 """The steps that push a machine's files after a start, and pull its results before a stop."""
 
 import asyncio
+import math
 from pathlib import Path
 
 from gpud.errors import GpudError
 from gpud.machines import evidence
 from gpud.machines.handle import MachineHandle
+from gpud.machines.links import is_being_reached
 from gpud.machines.model import Event, Machine
 from gpud.machines.observed import Step
 from gpud.machines.sync_process import left_out, run_sync
 from gpud.policy.transfers import link_in_project, split_transfer
+from gpud.runtime.record_loop import poll
 from gpud.sync.model import Options, Report
 from gpud.util.wording import some_names
 from gpud.vm.sync.versions import kept_path, steady_suffix
@@ -31,21 +34,26 @@ async def pull(handle: MachineHandle) -> None:
 
 
 async def pull_before_removal(handle: MachineHandle) -> None:
-    """Raises unless the results of a machine that is up have come home."""
-    machine, problems = handle.machine, list[str]()
-    if not (machine.spec.policy.pull and handle.observed.live_report) or machine.removing:
+    """Raises if the last pull fails, cannot be made or was missed."""
+    machine, observed, problems = handle.machine, handle.observed, list[str]()
+    if machine.removing or not (machine.spec.policy.pull and machine.status.used):
         return
     try:
         async with asyncio.timeout(LAST_PULL_S):
-            if handle.transfer:
-                await asyncio.wait([handle.transfer])
-            if not machine.stop:  # A stop makes its own pull, and then lets nobody log in.
+            await poll(lambda: not (is_being_reached(handle) or handle.transfer), math.inf, 0.1)
+            if machine.stop:  # A stop makes its own pull, and then lets nobody log in.
+                problems += observed.transfer_problems
+            elif observed.live_report:
                 handle.commit(*await _transfer(handle, _pulls(machine), problems))
+            elif machine.is_running:
+                problems.append("It cannot be reached, and is still billing.")
+            elif machine.awaits_pull:
+                problems.append(f"`gpud up {machine.name}` and then `gpud rm` fetches them.")
     except TimeoutError:
         problems.append(f"They need more time, which `gpud stop {machine.name}` gives them.")
     if problems:
         raise GpudError(
-            f"{machine.name} is not removed, as its results have not been pulled. {problems[0]}",
+            f"{machine.name} is not removed, as results may be only on it. {problems[0]}",
             f"To remove it without them, first run `gpud set {machine.name} --pull off`.",
         )
 
@@ -58,7 +66,8 @@ def _pulls(machine: Machine) -> list[tuple[str, str]]:
 def _is_done(handle: MachineHandle, step: Step, pairs: list[tuple[str, str]]) -> bool:
     """The transfer is a task of its own, so that the machine is still watched meanwhile."""
     if handle.transfer is None:
-        handle.transfer = asyncio.create_task(_transfer(handle, pairs, []))
+        handle.observed.transfer_problems = problems = list[str]()
+        handle.transfer = asyncio.create_task(_transfer(handle, pairs, problems))
         handle.transfer.add_done_callback(lambda _: _come_back(handle))
         handle.observed.transferring = step
     if not handle.transfer.done() or handle.observed.transferring is not step:
@@ -66,6 +75,7 @@ def _is_done(handle: MachineHandle, step: Step, pairs: list[tuple[str, str]]) ->
         return False
     transfer, handle.transfer, handle.observed.transferring = handle.transfer, None, None
     if error := transfer.exception():  # The start or the stop goes on, as after any failed sync.
+        handle.observed.transfer_problems.append(repr(error))
         handle.commit(Event("alert", f"the sync could not be run: {error!r}"))
     else:
         handle.commit(*transfer.result())
