@@ -185,7 +185,9 @@ def _note_stopped(
     is_old_news = known.state == "stopped" or (machine.launch.is_being_deleted and not stop)
     if is_old_news and not (request and request.accepted):
         if found.cause == "preempted" != known.cause:  # A cloud may give the cause minutes later.
-            status.stop_reason = stop_reasons.PREEMPTED
+            status.stop_reason, status.has_missed_pull = stop_reasons.PREEMPTED, True
+        elif known.stopped_at and found.stopped_at and not machine.launch.is_being_deleted:
+            status.has_missed_pull |= found.stopped_at != known.stopped_at  # It has run unseen.
         return []
     if request and found.cause == "no_capacity" and known.state != "running":
         request.accepted, request.is_stranded = False, True

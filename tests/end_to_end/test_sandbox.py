@@ -202,6 +202,17 @@ def test_rm_is_refused_after_a_stop_that_missed_its_pull(gpud, tmp_path):
     assert (tmp_path / "out/model.pt").read_text() == "last\n"
 
 
+@pytest.mark.parametrize("ending", ["stop", "preempt"])
+def test_rm_is_refused_after_a_boot_that_the_daemon_never_saw(gpud, tmp_path, ending):
+    gpud("up", "lab", "--pull", "results -> out", "--yes", cwd=tmp_path)
+    gpud("stop", "lab", "--yes")
+    gpud.kill_daemon()
+    for action, state in [("start", "running"), (ending, "stopped")]:
+        gpud("sandbox", action, "lab")
+        eventually(lambda state=state: gpud.json("sandbox", "ls")[0]["state"] == state)
+    assert "--pull off" in gpud("rm", "lab", "--yes", status=1).stderr
+
+
 def test_results_are_pulled_before_an_idle_stop_which_still_comes(gpud, tmp_path):
     gpud("up", "lab", "--pull", f"results -> {tmp_path}/out", "--yes")
     run(gpud, "mkdir results; echo 1 > results/loss")

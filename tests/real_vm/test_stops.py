@@ -64,7 +64,9 @@ def test_the_power_button_gives_a_docker_job_and_every_kind_of_program_their_tim
     instance = lab.instance
     lab.emulator.console(instance.region, "StopInstances", InstanceIds=[instance.id])
     lab.wait_until_stopped()
+    lab.gpud("park", "lab", "--yes")
     lab.up()
+    lab.until(lambda: not lab.gpud.machine()["old_disks"])  # The shutdown has left its marker.
     assert lab.ssh("cat gpud-jobs/*/checkpoints/last || true") == "saved\n"
     assert lab.checkpoints("button") == [WHOLE_CHECKPOINT] * 6
 

@@ -75,7 +75,9 @@ class MachinesApi(Api):
 
     @SocketMethod()
     async def remove(self, name: str) -> api.MachineView:
-        await pull_before_removal(handle := self._reconciler.named(name))
+        if (handle := self._reconciler.named(name)).machine.spec.policy.pull:
+            await catch_up([handle])
+            await pull_before_removal(handle)
         intents.ask_removal(handle)
         return machine_view(handle)
 

@@ -36,7 +36,7 @@ async def pull(handle: MachineHandle) -> None:
 async def pull_before_removal(handle: MachineHandle) -> None:
     """Raises if the last pull fails, cannot be made or was missed."""
     machine, observed, problems = handle.machine, handle.observed, list[str]()
-    if machine.removing or not (machine.spec.policy.pull and machine.status.used):
+    if machine.removing or not machine.status.used:
         return
     try:
         async with asyncio.timeout(LAST_PULL_S):
