@@ -28,6 +28,11 @@ for mount in fuse bound; do
     nohup python3 train.py button-$mount $mount/button-$mount.checkpoint >/dev/null 2>&1 &
 done
 """
+# An instance with no scratch disk leaves its files here, on the lasting disk.
+COVERED_FILE = f"""
+unshare --mount sh -c 'umount -l {SCRATCH} && cd {SCRATCH} &&
+mkdir .old && echo hidden >.old/set.txt && chown -R ubuntu .old'
+"""
 
 
 @pytest.fixture(scope="module")
@@ -71,11 +76,12 @@ def test_the_power_button_gives_a_docker_job_and_every_kind_of_program_their_tim
     assert lab.checkpoints("button") == [WHOLE_CHECKPOINT] * 6
 
 
-def test_a_stop_saves_scratch_around_a_fuse_mount_that_root_may_not_enter(lab):
+def test_scratch_is_saved_around_a_users_fuse_mount_and_gains_the_files_that_it_covered(lab):
     lab.ssh(
         f"mkdir -p source '{SCRATCH}/my mount' && echo kept >{SCRATCH}/notes.txt && "
         f"echo >source/elsewhere && bindfs --no-allow-other source '{SCRATCH}/my mount'"
     )
+    lab.guest.peek(COVERED_FILE)
     assert "Permission denied" in lab.guest.run(f"stat '{SCRATCH}/my mount'").stderr
     lab.train_in_tmux("scratch")
     lab.gpud("stop", "lab", "--yes")
@@ -83,6 +89,7 @@ def test_a_stop_saves_scratch_around_a_fuse_mount_that_root_may_not_enter(lab):
     lab.up()
     lab.until(lambda: lab.has(f"{SCRATCH}/notes.txt"))
     assert lab.ssh(f"cd {SCRATCH} && cat notes.txt && find . -name elsewhere || true") == "kept\n"
+    assert lab.ssh(f"cat {SCRATCH}/.old/set.txt && stat -c %U {SCRATCH}/.old") == "hidden\nubuntu\n"
     assert lab.checkpoints("scratch") == [WHOLE_CHECKPOINT] * 2
 
 

@@ -14,6 +14,7 @@ from gpud.vm.common.host import Host, Launch, read_json, write_file, write_json
 from gpud.vm.common.scratch_files import MARKER, is_mounted
 from gpud.vm.guard.scratch.backup_dir import (
     BACKUPS,
+    MARKERS,
     RESTORED,
     earlier_folders,
     own_folder,
@@ -30,7 +31,6 @@ RESERVE_BYTES = 500_000_000
 STATED_ROOM = "/run/disk-free-bytes"
 BYTES_PER_FILE = 30_000  # Making a file takes about as long as writing this much.
 TRASH = "scratch-trash"
-MARKERS = "scratch-markers.json"
 
 
 def bytes_short(host: Host, launch: Launch) -> int:

@@ -13,6 +13,7 @@ from contextlib import suppress
 from gpud.vm.common.host import Host, read_text
 
 BACKUPS = "scratch"
+MARKERS = "scratch-markers.json"
 RESTORED = "scratch-restored"  # This file in /run/gpud shows that this boot has restored them.
 _SLASH = "%"
 

@@ -5,9 +5,17 @@ from __future__ import annotations
 import math
 import os
 
+from gpud.vm.common.host import Host
 from gpud.vm.common.scratch_files import is_mounted, scratch_in_use
 from gpud.vm.guard.config import Config
-from gpud.vm.guard.scratch.backup_dir import BACKUPS, earlier_folders, own_folder, trees_in
+from gpud.vm.guard.scratch.backup_dir import (
+    BACKUPS,
+    RESTORED,
+    earlier_folders,
+    own_folder,
+    trees_in,
+)
+from gpud.vm.guard.scratch.covered import back_up_covered
 from gpud.vm.guard.tasks import ChildTask, Task
 
 MOUNT_TIMEOUT_S = 300
@@ -22,8 +30,9 @@ class ScratchStatus:
         self._host = host = config.host
         self._paths = config.launch.scratch_paths
         self._config = config
-        # The paths whose files are not back yet.
-        self._awaited = sorted({path for old in earlier_folders(host) for path in trees_in(old)})
+        self._awaited = _saved_paths(host)  # The files of these paths are not back yet.
+        # The guard has yet to look beneath the disks that are mounted at these paths.
+        self._covering = [] if host.contained or config.launch.is_adopted else list(self._paths)
         self._mount_deadline = now + MOUNT_TIMEOUT_S
         self._restore: Task | None = None
         self._has_restore_failed = False  # A restore that failed is left for the next boot.
@@ -63,6 +72,12 @@ class ScratchStatus:
         return bool(self._restore or self._measure)
 
     def tick(self, now: float, is_stopping: bool) -> None:
+        for path in [each for each in self._covering if is_mounted(self._host, each)]:
+            self._covering.remove(path)
+            # After this boot's restore, a backup counts as restored. Disposable files are erased.
+            if not (os.path.exists(self._host.run(RESTORED)) or self._config.is_scratch_disposable):
+                back_up_covered(self._host, path)
+                self._awaited = _saved_paths(self._host)
         if self._awaited and (self._restore or not is_stopping):
             self._advance_restore(now)
         if self._measure and self._measure.is_done:
@@ -154,3 +169,7 @@ class ScratchStatus:
             f"The files from {', '.join(self._awaited)} are not all back: {cause}. "
             f"They are safe in /var/lib/gpud/{BACKUPS}."
         )
+
+
+def _saved_paths(host: Host) -> list[str]:
+    return sorted({path for old in earlier_folders(host) for path in trees_in(old)})
