@@ -140,8 +140,10 @@ def _for_instance(machine: Machine, instance: Instance, observed: Observed, now:
     if report and machine.spec.policy.pull and observed.may_have_results and _may_pull(machine):
         # A pull comes soon after work ends, because it is activity and restarts the idle wait.
         is_urgent = machine.stop or report.is_warning or report.stops_in_s == 0
-        if is_urgent or report.activity != "busy":
-            yield Step.PULL, _NOW if is_urgent else observed.worked_at + PULL_AFTER_QUIET_S
+        if is_urgent or machine.awaits_pull:
+            yield Step.PULL, _NOW
+        elif report.activity != "busy":
+            yield Step.PULL, observed.worked_at + PULL_AFTER_QUIET_S
         if is_urgent:
             return
     if stop:

@@ -76,6 +76,7 @@ class Answer(Struct, frozen=True, tag="answer"):
     id: int
     go: bool
     reason: Text
+    may_write: bool = False  # A program or a hook may write files as the machine stops.
 
 
 class Progress(Struct, frozen=True, tag="progress"):

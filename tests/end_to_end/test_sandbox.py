@@ -184,7 +184,7 @@ def test_results_are_pulled_before_a_removal_which_a_failed_pull_refuses(gpud, t
     (tmp_path / "out").write_text("a file in the way")
     assert "--pull off" in gpud("rm", "lab", "--yes", status=1).stderr
     (tmp_path / "out").unlink()
-    gpud("rm", "lab", "--yes")
+    assert "synced lab:results" in gpud("rm", "lab", "--yes").stderr
     assert (tmp_path / "out/model.pt").read_text() == "last\n"
 
 
@@ -198,8 +198,19 @@ def test_rm_is_refused_after_a_stop_that_missed_its_pull(gpud, tmp_path):
     assert "may not have been pulled" in gpud("status").stderr
     assert "`gpud up lab`" in gpud("rm", "lab", "--yes", status=1).stderr
     gpud("up", "lab", "--yes")
-    assert "synced lab:results" in gpud("rm", "lab", "--yes").stderr
+    gpud("rm", "lab", "--yes")
     assert (tmp_path / "out/model.pt").read_text() == "last\n"
+
+
+def test_a_checkpoint_that_a_stop_brings_holds_off_rm_until_it_is_pulled(gpud, tmp_path):
+    gpud("up", "lab", "--pull", "results -> out", "--yes", cwd=tmp_path)
+    train = "trap 'echo last >results/model.pt; exit' TERM; while :; do sleep 600 & wait; done"
+    run(gpud, f'mkdir results; nohup sh -c "{train}" >/dev/null 2>&1 &')
+    eventually(lambda: "still running" in gpud.machine()["reason"])
+    gpud("stop", "lab", "--yes")
+    assert "--pull off" in gpud("rm", "lab", "--yes", status=1).stderr
+    gpud("up", "lab", "--yes")
+    eventually((tmp_path / "out/model.pt").exists)
 
 
 @pytest.mark.parametrize("ending", ["stop", "preempt"])

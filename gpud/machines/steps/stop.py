@@ -175,6 +175,8 @@ async def guard_allows(handle: MachineHandle, request: StopRequest) -> bool:
     if handle.link and report:
         answer = await handle.link.prepare_stop(request.idle, request.reason.text, request.force)
         handle.observed.progress = None
+    if answer and answer.may_write:
+        handle.observed.worked_at = handle.clock()  # The pull before the stop lacks those files.
     if answer and not (answer.go or request.idle) and machine.stop is request:
         # The report of the missing space comes just after the refusal.
         await handle.until(lambda report: bool(report.scratch_short_gb))

@@ -30,7 +30,7 @@ async def push(handle: MachineHandle) -> None:
 
 async def pull(handle: MachineHandle) -> None:
     if _is_done(handle, Step.PULL, _pulls(handle.machine)):
-        handle.observed.pulled_at = handle.clock()
+        handle.observed.pulled_at, handle.machine.status.has_missed_pull = handle.clock(), False
 
 
 async def pull_before_removal(handle: MachineHandle) -> None:

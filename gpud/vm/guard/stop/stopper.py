@@ -32,8 +32,8 @@ class Question(NamedTuple):
     reason: str | None = None  # None means the stop that the guard reported as due.
     force: bool = False
 
-    def answer(self, go: bool, reason: str) -> None:
-        self.send({"type": "answer", "id": self.id, "go": go, "reason": clip(reason)})
+    def answer(self, go: bool, reason: str, **facts: bool) -> None:
+        self.send({"type": "answer", "id": self.id, "go": go, "reason": clip(reason), **facts})
 
 
 class _Refusal(Exception):
@@ -75,7 +75,7 @@ class Stopper:
 
         # A stop that is tried again is not announced again, and repeats no hook or signal.
         self._has_run_hook = self._has_signalled = self._has_announced = False
-        self._was_asked_for = False
+        self._was_asked_for = self._had_work = False
         self._ready_at = -math.inf
         self._withdraw_at = now + STOP_EXPECTED_WITHIN_S if power.is_prepared else math.inf
 
@@ -197,6 +197,7 @@ class Stopper:
             yield from self._make_sure_of_room()
         kind, reason = self._cause()
         programs = self._sample.programs
+        self._had_work = self._terminator.has_work or bool(self._jobs.work)
         hook = not self._has_run_hook and self._notifier.start_hook("before_stop", kind, reason)
         if hook:
             yield from self._run_hook(hook)
@@ -314,7 +315,7 @@ class Stopper:
 
     def _answer(self, go: bool, reason: str) -> None:
         for question in self._questions:
-            question.answer(go, reason)
+            question.answer(go, reason, may_write=go and (self._had_work or self._has_run_hook))
         self._questions = []
 
     def _logins(self) -> list[Process]:

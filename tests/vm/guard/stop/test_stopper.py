@@ -178,7 +178,7 @@ def test_neither_a_hook_nor_a_webhook_that_hangs_holds_up_a_budgets_stop(vm, out
     daemon.send(PrepareStop(7, True, "budget"))
     eventually(lambda: sorted(outside.kinds_posted()) == ["alert", "stop", "warning"])
     outside.webhook_may_answer.set()
-    assert daemon.next(Answer) == Answer(7, True, "the budget is spent")
+    assert daemon.next(Answer) == Answer(7, True, "the budget is spent", may_write=True)
     assert any("ended after 0.2 seconds" in post["text"] for post in outside.posts)
     assert not vm.processes("sleep 600")
 
