@@ -20,10 +20,6 @@ class UsageError(GpudError):
     exit_status = 2
 
 
-class NothingToCopy(GpudError):
-    """The source of a sync does not exist."""
-
-
 class DaemonUnavailable(GpudError):
     """The daemon could not be reached, or went away in the middle of an answer."""
 

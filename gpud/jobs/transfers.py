@@ -88,8 +88,8 @@ class Transfers:
                 if synced.clashes and "://" not in to:
                     remarks.append(_set_aside(job, Path(to), sorted(synced.clashes)))
                     continue
-                if missed := _require(synced).skipped.keys() - synced.specials:
-                    name, reason = min(missed), synced.skipped[min(missed)]
+                if missed := _require(synced).missed:
+                    name, reason = missed[0], synced.skipped[missed[0]]
                     raise TransferFailed(f"{synced.path(name)} could not be copied: {reason}")
                 if synced.conflicts and "://" in to:
                     to = f"{to.rstrip('/')}/job-{job.key}"

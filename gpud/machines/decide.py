@@ -137,7 +137,8 @@ def _for_instance(machine: Machine, instance: Instance, observed: Observed, now:
         yield Step.GROW_DISK, _NOW
     if observed.transferring:
         yield observed.transferring, _NOW
-    if report and machine.spec.policy.pull and observed.may_have_results and _may_pull(machine):
+    has_results = machine.awaits_pull or (machine.spec.policy.pull and observed.may_have_results)
+    if report and has_results and _may_pull(machine):
         # A pull comes soon after work ends, because it is activity and restarts the idle wait.
         is_urgent = machine.stop or report.is_warning or report.stops_in_s == 0
         if is_urgent or machine.awaits_pull:

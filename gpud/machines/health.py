@@ -69,7 +69,7 @@ def _problem(machine: Machine, observed: Observed, now: float) -> str | None:
         half = f"It is only half adopted. `gpud release {machine.name}` undoes that."
         return half if now - machine.created_at > LASTING_FAILURE_S else None
     if machine.awaits_pull and machine.is_at_rest:
-        return "Its latest results may not have been pulled. They come after its next start."
+        return "Some of its results may not have been pulled. Its next start is followed by a pull."
     is_changing = machine.request or machine.stop or machine.removing
     if observed.only_watches or is_changing or not machine.is_running:
         return None

@@ -180,6 +180,8 @@ def adopt_policy(machine: Machine, policy: Policy, now: float) -> bool:
         return False
     if policy.start_at != machine.spec.policy.start_at:
         machine.spec.scheduled_until = now
+    if machine.status.used and policy.pull != machine.spec.policy.pull:
+        machine.status.has_missed_pull = True
     machine.spec.policy = replace(policy, revision=machine.spec.policy.revision + 1)
     return True
 

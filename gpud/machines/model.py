@@ -271,7 +271,7 @@ class Status(Struct, kw_only=True):
     stop_record: StopRecord | None = None  # This is kept until the cloud confirms that stop.
     stop_reason: StopReason | None = None
     stopped_at: float | None = None  # This is known only if the cloud or the guard gave a time.
-    has_missed_pull: bool = False  # The last stop came without a complete pull just before it.
+    has_missed_pull: bool = False  # A stop or a new `pull` may have left results behind.
     scratch_refused_at: float = 0  # When a stop was last called off for the scratch files.
     was_connection_refused: bool = False  # A background `ssh` was refused since the last boot.
     growth: DiskGrowth | None = None
@@ -375,7 +375,7 @@ class Machine(Struct, kw_only=True):
 
     @property
     def awaits_pull(self) -> bool:
-        """Whether its last stop may have left results that its policy would have pulled."""
+        """Whether its disk may hold results that its policy should have pulled by now."""
         return bool(self.status.has_missed_pull and self.spec.policy.pull and self.disk)
 
     @property

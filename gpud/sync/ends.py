@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpud.client import Client
-from gpud.errors import GpudError, NothingToCopy, UsageError
+from gpud.errors import GpudError, UsageError
 from gpud.home import Home
 from gpud.sync.folder import FolderSide
 from gpud.sync.places import BucketPlace, MachinePlace, Place, parse_place, shown
@@ -113,4 +113,4 @@ def _refuse_link(destination: Side, top: Top) -> None:
 
 
 def _nothing_at(source: Side) -> GpudError:
-    return NothingToCopy(f"There is nothing at {source.shown}.")
+    return GpudError(f"There is nothing at {source.shown}.")

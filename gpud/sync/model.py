@@ -53,7 +53,6 @@ class Report:
     kept_suffix: str = ""
     failed: dict[str, str] = field(default_factory=dict)
     error: str | None = None  # why the sync ended early or deleted nothing
-    has_no_source: bool = False
     resumed_bytes: int = 0
     route: str = "here"  # or "direct", between a bucket and a machine
     cost: float | None = None
@@ -63,6 +62,11 @@ class Report:
     def path(self, name: str) -> str:
         """Returns a name for display, as a single file or the top folder has an empty one."""
         return name or self.file_name or "./"
+
+    @property
+    def missed(self) -> list[str]:
+        """The skipped names that may hold data."""
+        return sorted(self.skipped.keys() - self.specials)
 
     @property
     def is_complete(self) -> bool:

@@ -5,7 +5,7 @@ import os
 import sys
 
 from gpud.client import Client
-from gpud.errors import GpudError, NothingToCopy
+from gpud.errors import GpudError
 from gpud.sync.display import Display
 from gpud.sync.model import Options, Report
 from gpud.sync.process import prepare_process
@@ -20,7 +20,7 @@ def main() -> None:
         with Sync(source, destination, Options(**fields), Client(), display) as sync:
             report = sync.run()
     except GpudError as error:
-        report = Report(error=str(error), has_no_source=isinstance(error, NothingToCopy))
+        report = Report(error=str(error))
     except SystemExit:
         os._exit(1)  # Threads may be inside native code, which can abort an orderly exit.
     print(json.dumps(vars(report)))

@@ -178,9 +178,12 @@ def test_code_is_pushed_after_a_start_and_results_pulled_before_a_stop(gpud, tmp
 
 
 def test_results_are_pulled_before_a_removal_which_a_failed_pull_refuses(gpud, tmp_path):
-    pulls = ("--pull", "results -> out", "--pull", "never-made -> other")
-    gpud("up", "lab", *pulls, "--yes", cwd=tmp_path)
-    run(gpud, "mkdir results; echo last > results/model.pt")
+    gpud("up", "lab", "--pull", "results -> out", "--yes", cwd=tmp_path)
+    assert "nothing at lab:results" in gpud("rm", "lab", "--yes", status=1).stderr
+    run(gpud, "mkdir results big; truncate -s 2G big/set; ln -s ../big results/link")
+    assert "The pull left out link" in gpud("rm", "lab", "--yes", status=1).stderr
+    shutil.rmtree(tmp_path / "out")
+    run(gpud, "rm results/link; mkfifo results/pipe; echo last > results/model.pt")
     (tmp_path / "out").write_text("a file in the way")
     assert "--pull off" in gpud("rm", "lab", "--yes", status=1).stderr
     (tmp_path / "out").unlink()
@@ -206,17 +209,27 @@ def test_a_checkpoint_that_a_stop_brings_holds_off_rm_until_it_is_pulled(gpud, t
     gpud("up", "lab", "--pull", "results -> out", "--yes", cwd=tmp_path)
     train = "trap 'echo last >results/model.pt; exit' TERM; while :; do sleep 600 & wait; done"
     run(gpud, f'mkdir results; nohup sh -c "{train}" >/dev/null 2>&1 &')
-    eventually(lambda: "still running" in gpud.machine()["reason"])
     gpud("stop", "lab", "--yes")
     assert "--pull off" in gpud("rm", "lab", "--yes", status=1).stderr
     gpud("up", "lab", "--yes")
     eventually((tmp_path / "out/model.pt").exists)
 
 
+def test_rm_is_refused_if_a_pull_was_set_after_the_stop(gpud, tmp_path):
+    gpud("up", "lab", "--yes")
+    gpud("stop", "lab", "--yes")
+    gpud("set", "lab", "--pull", "results -> out", cwd=tmp_path)
+    assert "--pull off" in gpud("rm", "lab", "--yes", status=1).stderr
+    gpud("set", "lab", "--pull", "off")
+    gpud("rm", "lab", "--yes")
+
+
 @pytest.mark.parametrize("ending", ["stop", "preempt"])
 def test_rm_is_refused_after_a_boot_that_the_daemon_never_saw(gpud, tmp_path, ending):
     gpud("up", "lab", "--pull", "results -> out", "--yes", cwd=tmp_path)
+    run(gpud, "mkdir results")
     gpud("stop", "lab", "--yes")
+    assert gpud.machine()["alert"] is None
     gpud.kill_daemon()
     for action, state in [("start", "running"), (ending, "stopped")]:
         gpud("sandbox", action, "lab")

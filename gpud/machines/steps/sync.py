@@ -52,8 +52,9 @@ async def pull_before_removal(handle: MachineHandle) -> None:
     except TimeoutError:
         problems.append(f"They need more time, which `gpud stop {machine.name}` gives them.")
     if problems:
+        why = problems[0].rstrip(".")
         raise GpudError(
-            f"{machine.name} is not removed, as results may be only on it. {problems[0]}",
+            f"{machine.name} is not removed, as results may be only on it. {why}.",
             f"To remove it without them, first run `gpud set {machine.name} --pull off`.",
         )
 
@@ -91,7 +92,7 @@ def _come_back(handle: MachineHandle) -> None:
 async def _transfer(
     handle: MachineHandle, pairs: list[tuple[str, str]], problems: list[str]
 ) -> list[Event]:
-    """Adds to `problems` why any file that exists was not copied."""
+    """Adds to `problems` why anything was not copied."""
     events = []
     for source, destination in pairs:
         is_pull = source.startswith(f"{handle.machine.name}:")
@@ -111,8 +112,8 @@ async def _transfer(
         synced = await run_sync(login, source, destination, options)
         what = f"{source} to {destination}"
         events += _outcome(what, synced)
-        if synced.problem and not synced.has_no_source:
-            problems.append(synced.problem)
+        if synced.problem or synced.missed:
+            problems.append(synced.problem or f"The pull left out {'; '.join(left_out(synced))}")
         if not synced.conflicts:
             continue
         named = some_names(map(synced.path, synced.conflicts))

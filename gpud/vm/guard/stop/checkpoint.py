@@ -70,12 +70,9 @@ class Terminator:
         self.reading: Reading | None = None  # This is the latest sample.
         self._asked: set[tuple[int, str]] = set()
 
-    @property
     def has_work(self) -> bool:
-        """Whether a program of the latest sample, other than a sync, still runs."""
-        work = self.reading.user_pids if self.reading else ()
-        own = (x.pid for x in self.reading.processes if not x.part_of) if self.reading else ()
-        return bool(still_alive([pid for pid in own if pid in work]))
+        processes, work = find_work(self._host, self.reading)
+        return bool(still_alive([pid for pid in work if not processes[pid].part_of]))
 
     def let_checkpoint(self) -> None:
         processes, work = find_work(self._host, self.reading)

@@ -190,6 +190,9 @@ class Stopper:
         self._doing = ""
 
     def _prepare(self, is_fresh: bool) -> _Steps:
+        if self._questions:
+            yield from self._await(scan := Task(self._terminator.has_work), "")
+            self._had_work = bool(scan.result or self._jobs.work)
         if not is_fresh:
             yield from self._next_sample(at_once=True)
         self._check()
@@ -197,7 +200,6 @@ class Stopper:
             yield from self._make_sure_of_room()
         kind, reason = self._cause()
         programs = self._sample.programs
-        self._had_work = self._terminator.has_work or bool(self._jobs.work)
         hook = not self._has_run_hook and self._notifier.start_hook("before_stop", kind, reason)
         if hook:
             yield from self._run_hook(hook)
