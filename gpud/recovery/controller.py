@@ -41,7 +41,7 @@ class Recovery:
         self.sweeper = Sweeper(services, self.finder)
         self._kept_as = services.store.recall(KEPT_AS, str)
         self._identity = identity
-        self._instances: set[str] | None = None
+        self._launched: set[str] | None = None
         is_from_backup = (services.store.recall(_LAUNCHES, int) or 0) < identity.facts.launches
         if is_new or self._kept_as or is_from_backup:
             self.finder.begin(is_lost=identity.has_past)
@@ -57,7 +57,8 @@ class Recovery:
             self._services.store.remember(_DAMAGE_NOTICE, [self._services.clock(), told])
             self._services.store.remember(KEPT_AS, "")
         instances = (each.machine.instance for each in self._reconciler.everything())
-        self._instances = {each.id for each in instances if each}
+        images = self._services.images.everything()
+        self._launched = {each.id for each in (*instances, *images) if each}
         self.tick()
         self.note_everything()
 
@@ -69,16 +70,21 @@ class Recovery:
     def note_machine(self, handle: MachineHandle) -> None:
         self.finder.note(handle.machine.id)
         self.tag_writer.note_machine(handle)
-        instance = handle.machine.instance
-        if instance and self._instances is not None and instance.id not in self._instances:
-            self._instances.add(instance.id)
-            self._identity.facts.launches += 1
-            self._services.store.remember(_LAUNCHES, self._identity.facts.launches)
-            self._identity.save()
+        if instance := handle.machine.instance:
+            self._count_launch(instance.id)
 
     def note_image(self, image: SavedImage, _: object = None) -> None:
         self.finder.note(image.id)
         self.tag_writer.note_image(image)
+        self._count_launch(image.id)
+
+    def _count_launch(self, key: str) -> None:
+        """Counts a new instance or image outside the database too, which shows up a backup."""
+        if self._launched is not None and key not in self._launched:
+            self._launched.add(key)
+            self._identity.facts.launches += 1
+            self._services.store.remember(_LAUNCHES, self._identity.facts.launches)
+            self._identity.save()
 
     def note_everything(self) -> None:
         for handle in self._reconciler.everything():

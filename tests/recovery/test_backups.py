@@ -30,6 +30,16 @@ def test_a_machine_that_a_backup_lacks_is_recovered_and_never_swept(laptop):
     assert laptop("leftovers")["leftovers"] == []
 
 
+def test_an_image_that_a_backup_lacks_is_recovered(laptop):
+    laptop.up()
+    laptop.stop()
+    restore = back_up(laptop)
+    laptop("save_image", name="lab", image="base")
+    laptop.lab.wait(20 * MINUTE)
+    restore()
+    assert [each["name"] for each in laptop("images")] == ["base"]
+
+
 def test_a_machine_that_was_parked_after_the_backup_shows_as_parked(cloud, laptop):
     laptop.up()
     cloud.contents[cloud.vm.disk].add("thesis")
