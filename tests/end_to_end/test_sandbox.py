@@ -169,7 +169,7 @@ def test_code_is_pushed_after_a_start_and_results_pulled_before_a_stop(gpud, tmp
     gpud("stop", "lab", "--yes")
     assert not list(tmp_path.glob("out/**/config"))
     assert (tmp_path / "out/train.py").read_text() == "one\n"
-    assert gpud.machine()["alert"] is None
+    assert "may not have been pulled" in gpud.machine()["alert"]  # Its .git is only there.
 
     for name in ("train.py", "edited.py"):
         (tmp_path / "code" / name).write_text("second\n")

@@ -112,8 +112,9 @@ async def _transfer(
         synced = await run_sync(login, source, destination, options)
         what = f"{source} to {destination}"
         events += _outcome(what, synced)
-        if synced.problem or synced.missed:
-            problems.append(synced.problem or f"The pull left out {'; '.join(left_out(synced))}")
+        missed = some_names(map(synced.path, synced.missed + synced.ignored))
+        if synced.problem or missed:
+            problems.append(synced.problem or f"The pull left out {missed}")
         if not synced.conflicts:
             continue
         named = some_names(map(synced.path, synced.conflicts))
