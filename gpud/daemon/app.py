@@ -162,6 +162,7 @@ class Daemon:
             self.reconciler.note_correction,
             review.run_soon,
         )
+        services.accessed.subscribe(self.job_scheduler.note_access)
         services.stop_asked.subscribe(self.job_scheduler.note_stop)
         services.accounts.logged_out.subscribe(self.reconciler.announce_logout)
         services.accounts.leadership.changed.subscribe(self.recovery.note_leadership)

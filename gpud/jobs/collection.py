@@ -57,7 +57,7 @@ class Collection:
         """Asks whether anyone else may have written to the job's folder. Silence counts as yes."""
         job = self._job
         answer = await handle.ask_inventory("check_job", paths=output_paths(job), job=job.key)
-        job.collected.was_visited = not answer or answer.was_visited or bool(answer.problem)
+        job.collected.was_visited |= not answer or answer.was_visited or bool(answer.problem)
 
     async def describe_brought(self) -> list[str]:
         nodes = self._job.nodes if self._job.template else []

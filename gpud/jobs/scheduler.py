@@ -82,6 +82,15 @@ class JobScheduler:
                 active_job.commit()
                 active_job.wake_up.set()
 
+    def note_access(self, machine: str) -> None:
+        """Records a visit, which the guard can miss. A job's own copies come before or after."""
+        for active_job in self.jobs.values():
+            job, is_pushing = active_job.job, active_job.pushing and not active_job.pushing.done()
+            is_running = job.run.was_sent and not (job.outcome or is_pushing)
+            if job.spec.removes and is_running and any(x.name == machine for x in job.nodes):
+                job.collected.was_visited = True
+                active_job.commit()
+
     def review(self) -> None:
         if self._services.accounts.leadership.only_watches:
             return

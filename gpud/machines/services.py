@@ -57,6 +57,7 @@ class Services(Struct, kw_only=True):
     committed: Topic[["MachineHandle"]] = field(default_factory=Topic)
     # This gives the name of the machine that clients should see anew, and any new events.
     changed: Topic[[str | None, Sequence[EventView]]] = field(default_factory=Topic)
+    accessed: Topic[[str]] = field(default_factory=Topic)  # A client is logging in to that machine.
     stop_asked: Topic[[str]] = field(default_factory=Topic)  # A person asked to stop that machine.
 
     def settings(self) -> Settings:

@@ -188,6 +188,7 @@ def test_rm_discards_nothing_once_someone_has_been_on_the_machine(tmp_path, proj
             cwd=project,
         )
         eventually(lambda: any(x["state"] == "running" for x in gpud.client.jobs()), 60)
+        gpud("daemon", "stop")  # The guard cannot tell the next visit from the daemon's return.
         gpud("ssh", "lab" if on else "job-2", "--", "cd gpud-jobs/*/work && echo mine > notes")
         eventually(lambda: all(x["is_settled"] for x in gpud.client.jobs()), 60)
         assert any("--rm discarded nothing" in str(x) for x in gpud.client.jobs())

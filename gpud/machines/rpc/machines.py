@@ -118,6 +118,7 @@ class MachinesApi(Api):
             raise GpudError(describe_link_error(machine, link_error))
         machine.status.used = True
         handle.commit()
+        self._services.accessed.publish(name)
         try:
             write_host_keys(home, self._reconciler)
         except OSError as error:
