@@ -59,5 +59,5 @@ def _relocate(handle: MachineHandle, found: Machine) -> None:
     machine.instance, machine.disk = found.instance, found.disk
     launch.generation, launch.sent_at = found.launch.generation, found.launch.sent_at
     launch.image, launch.host_keys, launch.public_key = found.launch.image, (), ""
-    machine.status.failure = None
+    machine.status.failure, machine.status.has_missed_pull = None, True
     handle.invalidate()

@@ -155,6 +155,7 @@ def _note_gone(
     token = found.tags.token
     machine.instance = machine.launch.start_called_at = None
     machine.launch.host_keys = ()
+    machine.status.has_missed_pull |= not machine.launch.is_being_deleted  # It may have run unseen.
     was_watched = now - machine.launch.sent_at < 5 * observed.listing_lag_s + WHOLE_BOOT_S
     if not was_watched and (found.cause or known.cause) != "no_capacity":
         _claim_disk(machine, known)

@@ -224,16 +224,16 @@ def test_rm_is_refused_if_a_pull_was_set_after_the_stop(gpud, tmp_path):
     gpud("rm", "lab", "--yes")
 
 
-@pytest.mark.parametrize("ending", ["stop", "preempt"])
+@pytest.mark.parametrize("ending", ["stop", "preempt", "delete --yes"])
 def test_rm_is_refused_after_a_boot_that_the_daemon_never_saw(gpud, tmp_path, ending):
     gpud("up", "lab", "--pull", "results -> out", "--yes", cwd=tmp_path)
     run(gpud, "mkdir results")
     gpud("stop", "lab", "--yes")
     assert gpud.machine()["alert"] is None
     gpud.kill_daemon()
-    for action, state in [("start", "running"), (ending, "stopped")]:
-        gpud("sandbox", action, "lab")
-        eventually(lambda state=state: gpud.json("sandbox", "ls")[0]["state"] == state)
+    for action, states in [("start", {"running"}), (ending, {"stopped", "gone"})]:
+        gpud("sandbox", *action.split(), "lab")
+        eventually(lambda ok=states: all(x["state"] in ok for x in gpud.json("sandbox", "ls")))
     assert "--pull off" in gpud("rm", "lab", "--yes", status=1).stderr
 
 

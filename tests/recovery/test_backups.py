@@ -1,6 +1,12 @@
 """A database that is older than the cloud, and records that a job or a pool had shaped."""
 
+import asyncio
+
+import pytest
+
 from gpud.clouds.tags import Tags
+from gpud.errors import GpudError
+from gpud.machines.steps import sync
 from tests.simulation.lab import HOUR, MINUTE
 
 
@@ -38,6 +44,26 @@ def test_an_image_that_a_backup_lacks_is_recovered(laptop):
     laptop.lab.wait(20 * MINUTE)
     restore()
     assert [each["name"] for each in laptop("images")] == ["base"]
+
+
+@pytest.mark.parametrize("parks", [False, True])
+def test_a_pull_that_a_backup_remembers_does_not_cover_a_later_boot(laptop, monkeypatch, parks):
+    monkeypatch.setattr(sync, "_transfer", lambda *_: asyncio.sleep(1, []))
+    laptop.up(keys={"pull": "results -> /results"})
+    laptop.stop()
+    laptop("park", name="lab")
+    assert laptop.wait_for("parked")["alert"] is None
+    laptop.lab.wait(5 * MINUTE)
+    restore = back_up(laptop)
+    laptop.up()
+    laptop.stop()
+    if parks:
+        laptop("park", name="lab")
+        laptop.wait_for("parked")
+    laptop.lab.wait(5 * MINUTE)
+    restore()
+    with pytest.raises(GpudError, match="--pull off"):
+        laptop("remove", name="lab")
 
 
 def test_a_machine_that_was_parked_after_the_backup_shows_as_parked(cloud, laptop):

@@ -122,7 +122,7 @@ async def _find_parked_copy(handle: MachineHandle, disk: Disk, resources: list[R
     disk.is_parked, machine.launch.generation = True, found.tags.generation
     kind = machine.status.stop_reason.kind if machine.status.stop_reason else "other"
     machine.status.stop_reason = StopReason(kind, "it is parked")
-    machine.status.failure = None
+    machine.status.failure, machine.status.has_missed_pull = None, True
     machine.drop_goal(ParkRequest)
     handle.commit(Event("disk", "its disk has gone, and the cloud has a copy of it: it is parked"))
     return True
