@@ -82,6 +82,16 @@ def test_any_shutdown_leaves_the_marker_that_proves_a_copy_of_the_disk(vm):
     assert (report.earlier_instances, report.last_stop) == ((TOKEN,), None)
 
 
+def test_a_stop_that_never_came_is_not_reported_at_the_next_boot(vm):
+    guard = Guard(vm)
+    assert guard.prepare_stop("ada asked").go
+    assert vm.stop_line().reason.text == "ada asked"
+    guard.restart()  # A new guard has the record, but not the request.
+    guard.run(310, WORKING)
+    eventually(lambda: vm.stop_line() is None and not list(vm.root.glob("var/lib/gpud/stop-*")))
+    assert Guard(vm).run(10).last_stop is None
+
+
 def test_a_stop_that_was_called_off_never_comes_and_is_not_reported_at_the_next_boot(vm):
     guard = Guard(vm)
     assert guard.prepare_stop("ada asked").go
